@@ -1,0 +1,1 @@
+"""The language, and the machinery that turns its programs into cached results."""

@@ -1,0 +1,96 @@
+"""Positions in source text, and the messages that point at them."""
+
+import re
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+_EXCERPT_WIDTH = 120
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+class Source(Struct, frozen=True, eq=False):
+    """The text of a module, and the path under which messages cite it."""
+
+    path: str
+    text: str
+
+
+class Span(Struct, frozen=True, gc=False):
+    source: Source
+    start: int
+    end: int
+
+    @property
+    def line(self) -> int:
+        return self.source.text.count("\n", 0, self.start) + 1
+
+    @property
+    def column(self) -> int:
+        return self.start - self.source.text.rfind("\n", 0, self.start)
+
+    @property
+    def text(self) -> str:
+        return self.source.text[self.start : self.end]
+
+    def __str__(self) -> str:
+        return f"{self.source.path}:{self.line}:{self.column}"
+
+
+class Diagnostic(Struct, frozen=True):
+    """What went wrong, where, and what to do about it."""
+
+    cause: str
+    remedy: str = ""
+    span: Span | None = None
+    detail: str = ""
+    severity: str = "error"
+
+    def __str__(self) -> str:
+        heading = f"{self.severity}: {self.cause}"
+        lines = [f"{self.span}: {heading}", *_excerpt(self.span)] if self.span else [heading]
+        lines += [f"  {line}" for line in self.detail.splitlines()]
+        if self.remedy:
+            lines.append(f"  hint: {self.remedy}")
+        return printable("\n".join(lines))
+
+
+def _excerpt(span: Span) -> list[str]:
+    """The span's first line, with carets under the span."""
+    text = span.source.text
+    start = max(span.start - span.column + 1, span.start - _EXCERPT_WIDTH // 2)
+    if span.column <= _EXCERPT_WIDTH - 20:
+        start = span.start - span.column + 1
+    line = text[start : start + _EXCERPT_WIDTH].partition("\n")[0]
+    indent = len(line[: span.start - start].expandtabs(4))
+    width = len(line[: span.end - start].expandtabs(4)) - indent
+    number = str(span.line)
+    return [
+        f"  {number} | {line.expandtabs(4)}".rstrip(),
+        f"  {' ' * len(number)} | {' ' * indent}{'^' * max(width, 1)}",
+    ]
+
+
+def printable(text: str) -> str:
+    """Replace what would drive a terminal, or cannot be encoded, with U+FFFD."""
+    return _UNPRINTABLE.sub("\ufffd", text)
+
+
+def did_you_mean(name: str, known: Iterable[str], otherwise: str = "") -> str:
+    """A remedy that offers the nearest of the known names."""
+    import difflib
+
+    by_folded = {candidate.casefold(): candidate for candidate in known}
+    close = difflib.get_close_matches(name.casefold(), by_folded, n=1)
+    return f"did you mean `{by_folded[close[0]]}`?" if close else otherwise
+
+
+def choose_from(name: str, known: Iterable[str], what: str) -> str:
+    """A remedy that offers the nearest name or, if none is near, lists the first few."""
+    names = list(known)
+    listed = ", ".join(names[:12]) + (", ..." if len(names) > 12 else "")
+    return did_you_mean(name, names, f"the {what} are {listed}" if names else "")
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,19 @@
+"""SHA-256, the one hash that names blobs, bundles and keys."""
+
+import hashlib
+from typing import NewType
+
+Digest = NewType("Digest", str)
+"""64 lower-case hex digits."""
+
+DIGEST_PATTERN = r"\A[0-9a-f]{64}\Z"
+CHUNK_SIZE = 1 << 20
+
+
+def digest_of(data: bytes) -> Digest:
+    return Digest(hashlib.sha256(data).hexdigest())
+
+
+def with_algorithm(digest: Digest) -> str:
+    """A digest as users see it."""
+    return f"sha256:{digest}"

@@ -1,0 +1,84 @@
+"""Every failure that a user can cause. The class says who can mend it."""
+
+import os
+from collections.abc import Iterable
+from typing import Self
+
+from msgspec.structs import replace
+
+from .diagnostics import Diagnostic, Span
+
+
+class DataspaceError(Exception):
+    """One or more diagnostics; `str()` renders them as the command line does."""
+
+    def __init__(
+        self, cause: str, remedy: str = "", span: Span | None = None, detail: str = ""
+    ) -> None:
+        super().__init__(cause)
+        self.diagnostics: tuple[Diagnostic, ...] = (Diagnostic(cause, remedy, span, detail),)
+
+    @classmethod
+    def of(cls, diagnostics: Iterable[Diagnostic]) -> Self:
+        first, *rest = diagnostics
+        error = cls(first.cause)
+        error.diagnostics = (first, *rest)
+        return error
+
+    def at(self, span: Span | None) -> Self:
+        """Give the error a position, unless it already has one nearer to its cause."""
+        first, *rest = self.diagnostics
+        if first.span is None:
+            self.diagnostics = (replace(first, span=span), *rest)
+        return self
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.diagnostics))
+
+
+class UsageError(DataspaceError):
+    """The request is malformed: a bad reference, flag or parameter."""
+
+
+class CheckError(DataspaceError):
+    """A module has syntax or type errors."""
+
+
+class RunError(DataspaceError):
+    """A well-typed program failed while it was evaluated."""
+
+
+class ExecError(RunError):
+    """A script failed, or did not leave the outputs that it declared."""
+
+
+class NotFoundError(DataspaceError):
+    """A name, member, file, image or blob does not exist."""
+
+
+class UnavailableError(DataspaceError):
+    """Something that Dataspace relies on is out of order. Trying again may work."""
+
+
+class DamagedError(DataspaceError):
+    """Stored data is not what its digest or format promises."""
+
+
+class RefusedError(DataspaceError):
+    """The request is well formed, but granting it would break a promise."""
+
+
+def newer_format(what: str, found: object) -> RefusedError:
+    return RefusedError(
+        f"{what} has format {found}, which this version of Dataspace does not know",
+        "upgrade Dataspace",
+    )
+
+
+def explain(error: DataspaceError | OSError) -> DataspaceError:
+    """A failure of the operating system, in the form of our own."""
+    if isinstance(error, DataspaceError):
+        return error
+    path = f"{os.fsdecode(error.filename)}: " if isinstance(error.filename, str | bytes) else ""
+    kind = NotFoundError if isinstance(error, FileNotFoundError) else UnavailableError
+    return kind(f"{path}{error.strerror or error}")

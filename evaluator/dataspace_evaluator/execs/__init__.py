@@ -1,0 +1,1 @@
+"""Running one script, on the host or in a container."""

@@ -1,0 +1,1 @@
+"""The flow evaluator: does the least work that a value needs."""

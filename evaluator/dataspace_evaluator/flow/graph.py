@@ -1,0 +1,80 @@
+"""Which nodes are needed, and which of those can go ahead.
+
+Demand spreads down from what is asked for, and values come back up as each node's count of unmet
+needs reaches zero. Nothing is traversed twice, and nothing recurses on the depth of the graph.
+"""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+
+from ..errors import DataspaceError
+from ..language.eval.delayed import Continuation, Delayed
+from ..language.eval.effects import Exec
+from ..language.eval.values import Value
+
+
+class Graph:
+    def __init__(self, on_error: Callable[[Delayed, DataspaceError], None]) -> None:
+        """`on_error` hears of each continuation that fails, which otherwise never settles."""
+        self._on_error = on_error
+        self._ready: deque[Delayed] = deque()
+
+    def demand(self, node: Delayed) -> None:
+        if node.waiters is None:
+            node.waiters = []
+            self._spread(node)
+
+    def wait(self, node: Delayed, needs: Sequence[Delayed]) -> None:
+        """Make a node that had become ready do so again, once these have settled."""
+        node.needs = needs
+        self._spread(node)
+
+    def settle(self, node: Delayed, value: Value) -> None:
+        node.value = value
+        if isinstance(node, Exec):
+            node.behind = node
+        node.needs = ()
+        for waiter in node.waiters or ():
+            waiter.unmet -= 1
+            if not waiter.unmet:
+                self._ready.append(waiter)
+        node.waiters = []
+
+    def advance(self) -> list[Delayed]:
+        """Resume every continuation that can be, and return the effects that are now due."""
+        effects = []
+        while self._ready:
+            node = self._ready.popleft()
+            if not isinstance(node, Continuation):
+                effects.append(node)
+                continue
+            behind = [n.behind for n in (node, *node.needs) if n.behind is not None]
+            node.behind = behind[0] if len(behind) == 1 else tuple(behind) or None
+            try:
+                # Once resumed, a continuation only stands for the node that it returned.
+                result = node.resume() if node.function else node.needs[0].value
+            except DataspaceError as error:
+                self._on_error(node, error.at(node.site.span))
+                continue
+            if isinstance(result, Delayed):
+                self.wait(node, (result,))
+            else:
+                self.settle(node, result)
+        return effects
+
+    def _spread(self, start: Delayed) -> None:
+        stack = [start]
+        while stack:
+            node = stack.pop()
+            fresh = []
+            for need in node.needs:
+                if need.value is None:
+                    if need.waiters is None:
+                        need.waiters = []
+                        fresh.append(need)
+                    need.waiters.append(node)
+                    node.unmet += 1
+            # In source order, so that errors and execs come in the order that they were written.
+            stack += reversed(fresh)
+            if not node.unmet:
+                self._ready.append(node)

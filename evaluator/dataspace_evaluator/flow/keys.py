@@ -1,0 +1,61 @@
+"""An exec's key: the digest of everything that its result may depend on, and of nothing else."""
+
+from msgspec import Struct, msgpack
+
+from ..digests import Digest
+from ..tasks import Environment, ExecSpec, Inputs, Output
+from ..tokens import Dir, Kind, Token
+
+_Input = tuple[Kind, Digest]
+
+
+class Ingredients(Struct, frozen=True, array_like=True, tag="exec/1"):
+    """Encoded as MessagePack, which delimits every field. A change here needs a new tag.
+
+    Resources are left out: asking for more memory must not orphan finished work. So are labels,
+    positions and the names of outputs, which no script can see.
+    """
+
+    environment: tuple[tuple[str, str], ...]
+    script: list[bytes | int | list[_Input]]
+    """Text, the number of an output, or inputs. Inputs count by content, so an upstream rerun
+    that yields the same bytes stops here."""
+    outputs: list[Kind]
+    env: tuple[tuple[bytes, bytes], ...]
+    shell_flags: tuple[str, ...]
+    login: bool
+    workdir: str
+    mounts: list[tuple[str, Digest]]
+    workspace: Digest | None
+    repeat: int
+
+
+_encode = msgpack.Encoder().encode
+
+
+def ingredients_of(spec: ExecSpec, environment: Environment) -> bytes:
+    """Every input must have its digest."""
+    return _encode(
+        Ingredients(
+            environment.facts,
+            [_part(part) for part in spec.script],
+            [kind for _, kind in spec.outputs],
+            spec.env,
+            spec.shell_flags,
+            spec.login,
+            spec.workdir,
+            [(path, mounted.identity) for path, mounted in spec.mounts],
+            spec.workspace.identity if spec.workspace else None,
+            spec.repeat,
+        )
+    )
+
+
+def _part(part: bytes | Inputs | Output) -> bytes | int | list[_Input]:
+    if isinstance(part, Inputs):
+        return [_input(token) for token in part.tokens]
+    return part.number if isinstance(part, Output) else part
+
+
+def _input(token: Token) -> _Input:
+    return "dir" if isinstance(token, Dir) else "file", token.identity

@@ -1,0 +1,1 @@
+"""The `.rf` language. Nothing in this package does I/O."""

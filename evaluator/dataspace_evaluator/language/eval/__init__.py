@@ -1,0 +1,1 @@
+"""From a checked module to values and flow nodes."""

@@ -1,0 +1,203 @@
+"""What the builtins do. `types.builtins` has their types."""
+
+import math
+from collections.abc import Callable, Sequence
+from itertools import chain
+
+from msgspec import Struct
+
+from ...errors import RunError
+from ...tokens import Dir, File, Kind
+from ..numbers import format_int
+from ..syntax.lexer import decode_text
+from ..types.model import (
+    FuncType,
+    ListType,
+    MapType,
+    ModuleType,
+    RecordType,
+    SumType,
+    Type,
+    kind_of,
+)
+from ..types.subtyping import is_subtype
+from .delayed import Continuation, Unknown, once_settled, when
+from .effects import Import, OpenInput
+from .forcing import complete, deep, typed_members
+from .operators import require_length
+from .printing import show
+from .values import Function, Origin, Site, Value, elements_of
+
+Notify = Callable[[str], None]
+
+
+class Call(Struct, frozen=True):
+    """One place where a builtin is called."""
+
+    site: Site
+    type: FuncType
+    notify: Notify
+
+
+def importer(origin: Origin, kind: Kind) -> Function:
+    """The predeclared `file` or `dir`. It reads for its own module, whoever calls it."""
+
+    def call(site: Site, args: Sequence[Value]) -> Value:
+        return when(
+            site, args, lambda url: Import(site, origin, kind, url), lambda _: OpenInput(site, kind)
+        )
+
+    return Function(1, call)
+
+
+def concatenate(*lists: list[Value]) -> list[Value]:
+    require_length(sum(map(len, lists)), list)
+    return list(chain.from_iterable(lists))
+
+
+def map_from_pairs(site: Site, pairs: list[Value]) -> Value:
+    def with_keys(*pairs: Value) -> Value:
+        def build(*keys: Value) -> Value:
+            return {key: pair[1] for key, pair in zip(keys, pairs, strict=True)}
+
+        return when(site, [pair[0] for pair in pairs], build, lambda *_: Unknown(parts=pairs))
+
+    return when(site, pairs, with_keys)
+
+
+def _on_heads(function: Callable[..., Value]) -> Callable[..., Value]:
+    return lambda call, *args: when(call.site, args, function)
+
+
+def _len(value: Value) -> int:
+    if isinstance(value, File):
+        return value.size
+    return len(value.files if isinstance(value, Dir) else value)
+
+
+def _int(number: float) -> int:
+    return int(max(-(2**63), min(number, 2**63 - 1)))
+
+
+def _float(number: int) -> float:
+    try:
+        return float(number)
+    except OverflowError:
+        return math.inf if number > 0 else -math.inf
+
+
+def _range(start: int, end: int) -> list[int]:
+    if start > end:
+        raise RunError(f"`range` cannot count down, from {format_int(start)} to {format_int(end)}")
+    require_length(end - start, list)
+    return list(range(start, end))
+
+
+def _zip(left: list[Value], right: list[Value]) -> list[Value]:
+    if len(left) != len(right):
+        raise RunError(f"`zip` needs lists of one length, not {len(left)} and {len(right)}")
+    return list(zip(left, right, strict=True))
+
+
+def _on_elements(function: Callable[..., Value]) -> Callable[..., Value]:
+    return lambda call, source: when(call.site, (source,), lambda s: when(call.site, s, function))
+
+
+def _unzip(*pairs: Value) -> Value:
+    return [pair[0] for pair in pairs], [pair[1] for pair in pairs]
+
+
+def _map(call: Call, source: Value) -> Value:
+    return when(call.site, (source,), lambda known: map_from_pairs(call.site, elements_of(known)))
+
+
+def _panic(message: bytes) -> Value:
+    raise RunError(f"panic: {decode_text(message)}")
+
+
+def _error(code: int, message: bytes) -> Value:
+    raise RunError(f"module error code {format_int(code)}: {decode_text(message)}")
+
+
+def _trace(call: Call, value: Value) -> Value:
+    def write(known: Value) -> Value:
+        call.notify(f"{call.site.span}({call.site.label}): {show(known, call.type.result)}")
+        return known
+
+    return when(call.site, (complete(call.site, value, call.type.result),), write)
+
+
+def _accumulate(site: Site, combine: Function, elements: list[Value], total: Value) -> Value:
+    for element in elements:
+        total = combine.call(site, (total, element))
+    return total
+
+
+def _reduce(call: Call, combine: Value, source: Value) -> Value:
+    def run(combine: Function, elements: list[Value]) -> Value:
+        if not elements:
+            raise RunError("`reduce` needs a list that is not empty", "use `fold`")
+        return _accumulate(call.site, combine, elements[1:], elements[0])
+
+    return when(call.site, (combine, source), run)
+
+
+def _fold(call: Call, combine: Value, source: Value, initial: Value) -> Value:
+    site, given, wanted = call.site, call.type.params[2], call.type.result
+
+    def narrowed(initial: Value) -> Value:
+        if not _conforms(initial, given, wanted):
+            raise RunError(f"the list is empty, and `fold`'s initial value is not {wanted}")
+        return initial
+
+    def start(initial: Value) -> Value:
+        def run(combine: Function, elements: list[Value]) -> Value:
+            if elements or is_subtype(given, wanted):
+                return _accumulate(site, combine, elements, initial)
+            return when(site, (deep(site, initial, given),), narrowed)
+
+        return when(site, (combine, source), run, lambda *_: Unknown(parts=(initial,)))
+
+    return once_settled(site, initial, start)
+
+
+def _conforms(value: Value, given: Type, wanted: Type) -> bool:
+    """Whether a value of one type happens to have another: an empty list has every list type."""
+    if is_subtype(given, wanted):
+        return True
+    if kind_of(given) != kind_of(wanted):
+        return False
+    match given, wanted:
+        case RecordType() | ModuleType(), RecordType() | ModuleType():
+            return all(
+                name in given.fields and _conforms(value[name], given.fields[name], type)
+                for name, type in wanted.fields.items()
+            )
+        case SumType(), SumType() if value.tag not in wanted.tags:
+            return False
+        case ListType() | MapType() | SumType(), _:
+            pass
+        case _ if not isinstance(value, tuple):
+            return False
+    members, types = typed_members(value, given)
+    return all(map(_conforms, members, types, typed_members(value, wanted)[1]))
+
+
+BUILTINS: dict[str, Callable[..., Value]] = {
+    "len": _on_heads(_len),
+    "int": _on_heads(_int),
+    "float": _on_heads(_float),
+    "range": _on_heads(_range),
+    "zip": _on_heads(_zip),
+    "unzip": _on_elements(_unzip),
+    "flatten": _on_elements(concatenate),
+    "map": _map,
+    "list": _on_heads(elements_of),
+    "reduce": _reduce,
+    "fold": _fold,
+    "panic": _on_heads(_panic),
+    "error": _on_heads(_error),
+    "delay": lambda call, value: Continuation(call.site, (), lambda: value),
+    "trace": _trace,
+}
+"""Each takes its `Call`, then its arguments."""

@@ -1,0 +1,100 @@
+"""The nodes of the flow graph that touch the world. Their arguments are always known."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from ...errors import NotFoundError
+from ...tasks import ExecSpec, Image
+from ...tokens import File, Kind, Stored, Token
+from ..syntax.lexer import decode_text
+from .delayed import Delayed
+from .values import Origin, Site
+
+
+class Import(Delayed):
+    """The file or dir at a path or URL."""
+
+    __slots__ = ("kind", "origin", "url")
+
+    def __init__(self, site: Site, origin: Origin | None, kind: Kind, url: bytes) -> None:
+        super().__init__(site)
+        self.origin, self.kind = origin, kind
+        self.url = url.rstrip(b"/") or bytes(url)
+
+    def frozen(self) -> Stored | None:
+        """None unless a bundle asks, since a bundle never reads the disk that it runs beside."""
+        if not (self.origin and self.origin.frozen):
+            return None
+        if stored := self.origin.frozen.data.get((self.kind, self.url)):
+            return stored
+        raise NotFoundError(
+            f"the {self.kind} `{decode_text(self.url)}` is not in this bundle",
+            f"a bundle reads only what was frozen into it; pass a {self.kind} as a param instead",
+        )
+
+
+class Identify(Delayed):
+    """Settles once these files have digests."""
+
+    __slots__ = ("files",)
+
+    def __init__(self, site: Site, files: Sequence[File]) -> None:
+        super().__init__(site)
+        self.files = files
+
+
+class FindImage(Delayed):
+    """The `Image` that a name means, or False if the script is to run on the host."""
+
+    __slots__ = ("name", "origin")
+
+    def __init__(self, site: Site, origin: Origin, name: str) -> None:
+        super().__init__(site)
+        self.origin, self.name = origin, name
+
+    def frozen(self) -> Image | None:
+        """A name that a bundle left open may have been frozen by the importer that chose it."""
+        origin: Origin | None = self.origin
+        while origin:
+            if origin.frozen and self.name in origin.frozen.images:
+                return origin.frozen.images[self.name]
+            origin = origin.importer
+        return None
+
+
+class Exec(Delayed):
+    """The tuple of an exec's outputs, by number."""
+
+    __slots__ = ("spec",)
+
+    def __init__(self, site: Site, spec: ExecSpec) -> None:
+        super().__init__(site)
+        self.spec = spec
+
+
+class Export(Delayed):
+    __slots__ = ("token", "url")
+
+    def __init__(self, site: Site, token: Token, url: bytes) -> None:
+        super().__init__(site)
+        self.token, self.url = token, url
+
+
+class OpenInput(Delayed):
+    """Made only while freezing: a path or image here depends on something unknown."""
+
+    __slots__ = ("kind",)
+
+    def __init__(self, site: Site, kind: Literal["file", "dir", "image"]) -> None:
+        super().__init__(site)
+        self.kind = kind
+
+
+class Notice(Delayed):
+    """Tells the user something."""
+
+    __slots__ = ("text",)
+
+    def __init__(self, site: Site, text: str) -> None:
+        super().__init__(site)
+        self.text = text

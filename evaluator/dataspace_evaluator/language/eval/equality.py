@@ -1,0 +1,74 @@
+"""`==`, which needs members pair by pair and stops at the first difference."""
+
+from typing import NamedTuple
+
+from ...tokens import Dir, File, files_of
+from ..types.model import MapType, Type
+from .delayed import Pending, when
+from .forcing import typed_members, with_digests
+from .values import Site, Value, Variant
+
+
+class _Pair(NamedTuple):
+    """A linked list of what is left to compare, so that pausing it copies nothing."""
+
+    left: Value
+    right: Value
+    type: Type
+    rest: "_Pair | None"
+
+
+def equal(site: Site, left: Value, right: Value, type: Type) -> Value:
+    if isinstance(left, int | bytes | float) and not isinstance(right, Pending):
+        return left == right
+    return _compare(site, _Pair(left, right, type, None))
+
+
+def _compare(site: Site, work: _Pair | None) -> Value:
+    while work:
+        left, right, type, rest = work
+        if isinstance(left, Pending) or isinstance(right, Pending):
+            return _compare_later(site, work)
+        if not _have_equal_heads(left, right, type):
+            return False
+        if isinstance(left, File | Dir):
+            if any(file.places for token in (left, right) for file in files_of(token)):
+                return _compare_once_read(site, work)
+            if not _have_equal_content(left, right):
+                return False
+        if isinstance(type, MapType):
+            left, right = ({key: side[key] for key in sorted(left)} for side in (left, right))
+        (lefts, types), (rights, _) = typed_members(left, type), typed_members(right, type)
+        work = rest
+        for left, right, type in reversed(list(zip(lefts, rights, types, strict=False))):
+            work = _Pair(left, right, type, work)
+    return True
+
+
+def _compare_later(site: Site, work: _Pair) -> Value:
+    return when(site, work[:2], lambda a, b: _compare(site, _Pair(a, b, work.type, work.rest)))
+
+
+def _compare_once_read(site: Site, work: _Pair) -> Value:
+    return with_digests(
+        site, work[:2], lambda: _have_equal_content(*work[:2]) and _compare(site, work.rest)
+    )
+
+
+def _have_equal_heads(left: Value, right: Value, type: Type) -> bool:
+    match left:
+        case list() | tuple():
+            return len(left) == len(right)
+        case dict():
+            return not isinstance(type, MapType) or left.keys() == right.keys()
+        case Variant():
+            return bool(left.tag == right.tag)
+        case File():
+            return bool(left.size == right.size)
+        case Dir():
+            return bool(left.files.keys() == right.files.keys())
+    return bool(left == right)
+
+
+def _have_equal_content(left: File | Dir, right: File | Dir) -> bool:
+    return list(files_of(left)) == list(files_of(right))

@@ -1,0 +1,300 @@
+"""Compiles each expression, once, to a Python closure that takes a frame.
+
+Immediate work is done eagerly and in order. Wherever a value is needed, `when` or `branch` turns
+the rest of the step into a continuation if that value is pending.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+from operator import itemgetter, not_
+from typing import assert_never
+
+from ..syntax import tree
+from ..types.builtins import BUILTIN_RULES
+from ..types.modules import Loaded, Module
+from . import operators, patterns
+from .builtins import BUILTINS, Call, Notify, concatenate
+from .delayed import Pending, Unknown, branch, fingerprint, when
+from .equality import equal
+from .forcing import deep, with_digests
+from .frames import Code, Frame, Layout
+from .scripts import Template
+from .values import Function, Origin, Site, Value, Variant, elements_of
+
+ORIGIN = "$origin"
+"""The name, which no program can write, of the slot that holds the module's `Origin`."""
+
+Instantiate = Callable[[Loaded, dict[str, Value], Origin], Value]
+_Step = Callable[[Value, Frame], Value]
+
+
+class Compiler:
+    def __init__(
+        self, module: Module, label: str, instantiate: Instantiate, notify: Notify, memoise: bool
+    ) -> None:
+        self._module = module
+        self._label = label
+        self._instantiate = instantiate
+        self._notify = notify
+        self._memoise = memoise
+
+    def site(self, node: tree.Node) -> Site:
+        return Site(node.span, self._label)
+
+    # Declarations
+
+    def declarations(self, nodes: Sequence[tree.Val], layout: Layout) -> Callable[[Frame], Frame]:
+        """Code that extends a frame with what the declarations bind."""
+        codes = []
+        for node in nodes:
+            outer = self._label
+            if isinstance(node.pattern, tree.Name):
+                self._label += f".{node.pattern.text}"
+            codes.append(self._bindings(node, layout))
+            self._label = outer
+            layout.add_pattern(node.pattern)
+
+        def declare(frame: Frame) -> Frame:
+            for code in codes:
+                frame += code(frame)
+            return frame
+
+        return declare
+
+    def _bindings(self, node: tree.Val, layout: Layout) -> Code:
+        site, pattern, value = self.site(node), node.pattern, self.compile(node.value, layout)
+        if node.requires is None:
+            return lambda frame: patterns.bind(site, pattern, value(frame))
+        requires, type = self._arguments(node.requires, layout), self._module.types[node]
+
+        def required(frame: Frame) -> Value:
+            if requires(frame).get("wide") is True:
+                self._notify(f"{site.span}: warning: `wide` does nothing")
+            return patterns.bind(site, pattern, deep(site, value(frame), type))
+
+        return required
+
+    def _arguments(self, nodes: Sequence[tree.Val], layout: Layout) -> Code:
+        """Code for a dict of declarations that do not see each other."""
+        names = [name.text for node in nodes for name in tree.bound_names(node.pattern)]
+        codes = [self._bindings(node, layout) for node in nodes]
+        return lambda frame: dict(zip(names, [v for c in codes for v in c(frame)], strict=True))
+
+    # Expressions
+
+    def compile(self, node: tree.Expr, layout: Layout) -> Code:
+        site = self.site(node)
+        match node:
+            case tree.Name():
+                return layout.reader(node.text)
+            case tree.Literal():
+                constant = node.value
+                return lambda _: constant
+            case tree.Call():
+                return self._call(node, layout)
+            case tree.Chain():
+                return self._chain(node, layout)
+            case tree.Select():
+                target, field = self.compile(node.target, layout), itemgetter(node.field.text)
+                return lambda frame: when(site, (target(frame),), field)
+            case tree.Index():
+                target, key = self.compile(node.target, layout), self.compile(node.index, layout)
+                return lambda frame: operators.index(site, target(frame), key(frame))
+            case tree.Unary():
+                operand, apply = self.compile(node.operand, layout), operators.UNARY[node.operator]
+                return lambda frame: when(site, (operand(frame),), apply)
+            case tree.Tuple():
+                members = self._each(node.members, layout)
+                return lambda frame: tuple(members(frame))
+            case tree.Record():
+                fields = [(name.text, self.compile(value, layout)) for name, value in node.fields]
+                return lambda frame: {name: value(frame) for name, value in fields}
+            case tree.Variant():
+                tag, payload = node.tag, self._each([node.payload] if node.payload else [], layout)
+                return lambda frame: Variant(tag, *payload(frame))
+            case tree.List():
+                return self._list(node, layout)
+            case tree.Map():
+                return self._map(node, layout)
+            case tree.Comprehension():
+                return self._clauses(node, 0, layout)
+            case tree.Block():
+                inner = Layout(layout)
+                declare = self.declarations(node.declarations, inner)
+                result = self.compile(node.result, inner)
+                return lambda frame: result(declare([frame]))
+            case tree.If():
+                test = self.compile(node.condition, layout)
+                arms = self.compile(node.otherwise, layout), self.compile(node.then, layout)
+                return lambda frame: branch(site, test(frame), lambda holds: arms[holds](frame))
+            case tree.Switch():
+                return self._switch(node, layout)
+            case tree.Function():
+                return self._function(node, layout)
+            case tree.Exec():
+                return self._exec(node, layout)
+            case tree.Make():
+                loaded, args = self._module.imports[node.path], self._arguments(node.args, layout)
+                origin = layout.reader(ORIGIN)
+                return lambda frame: self._instantiate(loaded, args(frame), origin(frame))
+            case _:
+                assert_never(node)
+
+    def _each(self, nodes: Sequence[tree.Expr], layout: Layout) -> Callable[[Frame], list[Value]]:
+        codes = [self.compile(node, layout) for node in nodes]
+        return lambda frame: [code(frame) for code in codes]
+
+    def _chain(self, node: tree.Chain, layout: Layout) -> Code:
+        first = self.compile(node.first, layout)
+        steps = [self._step(step, layout) for step in node.steps]
+
+        def chain(frame: Frame) -> Value:
+            value = first(frame)
+            for step in steps:
+                value = step(value, frame)
+            return value
+
+        return chain
+
+    def _step(self, node: tree.Step, layout: Layout) -> _Step:
+        site, right = self.site(node), self.compile(node.operand, layout)
+        if apply := operators.BINARY.get(node.operator):
+            return lambda left, frame: when(site, (left, right(frame)), apply)
+        if node.operator == "&&":
+            return lambda left, frame: branch(site, left, lambda holds: holds and right(frame))
+        if node.operator == "||":
+            return lambda left, frame: branch(site, left, lambda holds: holds or right(frame))
+        type = self._module.types[node]
+        if node.operator == "==":
+            return lambda left, frame: equal(site, left, right(frame), type)
+        if node.operator == "!=":
+            return lambda left, frame: when(site, (equal(site, left, right(frame), type),), not_)
+
+        def sequence(left: Value, frame: Frame) -> Value:
+            result = right(frame)
+            return when(site, (deep(site, left, type),), lambda _: result, lambda _: result)
+
+        return sequence
+
+    def _call(self, node: tree.Call, layout: Layout) -> Code:
+        site = self.site(node)
+        if node in self._module.builtin_calls:
+            name, type = self._module.builtin_calls[node]
+            call = Call(site, type, self._notify)
+            builtin, used = BUILTINS[name], self._each(node.args[: BUILTIN_RULES[name][0]], layout)
+            return lambda frame: builtin(call, *used(frame))
+        callee, args = self.compile(node.callee, layout), self._each(node.args, layout)
+
+        def invoke(frame: Frame) -> Value:
+            function = callee(frame)
+            if not isinstance(function, Pending):
+                return function.call(site, args(frame))
+            return when(
+                site,
+                (function,),
+                lambda known: known.call(site, args(frame)),
+                lambda _: Unknown(parts=args(frame)),
+            )
+
+        return invoke
+
+    def _function(self, node: tree.Function, layout: Layout) -> Code:
+        body = self.compile(node.body, Layout(layout, [param.name for param in node.params]))
+        arity = len(node.params)
+        if self._memoise:
+            return lambda frame: Function(arity, _memoised(lambda args: body([frame, *args])))
+        return lambda frame: Function(arity, lambda _, args: body([frame, *args]))
+
+    def _list(self, node: tree.List, layout: Layout) -> Code:
+        elements = self._each(node.elements, layout)
+        if not node.spreads:
+            return elements
+        site, spreads = self.site(node), self._each(node.spreads, layout)
+        return lambda frame: when(site, [elements(frame), *spreads(frame)], concatenate)
+
+    def _map(self, node: tree.Map, layout: Layout) -> Code:
+        site, spreads = self.site(node), self._each(node.spreads, layout)
+        keys = self._each([key for key, _ in node.entries], layout)
+        values = self._each([value for _, value in node.entries], layout)
+
+        def build(frame: Frame) -> Value:
+            def pair(*known: Value) -> Value:
+                return with_digests(
+                    site, known, lambda: dict(zip(known, values(frame), strict=True))
+                )
+
+            result = when(site, keys(frame), pair, lambda *_: Unknown(parts=values(frame)))
+            for spread in spreads(frame):
+                result = when(site, (spread, result), operators.add)
+            return result
+
+        return build
+
+    def _clauses(self, node: tree.Comprehension, position: int, layout: Layout) -> Code:
+        """Code for the list that the clauses from this one on yield."""
+        if position == len(node.clauses):
+            element = self.compile(node.element, layout)
+            return lambda frame: [element(frame)]
+        clause = node.clauses[position]
+        site = self.site(clause)
+        if not isinstance(clause, tree.Generator):
+            test, kept = self.compile(clause, layout), self._clauses(node, position + 1, layout)
+            return lambda frame: branch(site, test(frame), lambda ok: kept(frame) if ok else [])
+        source, pattern = self.compile(clause.source, layout), clause.pattern
+        rest = self._clauses(node, position + 1, Layout(layout).add_pattern(pattern))
+
+        def generate(frame: Frame) -> Value:
+            def each(elements: Sequence[Value]) -> list[Value]:
+                return [rest([frame, *patterns.bind(site, pattern, e)]) for e in elements]
+
+            return when(
+                site,
+                (source(frame),),
+                lambda known: when(site, each(elements_of(known)), concatenate),
+                lambda anything: Unknown(parts=each((anything,))),
+            )
+
+        return generate
+
+    def _switch(self, node: tree.Switch, layout: Layout) -> Code:
+        site, subject = self.site(node), self.compile(node.subject, layout)
+        cases = [
+            (pattern, self.compile(body, Layout(layout).add_pattern(pattern)))
+            for pattern, body in node.cases
+        ]
+
+        def choose(frame: Frame, value: Value, position: int) -> Value:
+            while (bound := patterns.match(site, cases[position][0], value)) is False:
+                position += 1
+
+            def proceed(bound: Value) -> Value:
+                if bound is not False:
+                    return cases[position][1]([frame, *bound])
+                return choose(frame, value, position + 1)
+
+            return when(site, (bound,), proceed)
+
+        # The cases cover every value, so only a guess can fall off their end.
+        cases.append((tree.Wildcard(node.span), lambda _: Unknown(is_open=False)))
+        return lambda frame: choose(frame, subject(frame), 0)
+
+    def _exec(self, node: tree.Exec, layout: Layout) -> Code:
+        template = Template(self.site(node), node, self._module.types)
+        origin, options = layout.reader(ORIGIN), self._arguments(node.args, layout)
+        values = self._each(template.expressions, layout)
+        return lambda frame: template.evaluate(origin(frame), options(frame), values(frame))
+
+
+def _memoised(body: Callable[[Sequence[Value]], Value]) -> Callable[[Site, Sequence[Value]], Value]:
+    """Exploring both sides of every condition would otherwise take exponential time."""
+    calls: dict[Hashable, tuple[Sequence[Value], Value]] = {}
+
+    def call(_: Site, args: Sequence[Value]) -> Value:
+        key = tuple(map(fingerprint, args))
+        if key not in calls:
+            calls[key] = args, body(args)
+            return calls[key][1]
+        # An unknown may have other parts than its like in the first call; keep them in reach.
+        unknowns = [arg for arg in args if isinstance(arg, Unknown)]
+        return Unknown((calls[key][1],), unknowns, is_open=False) if unknowns else calls[key][1]
+
+    return call

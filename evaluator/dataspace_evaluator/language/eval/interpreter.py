@@ -1,0 +1,86 @@
+"""Instantiating modules."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from posixpath import basename, splitext
+
+from ..numbers import as_flag
+from ..syntax import tree
+from ..types.builtins import SIZES
+from ..types.model import kind_of
+from ..types.modules import Loaded, Module, SystemModule
+from .builtins import Notify, importer
+from .delayed import Unknown, when
+from .expressions import ORIGIN, Compiler
+from .frames import Frame, Layout
+from .values import Origin, Site, Value
+
+_Arguments = Callable[[str, Callable[[], Value]], Value]
+"""Gives a param's value, from its name and a function that evaluates its default."""
+_Instantiator = Callable[[Origin, _Arguments], dict[str, Value]]
+
+
+class Interpreter:
+    """Does all of a module's immediate work, and returns its exports. Their flow nodes are inert
+    until an engine demands them."""
+
+    def __init__(self, notify: Notify, *, memoise: bool = False) -> None:
+        self._notify = notify
+        self._memoise = memoise
+        self._compiled: dict[Module, _Instantiator] = {}
+
+    def run(self, loaded: Loaded, args: Mapping[str, Value]) -> dict[str, Value]:
+        return self._instantiate(loaded, args, None)
+
+    def explore(self, loaded: Loaded, args: Mapping[str, Value]) -> dict[str, Value]:
+        """Like `run`, but each param may have its value or any other."""
+        return self._instantiate(loaded, args, None, is_open=True)
+
+    def _instantiate(
+        self,
+        loaded: Loaded,
+        args: Mapping[str, Value],
+        made_by: Origin | None,
+        *,
+        is_open: bool = False,
+    ) -> dict[str, Value]:
+        module = loaded.module
+        if isinstance(module, SystemModule):
+            return module.values
+        # A bundle is the module being run even when imported, so both ways give one result.
+        is_main = made_by is None or loaded.bundle is not None
+
+        def argument(name: str, default: Callable[[], Value]) -> Value:
+            value = args.get(name, loaded.defaults.get(name))
+            if value is None:
+                value = default()
+                if is_main and kind_of(module.interface.params[name].type) == "float":
+                    value = when(Site(), (value,), as_flag)
+            return Unknown((value,)) if is_open else value
+
+        if module not in self._compiled:
+            self._compiled[module] = self._compile(module)
+        return self._compiled[module](Origin(module.frozen, made_by), argument)
+
+    def _compile(self, module: Module) -> _Instantiator:
+        label = splitext(basename(module.syntax.source.path))[0]
+        compiler = Compiler(module, label, self._instantiate, self._notify, self._memoise)
+        layout = Layout(None, [ORIGIN, "file", "dir", *SIZES])
+        defaults = {}
+        for param in module.syntax.params:
+            defaults[param.name] = param.default and compiler.compile(param.default, layout)
+            layout.add(param.name)
+        values = [node for node in module.syntax.declarations if isinstance(node, tree.Val)]
+        declare = compiler.declarations(values, layout)
+        exports = {name: layout.reader(name) for name in module.interface.exports.fields}
+
+        def instantiate(origin: Origin, argument: _Arguments) -> dict[str, Value]:
+            frame: Frame = [None, origin, importer(origin, "file"), importer(origin, "dir")]
+            frame += SIZES.values()
+            for name, code in defaults.items():
+                # Only freezing leaves a required param without a value.
+                frame.append(argument(name, partial(code, frame) if code else Unknown))
+            declare(frame)
+            return {name: read(frame) for name, read in exports.items()}
+
+        return instantiate

@@ -1,0 +1,125 @@
+"""Values to and from the plain data of Python callers and of JSON."""
+
+import math
+from collections.abc import Callable, Mapping
+from numbers import Integral, Real
+from typing import Any
+
+from ...diagnostics import choose_from
+from ...errors import UsageError
+from ...tokens import Kind, Token
+from ..numbers import format_float
+from ..syntax.lexer import decode_text, encode_text
+from ..types.model import (
+    ListType,
+    MapType,
+    ModuleType,
+    RecordType,
+    SumType,
+    TupleType,
+    Type,
+    kind_of,
+)
+from .strings import Outside
+from .values import Value, Variant, sorted_items
+
+_INFINITIES = {"+Inf": math.inf, "-Inf": -math.inf}
+
+
+def to_plain(
+    value: Value, type: Type, from_token: Callable[[Token], Any], *, for_json: bool = False
+) -> Any:
+    """Of a complete value. JSON has no infinity, variants or keys that are not strings, so these
+    become `"+Inf"`, `{"tag": ..., "value": ...}` and lists of pairs."""
+
+    def convert(value: Value, type: Type) -> Any:
+        match type:
+            case ListType():
+                return [convert(element, type.element) for element in value]
+            case TupleType():
+                return tuple(map(convert, value, type.members))
+            case RecordType() | ModuleType():
+                return {name: convert(value[name], field) for name, field in type.fields.items()}
+            case MapType():
+                entries = sorted_items(value)
+                pairs = [(convert(k, type.key), convert(v, type.value)) for k, v in entries]
+                as_pairs = for_json and kind_of(type.key) not in ("string", "top")
+                return pairs if as_pairs else dict(pairs)
+            case SumType():
+                held = type.tags[value.tag]
+                payload = convert(value.value, held) if held else None
+                return (
+                    {"tag": value.tag, "value": payload}
+                    if for_json
+                    else Variant(value.tag, payload)
+                )
+        match kind_of(type):
+            case "string":
+                return decode_text(value)
+            case "file" | "dir" | "fileset":
+                return from_token(value)
+            case "float" if for_json and math.isinf(value):
+                return format_float(value)
+            case "unit":
+                return None
+            case "func":
+                remedy = "choose a member that is data, or call this from a module that imports it"
+                raise UsageError(f"a function cannot be returned as data: {type}", remedy)
+        return value
+
+    return convert(value, type)
+
+
+def from_plain(data: Any, type: Type, path: str, to_token: Callable[[Any, Kind], Value]) -> Value:
+    """The reverse of `to_plain`, in either of its forms. Every string is from outside.
+
+    `to_token` returns None for what is no file or dir. `path` names the data in errors.
+    """
+
+    def member(data: Any, type: Type, step: object) -> Value:
+        return from_plain(data, type, f"{path}[{step!r}]", to_token)
+
+    is_sequence = isinstance(data, list | tuple | range)
+    match type:
+        case ListType() if is_sequence:
+            return [member(element, type.element, i) for i, element in enumerate(data)]
+        case TupleType() if is_sequence and len(data) == len(type.members):
+            return tuple(map(member, data, type.members, range(len(data))))
+        case RecordType() if isinstance(data, Mapping):
+            for name in type.fields.keys() - data.keys():
+                remedy = choose_from(name, map(str, data), "fields given")
+                raise UsageError(f"`{path}` lacks the field `{name}`", remedy)
+            return {name: member(data[name], field, name) for name, field in type.fields.items()}
+        case MapType() if isinstance(data, Mapping) or (is_sequence and all(map(_is_pair, data))):
+            pairs = data.items() if isinstance(data, Mapping) else data
+            return {member(k, type.key, k): member(v, type.value, k) for k, v in pairs}
+        case SumType():
+            if isinstance(data, Mapping) and isinstance(data.get("tag"), str):
+                data = Variant(data["tag"], data.get("value"))
+            if isinstance(data, Variant) and data.tag in type.tags:
+                held = type.tags[data.tag]
+                return Variant(data.tag, member(data.value, held, data.tag) if held else None)
+        case _ if (scalar := _scalar(data, kind_of(type), to_token)) is not None:
+            return scalar
+    raise UsageError(f"`{path}` must be {type}, not {data!r:.60}")
+
+
+def _is_pair(data: Any) -> bool:
+    return isinstance(data, list | tuple) and len(data) == 2
+
+
+def _scalar(data: Any, kind: str, to_token: Callable[[Any, Kind], Value]) -> Value:
+    if isinstance(data, bool):
+        return data if kind == "bool" else None
+    match kind:
+        case "string" if isinstance(data, str | bytes):
+            return Outside(encode_text(data) if isinstance(data, str) else data)
+        case "int" if isinstance(data, Integral):
+            return int(data)
+        case "float" if isinstance(data, str):
+            return _INFINITIES.get(data)
+        case "float" if isinstance(data, Real) and not math.isnan(data):
+            return float(data)
+        case "file" | "dir":
+            return to_token(data, "file" if kind == "file" else "dir")
+    return None

@@ -1,0 +1,92 @@
+"""Values as one line of text. Printing follows the static type, and needs a complete value."""
+
+import re
+import unicodedata
+
+from ...tokens import Dir, File
+from ..numbers import format_float, format_int
+from ..syntax.lexer import LETTER_ESCAPES, decode_text
+from ..types.model import (
+    ListType,
+    MapType,
+    ModuleType,
+    RecordType,
+    SumType,
+    TupleType,
+    Type,
+    kind_of,
+)
+from .values import Value, sorted_items
+
+_ESCAPES = {chr(byte): f"\\{chr(letter)}" for letter, byte in LETTER_ESCAPES.items()}
+_MAY_NEED_ESCAPING = re.compile(r"[^ !#-\[\]-~]")
+
+
+def show(value: Value, type: Type) -> str:
+    match type:
+        case ListType():
+            return f"[{', '.join([show(element, type.element) for element in value])}]"
+        case TupleType():
+            return f"({', '.join(map(show, value, type.members))})"
+        case MapType():
+            entries = (f"{show_scalar(k)}: {show(v, type.value)}" for k, v in sorted_items(value))
+            return f"[{', '.join(entries)}]"
+        case RecordType():
+            fields = (f"{name}: {show(value[name], t)}" for name, t in type.fields.items())
+            return f"{{{', '.join(fields)}}}"
+        case ModuleType():
+            exports = (f"val {name} = {show(value[name], t)}" for name, t in type.fields.items())
+            return f"module{{{'; '.join(exports)}}}"
+        case SumType():
+            payload = type.tags[value.tag]
+            return f"#{value.tag}({show(value.value, payload)})" if payload else f"#{value.tag}"
+    match kind_of(type):
+        case "func":
+            return str(type)
+        case "unit":
+            return "()"
+        case "fileset":
+            return _show_fileset(value)
+    return show_scalar(value)
+
+
+def show_scalar(value: bool | int | float | bytes | File | Dir) -> str:
+    match value:
+        case bool():
+            return "true" if value else "false"
+        case int():
+            return format_int(value)
+        case float():
+            return format_float(value)
+        case bytes():
+            return f'"{_MAY_NEED_ESCAPING.sub(_escape, decode_text(value))}"'
+        case File():
+            return value.identity[:8]
+        case Dir():
+            entries = (f"{show_scalar(p)}: {show_scalar(f)}" for p, f in value.files.items())
+            return f"dir({', '.join(entries)})"
+
+
+def _escape(match: re.Match[str]) -> str:
+    character, point = match[0], ord(match[0])
+    if character in _ESCAPES:
+        return _ESCAPES[character]
+    if point < 0x80 or 0xDC80 <= point <= 0xDCFF:
+        return f"\\x{point & 0xFF:02x}"
+    if unicodedata.category(character)[0] in "LMNPS":
+        return character
+    return f"\\u{point:04x}" if point < 0x10000 else f"\\U{point:08x}"
+
+
+def _show_fileset(fileset: Dir) -> str:
+    if not fileset.files:
+        return "val<>"
+    path, first = next(iter(fileset.files.items()))
+    more = ", ..." if len(fileset.files) > 1 else " "
+    size = show_size(sum(file.size for file in fileset.files.values()))
+    return f"val<{decode_text(path)}={show_scalar(first)}{more}{size}>"
+
+
+def show_size(size: int) -> str:
+    power = min(max(size.bit_length() - 1, 0) // 10, 5)
+    return f"{size / 1024**power:.1f}{'KMGTP'[power - 1]}iB" if power else f"{size}B"

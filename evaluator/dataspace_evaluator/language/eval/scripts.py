@@ -1,0 +1,140 @@
+"""From an `exec` expression's values to an `ExecSpec`."""
+
+import re
+from collections.abc import Sequence
+
+from ...errors import RunError
+from ...tasks import ExecSpec, Image, Inputs, Output, Resources
+from ...tokens import Dir, File, Kind
+from ..syntax import tree
+from ..syntax.lexer import decode_text
+from ..types.model import TupleType, Type
+from ..types.rules import exec_outputs
+from .delayed import Continuation, when
+from .effects import Exec, FindImage, OpenInput
+from .forcing import deep
+from .printing import show_scalar
+from .quoting import quote_outside
+from .strings import join, runs
+from .values import Origin, Site, Value
+
+_Part = bytes | Inputs | Output
+_VARIABLE = re.compile(rb"[A-Za-z_][A-Za-z0-9_]*")
+_DEFAULT_RESOURCES = Resources()
+
+
+class Template:
+    """What one `exec` expression has in common from one evaluation to the next."""
+
+    def __init__(self, site: Site, node: tree.Exec, types: dict[tree.Node, Type]) -> None:
+        self.site = site
+        self.declared = dict(exec_outputs(types[node]) or ())
+        self.is_tuple = isinstance(types[node], TupleType)
+        self.numbers: dict[str, int] = {}
+        self.expressions: list[tree.Expr] = []
+        self.parts: list[bytes | Output | None] = []
+        for part in node.template:
+            if isinstance(part, bytes):
+                self.parts.append(part)
+            elif isinstance(part, tree.Name) and part.text in self.declared:
+                self.parts.append(Output(self.numbers.setdefault(part.text, len(self.numbers))))
+            else:
+                self.parts.append(None)
+                self.expressions.append(part)
+        self.types = [types[expression] for expression in self.expressions]
+        self.outputs = tuple((name, self.declared[name]) for name in self.numbers)
+
+    def evaluate(self, origin: Origin, options: dict[str, Value], values: list[Value]) -> Value:
+        """`values` are those of `expressions`."""
+        site = self.site
+        image = when(
+            site,
+            (options["image"],),
+            lambda name: _find_image(site, origin, name),
+            lambda _: OpenInput(site, "image"),
+        )
+        count = len(values)
+
+        def start(image: Image | bool, *known: Value) -> Value:
+            spec = self._spec(image, known[:count], dict(zip(options, known[count:], strict=True)))
+            return when(site, (Exec(site, spec),), self._result)
+
+        operands = [deep(site, value, type) for value, type in zip(values, self.types, strict=True)]
+        return when(site, [image, *operands, *[deep(site, o) for o in options.values()]], start)
+
+    def _spec(
+        self, image: Image | bool, values: Sequence[Value], options: dict[str, Value]
+    ) -> ExecSpec:
+        remaining = iter(values)
+        parts: list[_Part] = []
+        for part in self.parts:
+            parts += _interpolated(next(remaining)) if part is None else (part,)
+        return ExecSpec(
+            script=_assemble(parts),
+            outputs=self.outputs,
+            image=image if isinstance(image, Image) else None,
+            env=_variables(options["env"]) if "env" in options else (),
+            resources=_resources(options) if len(options) > 1 else _DEFAULT_RESOURCES,
+            aws=b"$aws" in options["image"],
+            deterministic=not options.get("nondeterministic"),
+        )
+
+    def _result(self, outputs: tuple[Value, ...]) -> Value:
+        values = tuple(
+            outputs[self.numbers[name]] if name in self.numbers else self._unmentioned(name, kind)
+            for name, kind in self.declared.items()
+        )
+        return values if self.is_tuple else values[0]
+
+    def _unmentioned(self, name: str, kind: Kind) -> Value:
+        def fail() -> Value:
+            cause = f"the script never mentions its output `{name}`"
+            raise RunError(cause, f"write to `{{{{{name}}}}}`")
+
+        return Dir({}) if kind == "dir" else Continuation(self.site, (), fail)
+
+
+def _find_image(site: Site, origin: Origin, text: bytes) -> Value:
+    if text not in origin.images:
+        if b"$docker" in text:
+            remedy = "it would give the script control of this machine"
+            raise RunError("`$docker` in an image name is refused", remedy)
+        origin.images[text] = FindImage(site, origin, decode_text(text.replace(b"$aws", b"")))
+    return origin.images[text]
+
+
+def _interpolated(value: Value) -> Sequence[_Part]:
+    if isinstance(value, File | Dir):
+        return (Inputs((value,)),)
+    if isinstance(value, list):
+        if not (value and isinstance(value[0], bytes)):
+            return (Inputs(tuple(value)),)
+        value = join(value, b" ")
+    return list(runs(value)) if isinstance(value, bytes) else (show_scalar(value).encode(),)
+
+
+def _assemble(parts: list[_Part]) -> tuple[_Part, ...]:
+    """Quote outside text, then merge runs of text: the key must not show how they were split."""
+    quoted = quote_outside([part if isinstance(part, bytes) else b"/path" for part in parts])
+    script: list[_Part] = []
+    start = 0
+    for index, part in enumerate(parts):
+        if not isinstance(part, bytes):
+            script += (b"".join([b"", *quoted[start:index]]), part)
+            start = index + 1
+    return (*script, b"".join([b"", *quoted[start:]]))
+
+
+def _variables(env: dict[bytes, bytes]) -> tuple[tuple[bytes, bytes], ...]:
+    for name, value in env.items():
+        if not _VARIABLE.fullmatch(name):
+            remedy = "use letters, digits and `_`, and do not start with a digit"
+            raise RunError(f"{show_scalar(name)} cannot name a variable", remedy)
+        if b"\0" in value:
+            raise RunError(f"the variable {show_scalar(name)} cannot hold a NUL byte")
+    return tuple(sorted((bytes(name), bytes(value)) for name, value in env.items()))
+
+
+def _resources(options: dict[str, Value]) -> Resources:
+    cpu, mem, disk = (max(0, min(options.get(name, 0), 1 << 62)) for name in ("cpu", "mem", "disk"))
+    return Resources(float(cpu or 1), mem, disk)

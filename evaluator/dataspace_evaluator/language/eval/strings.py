@@ -1,0 +1,73 @@
+"""Strings that remember which of their bytes came from outside the program.
+
+Text written in a module is shell code, and is plain `bytes`. Text from a flag, a caller or a
+path is data, and must be quoted if it reaches a script. The marks survive `join` and `cut`, so
+every operation on strings is built from those two. They do not affect equality or order.
+"""
+
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Sequence
+from operator import itemgetter
+
+Spans = Sequence[tuple[int, int]]
+
+
+class Outside(bytes):
+    """Wholly from outside."""
+
+    __slots__ = ()
+
+
+class _Mixed(bytes):
+    spans: Spans
+
+
+def outside_spans(text: bytes) -> Spans:
+    """In order. A span may be empty, since an empty argument is still an argument."""
+    if type(text) is bytes:
+        return ()
+    return text.spans if isinstance(text, _Mixed) else ((0, len(text)),)
+
+
+def _marked(text: bytes, spans: Spans) -> bytes:
+    if not spans:
+        return text
+    if spans == [(0, len(text))]:
+        return Outside(text)
+    mixed = _Mixed(text)
+    mixed.spans = spans
+    return mixed
+
+
+def join(parts: Iterable[bytes], separator: bytes = b"") -> bytes:
+    pieces = [piece for part in parts for piece in (separator, part)][1:]
+    spans: list[tuple[int, int]] = []
+    offset = 0
+    for piece in pieces:
+        if type(piece) is not bytes:
+            spans += [(offset + start, offset + end) for start, end in outside_spans(piece)]
+        offset += len(piece)
+    # `bytes` drops the marks of a lone piece, which `join` may hand back as it is.
+    return _marked(bytes(b"".join(pieces)), spans)
+
+
+def cut(text: bytes, start: int, end: int) -> bytes:
+    spans = outside_spans(text)
+    kept = []
+    for index in range(bisect_left(spans, start, key=itemgetter(1)), len(spans)):
+        low, high = spans[index]
+        if low > end:
+            break
+        if max(low, start) < min(high, end) or start == end or low == high:
+            kept.append((max(low, start) - start, min(high, end) - start))
+    return _marked(text[start:end], kept[:1] if start == end else kept)
+
+
+def runs(text: bytes) -> Iterator[bytes]:
+    """The text in pieces, each either `Outside` or plain `bytes`."""
+    position = 0
+    for start, end in outside_spans(text):
+        yield text[position:start]
+        yield Outside(text[start:end])
+        position = end
+    yield text[position:]

@@ -1,0 +1,76 @@
+"""How the language's values are held. None is ever changed once it is made.
+
+| Type                | Held as                                  |
+|---------------------|------------------------------------------|
+| int, float, bool    | the same                                 |
+| string              | `bytes`; see `strings`                   |
+| file; dir, fileset  | `File`; `Dir`                            |
+| list; tuple, unit   | `list`; `tuple`                          |
+| map; record, module | `dict`; `dict` with `str` keys           |
+| sum; function       | `Variant`; `Function`                    |
+
+Any value or member may instead be `Pending`. A record may hold fields that its static type hides.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from msgspec import Struct
+
+from ...diagnostics import Span
+from ...tokens import Dir
+from ..types.modules import Frozen
+from .strings import Outside
+
+Value = Any
+
+MAX_LIST_LENGTH = 20_000_000
+MAX_STRING_LENGTH = 1 << 30
+
+
+class Site(Struct, frozen=True, gc=False):
+    """Where in which module something happens."""
+
+    span: Span | None = None
+    label: str = ""
+    """The module's name, then those of the enclosing declarations: `qc.Main.counts`."""
+
+
+class Origin(Struct, frozen=True, eq=False):
+    """One instance of a module, and the chain of instances that made it."""
+
+    frozen: Frozen | None
+    importer: "Origin | None" = None
+    images: dict[bytes, Value] = {}
+    """The look-ups that its execs have asked for so far, so that they share them."""
+
+
+class Variant(Struct, frozen=True):
+    """A value of a sum type: `#Some(4)` is `Variant("Some", 4)`."""
+
+    tag: str
+    value: Value = None
+
+
+class Function(Struct, frozen=True, eq=False):
+    arity: int
+    call: Callable[[Site, Sequence[Value]], Value]
+
+
+def members_of(value: Value) -> Sequence[Value]:
+    if isinstance(value, list | tuple):
+        return value
+    if isinstance(value, dict):
+        return list(value.values())
+    return (value.value,) if isinstance(value, Variant) and value.value is not None else ()
+
+
+def sorted_items(entries: dict[Value, Value]) -> list[tuple[Value, Value]]:
+    return [(key, entries[key]) for key in sorted(entries)]
+
+
+def elements_of(source: Value) -> list[Value]:
+    """What iterating over a list, map or dir yields."""
+    if isinstance(source, Dir):
+        return [(Outside(path), file) for path, file in source.files.items()]
+    return sorted_items(source) if isinstance(source, dict) else source

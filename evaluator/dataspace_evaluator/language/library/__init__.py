@@ -1,0 +1,1 @@
+"""The system modules, which programs load with `make("$/name")`."""

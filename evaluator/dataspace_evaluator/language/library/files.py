@@ -1,0 +1,109 @@
+"""`$/dirs`, `$/files` and `$/filesets`."""
+
+from collections import defaultdict
+
+from ...errors import RunError
+from ...tokens import Dir, File, Token, inline_file, path_segments
+from ..eval.delayed import Continuation
+from ..eval.effects import Export
+from ..eval.printing import show_scalar
+from ..eval.strings import Outside
+from ..eval.values import Site, Value
+from ..syntax.lexer import decode_text
+from ..types.model import DIR, FILE, FILESET, STRING, UNIT, ListType, MapType, TupleType, func
+from .natives import export, system_module
+
+MAX_CREATE_SIZE = 10 << 20
+
+DIRS = system_module("Building dirs and taking them apart.")
+FILES = system_module("Making and copying files.")
+FILESETS = system_module("Filesets, the type that Reflow's older language used for files and dirs.")
+
+
+@export(DIRS, "Groups", func(MapType(STRING, DIR), dir=DIR, re=STRING))
+def _groups(_: Site, source: Dir, pattern: bytes) -> dict[bytes, Dir]:
+    """The entries whose paths match re, filed under the text of its one group."""
+    from .regexp import compile_pattern
+
+    compiled = compile_pattern(pattern)
+    groups: dict[bytes, dict[bytes, File]] = defaultdict(dict)
+    for path, file in source.files.items():
+        if compiled.groups == 1 and (match := compiled.search(path)):
+            groups[Outside(match[1] or b"")][path] = file
+    return {key: Dir(files, files.keys() & source.executable) for key, files in groups.items()}
+
+
+@export(DIRS, "Make", func(DIR, map=MapType(STRING, FILE)), "deep")
+def _make(_: Site, files: dict[bytes, File]) -> Dir:
+    """A dir with the map's keys as its paths."""
+    for path in files:
+        path_segments(path)
+    return Dir({bytes(path): file for path, file in files.items()})
+
+
+@export(DIRS, "FromList", func(DIR, list=ListType(TupleType((STRING, FILE)))), "deep")
+def _from_list(site: Site, entries: list[tuple[bytes, File]]) -> Dir:
+    """A dir of these paths and files. Of equal paths, the last wins."""
+    return _make(site, dict(entries))
+
+
+@export(DIRS, "Sum", func(DIR, dirlist=ListType(DIR)), "deep")
+def _sum(_: Site, dirs: list[Dir]) -> Dir:
+    """The union of the dirs. Of equal paths, the last wins."""
+    return Dir.union(dirs)
+
+
+@export(DIRS, "Pick", func(TupleType((FILE, STRING)), dir=DIR, pattern=STRING))
+def _pick(_: Site, source: Dir, pattern: bytes) -> tuple[File, bytes]:
+    """The first file whose path matches the glob, and that path. No match is an error."""
+    from .globs import compile_glob
+
+    glob = compile_glob(decode_text(pattern))
+    for path, file in source.files.items():
+        if glob.fullmatch(decode_text(path)):
+            return file, Outside(path)
+    remedy = "a glob matches the whole path, and `*` does not match `/`"
+    raise RunError(f"no path in the dir matches {show_scalar(pattern)}", remedy)
+
+
+@export(DIRS, "Files", func(ListType(FILE), dir=DIR))
+def _files(_: Site, source: Dir) -> list[File]:
+    """The files, in order of path."""
+    return list(source.files.values())
+
+
+@export(DIRS, "Copy", func(UNIT, dir=DIR, url=STRING))
+@export(FILES, "Copy", func(UNIT, file=FILE, url=STRING))
+def _copy(site: Site, token: Token, url: bytes) -> Value:
+    """Writes it to the URL, overwriting files but deleting none. This happens only if the result
+    is needed, and is never cached."""
+    return Export(site, token, bytes(url).rstrip(b"/"))
+
+
+@export(DIRS, "Fileset", func(DIR, fileset=FILESET))
+@export(FILESETS, "Dir", func(FILESET, dir=DIR))
+def _same_entries(_: Site, source: Dir) -> Dir:
+    """The same entries, as the other type."""
+    return source
+
+
+@export(FILES, "Create", func(FILE, data=STRING))
+def _create(site: Site, data: bytes) -> Value:
+    """A file that holds these bytes, of which there may be 10 MiB."""
+    if len(data) > MAX_CREATE_SIZE:
+        raise RunError("`Create` takes at most 10 MiB", "write a larger file with an exec")
+    return Continuation(site, (), lambda: inline_file(data))
+
+
+@export(FILES, "Fileset", func(FILE, file=FILESET))
+def _from_fileset(_: Site, fileset: Dir) -> File:
+    """The file of a fileset whose only path is a dot."""
+    if list(fileset.files) != [b"."]:
+        raise RunError("this fileset is not a single file", "convert it with `dirs.Fileset`")
+    return fileset.files[b"."]
+
+
+@export(FILESETS, "File", func(FILESET, file=FILE))
+def _to_fileset(_: Site, file: File) -> Dir:
+    """A fileset of this one file."""
+    return Dir({b".": file})

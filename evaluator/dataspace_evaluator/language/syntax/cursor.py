@@ -1,0 +1,100 @@
+"""A position in a list of tokens, and the moves that every grammar rule needs."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from ...diagnostics import Source, Span
+from ...errors import CheckError
+from . import tree
+from .lexer import KEYWORDS, Token
+
+MAX_NESTING = 300
+
+T = TypeVar("T")
+
+
+class Cursor:
+    def __init__(self, source: Source, tokens: list[Token], depth: int = 0) -> None:
+        self.source = source
+        self.tokens = tokens
+        self.position = 0
+        self.token = tokens[0]
+        self.depth = depth
+
+    def peek(self, distance: int = 1) -> str:
+        return self.tokens[min(self.position + distance, len(self.tokens) - 1)].kind
+
+    def advance(self) -> Token:
+        token = self.token
+        if token.kind != "end":
+            self.position += 1
+            self.token = self.tokens[self.position]
+        return token
+
+    def accept(self, kind: str) -> bool:
+        if found := self.token.kind == kind:
+            self.advance()
+        return found
+
+    def expect(self, kind: str, remedy: str = "") -> Token:
+        if self.token.kind != kind:
+            wanted = "a script" if kind == "template" else f"`{kind}`"
+            if self._at_line_end() and self.peek() == kind:
+                late = self.span_of(self.tokens[self.position + 1])
+                raise CheckError(f"{wanted} cannot start a line here", "move it up", late)
+            raise self.unexpected(wanted, remedy)
+        return self.advance()
+
+    def name(self) -> tree.Name:
+        token = self.token
+        if token.kind != "name":
+            reserved = token.kind in KEYWORDS
+            raise self.unexpected("a name", f"`{token.kind}` is a reserved word" * reserved)
+        return tree.Name(self.span_of(self.advance()), token.value)
+
+    def separated(self, item: Callable[[], T], closer: str, *, empty: bool = False) -> list[T]:
+        """Items with commas between them, and perhaps after the last; then the closer."""
+        items = [] if empty and self.token.kind == closer else [item()]
+        while self.accept(",") and self.token.kind != closer:
+            items.append(item())
+        self.close(closer)
+        return items
+
+    def close(self, closer: str) -> None:
+        if not self.accept(closer):
+            remedy = "end the line with a comma" * self._at_line_end()
+            raise self.unexpected(f"`,` or `{closer}`", remedy)
+
+    def descend(self) -> None:
+        """Count one level of nesting; the rule restores `depth` when it is done."""
+        self.depth += 1
+        if self.depth > MAX_NESTING:
+            raise CheckError(
+                f"this is nested more than {MAX_NESTING} levels deep",
+                "give the inner parts names with `val`",
+                self.span_of(self.token),
+            )
+
+    def span_of(self, token: Token) -> Span:
+        return Span(self.source, token.start, token.end)
+
+    def since(self, start: int) -> Span:
+        """From an offset to the end of the last token taken."""
+        return Span(self.source, start, self.tokens[self.position - 1].end)
+
+    def unexpected(self, wanted: str, remedy: str = "") -> CheckError:
+        token, span = self.token, self.span_of(self.token)
+        if token.kind == "error":
+            return CheckError(token.value[0], token.value[1], span)
+        if token.kind == "end":
+            # Point at the last thing written, not at the blank lines after it.
+            span = self.since(self.tokens[self.position - 1].end)
+            found = "the end of the file" if token.end == len(self.source.text) else "`}}`"
+        elif self._at_line_end():
+            found = "the end of the line"
+        else:
+            found = "a script" if token.kind == "template" else f"`{span.text[:40]}`"
+        return CheckError(f"expected {wanted}, found {found}", remedy, span)
+
+    def _at_line_end(self) -> bool:
+        return self.token.kind == ";" and self.token.start == self.token.end

@@ -1,0 +1,121 @@
+"""Whether a switch covers every value, and each of its cases some value.
+
+Both are one question, as in Maranget's "Warnings for pattern matching": is there a value that
+this pattern matches and those before it do not? Lists are treated as empty or head-and-tail.
+"""
+
+from collections.abc import Sequence
+
+from ...errors import CheckError
+from ..syntax import tree
+from .model import ListType, RecordType, SumType, TupleType, Type
+
+MAX_STEPS = 200_000
+
+_Shape = tuple[str, tuple["_Shape", ...]] | None
+"""A constructor and its arguments; None matches anything."""
+_Row = tuple[_Shape, ...]
+
+
+def check_coverage(switch: tree.Switch, subject: Type) -> None:
+    search = _Search(switch)
+    rows: list[_Row] = []
+    for pattern, _ in switch.cases:
+        row = (_shape(pattern, subject),)
+        if search.unmatched(rows, row, (subject,)) is None:
+            raise CheckError(
+                "this case is never reached",
+                "the cases before it match all that it does; remove it or move it up",
+                pattern.span,
+            )
+        rows.append(row)
+    if (missing := search.unmatched(rows, (None,), (subject,))) is not None:
+        raise CheckError(
+            f"this switch has no case for `{_show(missing[0], subject)}`",
+            "add that case, or end with `case _:`",
+            switch.span,
+        )
+
+
+def _constructors(type: Type) -> dict[str, tuple[Type, ...]]:
+    match type:
+        case TupleType():
+            return {"()": type.members}
+        case RecordType():
+            return {"{}": tuple(type.fields.values())}
+        case ListType():
+            return {"[]": (), "[...]": (type.element, type)}
+        case SumType():
+            return {tag: (payload,) if payload else () for tag, payload in type.tags.items()}
+    return {}
+
+
+def _shape(pattern: tree.Pattern, type: Type) -> _Shape:
+    match pattern, type:
+        case tree.TuplePattern(), TupleType():
+            return "()", tuple(map(_shape, pattern.members, type.members))
+        case tree.RecordPattern(), RecordType():
+            given = {name.text: member for name, member in pattern.fields}
+            fields = type.fields.items()
+            return "{}", tuple(_shape(given[n], t) if n in given else None for n, t in fields)
+        case tree.ListPattern(), ListType():
+            tail: _Shape = _shape(pattern.rest, type) if pattern.rest else ("[]", ())
+            for member in reversed(pattern.members):
+                tail = "[...]", (_shape(member, type.element), tail)
+            return tail
+        case tree.VariantPattern(), SumType():
+            payload = type.tags[pattern.tag]
+            inner = (_shape(pattern.payload, payload),) if pattern.payload and payload else ()
+            return pattern.tag, inner
+    return None
+
+
+class _Search:
+    def __init__(self, switch: tree.Switch) -> None:
+        self._span = switch.span
+        self._steps = 0
+
+    def unmatched(self, rows: Sequence[_Row], row: _Row, types: tuple[Type, ...]) -> _Row | None:
+        """An example of what `row` matches and none of `rows` does."""
+        self._steps += 1
+        if self._steps > MAX_STEPS:
+            remedy = "split it into nested switches"
+            raise CheckError("this switch has too many combinations to check", remedy, self._span)
+        if not rows:
+            return row
+        if not all(map(any, rows)):
+            return None
+        constructors = _constructors(types[0])
+        used = {other[0][0] for other in rows if other[0]}
+        if not row[0] and (not used or used != constructors.keys()):
+            rest = self.unmatched([r[1:] for r in rows if not r[0]], row[1:], types[1:])
+            unused = ((c, (None,) * len(a)) for c, a in constructors.items() if c not in used)
+            return None if rest is None else (next(unused, None) if used else None, *rest)
+        for name in [row[0][0]] if row[0] else constructors:
+            arguments = constructors[name]
+            count = len(arguments)
+            *narrowed, wanted = (
+                (*(r[0][1] if r[0] else (None,) * count), *r[1:])
+                for r in (*rows, row)
+                if not r[0] or r[0][0] == name
+            )
+            if (found := self.unmatched(narrowed, wanted, arguments + types[1:])) is not None:
+                return ((name, found[:count]), *found[count:])
+        return None
+
+
+def _show(shape: _Shape, type: Type) -> str:
+    if shape is None:
+        return "_"
+    name, arguments = shape
+    shown = list(map(_show, arguments, _constructors(type)[name]))
+    match type:
+        case RecordType():
+            pairs = zip(type.fields, shown, strict=True)
+            return f"{{{', '.join(f'{field}: {member}' for field, member in pairs)}}}"
+        case ListType() if shown:
+            head, tail = shown
+            return f"[{head}{ {'_': ', ...]', '[]': ']'}.get(tail, ', ' + tail[1:]) }"
+        case SumType():
+            return f"#{name}({shown[0]})" if shown else f"#{name}"
+    return f"({', '.join(shown)})" if shown else name

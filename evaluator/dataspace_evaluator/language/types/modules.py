@@ -1,0 +1,76 @@
+"""A checked module, and the interface that it shows to others."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from msgspec import Struct
+
+from ...diagnostics import Diagnostic
+from ...digests import Digest
+from ...tasks import Image
+from ...tokens import Kind, Stored
+from ..syntax import tree
+from .model import FuncType, ModuleType, Type
+
+
+class Param(Struct, frozen=True, omit_defaults=True):
+    type: Type
+    default: str | None = None
+    """The default, abbreviated for reading; None if the param is required."""
+    doc: str = ""
+
+
+class Interface(Struct, frozen=True, omit_defaults=True):
+    exports: ModuleType
+    params: dict[str, Param] = {}
+    doc: str = ""
+    value_docs: dict[str, str] = {}
+    alias_docs: dict[str, str] = {}
+
+
+class Frozen(Struct, frozen=True):
+    """What a bundle's modules get when they ask for a path or an image."""
+
+    data: Mapping[tuple[Kind, bytes], Stored]
+    images: Mapping[str, Image]
+
+
+class Module(Struct, frozen=True, eq=False):
+    syntax: tree.Module
+    interface: Interface
+    imports: dict[str, Loaded]
+    """By the text given to `make`."""
+    types: dict[tree.Node, Type]
+    """Static types, for the nodes whose behaviour depends on them."""
+    builtin_calls: dict[tree.Call, tuple[str, FuncType]]
+    """Which builtin each is, and its type at that call."""
+    warnings: tuple[Diagnostic, ...]
+    frozen: Frozen | None = None
+
+
+class SystemModule(Struct, frozen=True, eq=False):
+    values: dict[str, Any]
+
+
+class Loaded(Struct, frozen=True, eq=False):
+    """What a path stands for: a module, seen at an interface."""
+
+    module: Module | SystemModule
+    interface: Interface
+    defaults: dict[str, Any] = {}
+    """Values of params, which replace the module's own defaults."""
+    bundle: Digest | None = None
+    """Set if the module is the entry point of a bundle."""
+    version: str = ""
+    """`NAME@MAJOR.MINOR`, if the bundle came from a catalog."""
+
+
+Importer = Callable[[str], Loaded]
+"""Loads what a module names in `make`. Raises DataspaceError."""
+
+
+def abbreviate(text: str, width: int = 60) -> str:
+    line = " ".join(text.split()) if "\n" in text else text
+    return line if len(line) <= width else line[: width - 3] + "..."

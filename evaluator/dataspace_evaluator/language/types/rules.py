@@ -1,0 +1,223 @@
+"""Typing rules that need no scope: given the types of the parts, the type of the whole."""
+
+from collections.abc import Iterable, Iterator
+
+from ...diagnostics import Span, choose_from
+from ...errors import CheckError
+from ...tokens import Kind
+from ..syntax import tree
+from .model import (
+    BOOL,
+    BOTTOM,
+    FILE,
+    FLOAT,
+    INT,
+    KEY_KINDS,
+    SCALARS,
+    STRING,
+    ListType,
+    MapType,
+    ModuleType,
+    RecordType,
+    SumType,
+    TupleType,
+    Type,
+    kind_of,
+    parts_of,
+)
+from .subtyping import is_same, mismatches, unify
+
+_RESOURCES: dict[str, tuple[Type, ...]] = {
+    "cpu": (INT, FLOAT),
+    "mem": (INT,),
+    "disk": (INT,),
+    "cpufeatures": (ListType(STRING),),
+}
+EXEC_PARAMS = {
+    "image": (STRING,),
+    **_RESOURCES,
+    "env": (MapType(STRING, STRING),),
+    "nondeterministic": (BOOL,),
+}
+REQUIRES_PARAMS = {**_RESOURCES, "wide": (BOOL,)}
+
+_NUMBERS = ("int", "float")
+_OPERAND_KINDS = {
+    **dict.fromkeys(("+", "<", "<=", ">", ">="), (*_NUMBERS, "string")),
+    **dict.fromkeys(("-", "*", "/"), _NUMBERS),
+    **dict.fromkeys(("%", "<<", ">>"), ("int",)),
+    **dict.fromkeys(("&&", "||"), ("bool",)),
+    "&": (),
+}
+_CONVERSIONS = {
+    ("int", "float"): "convert it with `float(...)`",
+    ("float", "int"): "convert it with `int(...)`",
+    ("int", "string"): 'convert it with `make("$/strings").FromInt(...)`',
+    ("string", "file"): "name the file with `file(...)`",
+    ("string", "dir"): "name the directory with `dir(...)`",
+}
+
+
+def require(found: Type, wanted: Type, span: Span, what: str) -> None:
+    """`found` must be a subtype of `wanted`."""
+    if (mismatch := next(mismatches(found, wanted), None)) is None:
+        return
+    remedy = _conversion(found, wanted)
+    if mismatch.path:
+        remedy = f"`{mismatch.path}` is {mismatch.found or 'missing'}"
+        remedy += f", and must be {mismatch.wanted}" if mismatch.wanted else ", and is not given"
+    raise CheckError(f"{what} must be {wanted}, not {found}", remedy, span)
+
+
+def require_kind(found: Type, kinds: tuple[str, ...], span: Span, what: str) -> Type:
+    if kind_of(found) not in kinds:
+        wanted = " or ".join(filter(None, [", ".join(kinds[:-1]), kinds[-1]]))
+        remedy = _CONVERSIONS.get((kind_of(found), kinds[0]), "")
+        raise CheckError(f"{what} must be {wanted}, not {found}", remedy, span)
+    return found
+
+
+def require_key(type: Type, span: Span) -> Type:
+    return require_kind(type, KEY_KINDS, span, "a map's key")
+
+
+def _conversion(found: Type, wanted: Type) -> str:
+    return _CONVERSIONS.get((kind_of(found), kind_of(wanted)), "")
+
+
+def common_type(parts: Iterable[tuple[Type, Span]], what: str) -> Type:
+    common: Type = BOTTOM
+    for type, span in parts:
+        if (widened := unify(common, type)) is None:
+            cause = f"{what} have no type in common: {common}, then {type}"
+            raise CheckError(cause, _conversion(type, common), span)
+        common = widened
+    return common
+
+
+def field_type(owner: Type, field: tree.Name) -> Type:
+    if not isinstance(owner, RecordType | ModuleType):
+        remedy = "take a tuple apart with `val (a, b) = ...`" * isinstance(owner, TupleType)
+        raise CheckError(f"{owner} has no fields", remedy, field.span)
+    if field.text not in owner.fields:
+        noun = "field" if isinstance(owner, RecordType) else "export"
+        remedy = choose_from(field.text, owner.fields, f"{noun}s")
+        raise CheckError(f"this {kind_of(owner)} has no {noun} `{field.text}`", remedy, field.span)
+    return owner.fields[field.text]
+
+
+def index_type(node: tree.Index, target: Type, index: Type) -> Type:
+    if isinstance(target, ListType):
+        require_kind(index, ("int",), node.index.span, "a list's index")
+        return target.element
+    if isinstance(target, MapType):
+        require_kind(index, (kind_of(target.key),), node.index.span, "this map's key")
+        return target.value
+    remedy = "turn it into a map with `map(...)`" * (kind_of(target) == "dir")
+    raise CheckError(f"only lists and maps can be indexed, not {target}", remedy, node.span)
+
+
+def element_type(source: Type, span: Span) -> Type:
+    """What iterating over `source` yields."""
+    require_kind(source, ("list", "map", "dir"), span, "a generator's source")
+    if isinstance(source, ListType):
+        return source.element
+    return TupleType((source.key, source.value) if isinstance(source, MapType) else (STRING, FILE))
+
+
+def operation_type(step: tree.Step, left: Type, right: Type) -> Type:
+    """For every binary operator but `~>`, `==` and `!=`."""
+    operator, kind = step.operator, kind_of(left)
+    if operator == "+" and kind in ("list", "map", "dir"):
+        return common_type([(left, step.span), (right, step.span)], "the operands of `+`")
+    if kind not in _OPERAND_KINDS[operator] or not is_same(left, right):
+        remedy = "there is no `&`; did you mean `&&`?" if operator == "&" else ""
+        if {kind, kind_of(right)} in ({"int", "float"}, {"int", "string"}):
+            remedy = "nothing converts by itself; see `float`, `int` and `strings.FromInt`"
+        raise CheckError(f"`{operator}` does not apply to {left} and {right}", remedy, step.span)
+    return BOOL if operator in ("<", "<=", ">", ">=") else left
+
+
+def comparison_type(step: tree.Step, left: Type, right: Type) -> Type:
+    """The type at which `==` compares its operands."""
+    common = unify(left, right)
+    if common is None or not _have_same_fields(left, right):
+        raise CheckError(f"cannot compare {left} with {right}", _conversion(right, left), step.span)
+    if not _is_comparable(common):
+        raise CheckError(f"values of type {common} cannot be compared", span=step.span)
+    return common
+
+
+def _have_same_fields(a: Type, b: Type) -> bool:
+    """Unifying drops fields, and records that differ in those would be called equal."""
+    match a, b:
+        case RecordType(), RecordType():
+            return a.fields.keys() == b.fields.keys() and all(
+                _have_same_fields(type, b.fields[name]) for name, type in a.fields.items()
+            )
+        case SumType(), SumType():
+            payloads = ((payload, b.tags.get(tag)) for tag, payload in a.tags.items())
+            return all(_have_same_fields(x, y) for x, y in payloads if x and y)
+    return all(map(_have_same_fields, parts_of(a), parts_of(b)))
+
+
+def _is_comparable(type: Type) -> bool:
+    kinds = (*SCALARS, "bottom", "list", "map", "tuple", "record", "sum")
+    return kind_of(type) in kinds and all(map(_is_comparable, parts_of(type)))
+
+
+def pattern_bindings(pattern: tree.Pattern, type: Type) -> Iterator[tuple[tree.Name, Type]]:
+    members: Iterable[Type]
+    match pattern, type:
+        case tree.Name(), _:
+            yield pattern, type
+            return
+        case tree.Wildcard(), _:
+            return
+        case tree.TuplePattern(), TupleType() if len(pattern.members) == len(type.members):
+            members = type.members
+        case tree.ListPattern(), ListType():
+            members = [*(type.element for _ in pattern.members), type]
+        case tree.RecordPattern(), RecordType():
+            members = [field_type(type, name) for name, _ in pattern.fields]
+        case tree.VariantPattern(), SumType():
+            members = _payload(pattern, type)
+        case _:
+            raise CheckError(f"this pattern cannot match {type}", span=pattern.span)
+    for member, member_type in zip(tree.subpatterns(pattern), members, strict=False):
+        yield from pattern_bindings(member, member_type)
+
+
+def _payload(pattern: tree.VariantPattern, type: SumType) -> list[Type]:
+    tag = pattern.tag
+    if tag not in type.tags:
+        remedy = choose_from(f"#{tag}", [f"#{known}" for known in type.tags], "tags")
+        raise CheckError(f"{type} has no tag `#{tag}`", remedy, pattern.span)
+    payload = type.tags[tag]
+    if (payload is None) != (pattern.payload is None):
+        remedy = f"write `#{tag}(_)`" if payload else f"write `#{tag}`"
+        raise CheckError(f"`#{tag}` holds {payload or 'no value'}", remedy, pattern.span)
+    return [payload] if payload else []
+
+
+def exec_outputs(result: Type) -> list[tuple[str, Kind]] | None:
+    """The labelled outputs that an exec's result type declares, or None if it is no such type."""
+    slots = [(result.label, result)]
+    if isinstance(result, TupleType):
+        slots = list(zip(result.names, result.members, strict=False))
+    outputs: list[tuple[str, Kind]] = []
+    for label, member in slots:
+        if not label or kind_of(member) not in ("file", "dir"):
+            return None
+        outputs.append((label, "file" if kind_of(member) == "file" else "dir"))
+    return outputs or None
+
+
+def require_interpolable(type: Type, span: Span) -> None:
+    if isinstance(type, ListType):
+        allowed = kind_of(type.element) in ("file", "dir", "string")
+    else:
+        allowed = kind_of(type) in SCALARS
+    if not allowed:
+        remedy = "a script takes a string, number, bool, file or dir, or [string], [file] or [dir]"
+        raise CheckError(f"{type} cannot be written into a script", remedy, span)

@@ -1,0 +1,83 @@
+"""The roles that back ends play. The flow evaluator knows them by these contracts alone."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING, BinaryIO, Protocol
+
+from .digests import Digest
+from .tasks import Environment, ExecSpec, Image, Record, Resources
+from .tokens import File, Kind, Stored, Token
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+
+
+class Repository(Protocol):
+    """Blobs by digest. Safe to use from several threads and processes."""
+
+    def put(self, data: BinaryIO) -> File:
+        """Store atomically; repeating a put is harmless. Durable only after `sync`."""
+
+    def open(self, digest: Digest) -> BinaryIO:
+        """A seekable stream. Raises NotFoundError if the blob is absent."""
+
+    def missing(self, digests: Collection[Digest]) -> set[Digest]:
+        """Those that are not stored here."""
+
+    def delete(self, digest: Digest) -> None:
+        """Deleting an absent blob succeeds."""
+
+    def sync(self) -> None:
+        """Make every earlier put survive a power cut."""
+
+
+class Assoc(Protocol):
+    """Records by key."""
+
+    def get(self, keys: Collection[Digest]) -> dict[Digest, Record]:
+        """The records that exist."""
+
+    def put(self, records: Sequence[Record], *, replace: bool = False) -> None:
+        """The first record under a key stays, unless `replace` is set."""
+
+
+class Alloc(Protocol):
+    """Capacity, and the means to run execs in it."""
+
+    @property
+    def capacity(self) -> Resources: ...
+
+    def resolve(self, image: str) -> Image:
+        """What an image's name means now. Raises NotFoundError or UnavailableError."""
+
+    def environment(self, spec: ExecSpec) -> Environment:
+        """What else the result of running `spec` here would depend on."""
+
+    def submit(self, spec: ExecSpec) -> Future[tuple[Stored, ...]]:
+        """Start at once. The outputs are checked and in the repository, or it fails."""
+
+    def close(self) -> None:
+        """End whatever is still running, and clean up."""
+
+
+class Sources(Protocol):
+    """Data outside the repository."""
+
+    def look_up(self, kind: Kind, url: bytes) -> Token:
+        """A token for what is there now. Reads no content."""
+
+    def recall(self, files: Sequence[File]) -> None:
+        """Fill in the digests that are quick to learn."""
+
+    def identify(self, file: File) -> None:
+        """Read the file to fill in its digest. Safe to call from any thread."""
+
+    def load(self, stored: Stored) -> Token:
+        """The token that `stored` is short for."""
+
+    def store(self, token: Token) -> Stored:
+        """Put the token's bytes in the repository."""
+
+    def export(self, token: Token, url: bytes) -> None:
+        """Write the token's bytes to `url`. Safe to call from any thread."""

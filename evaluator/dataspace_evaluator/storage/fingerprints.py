@@ -1,0 +1,85 @@
+"""Remembering the digests of users' own files, so that an unchanged one is not read again."""
+
+import os
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import BinaryIO
+
+from ..errors import RunError
+from ..tokens import File, LocalPath
+from .database import Database
+from .streams import hashed
+
+SETTLING_TIME_NS = 2_000_000_000
+"""The coarsest timestamps in common use. Two writes closer than this may share a stamp."""
+
+
+def local_file(path: bytes, status: os.stat_result) -> File:
+    # Tools restore mtime, but nothing can set ctime.
+    age = time.time_ns() - status.st_ctime_ns
+    place = LocalPath(path, *_inode_and_stamp(status), settled=age > SETTLING_TIME_NS)
+    return File(status.st_size, None, (place,))
+
+
+def _inode_and_stamp(status: os.stat_result) -> tuple[str, str]:
+    return (
+        f"{status.st_dev}:{status.st_ino}",
+        f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}",
+    )
+
+
+def local_place(file: File) -> LocalPath:
+    place = file.places[0]
+    assert isinstance(place, LocalPath), "any other file has its digest from the start"
+    return place
+
+
+def changed(place: LocalPath) -> RunError:
+    cause = f"{os.fsdecode(place.path)} changed while it was being used"
+    return RunError(cause, "try again once nothing is writing to it")
+
+
+class Fingerprints:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._learned: list[tuple[str, str, str]] = []
+
+    def recall(self, files: Iterable[File]) -> list[File]:
+        """Fill in the digests that are remembered, and return the files that still lack one."""
+        unknown = [(file, local_place(file)) for file in files if file.digest is None]
+        sql = "SELECT inode, stamp, digest FROM file_digests WHERE inode IN ({})"
+        rows = self._database.select(sql, {place.inode for _, place in unknown})
+        remembered = {(inode, stamp): digest for inode, stamp, digest in rows}
+        for file, place in unknown:
+            file.digest = file.digest or remembered.get((place.inode, place.stamp))
+        return [file for file, _ in unknown if file.digest is None]
+
+    def identify(self, file: File) -> None:
+        if file.digest is None:
+            with self.reading(file) as stream:
+                found = hashed(stream)
+            self.learn(file, found)
+
+    @contextmanager
+    def reading(self, file: File) -> Iterator[BinaryIO]:
+        """The local file, provided that its stamp still holds once it has been read."""
+        place = local_place(file)
+        with open(place.path, "rb", buffering=0) as stream:
+            yield stream
+            if _inode_and_stamp(os.fstat(stream.fileno())) != (place.inode, place.stamp):
+                raise changed(place)
+
+    def learn(self, file: File, found: File) -> None:
+        """`found` is what `reading` the file gave."""
+        place = local_place(file)
+        if found.size != file.size or file.digest not in (None, found.digest):
+            raise changed(place)
+        file.digest = found.digest
+        if place.settled:
+            self._learned.append((place.inode, place.stamp, found.identity))
+
+    def save(self) -> None:
+        learned, self._learned = self._learned, []
+        if learned:
+            self._database.write("INSERT OR REPLACE INTO file_digests VALUES (?, ?, ?)", learned)

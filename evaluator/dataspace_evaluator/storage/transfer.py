@@ -1,0 +1,122 @@
+"""Moving a token's bytes into the repository, or out of wherever they are.
+
+What leaves is checked against its digest on the way, and is always a copy.
+"""
+
+import io
+import os
+from collections.abc import Callable
+from typing import BinaryIO
+
+from ..digests import Digest, digest_of, with_algorithm
+from ..errors import DamagedError, RunError
+from ..protocols import Repository
+from ..tokens import Dir, File, Inline, LocalPath, Stored, Token, files_of, path_segments
+from .fingerprints import Fingerprints, changed
+from .streams import create, hashed_copy, replacing
+
+
+def open_file(repository: Repository, file: File) -> BinaryIO:
+    if not file.places:
+        return repository.open(file.identity)
+    place = file.places[0]
+    return io.BytesIO(place.data) if isinstance(place, Inline) else open(place.path, "rb", 0)
+
+
+def copy_file(repository: Repository, file: File, write: Callable[[bytes], object]) -> None:
+    with open_file(repository, file) as stream:
+        if hashed_copy(stream, write) == file:
+            return
+    if file.places and isinstance(file.places[0], LocalPath):
+        raise changed(file.places[0])
+    raise _discard(repository, file.identity)
+
+
+def read_blob(repository: Repository, digest: Digest) -> bytes:
+    with repository.open(digest) as stream:
+        data = stream.read()
+    if digest_of(data) != digest:
+        raise _discard(repository, digest)
+    return data
+
+
+def _discard(repository: Repository, digest: Digest) -> DamagedError:
+    """Once a damaged blob is gone, whatever made it is made again."""
+    repository.delete(digest)
+    return DamagedError(
+        f"the stored blob {with_algorithm(digest)} was damaged, and has been dropped",
+        "run again to rebuild a result, or publish again to restore data",
+    )
+
+
+def load(repository: Repository, stored: Stored) -> Token:
+    if stored.kind == "file":
+        return File(stored.size, stored.digest)
+    return Dir.from_listing(read_blob(repository, stored.digest))
+
+
+def shorten(repository: Repository, token: Token) -> Stored:
+    """The short form of a token whose files are in the repository."""
+    blob = token if isinstance(token, File) else repository.put(io.BytesIO(token.listing()))
+    return Stored("file" if isinstance(token, File) else "dir", blob.identity, blob.size)
+
+
+def store(repository: Repository, fingerprints: Fingerprints, token: Token) -> Stored:
+    """Put the token's bytes in the repository, reading each file at most once."""
+    outside = [file for file in files_of(token) if file.places]
+    fingerprints.recall(outside)
+    absent = repository.missing([file.digest for file in outside if file.digest])
+    for file in outside:
+        if isinstance(file.places[0], Inline):
+            repository.put(io.BytesIO(file.places[0].data))
+        elif file.digest is None or file.digest in absent:
+            with fingerprints.reading(file) as stream:
+                found = repository.put(stream)
+            fingerprints.learn(file, found)
+    return shorten(repository, token)
+
+
+def write_new(repository: Repository, token: Token, path: bytes) -> None:
+    """Write the token where nothing is yet, and nobody is looking."""
+
+    def write(file: File, target: bytes, mode: int) -> None:
+        with create(target, mode) as out:
+            copy_file(repository, file, out.write)
+
+    _lay_out(token, path, write)
+
+
+def save(repository: Repository, token: Token, path: bytes) -> None:
+    """Write the token at a user's path. Each file is replaced whole; nothing else is removed."""
+
+    def write(file: File, target: bytes, mode: int) -> None:
+        # Renaming over `/dev/null` or a pipe would destroy it.
+        is_special = os.path.exists(target) and not os.path.isfile(target)
+        with open(target, "wb") if is_special else replacing(os.path.realpath(target), mode) as out:
+            copy_file(repository, file, out.write)
+
+    os.makedirs(os.path.dirname(path) or b".", exist_ok=True)
+    _lay_out(token, path, write)
+
+
+def _lay_out(token: Token, root: bytes, write: Callable[[File, bytes, int], None]) -> None:
+    if isinstance(token, File):
+        write(token, root, 0o666)
+        return
+    targets = {path: b"/".join([root, *path_segments(path)]) for path in token.files}
+    directories = {b"/".join([root, *path_segments(path)]) for path in token.empty}
+    for target in [*targets.values(), *directories]:
+        while target != root and (target := target.rpartition(b"/")[0]) not in directories:
+            directories.add(target)
+    taken = set(directories)
+    for path, target in targets.items():
+        if target in taken:
+            cause = (
+                f"the dir cannot be written out: `{os.fsdecode(path)}` clashes with another path"
+            )
+            raise RunError(cause, "a path cannot be both a file and a directory, or be there twice")
+        taken.add(target)
+    for directory in sorted(directories if targets else {root, *directories}):
+        os.makedirs(directory, exist_ok=True)
+    for path, target in targets.items():
+        write(token.files[path], target, 0o777 if path in token.executable else 0o666)

@@ -1,0 +1,74 @@
+"""Listing a directory tree, with links followed to their content."""
+
+import os
+import stat
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from ..errors import RunError
+from ..tokens import Dir, File
+
+Resolver = Callable[[bytes], bytes]
+"""From a link's path to that of its target, with no link left in it. Raises OSError."""
+
+
+class Entry(Struct, frozen=True, gc=False):
+    path: bytes
+    status: os.stat_result
+    is_linked: bool
+    """Reached through a link, so other entries may be the same file."""
+
+
+class Tree(Struct):
+    files: dict[bytes, Entry] = {}
+    empty: list[bytes] = []
+
+    def to_dir(self, files: dict[bytes, File]) -> Dir:
+        executable = [p for p, entry in self.files.items() if entry.status.st_mode & stat.S_IXUSR]
+        return Dir(files, executable, self.empty)
+
+
+def resolve_on_host(path: bytes) -> bytes:
+    return os.path.realpath(path, strict=True)
+
+
+def examine(path: bytes, shown: bytes, resolve: Resolver, is_linked: bool = False) -> Entry:
+    """A regular file or a directory. `shown` names it in errors."""
+    status = os.lstat(path)
+    if stat.S_ISLNK(status.st_mode):
+        try:
+            target = resolve(path)
+        except OSError as error:
+            link = f"`{os.fsdecode(shown)}` is a link to `{os.fsdecode(os.readlink(path))}`"
+            remedy = "remove the link, or put a copy of its target in its place"
+            raise RunError(f"{link}, which cannot be read: {error.strerror}", remedy) from None
+        path, status, is_linked = target, os.stat(target), True
+    if not (stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode)):
+        cause = f"`{os.fsdecode(shown)}` is a pipe, socket or device"
+        raise RunError(cause, "only regular files and directories can be values")
+    return Entry(path, status, is_linked)
+
+
+def walk(root: Entry, shown: bytes, resolve: Resolver) -> Tree:
+    tree = Tree()
+    stack: list[tuple[bytes, Entry, tuple[tuple[int, int], ...]]] = [(b"", root, ())]
+    while stack:
+        prefix, directory, ancestors = stack.pop()
+        identity = directory.status.st_dev, directory.status.st_ino
+        if identity in ancestors:
+            link = os.fsdecode(shown + b"/" + prefix[:-1])
+            raise RunError(f"`{link}` links to a directory that holds it", "remove the link")
+        names = os.listdir(directory.path)
+        if prefix and not names:
+            tree.empty.append(prefix[:-1])
+        for name in names:
+            path = prefix + name
+            entry = examine(
+                directory.path + b"/" + name, shown + b"/" + path, resolve, directory.is_linked
+            )
+            if stat.S_ISDIR(entry.status.st_mode):
+                stack.append((path + b"/", entry, (*ancestors, identity)))
+            else:
+                tree.files[path] = entry
+    return tree

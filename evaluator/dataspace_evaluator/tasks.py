@@ -1,0 +1,99 @@
+"""An exec in its internal form, which says nothing of the syntax that it came from."""
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from .digests import Digest
+from .tokens import Dir, Kind, Stored, Token
+
+HOST = "host"
+"""The image name that means no container."""
+
+
+class Image(Struct, frozen=True, omit_defaults=True):
+    """One exact image, whatever becomes of its tag."""
+
+    name: str
+    id: str
+    """The engine's digest of the image's configuration and layers."""
+    locator: str = ""
+    """`repository@sha256:...`, if the image can be pulled."""
+
+
+class Resources(Struct, frozen=True):
+    cpu: float = 1.0
+    mem: int = 0
+    disk: int = 0
+
+    def __add__(self, other: "Resources") -> "Resources":
+        return Resources(self.cpu + other.cpu, self.mem + other.mem, self.disk + other.disk)
+
+    def __sub__(self, other: "Resources") -> "Resources":
+        return Resources(self.cpu - other.cpu, self.mem - other.mem, self.disk - other.disk)
+
+    def fits(self, room: "Resources") -> bool:
+        # Ten requests of 0.1 must fit one core, though their sum as floats does not.
+        return self.cpu <= room.cpu + 1e-6 and self.mem <= room.mem and self.disk <= room.disk
+
+
+class Inputs(Struct, frozen=True):
+    """In a script: the paths of these tokens, separated by spaces."""
+
+    tokens: tuple[Token, ...]
+
+
+class Output(Struct, frozen=True):
+    """In a script: the path of the output with this number."""
+
+    number: int
+
+
+class ExecSpec(Struct, frozen=True, eq=False):
+    script: tuple[bytes | Inputs | Output, ...]
+    outputs: tuple[tuple[str, Kind], ...]
+    """By number. The names are for messages alone."""
+    image: Image | None = None
+    """None runs the script on the host."""
+    env: tuple[tuple[bytes, bytes], ...] = ()
+    shell_flags: tuple[str, ...] = ("-e", "-o", "pipefail")
+    login: bool = True
+    """Whether bash reads the image's login profile. It never reads the host's."""
+    workdir: str = ""
+    """Where the script starts, relative to the workspace if there is one."""
+    mounts: tuple[tuple[str, Dir], ...] = ()
+    """Dirs at fixed paths in the container."""
+    workspace: Dir | None = None
+    """A dir in which the script starts. What it leaves there is one more output, the last."""
+    resources: Resources = Resources()
+    aws: bool = False
+    deterministic: bool = True
+    repeat: int = 0
+    """Tells deliberate repetitions of one exec apart."""
+
+    def inputs(self) -> Iterator[Token]:
+        for part in self.script:
+            if isinstance(part, Inputs):
+                yield from part.tokens
+        for _, mounted in self.mounts:
+            yield mounted
+        if self.workspace is not None:
+            yield self.workspace
+
+
+class Environment(Struct, frozen=True):
+    """What an exec depends on besides its spec, as far as an alloc can tell."""
+
+    facts: tuple[tuple[str, str], ...]
+    hermetic: bool
+
+
+class Record(Struct, frozen=True):
+    """What an exec made. It stays true, and is kept, after its blobs are gone."""
+
+    key: Digest
+    ingredients: bytes
+    """The encoding that `key` is the digest of."""
+    outputs: tuple[Stored, ...]
+    label: str
+    hermetic: bool

@@ -1,0 +1,167 @@
+"""Files and directories as values: an identity, plus the places that hold the bytes."""
+
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct, msgpack
+
+from .digests import DIGEST_PATTERN, Digest, digest_of
+from .errors import RunError
+
+Kind = Literal["file", "dir"]
+
+
+class LocalPath(Struct, frozen=True, gc=False):
+    """A user's own file. It is the same file only for as long as its stamp holds."""
+
+    path: bytes
+    inode: str
+    stamp: str
+    settled: bool
+    """False if it changed so recently that another change might leave the stamp as it is."""
+
+
+class Inline(Struct, frozen=True, gc=False):
+    data: bytes
+
+
+Place = LocalPath | Inline
+
+
+class File(Struct, eq=False, gc=False):
+    """Nameless content. With no places, it is in the repository.
+
+    A file that has never been read has no digest yet; whoever first reads it fills one in.
+    """
+
+    size: int
+    digest: Digest | None = None
+    places: tuple[Place, ...] = ()
+
+    @property
+    def identity(self) -> Digest:
+        assert self.digest is not None, "identify a file before using its digest"
+        return self.digest
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, File) and self.identity == other.identity
+
+    def __hash__(self) -> int:
+        return hash(self.identity)
+
+    def __lt__(self, other: "File") -> bool:
+        return self.identity < other.identity
+
+
+def inline_file(data: bytes) -> File:
+    return File(len(data), digest_of(data), (Inline(bytes(data)),))
+
+
+class _Listing(Struct, array_like=True, tag="dir/1"):
+    files: list[tuple[bytes, Annotated[Digest, Meta(pattern=DIGEST_PATTERN)], int]]
+    executable: list[bytes]
+    empty: list[bytes]
+
+
+class Dir:
+    """Files by relative path, in byte order.
+
+    Executable bits and empty directories are part of the digest, since a script can see them,
+    but the language cannot.
+    """
+
+    __slots__ = ("_digest", "empty", "executable", "files")
+
+    def __init__(
+        self,
+        files: Mapping[bytes, File],
+        executable: Iterable[bytes] = (),
+        empty: Iterable[bytes] = (),
+    ) -> None:
+        self.files = {path: files[path] for path in sorted(files)}
+        self.executable = frozenset(executable)
+        self.empty = frozenset(empty)
+        if self.empty:
+            self.empty -= self.files.keys() | _ancestors([*self.files, *self.empty])
+        self._digest: Digest | None = None
+
+    @classmethod
+    def union(cls, dirs: Iterable["Dir"]) -> "Dir":
+        """All the entries; where paths are equal, the later one wins."""
+        files: dict[bytes, File] = {}
+        executable: set[bytes] = set()
+        empty: set[bytes] = set()
+        for other in dirs:
+            files |= other.files
+            executable.difference_update(other.files)
+            executable |= other.executable
+            empty |= other.empty
+        return cls(files, executable, empty)
+
+    def moved(self, old: bytes, new: bytes) -> "Dir":
+        """The entries whose paths start with `old`, with `new` in its place."""
+
+        def rename(paths: Iterable[bytes]) -> dict[bytes, bytes]:
+            return {new + path[len(old) :]: path for path in paths if path.startswith(old)}
+
+        files = {path: self.files[was] for path, was in rename(self.files).items()}
+        return Dir(files, rename(self.executable), rename(self.empty))
+
+    @classmethod
+    def from_listing(cls, data: bytes) -> "Dir":
+        listing = msgpack.decode(data, type=_Listing)
+        files = {path: File(size, digest) for path, digest, size in listing.files}
+        result = cls(files, listing.executable, listing.empty)
+        result._digest = digest_of(data)
+        return result
+
+    def listing(self) -> bytes:
+        """The canonical encoding, which is stored as a blob and gives the dir its digest."""
+        files = [(bytes(path), file.identity, file.size) for path, file in self.files.items()]
+        executable, empty = sorted(map(bytes, self.executable)), sorted(map(bytes, self.empty))
+        return msgpack.encode(_Listing(files, executable, empty))
+
+    @property
+    def identity(self) -> Digest:
+        if self._digest is None:
+            self._digest = digest_of(self.listing())
+        return self._digest
+
+    def unidentified(self) -> list[File]:
+        return [] if self._digest else [f for f in self.files.values() if f.digest is None]
+
+
+Token = File | Dir
+
+
+class Stored(Struct, frozen=True, gc=False):
+    """A token in the short form that records and bundles keep. A dir is its listing's blob."""
+
+    kind: Kind
+    digest: Annotated[Digest, Meta(pattern=DIGEST_PATTERN)]
+    size: Annotated[int, Meta(ge=0)]
+
+
+def files_of(token: Token) -> Iterable[File]:
+    return token.files.values() if isinstance(token, Dir) else (token,)
+
+
+def path_segments(path: bytes) -> list[bytes]:
+    """Where a dir's entry lands when it is written out. Refuses a path that would escape."""
+    segments = [segment for segment in path.split(b"/") if segment not in (b"", b".")]
+    if b".." in segments or b"\0" in path:
+        raise RunError(
+            f"{path.decode(errors='replace')!r} cannot be a path in a dir",
+            "a path may hold neither a `..` segment nor a NUL byte",
+        )
+    return segments
+
+
+def _ancestors(paths: Iterable[bytes]) -> set[bytes]:
+    found: set[bytes] = set()
+    for path in paths:
+        parent = path.rpartition(b"/")[0]
+        while parent and parent not in found:
+            found.add(parent)
+            parent = parent.rpartition(b"/")[0]
+    return found
