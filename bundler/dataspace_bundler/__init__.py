@@ -1,0 +1,1 @@
+"""Loading modules, and freezing them with their inputs into bundles."""

@@ -1,0 +1,125 @@
+"""Finds every path and image that a module could ask for, by running it on unknown values.
+
+It runs twice: once with the params as given or defaulted, where a missing input is an error, and
+once with every param open. The second follows both sides of each condition that it cannot
+decide, so an input that is missing there may be one that no caller can reach; it is left open.
+"""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+
+from msgspec import Struct
+
+from dataspace_evaluator.errors import DataspaceError, RunError, UnavailableError, explain
+from dataspace_evaluator.flow.graph import Graph
+from dataspace_evaluator.language.eval.delayed import Delayed, Unknown
+from dataspace_evaluator.language.eval.effects import Exec, Export, FindImage, Import, OpenInput
+from dataspace_evaluator.language.eval.interpreter import Interpreter
+from dataspace_evaluator.language.eval.values import Function, Site, Value, members_of
+from dataspace_evaluator.language.types.modules import Loaded
+from dataspace_evaluator.protocols import Sources
+from dataspace_evaluator.tasks import HOST, Image
+from dataspace_evaluator.tokens import Kind, Stored, Token
+
+
+class Findings(Struct):
+    data: dict[tuple[Kind, bytes], Stored] = {}
+    images: dict[str, Image] = {}
+    open_inputs: list[tuple[Site, str, str]] = []
+    """Where, of what kind, and why."""
+
+
+def explore(
+    loaded: Loaded,
+    params: Mapping[str, Value],
+    sources: Sources,
+    resolve: Callable[[str], Image] | None,
+) -> Findings:
+    """Puts the data that it finds in the repository. With no `resolve`, images stay open."""
+    interpreter = Interpreter(lambda _: None, memoise=True)
+    explorer = _Explorer(sources, resolve)
+    # A module may well refuse its own defaults. If it fails for every param, so does `explore`.
+    exports = None
+    with suppress(RunError):
+        exports = interpreter.run(loaded, params)
+    explorer.visit(exports, is_guessing=False)
+    explorer.visit(exports, is_guessing=True)
+    if exports is None or loaded.interface.params:
+        explorer.visit(interpreter.explore(loaded, params), is_guessing=True)
+    return explorer.findings
+
+
+class _Explorer:
+    def __init__(self, sources: Sources, resolve: Callable[[str], Image] | None) -> None:
+        self.findings = Findings()
+        self._sources = sources
+        self._resolve = resolve
+        self._tokens: dict[tuple[Kind, bytes], Token] = {}
+        self._graph = Graph(lambda node, _: self._graph.settle(node, Unknown(is_open=False)))
+
+    def visit(self, root: Value, *, is_guessing: bool) -> None:
+        """Need everything in reach. Only guessing reaches into unknowns and functions."""
+        stack, seen = [root], {}
+        while stack:
+            value = stack.pop()
+            if id(value) in seen:
+                continue
+            seen[id(value)] = value
+            if isinstance(value, Delayed):
+                self._settle(value, is_guessing)
+                stack.append(value.value)
+            elif isinstance(value, Unknown) and is_guessing:
+                stack += [*value.options, *value.parts]
+            elif isinstance(value, Function) and is_guessing:
+                with suppress(RunError):
+                    stack.append(value.call(Site(), [Unknown() for _ in range(value.arity)]))
+            else:
+                stack += reversed(members_of(value))
+
+    def _settle(self, root: Delayed, is_guessing: bool) -> None:
+        self._graph.demand(root)
+        while effects := self._graph.advance():
+            for node in effects:
+                try:
+                    value = self._perform(node)
+                except (DataspaceError, OSError) as error:
+                    explained = explain(error).at(node.site.span)
+                    if not is_guessing or isinstance(explained, UnavailableError):
+                        raise explained from None
+                    kind = node.kind if isinstance(node, Import) else "image"
+                    value = self._leave_open(node, kind, explained.diagnostics[0].cause)
+                self._graph.settle(node, value)
+
+    def _perform(self, node: Delayed) -> Value:
+        match node:
+            case Import():
+                return self._import(node)
+            case FindImage():
+                return self._image(node)
+            case OpenInput():
+                return self._leave_open(node, node.kind, "depends on a caller or an exec's result")
+            case Exec() | Export():
+                return Unknown()
+        return ()
+
+    def _import(self, node: Import) -> Token:
+        if stored := node.frozen():
+            return self._sources.load(stored)
+        key = node.kind, node.url
+        if key not in self._tokens:
+            token = self._sources.look_up(*key)
+            self.findings.data[key] = self._sources.store(token)
+            self._tokens[key] = token
+        return self._tokens[key]
+
+    def _image(self, node: FindImage) -> Value:
+        if node.name != HOST and not node.frozen():
+            if not self._resolve:
+                self._leave_open(node, "image", f"`{node.name}` was not looked up")
+            elif node.name not in self.findings.images:
+                self.findings.images[node.name] = self._resolve(node.name)
+        return False
+
+    def _leave_open(self, node: Delayed, kind: str, reason: str) -> Unknown:
+        self.findings.open_inputs.append((node.site, kind, reason))
+        return Unknown()

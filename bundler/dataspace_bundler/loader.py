@@ -1,0 +1,160 @@
+"""Finds and checks what a path or `make` names: a file, a bundle, a name or a system module."""
+
+import os
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from msgspec.structs import replace
+
+from dataspace_evaluator.digests import Digest
+from dataspace_evaluator.errors import (
+    CheckError,
+    DataspaceError,
+    NotFoundError,
+    UsageError,
+    explain,
+)
+from dataspace_evaluator.language.eval.plain import from_plain
+from dataspace_evaluator.language.eval.printing import show
+from dataspace_evaluator.language.library.registry import load_system_module
+from dataspace_evaluator.language.syntax.lexer import decode_source, encode_text
+from dataspace_evaluator.language.types.checker import check
+from dataspace_evaluator.language.types.modules import Frozen, Loaded, abbreviate
+from dataspace_evaluator.language.types.subtyping import is_subtype
+from dataspace_evaluator.protocols import Repository
+from dataspace_evaluator.storage import transfer
+from dataspace_evaluator.storage.sources import nearest_path
+from dataspace_evaluator.tokens import Kind, Token
+
+from .manifest import BundleImport, FrozenParam, Manifest, damaged, read_manifest
+
+CATALOG_SCHEME = "dataspace://"
+MODULE_SUFFIXES = (".rf", ".dsb", ".rfx", ".reflow")
+MAX_SOURCE_SIZE = 16 << 20
+MAX_IMPORT_DEPTH = 100
+
+Resolve = Callable[[str], tuple[Digest, str]]
+"""From `NAME[@VERSION]` to a bundle's digest and its `NAME@MAJOR.MINOR`."""
+
+
+class Loader:
+    """Reads each module once, so it serves one command and no longer."""
+
+    def __init__(self, repository: Repository, resolve: Resolve) -> None:
+        self._repository = repository
+        self._resolve = resolve
+        self._loaded: dict[str, Loaded | DataspaceError] = {}
+        self._loading: dict[str, str] = {}
+
+    def load(self, path: str, directory: str = "") -> Loaded:
+        """`directory` is the importer's, which only a path that starts with `./` is relative to."""
+        if path.startswith("$/"):
+            return load_system_module(path)
+        if path.startswith(CATALOG_SCHEME):
+            return self._once(path, path, partial(self._from_catalog, path))
+        if path.startswith("./"):
+            path = os.path.join(directory, path[2:].lstrip("/"))
+        if "\0" in path or not path.endswith(MODULE_SUFFIXES):
+            remedy = "a module is `./FILE.rf`, `./FILE.dsb`, `$/NAME` or `dataspace://NAME`"
+            raise UsageError(f"{path!r} is not a module's path", remedy)
+        if path.endswith((".rfx", ".reflow")):
+            raise UsageError(f"{path} is in a format that is not supported", "use its `.rf` source")
+        # A file's imports depend on the directory that it is named in, not on where it links to.
+        parent, name = os.path.split(path)
+        key = os.path.join(os.path.realpath(parent), name)
+        return self._once(key, path, partial(self._from_disk, path))
+
+    def load_bundle(self, digest: Digest, name: str) -> Loaded:
+        return self._once(digest, name, partial(self._from_repository, digest, name))
+
+    def _once(self, key: str, name: str, load: Callable[[], Loaded]) -> Loaded:
+        if key in self._loading:
+            cycle = list(self._loading.values())[list(self._loading).index(key) :]
+            cause = f"modules import each other: {' -> '.join([*cycle, name])}"
+            raise CheckError(cause, "move what they share into a module of its own")
+        if len(self._loading) >= MAX_IMPORT_DEPTH:
+            raise CheckError(f"imports are nested more than {MAX_IMPORT_DEPTH} deep")
+        if key not in self._loaded:
+            self._loading[key] = name
+            try:
+                self._loaded[key] = load()
+            except (DataspaceError, OSError) as error:
+                self._loaded[key] = explain(error)
+            finally:
+                del self._loading[key]
+        if isinstance(found := self._loaded[key], DataspaceError):
+            raise type(found).of(found.diagnostics)
+        return found
+
+    def _from_catalog(self, url: str) -> Loaded:
+        digest, version = self._resolve(url.removeprefix(CATALOG_SCHEME))
+        return replace(self.load_bundle(digest, version), version=version)
+
+    def _from_disk(self, path: str) -> Loaded:
+        if not os.path.exists(path):
+            remedy = "only a path that starts with `./` is relative to the importing module"
+            otherwise = remedy * (len(self._loading) > 1)
+            raise NotFoundError(f"there is no file {path}", nearest_path(path, otherwise))
+        if path.endswith(".dsb"):
+            from .archive import read_archive
+
+            return self.load_bundle(read_archive(self._repository, path), path)
+        with open(path, "rb") as stream:
+            data = stream.read(min(os.path.getsize(path), MAX_SOURCE_SIZE) + 1)
+        return _checked(path, data, partial(self.load, directory=os.path.dirname(path)))
+
+    def _from_repository(self, digest: Digest, name: str) -> Loaded:
+        manifest = read_manifest(self._repository, digest, name)
+        frozen = Frozen(
+            {(data.content.kind, encode_text(data.url)): data.content for data in manifest.data},
+            {image.name: image for image in manifest.images},
+        )
+        modules: list[Loaded] = []
+
+        def imported(imports: dict[str, int | BundleImport], path: str) -> Loaded:
+            match entry := imports.get(path):
+                case int() if 0 <= entry < len(modules):
+                    return modules[entry]
+                case BundleImport():
+                    return self._as_imported(entry, path, name)
+                case None if path.startswith("$/"):
+                    return load_system_module(path)
+            raise damaged(name, f"it lacks the module {path}")
+
+        for module in manifest.modules:
+            data = transfer.read_blob(self._repository, module.source.digest)
+            importer = partial(imported, module.imports)
+            modules.append(_checked(f"{name}/{module.path}", data, importer, frozen))
+        return replace(self._with_defaults(modules[-1], manifest, name), bundle=digest)
+
+    def _as_imported(self, entry: BundleImport, path: str, importer: str) -> Loaded:
+        loaded = self.load_bundle(entry.bundle, entry.version or os.path.basename(path))
+        if not is_subtype(loaded.interface.exports, entry.interface.exports):
+            raise damaged(importer, f"{path} lacks the interface that it is imported at")
+        return replace(loaded, interface=entry.interface, version=entry.version)
+
+    def _with_defaults(self, entry: Loaded, manifest: Manifest, bundle: str) -> Loaded:
+        params, defaults = dict(entry.interface.params), {}
+        for name, frozen in manifest.params.items():
+            try:
+                type = params[name].type
+                defaults[name] = from_plain(frozen.value, type, name, partial(self._token, frozen))
+            except (LookupError, TypeError, UsageError):
+                raise damaged(bundle, f"its value for `{name}` does not fit the module") from None
+            params[name] = replace(params[name], default=abbreviate(show(defaults[name], type)))
+        return replace(entry, interface=replace(entry.interface, params=params), defaults=defaults)
+
+    def _token(self, param: FrozenParam, index: Any, kind: Kind) -> Token | None:
+        stored = param.tokens[index]
+        return transfer.load(self._repository, stored) if stored.kind == kind else None
+
+
+def _checked(
+    path: str, data: bytes, importer: Callable[[str], Loaded], frozen: Frozen | None = None
+) -> Loaded:
+    if len(data) > MAX_SOURCE_SIZE:
+        cause = f"{path} is larger than the {MAX_SOURCE_SIZE >> 20} MiB that a module may be"
+        raise CheckError(cause, "keep data in files, and read them with `file`")
+    module = check(decode_source(path, data), importer, frozen)
+    return Loaded(module, module.interface)

@@ -1,0 +1,122 @@
+"""A bundle is its manifest: a JSON blob that cites every other blob by digest.
+
+Nothing in it depends on when or where it was made, so equal sources give equal digests.
+"""
+
+import io
+import json
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+
+from dataspace_evaluator.digests import DIGEST_PATTERN, Digest
+from dataspace_evaluator.errors import DamagedError, newer_format
+from dataspace_evaluator.language.types.modules import Interface
+from dataspace_evaluator.protocols import Repository
+from dataspace_evaluator.storage import transfer
+from dataspace_evaluator.tasks import Image
+from dataspace_evaluator.tokens import Stored, files_of
+
+FORMAT = 1
+
+
+class BundleImport(Struct, frozen=True, omit_defaults=True):
+    """An import of another bundle, which stays a bundle of its own."""
+
+    bundle: Annotated[Digest, Meta(pattern=DIGEST_PATTERN)]
+    interface: Interface
+    """What the importer was written against."""
+    version: str = ""
+    """The catalog's `NAME@MAJOR.MINOR` for it, if it came from there."""
+
+
+class ModuleEntry(Struct, frozen=True, omit_defaults=True):
+    path: str
+    """For messages alone."""
+    source: Stored
+    imports: dict[str, int | BundleImport] = {}
+    """By the text given to `make`. A number is the index of an earlier module."""
+
+
+class FrozenParam(Struct, frozen=True, omit_defaults=True):
+    """A value that a caller gave, so every string in it is outside text."""
+
+    value: Any
+    """As JSON, with each file or dir as an index into `tokens`."""
+    tokens: list[Stored] = []
+
+
+class FrozenData(Struct, frozen=True):
+    url: str
+    content: Stored
+
+
+class OpenInput(Struct, frozen=True, order=True):
+    """A path or image that could not be frozen."""
+
+    position: str
+    kind: str
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.position}: {self.kind}: {self.reason}"
+
+
+class Manifest(Struct, frozen=True, omit_defaults=True):
+    format: int
+    modules: Annotated[list[ModuleEntry], Meta(min_length=1)]
+    """Each after those that it imports, so the entry point is the last."""
+    params: dict[str, FrozenParam] = {}
+    data: list[FrozenData] = []
+    images: list[Image] = []
+    open_inputs: list[OpenInput] = []
+
+    def bundle_imports(self) -> Iterator[tuple[str, BundleImport]]:
+        for module in self.modules:
+            yield from ((k, v) for k, v in module.imports.items() if isinstance(v, BundleImport))
+
+
+def put_bytes(repository: Repository, data: bytes) -> Stored:
+    return transfer.shorten(repository, repository.put(io.BytesIO(data)))
+
+
+def write_manifest(repository: Repository, manifest: Manifest) -> Digest:
+    # The standard library, as msgspec cannot write the escapes that stand for non-UTF-8 bytes.
+    text = json.dumps(msgspec.to_builtins(manifest), indent=1)
+    return put_bytes(repository, text.encode() + b"\n").digest
+
+
+def read_manifest(repository: Repository, digest: Digest, name: str) -> Manifest:
+    try:
+        data = json.loads(transfer.read_blob(repository, digest))
+        if isinstance(data, dict) and data.get("format", FORMAT) != FORMAT:
+            raise newer_format(f"the bundle {name}", data["format"])
+        return msgspec.convert(data, Manifest)
+    except (ValueError, RecursionError) as error:
+        raise damaged(name, f"its manifest is not valid: {error}") from None
+
+
+def blobs_of(repository: Repository, bundle: Digest, name: str) -> Iterator[Digest]:
+    """Every blob that the bundle and those that it imports need, each before it is read."""
+    waiting, seen = [bundle], {bundle}
+    while waiting:
+        yield waiting[-1]
+        manifest = read_manifest(repository, waiting.pop(), name)
+        for stored in (
+            *(module.source for module in manifest.modules),
+            *(token for param in manifest.params.values() for token in param.tokens),
+            *(data.content for data in manifest.data),
+        ):
+            yield stored.digest
+            yield from (file.identity for file in files_of(transfer.load(repository, stored)))
+        imported = {entry.bundle for _, entry in manifest.bundle_imports()} - seen
+        waiting += imported
+        seen |= imported
+
+
+def damaged(name: str, how: str) -> DamagedError:
+    return DamagedError(
+        f"the bundle {name} is damaged: {how}", "get a fresh copy, or bundle it again"
+    )

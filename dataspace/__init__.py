@@ -1,0 +1,42 @@
+"""Give data an API: fetch the result of a typed, frozen program by its name.
+
+>>> import dataspace
+>>> dataspace.publish("penguins/raw", "penguins.csv")
+'penguins/raw@1.0'
+>>> dataspace.get("penguins/raw").read_text()
+"""
+
+from dataspace_evaluator.errors import (
+    CheckError,
+    DamagedError,
+    DataspaceError,
+    ExecError,
+    NotFoundError,
+    RefusedError,
+    RunError,
+    UnavailableError,
+    UsageError,
+)
+from dataspace_evaluator.language.eval.values import Variant
+
+from .client.api import get, publish, run
+from .client.values import Dir, File
+
+__version__ = "0.1.0"
+__all__ = [
+    "CheckError",
+    "DamagedError",
+    "DataspaceError",
+    "Dir",
+    "ExecError",
+    "File",
+    "NotFoundError",
+    "RefusedError",
+    "RunError",
+    "UnavailableError",
+    "UsageError",
+    "Variant",
+    "get",
+    "publish",
+    "run",
+]

@@ -1,0 +1,5 @@
+"""`python -m dataspace`."""
+
+from .cli.main import main
+
+main()

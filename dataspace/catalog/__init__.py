@@ -1,0 +1,1 @@
+"""Names, and the versions that they stand for."""

@@ -1,0 +1,74 @@
+"""Interfaces as text."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from dataspace_evaluator.diagnostics import printable
+from dataspace_evaluator.language.types.model import SCALARS, Type, kind_of
+from dataspace_evaluator.language.types.modules import Interface, Param
+
+_WIDTH = 80
+_LITERAL = re.compile(r'"([^"\\]*)"|(-?[0-9.]+(?:[eE][+-]?[0-9]+)?|true|false)')
+
+
+def documentation(interface: Interface, only: str = "") -> str:
+    lines: list[str] = []
+    if interface.params:
+        lines += ["Parameters", ""]
+        for name, param in interface.params.items():
+            default = "(required)" if param.default is None else f"= {param.default}"
+            lines += [f"val {name} {param.type} {default}", *_indented(param.doc)]
+        lines.append("")
+    lines += ["Declarations", ""]
+    for keyword, types, docs in (
+        ("type", interface.exports.aliases, interface.alias_docs),
+        ("val", interface.exports.fields, interface.value_docs),
+    ):
+        for name, type in types.items():
+            if only in ("", name):
+                lines += [f"{keyword} {name} {type}", *_indented(docs[name]), ""]
+    return printable("\n".join(lines))
+
+
+def interface_as_json(interface: Interface) -> dict[str, Any]:
+    def entries(types: Mapping[str, Type], docs: Mapping[str, str]) -> dict[str, Any]:
+        return {name: {"type": str(type), "doc": docs[name]} for name, type in types.items()}
+
+    return {
+        "doc": interface.doc,
+        "params": {
+            name: {"type": str(param.type), "default": param.default, "doc": param.doc}
+            for name, param in interface.params.items()
+        },
+        "types": entries(interface.exports.aliases, interface.alias_docs),
+        "exports": entries(interface.exports.fields, interface.value_docs),
+    }
+
+
+def usage(params: Mapping[str, Param]) -> str:
+    lines = ["Usage:"]
+    for name, param in sorted(params.items()):
+        kind, note = kind_of(param.type), ""
+        if param.default is None:
+            note = "(required)" * (kind != "bool")
+        elif (literal := _LITERAL.fullmatch(param.default)) and any(literal.groups()):
+            note = f"(default {literal[1] or literal[2]})"
+        if kind in SCALARS:
+            lines.append(f"  -{name}" if kind == "bool" else f"  -{name} value")
+            lines += _indented(f"{param.doc} {note}".strip())
+    return printable("\n".join(lines))
+
+
+def _indented(doc: str) -> Iterator[str]:
+    import textwrap
+
+    for line in doc.splitlines():
+        yield from textwrap.wrap(
+            line,
+            _WIDTH,
+            initial_indent="    ",
+            subsequent_indent="    ",
+            break_long_words=False,
+            break_on_hyphens=False,
+        ) or [""]

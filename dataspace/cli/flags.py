@@ -1,0 +1,146 @@
+"""Commands whose target's params are flags too.
+
+After the target, `-name` or `--name` sets the module's param if it declares one, and is otherwise
+the command's own option. So the module is loaded first, and click then parses what is left.
+"""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import click
+
+from dataspace_evaluator.diagnostics import did_you_mean
+from dataspace_evaluator.errors import UsageError
+from dataspace_evaluator.language.eval.effects import Import
+from dataspace_evaluator.language.eval.strings import Outside
+from dataspace_evaluator.language.eval.values import Site, Value
+from dataspace_evaluator.language.numbers import as_flag, parse_digits, parse_float
+from dataspace_evaluator.language.syntax.lexer import encode_text
+from dataspace_evaluator.language.types.model import SCALARS, kind_of
+from dataspace_evaluator.language.types.modules import Param
+
+from ..workspace.session import Session
+from ..workspace.targets import Program
+from .describe import usage
+from .output import emit
+
+_BOOLS = {
+    **dict.fromkeys(("1", "t", "T", "true", "TRUE", "True"), True),
+    **dict.fromkeys(("0", "f", "F", "false", "FALSE", "False"), False),
+}
+_FLAG = re.compile(r"--?([^-=][^=]*)(?:=(.*))?", re.DOTALL)
+
+
+class ModuleCommand(click.Command):
+    """Its last argument is the target. Its function gets `program` in its place, and `params`."""
+
+    def __init__(
+        self, *args: Any, open: Callable[[Session, str], Program | str], **kwargs: Any
+    ) -> None:
+        super().__init__(*args, **kwargs)
+        self._open = open
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return [*super().collect_usage_pieces(ctx), "[-PARAM VALUE]..."]
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        options = {
+            spelling: param
+            for param in self.get_params(ctx)
+            if isinstance(param, click.Option)
+            for spelling in param.opts
+        }
+        if (end := self._target_end(args, options)) is None:
+            return super().parse_args(ctx, args)
+        program = self._open(ctx.obj, args[end - 1])
+        declared = {} if isinstance(program, str) else program.loaded.interface.params
+        params, own = _split(iter(args[end:]), declared, options)
+        if declared and {"-h", "--help"}.intersection(own):
+            emit(usage(declared))
+            ctx.exit()
+        rest = super().parse_args(ctx, [*own, *args[:end]])
+        ctx.params |= {"program": program, "params": params}
+        return rest
+
+    def _target_end(self, args: list[str], options: Mapping[str, click.Option]) -> int | None:
+        wanted = sum(isinstance(param, click.Argument) for param in self.params)
+        words = enumerate(args, 1)
+        for end, word in words:
+            if word in ("-h", "--help"):
+                break
+            if word in options and not options[word].is_flag:
+                next(words, None)
+            elif not word.startswith("-") and not (wanted := wanted - 1):
+                return end
+            elif (
+                word.startswith("-")
+                and not re.fullmatch(r"--(.*=.*)?|-j\d+", word)
+                and word not in options
+            ):
+                remedy = did_you_mean(word, options, "a module's params come after it")
+                raise UsageError(f"there is no option {word}", remedy)
+        return None
+
+
+def _split(
+    words: Iterator[str], declared: Mapping[str, Param], options: Mapping[str, click.Option]
+) -> tuple[dict[str, Value], list[str]]:
+    """The values of the params, and the command's own options as click spells them."""
+    spellings = {spelling.lstrip("-"): spelling for spelling in options}
+    params: dict[str, Value] = {}
+    own: list[str] = []
+    for word in words:
+        if word == "--" and (word := next(words, "--")) == "--":
+            break
+        if not (flag := _FLAG.fullmatch(word)):
+            remedy = "a param is `-name value`, and a bool is `-name` or `-name=false`"
+            raise UsageError(f"unexpected argument {word!r}", remedy)
+        name, text = flag.groups()
+        if name not in declared and re.fullmatch(r"j\d+", name):
+            name, text = "j", name[1:]
+        if name in declared:
+            kind = kind_of(declared[name].type)
+            if text is None:
+                text = "true" if kind == "bool" else _next_value(words, word)
+            params[name] = _parse(name, declared[name], text)
+        elif name in spellings:
+            takes_value = not options[spellings[name]].is_flag
+            if text is not None and not takes_value:
+                raise UsageError(f"{spellings[name]} takes no value")
+            own.append(spellings[name])
+            own += [_next_value(words, word) if text is None else text] if takes_value else []
+        else:
+            flags = [f"-{name}" for name in sorted(declared)]
+            listed = f"the params are {', '.join(flags)}" if flags else "see `--help`"
+            remedy = did_you_mean(f"-{name}", [*flags, *options], listed)
+            raise UsageError(f"there is no param or option {word.partition('=')[0]}", remedy)
+    return params, own
+
+
+def _next_value(words: Iterator[str], flag: str) -> str:
+    if (text := next(words, None)) is None:
+        raise UsageError(f"{flag} needs a value")
+    return text
+
+
+def _parse(name: str, param: Param, text: str) -> Value:
+    kind = kind_of(param.type)
+    if kind not in SCALARS:
+        remedy = "pass it from Python, or from a module that imports this one"
+        raise UsageError(f"-{name} is {param.type}, which a flag cannot give", remedy)
+    try:
+        match kind:
+            case "string":
+                return Outside(encode_text(text))
+            case "int" if re.fullmatch(r"[+-]?[0-9]+", text):
+                return parse_digits(text)
+            case "float":
+                return as_flag(parse_float(text, prefixes=True))
+            case "bool" if text in _BOOLS:
+                return _BOOLS[text]
+            case "file" | "dir":
+                return Import(Site(), None, "file" if kind == "file" else "dir", encode_text(text))
+    except (ValueError, OverflowError):
+        pass
+    raise UsageError(f"-{name} must be {'an' if kind == 'int' else 'a'} {kind}, not {text[:60]!r}")

@@ -1,0 +1,82 @@
+"""The command group, and the one place where errors become messages and exit statuses."""
+
+import gc
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from contextlib import closing
+
+import click
+
+from dataspace_evaluator.errors import DataspaceError, UsageError
+
+from .. import __version__
+from ..workspace.guard import guarded
+from ..workspace.session import Session
+from ..workspace.settings import read_settings
+from . import catalog, evaluate, modules
+from .output import notify
+
+FAILURE, WRONG_USAGE, INTERRUPTED = 1, 2, 130
+
+
+@click.group(
+    commands=[
+        modules.check,
+        modules.doc,
+        evaluate.run,
+        modules.bundle,
+        catalog.publish,
+        evaluate.get,
+        catalog.ls,
+    ],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(__version__, message="dataspace %(version)s")
+@click.option(
+    "-C",
+    "directory",
+    metavar="DIR",
+    type=click.Path(exists=True, file_okay=False),
+    help="Change to this directory first.",
+)
+@click.pass_context
+def dataspace(context: click.Context, directory: str | None) -> None:
+    """Publish typed, frozen programs under names, and fetch their results.
+
+    \b
+    dataspace publish penguins/raw penguins.csv
+    dataspace publish penguins/summary summary.rf
+    dataspace get penguins/summary:BySpecies -island Biscoe -o biscoe.csv
+    """
+    if directory:
+        os.chdir(directory)
+    context.obj = context.with_resource(closing(Session(read_settings(), notify)))
+
+
+def invoke(args: Sequence[str]) -> int:
+    """Do what the arguments say, and return the exit status."""
+    try:
+        with guarded:
+            return dataspace.main(list(args), "dataspace", standalone_mode=False) or 0
+    except DataspaceError as error:
+        notify(str(error))
+        return WRONG_USAGE if isinstance(error, UsageError) else FAILURE
+    except click.ClickException as error:
+        error.show()
+        return error.exit_code
+    except click.Abort:
+        notify("interrupted")
+        return INTERRUPTED
+
+
+def main() -> None:
+    # A run builds a large graph with few cycles, which the collector would scan over and over.
+    gc.freeze()
+    gc.set_threshold(200_000, 20, 20)
+    sys.set_int_max_str_digits(0)
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(ending) is signal.SIG_DFL:  # Not under `nohup`.
+            signal.signal(ending, signal.default_int_handler)
+    sys.exit(invoke(sys.argv[1:]))

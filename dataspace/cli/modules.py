@@ -1,0 +1,127 @@
+"""`check`, `doc` and `bundle`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import click
+import msgspec
+
+from dataspace_evaluator.diagnostics import Diagnostic, printable
+from dataspace_evaluator.digests import Digest, with_algorithm
+from dataspace_evaluator.errors import DataspaceError, UsageError
+from dataspace_evaluator.language.eval.values import Value
+from dataspace_evaluator.language.library.registry import SYSTEM_MODULES, load_system_module
+from dataspace_evaluator.language.types.modules import Loaded, Module
+
+from ..workspace.session import RunOptions, Session
+from ..workspace.targets import Program, Target, parse_target
+from . import options
+from .describe import documentation, interface_as_json
+from .flags import ModuleCommand
+from .output import emit, emit_json, notify
+
+
+@click.command()
+@click.argument("files", metavar="FILE...", nargs=-1, required=True)
+@click.option("-w", "strict", is_flag=True, help="Fail on warnings too.")
+@click.pass_context
+def check(context: click.Context, files: tuple[str, ...], strict: bool) -> None:
+    """Type-check modules and all that they import, running nothing.
+
+    \b
+    dataspace check summary.rf lib/*.rf
+    """
+    found: list[Diagnostic] = []
+    for path in files:
+        try:
+            found += _warnings(context.obj.open(Target(path)).loaded, set())
+        except DataspaceError as error:
+            found += error.diagnostics
+    for text in dict.fromkeys(map(str, found)):
+        notify(text)
+    if any(strict or diagnostic.severity == "error" for diagnostic in found):
+        context.exit(1)
+
+
+def _warnings(loaded: Loaded, seen: set[Module]) -> Iterator[Diagnostic]:
+    """Those of the user's own files; what is frozen is past mending."""
+    module = loaded.module
+    if isinstance(module, Module) and not module.frozen and module not in seen:
+        seen.add(module)
+        for imported in module.imports.values():
+            yield from _warnings(imported, seen)
+        yield from module.warnings
+
+
+@click.command()
+@click.argument("target", required=False)
+@options.as_json
+@click.pass_obj
+def doc(session: Session, target: str | None, wants_json: bool) -> None:
+    """Show a module's params and exports, with their types and comments.
+
+    With no TARGET, list the system modules.
+
+    \b
+    dataspace doc summary.rf
+    dataspace doc penguins/summary@1
+    dataspace doc '$/strings'
+    """
+    if target is None:
+        docs = {path: load_system_module(path).interface.doc for path in SYSTEM_MODULES}
+        if wants_json:
+            emit_json(docs)
+        else:
+            emit("\n".join(f"{path:<12}{text}" for path, text in docs.items()))
+        return
+    program = session.open(parse_target(target))
+    interface, digest = program.loaded.interface, program.loaded.bundle
+    if program.target.member and program.member not in interface.exports.aliases:
+        program.member_type()
+    open_inputs = session.manifest(digest).open_inputs if digest else []
+    if wants_json:
+        emit_json(interface_as_json(interface) | {"open_inputs": msgspec.to_builtins(open_inputs)})
+        return
+    emit(documentation(interface, program.target.member))
+    if open_inputs:
+        emit(printable("\n".join(["Open inputs", "", *map(str, open_inputs)])))
+
+
+@click.command(cls=ModuleCommand, open=lambda session, text: session.open(parse_target(text)))
+@click.argument("file", expose_value=False)
+@click.option("-o", "--output", metavar="X.dsb", required=True, help="Where to write the bundle.")
+@options.runtime
+@options.pull
+@click.pass_obj
+def bundle(
+    session: Session, /, program: Program, params: dict[str, Value], output: str, **given: Any
+) -> None:
+    """Freeze a module with its imports, params, local files and images, and print the digest.
+
+    \b
+    dataspace bundle summary.rf -island Dream -o summary.dsb
+    """
+    from dataspace_bundler.archive import write_archive
+
+    if not output.endswith(".dsb"):
+        raise UsageError("a bundle's name ends in `.dsb`", f"write `-o {output}.dsb`")
+    digest = freeze_and_report(session, program, params, RunOptions(**given))
+    write_archive(session.repository, digest, output)
+    emit(with_algorithm(digest))
+
+
+def freeze_and_report(
+    session: Session, what: Program | str, params: dict[str, Value], run_options: RunOptions
+) -> Digest:
+    for warning in () if isinstance(what, str) else _warnings(what.loaded, set()):
+        notify(str(warning))
+    digest = session.bundle(what, params, run_options)
+    manifest = session.manifest(digest)
+    for image in manifest.images:
+        where = (
+            "" if image.locator else ", which no registry has, so it runs only where it is loaded"
+        )
+        notify(f"froze the image {image.name} as {image.id[:19]}{where}")
+    for open_input in manifest.open_inputs:
+        notify(printable(f"open input: {open_input}"))
+    return digest

@@ -1,0 +1,74 @@
+"""Results go to stdout, and all else to stderr."""
+
+import json
+import os
+import sys
+from typing import Any
+
+from dataspace_evaluator.digests import with_algorithm
+from dataspace_evaluator.errors import RunError, UsageError
+from dataspace_evaluator.language.eval.plain import to_plain
+from dataspace_evaluator.language.eval.printing import show
+from dataspace_evaluator.language.eval.selecting import named_members
+from dataspace_evaluator.language.eval.values import Value
+from dataspace_evaluator.language.syntax.lexer import decode_text, encode_text
+from dataspace_evaluator.language.types.model import Type
+from dataspace_evaluator.protocols import Repository
+from dataspace_evaluator.storage import transfer
+from dataspace_evaluator.tokens import Dir, File, Token, inline_file, path_segments
+
+
+def emit(text: str) -> None:
+    sys.stdout.buffer.write(encode_text(text) + b"\n")
+    sys.stdout.buffer.flush()
+
+
+def emit_json(data: Any) -> None:
+    emit(json.dumps(data, indent=2 if sys.stdout.isatty() else None))
+
+
+def notify(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+def as_json(value: Value, type: Type) -> Any:
+    def describe(token: Token) -> Any:
+        if isinstance(token, Dir):
+            return {decode_text(path): describe(file) for path, file in token.files.items()}
+        return {"digest": with_algorithm(token.identity), "size": token.size}
+
+    return to_plain(value, type, describe, for_json=True)
+
+
+def write_value(repository: Repository, value: Value, type: Type, path: str) -> None:
+    token = _as_token(value, type)
+    if path != "-":
+        transfer.save(repository, token, os.fsencode(path))
+    elif isinstance(token, File):
+        transfer.copy_file(repository, token, sys.stdout.buffer.write)
+        sys.stdout.buffer.flush()
+    else:
+        remedy = "select one file, as in `:Main/PATH`, or write it all with `-o DIR`"
+        raise UsageError(f"`-o -` streams a file, and this is {type}", remedy)
+
+
+def _as_token(value: Value, type: Type) -> Token:
+    """A collection is a dir, a string is its bytes, and anything else is as it prints."""
+    if isinstance(value, File | Dir):
+        return value
+    if (members := named_members(value, type)) is None:
+        is_string = isinstance(value, bytes)
+        return inline_file(value if is_string else encode_text(show(value, type)) + b"\n")
+    parts = []
+    for key, member in members.items():
+        path, token = encode_text(key), _as_token(*member)
+        if not path_segments(path):
+            raise RunError(f"the key {key!r} cannot be a path", "print the value instead")
+        if isinstance(token, File):
+            parts.append(Dir({path: token}))
+        else:
+            parts += [token.moved(b"", path + b"/"), Dir({}, empty=[path])]
+    tree = Dir.union(parts)
+    if len(tree.files) < sum(len(part.files) for part in parts):
+        raise RunError("two members would be written to one path", "select one of them")
+    return tree

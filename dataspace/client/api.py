@@ -1,0 +1,97 @@
+"""`get`, `run` and `publish`."""
+
+import os
+import sys
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+from dataspace_evaluator.errors import UsageError
+from dataspace_evaluator.flow.engine import Counts
+from dataspace_evaluator.language.eval.effects import Import
+from dataspace_evaluator.language.eval.plain import from_plain, to_plain
+from dataspace_evaluator.language.eval.values import Site, Value
+from dataspace_evaluator.tokens import File as FileToken
+from dataspace_evaluator.tokens import Kind, Token
+
+from ..catalog.refs import parse_ref
+from ..workspace.guard import guarded
+from ..workspace.session import RunOptions, Session
+from ..workspace.settings import Settings, read_settings
+from ..workspace.targets import Program, Target, parse_target
+from .values import Content, Dir, File, StrPath
+
+
+@guarded
+def get(ref: str, /, **params: Any) -> Any:
+    """The value of `NAME[@VERSION][:Member[/SELECTOR...]]`, computed only if it is not cached."""
+    return _evaluate(parse_target(ref).published(), params, may_export=False)
+
+
+@guarded
+def run(target: StrPath, /, **params: Any) -> Any:
+    """Like `get`, but the target may also be a `.rf` or `.dsb` file, and may `Copy`."""
+    return _evaluate(parse_target(os.fspath(target)), params, may_export=True)
+
+
+@guarded
+def publish(
+    name: str,
+    path: StrPath,
+    /,
+    *,
+    params: Mapping[str, Any] | None = None,
+    message: str = "",
+    breaking: bool = False,
+) -> str:
+    """Publish a module, bundle, file or directory, and return its `NAME@VERSION`.
+
+    `params` are frozen as the module's defaults. `breaking` starts the next major version.
+    """
+    ref, session = parse_ref(name), _session()
+    if not isinstance(path, str | os.PathLike):
+        raise UsageError(f"`publish` takes a path, not a {type(path).__name__}", "save it first")
+    what = session.open_publishable(os.fspath(path))
+    if params and isinstance(what, str):
+        raise UsageError("plain data has no params")
+    values = {} if isinstance(what, str) else _arguments(what, params or {})
+    bundle = session.bundle(what, values, RunOptions())
+    return str(session.publish(ref, bundle, message, breaking=breaking).version)
+
+
+def _evaluate(target: Target, params: Mapping[str, Any], *, may_export: bool) -> Any:
+    session = _session()
+    program = session.open(target)
+    values = _arguments(program, params)
+    value, type = session.evaluate(program, values, RunOptions(), Counts(), may_export=may_export)
+    sources = session.sources()
+
+    def wrap(token: Token) -> Content:
+        # A result must not change with a local file that the program only passed along.
+        sources.store(token)
+        return (File if isinstance(token, FileToken) else Dir)(session.repository, token)
+
+    return to_plain(value, type, wrap)
+
+
+def _arguments(program: Program, params: Mapping[str, Any]) -> dict[str, Value]:
+    def to_token(data: Any, kind: Kind) -> Value:
+        if isinstance(data, Content):
+            if isinstance(data, File) != (kind == "file"):
+                return None
+            if data._repository is _session().repository:
+                return data._token
+        is_path = isinstance(data, str | os.PathLike)
+        return Import(Site(), None, kind, os.fsencode(data)) if is_path else None
+
+    return {n: from_plain(v, program.param_type(n), n, to_token) for n, v in params.items()}
+
+
+def _session() -> Session:
+    return _session_of(os.getpid(), read_settings())
+
+
+@cache
+def _session_of(process: int, settings: Settings) -> Session:
+    """By process too, since a fork must not use its parent's connections."""
+    return Session(settings, lambda line: print(line, file=sys.stderr))

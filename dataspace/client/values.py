@@ -1,0 +1,93 @@
+"""Files and dirs as Python sees them. Their bytes stay in the store until they are read."""
+
+import io
+import os
+from collections.abc import Iterator, Mapping
+from typing import BinaryIO
+
+from dataspace_evaluator import tokens
+from dataspace_evaluator.digests import with_algorithm
+from dataspace_evaluator.protocols import Repository
+from dataspace_evaluator.storage import transfer
+
+from ..workspace.guard import guarded
+
+StrPath = str | os.PathLike[str]
+
+
+class Content:
+    """What files and dirs share. Two are equal if their digests are."""
+
+    def __init__(self, repository: Repository, token: tokens.Token) -> None:
+        self._repository = repository
+        self._token = token
+
+    @property
+    def digest(self) -> str:
+        """`sha256:` and 64 hex digits."""
+        return with_algorithm(self._token.identity)
+
+    @property
+    def size(self) -> int:
+        """In bytes."""
+        return sum(file.size for file in tokens.files_of(self._token))
+
+    @guarded
+    def save(self, path: StrPath) -> None:
+        """Write a copy. Files already there are replaced, and others are left alone."""
+        transfer.save(self._repository, self._token, os.fsencode(path))
+
+    @guarded
+    def __fspath__(self) -> str:
+        """The path of a private copy, which lasts until this process ends."""
+        from .copies import private_copy
+
+        return private_copy(self._repository, self._token)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, type(self)) and other.digest == self.digest
+
+    def __hash__(self) -> int:
+        return hash(self.digest)
+
+
+class File(Content):
+    """Nameless, immutable content."""
+
+    _token: tokens.File
+
+    @guarded
+    def open(self) -> BinaryIO:
+        """A seekable stream of the bytes."""
+        return self._repository.open(self._token.identity)
+
+    @guarded
+    def read_bytes(self) -> bytes:
+        return transfer.read_blob(self._repository, self._token.identity)
+
+    def read_text(self, encoding: str = "utf-8", errors: str = "strict") -> str:
+        """As `Path.read_text` would read it."""
+        return io.TextIOWrapper(io.BytesIO(self.read_bytes()), encoding, errors).read()
+
+    def __repr__(self) -> str:
+        return f"<File {self.digest[:15]}, {self.size:,} bytes>"
+
+
+class Dir(Content, Mapping[str, File]):
+    """Files by relative path, in order."""
+
+    _token: tokens.Dir
+
+    def __getitem__(self, path: str) -> File:
+        if not isinstance(path, str) or (token := self._token.files.get(os.fsencode(path))) is None:
+            raise KeyError(path)
+        return File(self._repository, token)
+
+    def __iter__(self) -> Iterator[str]:
+        return map(os.fsdecode, self._token.files)
+
+    def __len__(self) -> int:
+        return len(self._token.files)
+
+    def __repr__(self) -> str:
+        return f"<Dir {self.digest[:15]}, {len(self):,} files>"

@@ -1,0 +1,82 @@
+"""What a command is pointed at: `FILE[:Member[/SELECTOR...]]`, or a name in place of the file."""
+
+import os
+import re
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from dataspace_bundler.loader import CATALOG_SCHEME, MODULE_SUFFIXES
+from dataspace_evaluator.diagnostics import choose_from
+from dataspace_evaluator.errors import NotFoundError, UsageError
+from dataspace_evaluator.language.types.model import Type
+from dataspace_evaluator.language.types.modules import Loaded
+
+from ..catalog.refs import parse_ref
+
+_FILE = re.compile(rf"(.*?(?:{'|'.join(map(re.escape, MODULE_SUFFIXES))}))(?::(.*))?", re.DOTALL)
+
+
+class Target(Struct, frozen=True):
+    module: str
+    """As `make` would name it."""
+    member: str = ""
+    selectors: tuple[str, ...] = ()
+
+    def published(self) -> "Target":
+        if not self.module.startswith(CATALOG_SCHEME):
+            raise UsageError(f"`get` takes a published name, not {self.module}", "use `run`")
+        return self
+
+
+def parse_target(text: str) -> Target:
+    module, _, selection = text.removeprefix(CATALOG_SCHEME).partition(":")
+    # No name holds a dot, so a file's suffix settles which of the two this is.
+    if "." in module.partition("@")[0] or module.endswith(MODULE_SUFFIXES):
+        if match := _FILE.fullmatch(text):
+            module, selection = match[1], match[2] or ""
+        elif os.path.exists(module):
+            raise UsageError(f"{module} is not a module", "a module's name ends in `.rf` or `.dsb`")
+    if not module.startswith("$/") and not module.endswith(MODULE_SUFFIXES):
+        module = f"{CATALOG_SCHEME}{parse_ref(module)}"
+    member, *selectors = selection.rstrip("/").split("/")
+    return Target(module, member, tuple(selectors))
+
+
+class Program(Struct, frozen=True):
+    """A target whose module has been loaded."""
+
+    target: Target
+    loaded: Loaded
+
+    @property
+    def name(self) -> str:
+        return self.loaded.version or self.target.module
+
+    @property
+    def member(self) -> str:
+        return self.target.member or "Main"
+
+    def member_type(self) -> Type:
+        exports = self.loaded.interface.exports.fields
+        if self.member not in exports:
+            remedy = choose_from(self.member, exports, "exports")
+            remedy = remedy or "a module exports the names that start with a capital letter"
+            raise NotFoundError(f"{self.name} does not export `{self.member}`", remedy)
+        return exports[self.member]
+
+    def param_type(self, name: str) -> Type:
+        params = self.loaded.interface.params
+        if name not in params:
+            raise UsageError(
+                f"{self.name} has no param `{name}`", choose_from(name, params, "params")
+            )
+        return params[name].type
+
+    def require_params(self, given: Iterable[str]) -> None:
+        params = self.loaded.interface.params
+        required = {name for name, param in params.items() if param.default is None}
+        if missing := sorted(required.difference(given)):
+            lines = (f"{n} {params[n].type}  {' '.join(params[n].doc.split())}" for n in missing)
+            cause = f"{self.name} needs a value for {', '.join(f'`{name}`' for name in missing)}"
+            raise UsageError(cause, detail="\n".join(map(str.rstrip, lines)))
