@@ -1,0 +1,99 @@
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from dataspace.cli.main import invoke
+from support import engine
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome, report.longrepr = "failed", f"a skip fails in CI: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    """Each test starts in an empty directory, with a store of its own."""
+    directory = tmp_path / "project"
+    directory.mkdir()
+    monkeypatch.chdir(directory)
+    monkeypatch.setenv("DATASPACE_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+    return directory
+
+
+@pytest.fixture
+def home(tmp_path):
+    return tmp_path / "home"
+
+
+@dataclass
+class Outcome:
+    status: int
+    out: str
+    err: str
+
+
+class Cli:
+    """The command line, run in this process."""
+
+    def __init__(self, capture):
+        self._capture = capture
+
+    def __call__(self, *args):
+        self._capture.readouterr()
+        status = invoke([str(arg) for arg in args])
+        out, err = (s.decode(errors="surrogateescape") for s in self._capture.readouterr())
+        return Outcome(status, out, err)
+
+    def ok(self, *args):
+        """What a command that must succeed prints, less the final newline."""
+        outcome = self(*args)
+        assert outcome.status == 0, outcome.err
+        return outcome.out.removesuffix("\n")
+
+    def fails(self, *args, status=1):
+        """The message of a command that must fail."""
+        outcome = self(*args)
+        assert (outcome.status, outcome.out) == (status, ""), outcome.err
+        return outcome.err
+
+
+@pytest.fixture
+def cli(capsysbinary):
+    return Cli(capsysbinary)
+
+
+@pytest.fixture(scope="session")
+def docker_engine():
+    try:
+        subprocess.run(["docker", "version"], check=True, capture_output=True)
+    except (OSError, subprocess.CalledProcessError):
+        pytest.skip("needs the `docker` command and a running engine")
+
+
+@pytest.fixture(scope="session")
+def image(docker_engine):
+    """The name of an image with bash and the usual tools, made of this machine's own."""
+    with engine.imported_image() as name:
+        yield name
+
+
+@pytest.fixture(params=["host", "docker"])
+def any_image(request):
+    """For what must hold with and without a container."""
+    return "host" if request.param == "host" else request.getfixturevalue("image")

@@ -1,0 +1,50 @@
+"""Images for tests, made with `docker import` so that nothing is pulled."""
+
+import io
+import re
+import shutil
+import subprocess
+import tarfile
+import uuid
+from contextlib import contextmanager
+from functools import cache
+
+TOOLS = (
+    "bash cat chmod cp cut env find head id ln ls mkdir mkfifo mv rm sleep sort touch tr true wc"
+).split()
+
+
+def docker(*args, **options):
+    done = subprocess.run(["docker", *args], check=True, capture_output=True, **options)
+    return done.stdout.decode().strip()
+
+
+@cache
+def _files():
+    programs = {f"bin/{tool}": shutil.which(tool) for tool in TOOLS}
+    linked = subprocess.run(["ldd", *programs.values()], capture_output=True, text=True).stdout
+    return programs | {path[1:]: path for path in re.findall(r"(/\S+) \(0x", linked)}
+
+
+def import_image(name, texts):
+    """`texts` are further files, by path."""
+    archive = io.BytesIO()
+    with tarfile.open(fileobj=archive, mode="w", dereference=True) as tar:
+        for inside, path in _files().items():
+            tar.add(path, inside)
+        for inside, text in texts.items():
+            info = tarfile.TarInfo(inside)
+            info.size = len(text)
+            tar.addfile(info, io.BytesIO(text.encode()))
+    return docker("import", "--change", "ENV PATH=/bin", "-", name, input=archive.getvalue())
+
+
+@contextmanager
+def imported_image(texts=None, name=None):
+    # Under a closed port of this machine, so that no mistake can send a pull anywhere else.
+    name = name or f"127.0.0.1:1/dataspace-test:{uuid.uuid4().hex[:12]}"
+    identity = import_image(name, texts or {"etc/profile": "export FROM_PROFILE=yes\n"})
+    try:
+        yield name
+    finally:
+        subprocess.run(["docker", "rmi", "--force", identity], capture_output=True)
