@@ -6,7 +6,7 @@ import tempfile
 import threading
 from functools import cache
 
-from dataspace_evaluator.execs.sandbox import remove_tree
+from dataspace_evaluator.execs.scratch import remove_tree
 from dataspace_evaluator.protocols import Repository
 from dataspace_evaluator.storage import transfer
 from dataspace_evaluator.tokens import Token

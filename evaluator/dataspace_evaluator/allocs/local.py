@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cached_property
@@ -11,7 +10,8 @@ from typing import TYPE_CHECKING
 
 from ..errors import RefusedError
 from ..execs.programs import HostPrograms
-from ..execs.sandbox import remove_tree, sandbox_in
+from ..execs.sandbox import Sandbox, shape_of
+from ..execs.scratch import Scratch
 from ..storage.database import Database
 from ..storage.disk import DiskRepository
 from ..storage.fingerprints import Fingerprints
@@ -57,7 +57,7 @@ class LocalAlloc:
         affinity = getattr(os, "sched_getaffinity", None)
         cpus = self._cpus or (len(affinity(0)) if affinity else os.cpu_count()) or 1
         memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-        disk = os.statvfs(self._scratch)
+        disk = os.statvfs(self._scratch.path)
         return Resources(cpus, memory, disk.f_bavail * disk.f_frsize)
 
     def resolve(self, image: str) -> Image:
@@ -76,8 +76,8 @@ class LocalAlloc:
         variables = (self._credentials() if spec.aws else {}) | dict(spec.env)
 
         def run() -> tuple[Stored, ...]:
-            with sandbox_in(scratch, spec, self._repository) as sandbox:
-                return runner.run(sandbox, variables)
+            with scratch.directory(shape_of(spec)) as root:
+                return runner.run(Sandbox(root, spec, self._repository), variables)
 
         return self._threads.submit(run)
 
@@ -99,16 +99,11 @@ class LocalAlloc:
         return HostPrograms(self._fingerprints)
 
     @cached_property
-    def _scratch(self) -> bytes:
+    def _scratch(self) -> Scratch:
         """Beside the store, so that outputs move into it without a copy."""
-        parent = os.path.realpath(os.fsencode(self._database.directory("tmp")))
-        # Scripts write `> {{out}}` without quotes, so its path must need none.
-        if not re.fullmatch(rb"[\w./-]+", parent):
-            parent = os.path.realpath(b"/var/tmp")
-        path = b"%s/dataspace-%d-%s" % (parent, os.getpid(), os.urandom(4).hex().encode())
-        os.mkdir(path, 0o700)
-        self._to_release.callback(remove_tree, path)
-        return path
+        scratch = Scratch(os.fsencode(self._database.directory("tmp")))
+        self._to_release.callback(scratch.close)
+        return scratch
 
     @cached_property
     def _threads(self) -> ThreadPoolExecutor:

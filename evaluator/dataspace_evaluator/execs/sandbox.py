@@ -7,12 +7,11 @@ A script sees it at its real path on the host, or piece by piece at `/` in a con
 
 import os
 import stat
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 
 from ..errors import ExecError, RunError
 from ..storage import transfer
 from ..storage.disk import DiskRepository
+from ..storage.streams import create
 from ..storage.trees import Entry, Resolver, Tree, examine, walk
 from ..tasks import ExecSpec, Inputs, Output
 from ..tokens import Dir, File, Kind, Stored
@@ -30,8 +29,6 @@ class Sandbox:
     def prepare(self, seen_at: bytes) -> None:
         """Write the inputs, and a script whose paths start with `seen_at`."""
         root, spec = self.root, self.spec
-        for name in (b"/arg", b"/return", b"/tmp"):
-            os.mkdir(root + name)
         for number, (_, kind) in enumerate(spec.outputs):
             if kind == "dir":
                 os.mkdir(b"%s/return/%d" % (root, number))
@@ -50,14 +47,13 @@ class Sandbox:
                 part = b"%s/return/%d" % (seen_at, part.number)
                 occurrence += 1
             script.append(part)
-        with open(root + b"/script.sh", "wb") as out:
+        with create(root + b"/script.sh") as out:
             out.write(b"".join(script))
 
     def mount(self, number: int) -> bytes:
         return b"%s/mount/%d" % (self.root, number)
 
     def _write_inputs(self, inputs: Inputs, occurrence: int) -> list[bytes]:
-        os.mkdir(b"%s/arg/%d" % (self.root, occurrence))
         paths = [b"/arg/%d/%d" % (occurrence, index) for index in range(len(inputs.tokens))]
         for token, path in zip(inputs.tokens, paths, strict=True):
             transfer.write_new(self._repository, token, self.root + path)
@@ -107,27 +103,12 @@ class Sandbox:
         return self._repository.adopt(entry.path, entry.status.st_size)
 
 
-@contextmanager
-def sandbox_in(scratch: bytes, spec: ExecSpec, repository: DiskRepository) -> Iterator[Sandbox]:
-    root = b"%s/%s" % (scratch, os.urandom(6).hex().encode())
-    os.mkdir(root, 0o700)
-    try:
-        yield Sandbox(root, spec, repository)
-    finally:
-        remove_tree(root)
-
-
-def remove_tree(path: bytes) -> None:
-    """Unlike `shutil.rmtree`, gets past the read-only directories that build tools leave."""
-    with suppress(OSError):
-        os.chmod(path, 0o700)
-        with os.scandir(path) as entries:
-            for entry in entries:
-                if entry.is_dir(follow_symlinks=False):
-                    remove_tree(entry.path)
-                else:
-                    os.unlink(entry.path)
-        os.rmdir(path)
+def shape_of(spec: ExecSpec) -> tuple[bytes, ...]:
+    """The directories that `prepare` expects. `work` is not among them, and so is never reused:
+    a daemon that a script left behind would still be in it."""
+    mentions = enumerate(part for part in spec.script if not isinstance(part, bytes))
+    inputs = [b"/arg/%d" % number for number, part in mentions if isinstance(part, Inputs)]
+    return b"/arg", b"/return", b"/tmp", *inputs
 
 
 def script_failed(status: int, log: bytes) -> ExecError:

@@ -29,7 +29,7 @@ def hashed(source: IO[bytes]) -> File:
 
 def create(path: bytes, mode: int = 0o666) -> BinaryIO:
     """A new file. The umask applies, and a link in its place is not followed."""
-    return open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb")
+    return open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb", 1 << 13)
 
 
 def temporary_name(directory: bytes) -> bytes:
