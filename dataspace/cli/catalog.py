@@ -18,7 +18,11 @@ from .modules import freeze_and_report
 from .output import emit, emit_json, notify
 
 
-@click.command(cls=ModuleCommand, open=Session.open_publishable)
+@click.command(
+    cls=ModuleCommand,
+    open=Session.open_publishable,
+    short_help="Publish a program or data under a name.",
+)
 @click.argument("name")
 @click.argument("path", expose_value=False)
 @click.option("-m", "--message", default="", metavar="TEXT", help="Say what this version is.")
@@ -59,7 +63,7 @@ def publish(
     emit(str(result.version))
 
 
-@click.command()
+@click.command(short_help="List the published names.")
 @click.argument("prefix", default="")
 @options.as_json
 @click.pass_obj

@@ -36,7 +36,7 @@ def _evaluation_options(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
-@click.command(cls=ModuleCommand, open=lambda session, text: session.open(parse_target(text)))
+@click.command(cls=ModuleCommand, short_help="Evaluate a module, bundle or name.")
 @click.argument("target", expose_value=False)
 @_evaluation_options
 @click.pass_obj
@@ -54,7 +54,9 @@ def run(session: Session, /, **given: Any) -> None:
 
 
 @click.command(
-    cls=ModuleCommand, open=lambda session, text: session.open(parse_target(text).published())
+    cls=ModuleCommand,
+    open=lambda session, text: session.open(parse_target(text).published()),
+    short_help="Fetch a published name's value.",
 )
 @click.argument("ref", expose_value=False)
 @_evaluation_options

@@ -21,7 +21,7 @@ from dataspace_evaluator.language.types.model import SCALARS, kind_of
 from dataspace_evaluator.language.types.modules import Param
 
 from ..workspace.session import Session
-from ..workspace.targets import Program
+from ..workspace.targets import Program, parse_target
 from .describe import usage
 from .output import emit
 
@@ -32,11 +32,18 @@ _BOOLS = {
 _FLAG = re.compile(r"--?([^-=][^=]*)(?:=(.*))?", re.DOTALL)
 
 
+def _open_target(session: Session, text: str) -> Program:
+    return session.open(parse_target(text))
+
+
 class ModuleCommand(click.Command):
     """Its last argument is the target. Its function gets `program` in its place, and `params`."""
 
     def __init__(
-        self, *args: Any, open: Callable[[Session, str], Program | str], **kwargs: Any
+        self,
+        *args: Any,
+        open: Callable[[Session, str], Program | str] = _open_target,
+        **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
         self._open = open
@@ -69,15 +76,13 @@ class ModuleCommand(click.Command):
         for end, word in words:
             if word in ("-h", "--help"):
                 break
-            if word in options and not options[word].is_flag:
-                next(words, None)
-            elif not word.startswith("-") and not (wanted := wanted - 1):
-                return end
-            elif (
-                word.startswith("-")
-                and not re.fullmatch(r"--(.*=.*)?|-j\d+", word)
-                and word not in options
-            ):
+            if not word.startswith("-"):
+                if not (wanted := wanted - 1):
+                    return end
+            elif word in options:
+                if not options[word].is_flag:
+                    next(words, None)
+            elif not re.fullmatch(r"--(.*=.*)?|-j\d+", word):
                 remedy = did_you_mean(word, options, "a module's params come after it")
                 raise UsageError(f"there is no option {word}", remedy)
         return None

@@ -21,7 +21,7 @@ from .flags import ModuleCommand
 from .output import emit, emit_json, notify
 
 
-@click.command()
+@click.command(short_help="Type-check modules.")
 @click.argument("files", metavar="FILE...", nargs=-1, required=True)
 @click.option("-w", "strict", is_flag=True, help="Fail on warnings too.")
 @click.pass_context
@@ -53,7 +53,7 @@ def _warnings(loaded: Loaded, seen: set[Module]) -> Iterator[Diagnostic]:
         yield from module.warnings
 
 
-@click.command()
+@click.command(short_help="Show a module's params, exports and comments.")
 @click.argument("target", required=False)
 @options.as_json
 @click.pass_obj
@@ -87,7 +87,7 @@ def doc(session: Session, target: str | None, wants_json: bool) -> None:
         emit(printable("\n".join(["Open inputs", "", *map(str, open_inputs)])))
 
 
-@click.command(cls=ModuleCommand, open=lambda session, text: session.open(parse_target(text)))
+@click.command(cls=ModuleCommand, short_help="Freeze a module into a .dsb file.")
 @click.argument("file", expose_value=False)
 @click.option("-o", "--output", metavar="X.dsb", required=True, help="Where to write the bundle.")
 @options.runtime
