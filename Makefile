@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+ACTIVE := PATH="$(CURDIR)/$(BIN):$$PATH"
+
+.PHONY: install demo test lint bench
+
+install: .venv/.has-test .venv/.has-lint
+
+demo: .venv/.has-dataspace
+	@$(ACTIVE) bash examples/penguins/demo.sh
+
+test: .venv/.has-test
+	$(BIN)/python -m pytest -q -n auto
+
+lint: .venv/.has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+WORKLOADS ?= hello fanout chain ingest-big ingest-many fetch-by-name
+bench:
+	$(PYTHON) bench/run.py install --venvs bench/.work
+	for workload in $(WORKLOADS); do \
+		$(PYTHON) bench/run.py run $$workload --venvs bench/.work --work bench/.work || exit; \
+	done
+
+.venv/.has-dataspace: pyproject.toml constraints.txt
+	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(PIP) -e .
+	@touch $@
+
+.venv/.has-test .venv/.has-lint: .venv/.has-%: .venv/.has-dataspace
+	$(PIP) -e '.[$*]'
+	@touch $@
