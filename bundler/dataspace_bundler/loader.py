@@ -30,12 +30,17 @@ from dataspace_evaluator.tokens import Kind, Token
 from .manifest import BundleImport, FrozenParam, Manifest, damaged, read_manifest
 
 CATALOG_SCHEME = "dataspace://"
-MODULE_SUFFIXES = (".rf", ".dsb", ".rfx", ".reflow")
+_SUFFIXES = (".rf", ".dsb", ".rfx", ".reflow")
 MAX_SOURCE_SIZE = 16 << 20
 MAX_IMPORT_DEPTH = 100
 
 Resolve = Callable[[str], tuple[Digest, str]]
 """From `NAME[@VERSION]` to a bundle's digest and its `NAME@MAJOR.MINOR`."""
+
+
+def module_suffix(path: str) -> str:
+    """In lower case; empty if the path is not a module's."""
+    return next(filter(path.lower().endswith, _SUFFIXES), "")
 
 
 class Loader:
@@ -55,10 +60,10 @@ class Loader:
             return self._once(path, path, partial(self._from_catalog, path))
         if path.startswith("./"):
             path = os.path.join(directory, path[2:].lstrip("/"))
-        if "\0" in path or not path.endswith(MODULE_SUFFIXES):
+        if "\0" in path or not module_suffix(path):
             remedy = "a module is `./FILE.rf`, `./FILE.dsb`, `$/NAME` or `dataspace://NAME`"
             raise UsageError(f"{path!r} is not a module's path", remedy)
-        if path.endswith((".rfx", ".reflow")):
+        if module_suffix(path) in (".rfx", ".reflow"):
             raise UsageError(f"{path} is in a format that is not supported", "use its `.rf` source")
         # A file's imports depend on the directory that it is named in, not on where it links to.
         parent, name = os.path.split(path)
@@ -96,7 +101,7 @@ class Loader:
             remedy = "only a path that starts with `./` is relative to the importing module"
             otherwise = remedy * (len(self._loading) > 1)
             raise NotFoundError(f"there is no file {path}", nearest_path(path, otherwise))
-        if path.endswith(".dsb"):
+        if module_suffix(path) == ".dsb":
             from .archive import read_archive
 
             return self.load_bundle(read_archive(self._repository, path), path)

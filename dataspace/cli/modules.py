@@ -6,6 +6,7 @@ from typing import Any
 import click
 import msgspec
 
+from dataspace_bundler.loader import module_suffix
 from dataspace_evaluator.diagnostics import Diagnostic, printable
 from dataspace_evaluator.digests import Digest, with_algorithm
 from dataspace_evaluator.errors import DataspaceError, UsageError
@@ -103,7 +104,7 @@ def bundle(
     """
     from dataspace_bundler.archive import write_archive
 
-    if not output.endswith(".dsb"):
+    if module_suffix(output) != ".dsb":
         raise UsageError("a bundle's name ends in `.dsb`", f"write `-o {output}.dsb`")
     digest = freeze_and_report(session, program, params, RunOptions(**given))
     write_archive(session.repository, digest, output)

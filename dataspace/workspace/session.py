@@ -8,7 +8,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from dataspace_bundler.loader import CATALOG_SCHEME, MODULE_SUFFIXES, Loader
+from dataspace_bundler.loader import CATALOG_SCHEME, Loader, module_suffix
 from dataspace_bundler.manifest import Manifest, read_manifest
 from dataspace_evaluator.allocs.local import MAX_RUNNING, LocalAlloc
 from dataspace_evaluator.digests import Digest
@@ -68,7 +68,7 @@ class Session:
 
     def open_publishable(self, path: str) -> Program | str:
         """A module or bundle, loaded; the path of plain data as it is."""
-        is_module = path.endswith(MODULE_SUFFIXES) and not os.path.isdir(path)
+        is_module = module_suffix(path) and not os.path.isdir(path)
         return self.open(Target(path)) if is_module else path
 
     def manifest(self, bundle: Digest) -> Manifest:

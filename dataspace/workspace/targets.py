@@ -1,20 +1,17 @@
 """What a command is pointed at: `FILE[:Member[/SELECTOR...]]`, or a name in place of the file."""
 
 import os
-import re
 from collections.abc import Iterable
 
 from msgspec import Struct
 
-from dataspace_bundler.loader import CATALOG_SCHEME, MODULE_SUFFIXES
+from dataspace_bundler.loader import CATALOG_SCHEME, module_suffix
 from dataspace_evaluator.diagnostics import choose_from
 from dataspace_evaluator.errors import NotFoundError, UsageError
 from dataspace_evaluator.language.types.model import Type
 from dataspace_evaluator.language.types.modules import Loaded
 
 from ..catalog.refs import parse_ref
-
-_FILE = re.compile(rf"(.*?(?:{'|'.join(map(re.escape, MODULE_SUFFIXES))}))(?::(.*))?", re.DOTALL)
 
 
 class Target(Struct, frozen=True):
@@ -31,13 +28,14 @@ class Target(Struct, frozen=True):
 
 def parse_target(text: str) -> Target:
     module, _, selection = text.removeprefix(CATALOG_SCHEME).partition(":")
-    # No name holds a dot, so a file's suffix settles which of the two this is.
-    if "." in module.partition("@")[0] or module.endswith(MODULE_SUFFIXES):
-        if match := _FILE.fullmatch(text):
-            module, selection = match[1], match[2] or ""
-        elif os.path.exists(module):
+    # No name holds a dot, so a suffix settles that this is a file. Its path may hold colons.
+    for end in (end for end, character in enumerate(f"{text}:") if character == ":"):
+        if module_suffix(text[:end]) and os.path.exists(text[:end]):
+            module, selection = text[:end], text[end + 1 :]
+            break
+    if not module_suffix(module) and not module.startswith("$/"):
+        if "." in module.partition("@")[0] and os.path.exists(module):
             raise UsageError(f"{module} is not a module", "a module's name ends in `.rf` or `.dsb`")
-    if not module.startswith("$/") and not module.endswith(MODULE_SUFFIXES):
         module = f"{CATALOG_SCHEME}{parse_ref(module)}"
     member, *selectors = selection.rstrip("/").split("/")
     return Target(module, member, tuple(selectors))

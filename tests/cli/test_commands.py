@@ -83,7 +83,9 @@ def test_help_after_the_target_lists_its_params(cli):
 
 
 def test_doc_layout(cli):
-    source = f"// Who.\nparam who string\nparam n = 1 + 1\n// {'word ' * 20}\nval A = n\ntype T [int]"
+    source = (
+        f"// Who.\nparam who string\nparam n = 1 + 1\n// {'word ' * 20}\nval A = n\ntype T [int]"
+    )
     write({"m.rf": source})
     assert cli.ok("doc", "m.rf").split("\n") == [
         *("Parameters", "", "val who string (required)", "    Who.", "val n int = 1 + 1", ""),
@@ -163,7 +165,10 @@ def test_selectors(cli, selection, printed):
 def test_json(cli):
     write({"m.rf": VALUES})
     value = json.loads(cli.ok("run", "m.rf", "--json"))
-    three = {"digest": "sha256:4e07408562bedb8b60ce05c1decfe3ad16b72230967de01f640b7e4729b49fce", "size": 1}
+    three = {
+        "digest": "sha256:4e07408562bedb8b60ce05c1decfe3ad16b72230967de01f640b7e4729b49fce",
+        "size": 1,
+    }
     assert value["pair"] == [{"x/y": three}, {"tag": "Some", "value": "+Inf"}]
     assert (value["ints"], value["numbers"], value["text"]) == ([[2, True]], [7, 8], "no newline")
 
@@ -203,3 +208,11 @@ def test_a_cached_fetch_imports_nothing_heavy(cli):
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert (done.stdout, "click" in imported) == ("hi\n", True)
     assert imported.isdisjoint({"alembic", "docker", "networkx", "sqlalchemy", "subprocess"})
+
+
+@pytest.mark.parametrize("path", ["M.RF", "at 12:30/m.rf", "a@b/m.rf"])
+def test_a_module_is_known_by_its_suffix(cli, path):
+    write({path: 'val Main = ["x.rf": 1]'})
+    assert cli.ok("run", f"{path}:Main/x.rf") == "1"
+    cli.ok("publish", "m", path)
+    assert cli.ok("get", "m:Main/x.rf") == "1"
