@@ -1,19 +1,27 @@
 """Positions in source text, and the messages that point at them."""
 
 import re
+from bisect import bisect
 from collections.abc import Iterable
+from functools import cached_property
 
 from msgspec import Struct
 
 _EXCERPT_WIDTH = 120
+_MAX_CANDIDATES = 1000
+_MAX_SUGGESTED_LENGTH = 200
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
-class Source(Struct, frozen=True, eq=False):
+class Source(Struct, frozen=True, eq=False, dict=True):
     """The text of a module, and the path under which messages cite it."""
 
     path: str
     text: str
+
+    @cached_property
+    def line_starts(self) -> list[int]:
+        return [0, *(newline.end() for newline in re.finditer("\n", self.text))]
 
 
 class Span(Struct, frozen=True, gc=False):
@@ -23,11 +31,11 @@ class Span(Struct, frozen=True, gc=False):
 
     @property
     def line(self) -> int:
-        return self.source.text.count("\n", 0, self.start) + 1
+        return bisect(self.source.line_starts, self.start)
 
     @property
     def column(self) -> int:
-        return self.start - self.source.text.rfind("\n", 0, self.start)
+        return self.start - self.source.line_starts[self.line - 1] + 1
 
     @property
     def text(self) -> str:
@@ -81,7 +89,11 @@ def did_you_mean(name: str, known: Iterable[str], otherwise: str = "") -> str:
     import difflib
 
     by_folded = {candidate.casefold(): candidate for candidate in known}
-    close = difflib.get_close_matches(name.casefold(), by_folded, n=1)
+    # Comparing is slow, so of a great many names only the alphabetical neighbours are tried.
+    candidates = sorted(folded for folded in by_folded if len(folded) <= _MAX_SUGGESTED_LENGTH)
+    middle = bisect(candidates, name.casefold())
+    nearby = candidates[max(middle - _MAX_CANDIDATES, 0) : middle + _MAX_CANDIDATES]
+    close = difflib.get_close_matches(name.casefold(), nearby, n=1)
     return f"did you mean `{by_folded[close[0]]}`?" if close else otherwise
 
 

@@ -8,7 +8,7 @@ from ..syntax import tree
 from .delayed import Pending, Unknown, when
 from .values import Site, Value, Variant, members_of
 
-_Work = tuple[tuple[tree.Pattern, Value], ...]
+_Work = list[tuple[tree.Pattern, Value]]
 
 
 def bind(site: Site, pattern: tree.Pattern, value: Value) -> list[Value]:
@@ -32,31 +32,32 @@ def bind(site: Site, pattern: tree.Pattern, value: Value) -> list[Value]:
 
 def match(site: Site, pattern: tree.Pattern, value: Value) -> Value:
     """A tuple of the values of the pattern's names, or False; pending until that is settled."""
-    return _match(site, ((pattern, value),), ())
+    return _match(site, [(pattern, value)], [])
 
 
-def _match(site: Site, work: _Work, bound: tuple[Value, ...]) -> Value:
-    while work:
-        (pattern, value), work = work[0], work[1:]
+def _match(site: Site, stack: _Work, bound: list[Value]) -> Value:
+    """Uses up both lists."""
+    while stack:
+        pattern, value = stack.pop()
         if isinstance(pattern, tree.Name):
-            bound = (*bound, value)
+            bound.append(value)
         elif isinstance(value, Pending) and not isinstance(pattern, tree.Wildcard):
-            return _match_later(site, pattern, value, work, bound)
+            return _match_later(site, pattern, value, stack, bound)
         elif (parts := _split(pattern, value)) is None:
             return False
         else:
-            work = parts + work
-    return bound
+            stack += reversed(parts)
+    return tuple(bound)
 
 
 def _match_later(
-    site: Site, pattern: tree.Pattern, value: Pending, work: _Work, bound: tuple[Value, ...]
+    site: Site, pattern: tree.Pattern, value: Pending, stack: _Work, bound: list[Value]
 ) -> Value:
     def guess(anything: Unknown) -> Unknown:
-        names = tuple(anything for _ in tree.bound_names(pattern))
-        return Unknown((_match(site, work, bound + names), False), is_open=False)
+        names = [anything for _ in tree.bound_names(pattern)]
+        return Unknown((_match(site, [*stack], bound + names), False), is_open=False)
 
-    return when(site, (value,), lambda head: _match(site, ((pattern, head), *work), bound), guess)
+    return when(site, (value,), lambda h: _match(site, [*stack, (pattern, h)], [*bound]), guess)
 
 
 def _split(pattern: tree.Pattern, head: Value) -> _Work | None:
@@ -68,9 +69,10 @@ def _split(pattern: tree.Pattern, head: Value) -> _Work | None:
         fixed = len(pattern.members)
         if len(head) < fixed or (len(head) > fixed and not pattern.rest):
             return None
-        parts = [*head[:fixed], head[fixed:]]
+        # Copying a rest that has no name would make a look at the first element cost them all.
+        parts = [*head[:fixed], None if isinstance(pattern.rest, tree.Wildcard) else head[fixed:]]
     elif isinstance(pattern, tree.VariantPattern):
         if head.tag != pattern.tag:
             return None
         parts = (head.value,)
-    return tuple(zip(tree.subpatterns(pattern), parts, strict=False))
+    return list(zip(tree.subpatterns(pattern), parts, strict=False))

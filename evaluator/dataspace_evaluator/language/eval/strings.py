@@ -45,7 +45,8 @@ def join(parts: Iterable[bytes], separator: bytes = b"") -> bytes:
     offset = 0
     for piece in pieces:
         if type(piece) is not bytes:
-            spans += [(offset + start, offset + end) for start, end in outside_spans(piece)]
+            own = outside_spans(piece)
+            spans += [(offset + start, offset + end) for start, end in own] if offset else own
         offset += len(piece)
     # `bytes` drops the marks of a lone piece, which `join` may hand back as it is.
     return _marked(bytes(b"".join(pieces)), spans)

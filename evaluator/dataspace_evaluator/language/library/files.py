@@ -30,7 +30,7 @@ def _groups(_: Site, source: Dir, pattern: bytes) -> dict[bytes, Dir]:
     for path, file in source.files.items():
         if compiled.groups == 1 and (match := compiled.search(path)):
             groups[Outside(match[1] or b"")][path] = file
-    return {key: Dir(files, files.keys() & source.executable) for key, files in groups.items()}
+    return {key: Dir(files, source.executable.intersection(files)) for key, files in groups.items()}
 
 
 @export(DIRS, "Make", func(DIR, map=MapType(STRING, FILE)), "deep")

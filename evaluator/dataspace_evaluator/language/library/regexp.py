@@ -9,14 +9,14 @@ from ..eval.operators import require_length
 from ..eval.printing import show_scalar
 from ..eval.strings import cut, join
 from ..eval.values import Site
-from ..syntax.lexer import decode_text
+from ..syntax.lexer import decode_text, encode_text
 from ..types.model import BOOL, STRING, ListType, func
 from .natives import export, system_module
 from .text import character_offsets
 
 REGEXP = system_module("Regular expressions, in RE2's syntax.")
 
-_REFERENCE = re.compile(rb"\$(?:\$|\{(\w+)\}|(\w+))")
+_REFERENCE = re.compile(r"\$(?:\$|\{(\w+)\}|(\w+))")
 
 
 @lru_cache(maxsize=256)
@@ -76,13 +76,13 @@ def _replace(_: Site, text: bytes, pattern: bytes, replacement: bytes) -> bytes:
 def _template(replacement: bytes, compiled: Any) -> list[bytes | int]:
     """Text, and the numbers of groups."""
     parts: list[bytes | int] = []
-    position = 0
-    for match in _REFERENCE.finditer(replacement):
-        name = match[1] or match[2]
-        parts.append(cut(replacement, position, match.start() + (not name)))
+    position, offsets = 0, character_offsets(replacement)
+    for match in _REFERENCE.finditer(decode_text(replacement)):
+        name = encode_text(match[1] or match[2] or "")
+        parts.append(cut(replacement, position, offsets[match.start()] + (not name)))
         is_number = name and re.fullmatch(rb"0|[1-9]\d{0,7}", name)
         group = int(name) if is_number else compiled.groupindex.get(name)
         if group is not None and group <= compiled.groups:
             parts.append(group)
-        position = match.end()
+        position = offsets[match.end()]
     return [*parts, cut(replacement, position, len(replacement))]

@@ -1,5 +1,6 @@
 """A position in a list of tokens, and the moves that every grammar rule needs."""
 
+import re
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -11,6 +12,14 @@ from .lexer import KEYWORDS, Token
 MAX_NESTING = 300
 
 T = TypeVar("T")
+
+_HABITS = {
+    "for": "a comprehension is written `[f(x) | x <- xs]`",
+    "default": "the case that matches anything is `case _:`",
+    "<-": "`<-` is one token; to compare with a negative number, write `< -`",
+    "=": "a name is bound with `:=` or `val`, and values are compared with `==`",
+}
+"""What to say when one of these, as other languages use it, is not expected."""
 
 
 class Cursor:
@@ -62,7 +71,7 @@ class Cursor:
 
     def close(self, closer: str) -> None:
         if not self.accept(closer):
-            remedy = "end the line with a comma" * self._at_line_end()
+            remedy = f"end the line with a comma, or close it with `{closer}`" * self._at_line_end()
             raise self.unexpected(f"`,` or `{closer}`", remedy)
 
     def descend(self) -> None:
@@ -84,6 +93,18 @@ class Cursor:
 
     def unexpected(self, wanted: str, remedy: str = "") -> CheckError:
         token, span = self.token, self.span_of(self.token)
+        before, habit = self.tokens[self.position - 1], _HABITS.get(span.text, "")
+        if before.kind == "template" and token.kind != ";":
+            # The rest of a script that ended early is read as code, so its faults mean nothing.
+            remedy = 'if the script goes on, write `" }`'
+            closer = Span(self.source, before.end - 2, before.end)
+            return CheckError(
+                f'expected {wanted} after the `"}}` that ends a script', remedy, closer
+            )
+        if before.end == token.start and type(before.value) is int and re.match(r"\w", span.text):
+            number = Span(self.source, before.start, token.end)
+            remedy = "numbers are decimal, with no `_` or suffix; a size is written `2 * GiB`"
+            return CheckError(f"`{number.text[:40]}` is not a number", remedy, number)
         if token.kind == "error":
             return CheckError(token.value[0], token.value[1], span)
         if token.kind == "end":
@@ -94,7 +115,7 @@ class Cursor:
             found = "the end of the line"
         else:
             found = "a script" if token.kind == "template" else f"`{span.text[:40]}`"
-        return CheckError(f"expected {wanted}, found {found}", remedy, span)
+        return CheckError(f"expected {wanted}, found {found}", remedy or habit, span)
 
     def _at_line_end(self) -> bool:
         return self.token.kind == ";" and self.token.start == self.token.end

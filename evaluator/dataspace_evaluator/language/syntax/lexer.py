@@ -33,7 +33,9 @@ _TOKEN = re.compile(
     )""",
     re.VERBOSE | re.DOTALL,
 )
-_ESCAPE = re.compile(rb"\\([0-3][0-7]{2}|x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|.)")
+_ESCAPE = re.compile(
+    rb"\\(?:([0-3][0-7]{2}|x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|[ -~])|.[\x80-\xbf]*)"
+)
 LETTER_ESCAPES = dict(zip(b'abfnrtv\\"', b'\a\b\f\n\r\t\v\\"', strict=True))
 
 
@@ -92,7 +94,7 @@ def scan(text: str, start: int, end: int, *, insert_semicolons: bool = True) -> 
 def leading_comment(text: str) -> str:
     """The `//` comment that opens a file, if a blank line sets it apart from what follows."""
     match = re.match(r"\s*+((?:[ \t]*//.*\n)++)[ \t]*\n", text)
-    lines = match[1].splitlines() if match else []
+    lines = match[1].split("\n")[:-1] if match else []
     return "\n".join(_comment_text(line.strip()) for line in lines).strip()
 
 
@@ -127,7 +129,7 @@ def _classify(group: str, lexeme: str) -> tuple[str, Any]:
 
 
 def _unescape(match: re.Match[bytes]) -> bytes:
-    code = match[1]
+    code = match[1] or b""
     if len(code) == 1 and code[0] in LETTER_ESCAPES:
         return bytes([LETTER_ESCAPES[code[0]]])
     if len(code) == 3:
@@ -143,7 +145,7 @@ def _complaint(lexeme: str) -> tuple[str, str]:
     if first == "{":
         return (
             'this script has no closing `"}`',
-            '`{"` always opens a script; write `{ "` otherwise',
+            '`{"` always opens a script; a branch is `{ "text" }`, and a map `["key": value]`',
         )
     if first in '"`':
         return "this string is not closed", "only a `raw string` may span lines" * (first == '"')

@@ -61,8 +61,8 @@ class _Parser(ShapeParser):
 
     def _end_declaration(self) -> None:
         if not self.accept(";"):
-            before = self.tokens[self.position - 1].kind
-            remedy = 'a script ends at its first `"}`; write `" }`' * (before == "template")
+            closes_a_block = self.depth > 0 and self.token.kind == "}"
+            remedy = "a block ends with its value: `{ x := 1; x }`" * closes_a_block
             raise self.unexpected("the end of the declaration", remedy)
 
     def _recover(self, started_at: int) -> None:
@@ -102,19 +102,17 @@ class _Parser(ShapeParser):
         ]
 
     def _at_declaration(self) -> bool:
-        kind = self.token.kind
-        return kind in ("val", "@", "type") or (kind, self.peek()) in (
-            ("name", ":="),
-            ("func", "name"),
-        )
+        opening = self.token.kind, self.peek()
+        is_named = opening in (("name", ":="), ("func", "name"), ("type", "name"))
+        return is_named or self.token.kind in ("val", "@")
 
     def _val(self) -> tree.Val:
         doc = self.token.doc
-        requires: tuple[tree.Val, ...] | None = None
+        is_required, args = self.token.kind == "@", list[tree.Val]()
         while self.accept("@"):
             self.expect("requires")
             self.expect("(")
-            requires = (*(requires or ()), *self._args())
+            args += self._args()
             self.accept(";")
         start = self.token.start
         pattern: tree.Pattern
@@ -135,14 +133,16 @@ class _Parser(ShapeParser):
             value = self.expression()
         else:
             raise self.unexpected("a declaration", self._misplaced())
+        requires = tuple(args) if is_required else None
         return tree.Val(self.since(start), pattern, declared, value, requires, doc)
 
     def _misplaced(self) -> str:
-        if self.token.kind in _PRECEDENCE:
+        if self.token.kind in _PRECEDENCE or self.token.kind == ".":
             return "to continue an expression, end the line before with the operator"
         return {
             "type": "types are declared at the top level only",
             "#": "comments start with `//`",
+            "import": 'load a module with `val name = make("./name.rf")`',
         }.get(self.token.kind, "declarations start with `val`, `func`, `type` or `name :=`")
 
     def _args(self) -> tuple[tree.Val, ...]:
@@ -194,6 +194,8 @@ class _Parser(ShapeParser):
             self.expect("]")
             return tree.Index(self.since(start), target, index)
         self.expect("(")
+        if self.token.kind == ")":
+            raise self.unexpected("an argument", "every function takes at least one")
         args = self.separated(self.expression, ")")
         return tree.Call(self.since(start), target, tuple(args))
 
@@ -341,7 +343,7 @@ class _Parser(ShapeParser):
         if self.token.kind == ")":
             raise self.unexpected("a parameter", "a function takes at least one; or use `val`")
         params, result = self.fields(")"), self.optional_type()
-        self.expect(arrow)
+        self.expect(arrow, "write `func name(x int) = body`, or with no name `func(x int) => body`")
         body = self.expression()
         return tree.Function(self.since(start), params, result, body, arrow == "=>")
 

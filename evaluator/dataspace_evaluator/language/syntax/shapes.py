@@ -79,7 +79,10 @@ class ShapeParser(Cursor):
 
     def fields(self, closer: str) -> tuple[tree.Field, ...]:
         def group() -> list[tree.Field]:
-            names, shared = self.names(), self.type()
+            names = self.names()
+            if self.token.kind not in TYPE_STARTS:
+                raise self.unexpected("a type", f"write it after the name: `{names[-1].text} int`")
+            shared = self.type()
             return [tree.Field(name.span, name.text, shared) for name in names]
 
         return tuple(field for fields in self.separated(group, closer) for field in fields)

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import assert_never
 
+from msgspec.structs import replace
+
 from ...diagnostics import Diagnostic, Source, choose_from, counted
 from ...errors import CheckError, DataspaceError
 from ..syntax import tree
@@ -33,6 +35,7 @@ from .scopes import AlreadyReported, Scopes, require_distinct
 from .subtyping import is_subtype
 
 MAX_PARAMETERS = 128
+_MESSAGE_WIDTH = 1000
 
 _LITERAL_TYPES: dict[type, Type] = {bool: BOOL, int: INT, float: FLOAT, bytes: STRING}
 
@@ -47,6 +50,12 @@ def check(source: Source, importer: Importer, frozen: Frozen | None = None) -> M
     warnings = tuple(checker.scopes.warnings)
     tables = checker.imports, checker.types, checker.builtin_calls
     return Module(syntax, interface, *tables, warnings, frozen)
+
+
+def _clipped(diagnostic: Diagnostic) -> Diagnostic:
+    """A type can take many screens to print."""
+    cause, remedy = (abbreviate(t, _MESSAGE_WIDTH) for t in (diagnostic.cause, diagnostic.remedy))
+    return replace(diagnostic, cause=cause, remedy=remedy)
 
 
 class _Checker:
@@ -80,7 +89,7 @@ class _Checker:
         try:
             yield
         except (CheckError, AlreadyReported) as error:
-            self.errors += error.diagnostics if isinstance(error, CheckError) else ()
+            self.errors += map(_clipped, error.diagnostics) if isinstance(error, CheckError) else ()
             if isinstance(node, tree.Alias):
                 self.scopes.aliases[node.name] = None
             elif isinstance(node, tree.Param):
@@ -104,7 +113,7 @@ class _Checker:
         interface.params[node.name] = Param(type, default, node.doc)
 
     def _alias(self, node: tree.Alias, interface: Interface) -> None:
-        type = self.scopes.bounded(self.scopes.resolve(node.type), node.span)
+        type = self.scopes.resolve(node.type)
         self.scopes.aliases[node.name] = type
         if tree.is_exported(node.name):
             interface.exports.aliases[node.name] = type
@@ -127,14 +136,14 @@ class _Checker:
 
     def _ascribed(self, written: tree.TypeExpr | None, value: tree.Expr, what: str) -> Type:
         declared = self.scopes.resolve(written) if written else None
-        found = self.scopes.bounded(self.infer(value), value.span)
+        found = self.infer(value)
         if declared:
-            rules.require(found, self.scopes.bounded(declared, value.span), value.span, what)
+            rules.require(found, declared, value.span, what)
         return declared or found
 
     def _bind(self, bindings: list[tuple[tree.Name, Type]]) -> None:
         for name, type in bindings:
-            self.scopes.bind(name.text, self.scopes.bounded(type, name.span), name.span)
+            self.scopes.bind(name.text, type, name.span)
 
     def _options(
         self, args: tuple[tree.Val, ...], known: Mapping[str, tuple[Type, ...]], owner: str
@@ -153,12 +162,17 @@ class _Checker:
             kinds = tuple(map(kind_of, known[name]))
             rules.require_kind(found, kinds, arg.value.span, f"`{name}`")
             rules.require(found, known[name][kinds.index(kind_of(found))], arg.span, f"`{name}`")
+            if found == ListType(BOTTOM):
+                raise CheckError(f"`{name}` cannot be `[]`", "leave it out", arg.value.span)
             given.add(name)
         return given
 
     # Expressions
 
     def infer(self, node: tree.Expr) -> Type:
+        return self.scopes.bounded(self._infer(node), node.span)
+
+    def _infer(self, node: tree.Expr) -> Type:
         match node:
             case tree.Name():
                 return self.scopes.look_up(node)
@@ -169,6 +183,7 @@ class _Checker:
             case tree.Chain():
                 return self._chain(node)
             case tree.Select():
+                self._refuse_unmade_module(node.target)
                 return rules.field_type(self.infer(node.target), node.field)
             case tree.Index():
                 return rules.index_type(node, self.infer(node.target), self.infer(node.index))
@@ -207,6 +222,15 @@ class _Checker:
                 return self._make(node)
             case _:
                 assert_never(node)
+
+    def _refuse_unmade_module(self, node: tree.Expr) -> None:
+        if isinstance(node, tree.Name) and not self.scopes.is_bound(node.text):
+            try:
+                self.importer(f"$/{node.text}")
+            except DataspaceError:
+                return
+            remedy = f'load it first: `val {node.text} = make("$/{node.text}")`'
+            raise CheckError(f"`{node.text}` is not defined", remedy, node.span)
 
     def _common(self, nodes: tuple[tree.Expr, ...], what: str) -> Type:
         return rules.common_type([(self.infer(node), node.span) for node in nodes], what)

@@ -4,13 +4,15 @@ Both are one question, as in Maranget's "Warnings for pattern matching": is ther
 this pattern matches and those before it do not? Lists are treated as empty or head-and-tail.
 """
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 
 from ...errors import CheckError
 from ..syntax import tree
 from .model import ListType, RecordType, SumType, TupleType, Type
 
 MAX_STEPS = 200_000
+_ROWS_PER_STEP = 100
 
 _Shape = tuple[str, tuple["_Shape", ...]] | None
 """A constructor and its arguments; None matches anything."""
@@ -20,15 +22,19 @@ _Row = tuple[_Shape, ...]
 def check_coverage(switch: tree.Switch, subject: Type) -> None:
     search = _Search(switch)
     rows: list[_Row] = []
+    by_head: dict[str | None, list[_Row]] = defaultdict(list)
     for pattern, _ in switch.cases:
         row = (_shape(pattern, subject),)
-        if search.unmatched(rows, row, (subject,)) is None:
+        head = _head(row)
+        rivals = by_head[None] + by_head[head] if head else rows
+        if search.unmatched(rivals, row, (subject,)) is None:
             raise CheckError(
                 "this case is never reached",
                 "the cases before it match all that it does; remove it or move it up",
                 pattern.span,
             )
         rows.append(row)
+        by_head[head].append(row)
     if (missing := search.unmatched(rows, (None,), (subject,))) is not None:
         raise CheckError(
             f"this switch has no case for `{_show(missing[0], subject)}`",
@@ -37,7 +43,11 @@ def check_coverage(switch: tree.Switch, subject: Type) -> None:
         )
 
 
-def _constructors(type: Type) -> dict[str, tuple[Type, ...]]:
+def _head(row: _Row) -> str | None:
+    return row[0][0] if row[0] else None
+
+
+def _constructors(type: Type) -> Mapping[str, tuple[Type, ...]]:
     match type:
         case TupleType():
             return {"()": type.members}
@@ -55,9 +65,14 @@ def _shape(pattern: tree.Pattern, type: Type) -> _Shape:
         case tree.TuplePattern(), TupleType():
             return "()", tuple(map(_shape, pattern.members, type.members))
         case tree.RecordPattern(), RecordType():
-            given = {name.text: member for name, member in pattern.fields}
-            fields = type.fields.items()
-            return "{}", tuple(_shape(given[n], t) if n in given else None for n, t in fields)
+            given: dict[str, _Shape] = {}
+            for name, member in pattern.fields:
+                earlier, shape = given.get(name.text), _shape(member, type.fields[name.text])
+                if earlier and shape:
+                    cause = f"the field `{name.text}` is matched twice"
+                    raise CheckError(cause, "write one pattern for it", name.span)
+                given[name.text] = earlier or shape
+            return "{}", tuple(map(given.get, type.fields))
         case tree.ListPattern(), ListType():
             tail: _Shape = _shape(pattern.rest, type) if pattern.rest else ("[]", ())
             for member in reversed(pattern.members):
@@ -74,10 +89,11 @@ class _Search:
     def __init__(self, switch: tree.Switch) -> None:
         self._span = switch.span
         self._steps = 0
+        self._constructors: dict[int, Mapping[str, tuple[Type, ...]]] = {}
 
     def unmatched(self, rows: Sequence[_Row], row: _Row, types: tuple[Type, ...]) -> _Row | None:
         """An example of what `row` matches and none of `rows` does."""
-        self._steps += 1
+        self._steps += 1 + len(rows) // _ROWS_PER_STEP
         if self._steps > MAX_STEPS:
             remedy = "split it into nested switches"
             raise CheckError("this switch has too many combinations to check", remedy, self._span)
@@ -85,19 +101,22 @@ class _Search:
             return row
         if not all(map(any, rows)):
             return None
-        constructors = _constructors(types[0])
-        used = {other[0][0] for other in rows if other[0]}
-        if not row[0] and (not used or used != constructors.keys()):
-            rest = self.unmatched([r[1:] for r in rows if not r[0]], row[1:], types[1:])
+        if id(types[0]) not in self._constructors:
+            self._constructors[id(types[0])] = _constructors(types[0])
+        constructors = self._constructors[id(types[0])]
+        used: dict[str | None, list[_Row]] = defaultdict(list)
+        for other in rows:
+            used[_head(other)].append(other)
+        wild = used.pop(None, [])
+        if not row[0] and (not used or len(used) < len(constructors)):
+            rest = self.unmatched([r[1:] for r in wild], row[1:], types[1:])
             unused = ((c, (None,) * len(a)) for c, a in constructors.items() if c not in used)
             return None if rest is None else (next(unused, None) if used else None, *rest)
         for name in [row[0][0]] if row[0] else constructors:
             arguments = constructors[name]
             count = len(arguments)
             *narrowed, wanted = (
-                (*(r[0][1] if r[0] else (None,) * count), *r[1:])
-                for r in (*rows, row)
-                if not r[0] or r[0][0] == name
+                (*(r[0][1] if r[0] else (None,) * count), *r[1:]) for r in (*used[name], *wild, row)
             )
             if (found := self.unmatched(narrowed, wanted, arguments + types[1:])) is not None:
                 return ((name, found[:count]), *found[count:])

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import Literal, assert_never
+from collections.abc import Callable, Iterable
+from functools import wraps
+from typing import Literal, TypeVar, assert_never
 
 from msgspec import Struct
 
@@ -82,6 +83,26 @@ SCALARS: dict[str, Type] = {
     "int": INT, "float": FLOAT, "string": STRING, "bool": BOOL, "file": FILE, "dir": DIR,
 }  # fmt: skip
 KEY_KINDS = ("string", "int", "float", "bool", "file")
+
+_MAX_REMEMBERED = 256
+
+R = TypeVar("R")
+
+
+def remembered(function: Callable[[Type, Type], R]) -> Callable[[Type, Type], R]:
+    """Cache by identity. Types share their parts, so a small program can have huge ones."""
+    results: dict[tuple[int, int], tuple[R, Type, Type]] = {}
+
+    @wraps(function)
+    def look_up(a: Type, b: Type) -> R:
+        if not (entry := results.get((id(a), id(b)))):
+            if len(results) > _MAX_REMEMBERED:
+                results.clear()
+            # The entry holds the types, so that their ids are not reused.
+            entry = results[id(a), id(b)] = function(a, b), a, b
+        return entry[0]
+
+    return look_up
 
 
 def kind_of(type: Type) -> str:

@@ -24,8 +24,9 @@ from .model import (
     Type,
     kind_of,
     parts_of,
+    remembered,
 )
-from .subtyping import is_same, mismatches, unify
+from .subtyping import is_same, is_subtype, mismatches, unify
 
 _RESOURCES: dict[str, tuple[Type, ...]] = {
     "cpu": (INT, FLOAT),
@@ -55,15 +56,28 @@ _CONVERSIONS = {
     ("int", "string"): 'convert it with `make("$/strings").FromInt(...)`',
     ("string", "file"): "name the file with `file(...)`",
     ("string", "dir"): "name the directory with `dir(...)`",
+    ("file", "string"): "a file is content and has no name; a script can read it",
+}
+_WAYS_IN = {
+    "tuple": "take a tuple apart with `val (a, b) = ...`",
+    "dir": "turn a dir into a map with `map(...)`",
+    "map": "look a key up with `m[key]`",
+    "record": "select a field with `r.name`",
+    "module": "select an export with `m.Name`",
+    "sum": "tell its tags apart with `switch`",
 }
 
 
 def require(found: Type, wanted: Type, span: Span, what: str) -> None:
     """`found` must be a subtype of `wanted`."""
-    if (mismatch := next(mismatches(found, wanted), None)) is None:
+    if is_subtype(found, wanted):
         return
+    mismatch = next(mismatches(found, wanted))
     remedy = _conversion(found, wanted)
-    if mismatch.path:
+    if isinstance(mismatch.found, SumType) and isinstance(mismatch.wanted, SumType):
+        unknown = [tag for tag in mismatch.found.tags if tag not in mismatch.wanted.tags]
+        remedy = _nearest_tag(unknown[0], mismatch.wanted) if unknown else ""
+    if mismatch.path and not remedy:
         remedy = f"`{mismatch.path}` is {mismatch.found or 'missing'}"
         remedy += f", and must be {mismatch.wanted}" if mismatch.wanted else ", and is not given"
     raise CheckError(f"{what} must be {wanted}, not {found}", remedy, span)
@@ -97,7 +111,7 @@ def common_type(parts: Iterable[tuple[Type, Span]], what: str) -> Type:
 
 def field_type(owner: Type, field: tree.Name) -> Type:
     if not isinstance(owner, RecordType | ModuleType):
-        remedy = "take a tuple apart with `val (a, b) = ...`" * isinstance(owner, TupleType)
+        remedy = _WAYS_IN.get(kind_of(owner), "")
         raise CheckError(f"{owner} has no fields", remedy, field.span)
     if field.text not in owner.fields:
         noun = "field" if isinstance(owner, RecordType) else "export"
@@ -113,7 +127,7 @@ def index_type(node: tree.Index, target: Type, index: Type) -> Type:
     if isinstance(target, MapType):
         require_kind(index, (kind_of(target.key),), node.index.span, "this map's key")
         return target.value
-    remedy = "turn it into a map with `map(...)`" * (kind_of(target) == "dir")
+    remedy = _WAYS_IN.get(kind_of(target), "")
     raise CheckError(f"only lists and maps can be indexed, not {target}", remedy, node.span)
 
 
@@ -132,6 +146,7 @@ def operation_type(step: tree.Step, left: Type, right: Type) -> Type:
         return common_type([(left, step.span), (right, step.span)], "the operands of `+`")
     if kind not in _OPERAND_KINDS[operator] or not is_same(left, right):
         remedy = "there is no `&`; did you mean `&&`?" if operator == "&" else ""
+        remedy = remedy or _conversion(right, left)
         if {kind, kind_of(right)} in ({"int", "float"}, {"int", "string"}):
             remedy = "nothing converts by itself; see `float`, `int` and `strings.FromInt`"
         raise CheckError(f"`{operator}` does not apply to {left} and {right}", remedy, step.span)
@@ -144,10 +159,12 @@ def comparison_type(step: tree.Step, left: Type, right: Type) -> Type:
     if common is None or not _have_same_fields(left, right):
         raise CheckError(f"cannot compare {left} with {right}", _conversion(right, left), step.span)
     if not _is_comparable(common):
-        raise CheckError(f"values of type {common} cannot be compared", span=step.span)
+        remedy = "only data can be compared: no function, module, unit or bare `[:]`"
+        raise CheckError(f"values of type {common} cannot be compared", remedy, step.span)
     return common
 
 
+@remembered
 def _have_same_fields(a: Type, b: Type) -> bool:
     """Unifying drops fields, and records that differ in those would be called equal."""
     match a, b:
@@ -163,7 +180,8 @@ def _have_same_fields(a: Type, b: Type) -> bool:
 
 def _is_comparable(type: Type) -> bool:
     kinds = (*SCALARS, "bottom", "list", "map", "tuple", "record", "sum")
-    return kind_of(type) in kinds and all(map(_is_comparable, parts_of(type)))
+    distinct = {id(part): part for part in parts_of(type)}
+    return kind_of(type) in kinds and all(map(_is_comparable, distinct.values()))
 
 
 def pattern_bindings(pattern: tree.Pattern, type: Type) -> Iterator[tuple[tree.Name, Type]]:
@@ -182,6 +200,12 @@ def pattern_bindings(pattern: tree.Pattern, type: Type) -> Iterator[tuple[tree.N
             members = [field_type(type, name) for name, _ in pattern.fields]
         case tree.VariantPattern(), SumType():
             members = _payload(pattern, type)
+        case tree.TuplePattern(), _ if len(pattern.members) == 1:
+            raise CheckError(
+                "there is no tuple of one member", "drop the parentheses", pattern.span
+            )
+        case _, ModuleType():
+            raise CheckError("no pattern can take a module apart", _WAYS_IN["module"], pattern.span)
         case _:
             raise CheckError(f"this pattern cannot match {type}", span=pattern.span)
     for member, member_type in zip(tree.subpatterns(pattern), members, strict=False):
@@ -191,13 +215,16 @@ def pattern_bindings(pattern: tree.Pattern, type: Type) -> Iterator[tuple[tree.N
 def _payload(pattern: tree.VariantPattern, type: SumType) -> list[Type]:
     tag = pattern.tag
     if tag not in type.tags:
-        remedy = choose_from(f"#{tag}", [f"#{known}" for known in type.tags], "tags")
-        raise CheckError(f"{type} has no tag `#{tag}`", remedy, pattern.span)
+        raise CheckError(f"{type} has no tag `#{tag}`", _nearest_tag(tag, type), pattern.span)
     payload = type.tags[tag]
     if (payload is None) != (pattern.payload is None):
         remedy = f"write `#{tag}(_)`" if payload else f"write `#{tag}`"
         raise CheckError(f"`#{tag}` holds {payload or 'no value'}", remedy, pattern.span)
     return [payload] if payload else []
+
+
+def _nearest_tag(tag: str, type: SumType) -> str:
+    return choose_from(f"#{tag}", [f"#{known}" for known in type.tags], "tags")
 
 
 def exec_outputs(result: Type) -> list[tuple[str, Kind]] | None:

@@ -1,7 +1,8 @@
 """The names in sight at a point of a module, and the types that type expressions denote there."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from itertools import chain
 from typing import assert_never
 
 from msgspec import Struct
@@ -46,6 +47,7 @@ class Scopes:
         self.warnings: list[Diagnostic] = []
         self._values = [{name: _Binding(type) for name, type in PREDECLARED.items()}]
         self._measures: dict[int, tuple[int, int, Type]] = {}
+        self._resolved: dict[tree.TypeExpr, Type] = {}
 
     @contextmanager
     def nested(self) -> Iterator[None]:
@@ -77,12 +79,12 @@ class Scopes:
         if name.text in BUILTIN_RULES:
             remedy = f"wrap it in a function: `func(x T) => {name.text}(x)`"
             raise CheckError(f"the builtin `{name.text}` can only be called", remedy, name.span)
-        known = [*BUILTIN_RULES, *also_known, *(known for scope in self._values for known in scope)]
-        remedy = did_you_mean(name.text, known, "declare it before this line")
+        known = ["true", "false", *BUILTIN_RULES, *also_known, *chain(*self._values)]
+        remedy = did_you_mean(name.text, known, "a name is known only after its declaration ends")
         raise CheckError(f"`{name.text}` is not defined", remedy, name.span)
 
     def bounded(self, type: Type, span: Span) -> Type:
-        """A few declarations can double a type again and again; stop that where it is named."""
+        """A few declarations can double a type again and again; stop that early."""
         size, depth = self._measure(type)
         if size > MAX_TYPE_SIZE or depth > MAX_TYPE_DEPTH:
             remedy = f"a type may have {MAX_TYPE_SIZE:,} parts, {MAX_TYPE_DEPTH} levels deep"
@@ -97,6 +99,12 @@ class Scopes:
         return self._measures[id(type)][:2]
 
     def resolve(self, written: tree.TypeExpr) -> Type:
+        # In `{a, b {c, d T}}` one node is the type of several fields, at every level.
+        if written not in self._resolved:
+            self._resolved[written] = self.bounded(self._resolve(written), written.span)
+        return self._resolved[written]
+
+    def _resolve(self, written: tree.TypeExpr) -> Type:
         match written:
             case tree.BasicType():
                 return SCALARS[written.keyword]
@@ -131,14 +139,14 @@ class Scopes:
 
     def _alias(self, *path: tree.Name) -> Type:
         *modules, name = path
-        aliases = self.aliases
+        aliases: Mapping[str, Type | None] = self.aliases
         if modules:
             owner = self.look_up(modules[0])
             for member in modules[1:]:
                 owner = field_type(owner, member)
             if not isinstance(owner, ModuleType):
                 raise CheckError(f"{owner} is not a module, so it has no types", span=name.span)
-            aliases = dict(owner.aliases)
+            aliases = owner.aliases
         if name.text not in aliases:
             remedy = choose_from(name.text, aliases if modules else [*aliases, *SCALARS], "types")
             raise CheckError(f"there is no type `{name.text}` here", remedy, name.span)

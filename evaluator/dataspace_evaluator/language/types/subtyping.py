@@ -5,6 +5,7 @@ minor is one that the checker accepts in place of the old.
 """
 
 from collections.abc import Iterator
+from itertools import count
 
 from msgspec import Struct
 
@@ -22,6 +23,7 @@ from .model import (
     TupleType,
     Type,
     kind_of,
+    remembered,
 )
 
 
@@ -33,8 +35,22 @@ class Mismatch(Struct, frozen=True):
     wanted: Type | None
 
 
+class _Part(Struct, frozen=True):
+    """Two types in the same place. If `flipped`, as parameters are, `sup` must be the subtype."""
+
+    step: str
+    sub: Type | None
+    sup: Type
+    flipped: bool = False
+
+
+@remembered
 def is_subtype(sub: Type, sup: Type) -> bool:
-    return sub is sup or next(mismatches(sub, sup), None) is None
+    parts = _parts(sub, sup)
+    return parts is not None and all(
+        p.sub and (is_subtype(p.sup, p.sub) if p.flipped else is_subtype(p.sub, p.sup))
+        for p in parts
+    )
 
 
 def is_same(a: Type, b: Type) -> bool:
@@ -48,52 +64,51 @@ def mismatches(
 
     With `aliases`, a module must also keep the aliases that it exports.
     """
+    if (parts := _parts(sub, sup)) is None:
+        yield Mismatch(path, sub, sup)
+    for part in parts or ():
+        if part.sub is None:
+            yield Mismatch(path + part.step, None, part.sup)
+        elif part.flipped:
+            flipped = mismatches(part.sup, part.sub, path + part.step, aliases=aliases)
+            yield from (Mismatch(m.path, m.wanted, m.found) for m in flipped)
+        else:
+            yield from mismatches(part.sub, part.sup, path + part.step, aliases=aliases)
+    if aliases and isinstance(sub, ModuleType) and isinstance(sup, ModuleType):
+        for name, wanted in sup.aliases.items():
+            found = sub.aliases.get(name)
+            if not (found and is_same(found, wanted)):
+                yield Mismatch(f"type {path}.{name}", found, wanted)
 
-    def covariant(a: Type, b: Type, step: str) -> Iterator[Mismatch]:
-        return mismatches(a, b, path + step, aliases=aliases)
 
-    def contravariant(a: Type, b: Type, step: str) -> Iterator[Mismatch]:
-        return (Mismatch(m.path, m.wanted, m.found) for m in covariant(b, a, step))
-
+def _parts(sub: Type, sup: Type) -> list[_Part] | None:
+    """What must hold inside two types for one to be a subtype, or None if their heads differ."""
     if sub is sup or kind_of(sub) == "bottom" or kind_of(sup) == "top":
-        return
+        return []
     match sub, sup:
         case Basic(), Basic() if sub.name == sup.name:
-            pass
+            return []
         case FileType(), FileType() if sup.refinement in (None, sub.refinement):
-            pass
+            return []
         case ListType(), ListType():
-            yield from covariant(sub.element, sup.element, "[]")
+            return [_Part("[]", sub.element, sup.element)]
         case MapType(), MapType():
-            yield from contravariant(sub.key, sup.key, "[key]")
-            yield from covariant(sub.value, sup.value, "[]")
+            return [_Part("[key]", sub.key, sup.key, True), _Part("[]", sub.value, sup.value)]
         case TupleType(), TupleType() if len(sub.members) == len(sup.members):
-            for index, pair in enumerate(zip(sub.members, sup.members, strict=True)):
-                yield from covariant(*pair, f".{sup.names[index] if sup.names else index}")
+            slots = zip(sup.names or count(), sub.members, sup.members, strict=False)
+            return [_Part(f".{name}", a, b) for name, a, b in slots]
         case FuncType(), FuncType() if len(sub.params) == len(sup.params):
-            for index, pair in enumerate(zip(sub.params, sup.params, strict=True)):
-                yield from contravariant(*pair, f"({sup.names[index] if sup.names else index})")
-            yield from covariant(sub.result, sup.result, "()")
+            slots = zip(sup.names or count(), sub.params, sup.params, strict=False)
+            params = [_Part(f"({name})", a, b, True) for name, a, b in slots]
+            return [*params, _Part("()", sub.result, sup.result)]
         case RecordType() | ModuleType(), RecordType() | ModuleType() if type(sub) is type(sup):
-            for name, wanted in sup.fields.items():
-                if name in sub.fields:
-                    yield from covariant(sub.fields[name], wanted, f".{name}")
-                else:
-                    yield Mismatch(f"{path}.{name}", None, wanted)
-            if aliases and isinstance(sub, ModuleType) and isinstance(sup, ModuleType):
-                for name, wanted in sup.aliases.items():
-                    found = sub.aliases.get(name)
-                    if not (found and is_same(found, wanted)):
-                        yield Mismatch(f"type {path}.{name}", found, wanted)
+            return [_Part(f".{name}", sub.fields.get(name), t) for name, t in sup.fields.items()]
         case SumType(), SumType() if all(
             tag in sup.tags and (payload is None) == (sup.tags[tag] is None)
             for tag, payload in sub.tags.items()
         ):
-            for tag, payload in sub.tags.items():
-                if payload and (other := sup.tags[tag]):
-                    yield from covariant(payload, other, f"#{tag}")
-        case _:
-            yield Mismatch(path, sub, sup)
+            return [_Part(f"#{tag}", a, b) for tag, a in sub.tags.items() if (b := sup.tags[tag])]
+    return None
 
 
 class _Incompatible(Exception):
@@ -108,6 +123,7 @@ def unify(a: Type, b: Type) -> Type | None:
         return None
 
 
+@remembered
 def _unify(a: Type, b: Type) -> Type:
     if BOTTOM in (a, b):
         return b if a == BOTTOM else a
