@@ -147,3 +147,12 @@ def test_params_of_the_main_module(cli, text, flags, printed):
 def test_faulty_imports(cli, library, args, message):
     write({"lib.rf": library, "main.rf": f'Main := make("./lib.rf", {args})'})
     assert message in cli.fails("check", "main.rf")
+
+
+def test_an_error_at_the_end_of_many_imports_is_shown(cli):
+    write({f"m{i}.rf": f'M := make("./m{i + 1}.rf")' for i in range(30)} | {"m30.rf": "X := y"})
+    headings = [line for line in cli.fails("check", "m0.rf").splitlines() if "error:" in line]
+    assert headings == [
+        "m0.rf:1:11: error: ./m1.rf has errors",
+        "m30.rf:1:6: error: `y` is not defined",
+    ]
