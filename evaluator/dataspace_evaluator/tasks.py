@@ -60,7 +60,7 @@ class ExecSpec(Struct, frozen=True, eq=False):
     login: bool = True
     """Whether bash reads the image's login profile. It never reads the host's."""
     workdir: str = ""
-    """Where the script starts, relative to the workspace if there is one."""
+    """Where the script starts. A relative one is made in the workspace, or in an empty dir."""
     mounts: tuple[tuple[str, Dir], ...] = ()
     """Dirs at fixed paths in the container."""
     workspace: Dir | None = None

@@ -1,10 +1,12 @@
-"""Images for tests, made with `docker import` so that nothing is pulled."""
+"""Running execs in tests. Images are made with `docker import`, so that nothing is pulled."""
 
 import io
+import json
 import re
 import shutil
 import subprocess
 import tarfile
+import time
 import uuid
 from contextlib import contextmanager
 from functools import cache
@@ -48,3 +50,26 @@ def imported_image(texts=None, name=None):
         yield name
     finally:
         subprocess.run(["docker", "rmi", "--force", identity], capture_output=True)
+
+
+def wait_for(condition):
+    """The condition's first true value. The limit only keeps a failing test from hanging."""
+    deadline = time.monotonic() + 60
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+    return value
+
+
+def one_exec(script, outputs="out file", image="host", options="", before=""):
+    """A module whose `Main` is this script."""
+    return f'{before}\nval Main = exec(image := "{image}", {options}) ({outputs}) {{"{script} "}}'
+
+
+def run_counted(cli, *args, status=0):
+    """How many execs a `run` executed, found cached and saw fail."""
+    outcome = cli("run", "--report", "report.json", *args)
+    assert outcome.status == status, outcome.err
+    with open("report.json") as report:
+        counts = json.load(report)
+    return counts["executed"], counts["cached"], counts["failed"]

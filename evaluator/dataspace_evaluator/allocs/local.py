@@ -50,6 +50,7 @@ class LocalAlloc:
         self._always_pull = always_pull
         self._allow_aws = allow_aws
         self._to_stop = ExitStack()
+        self._to_await = ExitStack()
         self._to_release = ExitStack()
 
     @cached_property
@@ -82,7 +83,7 @@ class LocalAlloc:
         return self._threads.submit(run)
 
     def close(self) -> None:
-        with self._to_release:
+        with self._to_release, self._to_await:
             self._to_stop.close()
 
     def _credentials(self) -> dict[bytes, bytes]:
@@ -109,7 +110,7 @@ class LocalAlloc:
     def _threads(self) -> ThreadPoolExecutor:
         from concurrent.futures import ThreadPoolExecutor
 
-        return self._to_release.enter_context(ThreadPoolExecutor(MAX_RUNNING, "exec"))
+        return self._to_await.enter_context(ThreadPoolExecutor(MAX_RUNNING, "exec"))
 
     @cached_property
     def _images(self) -> Images:

@@ -11,6 +11,7 @@ import docker.errors
 from docker.types import LogConfig, Mount
 
 from ..errors import DataspaceError, ExecError
+from ..tasks import ExecSpec
 from ..tokens import Stored
 from .images import Images
 from .sandbox import LOG_TAIL_LINES, Sandbox, script_failed
@@ -32,7 +33,7 @@ class ContainerRunner:
         assert spec.image
         self._images.require(spec.image)
         sandbox.prepare(seen_at=b"")
-        shared = ["/arg", "/return", "/tmp", *[_WORKSPACE] * (spec.workspace is not None)]
+        shared = ["/arg", "/return", "/tmp", *[_WORKSPACE] * _has_work(spec)]
         mounts = {os.fsencode(path): sandbox.root + os.fsencode(path) for path in shared}
         mounts[os.fsencode(_SCRIPT)] = sandbox.root + b"/script.sh"
         mounts |= {os.fsencode(path): sandbox.mount(n) for n, (path, _) in enumerate(spec.mounts)}
@@ -59,7 +60,7 @@ class ContainerRunner:
             environment = {name.decode(): value.decode() for name, value in variables.items()}
         except UnicodeDecodeError:
             raise ExecError("Docker takes only UTF-8 text in `env`") from None
-        start = _WORKSPACE if spec.workspace is not None else ""
+        start = _WORKSPACE if _has_work(spec) else ""
         binds = [Mount(os.fsdecode(to), os.fsdecode(of), "bind") for to, of in mounts.items()]
         with self._images.engine() as engine:
             created = engine.create_container(
@@ -96,6 +97,11 @@ class ContainerRunner:
             self._containers.discard(container)
         with suppress(DataspaceError), self._images.engine() as engine:
             engine.remove_container(container, v=True, force=True)
+
+
+def _has_work(spec: ExecSpec) -> bool:
+    """If not, the script starts where the image or an absolute `workdir` says."""
+    return spec.workspace is not None or spec.workdir[:1] not in ("", "/")
 
 
 def resolve_in_container(mounts: dict[bytes, bytes], link: bytes) -> bytes:

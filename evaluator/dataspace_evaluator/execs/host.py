@@ -39,6 +39,7 @@ class HostRunner:
             if status := self._wait(process):
                 log.seek(max(log.seek(0, os.SEEK_END) - LOG_TAIL_SIZE, 0))
                 raise script_failed(status if status > 0 else 128 - status, log.read())
+        self._programs.confirm(spec)
         return sandbox.collect(resolve_on_host)
 
     def _wait(self, process: "subprocess.Popen[bytes]") -> int:
@@ -58,6 +59,17 @@ class HostRunner:
             self._stopped = True
             for group in self._groups:
                 _kill_group(group)
+            if self._groups:
+                _kill_sessions(self._groups)
+
+
+def _kill_sessions(sessions: set[int]) -> None:
+    """`timeout` and job control start process groups of their own, but stay in the session."""
+    with suppress(FileNotFoundError):
+        for process in map(int, filter(str.isdigit, os.listdir("/proc"))):
+            with suppress(ProcessLookupError, PermissionError):
+                if os.getsid(process) in sessions:
+                    _kill_group(os.getpgid(process))
 
 
 def _kill_group(group: int) -> None:

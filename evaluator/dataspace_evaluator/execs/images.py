@@ -1,5 +1,7 @@
 """The Docker engine, and what image names mean to it."""
 
+import re
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -9,9 +11,17 @@ import docker
 import docker.errors
 import docker.utils
 import requests
+import urllib3
 
 from ..errors import NotFoundError, UnavailableError
 from ..tasks import Image
+
+# The client lets urllib3's errors through while it streams a pull.
+_UNREACHABLE = (
+    docker.errors.DockerException,
+    requests.RequestException,
+    urllib3.exceptions.HTTPError,
+)
 
 
 class Images:
@@ -19,6 +29,8 @@ class Images:
         self._notify = notify
         self._always_pull = always_pull
         self._resolved: dict[str, Image] = {}
+        self._present: set[str] = set()
+        self._requiring = threading.Lock()
 
     @cached_property
     def _client(self) -> docker.DockerClient:
@@ -30,7 +42,7 @@ class Images:
             yield self._client.api
         except docker.errors.APIError as error:
             raise UnavailableError(f"Docker says: {error.explanation}") from None
-        except (docker.errors.DockerException, requests.RequestException) as error:
+        except _UNREACHABLE as error:
             raise UnavailableError(
                 f"cannot reach the Docker engine: {_root_cause(error)}",
                 "start Docker, check DOCKER_HOST, or use the host's tools with `--runtime host`",
@@ -39,7 +51,7 @@ class Images:
     def resolve(self, name: str) -> Image:
         """The engine's image of that name if it has one, as with `docker run`; else it pulls."""
         if name not in self._resolved:
-            if not name or not name.isascii() or not name.isprintable() or ".." in name:
+            if not re.fullmatch(r"[\w.:@/\[\]-]+", name, re.ASCII) or re.search(r"\.\.|//", name):
                 raise NotFoundError(f"{name!r} is not the name of an image")
             found = None if self._always_pull else self._inspect(name)
             found = found or self._pull(name, "check its name, or `docker login`")
@@ -50,9 +62,14 @@ class Images:
         return self._resolved[name]
 
     def require(self, image: Image) -> None:
-        """Make sure that the engine has this very image."""
-        if self._inspect(image.id):
-            return
+        """Make sure that the engine has this very image. Execs that share it pull it once."""
+        if image.id not in self._present:
+            with self._requiring:
+                if not self._inspect(image.id):
+                    self._restore(image)
+                self._present.add(image.id)
+
+    def _restore(self, image: Image) -> None:
         remedy = f"load the image {image.id} with `docker load`, or freeze the bundle again"
         if not image.locator or self._pull(image.locator, remedy)["Id"] != image.id:
             cause = f"this Docker engine lacks the image that `{image.name}` was frozen as"

@@ -3,15 +3,24 @@
 import os
 import re
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cache, cached_property
 
-from ..digests import digest_of
+from msgspec import Struct
+
+from ..digests import Digest, digest_of
 from ..errors import UnavailableError
-from ..storage.fingerprints import Fingerprints, local_file
+from ..storage.fingerprints import Fingerprints, changed, is_untouched, local_file, local_place
 from ..tasks import Environment, ExecSpec
+from ..tokens import LocalPath
 
 _WORD = re.compile(rb"[\w.+/-]+")
 _PACKAGE = re.compile(rb".*\.(?:dist-info|egg-info|egg-link|json)")
+
+
+class _Program(Struct):
+    fact: str
+    """Its digest, if it can be read."""
+    place: LocalPath
 
 
 class HostPrograms:
@@ -20,60 +29,80 @@ class HostPrograms:
     def __init__(self, fingerprints: Fingerprints) -> None:
         self._fingerprints = fingerprints
         entries = map(os.fsencode, os.get_exec_path())
-        self._directories = list(dict.fromkeys(os.path.abspath(e) for e in entries if e))
-        self.path = b":".join(self._directories)
-        self._digests: dict[bytes, str] = {}
-        self._environments: dict[tuple[bytes, ...], Environment] = {}
+        self.path = b":".join(dict.fromkeys(os.path.abspath(e) for e in entries if e))
+        self._listings = cache(_listings_on)
+        self._packages = cache(_packages_on)
+        self._find = cache(self._find_program)
+        self._survey = cache(self._survey_script)
 
     @cached_property
     def bash(self) -> bytes:
-        if not (found := self._locate(b"bash")):
+        if not (found := self._find(b"bash", self.path)):
             raise UnavailableError("there is no `bash` on PATH", "scripts need it; install it")
-        return found
+        return found.place.path
 
     def environment(self, spec: ExecSpec) -> Environment:
-        texts = (*[p for p in spec.script if isinstance(p, bytes)], *[v for _, v in spec.env])
-        if texts not in self._environments:
-            words = {b"bash", *_WORD.findall(b" ".join(texts))}
-            # As in `${TOOL:-sort}`.
-            words |= {word[1:] for word in words if word.startswith(b"-")}
-            programs = [(os.fsdecode(w), d) for w in sorted(words) if (d := self._digest(w))]
-            facts = (*self._common_facts, *((f"program {w}", d) for w, d in programs))
-            self._environments[texts] = Environment(facts, hermetic=False)
-        return self._environments[texts]
+        return self._survey(_text_of(spec), spec.env)[0]
 
-    @cached_property
-    def _common_facts(self) -> tuple[tuple[str, str], ...]:
+    def confirm(self, spec: ExecSpec) -> None:
+        """Raise if a program is no longer the one in the key, lest its work be credited to that."""
+        for program in self._survey(_text_of(spec), spec.env)[1]:
+            if not is_untouched(program.place, os.stat(program.place.path)):
+                # A new hard link, such as package managers make, changes the stamp alone.
+                now = self._identify(program.place.path)
+                if now.fact != program.fact:
+                    raise changed(program.place)
+                program.place = now.place
+
+    def _survey_script(
+        self, text: bytes, env: tuple[tuple[bytes, bytes], ...]
+    ) -> tuple[Environment, list[_Program]]:
+        path = dict(env).get(b"PATH", self.path)
+        words = set(_WORD.findall(b" ".join([text, *(value for _, value in env)])))
+        words |= {word[1:] for word in words if word.startswith(b"-")}  # As in `${TOOL:-sort}`.
+        found = {word: self._find(word, path) for word in words}
+        found[b"(shell)"] = self._find(b"bash", self.path)
+        programs = {os.fsdecode(w): program for w in sorted(found) if (program := found[w])}
         system = os.uname()
-        listing = b"\0".join(p for bin in self._directories for p in _packages_beside(bin))
-        return ("platform", f"{system.sysname}/{system.machine}"), ("packages", digest_of(listing))
+        facts = (
+            ("platform", f"{system.sysname}/{system.machine}"),
+            ("packages", self._packages(path)),
+            *((f"program {word}", program.fact) for word, program in programs.items()),
+        )
+        return Environment(facts, hermetic=False), list(programs.values())
 
-    @cached_property
-    def _listings(self) -> list[tuple[bytes, set[bytes]]]:
-        return [(directory, set(_names_in(directory))) for directory in self._directories]
-
-    def _locate(self, word: bytes) -> bytes | None:
-        paths = [d + b"/" + word for d, names in self._listings if word in names]
-        for path in [word] if word.startswith(b"/") else paths:
-            if os.path.isfile(path) and os.access(path, os.X_OK):
-                return path
+    def _find_program(self, word: bytes, path: bytes) -> _Program | None:
+        on_path = [d + b"/" + word for d, names in self._listings(path) if word in names]
+        for candidate in [word] if word.startswith(b"/") else on_path:
+            if os.path.isfile(candidate) and os.access(candidate, os.X_OK):
+                return self._identify(candidate)
         return None
 
-    def _digest(self, word: bytes) -> str:
-        """Empty if the word names no program."""
-        if word not in self._digests:
-            path = self._locate(word)
-            self._digests[word] = self._identify(path) if path else ""
-        return self._digests[word]
-
-    def _identify(self, path: bytes) -> str:
+    def _identify(self, path: bytes) -> _Program:
         status = os.stat(path)
-        if not os.access(path, os.R_OK):
-            return f"unreadable {status.st_size} {status.st_mtime_ns}"
         file = local_file(path, status)
+        if not os.access(path, os.R_OK):
+            return _Program(f"unreadable {status.st_size} {status.st_mtime_ns}", local_place(file))
         self._fingerprints.recall([file])
         self._fingerprints.identify(file)
-        return file.identity
+        return _Program(file.identity, local_place(file))
+
+
+def _text_of(spec: ExecSpec) -> bytes:
+    return b" ".join([part for part in spec.script if isinstance(part, bytes)])
+
+
+def _directories(path: bytes) -> list[bytes]:
+    """A relative one would be looked for in the sandbox."""
+    return [directory for directory in path.split(b":") if directory.startswith(b"/")]
+
+
+def _listings_on(path: bytes) -> list[tuple[bytes, set[bytes]]]:
+    return [(directory, set(_names_in(directory))) for directory in _directories(path)]
+
+
+def _packages_on(path: bytes) -> Digest:
+    return digest_of(b"\0".join(p for bin in _directories(path) for p in _packages_beside(bin)))
 
 
 def _packages_beside(bin: bytes) -> Iterable[bytes]:

@@ -14,7 +14,7 @@ from ..storage.disk import DiskRepository
 from ..storage.streams import create
 from ..storage.trees import Entry, Resolver, Tree, examine, walk
 from ..tasks import ExecSpec, Inputs, Output
-from ..tokens import Dir, File, Kind, Stored
+from ..tokens import Dir, File, Kind, Stored, path_segments
 
 LOG_TAIL_LINES = 30
 LOG_TAIL_SIZE = 8 << 10
@@ -36,6 +36,9 @@ class Sandbox:
             os.mkdir(root + b"/work")
         else:
             transfer.write_new(self._repository, spec.workspace, root + b"/work")
+        if spec.workdir and not os.path.isabs(spec.workdir):
+            segments = path_segments(os.fsencode(spec.workdir))
+            os.makedirs(os.path.join(root, b"work", *segments), exist_ok=True)
         for number, (_, mounted) in enumerate(spec.mounts):
             transfer.write_new(self._repository, mounted, self.mount(number))
         script, occurrence = [], 0
@@ -61,6 +64,16 @@ class Sandbox:
 
     def collect(self, resolve: Resolver) -> tuple[Stored, ...]:
         """Check the outputs, then move them into the repository."""
+        try:
+            return self._collect(resolve)
+        except PermissionError as error:
+            path = os.fsencode(error.filename or "")
+            if not path.startswith(self.root + b"/"):
+                raise
+            cause = f"the script left `{os.fsdecode(path.removeprefix(self.root))}` unreadable"
+            raise ExecError(cause, "end it with `chmod -R u+rX` on its outputs") from None
+
+    def _collect(self, resolve: Resolver) -> tuple[Stored, ...]:
         outputs = [(n, k, b"/return/%d" % i) for i, (n, k) in enumerate(self.spec.outputs)]
         if self.spec.workspace is not None:
             outputs.append(("workspace", "dir", b"/work"))

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from functools import cached_property, partial
 from queue import Empty, SimpleQueue
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -113,17 +113,21 @@ class Engine:
                     self._perform(effects)
                 if not self._in_flight:
                     break
-                try:
-                    event = self._events.get(timeout=self._cache.commit_if_due())
-                except Empty:
-                    continue
-                self._in_flight -= 1
-                event()
+                self._handle_next_event()
         if self._failures:
             raise ExecError.of(self._listed_failures())
         return value.value
 
-    def _abort(self, node: Delayed, error: DataspaceError | OSError) -> None:
+    def _handle_next_event(self) -> None:
+        """Waits for one, but no longer than finished work may go unrecorded."""
+        try:
+            event = self._events.get(timeout=self._cache.commit_if_due())
+        except Empty:
+            return
+        self._in_flight -= 1
+        event()
+
+    def _abort(self, node: Delayed, error: DataspaceError | OSError) -> NoReturn:
         explained = explain(error).at(node.site.span)
         raise type(explained).of([*self._listed_failures(), *explained.diagnostics]) from None
 
@@ -198,6 +202,7 @@ class Engine:
         self._expect(self._io_threads.submit(work), done)
 
     def _expect(self, future: Future[Any], done: Callable[[Future[Any]], None]) -> None:
+        """Have `done` called on the engine's own thread."""
         self._in_flight += 1
         future.add_done_callback(lambda _: self._events.put(partial(done, future)))
 
@@ -212,6 +217,7 @@ class Engine:
     # Execs
 
     def _enrol(self, node: Exec, fresh: list[_Task]) -> None:
+        """Join the node to the task with its key. A new task is added to `fresh`."""
         environment = self._alloc.environment(node.spec)
         ingredients = ingredients_of(node.spec, environment)
         key = digest_of(ingredients)
@@ -251,24 +257,28 @@ class Engine:
         node = task.nodes[0]
         self._scheduler.finish(task)
         try:
-            record = Record(
-                task.key, task.ingredients, future.result(), node.site.label, task.hermetic
-            )
+            outputs = future.result()
         except (DataspaceError, OSError) as error:
-            self._counts.failed += 1
-            if isinstance(error, ExecError):
-                [found] = error.diagnostics
-                labelled = replace(found, cause=f"{node.site.label}: {found.cause}")
-                error = ExecError.of([labelled]).at(node.site.span)
-            if self._policy.fail_fast or not isinstance(error, ExecError):
-                self._abort(node, error)
-            else:
-                self._failures += error.diagnostics
+            self._failed(node, error)
         else:
             self._counts.executed += 1
+            # A label holds a file's name, which need not be UTF-8.
+            label = node.site.label.encode(errors="replace").decode()
+            record = Record(task.key, task.ingredients, outputs, label, task.hermetic)
             self._cache.add(record)
             self._complete(task, self._cache.outputs(record))
         self._start()
+
+    def _failed(self, node: Exec, error: DataspaceError | OSError) -> None:
+        """A script's failure is its own. Any other, such as a full disk, ends the run."""
+        self._counts.failed += 1
+        if not isinstance(error, ExecError):
+            self._abort(node, error)
+        [found] = error.diagnostics
+        labelled = ExecError.of([replace(found, cause=f"{node.site.label}: {found.cause}")])
+        if self._policy.fail_fast:
+            self._abort(node, labelled)
+        self._failures += labelled.at(node.site.span).diagnostics
 
     def _complete(self, task: _Task, outputs: tuple[Token, ...]) -> None:
         for node in task.nodes:

@@ -34,7 +34,7 @@ class Database:
         self._path = os.path.join(home, "store.db")
         self._lock = threading.RLock()
         self._connection: sqlite3.Connection | None = None
-        self._inode: int | None = None
+        self._opened_as: tuple[int, int | None] | None = None
 
     def select(self, sql: str, keys: Collection[str]) -> list[Any]:
         """`sql` has `{}` where the list of keys goes."""
@@ -69,11 +69,11 @@ class Database:
     def _connected(self) -> Iterator[sqlite3.Connection]:
         with self._lock:
             try:
-                # A long-lived process must not go on writing to a store that has been deleted.
-                if not self._connection or self._inode != _inode_of(self._path):
+                # A connection is no good after a fork, or once its store has been deleted.
+                if not self._connection or self._opened_as != _process_and_inode(self._path):
                     self.close()
                     self._connection = self._connect()
-                    self._inode = _inode_of(self._path)
+                    self._opened_as = _process_and_inode(self._path)
                 yield self._connection
             except sqlite3.Error as error:
                 remedy = "check the disk, or choose another place with DATASPACE_HOME"
@@ -96,11 +96,11 @@ class Database:
         return connection
 
 
-def _inode_of(path: str) -> int | None:
+def _process_and_inode(path: str) -> tuple[int, int | None]:
     try:
-        return os.stat(path).st_ino
+        return os.getpid(), os.stat(path).st_ino
     except FileNotFoundError:
-        return None
+        return os.getpid(), None
 
 
 @contextmanager

@@ -20,6 +20,8 @@ from .streams import create, hashed, hashed_copy, sync_path, temporary_name
 
 PACKED_SIZE = 64 << 10
 _BUFFER_SIZE = 16 << 20
+_INSERT_OR_MEND = """INSERT INTO blobs VALUES (?, ?)
+ON CONFLICT (digest) DO UPDATE SET data = excluded.data WHERE data != excluded.data"""
 
 
 class DiskRepository:
@@ -52,7 +54,8 @@ class DiskRepository:
                 try:
                     return self._install(path, hashed(data))
                 except OSError as error:
-                    if error.errno != errno.EXDEV:
+                    # On another file system, or in a read-only directory, it has to be copied.
+                    if error.errno not in (errno.EXDEV, errno.EACCES):
                         raise
                 data.seek(0)
             return self.put(data)
@@ -86,8 +89,7 @@ class DiskRepository:
     def sync(self) -> None:
         with self._lock:
             if self._unwritten:
-                sql = "INSERT OR IGNORE INTO blobs VALUES (?, ?)"
-                self._database.write(sql, self._unwritten.items())
+                self._database.write(_INSERT_OR_MEND, self._unwritten.items())
                 self._unwritten, self._unwritten_size = {}, 0
             for directory in self._unsynced_directories:
                 sync_path(directory)

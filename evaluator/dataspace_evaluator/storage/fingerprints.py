@@ -35,6 +35,10 @@ def local_place(file: File) -> LocalPath:
     return place
 
 
+def is_untouched(place: LocalPath, status: os.stat_result) -> bool:
+    return _inode_and_stamp(status) == (place.inode, place.stamp)
+
+
 def changed(place: LocalPath) -> RunError:
     cause = f"{os.fsdecode(place.path)} changed while it was being used"
     return RunError(cause, "try again once nothing is writing to it")
@@ -52,7 +56,9 @@ class Fingerprints:
         rows = self._database.select(sql, {place.inode for _, place in unknown})
         remembered = {(inode, stamp): digest for inode, stamp, digest in rows}
         for file, place in unknown:
-            file.digest = file.digest or remembered.get((place.inode, place.stamp))
+            # Never write None back: another thread may have just finished reading the file.
+            if digest := remembered.get((place.inode, place.stamp)):
+                file.digest = digest
         return [file for file, _ in unknown if file.digest is None]
 
     def identify(self, file: File) -> None:
@@ -67,7 +73,7 @@ class Fingerprints:
         place = local_place(file)
         with open(place.path, "rb", buffering=0) as stream:
             yield stream
-            if _inode_and_stamp(os.fstat(stream.fileno())) != (place.inode, place.stamp):
+            if not is_untouched(place, os.fstat(stream.fileno())):
                 raise changed(place)
 
     def learn(self, file: File, found: File) -> None:

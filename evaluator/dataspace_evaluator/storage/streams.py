@@ -1,10 +1,11 @@
 """Copying bytes while hashing them, and replacing a file all at once."""
 
 import hashlib
+import io
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import IO, BinaryIO
+from typing import IO, Any, BinaryIO
 
 from ..digests import CHUNK_SIZE, Digest
 from ..tokens import File
@@ -25,6 +26,40 @@ def hashed_copy(source: IO[bytes], write: Callable[[bytes], object], start: byte
 
 def hashed(source: IO[bytes]) -> File:
     return hashed_copy(source, len)
+
+
+class CheckedStream(io.RawIOBase):
+    """Hashes what is read in order from the start, and holds back the end of a damaged file."""
+
+    def __init__(self, source: BinaryIO, file: File, damaged: Callable[[], Exception]) -> None:
+        self._source, self._file, self._damaged = source, file, damaged
+        self._hasher, self._hashed = hashlib.sha256(), 0
+        if source.seek(0, os.SEEK_END) != file.size:
+            raise damaged()
+        source.seek(0)
+
+    def readinto(self, buffer: Any) -> int:
+        start, data = self._source.tell(), self._source.read(len(buffer))
+        if start <= self._hashed < start + len(data):
+            self._hasher.update(memoryview(data)[self._hashed - start :])
+            self._hashed = start + len(data)
+        if self._hashed == self._file.size and self._hasher.hexdigest() != self._file.digest:
+            raise self._damaged()
+        buffer[: len(data)] = data
+        return len(data)
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        return self._source.seek(offset, whence)
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def close(self) -> None:
+        self._source.close()
+        super().close()
 
 
 def create(path: bytes, mode: int = 0o666) -> BinaryIO:

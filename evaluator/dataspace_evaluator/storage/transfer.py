@@ -6,14 +6,18 @@ What leaves is checked against its digest on the way, and is always a copy.
 import io
 import os
 from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import partial
 from typing import BinaryIO
+
+from msgspec import DecodeError
 
 from ..digests import Digest, digest_of, with_algorithm
 from ..errors import DamagedError, RunError
 from ..protocols import Repository
 from ..tokens import Dir, File, Inline, LocalPath, Stored, Token, files_of, path_segments
 from .fingerprints import Fingerprints, changed
-from .streams import create, hashed_copy, replacing
+from .streams import CheckedStream, create, hashed_copy, replacing
 
 
 def open_file(repository: Repository, file: File) -> BinaryIO:
@@ -30,6 +34,12 @@ def copy_file(repository: Repository, file: File, write: Callable[[bytes], objec
     if file.places and isinstance(file.places[0], LocalPath):
         raise changed(file.places[0])
     raise _discard(repository, file.identity)
+
+
+def open_checked(repository: Repository, file: File) -> BinaryIO:
+    """A stored file as a seekable stream. If it is damaged, reading it through raises."""
+    discard = partial(_discard, repository, file.identity)
+    return io.BufferedReader(CheckedStream(repository.open(file.identity), file, discard))
 
 
 def read_blob(repository: Repository, digest: Digest) -> bytes:
@@ -52,7 +62,11 @@ def _discard(repository: Repository, digest: Digest) -> DamagedError:
 def load(repository: Repository, stored: Stored) -> Token:
     if stored.kind == "file":
         return File(stored.size, stored.digest)
-    return Dir.from_listing(read_blob(repository, stored.digest))
+    try:
+        return Dir.from_listing(read_blob(repository, stored.digest))
+    except DecodeError:
+        cause = f"the blob {with_algorithm(stored.digest)} is not the listing of a dir"
+        raise DamagedError(cause, "make the bundle that cites it again") from None
 
 
 def shorten(repository: Repository, token: Token) -> Stored:
@@ -90,13 +104,22 @@ def save(repository: Repository, token: Token, path: bytes) -> None:
     """Write the token at a user's path. Each file is replaced whole; nothing else is removed."""
 
     def write(file: File, target: bytes, mode: int) -> None:
-        # Renaming over `/dev/null` or a pipe would destroy it.
-        is_special = os.path.exists(target) and not os.path.isfile(target)
-        with open(target, "wb") if is_special else replacing(os.path.realpath(target), mode) as out:
+        with _open_target(target, mode) as out:
             copy_file(repository, file, out.write)
 
     os.makedirs(os.path.dirname(path) or b".", exist_ok=True)
     _lay_out(token, path, write)
+
+
+def _open_target(path: bytes, mode: int) -> AbstractContextManager[BinaryIO]:
+    if os.path.exists(path):
+        # Renaming over a device, a pipe or the file behind `/dev/stdout` would destroy it.
+        if not os.path.isfile(path) or path.startswith((b"/dev/std", b"/dev/fd/")):
+            return open(path, "ab")
+        # Whoever was kept out of the old file is kept out of the new one.
+        allowed = os.stat(path).st_mode & 0o066
+        mode &= 0o700 | allowed | (allowed & 0o044) >> 2
+    return replacing(os.path.realpath(path), mode)
 
 
 def _lay_out(token: Token, root: bytes, write: Callable[[File, bytes, int], None]) -> None:

@@ -1,13 +1,15 @@
 """Writing outside text into a bash script so that it stays text.
 
-A scanner follows the script's quoting, far enough to tell whether a place is bare, in single or
-double quotes, in a here-document or in a comment. Where bash would evaluate the text again, or the
-scanner cannot be sure, the exec is refused.
+Each piece of outside text is replaced by a hole. A scanner then follows the script's quoting, far
+enough to tell whether a hole is bare, in single or double quotes, in a here-document or in a
+comment. Where bash would evaluate the text again, or the scanner cannot be sure, the exec is
+refused.
 """
 
 import re
 from bisect import bisect_left
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from ...errors import RunError
 from .printing import show_scalar
@@ -16,30 +18,49 @@ from .strings import Outside
 _PLAIN = re.compile(rb"[A-Za-z0-9_@%+=:,./-]+")
 _HOLE = b"\0"
 """Stands for outside text while the script is scanned. No script can hold it."""
+_APOSTROPHE = b"'\"'\"'"
+"""In single quotes. Bash 5.2 misreads the usual backslash form in an array inside `"$(...)"`."""
 
-_BREAK = rb" \t\n;&|()<>"
-_WORD_START = rb"(?<![^" + _BREAK + rb"])"
-_EXPANSION = rb"""\\.|\$\$|\$\(\(|\$[({\[\0]|[`\0]"""
-_CODE = re.compile(
-    _EXPANSION
-    + rb"""|\$?'|"|<<<|<<-?|\(\(|[()\n]|"""
-    + (
-        _WORD_START
-        + rb"(?:\#|(?:case|esac)(?![^"
-        + _BREAK
-        + rb"])|(?:[A-Za-z_]\w*)\[|\[(?=\S*\]=))"
-    ),
-    re.DOTALL,
+
+def _any_of(*patterns: bytes) -> re.Pattern[bytes]:
+    return re.compile(b"|".join(patterns), re.DOTALL)
+
+
+_BREAKS = rb" \t\n;&|()<>"
+_WORD_START = rb"(?<![^%s])" % _BREAKS
+_WORD_END = rb"(?![^%s])" % _BREAKS
+
+# The tokens that matter in each kind of place. The scanner skips everything between them.
+_EXPANSIONS = (rb"\0", rb"\\.", rb"`", rb"\$\$", rb"\$\(\(", rb"\$[({\[\0]")
+_QUOTES = (rb"\$?'", rb'"')
+_NAME_BEFORE_HOLE = rb"\$[A-Za-z_]\w*\0"
+_IN_DOCUMENT = _any_of(*_EXPANSIONS, _NAME_BEFORE_HOLE)
+_IN_DOUBLE_QUOTES = _any_of(*_EXPANSIONS, _NAME_BEFORE_HOLE, rb'"')
+_IN_BRACKETS = _any_of(*_EXPANSIONS, *_QUOTES, rb"[(){}\[\]]")
+_IN_PATTERN = _any_of(*_EXPANSIONS, *_QUOTES, rb"[%s]" % _BREAKS)
+_IN_CODE = _any_of(
+    *_EXPANSIONS,
+    *_QUOTES,
+    rb"<<<|<<-?",
+    rb"[<>]\(|\(\(|[()\n]",
+    rb"[@!+*?]\(",  # An extended glob.
+    _WORD_START + rb"=~[ \t]+",  # A regular expression follows.
+    _WORD_START + rb"#",
+    _WORD_START + rb"(?:case|esac)" + _WORD_END,
+    _WORD_START + rb"(?:[A-Za-z_]\w*\[|\[(?=\S*\]=))",  # A subscript.
 )
-_QUOTED = re.compile(_EXPANSION + rb'|"', re.DOTALL)
-_DOCUMENT = re.compile(_EXPANSION, re.DOTALL)
-_BRACKETED = re.compile(_EXPANSION + rb"""|\$?'|["(){}\[\]]""", re.DOTALL)
-_DELIMITER = re.compile(rb"""[ \t]*((?:'[^']*'|"[^"\\]*"|\\[^\n]|[^'"\\""" + _BREAK + rb"])+)")
-_UNQUOTE = re.compile(rb"""'([^']*)'|"([^"]*)"|\\(.)""")
+_CLOSERS = {b"(": b")", b"{": b"}", b"[": b"]"}
+
+_DELIMITER = re.compile(rb"""[ \t]*((?:'[^']*'|"[^"\\]*"|\\[^\n]|[^'"\\%s])+)""" % _BREAKS)
+_DELIMITER_QUOTES = re.compile(rb"""'([^']*)'|"([^"]*)"|\\(.)""")
 _COMMAND_START = re.compile(
     rb"(?:\A|[\n;&|(){!]|\b(?:then|else|elif|do|if|in|while|until))[ \t]*\Z"
 )
-_CLOSERS = {b"(": b")", b"{": b"}", b"[": b"]"}
+_COMPARISON = rb"(?<!\S)\S++[ \t]+-(?:eq|ne|lt|le|gt|ge)[ \t]+\S+"
+_EXPANDED_TWICE = {
+    "after `>&`": re.compile(rb">&[ \t]*[^%s]+" % _BREAKS),
+    "where `[[` takes it as arithmetic": re.compile(_COMPARISON + rb"(?=.*\]\])"),
+}
 
 
 def is_plain(text: bytes) -> bool:
@@ -54,9 +75,8 @@ def quote_outside(pieces: Sequence[bytes]) -> list[bytes]:
     # Even plain text can end a here-document.
     if not outside or (all(map(is_plain, outside)) and not any(b"<<" in p for p in pieces)):
         return list(pieces)
-    scanner = _Scanner(pieces)
-    scanner.code()
-    quoted = iter(scanner.quoted())
+    script = b"".join(_HOLE if isinstance(piece, Outside) else piece for piece in pieces)
+    quoted = iter(_Scanner(script, outside).quote_all())
     return [next(quoted) if isinstance(piece, Outside) else piece for piece in pieces]
 
 
@@ -67,69 +87,108 @@ def _refuse(text: bytes, where: str) -> RunError:
     )
 
 
+def _join_lines(text: bytes) -> bytes:
+    """Drop each backslash that continues a line, with its newline."""
+    return re.sub(rb"\\.", lambda m: b"" if m[0] == b"\\\n" else m[0], text, flags=re.DOTALL)
+
+
+class _Document(NamedTuple):
+    """How a here-document is read."""
+
+    delimiter: bytes
+    expands: bool
+    strips_tabs: bool
+    in_substitution: bool
+
+    def last_line(self, text: bytes, start: int, end: int) -> re.Match[bytes] | None:
+        pattern = rb"(?:[^\\\n]|\\.?)*+\n?" if self.expands else rb"[^\n]*\n?"
+        for match in re.compile(pattern, re.DOTALL).finditer(text, start, end):
+            line = _join_lines(match[0]) if self.expands else match[0]
+            line = line.removesuffix(b"\n").lstrip(b"\t" if self.strips_tabs else b"")
+            # Inside `$(`, bash also stops at `EOF)`, and even at `EOF and so on)`.
+            closes = self.in_substitution and line.startswith(self.delimiter) and b")" in line
+            if match[0] and (line == self.delimiter or closes):
+                return match
+        return None
+
+
 class _Scanner:
-    def __init__(self, pieces: Sequence[bytes]) -> None:
-        self.script = b"".join(_HOLE if isinstance(p, Outside) else p for p in pieces)
-        self.holes = [match.start() for match in re.finditer(_HOLE, self.script)]
-        self.texts = dict(
-            zip(self.holes, (p for p in pieces if isinstance(p, Outside)), strict=True)
-        )
-        self.results: dict[int, bytes] = {}
+    """A hole is known by its offset in the script."""
+
+    def __init__(self, script: bytes, texts: Sequence[bytes]) -> None:
+        self.script = script
+        self.holes = [match.start() for match in re.finditer(_HOLE, script)]
+        self.texts = dict(zip(self.holes, texts, strict=True))
+        self.quoted: dict[int, bytes] = {}
         self.unsafe: dict[int, str] = {}
-        self.position, self.end = 0, len(self.script)
+        """Where each hole is that only plain text may fill."""
+        self.position, self.end = 0, len(script)
 
-    def quoted(self) -> list[bytes]:
+    def quote_all(self) -> list[bytes]:
+        self._code(nested=False)
+        for where, pattern in _EXPANDED_TWICE.items():
+            for match in pattern.finditer(self.script):
+                self.unsafe |= dict.fromkeys(self._holes(*match.span()), where)
         for hole, text in self.texts.items():
-            if is_plain(text):
-                self.results[hole] = text
-            elif hole in self.unsafe or hole not in self.results:
+            if b"\x01" in text or b"\x7f" in text:
+                raise _refuse(text, "since bash drops or doubles the bytes 0x01 and 0x7f")
+            if not is_plain(text) and (hole in self.unsafe or hole not in self.quoted):
                 raise _refuse(text, self.unsafe.get(hole, "at this place in the script"))
-        return [self.results[hole] for hole in self.holes]
+        return [self._written(hole) for hole in self.holes]
 
-    def code(self, *, nested: bool = False) -> None:
+    # Each of these starts after the token that opens its construct, and stops after its end.
+
+    def _code(self, *, nested: bool) -> None:
         """Commands, up to the end or, if nested, the `)` that closes `$(`."""
-        documents: list[tuple[bytes, bool]] = []
-        open_: list[bytes] = []
-        while token := self._next(_CODE):
-            if token == _HOLE:
-                self._quote(self.position - 1, self.position, b"'", b"'\\''", around=b"'")
-            elif token == b"(" or (token == b"case" and self._starts_command(token)):
-                open_.append(token)
-            elif token == b")" and nested and not open_:
+        start = self.position
+        documents: list[_Document] = []
+        unclosed: list[bytes] = []
+        while token := self._next(_IN_CODE):
+            if token == b")" and nested and not unclosed:
                 break
-            elif open_ and (open_[-1], token) in ((b"(", b")"), (b"case", b"esac")):
-                if token == b")" or self._starts_command(token):
-                    open_.pop()
+            if token == b"(" or (token == b"case" and self._starts_command(token)):
+                unclosed.append(token)
+            elif token == b")" and unclosed[-1:] == [b"("]:
+                unclosed.pop()
+            elif token == b"esac" and unclosed[-1:] == [b"case"]:
+                if self._starts_command(token):
+                    unclosed.pop()
             elif token == b"#":
                 self._comment()
             elif token in (b"<<", b"<<-"):
-                documents.append((self._delimiter(), token == b"<<-"))
+                documents += self._redirection(strips_tabs=token == b"<<-", nested=nested)
             elif token == b"\n":
                 while documents:
-                    self._document(*documents.pop(0))
+                    self._document(documents.pop(0))
+            elif token.startswith(b"=~"):
+                self._pattern(depth=0)
+            elif token in (b"@(", b"!(", b"+(", b"*(", b"?("):
+                self._pattern(depth=1)
             else:
                 self._construct(token)
-        if documents:
-            self._give_up()
+        if documents or (nested and not token):
+            self._give_up(start)
 
     def _construct(self, token: bytes) -> None:
-        """Skip whatever `token` opens, quoting the holes in it."""
+        """Whatever `token` opens, among the things that can be part of a word."""
         start = self.position
-        if token == b"'":
+        if token == _HOLE:
+            self.quoted[start - 1] = b"'%s'" % self.texts[start - 1].replace(b"'", _APOSTROPHE)
+        elif token == b"'":
             self._skip(rb"[^']*'?")
-            self._quote(start, self.position, b"'", b"'\\''")
+            self._replace(start, b"'", _APOSTROPHE)
         elif token == b'"':
-            self._expanding(_QUOTED, rb'[\\$`"]')
-        elif token == b"$(":
-            self.code(nested=True)
+            self._expanding(in_quotes=True)
+        elif token in (b"$(", b"<(", b">("):
+            self._code(nested=True)
         elif token == b"$'":
             self._skip(rb"(?:[^'\\]|\\.)*+'?")
             self._forbid(start, "in `$'...'`")
         elif token == b"`":
             self._skip(rb"(?:[^`\\]|\\.)*+`?")
             self._forbid(start, "between backquotes")
-        elif token in (b"$\0", b"\\\0"):
-            self._forbid(start - 1, f"right after `{token[:1].decode()}`")
+        elif token.endswith(_HOLE):
+            self._forbid(start - 1, f"right after `{token[:-1].decode()}`")
         elif token[-1:] in _CLOSERS and not token.startswith(b"\\"):
             self._bracketed(token)
             self._forbid(start, f"inside `{token.decode()}`")
@@ -138,67 +197,88 @@ class _Scanner:
         """Arithmetic, a subscript or a parameter expansion."""
         bracket = opener[-1:]
         depth = opener.count(bracket)
-        while depth and (token := self._next(_BRACKETED)):
-            if token in (bracket, _CLOSERS[bracket]):
-                depth += -1 if token != bracket else bracket != b"{"
+        while depth and (token := self._next(_IN_BRACKETS)):
+            if token == _CLOSERS[bracket]:
+                depth -= 1
+            elif token == bracket != b"{":  # A bare `{` does not nest in `${`.
+                depth += 1
             elif token not in _CLOSERS:
                 self._construct(token)
 
-    def _expanding(self, tokens: re.Pattern[bytes], special: bytes) -> None:
-        """Text in which only expansions and backslashes are special."""
+    def _pattern(self, depth: int) -> None:
+        """The rest of a word in which parentheses group, and `#` and `<<` are only text."""
+        while token := self._next(_IN_PATTERN):
+            if token == b"(":
+                depth += 1
+            elif token == b")" and depth:
+                depth -= 1
+            elif token in b" \t\n;&)<>" and not depth:
+                self.position -= 1
+                return
+            else:
+                self._construct(token)
+
+    def _expanding(self, *, in_quotes: bool) -> None:
+        """Double quotes, or the body of a here-document with an unquoted delimiter."""
+        tokens = _IN_DOUBLE_QUOTES if in_quotes else _IN_DOCUMENT
+        special = rb'[\\$`"]' if in_quotes else rb"[\\$`]"
         while (token := self._next(tokens)) and token != b'"':
-            if token == _HOLE:
-                hole = self.position - 1
-                self.results[hole] = re.sub(special, rb"\\\g<0>", self.texts[hole])
+            # `""` keeps the text from lengthening the variable's name.
+            ends_name = in_quotes and re.fullmatch(_NAME_BEFORE_HOLE, token)
+            if token == _HOLE or ends_name:
+                escaped = re.sub(special, rb"\\\g<0>", self.texts[self.position - 1])
+                self.quoted[self.position - 1] = b'""' + escaped if ends_name else escaped
             else:
                 self._construct(token)
 
     def _comment(self) -> None:
         start = self.position
-        if self.script[max(start - 3, 0) : start - 2] == b"\\" or self.script[start - 2] == ord(
-            ")"
-        ):
-            self._give_up()  # The `#` may be in the middle of a word.
+        if re.search(rb"(?s)(?:\\.|\))#\Z", self.script[max(start - 3, 0) : start]):
+            self._give_up(start)  # The `#` may be in the middle of a word.
         self._skip(rb"[^\n]*")
-        self._quote(start, self.position, b"\n", b" ")
+        self._replace(start, b"\n", b" ")
 
-    def _delimiter(self) -> bytes:
+    def _redirection(self, *, strips_tabs: bool, nested: bool) -> list[_Document]:
+        """The word after `<<`. The document itself starts on the next line."""
         match = _DELIMITER.match(self.script, self.position, self.end)
-        if not match or _HOLE in match[1]:
-            self._give_up()
-            return b""
+        if not match or re.search(rb"""[\0`]|\$['"]""", match[1]):
+            self._give_up(self.position)
+            return []
         self.position = match.end()
-        return match[1]
+        delimiter = _DELIMITER_QUOTES.sub(lambda quotes: quotes[quotes.lastindex or 0], match[1])
+        return [_Document(delimiter, delimiter == match[1], strips_tabs, nested)]
 
-    def _document(self, word: bytes, strips_tabs: bool) -> None:
-        delimiter = _UNQUOTE.sub(lambda match: match[match.lastindex or 0], word)
-        expands = delimiter == word
-        ending = (
-            rb"(?<!\\\n)" * expands + rb"^" + rb"\t*" * strips_tabs + re.escape(delimiter) + b"$"
-        )
-        last_line = re.compile(ending, re.MULTILINE)
+    def _document(self, document: _Document) -> None:
         start, outer_end = self.position, self.end
-        found = last_line.search(self.script, start, outer_end)
-        self.end = found.start() if found else outer_end
-        holes = self._holes(start, self.end)
-        if expands:
-            self._expanding(_DOCUMENT, rb"[\\$`]")
+        last_line = document.last_line(self.script, start, outer_end)
+        self.end = last_line.start() if last_line else outer_end
+        if document.expands:
+            self._expanding(in_quotes=False)
         else:
-            self.results |= {hole: self.texts[hole] for hole in holes}
-        written = iter(self.results.get(hole, self.texts[hole]) for hole in holes)
-        body = re.sub(_HOLE, lambda _: next(written), self.script[start : self.end])
-        joined = re.sub(rb"\\(.)", lambda m: m[0] * (m[1] != b"\n"), body, flags=re.DOTALL)
-        if holes and (last_line.search(body) or (expands and last_line.search(joined))):
-            raise _refuse(self.texts[holes[0]], "in a here-document that it would end")
-        for hole in holes:
-            indent = self.script[self.script.rfind(b"\n", 0, hole) + 1 : hole].strip(b"\t\0")
-            if strips_tabs and b"\n\t" in b"\n" * (not indent) + self.texts[hole]:
-                self.unsafe[hole] = "in `<<-`, which would drop its tabs"
-        self.position, self.end = found.end() if found else outer_end, outer_end
+            self.quoted |= {hole: self.texts[hole] for hole in self._holes(start, self.end)}
+        self._check_body(document, start)
+        if last_line and last_line[0].strip(b"\t\n") != document.delimiter:
+            self._give_up(self.end)  # Bash reads the rest of that line as code.
+        self.position, self.end = last_line.end() if last_line else outer_end, outer_end
 
-    def _starts_command(self, word: bytes) -> bool:
-        start = self.position - len(word)
-        return bool(_COMMAND_START.search(self.script, max(start - 200, 0), start))
+    def _check_body(self, document: _Document, start: int) -> None:
+        """Bash reads a here-document line by line before it looks at any quoting in it."""
+        holes = self._holes(start, self.end)
+        written = map(self._written, holes)
+        body = re.sub(_HOLE, lambda _: next(written), self.script[start : self.end])
+        if holes and document.last_line(body, 0, len(body)):
+            raise _refuse(self.texts[holes[0]], "in a here-document that it would end")
+        recent = b"\n"
+        for previous, hole in zip([start - 1, *holes], holes, strict=False):
+            text = self._written(hole)
+            # A tab is leading if the last thing before it, other tabs aside, is a newline.
+            recent = (recent + self.script[previous + 1 : hole]).rstrip(b"\t")[-1:] + text
+            if document.strips_tabs and b"\n\t" in recent:
+                self.unsafe[hole] = "in `<<-`, which would drop its tabs"
+            if document.expands and _join_lines(text + b"\n") != text + b"\n":
+                self.unsafe[hole] = "in a here-document that would join its lines"
+
+    # Moving and marking
 
     def _next(self, tokens: re.Pattern[bytes]) -> bytes | None:
         match = tokens.search(self.script, self.position, self.end)
@@ -208,16 +288,24 @@ class _Scanner:
     def _skip(self, pattern: bytes) -> None:
         self._next(re.compile(pattern, re.DOTALL))
 
+    def _starts_command(self, word: bytes) -> bool:
+        start = self.position - len(word)
+        return bool(_COMMAND_START.search(self.script, max(start - 200, 0), start))
+
     def _holes(self, start: int, end: int) -> list[int]:
         return self.holes[bisect_left(self.holes, start) : bisect_left(self.holes, end)]
 
-    def _quote(self, start: int, end: int, old: bytes, new: bytes, around: bytes = b"") -> None:
-        for hole in self._holes(start, end):
-            self.results[hole] = around + self.texts[hole].replace(old, new) + around
+    def _written(self, hole: int) -> bytes:
+        text = self.texts[hole]
+        return text if is_plain(text) else self.quoted.get(hole, text)
+
+    def _replace(self, start: int, old: bytes, new: bytes) -> None:
+        for hole in self._holes(start, self.position):
+            self.quoted[hole] = self.texts[hole].replace(old, new)
 
     def _forbid(self, start: int, where: str) -> None:
         self.unsafe |= dict.fromkeys(self._holes(start, self.position), where)
 
-    def _give_up(self) -> None:
-        later = self._holes(self.position, len(self.script))
+    def _give_up(self, start: int) -> None:
+        later = self._holes(start, len(self.script))
         self.unsafe |= dict.fromkeys(later, "after a part of the script that is hard to follow")

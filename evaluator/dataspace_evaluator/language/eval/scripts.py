@@ -115,7 +115,7 @@ def _interpolated(value: Value) -> Sequence[_Part]:
 
 def _assemble(parts: list[_Part]) -> tuple[_Part, ...]:
     """Quote outside text, then merge runs of text: the key must not show how they were split."""
-    quoted = quote_outside([part if isinstance(part, bytes) else b"/path" for part in parts])
+    quoted = quote_outside([_as_text(part) for part in parts])
     script: list[_Part] = []
     start = 0
     for index, part in enumerate(parts):
@@ -123,6 +123,13 @@ def _assemble(parts: list[_Part]) -> tuple[_Part, ...]:
             script += (b"".join([b"", *quoted[start:index]]), part)
             start = index + 1
     return (*script, b"".join([b"", *quoted[start:]]))
+
+
+def _as_text(part: _Part) -> bytes:
+    """As much of a path as quoting needs to know. An empty list leaves nothing."""
+    if isinstance(part, bytes):
+        return part
+    return b"" if isinstance(part, Inputs) and not part.tokens else b"/path"
 
 
 def _variables(env: dict[bytes, bytes]) -> tuple[tuple[bytes, bytes], ...]:

@@ -1,0 +1,91 @@
+"""What every Alloc must do, with and without a container. A new back end adds one fixture."""
+
+from contextlib import closing
+
+import pytest
+
+from dataspace_evaluator.allocs.local import LocalAlloc
+from dataspace_evaluator.errors import ExecError
+from dataspace_evaluator.storage import transfer
+from dataspace_evaluator.storage.database import Database
+from dataspace_evaluator.storage.disk import DiskRepository
+from dataspace_evaluator.storage.fingerprints import Fingerprints
+from dataspace_evaluator.tasks import ExecSpec, Inputs, Output, Resources
+from dataspace_evaluator.tokens import Dir, inline_file
+
+A, B = inline_file(b"a"), inline_file(b"b")
+
+
+@pytest.fixture
+def local_alloc(home):
+    with closing(Database(str(home))) as database:
+        repository = DiskRepository(database)
+        with closing(LocalAlloc(database, repository, Fingerprints(database), print)) as alloc:
+            yield alloc, repository
+
+
+class Bench:
+    """An alloc, and the repository that its results go to."""
+
+    def __init__(self, alloc, repository, image):
+        self.alloc, self.repository = alloc, repository
+        self.image = None if image == "host" else alloc.resolve(image)
+
+    def spec(self, *script, **fields):
+        script = (b"exec > ", Output(0), b"\n", *script)
+        return ExecSpec(script, (("out", "file"),), self.image, **fields)
+
+    def run(self, *script, **fields):
+        """What the script prints, and then any other outputs."""
+        printed, *others = self.alloc.submit(self.spec(*script, **fields)).result()
+        loaded = [transfer.load(self.repository, stored) for stored in others]
+        return transfer.read_blob(self.repository, printed.digest), *loaded
+
+
+@pytest.fixture(params=["local_alloc"])
+def bench(request, any_image):
+    return Bench(*request.getfixturevalue(request.param), any_image)
+
+
+def test_outputs_are_in_the_repository(bench):
+    assert Resources(1, 1, 1).fits(bench.alloc.capacity)
+    assert bench.run(b"cat ", Inputs((B, A))) == (b"ba",)
+
+
+def test_only_a_container_is_hermetic(bench):
+    environment = bench.alloc.environment(bench.spec())
+    assert environment == bench.alloc.environment(bench.spec())
+    assert environment.hermetic is bool(bench.image)
+
+
+def test_shell_flags_and_login(bench):
+    script = b"false; echo ${FROM_PROFILE-unset} $-"
+    assert bench.run(script, shell_flags=("-u",), login=False) == (b"unset huB\n",)
+    with pytest.raises(ExecError, match="status 1"):
+        bench.run(script)
+
+
+def test_a_workspace_is_written_to_and_returned(bench):
+    workspace = Dir({b"sub/a": A, b"gone": B})
+    printed, left = bench.run(b"ls; printf b > b; rm ../gone", workspace=workspace, workdir="sub")
+    assert (printed, left.files) == (b"a\n", {b"sub/a": A, b"sub/b": B})
+
+
+def test_a_relative_workdir_is_made(bench):
+    assert bench.run(b"touch f; printf %s ${PWD##*/work/}", workdir="x/y") == (b"x/y",)
+
+
+def test_mounts_need_a_container(bench):
+    mounts = (("/data/ref", Dir({b"a": A})),)
+    if bench.image:
+        assert bench.run(b"cat /data/ref/a; pwd", mounts=mounts, workdir="/data") == (b"a/data\n",)
+    else:
+        with pytest.raises(ExecError, match="only a container"):
+            bench.run(b":", mounts=mounts)
+
+
+def test_close_ends_what_runs(bench, home):
+    future = bench.alloc.submit(bench.spec(b"sleep 100"))
+    bench.alloc.close()
+    assert future.exception(timeout=0)
+    assert not list(home.glob("tmp/*"))

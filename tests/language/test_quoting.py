@@ -1,0 +1,165 @@
+"""Outside text stays text. Bash itself is the judge."""
+
+import os
+import subprocess
+
+import pytest
+from hypothesis import assume, example, given, settings
+from hypothesis import strategies as st
+
+from dataspace_evaluator.errors import RunError
+from dataspace_evaluator.language.eval.quoting import is_plain, quote_outside
+from dataspace_evaluator.language.eval.strings import Outside
+from support import write
+
+# None uses `;`, which bash 5.2 loses after a here-document in `$(...)`.
+# Each prints `<`, the text that stands at `§`, and `>`.
+QUOTABLE = {
+    "bare": "printf '<%s>' §",
+    "in-a-word": "printf %s '<'§'>'",
+    "single": "printf %s '<§>'",
+    "double": 'printf %s "<§>"',
+    "after-a-variable": "v='<'\nprintf %s \"$v§>\"",
+    "assigned": "v=§\nprintf '<%s>' \"$v\"",
+    "array": "v=(a §)\nprintf '<%s>' \"${v[1]}\"",
+    "quoted-array": 'v=("<§>")\nprintf %s "${v[0]}"',
+    "here-string": "cat <<< '<'§'>'",
+    "case": "case § in §) printf '<%s>' §;; esac",
+    "regex": "[[ x§ =~ ^(#|x)§$ ]] && printf '<%s>' §",
+    "test": "[[ -n x§ && 1 -eq 1 ]] && printf '<%s>' §",
+    "comment": "# it's §\nprintf '<%s>' § # and §\n:",
+}
+DOCUMENTS = {
+    "document": "cat <<EOF\n<§>\nEOF",
+    "literal-document": "cat <<'EOF'\n<§>\nEOF",
+    "escaped-delimiter": "cat <<\\EOF | cat\n<§>\nEOF",
+    "indented-document": "cat <<-EOF\n\t<§>\n\tEOF",
+    "indented-literal-document": 'cat <<-"EOF"\n\t<§>\n\tEOF',
+    "own-lines": "printf '<%s' \"$(cat <<'EOF'\n§\n>\nEOF\n)\" | head -c -2\nprintf '>'",
+    "second-document": ": <<A && cat <<'EOF'\nit's\nA\n<§>\nEOF",
+    "code-in-document": "cat <<EOF\n$(printf '<%s>' §)\nEOF",
+}
+PLACES = QUOTABLE | DOCUMENTS
+WRAPPERS = ["¶", 'printf %s "$(¶\n)"', 'v=$(\n¶\n); printf %s "$v"', "cat <(¶\n)", "f() {\n¶\n}; f"]
+# Each prints nothing.
+ORDINARY = [
+    "",
+    "case $- in a|b) :;; (c) :;; *) : ')';; esac",
+    'v="$(case x in x) echo "it\'s";; esac)"',
+    "n=$((1 << 3)); ((n += (2 << 1))); for ((i = 0; i < 2; i++)); do :; done",
+    'v=${unset:-y}; v="${unset:-"a }"}"; v=${#v}; v=${v#\\\'}; v=$#; v=${v//\\"/}',
+    "a=(one 'two )' [5]=three); a[1<<1]=x; : \"${a[@]}\" ${#a[@]}",
+    "g() { local v=$1; }; function h { g 'a\"'; }; h",
+    "# don't \"do` this\n: a#b # or $(this",
+    ": <<EOF\nit's \"odd ( $HOME\nEOF",
+    ": <<-'END'\n\tit's `odd $(\n\tEND",
+    ": <<EOF\na & b \\\\\nEOF",
+    ": <<EOF\ncontinued \\\nEOF\nit's\nEOF",
+    "while read -r v; do :; done < <(echo \"it's\" # isn't\n)",
+    "awk -F'\\t' '$1 == \"#\" { print \"(\" } # it\n' /dev/null",
+    ": it\\'s \\\" $'a\\'b' `echo \"'\"` \\\n  more 2>&1",
+    "[[ a =~ ^(#|$) ]] || [[ 1 -eq 1 ]]",
+    "[[ a == @(#|b) ]] || : file[0-9]* {a,b}",
+]
+FRAGMENTS = [
+    *(bytes([byte]) for byte in b" \t\n\r'\"\\$`(){}[]#!*;&|<>~a\x02\xc3\xff"),
+    *(b"EOF", b"\nEOF\n", b"\nEOF)", b"\n\tEOF\n", b"\\\n", "é".encode(), b"$HOME"),
+    *(b"$(touch marker)", b"`touch marker`", b"\ntouch marker\n", b"; touch marker #"),
+]
+texts = st.lists(st.sampled_from(FRAGMENTS), max_size=6).map(b"".join)
+
+
+def fill(template, text):
+    pieces = [p for code in template.split("§") for p in (Outside(text), code.encode())]
+    return b"".join(quote_outside(pieces[1:]))
+
+
+def assert_arrives(template, text):
+    with open("script.sh", "wb") as script:
+        script.write(fill(template, text))
+    done = subprocess.run(
+        ["bash", "-e", "script.sh"],
+        env={"PATH": os.environ["PATH"], "LC_ALL": "C.UTF-8"},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+    )
+    assert (done.stdout.removesuffix(b"\n"), done.stderr) == (b"<%s>" % text, b"")
+    assert not os.path.exists("marker")
+
+
+@pytest.mark.parametrize("place", PLACES)
+@settings(max_examples=40)
+@given(before=st.sampled_from(ORDINARY), wrapper=st.sampled_from(WRAPPERS), text=texts)
+@example(before="", wrapper=WRAPPERS[1], text=b"\nEOF)\ntouch marker\n")
+@example(before="", wrapper="¶", text=b"a\\\nb")
+@example(before="", wrapper=WRAPPERS[1], text=b"it's")
+def test_text_arrives_exactly_or_is_refused(place, before, wrapper, text):
+    assume(not (is_plain(text) and place == "after-a-variable"))  # Plain text is never quoted.
+    try:
+        assert_arrives(wrapper.replace("¶", f"{before}\n{PLACES[place]}"), text)
+    except RunError:
+        assert place in DOCUMENTS
+        assert any(cause in text for cause in (b"EOF", b"\t", b"\\"))
+
+
+@pytest.mark.parametrize("before", ORDINARY)
+def test_ordinary_scripts_are_not_refused(before):
+    for place in ("bare", "single", "double", "document"):
+        for wrapper in WRAPPERS[:2]:
+            template = wrapper.replace("¶", f"{before}\n{PLACES[place]}")
+            assert_arrives(template, b'it\'s "a" $(touch marker) \\ (b)')
+
+
+@pytest.mark.parametrize(
+    ("template", "text", "where"),
+    [
+        ("echo `echo §`", b"a b", "between backquotes"),
+        ("echo $'§'", b"a b", "in `$'...'`"),
+        ("echo ${v:-§}", b"a b", "inside `${`"),
+        ("echo $((§))", b"a b", "inside `$((`"),
+        ("v[§]=1", b"a b", "inside `v[`"),
+        ("echo $§", b"a b", "right after `$`"),
+        ('echo "\\§"', b"a b", "right after `\\`"),
+        ("echo >&§", b"a b", "after `>&`"),
+        ('[[ "§" -gt 1 ]]', b"a b", "as arithmetic"),
+        ("cat <<EOF\n$v§\nEOF", b"a b", "right after `$v`"),
+        ("cat <<EOF\n§\nEOF", b"EOF", "that it would end"),
+        ("cat <<EOF\nE§\nEOF", b"OF\n", "that it would end"),
+        ("cat <<-EOF\n\t§\nEOF", b"\ta", "drop its tabs"),
+        ("cat <<§\na\n", b"a b", "hard to follow"),
+        ("v=$(cat <<EOF\na\nEOF)\necho §", b"a b", "hard to follow"),
+        ("echo $(echo a)#§", b"a b", "hard to follow"),
+        ("echo §", b"a\x01b", "0x01"),
+        ("echo §", b"a\0b", "NUL"),
+    ],
+)
+def test_where_text_is_refused(template, text, where):
+    with pytest.raises(RunError) as refusal:
+        fill(template, text)
+    assert where in str(refusal.value)
+
+
+def test_plain_text_is_written_as_it_is_anywhere():
+    template = "echo § $((§)) `§` ${v:-§} <<EOF\n§\nEOF"
+    assert fill(template, b"a-1.5") == template.replace("§", "a-1.5").encode()
+
+
+@pytest.mark.parametrize(
+    ("words", "printed"),
+    [
+        ("{{text}}", "<a  $HOME>"),
+        ('{{"x y" + text}}', "<x><ya  $HOME>"),
+        ("{{[text, text]}}", "<a  $HOME><a  $HOME>"),
+        ("{{strings.Shell(text)}}", "<a></home>"),
+        ('a {{[file(p) | p <- [""], if false]}}#{{text + "\\n" }}', "<a>"),
+    ],
+)
+def test_a_flag_reaches_a_script_as_text(cli, words, printed):
+    write({"main.rf": """
+        param text string
+        val strings = make("$/strings")
+        val Main = exec(image := "host") (out file) {"
+            HOME=/home; exec > {{out}}; printf '<%s>' WORDS
+        "}
+    """.replace("WORDS", words)})  # fmt: skip
+    assert cli.ok("run", "main.rf", "-text", "a  $HOME", "-o", "-") == printed

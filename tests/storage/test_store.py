@@ -1,0 +1,149 @@
+"""The local store when things go wrong."""
+
+import os
+import shutil
+import sqlite3
+import subprocess
+from contextlib import closing
+from io import BytesIO
+from pathlib import Path
+
+import pytest
+from msgspec import msgpack
+
+from dataspace_evaluator.digests import digest_of
+from dataspace_evaluator.errors import DamagedError
+from dataspace_evaluator.flow.keys import Ingredients
+from dataspace_evaluator.storage import transfer
+from dataspace_evaluator.storage.database import FORMAT, Database
+from dataspace_evaluator.storage.disk import DiskRepository
+from dataspace_evaluator.tasks import Record
+from dataspace_evaluator.tokens import Stored
+from support import read_tree, write
+from support.engine import one_exec, run_counted
+
+SMALL, LARGE = 10, 100_000
+
+
+def sql(home, statement):
+    with closing(sqlite3.connect(home / "store.db")) as connection, connection:
+        return connection.execute(statement).fetchall()
+
+
+def delete_blobs(home):
+    sql(home, "DELETE FROM blobs")
+    shutil.rmtree(home / "blobs", ignore_errors=True)
+
+
+def damage_blobs(home):
+    sql(home, "UPDATE blobs SET data = zeroblob(length(data))")
+    for path in home.glob("blobs/*/*"):
+        path.chmod(0o644)
+        path.write_bytes(bytes(path.stat().st_size))
+
+
+def make(cli, size, kind="file"):
+    target = "{{out}}/f" if kind == "dir" else "{{out}}"
+    write({"main.rf": one_exec(f"printf %{size}s > {target}", f"out {kind}")})
+    assert run_counted(cli, "main.rf") == (1, 0, 0)
+
+
+@pytest.fixture
+def repository(home):
+    with closing(Database(str(home))) as database:
+        yield DiskRepository(database)
+
+
+def test_a_newer_format_is_refused_and_left_alone(cli, home):
+    make(cli, SMALL)
+    sql(home, f"PRAGMA user_version = {FORMAT + 1}")
+    before = (home / "store.db").read_bytes()
+    assert "upgrade Dataspace" in cli.fails("run", "main.rf")
+    assert (home / "store.db").read_bytes() == before
+
+
+def test_a_store_that_is_no_database_gets_a_message(cli, home):
+    write({"main.rf": one_exec("touch {{out}}"), home / "store.db": "junk" * 100})
+    assert f"cannot use {home}/store.db" in cli.fails("run", "main.rf")
+
+
+@pytest.mark.parametrize("size", [SMALL, LARGE])
+@pytest.mark.parametrize("kind", ["file", "dir"])
+def test_a_missing_blob_is_rebuilt(cli, home, size, kind):
+    make(cli, size, kind)
+    delete_blobs(home)
+    [(key, data)] = sql(home, "SELECT key, record FROM records")
+    ingredients = msgpack.decode(data, type=Record).ingredients
+    assert digest_of(ingredients) == key
+    assert b"printf" in msgpack.decode(ingredients, type=Ingredients).script[0]
+    assert run_counted(cli, "main.rf", "-o", "got/it") == (1, 0, 0)
+    assert list(read_tree("got").values()) == [" " * size]
+
+
+def test_a_rebuilt_result_that_differs_replaces_the_record(cli, home):
+    write({"main.rf": one_exec("head -c 20 /dev/urandom > {{out}}")})
+    first = cli.ok("run", "main.rf")
+    delete_blobs(home)
+    assert first != cli.ok("run", "main.rf") == cli.ok("run", "main.rf")
+
+
+@pytest.mark.parametrize("size", [SMALL, LARGE])
+def test_a_damaged_blob_is_dropped_and_then_rebuilt(cli, home, size):
+    make(cli, size)
+    damage_blobs(home)
+    write({"got": "mine"})
+    assert "damaged" in cli.fails("run", "main.rf", "-o", "got")
+    assert Path("got").read_text() == "mine"
+    assert run_counted(cli, "main.rf", "-o", "got") == (1, 0, 0)
+    assert Path("got").read_text() == " " * size
+
+
+@pytest.mark.parametrize("size", [SMALL, LARGE])
+def test_a_damaged_blob_never_reaches_a_script(cli, home, size):
+    make(cli, size)
+    damage_blobs(home)
+    write({"next.rf": one_exec('cp {{make("./main.rf").Main}} {{out}}')})
+    assert "damaged" in cli.fails("run", "next.rf")
+    assert cli.ok("run", "next.rf", "-o", "-") == " " * size
+
+
+@pytest.mark.parametrize("size", [SMALL, LARGE])
+def test_a_damaged_listing_is_rebuilt_at_once_with_its_files(cli, home, size):
+    make(cli, size, "dir")
+    damage_blobs(home)
+    assert run_counted(cli, "main.rf", "-o", "got") == (1, 0, 0)
+    assert read_tree("got") == {"f": " " * size}
+
+
+def test_a_damaged_record_is_made_again(cli, home):
+    make(cli, SMALL)
+    sql(home, "UPDATE records SET record = substr(record, 1, 40)")
+    assert [run_counted(cli, "main.rf") for _ in range(2)] == [(1, 0, 0), (0, 1, 0)]
+
+
+@pytest.mark.parametrize("size", [SMALL, LARGE])
+def test_a_stream_is_checked_as_it_is_read(repository, home, size):
+    file = repository.put(BytesIO(b"x" * (size - 1) + b"y"))
+    repository.sync()
+    with transfer.open_checked(repository, file) as stream:
+        stream.seek(-1, os.SEEK_END)
+        assert (stream.read(), stream.seek(0), len(stream.read())) == (b"y", 0, size)
+    damage_blobs(home)
+    with transfer.open_checked(repository, file) as stream, pytest.raises(DamagedError):
+        stream.read(size)
+
+
+def test_a_blob_that_is_no_listing_is_no_dir(repository):
+    blob = repository.put(BytesIO(b"text"))
+    with pytest.raises(DamagedError, match="not the listing"):
+        transfer.load(repository, Stored("dir", blob.digest, blob.size))
+
+
+def test_two_processes_share_a_fresh_store(cli, home):
+    each = 'exec(image := "host") (out file) {" printf %{{i * 5000}}s > {{out}} "}'
+    write({"main.rf": f"val Main = [{each} | i <- range(0, 30)]"})
+    command = ["dataspace", "run", "main.rf"]
+    runs = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for _ in range(2)]
+    assert {run.communicate()[0] for run in runs} == {cli.ok("run", "main.rf") + "\n"}
+    assert run_counted(cli, "main.rf") == (0, 30, 0)
+    assert not os.listdir(home / "tmp")
