@@ -59,7 +59,7 @@ class File(Content):
     @guarded
     def open(self) -> BinaryIO:
         """A seekable stream of the bytes."""
-        return self._repository.open(self._token.identity)
+        return transfer.open_checked(self._repository, self._token)
 
     @guarded
     def read_bytes(self) -> bytes:

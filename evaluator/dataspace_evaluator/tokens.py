@@ -70,7 +70,7 @@ class Dir:
     but the language cannot.
     """
 
-    __slots__ = ("_digest", "empty", "executable", "files")
+    __slots__ = ("_digest", "_files", "_is_sorted", "empty", "executable")
 
     def __init__(
         self,
@@ -78,12 +78,21 @@ class Dir:
         executable: Iterable[bytes] = (),
         empty: Iterable[bytes] = (),
     ) -> None:
-        self.files = {path: files[path] for path in sorted(files)}
+        self._files = files
+        self._is_sorted = False
         self.executable = frozenset(executable)
         self.empty = frozenset(empty)
         if self.empty:
-            self.empty -= self.files.keys() | _ancestors([*self.files, *self.empty])
+            self.empty -= files.keys() | _ancestors([*files, *self.empty])
         self._digest: Digest | None = None
+
+    @property
+    def files(self) -> Mapping[bytes, File]:
+        """Sorted on first use, which the steps of a long sum of dirs never come to."""
+        if not self._is_sorted:
+            self._files = {path: self._files[path] for path in sorted(self._files)}
+            self._is_sorted = True
+        return self._files
 
     @classmethod
     def union(cls, dirs: Iterable["Dir"]) -> "Dir":
@@ -92,8 +101,9 @@ class Dir:
         executable: set[bytes] = set()
         empty: set[bytes] = set()
         for other in dirs:
-            files |= other.files
-            executable.difference_update(other.files)
+            files.update(other._files)
+            if executable:
+                executable.difference_update(other._files)
             executable |= other.executable
             empty |= other.empty
         return cls(files, executable, empty)

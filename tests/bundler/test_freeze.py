@@ -69,7 +69,9 @@ def test_what_is_frozen(cli, source, frozen, is_open):
 
 
 def test_branching_at_every_call_takes_linear_time(cli):
-    steps = (f"func f{i + 1}(n int) = if n > {i} {{ f{i}(n + 1) }} else {{ f{i}(n) }}" for i in range(60))
+    steps = (
+        f"func f{i + 1}(n int) = if n > {i} {{ f{i}(n + 1) }} else {{ f{i}(n) }}" for i in range(60)
+    )
     write({"m.rf": "\n".join(['func f0(n int) = file("a")', *steps, "val F = f60"]), "a": "A"})
     cli.ok("bundle", "m.rf", "-o", "m.dsb")
     assert [data["url"] for data in manifest()["data"]] == ["a"]
@@ -119,7 +121,9 @@ def test_equal_sources_give_equal_bytes(cli, monkeypatch):
     os.utime("one/d/x", (0, 0))
     first = cli.ok("-C", "one", "bundle", "m.rf", "-o", "../1.dsb")
     monkeypatch.chdir("..")
-    second = cli.ok("-C", "two/deeper", "bundle", Path("two/deeper/m.rf").resolve(), "-o", "../../2.dsb")
+    second = cli.ok(
+        "-C", "two/deeper", "bundle", Path("two/deeper/m.rf").resolve(), "-o", "../../2.dsb"
+    )
     monkeypatch.chdir("../..")
     assert first == second
     assert Path("1.dsb").read_bytes() == Path("2.dsb").read_bytes()

@@ -37,7 +37,11 @@ def test_a_cycle_through_a_link_is_refused(cli):
 
 def test_a_module_that_many_import_is_checked_once(cli):
     for level in range(40):
-        write({f"{level}.rf": f'func F(n int) = make("./{level + 1}.rf").F(n) + make("{level + 1}.rf").F(n)'})
+        write(
+            {
+                f"{level}.rf": f'func F(n int) = make("./{level + 1}.rf").F(n) + make("{level + 1}.rf").F(n)'
+            }
+        )
     write({"40.rf": "func F(n int) = n"})
     assert cli("check", "0.rf").status == 0
     write({"40.rf": "func F(n int) = m"})

@@ -32,7 +32,9 @@ def catalog(request):
 
 
 def submission(number, type=INT, **options):
-    return Submission(Ref("a/b"), f"{number:064x}", Interface(ModuleType({"Main": type})), **options)
+    return Submission(
+        Ref("a/b"), f"{number:064x}", Interface(ModuleType({"Main": type})), **options
+    )
 
 
 def test_minors_are_ordered_as_numbers(catalog):

@@ -117,7 +117,10 @@ def test_listing(cli):
     assert [v["name"] for v in json.loads(cli.ok("ls", "a/", "--json"))] == ["a", "a/x/y"]
     assert [v["name"] for v in json.loads(cli.ok("ls", "a_b", "--json"))] == ["a_b/x"]
     lines = cli.ok("ls").splitlines()
-    assert (lines[0].split("  ")[-1], lines[-1].split("  ")[-1]) == ("about a", "What it is, briefly.")
+    assert (lines[0].split("  ")[-1], lines[-1].split("  ")[-1]) == (
+        "about a",
+        "What it is, briefly.",
+    )
 
 
 IN_DOCKER = 'exec(image := "127.0.0.1:1/none") (o file) {" echo > {{o}} "}'
@@ -134,8 +137,12 @@ MISTAKES = {
 }  # fmt: skip
 
 
-@pytest.mark.parametrize(("source", "options", "status", "message"), MISTAKES.values(), ids=MISTAKES)
-def test_a_mistake_leaves_the_catalog_as_it_was(cli, home, monkeypatch, source, options, status, message):
+@pytest.mark.parametrize(
+    ("source", "options", "status", "message"), MISTAKES.values(), ids=MISTAKES
+)
+def test_a_mistake_leaves_the_catalog_as_it_was(
+    cli, home, monkeypatch, source, options, status, message
+):
     monkeypatch.setenv("DOCKER_HOST", f"unix://{home}/absent")
     publish(cli, "val Main = 1")
     before = (home / "catalog.db").read_bytes()

@@ -56,7 +56,7 @@ def test_params_may_have_any_name_and_their_strings_stay_text():
     assert result.read_text() == "[$(echo ran)][a b][]"
 
 
-@pytest.mark.parametrize("size", [10, 200_000])
+@pytest.mark.parametrize("size", [10, 200_000, 25_000_000])
 def test_a_file(size):
     data = os.urandom(size)
     write({"f": data})
@@ -100,7 +100,9 @@ def test_a_result_can_be_published():
 
 
 def test_errors_are_typed_and_survive_pickling():
-    write({"bad.rf": "val Main = x", "m.rf": 'val Main = exec(image := "host") (o dir) {" exit 3 "}'})
+    write(
+        {"bad.rf": "val Main = x", "m.rf": 'val Main = exec(image := "host") (o dir) {" exit 3 "}'}
+    )
     limit = sys.getrecursionlimit()
     for call, kind, message in [
         (lambda: dataspace.run("bad.rf"), dataspace.CheckError, "bad.rf:1:12: error"),
@@ -133,8 +135,12 @@ def test_a_store_that_was_deleted_starts_afresh(cli, home):
 
 @pytest.mark.parametrize("pool", [ThreadPoolExecutor, multiprocessing.get_context("fork").Pool])
 def test_threads_and_forks(pool, monkeypatch):
-    write({"m.rf": 'param n int\nval Main = exec(image := "host") (o file) {" echo {{n}} > {{o}} "}'})
-    write({"fetch.py": "import dataspace\ndef fetch(n): return dataspace.get('m', n=n).read_text()"})
+    write(
+        {"m.rf": 'param n int\nval Main = exec(image := "host") (o file) {" echo {{n}} > {{o}} "}'}
+    )
+    write(
+        {"fetch.py": "import dataspace\ndef fetch(n): return dataspace.get('m', n=n).read_text()"}
+    )
     monkeypatch.syspath_prepend(os.getcwd())
     dataspace.publish("m", "m.rf")
     with pool(4) as workers:

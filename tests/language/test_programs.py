@@ -156,3 +156,15 @@ def test_an_error_at_the_end_of_many_imports_is_shown(cli):
         "m0.rf:1:11: error: ./m1.rf has errors",
         "m30.rf:1:6: error: `y` is not defined",
     ]
+
+
+@pytest.mark.parametrize("newline", ["\r\n", "\r"])
+def test_line_endings_do_not_matter(cli, newline):
+    lines = [
+        "// A comment.",
+        'val Main = exec(image := "host") (o file) {"',
+        "echo a > {{o}}",
+        '"}',
+    ]
+    write({"m.rf": "\ufeff" + newline.join(lines)})
+    assert cli.ok("run", "m.rf", "-o", "-") == "a"

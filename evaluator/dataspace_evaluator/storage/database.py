@@ -5,8 +5,9 @@ import os
 import sqlite3
 import threading
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
+from weakref import WeakSet
 
 from ..errors import UnavailableError, newer_format
 
@@ -34,7 +35,8 @@ class Database:
         self._path = os.path.join(home, "store.db")
         self._lock = threading.RLock()
         self._connection: sqlite3.Connection | None = None
-        self._opened_as: tuple[int, int | None] | None = None
+        self._inode: int | None = None
+        _databases.add(self)
 
     def select(self, sql: str, keys: Collection[str]) -> list[Any]:
         """`sql` has `{}` where the list of keys goes."""
@@ -69,11 +71,11 @@ class Database:
     def _connected(self) -> Iterator[sqlite3.Connection]:
         with self._lock:
             try:
-                # A connection is no good after a fork, or once its store has been deleted.
-                if not self._connection or self._opened_as != _process_and_inode(self._path):
+                # A long-lived process must not go on writing to a store that has been deleted.
+                if not self._connection or self._inode != _inode_of(self._path):
                     self.close()
                     self._connection = self._connect()
-                    self._opened_as = _process_and_inode(self._path)
+                    self._inode = _inode_of(self._path)
                 yield self._connection
             except sqlite3.Error as error:
                 remedy = "check the disk, or choose another place with DATASPACE_HOME"
@@ -96,11 +98,29 @@ class Database:
         return connection
 
 
-def _process_and_inode(path: str) -> tuple[int, int | None]:
+_databases: WeakSet[Database] = WeakSet()
+_held_for_fork = ExitStack()
+
+
+def _close_for_fork() -> None:
+    """A child that inherits a connection believes that it holds its locks, and can lose writes."""
+    for database in list(_databases):
+        _held_for_fork.enter_context(database._lock)
+        database.close()
+
+
+os.register_at_fork(
+    before=_close_for_fork,
+    after_in_parent=_held_for_fork.close,
+    after_in_child=_held_for_fork.close,
+)
+
+
+def _inode_of(path: str) -> int | None:
     try:
-        return os.getpid(), os.stat(path).st_ino
+        return os.stat(path).st_ino
     except FileNotFoundError:
-        return os.getpid(), None
+        return None
 
 
 @contextmanager

@@ -50,8 +50,9 @@ class Token(Struct, frozen=True, gc=False):
 
 def decode_source(path: str, data: bytes) -> Source:
     """Strings are bytes in this language, so bytes that are not UTF-8 survive the trip."""
+    text = data.decode("utf-8-sig", "surrogateescape")
     # A CR left in a script would become part of its commands.
-    return Source(path, data.decode("utf-8-sig", "surrogateescape").replace("\r\n", "\n"))
+    return Source(path, text.replace("\r\n" if "\n" in text else "\r", "\n"))
 
 
 def encode_text(text: str) -> bytes:
