@@ -10,17 +10,30 @@ from typing import IO, Any, BinaryIO
 from ..digests import CHUNK_SIZE, Digest
 from ..tokens import File
 
+_OVERLAP_SIZE = 16 << 20
+"""Past this, hashing gets a thread of its own, beside reading and writing."""
+
 
 def hashed_copy(source: IO[bytes], write: Callable[[bytes], object], start: bytes = b"") -> File:
     """Pass `start` and then the rest of the stream to `write`; return what went by."""
     hasher, size = hashlib.sha256(), 0
     chunk = start or source.read(CHUNK_SIZE // 16)
-    while chunk:
+    while chunk and size < _OVERLAP_SIZE:
         hasher.update(chunk)
         write(chunk)
         size += len(chunk)
         # Most files are small, and asking for a megabyte costs more than reading them.
         chunk = source.read(min(size + 1, CHUNK_SIZE))
+    if chunk:
+        from concurrent.futures import ThreadPoolExecutor
+
+        with ThreadPoolExecutor(1, "hash") as thread:
+            while chunk:
+                hashing = thread.submit(hasher.update, chunk)
+                write(chunk)
+                size += len(chunk)
+                chunk = source.read(4 * CHUNK_SIZE)
+                hashing.result()
     return File(size, Digest(hasher.hexdigest()))
 
 
