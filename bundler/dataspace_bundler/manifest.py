@@ -94,7 +94,7 @@ def read_manifest(repository: Repository, digest: Digest, name: str) -> Manifest
         if isinstance(data, dict) and data.get("format", FORMAT) != FORMAT:
             raise newer_format(f"the bundle {name}", data["format"])
         return msgspec.convert(data, Manifest)
-    except (ValueError, RecursionError) as error:
+    except (ValueError, msgspec.ValidationError, RecursionError) as error:
         raise damaged(name, f"its manifest is not valid: {error}") from None
 
 
