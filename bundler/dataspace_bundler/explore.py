@@ -5,7 +5,7 @@ once with every param open. The second follows both sides of each condition that
 decide, so an input that is missing there may be one that no caller can reach; it is left open.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 
 from msgspec import Struct
@@ -14,8 +14,10 @@ from dataspace_evaluator.errors import DataspaceError, RunError, UnavailableErro
 from dataspace_evaluator.flow.graph import Graph
 from dataspace_evaluator.language.eval.delayed import Delayed, Unknown
 from dataspace_evaluator.language.eval.effects import Exec, Export, FindImage, Import, OpenInput
+from dataspace_evaluator.language.eval.forcing import typed_members
 from dataspace_evaluator.language.eval.interpreter import Interpreter
-from dataspace_evaluator.language.eval.values import Function, Site, Value, members_of
+from dataspace_evaluator.language.eval.values import Function, Site, Value
+from dataspace_evaluator.language.types.model import TOP, FuncType, ListType, Type
 from dataspace_evaluator.language.types.modules import Loaded
 from dataspace_evaluator.protocols import Sources
 from dataspace_evaluator.tasks import HOST, Image
@@ -39,13 +41,14 @@ def explore(
     interpreter = Interpreter(lambda _: None, memoise=True)
     explorer = _Explorer(sources, resolve)
     # A module may well refuse its own defaults. If it fails for every param, so does `explore`.
-    exports = None
+    exports, type = None, loaded.interface.exports
     with suppress(RunError):
         exports = interpreter.run(loaded, params)
-    explorer.visit(exports, is_guessing=False)
-    explorer.visit(exports, is_guessing=True)
+    if exports is not None:
+        explorer.visit(exports, type, is_guessing=False)
+        explorer.visit(exports, type, is_guessing=True)
     if exports is None or loaded.interface.params:
-        explorer.visit(interpreter.explore(loaded, params), is_guessing=True)
+        explorer.visit(interpreter.explore(loaded, params), type, is_guessing=True)
     return explorer.findings
 
 
@@ -57,24 +60,29 @@ class _Explorer:
         self._tokens: dict[tuple[Kind, bytes], Token] = {}
         self._graph = Graph(lambda node, _: self._graph.settle(node, Unknown(is_open=False)))
 
-    def visit(self, root: Value, *, is_guessing: bool) -> None:
-        """Need everything in reach. Only guessing reaches into unknowns and functions."""
-        stack, seen = [root], {}
+    def visit(self, root: Value, root_type: Type, *, is_guessing: bool) -> None:
+        """Need all that a caller could. Only guessing reaches into unknowns and functions.
+
+        A value is visited at a type, so that hidden fields are not; with None, only its head is.
+        """
+        stack: list[tuple[Value, Type | None]] = [(root, root_type)]
+        seen = {}
         while stack:
-            value = stack.pop()
-            if id(value) in seen:
+            value, type = visit = stack.pop()
+            if (id(value), id(type)) in seen:
                 continue
-            seen[id(value)] = value
+            seen[id(value), id(type)] = visit
             if isinstance(value, Delayed):
                 self._settle(value, is_guessing)
-                stack.append(value.value)
-            elif isinstance(value, Unknown) and is_guessing:
-                stack += [*value.options, *value.parts]
-            elif isinstance(value, Function) and is_guessing:
+                stack.append((value.value, type))
+            elif isinstance(value, Unknown):
+                stack += _within(value, type) if is_guessing else ()
+            elif isinstance(value, Function) and type and is_guessing:
                 with suppress(RunError):
-                    stack.append(value.call(Site(), [Unknown() for _ in range(value.arity)]))
-            else:
-                stack += reversed(members_of(value))
+                    result = value.call(Site(), [Unknown() for _ in range(value.arity)])
+                    stack.append((result, type.result if isinstance(type, FuncType) else TOP))
+            elif type:
+                stack += reversed(list(zip(*typed_members(value, type), strict=False)))
 
     def _settle(self, root: Delayed, is_guessing: bool) -> None:
         self._graph.demand(root)
@@ -123,3 +131,12 @@ class _Explorer:
     def _leave_open(self, node: Delayed, kind: str, reason: str) -> Unknown:
         self.findings.open_inputs.append((node.site, kind, reason))
         return Unknown()
+
+
+def _within(value: Unknown, type: Type | None) -> Iterator[tuple[Value, Type | None]]:
+    yield from ((option, type) for option in value.options)
+    yield from ((need, None) for need in value.needs)
+    yield from ((part, TOP) for part in value.parts)
+    element_type = type.element if isinstance(type, ListType) else TOP
+    if type:
+        yield from ((element, element_type) for element in value.elements or ())

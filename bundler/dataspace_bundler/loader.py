@@ -20,7 +20,7 @@ from dataspace_evaluator.language.eval.printing import show
 from dataspace_evaluator.language.library.registry import load_system_module
 from dataspace_evaluator.language.syntax.lexer import decode_source, encode_text
 from dataspace_evaluator.language.types.checker import check
-from dataspace_evaluator.language.types.modules import Frozen, Loaded, abbreviate
+from dataspace_evaluator.language.types.modules import Frozen, Loaded
 from dataspace_evaluator.language.types.subtyping import is_subtype
 from dataspace_evaluator.protocols import Repository
 from dataspace_evaluator.storage import transfer
@@ -114,6 +114,7 @@ class Loader:
         frozen = Frozen(
             {(data.content.kind, encode_text(data.url)): data.content for data in manifest.data},
             {image.name: image for image in manifest.images},
+            any(open_input.kind == "image" for open_input in manifest.open_inputs),
         )
         modules: list[Loaded] = []
 
@@ -147,7 +148,7 @@ class Loader:
                 defaults[name] = from_plain(frozen.value, type, name, partial(self._token, frozen))
             except (LookupError, TypeError, UsageError):
                 raise damaged(bundle, f"its value for `{name}` does not fit the module") from None
-            params[name] = replace(params[name], default=abbreviate(show(defaults[name], type)))
+            params[name] = params[name].with_default(show(defaults[name], type))
         return replace(entry, interface=replace(entry.interface, params=params), defaults=defaults)
 
     def _token(self, param: FrozenParam, index: Any, kind: Kind) -> Token | None:

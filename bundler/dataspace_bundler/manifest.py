@@ -12,7 +12,8 @@ import msgspec
 from msgspec import Meta, Struct
 
 from dataspace_evaluator.digests import DIGEST_PATTERN, Digest
-from dataspace_evaluator.errors import DamagedError, newer_format
+from dataspace_evaluator.errors import DamagedError, UsageError, newer_format
+from dataspace_evaluator.language.numbers import parse_digits
 from dataspace_evaluator.language.types.modules import Interface
 from dataspace_evaluator.protocols import Repository
 from dataspace_evaluator.storage import transfer
@@ -84,17 +85,20 @@ def put_bytes(repository: Repository, data: bytes) -> Stored:
 
 def write_manifest(repository: Repository, manifest: Manifest) -> Digest:
     # The standard library, as msgspec cannot write the escapes that stand for non-UTF-8 bytes.
-    text = json.dumps(msgspec.to_builtins(manifest), indent=1)
+    try:
+        text = json.dumps(msgspec.to_builtins(manifest), indent=1)
+    except ValueError as error:
+        raise UsageError(f"a param cannot be frozen: {error}") from None
     return put_bytes(repository, text.encode() + b"\n").digest
 
 
 def read_manifest(repository: Repository, digest: Digest, name: str) -> Manifest:
     try:
-        data = json.loads(transfer.read_blob(repository, digest))
+        data = json.loads(transfer.read_blob(repository, digest), parse_int=parse_digits)
         if isinstance(data, dict) and data.get("format", FORMAT) != FORMAT:
             raise newer_format(f"the bundle {name}", data["format"])
         return msgspec.convert(data, Manifest)
-    except (ValueError, msgspec.ValidationError, RecursionError) as error:
+    except (ValueError, OverflowError, msgspec.ValidationError, RecursionError) as error:
         raise damaged(name, f"its manifest is not valid: {error}") from None
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from dataspace_evaluator.language.types.model import Type
+from dataspace_evaluator.language.types.model import BOTTOM, Type
 from dataspace_evaluator.language.types.modules import Interface
 from dataspace_evaluator.language.types.subtyping import mismatches
 
@@ -25,12 +25,16 @@ def breaks(old: Interface, new: Interface) -> Iterator[str]:
 def changed_defaults(old: Interface, new: Interface) -> Iterator[str]:
     """These break no program, but may change its result."""
     for name, param in new.params.items():
-        was = old.params[name].default if name in old.params else None
-        if was and param.default and was != param.default:
-            yield f"the default of `{name}` was {was}, and is now {param.default}"
+        was = old.params.get(name)
+        if not (was and was.default and param.default):
+            continue
+        if (was.default, was.default_digest) != (param.default, param.default_digest):
+            yield f"the default of `{name}` was {was.default}, and is now {param.default}"
 
 
 def _describe(path: str, was: Type | None, now: Type | None) -> str:
     if was is None:
         return f"{path}: newly required"
+    if was == BOTTOM and now:
+        return f"{path}: had no type, as in a bare `[]`, now {now}"
     return f"{path}: was {was}, now {now or 'removed'}"

@@ -102,13 +102,20 @@ def _next_number(
     if submission.breaking:
         return previous.major + 1, 0
     if found := list(breaks(old, submission.interface)):
-        importers = select(versions.c.name).join(imports).where(imports.c.name == previous.name)
-        if names := sorted(set(connection.scalars(importers))):
+        if names := _importers_of_major(connection, previous):
             more = ", ..." * (len(names) > _MAX_LISTED)
             found.append(f"imported by: {', '.join(names[:_MAX_LISTED])}{more}")
         remedy = "keep the old interface, or start the next major version with `--breaking`"
         raise RefusedError(f"this would break {previous}", remedy, detail="\n".join(found))
     return previous.major, previous.minor + 1
+
+
+def _importers_of_major(connection: Connection, version: Version) -> list[str]:
+    imported = versions.alias()
+    is_of_major = (imported.c.name == version.name) & (imported.c.major == version.major)
+    query = select(versions.c.name).join(imports).where(imports.c.name == version.name)
+    query = query.where(imports.c.bundle.in_(select(imported.c.bundle).where(is_of_major)))
+    return sorted(set(connection.scalars(query)))
 
 
 def _refuse_cycle(connection: Connection, submission: Submission) -> None:

@@ -27,7 +27,7 @@ imports = Table(
     Column("importer", ForeignKey("versions.id", name="fk_imports_importer"), primary_key=True),
     Column("asked", String(280), primary_key=True),
     Column("name", String(255), nullable=False, index=True),
-    Column("bundle", String(64), nullable=False),
+    Column("bundle", String(64), primary_key=True),
 )
 
 state = Table("state", metadata, Column("revision", String(32), primary_key=True))

@@ -4,16 +4,22 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import msgspec
+
+from dataspace_bundler.manifest import Manifest
 from dataspace_evaluator.diagnostics import printable
+from dataspace_evaluator.digests import with_algorithm
 from dataspace_evaluator.language.types.model import SCALARS, Type, kind_of
-from dataspace_evaluator.language.types.modules import Interface, Param
+from dataspace_evaluator.language.types.modules import Interface, Loaded, Param
 
 _WIDTH = 80
-_LITERAL = re.compile(r'"([^"\\]*)"|(-?[0-9.]+(?:[eE][+-]?[0-9]+)?|true|false)')
+_QUOTE = '"'
+_LITERAL = re.compile(r'"([^"\\]*)(?:"|\.\.\.)|(-?[0-9.]+(?:[eE][+-]?[0-9]+)?|true|false)')
 
 
-def documentation(interface: Interface, only: str = "") -> str:
-    lines: list[str] = []
+def documentation(interface: Interface, only: str, manifest: Manifest | None) -> str:
+    """A source file's is laid out as Reflow's; a bundle's has more before and after that."""
+    lines = [interface.doc, ""] if manifest and interface.doc else []
     if interface.params:
         lines += ["Parameters", ""]
         for name, param in interface.params.items():
@@ -28,7 +34,21 @@ def documentation(interface: Interface, only: str = "") -> str:
         for name, type in types.items():
             if only in ("", name):
                 lines += [f"{keyword} {name} {type}", *_indented(docs[name]), ""]
+    if manifest and manifest.images:
+        lines += ["Images", "", *(f"{image.name} {image.id}" for image in manifest.images), ""]
+    if manifest and manifest.open_inputs:
+        lines += ["Open inputs", "", *map(str, manifest.open_inputs), ""]
     return printable("\n".join(lines))
+
+
+def bundle_as_json(loaded: Loaded, manifest: Manifest) -> dict[str, Any]:
+    return {
+        "version": loaded.version or None,
+        "digest": loaded.bundle and with_algorithm(loaded.bundle),
+        "data": [data.url for data in manifest.data],
+        "images": {image.name: image.id for image in manifest.images},
+        "open_inputs": msgspec.to_builtins(manifest.open_inputs),
+    }
 
 
 def interface_as_json(interface: Interface) -> dict[str, Any]:
@@ -53,7 +73,7 @@ def usage(params: Mapping[str, Param]) -> str:
         if param.default is None:
             note = "(required)" * (kind != "bool")
         elif (literal := _LITERAL.fullmatch(param.default)) and any(literal.groups()):
-            note = f"(default {literal[1] or literal[2]})"
+            note = f"(default {literal[0].strip(_QUOTE)})"
         if kind in SCALARS:
             lines.append(f"  -{name}" if kind == "bool" else f"  -{name} value")
             lines += _indented(f"{param.doc} {note}".strip())

@@ -23,7 +23,7 @@ from dataspace_evaluator.language.types.modules import Param
 from ..workspace.session import Session
 from ..workspace.targets import Program, parse_target
 from .describe import usage
-from .output import emit
+from .output import emit, notify
 
 _BOOLS = {
     **dict.fromkeys(("1", "t", "T", "true", "TRUE", "True"), True),
@@ -63,6 +63,8 @@ class ModuleCommand(click.Command):
         program = self._open(ctx.obj, args[end - 1])
         declared = {} if isinstance(program, str) else program.loaded.interface.params
         params, own = _split(iter(args[end:]), declared, options)
+        for name in params.keys() & {spelling.lstrip("-") for spelling in options}:
+            notify(f"note: -{name} sets the param `{name}`; the option goes before the target")
         if declared and {"-h", "--help"}.intersection(own):
             emit(usage(declared))
             ctx.exit()
@@ -76,7 +78,7 @@ class ModuleCommand(click.Command):
         for end, word in words:
             if word in ("-h", "--help"):
                 break
-            if not word.startswith("-"):
+            if word == "-" or not word.startswith("-"):
                 if not (wanted := wanted - 1):
                     return end
             elif word in options:

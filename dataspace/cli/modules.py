@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import click
-import msgspec
 
 from dataspace_bundler.loader import module_suffix
 from dataspace_evaluator.diagnostics import Diagnostic, printable
@@ -17,9 +16,11 @@ from dataspace_evaluator.language.types.modules import Loaded, Module
 from ..workspace.session import RunOptions, Session
 from ..workspace.targets import Program, Target, parse_target
 from . import options
-from .describe import documentation, interface_as_json
+from .describe import bundle_as_json, documentation, interface_as_json
 from .flags import ModuleCommand
 from .output import emit, emit_json, notify
+
+_MAX_LISTED = 20
 
 
 @click.command(short_help="Type-check modules.")
@@ -79,13 +80,14 @@ def doc(session: Session, target: str | None, wants_json: bool) -> None:
     interface, digest = program.loaded.interface, program.loaded.bundle
     if program.target.member and program.member not in interface.exports.aliases:
         program.member_type()
-    open_inputs = session.manifest(digest).open_inputs if digest else []
+    manifest = session.manifest(digest) if digest else None
     if wants_json:
-        emit_json(interface_as_json(interface) | {"open_inputs": msgspec.to_builtins(open_inputs)})
-        return
-    emit(documentation(interface, program.target.member))
-    if open_inputs:
-        emit(printable("\n".join(["Open inputs", "", *map(str, open_inputs)])))
+        emit_json(
+            interface_as_json(interface)
+            | (bundle_as_json(program.loaded, manifest) if manifest else {})
+        )
+    else:
+        emit(documentation(interface, program.target.member, manifest))
 
 
 @click.command(cls=ModuleCommand, short_help="Freeze a module into a .dsb file.")
@@ -105,7 +107,7 @@ def bundle(
     from dataspace_bundler.archive import write_archive
 
     if module_suffix(output) != ".dsb":
-        raise UsageError("a bundle's name ends in `.dsb`", f"write `-o {output}.dsb`")
+        raise UsageError("a bundle's name ends in `.dsb`", "write `-o NAME.dsb`")
     digest = freeze_and_report(session, program, params, RunOptions(**given))
     write_archive(session.repository, digest, output)
     emit(with_algorithm(digest))
@@ -118,6 +120,10 @@ def freeze_and_report(
         notify(str(warning))
     digest = session.bundle(what, params, run_options)
     manifest = session.manifest(digest)
+    if manifest.data and not isinstance(what, str):
+        paths = [data.url for data in manifest.data]
+        more = f", and {len(paths) - _MAX_LISTED:,} more" * (len(paths) > _MAX_LISTED)
+        notify(printable(f"froze {', '.join(paths[:_MAX_LISTED])}{more}"))
     for image in manifest.images:
         where = (
             "" if image.locator else ", which no registry has, so it runs only where it is loaded"

@@ -1,9 +1,7 @@
 """`get`, `run` and `publish`."""
 
 import os
-import sys
 from collections.abc import Mapping
-from functools import cache
 from typing import Any
 
 from dataspace_evaluator.errors import UsageError
@@ -12,20 +10,21 @@ from dataspace_evaluator.language.eval.effects import Import
 from dataspace_evaluator.language.eval.plain import from_plain, to_plain
 from dataspace_evaluator.language.eval.values import Site, Value
 from dataspace_evaluator.tokens import File as FileToken
-from dataspace_evaluator.tokens import Kind, Token
+from dataspace_evaluator.tokens import Kind, Token, files_of
 
 from ..catalog.refs import parse_ref
 from ..workspace.guard import guarded
-from ..workspace.session import RunOptions, Session
-from ..workspace.settings import Settings, read_settings
+from ..workspace.session import RunOptions
+from ..workspace.settings import read_settings
 from ..workspace.targets import Program, Target, parse_target
+from .sessions import session_for
 from .values import Content, Dir, File, StrPath
 
 
 @guarded
 def get(ref: str, /, **params: Any) -> Any:
     """The value of `NAME[@VERSION][:Member[/SELECTOR...]]`, computed only if it is not cached."""
-    return _evaluate(parse_target(ref).published(), params, may_export=False)
+    return _evaluate(parse_target(os.fspath(ref)).published(), params, may_export=False)
 
 
 @guarded
@@ -48,7 +47,7 @@ def publish(
 
     `params` are frozen as the module's defaults. `breaking` starts the next major version.
     """
-    ref, session = parse_ref(name), _session()
+    ref, session = parse_ref(name), session_for(read_settings())
     if not isinstance(path, str | os.PathLike):
         raise UsageError(f"`publish` takes a path, not a {type(path).__name__}", "save it first")
     what = session.open_publishable(os.fspath(path))
@@ -60,7 +59,8 @@ def publish(
 
 
 def _evaluate(target: Target, params: Mapping[str, Any], *, may_export: bool) -> Any:
-    session = _session()
+    settings = read_settings()
+    session = session_for(settings)
     program = session.open(target)
     values = _arguments(program, params)
     value, type = session.evaluate(program, values, RunOptions(), Counts(), may_export=may_export)
@@ -68,10 +68,13 @@ def _evaluate(target: Target, params: Mapping[str, Any], *, may_export: bool) ->
 
     def wrap(token: Token) -> Content:
         # A result must not change with a local file that the program only passed along.
-        sources.store(token)
-        return (File if isinstance(token, FileToken) else Dir)(session.repository, token)
+        if any(file.places for file in files_of(token)):
+            token = sources.load(sources.store(token))
+        return (File if isinstance(token, FileToken) else Dir)(settings, token)
 
-    return to_plain(value, type, wrap)
+    result = to_plain(value, type, wrap)
+    session.repository.sync()
+    return result
 
 
 def _arguments(program: Program, params: Mapping[str, Any]) -> dict[str, Value]:
@@ -79,19 +82,9 @@ def _arguments(program: Program, params: Mapping[str, Any]) -> dict[str, Value]:
         if isinstance(data, Content):
             if isinstance(data, File) != (kind == "file"):
                 return None
-            if data._repository is _session().repository:
+            if data._settings == read_settings():
                 return data._token
         is_path = isinstance(data, str | os.PathLike)
         return Import(Site(), None, kind, os.fsencode(data)) if is_path else None
 
     return {n: from_plain(v, program.param_type(n), n, to_token) for n, v in params.items()}
-
-
-def _session() -> Session:
-    return _session_of(os.getpid(), read_settings())
-
-
-@cache
-def _session_of(process: int, settings: Settings) -> Session:
-    """By process too, since a fork must not use its parent's connections."""
-    return Session(settings, lambda line: print(line, file=sys.stderr))

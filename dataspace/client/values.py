@@ -11,6 +11,8 @@ from dataspace_evaluator.protocols import Repository
 from dataspace_evaluator.storage import transfer
 
 from ..workspace.guard import guarded
+from ..workspace.settings import Settings
+from .sessions import session_for
 
 StrPath = str | os.PathLike[str]
 
@@ -18,9 +20,14 @@ StrPath = str | os.PathLike[str]
 class Content:
     """What files and dirs share. Two are equal if their digests are."""
 
-    def __init__(self, repository: Repository, token: tokens.Token) -> None:
-        self._repository = repository
+    def __init__(self, settings: Settings, token: tokens.Token) -> None:
+        self._settings = settings
         self._token = token
+
+    @property
+    def _repository(self) -> Repository:
+        """Looked up on each use, so that the value can be pickled for another process."""
+        return session_for(self._settings).repository
 
     @property
     def digest(self) -> str:
@@ -81,7 +88,7 @@ class Dir(Content, Mapping[str, File]):
     def __getitem__(self, path: str) -> File:
         if not isinstance(path, str) or (token := self._token.files.get(os.fsencode(path))) is None:
             raise KeyError(path)
-        return File(self._repository, token)
+        return File(self._settings, token)
 
     def __iter__(self) -> Iterator[str]:
         return map(os.fsdecode, self._token.files)

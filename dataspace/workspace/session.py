@@ -115,18 +115,25 @@ class Session:
         self, ref: Ref, bundle: Digest, message: str, *, breaking: bool, dry_run: bool = False
     ) -> Publication:
         interface = self._loader().load_bundle(bundle, ref.name).interface
-        imports = {
-            CatalogImport(str(parse_ref(text.removeprefix(CATALOG_SCHEME))), entry.bundle)
-            for text, entry in self.manifest(bundle).bundle_imports()
-            if entry.version
-        }
+        imports = set(self._catalog_imports(bundle))
         self.repository.sync()
         return self.catalog.publish(
             Submission(ref, bundle, interface, tuple(sorted(imports)), message, breaking, dry_run)
         )
 
     def sources(self) -> LocalSources:
-        return LocalSources(self.repository, self._fingerprints)
+        return LocalSources(self.repository, self._fingerprints, self._database.home)
+
+    def _catalog_imports(self, bundle: Digest) -> Iterator[CatalogImport]:
+        """Also those of imported `.dsb` files, which have no name to be indexed under."""
+        waiting = [bundle]
+        for digest in waiting:
+            for text, entry in self.manifest(digest).bundle_imports():
+                if entry.version:
+                    asked = parse_ref(text.removeprefix(CATALOG_SCHEME))
+                    yield CatalogImport(str(asked), entry.bundle)
+                elif entry.bundle not in waiting:
+                    waiting.append(entry.bundle)
 
     def _loader(self) -> Loader:
         def resolve(text: str) -> tuple[Digest, str]:

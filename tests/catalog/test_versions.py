@@ -81,6 +81,18 @@ def test_a_changed_default_is_reported(cli):
     assert cli.ok("get", "t") == "5"
 
 
+def test_so_is_a_change_past_what_is_shown(cli):
+    notes = [publish(cli, "param s string\nval Main = s", "-s", "x" * 99 + end).err for end in "ab"]
+    assert ["the default of `s`" in note for note in notes] == [False, True]
+
+
+def test_the_store_is_left_out_of_a_directory(cli, monkeypatch):
+    monkeypatch.setenv("DATASPACE_HOME", ".store")
+    write({"f": "x"})
+    assert [cli.ok("publish", "all", ".") for _ in range(2)] == ["all@1.0"] * 2
+    assert cli.ok("get", "all") == 'dir("f": 2d711642)'
+
+
 def test_plain_data(cli):
     write({"f": "one", "same": "one", "d/a/b": "two", "d/run": "x"})
     os.chmod("d/run", 0o755)
@@ -107,6 +119,10 @@ def test_an_importer_keeps_the_version_that_it_was_published_with(cli):
     assert "imported by: user" in publish(cli, "val Other = 1", name="base").err
     cycle = publish(cli, 'val Main = make("dataspace://user").Main', name="base")
     assert "base -> user -> base" in cycle.err
+    cli.ok("bundle", "user", "-o", "user.dsb")
+    assert "base -> base" in publish(cli, 'val Main = make("./user.dsb").Main', name="base").err
+    publish(cli, "val Other = 1", "--breaking", name="base")
+    assert "imported by" not in publish(cli, "val Third = 1", name="base").err
 
 
 def test_listing(cli):

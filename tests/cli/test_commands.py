@@ -55,12 +55,32 @@ def test_after_the_target_a_param_wins_over_an_option(cli, args, printed):
     ("run m.rf:main", 1, "did you mean `Main`?"),
     ("doc m.rf:Nope", 1, "the exports are Main"),
     ("run m.rf:Main/9", 1, "the choices are 0, 1, 2, 3"),
-    ("run m.rf:Main/0 -o .", 1, "Is a directory"),
+    ("run m.rf:Main/0 -o .", 1, "is a directory"),
+    ("run m.rf:Main/0 -o new/", 1, "is a directory"),
+    ("publish a /dev/null", 1, "pipe, socket or device"),
     ("publish a s3://bucket/key", 1, "not supported"),
 ])  # fmt: skip
 def test_mistakes(cli, args, status, message):
     write({"m.rf": PARAMS})
     assert message in cli.fails(*args.split(), status=status)
+
+
+def test_a_param_that_hides_an_option_says_so(cli):
+    write({"m.rf": PARAMS})
+    assert "-json sets the param `json`" in cli("run", "m.rf", "--json", "x").err
+
+
+def test_a_tuple_is_selected_by_position_since_a_minor_may_relabel_it(cli):
+    write({"m.rf": "val Main (train, test int) = (80, 20)"})
+    assert "by position: `1`" in cli.fails("run", "m.rf:Main/test")
+
+
+def test_doc_of_a_name(cli):
+    write({"m.rf": '// About it.\n\nval Main = file("m.rf")'})
+    cli.ok("publish", "m", "m.rf")
+    assert cli.ok("doc", "m").startswith("About it.\n\nDeclarations\n")
+    described = json.loads(cli.ok("doc", "m", "--json"))
+    assert (described["version"], described["data"]) == ("m@1.0", ["m.rf"])
 
 
 def test_all_missing_params_are_named(cli):

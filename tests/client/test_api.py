@@ -41,10 +41,16 @@ def test_a_value_comes_back_as_it_went_in_also_through_a_bundle(type, value):
     ({"n": 1, "rows": [{"ID": "a"}]}, "lacks the field `id`"),
     ({"n": 1, "rows": "ab"}, "`rows` must be"),
     ({"n": 1, "row": []}, "did you mean `rows`"),
+    ({"n": 1, "rows": [{"id": "\ud800"}]}, "must be string"),
+    ({"n": 1, "keyed": {"m.rf": 1}}, "must be `File`s, not paths"),
     ({}, "needs a value for `n`"),
 ])  # fmt: skip
 def test_params_are_checked(params, message):
-    write({"m.rf": "param n int\nparam rows [{id string}] = []\nval Main = n"})
+    write(
+        {
+            "m.rf": "param n int\nparam rows [{id string}] = []\nparam keyed [file:int] = [:]\nval Main = n"
+        }
+    )
     with pytest.raises(dataspace.UsageError, match=message):
         dataspace.run("m.rf", **params)
 
@@ -87,7 +93,12 @@ def test_files_are_passed_as_paths_or_as_results():
     write({"m.rf": "param f file\nparam d dir\nval Main = (f, len(d))", "d/f": "one"})
     file, count = dataspace.run("m.rf", f=Path("d/f"), d="d")
     write({"d/f": "changed"})
-    assert (file.read_text(), count) == ("one", 1)
+    file.save("saved")
+    assert (pickle.loads(pickle.dumps(file)).read_text(), Path("saved").read_text(), count) == (
+        "one",
+        "one",
+        1,
+    )
     assert dataspace.run("m.rf", f=file, d="d")[0] == file
     with pytest.raises(dataspace.UsageError, match="`d` must be dir"):
         dataspace.run("m.rf", f=file, d=file)

@@ -19,7 +19,9 @@ _QUICK_SIZE = 256 << 10
 
 
 class LocalSources:
-    def __init__(self, repository: Repository, fingerprints: Fingerprints) -> None:
+    def __init__(self, repository: Repository, fingerprints: Fingerprints, home: str) -> None:
+        """`home` is the store's directory, which is never part of a dir that it lies in."""
+        self._home = home
         self._repository = repository
         self._fingerprints = fingerprints
         self._directory = os.getcwdb()
@@ -35,7 +37,8 @@ class LocalSources:
             raise RunError(f"`{shown}` is a {found}, not a {kind}")
         if kind == "file":
             return local_file(entry.path, entry.status)
-        tree = walk(entry, url, resolve_on_host)
+        store = os.stat(self._home) if os.path.isdir(self._home) else None
+        tree = walk(entry, url, resolve_on_host, skip=store)
         return tree.to_dir({name: local_file(e.path, e.status) for name, e in tree.files.items()})
 
     def recall(self, files: Sequence[File]) -> None:

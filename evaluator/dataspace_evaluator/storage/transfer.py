@@ -107,6 +107,9 @@ def save(repository: Repository, token: Token, path: bytes) -> None:
         with _open_target(target, mode) as out:
             copy_file(repository, file, out.write)
 
+    if isinstance(token, File) and (path.endswith(b"/") or os.path.isdir(path)):
+        cause = f"{os.fsdecode(path)} is a directory, and the value is one file"
+        raise RunError(cause, "a file has no name of its own, so give it one")
     os.makedirs(os.path.dirname(path) or b".", exist_ok=True)
     _lay_out(token, path, write)
 

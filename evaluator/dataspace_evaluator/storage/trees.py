@@ -30,7 +30,9 @@ class Tree(Struct):
 
 
 def resolve_on_host(path: bytes) -> bytes:
-    return os.path.realpath(path, strict=True)
+    # `/dev/fd/63` leads to a pipe, but has no path to be resolved to.
+    is_special = not (os.path.isfile(path) or os.path.isdir(path)) and os.path.exists(path)
+    return path if is_special else os.path.realpath(path, strict=True)
 
 
 def examine(path: bytes, shown: bytes, resolve: Resolver, is_linked: bool = False) -> Entry:
@@ -50,7 +52,8 @@ def examine(path: bytes, shown: bytes, resolve: Resolver, is_linked: bool = Fals
     return Entry(path, status, is_linked)
 
 
-def walk(root: Entry, shown: bytes, resolve: Resolver) -> Tree:
+def walk(root: Entry, shown: bytes, resolve: Resolver, skip: os.stat_result | None = None) -> Tree:
+    """`skip` is a directory to leave out."""
     tree = Tree()
     stack: list[tuple[bytes, Entry, tuple[tuple[int, int], ...]]] = [(b"", root, ())]
     while stack:
@@ -67,8 +70,8 @@ def walk(root: Entry, shown: bytes, resolve: Resolver) -> Tree:
             entry = examine(
                 directory.path + b"/" + name, shown + b"/" + path, resolve, directory.is_linked
             )
-            if stat.S_ISDIR(entry.status.st_mode):
-                stack.append((path + b"/", entry, (*ancestors, identity)))
-            else:
+            if not stat.S_ISDIR(entry.status.st_mode):
                 tree.files[path] = entry
+            elif not (skip and os.path.samestat(entry.status, skip)):
+                stack.append((path + b"/", entry, (*ancestors, identity)))
     return tree

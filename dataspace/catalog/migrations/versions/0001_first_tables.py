@@ -27,7 +27,7 @@ def upgrade() -> None:
         sa.Column("importer", sa.Integer, importer, primary_key=True),
         sa.Column("asked", sa.String(280), primary_key=True),
         sa.Column("name", sa.String(255), nullable=False, index=True),
-        sa.Column("bundle", sa.String(64), nullable=False),
+        sa.Column("bundle", sa.String(64), primary_key=True),
     )
     state = op.create_table("state", sa.Column("revision", sa.String(32), primary_key=True))
     op.bulk_insert(state, [{"revision": "empty"}])

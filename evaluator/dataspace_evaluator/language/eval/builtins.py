@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import chain
 
 from msgspec import Struct
@@ -21,7 +22,7 @@ from ..types.model import (
     kind_of,
 )
 from ..types.subtyping import is_subtype
-from .delayed import Continuation, Unknown, once_settled, when
+from .delayed import Continuation, Delayed, Pending, Unknown, once_settled, when
 from .effects import Import, OpenInput
 from .forcing import complete, deep, typed_members
 from .operators import require_length
@@ -53,6 +54,33 @@ def importer(origin: Origin, kind: Kind) -> Function:
 def concatenate(*lists: list[Value]) -> list[Value]:
     require_length(sum(map(len, lists)), list)
     return list(chain.from_iterable(lists))
+
+
+def join_lists(site: Site, lists: list[Value]) -> Value:
+    """`n` lists that may each be empty join in `2 ** n` ways, so only their elements are kept."""
+
+    def join(*known: Value) -> Value:
+        if any(isinstance(each, Unknown) for each in known):
+            return Unknown(elements=[e for each in known for e in possible_elements(site, each)])
+        return concatenate(*known)
+
+    if not any(isinstance(each, Pending) for each in lists):
+        return when(site, lists, concatenate)
+    return once_settled(site, lists, join)
+
+
+def possible_elements(site: Site, source: Value) -> list[Value]:
+    """Of a list that may be pending."""
+    if isinstance(source, Delayed):
+
+        def any_element(known: Value) -> Unknown:
+            return Unknown(possible_elements(site, known), is_open=False)
+
+        return [once_settled(site, (source,), any_element)]
+    if not isinstance(source, Unknown):
+        return list(source)
+    others = [Unknown()] if source.is_open and source.elements is None else source.elements or []
+    return [*(e for option in source.options for e in possible_elements(site, option)), *others]
 
 
 def map_from_pairs(site: Site, pairs: list[Value]) -> Value:
@@ -99,12 +127,11 @@ def _zip(left: list[Value], right: list[Value]) -> list[Value]:
     return list(zip(left, right, strict=True))
 
 
-def _on_elements(function: Callable[..., Value]) -> Callable[..., Value]:
-    return lambda call, source: when(call.site, (source,), lambda s: when(call.site, s, function))
+def _unzip(call: Call, source: Value) -> Value:
+    def split(*pairs: Value) -> Value:
+        return [pair[0] for pair in pairs], [pair[1] for pair in pairs]
 
-
-def _unzip(*pairs: Value) -> Value:
-    return [pair[0] for pair in pairs], [pair[1] for pair in pairs]
+    return when(call.site, (source,), lambda pairs: when(call.site, pairs, split))
 
 
 def _map(call: Call, source: Value) -> Value:
@@ -156,9 +183,9 @@ def _fold(call: Call, combine: Value, source: Value, initial: Value) -> Value:
                 return _accumulate(site, combine, elements, initial)
             return when(site, (deep(site, initial, given),), narrowed)
 
-        return when(site, (combine, source), run, lambda *_: Unknown(parts=(initial,)))
+        return when(site, (combine, source), run, lambda *given: Unknown(parts=(*given, initial)))
 
-    return once_settled(site, initial, start)
+    return once_settled(site, (initial,), start)
 
 
 def _conforms(value: Value, given: Type, wanted: Type) -> bool:
@@ -189,8 +216,8 @@ BUILTINS: dict[str, Callable[..., Value]] = {
     "float": _on_heads(_float),
     "range": _on_heads(_range),
     "zip": _on_heads(_zip),
-    "unzip": _on_elements(_unzip),
-    "flatten": _on_elements(concatenate),
+    "unzip": _unzip,
+    "flatten": lambda call, lists: when(call.site, (lists,), partial(join_lists, call.site)),
     "map": _map,
     "list": _on_heads(elements_of),
     "reduce": _reduce,

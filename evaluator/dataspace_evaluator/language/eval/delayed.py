@@ -60,32 +60,47 @@ class Continuation(Delayed):
 class Unknown(Pending):
     """One of `options` or, if it is open, anything else.
 
-    `parts` are the values that went into it. A real run might need them, so freezing visits them.
+    A real run might need the heads of `needs`, and all of `parts`, so freezing visits those.
+    An open value that is known to be a list of nothing but `elements` says so.
     """
 
-    __slots__ = ("is_open", "options", "parts")
+    __slots__ = ("elements", "is_open", "needs", "options", "parts")
 
     def __init__(
-        self, options: Iterable[Value] = (), parts: Iterable[Value] = (), *, is_open: bool = True
+        self,
+        options: Iterable[Value] = (),
+        *,
+        needs: Iterable[Value] = (),
+        parts: Iterable[Value] = (),
+        elements: list[Value] | None = None,
+        is_open: bool = True,
     ) -> None:
-        self.parts = list(parts)
-        self.is_open = is_open
+        self.needs, self.parts = list(needs), list(parts)
+        openings = [elements] if is_open else []
         distinct: dict[Hashable, Value] = {}
         for option in options:
             if isinstance(option, Unknown):
-                self.parts.append(option)
-                self.is_open |= option.is_open
+                self.needs.append(option)
+                openings += [option.elements] if option.is_open else []
             for member in option.options if isinstance(option, Unknown) else (option,):
                 distinct[fingerprint(member)] = member
         self.options: list[Value] = list(distinct.values())
         if len(self.options) > MAX_OPTIONS:
-            self.parts, self.options, self.is_open = self.parts + self.options, [], True
+            self.parts, self.options = self.parts + self.options, []
+            openings.append(None)
+        self.is_open: bool = bool(openings)
+        known = list({id(e): e for each in openings for e in each or ()}.values())
+        self.elements: list[Value] | None = None
+        if None in openings:
+            self.parts += known
+        elif openings:
+            self.elements = known
 
 
 def fingerprint(value: Value) -> Hashable:
     """Equal for values that freezing need not tell apart. Valid only while the value lives."""
     if isinstance(value, Unknown):
-        return value.is_open, *map(fingerprint, value.options)
+        return value.is_open, id(value.elements), *map(fingerprint, value.options)
     return (type(value).__name__, value) if isinstance(value, bytes | int | float) else id(value)
 
 
@@ -115,18 +130,26 @@ def when(
         raise
 
 
-def once_settled(site: Site, value: Value, function: Callable[[Value], Value]) -> Value:
-    """Like `when`, for a function that takes an unknown value as it is."""
-    return Continuation(site, (value,), function) if isinstance(value, Delayed) else function(value)
+def once_settled(site: Site, operands: Sequence[Value], function: Callable[..., Value]) -> Value:
+    """Like `when`, for a function that takes unknown operands as they are."""
+    if any(isinstance(operand, Delayed) for operand in operands):
+        return Continuation(site, operands, lambda *known: once_settled(site, known, function))
+    return needing(operands, function(*operands))
+
+
+def needing(operands: Sequence[Value], result: Value) -> Value:
+    """`result`, from which freezing can still reach those operands that are unknown."""
+    unknowns = [operand for operand in operands if isinstance(operand, Unknown)]
+    return Unknown((result,), needs=unknowns, is_open=False) if unknowns else result
 
 
 def branch(site: Site, condition: Value, function: Callable[[bool], Value]) -> Value:
-    """Like `when`; an open condition is either true or false."""
+    """Like `when`; a condition that is in any doubt is either true or false."""
     if isinstance(condition, Delayed):
         return Continuation(site, (condition,), lambda known: branch(site, known, function))
     if isinstance(condition, Unknown):
-        if condition.is_open:
-            condition = Unknown((True, False), (condition,), is_open=False)
+        if condition.is_open or any(isinstance(option, Delayed) for option in condition.options):
+            condition = Unknown((True, False), needs=(condition,), is_open=False)
         return _explore(site, (condition,), function, None)
     return function(condition)
 
@@ -138,23 +161,28 @@ def _explore(
     guess: Callable[..., Value] | None,
 ) -> Unknown:
     """Apply the function to each combination of the operands' options."""
-    anything = Unknown()
-    unknowns = [operand for operand in operands if isinstance(operand, Unknown)]
-    is_open = not guess and any(unknown.is_open for unknown in unknowns)
-    choices = [
-        [*o.options, *[anything] * bool(guess and o.is_open)] if isinstance(o, Unknown) else [o]
-        for o in operands
-    ]
+    opened = [operand for operand in operands if isinstance(operand, Unknown) and operand.is_open]
+    choices = [_choices(operand, with_open=guess is not None) for operand in operands]
+    is_open = bool(opened) and not guess
+    # What meets an open value in a function that is not called may end up anywhere in the result.
+    parts = [o for o in operands if len(opened) > 1 or o is not opened[0]] if is_open else []
+    parts += [operand.elements for operand in opened if operand.elements and not guess]
     if math.prod(map(len, choices)) > MAX_OPTIONS + 1:
-        choices = [[anything if isinstance(o, Unknown) else o] for o in operands]
+        choices = [[Unknown() if isinstance(o, Unknown) else o] for o in operands]
+        is_open, parts = not guess, list(operands)
     options = []
     for chosen in product(*choices):
         # A combination may be one that no run can reach, so its errors prove nothing.
         with suppress(RunError):
-            if not any(operand is anything for operand in chosen):
+            if not any(isinstance(operand, Unknown) for operand in chosen):
                 options.append(when(site, chosen, function, guess))
             elif guess:
-                options.append(guess(*chosen))
-            else:
-                is_open = True
-    return Unknown(options, operands, is_open=is_open)
+                options.append(once_settled(site, chosen, guess))
+    return Unknown(options, needs=operands, parts=parts, is_open=is_open)
+
+
+def _choices(operand: Value, *, with_open: bool) -> list[Value]:
+    if not isinstance(operand, Unknown):
+        return [operand]
+    anything_else = [Unknown(elements=operand.elements)] if with_open and operand.is_open else []
+    return [*operand.options, *anything_else]

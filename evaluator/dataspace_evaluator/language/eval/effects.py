@@ -59,6 +59,9 @@ class FindImage(Delayed):
             if origin.frozen and self.name in origin.frozen.images:
                 return origin.frozen.images[self.name]
             origin = origin.importer
+        if self.origin.frozen and not self.origin.frozen.has_open_images:
+            remedy = "bundle it again, from its sources"
+            raise NotFoundError(f"the image `{self.name}` is not in this bundle", remedy)
         return None
 
 

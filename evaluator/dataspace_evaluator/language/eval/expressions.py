@@ -5,15 +5,17 @@ the rest of the step into a continuation if that value is pending.
 """
 
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from operator import itemgetter, not_
 from typing import assert_never
 
+from ...errors import RunError
 from ..syntax import tree
 from ..types.builtins import BUILTIN_RULES
 from ..types.modules import Loaded, Module
 from . import operators, patterns
-from .builtins import BUILTINS, Call, Notify, concatenate
-from .delayed import Pending, Unknown, branch, fingerprint, when
+from .builtins import BUILTINS, Call, Notify, concatenate, join_lists, possible_elements
+from .delayed import Pending, Unknown, branch, fingerprint, needing, when
 from .equality import equal
 from .forcing import deep, with_digests
 from .frames import Code, Frame, Layout
@@ -246,12 +248,18 @@ class Compiler:
             def each(elements: Sequence[Value]) -> list[Value]:
                 return [rest([frame, *patterns.bind(site, pattern, e)]) for e in elements]
 
-            return when(
-                site,
-                (source(frame),),
-                lambda known: when(site, each(elements_of(known)), concatenate),
-                lambda anything: Unknown(parts=each((anything,))),
-            )
+            def guess(anything: Unknown) -> Unknown:
+                lists = []
+                for element in possible_elements(site, anything):
+                    with suppress(RunError):
+                        lists += each((element,))
+                found = [element for one in lists for element in possible_elements(site, one)]
+                return Unknown(needs=lists, elements=found)
+
+            def over(known: Value) -> Value:
+                return join_lists(site, each(elements_of(known)))
+
+            return when(site, (source(frame),), over, guess)
 
         return generate
 
@@ -293,8 +301,7 @@ def _memoised(body: Callable[[Sequence[Value]], Value]) -> Callable[[Site, Seque
         if key not in calls:
             calls[key] = args, body(args)
             return calls[key][1]
-        # An unknown may have other parts than its like in the first call; keep them in reach.
-        unknowns = [arg for arg in args if isinstance(arg, Unknown)]
-        return Unknown((calls[key][1],), unknowns, is_open=False) if unknowns else calls[key][1]
+        # An unknown may have come from elsewhere than its like in the first call.
+        return needing(args, calls[key][1])
 
     return call

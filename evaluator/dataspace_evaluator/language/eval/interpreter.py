@@ -1,9 +1,11 @@
 """Instantiating modules."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from posixpath import basename, splitext
 
+from ...errors import RunError
 from ..numbers import as_flag
 from ..syntax import tree
 from ..types.builtins import SIZES
@@ -53,7 +55,10 @@ class Interpreter:
         def argument(name: str, default: Callable[[], Value]) -> Value:
             value = args.get(name, loaded.defaults.get(name))
             if value is None:
-                value = default()
+                # A default that fails is one way to make a param required.
+                value = Unknown()
+                with suppress(*[RunError] * is_open):
+                    value = default()
                 if is_main and kind_of(module.interface.params[name].type) == "float":
                     value = when(Site(), (value,), as_flag)
             return Unknown((value,)) if is_open else value

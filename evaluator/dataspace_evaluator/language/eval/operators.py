@@ -10,11 +10,11 @@ from ...errors import RunError
 from ...tokens import Dir, File
 from ..numbers import INT_TOO_LARGE, MAX_INT_BITS, format_int
 from ..syntax.lexer import decode_text
-from .delayed import Unknown, when
+from .delayed import MAX_OPTIONS, Unknown, when
 from .forcing import with_digests
 from .printing import show_scalar
 from .strings import join
-from .values import MAX_LIST_LENGTH, MAX_STRING_LENGTH, Site, Value
+from .values import MAX_LIST_LENGTH, MAX_STRING_LENGTH, Site, Value, members_of
 
 Number = TypeVar("Number", int, float)
 
@@ -85,9 +85,10 @@ def index(site: Site, target: Value, key: Value) -> Value:
         return member_at(target, key)
 
     def any_member(target: Value, _: Value) -> Unknown:
-        if isinstance(target, Unknown):
-            return target
-        return Unknown(target.values() if isinstance(target, dict) else target, is_open=False)
+        members = target.elements if isinstance(target, Unknown) else target
+        if members is None or len(members) > MAX_OPTIONS:
+            return Unknown(parts=(target,))
+        return Unknown(members_of(members), is_open=False)
 
     return when(site, (target, key), look_up, any_member)
 

@@ -54,8 +54,9 @@ def _match_later(
     site: Site, pattern: tree.Pattern, value: Pending, stack: _Work, bound: list[Value]
 ) -> Value:
     def guess(anything: Unknown) -> Unknown:
-        names = [anything for _ in tree.bound_names(pattern)]
-        return Unknown((_match(site, [*stack], bound + names), False), is_open=False)
+        names = [Unknown() for _ in tree.bound_names(pattern)]
+        outcomes = _match(site, [*stack], bound + names), False
+        return Unknown(outcomes, parts=(anything,), is_open=False)
 
     return when(site, (value,), lambda h: _match(site, [*stack, (pattern, h)], [*bound]), guess)
 

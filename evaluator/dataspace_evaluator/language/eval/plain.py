@@ -1,7 +1,9 @@
 """Values to and from the plain data of Python callers and of JSON."""
 
 import math
+import reprlib
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from numbers import Integral, Real
 from typing import Any
 
@@ -20,6 +22,7 @@ from ..types.model import (
     Type,
     kind_of,
 )
+from .delayed import Pending
 from .strings import Outside
 from .values import Value, Variant, sorted_items
 
@@ -92,16 +95,21 @@ def from_plain(data: Any, type: Type, path: str, to_token: Callable[[Any, Kind],
             return {name: member(data[name], field, name) for name, field in type.fields.items()}
         case MapType() if isinstance(data, Mapping) or (is_sequence and all(map(_is_pair, data))):
             pairs = data.items() if isinstance(data, Mapping) else data
-            return {member(k, type.key, k): member(v, type.value, k) for k, v in pairs}
+            entries = {member(k, type.key, k): member(v, type.value, k) for k, v in pairs}
+            if any(isinstance(key, Pending) for key in entries):
+                raise UsageError(f"the keys of `{path}` must be `File`s, not paths")
+            return entries
         case SumType():
             if isinstance(data, Mapping) and isinstance(data.get("tag"), str):
                 data = Variant(data["tag"], data.get("value"))
             if isinstance(data, Variant) and data.tag in type.tags:
                 held = type.tags[data.tag]
                 return Variant(data.tag, member(data.value, held, data.tag) if held else None)
-        case _ if (scalar := _scalar(data, kind_of(type), to_token)) is not None:
-            return scalar
-    raise UsageError(f"`{path}` must be {type}, not {data!r:.60}")
+        case _:
+            with suppress(OverflowError, UnicodeEncodeError):
+                if (scalar := _scalar(data, kind_of(type), to_token)) is not None:
+                    return scalar
+    raise UsageError(f"`{path}` must be {type}, not {reprlib.repr(data)}")
 
 
 def _is_pair(data: Any) -> bool:

@@ -48,8 +48,8 @@ def named_members(head: Value, type: Type) -> dict[str, tuple[Value, Type]] | No
             name = repr if kind_of(type.key) == "float" else key_text
             return {name(key): (member, type.value) for key, member in head.items()}
         case TupleType():
-            names = type.names if len(set(type.names)) == len(head) else map(str, range(len(head)))
-            return dict(zip(names, zip(head, type.members, strict=True), strict=True))
+            # By position: labels are no part of a type, so a minor version may change them.
+            return {str(i): pair for i, pair in enumerate(zip(head, type.members, strict=True))}
     return None
 
 
@@ -59,13 +59,13 @@ def _step(head: Value, type: Type, path: Sequence[str]) -> tuple[Value, Type, Se
     members = named_members(head, type)
     if members is None:
         raise NotFoundError(f"cannot select `{path[0]}`: {type} has no parts")
-    if isinstance(type, TupleType):
-        members = (named_members(head, TupleType(type.members)) or {}) | members
     # A key may hold slashes, as those of `map(dir)` do.
     for length in range(len(path), 0, -1):
         if (name := "/".join(path[:length])) in members:
             return (*members[name], path[length:])
     remedy = choose_from(path[0], members, "choices")
+    if isinstance(type, TupleType) and path[0] in type.names:
+        remedy = f"a tuple's members are selected by position: `{type.names.index(path[0])}`"
     raise NotFoundError(f"there is no `{path[0]}` in this {kind_of(type)}", remedy)
 
 

@@ -103,15 +103,16 @@ class _Checker:
         if node.name in interface.params:
             cause = f"the param `{node.name}` is declared twice"
             raise CheckError(cause, "rename or remove one", node.span)
-        default = None
         if node.default:
             type = self._ascribed(node.type, node.default, f"the default of `{node.name}`")
-            default = abbreviate(node.default.span.text)
         else:
             assert node.type, "the grammar demands a type or a default"
             type = self.scopes.resolve(node.type)
         self.scopes.bind(node.name, type)
-        interface.params[node.name] = Param(type, default, node.doc)
+        param = Param(type, doc=node.doc)
+        interface.params[node.name] = (
+            param.with_default(node.default.span.text) if node.default else param
+        )
 
     def _alias(self, node: tree.Alias, interface: Interface) -> None:
         type = self.scopes.resolve(node.type)

@@ -8,10 +8,11 @@ from typing import Any
 from msgspec import Struct
 
 from ...diagnostics import Diagnostic
-from ...digests import Digest
+from ...digests import Digest, digest_of
 from ...tasks import Image
 from ...tokens import Kind, Stored
 from ..syntax import tree
+from ..syntax.lexer import encode_text
 from .model import FuncType, ModuleType, Type
 
 
@@ -20,6 +21,13 @@ class Param(Struct, frozen=True, omit_defaults=True):
     default: str | None = None
     """The default, abbreviated for reading; None if the param is required."""
     doc: str = ""
+    default_digest: str = ""
+    """Tells apart defaults that are abbreviated alike."""
+
+    def with_default(self, text: str) -> Param:
+        short = abbreviate(text)
+        digest = digest_of(encode_text(text))[:16] if short != text else ""
+        return Param(self.type, short, self.doc, digest)
 
 
 class Interface(Struct, frozen=True, omit_defaults=True):
@@ -35,6 +43,7 @@ class Frozen(Struct, frozen=True):
 
     data: Mapping[tuple[Kind, bytes], Stored]
     images: Mapping[str, Image]
+    has_open_images: bool = False
 
 
 class Module(Struct, frozen=True, eq=False):
