@@ -24,7 +24,7 @@ val s = "f0"
 # By type. `<type>` is an expression of that type, and `<path>` names a file not yet named.
 LEAVES = {
     "int": ["0", "2", "n", "delay(n)", "len(made)", "len(file(<path>))"],
-    "bool": ["b", "true", "false", "(n > 1)"],
+    "bool": ["b", "false", "(n > 1)", "(b && len(made) > 0)", "(!b || len(made) > 1)"],
     "string": ["<path>", "s"],
     "file": ["file(<path>)"],
     "[int]": ["[0, 2]", "ns"],
