@@ -26,11 +26,13 @@ class HostRunner:
             raise ExecError("only a container can mount a dir at a fixed path", "give it an image")
         sandbox.prepare(seen_at=root)
         scratch = dict.fromkeys((b"HOME", b"TMPDIR", b"tmp"), root + b"/tmp")
+        # Without SHELL, bash looks up the user's login shell, which differs and takes time.
+        fixed = {b"PATH": self._programs.path, b"SHELL": self._programs.bash, **scratch}
         with open(root + b"/log", "a+b", buffering=0) as log:
             process = subprocess.Popen(
                 [self._programs.bash, *spec.shell_flags, root + b"/script.sh"],
                 cwd=os.path.join(root, b"work", os.fsencode(spec.workdir)),
-                env={b"PATH": self._programs.path, **scratch, **variables},
+                env=fixed | variables,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
