@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from dataspace_evaluator.errors import DataspaceError, RunError, UnavailableError, explain
 from dataspace_evaluator.flow.graph import Graph
+from dataspace_evaluator.flow.imports import Imports
 from dataspace_evaluator.language.eval.delayed import Delayed, Unknown
 from dataspace_evaluator.language.eval.effects import Exec, Export, FindImage, Import, OpenInput
 from dataspace_evaluator.language.eval.forcing import typed_members
@@ -57,7 +58,7 @@ class _Explorer:
         self.findings = Findings()
         self._sources = sources
         self._resolve = resolve
-        self._tokens: dict[tuple[Kind, bytes], Token] = {}
+        self._imports = Imports(sources)
         self._graph = Graph(lambda node, _: self._graph.settle(node, Unknown(is_open=False)))
 
     def visit(self, root: Value, root_type: Type, *, is_guessing: bool) -> None:
@@ -111,14 +112,10 @@ class _Explorer:
         return ()
 
     def _import(self, node: Import) -> Token:
-        if stored := node.frozen():
-            return self._sources.load(stored)
-        key = node.kind, node.url
-        if key not in self._tokens:
-            token = self._sources.look_up(*key)
+        token, key = self._imports.token(node), (node.kind, node.url)
+        if not node.frozen() and key not in self.findings.data:
             self.findings.data[key] = self._sources.store(token)
-            self._tokens[key] = token
-        return self._tokens[key]
+        return token
 
     def _image(self, node: FindImage) -> Value:
         if node.name != HOST and not node.frozen():

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 import msgspec
 from sqlalchemy import Connection, bindparam, exists, or_, select, tuple_
 
-from dataspace_evaluator.diagnostics import did_you_mean, printable
+from dataspace_evaluator.diagnostics import did_you_mean, first_few, printable
 from dataspace_evaluator.errors import NotFoundError, RefusedError, UsageError
 from dataspace_evaluator.language.types.modules import Interface
 
@@ -103,8 +103,7 @@ def _next_number(
         return previous.major + 1, 0
     if found := list(breaks(old, submission.interface)):
         if names := _importers_of_major(connection, previous):
-            more = ", ..." * (len(names) > _MAX_LISTED)
-            found.append(f"imported by: {', '.join(names[:_MAX_LISTED])}{more}")
+            found.append(f"imported by: {first_few(names, _MAX_LISTED)}")
         remedy = "keep the old interface, or start the next major version with `--breaking`"
         raise RefusedError(f"this would break {previous}", remedy, detail="\n".join(found))
     return previous.major, previous.minor + 1

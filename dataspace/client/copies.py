@@ -9,6 +9,7 @@ from functools import cache
 from dataspace_evaluator.execs.scratch import remove_tree
 from dataspace_evaluator.protocols import Repository
 from dataspace_evaluator.storage import transfer
+from dataspace_evaluator.storage.fingerprints import inode_and_stamp
 from dataspace_evaluator.tokens import Token
 
 _LONG_AGO = 946_684_800
@@ -50,6 +51,4 @@ def _entries(path: bytes) -> list[bytes]:
 
 
 def _stamps(path: bytes) -> list[object]:
-    return [
-        (e, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for e in _entries(path) for s in [os.lstat(e)]
-    ]
+    return [(entry, inode_and_stamp(os.lstat(entry))) for entry in _entries(path)]

@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 from msgspec import Struct
@@ -100,8 +100,11 @@ def did_you_mean(name: str, known: Iterable[str], otherwise: str = "") -> str:
 def choose_from(name: str, known: Iterable[str], what: str) -> str:
     """A remedy that offers the nearest name or, if none is near, lists the first few."""
     names = list(known)
-    listed = ", ".join(names[:12]) + (", ..." if len(names) > 12 else "")
-    return did_you_mean(name, names, f"the {what} are {listed}" if names else "")
+    return did_you_mean(name, names, f"the {what} are {first_few(names, 12)}" if names else "")
+
+
+def first_few(names: Sequence[str], most: int) -> str:
+    return ", ".join(names[:most]) + (", ..." if len(names) > most else "")
 
 
 def counted(number: int, noun: str) -> str:

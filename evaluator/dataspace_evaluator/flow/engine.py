@@ -23,9 +23,10 @@ from ..language.eval.effects import Exec, Export, FindImage, Identify, Import, N
 from ..language.eval.values import Site, Value
 from ..protocols import Alloc, Assoc, Repository, Sources
 from ..tasks import HOST, Record
-from ..tokens import Dir, File, Kind, Stored, Token
+from ..tokens import Dir, File, Stored, Token
 from .cache import Cache
 from .graph import Graph
+from .imports import Imports
 from .keys import ingredients_of
 from .scheduler import Scheduler
 
@@ -92,7 +93,7 @@ class Engine:
         self._counts = counts
         self._notify = notify
         self._graph = Graph(self._abort)
-        self._imports: dict[tuple[Kind, bytes] | Stored, Token] = {}
+        self._imports = Imports(sources)
         self._reads: dict[int, _Read] = {}
         self._tasks: dict[Digest, _Task] = {}
         self._announced: set[str] = set()
@@ -159,7 +160,7 @@ class Engine:
     def _perform_one(self, node: Delayed) -> None:
         match node:
             case Import():
-                self._graph.settle(node, self._import(node))
+                self._graph.settle(node, self._imports.token(node))
             case FindImage() if node.name == HOST or not self._policy.use_images:
                 self._graph.settle(node, False)
             case FindImage():
@@ -176,17 +177,6 @@ class Engine:
             case _:
                 assert isinstance(node, Identify), node
                 self._graph.settle(node, ())
-
-    def _import(self, node: Import) -> Token:
-        """One path is one token for the whole run, even if the disk changes meanwhile."""
-        stored = node.frozen()
-        key = stored or (node.kind, node.url)
-        if key not in self._imports:
-            sources = self._sources
-            self._imports[key] = (
-                sources.load(stored) if stored else sources.look_up(node.kind, node.url)
-            )
-        return self._imports[key]
 
     def _read(self, site: Site, file: File) -> _Read:
         return self._reads.setdefault(id(file), _Read(site, file))

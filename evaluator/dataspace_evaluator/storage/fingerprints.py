@@ -18,11 +18,11 @@ SETTLING_TIME_NS = 2_000_000_000
 def local_file(path: bytes, status: os.stat_result) -> File:
     # Tools restore mtime, but nothing can set ctime.
     age = time.time_ns() - status.st_ctime_ns
-    place = LocalPath(path, *_inode_and_stamp(status), settled=age > SETTLING_TIME_NS)
+    place = LocalPath(path, *inode_and_stamp(status), settled=age > SETTLING_TIME_NS)
     return File(status.st_size, None, (place,))
 
 
-def _inode_and_stamp(status: os.stat_result) -> tuple[str, str]:
+def inode_and_stamp(status: os.stat_result) -> tuple[str, str]:
     return (
         f"{status.st_dev}:{status.st_ino}",
         f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}",
@@ -36,7 +36,7 @@ def local_place(file: File) -> LocalPath:
 
 
 def is_untouched(place: LocalPath, status: os.stat_result) -> bool:
-    return _inode_and_stamp(status) == (place.inode, place.stamp)
+    return inode_and_stamp(status) == (place.inode, place.stamp)
 
 
 def changed(place: LocalPath) -> RunError:

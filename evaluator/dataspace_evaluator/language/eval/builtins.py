@@ -183,7 +183,7 @@ def _fold(call: Call, combine: Value, source: Value, initial: Value) -> Value:
                 return _accumulate(site, combine, elements, initial)
             return when(site, (deep(site, initial, given),), narrowed)
 
-        return when(site, (combine, source), run, lambda *given: Unknown(parts=(*given, initial)))
+        return when(site, (combine, source), run, lambda *args: Unknown(parts=(*args, initial)))
 
     return once_settled(site, (initial,), start)
 

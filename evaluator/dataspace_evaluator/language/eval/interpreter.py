@@ -1,7 +1,6 @@
 """Instantiating modules."""
 
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from functools import partial
 from posixpath import basename, splitext
 
@@ -55,10 +54,13 @@ class Interpreter:
         def argument(name: str, default: Callable[[], Value]) -> Value:
             value = args.get(name, loaded.defaults.get(name))
             if value is None:
-                # A default that fails is one way to make a param required.
-                value = Unknown()
-                with suppress(*[RunError] * is_open):
+                try:
                     value = default()
+                except RunError:
+                    if not is_open:
+                        raise
+                    # A default that fails is one way to make a param required.
+                    value = Unknown()
                 if is_main and kind_of(module.interface.params[name].type) == "float":
                     value = when(Site(), (value,), as_flag)
             return Unknown((value,)) if is_open else value
