@@ -12,7 +12,7 @@ from typing import BinaryIO, cast
 from dataspace_evaluator.digests import Digest
 from dataspace_evaluator.protocols import Repository
 from dataspace_evaluator.storage import transfer
-from dataspace_evaluator.storage.streams import hashed, replacing
+from dataspace_evaluator.storage.streams import hashed
 from dataspace_evaluator.tokens import File
 
 from .manifest import blobs_of, damaged
@@ -27,7 +27,7 @@ _BLOB = re.compile(r"blobs/([0-9a-f]{64})")
 def write_archive(repository: Repository, bundle: Digest, path: str) -> None:
     blobs = sorted(set(blobs_of(repository, bundle, path)))
     members = {_MANIFEST: bundle} | {f"blobs/{blob}": blob for blob in blobs if blob != bundle}
-    with replacing(os.fsencode(path)) as out, zipfile.ZipFile(out, "w") as archive:
+    with transfer.open_target(os.fsencode(path)) as out, zipfile.ZipFile(out, "w") as archive:
         archive.writestr(_member(_CHECKSUM, 0), f"{bundle}  {_MANIFEST}\n")
         for name, digest in members.items():
             with repository.open(digest) as stream:

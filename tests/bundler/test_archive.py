@@ -83,3 +83,13 @@ def test_any_cut_or_changed_byte_is_refused_or_harmless(cli, members):
         assert outcome.out == f"{expected}\n" or "m.dsb is damaged" in outcome.err
 
     check()
+
+
+def test_a_bundle_replaces_a_file_as_any_output_does(cli, members):
+    write({"private.dsb": "old"})
+    Path("private.dsb").chmod(0o600)
+    Path("link.dsb").symlink_to("private.dsb")
+    cli.ok("bundle", "m.dsb", "-o", "link.dsb")
+    assert Path("private.dsb").read_bytes() == Path("m.dsb").read_bytes()
+    assert Path("link.dsb").is_symlink()
+    assert Path("link.dsb").stat().st_mode & 0o777 == 0o600

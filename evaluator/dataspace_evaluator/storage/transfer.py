@@ -104,7 +104,7 @@ def save(repository: Repository, token: Token, path: bytes) -> None:
     """Write the token at a user's path. Each file is replaced whole; nothing else is removed."""
 
     def write(file: File, target: bytes, mode: int) -> None:
-        with _open_target(target, mode) as out:
+        with open_target(target, mode) as out:
             copy_file(repository, file, out.write)
 
     if isinstance(token, File) and (path.endswith(b"/") or os.path.isdir(path)):
@@ -114,7 +114,8 @@ def save(repository: Repository, token: Token, path: bytes) -> None:
     _lay_out(token, path, write)
 
 
-def _open_target(path: bytes, mode: int) -> AbstractContextManager[BinaryIO]:
+def open_target(path: bytes, mode: int = 0o666) -> AbstractContextManager[BinaryIO]:
+    """A user's path, to be written anew."""
     if os.path.exists(path):
         # Renaming over a device, a pipe or the file behind `/dev/stdout` would destroy it.
         if not os.path.isfile(path) or path.startswith((b"/dev/std", b"/dev/fd/")):
