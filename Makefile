@@ -20,13 +20,14 @@ lint: .venv/.has-lint
 	$(BIN)/lint-imports
 
 WORKLOADS ?= hello fanout chain ingest-big ingest-many fetch-by-name \
-	catalog-http catalog-pages value-pages fanout-large
+	catalog-http catalog-pages value-pages s3-many s3-big dask fanout-large
 bench:
 	$(PYTHON) bench/run.py install --venvs bench/.work
 	for workload in $(WORKLOADS); do \
 		$(PYTHON) bench/run.py run $$workload --venvs bench/.work --work bench/.work \
 			--cap 600 || exit; \
 	done
+	bench/.work/venv-dataspace/bin/python bench/simulation.py
 
 .venv/.has-dataspace: pyproject.toml constraints.txt
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed")'

@@ -12,6 +12,7 @@ Dataspace itself is the peer `dataspace`, installed from this checkout.
 
 Runs happen in a new network namespace with only loopback up and telemetry off.
 Needs Linux and, from Debian: util-linux iproute2 time ninja-build openssl wrk.
+The workloads of S3 and Dask need `minio` and `rclone` on PATH, as from conda-forge.
 """
 
 import argparse
@@ -22,6 +23,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from cloud import MOVERS, RUNNERS, move, on_dask
 from datasets import INGEST, READERS, fetch_by_name, ingest
 from harness import PACKAGES, Bench
 from service import SERVERS, catalog_http, catalog_pages, value_pages
@@ -39,6 +41,9 @@ WORKLOADS = {  # name: (function, default size, peers)
     "catalog-http": (catalog_http, 10_000, list(SERVERS)),
     "catalog-pages": (catalog_pages, 100_000, ["dataspace"]),
     "value-pages": (value_pages, 5000, ["dataspace"]),  # size in MiB
+    "s3-many": (lambda b: move(b, b.n, 4096), 2000, list(MOVERS)),
+    "s3-big": (lambda b: move(b, 1, b.n << 20), 512, list(MOVERS)),  # size in MiB
+    "dask": (on_dask, 1000, list(RUNNERS)),
     "fanout-large": (fanout, 100_000, ["dataspace"]),
 }
 

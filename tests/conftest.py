@@ -1,7 +1,9 @@
 import os
 import subprocess
 import sys
+from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -9,8 +11,10 @@ from hypothesis import HealthCheck, settings
 
 from dataspace.cli.main import invoke
 from dataspace_evaluator.flow import retries
-from support import engine
+from support import cloud, engine
 from support.server import Server, postgres_cluster
+
+_CLOUD_SETTINGS = "DATASPACE_REPOSITORY", "DATASPACE_ASSOC", "DATASPACE_CLUSTER"
 
 settings.register_profile(
     "seeded",
@@ -37,7 +41,10 @@ def project(tmp_path, monkeypatch):
     directory.mkdir()
     monkeypatch.chdir(directory)
     monkeypatch.setenv("DATASPACE_HOME", str(tmp_path / "home"))
-    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    for name in [name for name in os.environ if name.startswith(("AWS_", *_CLOUD_SETTINGS))]:
+        monkeypatch.delenv(name)
+    for name, value in cloud.NOWHERE.items():
+        monkeypatch.setenv(name, value)
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
     return directory
 
@@ -138,3 +145,62 @@ def server(tmp_path, monkeypatch):
         monkeypatch.setenv("DATASPACE_URL", server.url)
         monkeypatch.setenv("DATASPACE_TOKEN", server.token())
         yield server
+
+
+@pytest.fixture(scope="session")
+def minio(tmp_path_factory):
+    with cloud.serve_minio(tmp_path_factory.mktemp("minio")) as url:
+        yield url
+
+
+@pytest.fixture(scope="session")
+def moto():
+    with cloud.serve_moto() as url:
+        yield url
+
+
+@pytest.fixture
+def s3(minio, monkeypatch):
+    """A new bucket in MinIO, which is where S3 now is."""
+    for name, value in (cloud.CREDENTIALS | {"AWS_ENDPOINT_URL_S3": minio}).items():
+        monkeypatch.setenv(name, value)
+    return cloud.S3(minio)
+
+
+@pytest.fixture
+def shared(s3, monkeypatch):
+    """The bucket's `store/` is the repository."""
+    monkeypatch.setenv("DATASPACE_REPOSITORY", s3.url("store"))
+    return s3
+
+
+@pytest.fixture
+def aws(moto, s3, monkeypatch):
+    """Makes a client of one of AWS's own services. They are all moto's, but for S3."""
+    monkeypatch.setenv("AWS_ENDPOINT_URL", moto)
+    return partial(cloud.client, url=moto)
+
+
+@pytest.fixture
+def wire(s3, minio, monkeypatch):
+    """Stands between this process, or any that it starts from now on, and S3."""
+    with cloud.Wire(minio) as wire:
+        monkeypatch.setenv("AWS_ENDPOINT_URL_S3", wire.url)
+        yield wire
+
+
+@pytest.fixture
+def dask(shared, tmp_path, monkeypatch):
+    """The cluster that is in use, with no worker yet."""
+    (directory := tmp_path / "dask").mkdir()
+    with ExitStack() as stack:
+        cluster = cloud.Dask(directory, stack)
+        monkeypatch.setenv("DATASPACE_CLUSTER", cluster.address)
+        monkeypatch.setenv("DATASPACE_CLUSTER_KEY", str(cluster.key))
+        yield cluster
+
+
+@pytest.fixture
+def another_machine(tmp_path, monkeypatch):
+    """Switches to the store and catalog of the machine with this name."""
+    return lambda name="other": monkeypatch.setenv("DATASPACE_HOME", str(tmp_path / name))

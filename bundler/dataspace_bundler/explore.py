@@ -38,10 +38,11 @@ def explore(
     params: Mapping[str, Value],
     sources: Sources,
     resolve: Callable[[str], Image] | None,
+    store: Callable[[Token], Stored],
 ) -> Findings:
-    """Puts the data that it finds in the repository. With no `resolve`, images stay open."""
+    """Passes the data that it finds to `store`. With no `resolve`, images stay open."""
     interpreter = Interpreter(lambda _: None, memoise=True)
-    explorer = _Explorer(sources, resolve)
+    explorer = _Explorer(sources, resolve, store)
     # A module may well refuse its own defaults. If it fails for every param, so does `explore`.
     exports, type = None, loaded.interface.exports
     with suppress(RunError):
@@ -55,9 +56,14 @@ def explore(
 
 
 class _Explorer:
-    def __init__(self, sources: Sources, resolve: Callable[[str], Image] | None) -> None:
+    def __init__(
+        self,
+        sources: Sources,
+        resolve: Callable[[str], Image] | None,
+        store: Callable[[Token], Stored],
+    ) -> None:
         self.findings = Findings()
-        self._sources = sources
+        self._store = store
         self._resolve = resolve
         self._imports = Imports(sources)
         self._graph = Graph(lambda node, _: self._graph.settle(node, Unknown(is_open=False)))
@@ -89,6 +95,7 @@ class _Explorer:
     def _settle(self, root: Delayed, is_guessing: bool) -> None:
         self._graph.demand(root)
         while effects := self._graph.advance():
+            self._imports.prepare(node for node in effects if isinstance(node, Import))
             for node in effects:
                 try:
                     value = self._perform(node)
@@ -115,7 +122,7 @@ class _Explorer:
     def _import(self, node: Import) -> Token:
         token, key = self._imports.token(node), (node.kind, node.url)
         if not node.frozen() and key not in self.findings.data:
-            self.findings.data[key] = self._sources.store(token)
+            self.findings.data[key] = self._store(token)
         return token
 
     def _image(self, node: FindImage) -> Value:

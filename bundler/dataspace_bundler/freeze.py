@@ -2,14 +2,15 @@
 
 import posixpath
 from collections.abc import Callable, Mapping
+from functools import partial
 
 from dataspace_evaluator.diagnostics import Source
 from dataspace_evaluator.digests import Digest, digest_of
 from dataspace_evaluator.language.eval.effects import Import
 from dataspace_evaluator.language.eval.plain import citing, to_plain
+from dataspace_evaluator.language.eval.printing import show_scalar
 from dataspace_evaluator.language.eval.values import Site, Value
 from dataspace_evaluator.language.syntax.lexer import decode_text, encode_text
-from dataspace_evaluator.language.types.model import Type
 from dataspace_evaluator.language.types.modules import Frozen, Loaded, Module
 from dataspace_evaluator.protocols import Repository, Sources
 from dataspace_evaluator.tasks import Image
@@ -29,22 +30,27 @@ from .manifest import (
 )
 
 
-def freeze_data(repository: Repository, content: Stored) -> Digest:
-    """The file's own name is left out, so the same bytes are the same bundle."""
-    modules = [ModuleEntry("data.rf", put_bytes(repository, _plain_source(content)))]
-    return write_manifest(repository, Manifest(FORMAT, modules, data=[FrozenData("data", content)]))
+def freeze_data(
+    repository: Repository, content: Stored, url: str = "data", *, copy_sources: bool = False
+) -> Digest:
+    """A local file's own name is left out, so the same bytes are the same bundle."""
+    data = FrozenData(url, content)
+    modules = [ModuleEntry("data.rf", put_bytes(repository, _plain_source(data)))]
+    return write_manifest(
+        repository, Manifest(FORMAT, modules, data=[data], copies_sources=copy_sources)
+    )
 
 
 def plain_content(manifest: Manifest) -> Stored | None:
     """`Main`, if that is all that the bundle is."""
     match manifest.modules, manifest.data:
-        case [module], [FrozenData("data", content)]:
-            return content if module.source.digest == digest_of(_plain_source(content)) else None
+        case [module], [data] if module.source.digest == digest_of(_plain_source(data)):
+            return data.content
     return None
 
 
-def _plain_source(content: Stored) -> bytes:
-    return f'val Main = {content.kind}("data")\n'.encode()
+def _plain_source(data: FrozenData) -> bytes:
+    return encode_text(f"val Main = {data.content.kind}({show_scalar(encode_text(data.url))})\n")
 
 
 def freeze(
@@ -53,25 +59,41 @@ def freeze(
     repository: Repository,
     sources: Sources,
     resolve: Callable[[str], Image] | None,
+    urls: Mapping[str, str] | None = None,
+    *,
+    copy_sources: bool = False,
 ) -> Digest:
-    """`params` are complete values, and become defaults. A bundle may be frozen again with more."""
-    if loaded.bundle and not params:
+    """`params` are complete values, and become defaults. A bundle may be frozen again with more.
+
+    `urls` are where the params that are sources were looked up.
+    """
+    if loaded.bundle and not (params or copy_sources):
         return loaded.bundle
+    store = partial(sources.store, copy_sources=copy_sources)
     entry = loaded.module
     assert isinstance(entry, Module)
-    found = explore(loaded, params, sources, resolve)
+    found = explore(loaded, params, sources, resolve, store)
     earlier = entry.frozen or Frozen({}, {})
     data, images = {**earlier.data, **found.data}, {**earlier.images, **found.images}
+    if copy_sources:
+        data |= {key: store(sources.load(each)) for key, each in data.items() if each.by_reference}
     paths = _module_paths(entry)
     order = {module: index for index, module in enumerate(paths)}
     defaults = {i.module: i.defaults for module in paths for i in module.imports.values()}
     defaults[entry] = loaded.defaults | dict(params)
+    kept = {name: url for name, url in loaded.default_urls.items() if name not in params}
     entries = [
         ModuleEntry(
             path,
             put_bytes(repository, encode_text(module.syntax.source.text)),
             _imports(module, order),
-            _freeze_params(module, defaults[module], sources),
+            _freeze_params(
+                module,
+                defaults[module],
+                sources,
+                store,
+                {**kept, **(urls or {})} if module is entry else {},
+            ),
         )
         for module, path in paths.items()
     ]
@@ -83,25 +105,28 @@ def freeze(
         [images[name] for name in sorted(images)],
         sorted({OpenInput(_position(s, by_source), *why) for s, *why in found.open_inputs}),
         found.runs_on_host,
+        copy_sources,
     )
     return write_manifest(repository, manifest)
 
 
 def _freeze_params(
-    module: Module, values: Mapping[str, Value], sources: Sources
+    module: Module,
+    values: Mapping[str, Value],
+    sources: Sources,
+    store: Callable[[Token], Stored],
+    urls: Mapping[str, str],
 ) -> dict[str, FrozenParam]:
-    params = module.interface.params.items()
-    return {
-        name: _freeze_param(values[name], p.type, sources) for name, p in params if name in values
-    }
-
-
-def _freeze_param(value: Value, type: Type, sources: Sources) -> FrozenParam:
-    if isinstance(value, Import):  # A flag that an `.rfx` file holds.
-        value = sources.look_up(value.kind, value.url)
-    tokens: list[Token] = []
-    plain = to_plain(value, type, citing(tokens), for_json=True)
-    return FrozenParam(plain, list(map(sources.store, tokens)))
+    frozen = {}
+    for name, param in module.interface.params.items():
+        if (value := values.get(name)) is None:
+            continue
+        if isinstance(value, Import):  # A flag that an `.rfx` file holds.
+            value = sources.look_up(value.kind, value.url)
+        tokens: list[Token] = []
+        plain = to_plain(value, param.type, citing(tokens), for_json=True)
+        frozen[name] = FrozenParam(plain, list(map(store, tokens)), urls.get(name, ""))
+    return frozen
 
 
 def _module_paths(entry: Module) -> dict[Module, str]:

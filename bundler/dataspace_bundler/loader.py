@@ -167,7 +167,9 @@ class Loader:
             data = transfer.read_blob(self._repository, module.source.digest)
             importer = partial(imported, module.imports)
             loaded = _checked(f"{name}/{module.path}", data, importer, frozen)
-            modules.append(_with_defaults(loaded, self._frozen_params(loaded, module, name)))
+            loaded = _with_defaults(loaded, self._frozen_params(loaded, module, name))
+            urls = {param: given.url for param, given in module.params.items() if given.url}
+            modules.append(replace(loaded, default_urls=urls))
         return modules[-1]
 
     def _as_imported(self, entry: BundleImport, path: str, importer: str) -> Loaded:

@@ -41,6 +41,8 @@ class FrozenParam(Struct, frozen=True, omit_defaults=True):
     value: Any
     """As JSON, with each file or dir as an index into `tokens`."""
     tokens: list[Stored] = []
+    url: str = ""
+    """Where it was looked up, if it is a source."""
 
 
 class ModuleEntry(Struct, frozen=True, omit_defaults=True):
@@ -75,6 +77,8 @@ class Manifest(Struct, frozen=True, omit_defaults=True):
     open_inputs: list[OpenInput] = []
     runs_on_host: bool = False
     """Whether a caller could reach an exec that has no container."""
+    copies_sources: bool = False
+    """Whether it holds its sources' bytes, as it still will once it has been refreshed."""
 
     def open_input_lines(self) -> list[str]:
         """One param may leave the image of many execs open."""

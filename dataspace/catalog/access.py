@@ -13,7 +13,9 @@ Role = Literal["read", "run", "publish", "admin"]
 ROLES: tuple[Role, ...] = get_args(Role)
 """Each includes those before it."""
 
-_GRANT = re.compile(r"host|network|copy|aws|secret:[A-Za-z_][A-Za-z0-9_]{0,199}")
+_GRANT = re.compile(
+    r"host|network|copy|aws|secret:[A-Za-z_][A-Za-z0-9_]{0,199}|source:(\*|(s3|https?)://[!-~]{1,240})"
+)
 
 
 def is_under(name: str, prefix: str) -> bool:
@@ -24,7 +26,8 @@ def is_under(name: str, prefix: str) -> bool:
 def parse_grant(text: str) -> str:
     if not _GRANT.fullmatch(text):
         raise UsageError(
-            f"{text!r} is not a grant", "they are host, network, copy, aws and secret:NAME"
+            f"{text!r} is not a grant",
+            "they are host, network, copy, aws, secret:NAME and source:URL",
         )
     return text
 

@@ -27,13 +27,11 @@ class Problem(Struct, frozen=True):
     @classmethod
     def of(cls, error: DataspaceError) -> "Problem":
         first, *others = error.diagnostics
-        kind = next(k for k in type(error).__mro__ if k.__module__ == errors.__name__).__name__
         text = str(error) if others or first.span else error.text
-        return cls(kind.removesuffix("Error"), first.cause, first.remedy, first.detail, text)
+        return cls(errors.kind_name(error), first.cause, first.remedy, first.detail, text)
 
     def error(self) -> DataspaceError:
-        kind = getattr(errors, f"{self.kind}Error", DataspaceError)
-        error: DataspaceError = kind(self.message, self.hint, detail=self.detail)
+        error = errors.kind_named(self.kind)(self.message, self.hint, detail=self.detail)
         error.text = self.text
         return error
 

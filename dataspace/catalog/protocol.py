@@ -1,13 +1,16 @@
 """The catalog's contract. The command line and the Python client know it by this alone."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Literal, Protocol
 
 from msgspec import Struct
 
+from dataspace_bundler.manifest import own_blobs
 from dataspace_evaluator.digests import Digest
 from dataspace_evaluator.errors import NotFoundError
 from dataspace_evaluator.language.types.modules import Interface, abbreviate
+from dataspace_evaluator.protocols import Repository
+from dataspace_evaluator.storage import transfer
 from dataspace_evaluator.tokens import Stored
 
 from .refs import Ref
@@ -112,6 +115,12 @@ class Submission(Struct, frozen=True):
     """If set, it is refused unless that is the bundle of the version that it would follow."""
     results: tuple[Result, ...] = ()
     """What the publisher computed, for the version to serve."""
+
+    def blobs(self, repository: Repository) -> Iterator[Digest]:
+        """All that it brings, which leaves out the versions that it imports."""
+        yield from own_blobs(repository, self.bundle, str(self.ref))
+        for stored in (stored for result in self.results for stored in result.tokens):
+            yield from transfer.blobs_in(repository, stored)
 
 
 class Publication(Struct, frozen=True):

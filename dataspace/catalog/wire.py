@@ -116,6 +116,15 @@ class Overview(Struct):
     recent: list[VersionInfo]
 
 
+SIGNED_FOR = 300
+"""Seconds."""
+
+
+class Signed(Struct):
+    url: str | None
+    """Signed for five minutes. Null if the blob is not in a bucket."""
+
+
 class Digests(Struct):
     digests: list[Digest]
 

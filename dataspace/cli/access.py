@@ -77,7 +77,8 @@ def grant(
 ) -> None:
     """Give the modules under PREFIX each GRANT when the server runs them. With no GRANT, list them.
 
-    A GRANT is host, network, copy, aws or secret:NAME. The PREFIX `/` means every name.
+    A GRANT is host, network, copy, aws, secret:NAME, or source:URL for all that is under a URL.
+    The PREFIX `/` means every name.
 
     \b
     dataspace grant genomics network secret:NCBI_KEY

@@ -1,14 +1,13 @@
 """`tag`, `deprecate`, `retire` and `purge`. These change the catalog, so no lock file applies."""
 
 import os
-import re
 import sys
 from collections.abc import Iterator
 
 import click
 from msgspec.structs import replace
 
-from dataspace_evaluator.digests import Digest
+from dataspace_evaluator.digests import Digest, parse_digest
 from dataspace_evaluator.errors import NotFoundError, RefusedError, UsageError
 from dataspace_evaluator.flow.progress import Progress
 from dataspace_evaluator.language.eval.forcing import files_in
@@ -169,15 +168,16 @@ def _chosen(
 
 
 def _whole_digest(text: str) -> Digest:
-    if not re.fullmatch("sha256:[0-9a-f]{64}", text):
+    if not (digest := parse_digest(text)):
         raise UsageError(f"{text} is not a whole digest", "`--json` prints all 64 digits")
-    return Digest(text.removeprefix("sha256:"))
+    return digest
 
 
 def _files_of_member(session: Session, target: Target, text: str) -> set[Digest]:
     ref = target.ref()
     program = session.describe(target, session.catalog.resolve(ref).available())
     value, _ = delegating.evaluate(session, Request("get", program), Progress(), lambda *_: None)
+    session.repository.prefetch([file for file in files_in(value) if file.source])
     if not (files := {file.identity for file in files_in(value)}):
         raise NotFoundError(f"{text} holds no file", f"to purge the version, name {ref}")
     return files

@@ -33,6 +33,7 @@ _COMMANDS = {
     "lifecycle": ("tag", "deprecate", "retire", "purge"),
     "pins": ("pin",),
     "operations": ("gc", "fsck"),
+    "clusters": ("cluster",),
     "serving": ("serve", "worker"),
     "access": ("token", "grant", "audit"),
 }

@@ -100,11 +100,18 @@ def doc(session: Session, target: str | None, wants_json: bool) -> None:
 @click.option("-o", "--output", metavar="X.dsb", required=True, help="Where to write the bundle.")
 @options.runtime
 @options.pull
+@options.copy_sources
 @click.pass_obj
 def bundle(
-    session: Session, /, program: Program, params: dict[str, Value], output: str, **given: Any
+    session: Session,
+    /,
+    program: Program,
+    params: dict[str, Value],
+    output: str,
+    copy_sources: bool,
+    **given: Any,
 ) -> None:
-    """Freeze a module with its imports, params, local files and images, and print the digest.
+    """Freeze a module with its imports, params, files, sources and images, and print the digest.
 
     \b
     dataspace bundle summary.rf -island Dream -o summary.dsb
@@ -113,21 +120,25 @@ def bundle(
 
     if module_suffix(output) != ".dsb":
         raise UsageError("a bundle's name ends in `.dsb`", "write `-o NAME.dsb`")
-    digest = freeze_and_report(session, program, params, RunOptions(**given))
+    digest = freeze_and_report(session, program, params, RunOptions(**given), copy_sources)
     blobs = write_archive(session.repository, digest, output)
     note_copy(session.database, os.fsencode(output), blobs)
     emit(with_algorithm(digest))
 
 
 def freeze_and_report(
-    session: Session, what: Program | str, params: dict[str, Value], run_options: RunOptions
+    session: Session,
+    what: Program | str,
+    params: dict[str, Value],
+    run_options: RunOptions,
+    copy_sources: bool,
 ) -> Digest:
     for warning in () if isinstance(what, str) else _warnings(what.loaded, set()):
         notify(str(warning))
-    digest = publishing.bundle(session, what, params, run_options)
+    digest = publishing.bundle(session, what, params, run_options, copy_sources=copy_sources)
     manifest = session.manifest(digest)
     if manifest.data and not isinstance(what, str):
-        paths = [data.url for data in manifest.data]
+        paths = [data.url + " (by reference)" * data.content.by_reference for data in manifest.data]
         more = f", and {len(paths) - _MAX_LISTED:,} more" * (len(paths) > _MAX_LISTED)
         notify(printable(f"froze {', '.join(paths[:_MAX_LISTED])}{more}"))
     for image in manifest.images:

@@ -6,7 +6,7 @@ import msgspec
 from dataspace_evaluator.diagnostics import counted, show_size
 from dataspace_evaluator.errors import DamagedError
 
-from ..workspace.retention import Retention
+from ..workspace.retention import Collected, Retention
 from ..workspace.session import Session
 from . import options
 from .output import emit, emit_json
@@ -31,7 +31,8 @@ def gc(
 ) -> None:
     """Remove blobs that no published version, live run or recent run needs.
 
-    It is safe beside live runs. What has been removed is rebuilt only if its bytes are needed.
+    It is safe beside live runs, on any machine. What has been removed is rebuilt only if its bytes
+    are needed.
 
     \b
     dataspace gc --dry-run
@@ -40,17 +41,27 @@ def gc(
     seconds = options.parse_seconds(keep)
     if forget_catalogs and not dry_run:
         session.own_mirror.forget_catalogs()
-    found = Retention(session).collect(seconds, results_only=results_only, dry_run=dry_run)
+    retention, url = Retention(session), session.repository.url
+    found = retention.collect(seconds, results_only=results_only, dry_run=dry_run)
+    shared = retention.collect_shared(seconds, dry_run=dry_run) if url else None
     if wants_json:
-        emit_json(msgspec.to_builtins(found))
-    else:
-        removed = f"{counted(found.removed, 'blob')} ({show_size(found.removed_bytes)})"
-        kept = f"{found.kept:,} ({show_size(found.kept_bytes)})"
-        emit(
-            f"would remove {removed}, and keep {kept}"
-            if dry_run
-            else f"removed {removed}, and kept {kept}"
+        emit_json(
+            msgspec.to_builtins(found) | msgspec.to_builtins({"shared": shared} if url else {})
         )
+        return
+    emit(_described(found, dry_run))
+    if shared:
+        emit(f"{url}: {_described(shared, dry_run)}")
+
+
+def _described(found: Collected, dry_run: bool) -> str:
+    removed = f"{counted(found.removed, 'blob')} ({show_size(found.removed_bytes)})"
+    kept = f"{found.kept:,} ({show_size(found.kept_bytes)})"
+    return (
+        f"would remove {removed}, and keep {kept}"
+        if dry_run
+        else f"removed {removed}, and kept {kept}"
+    )
 
 
 @click.command(short_help="Check the store.")

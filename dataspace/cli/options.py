@@ -20,8 +20,17 @@ pull = click.option(
 )
 as_json = click.option("--json", "wants_json", is_flag=True, help="Print JSON.")
 allow_aws = click.option("--allow-aws", is_flag=True, help="Give `$aws` images your credentials.")
-jobs = click.option("-j", "--jobs", type=click.IntRange(1), metavar="N", help="Use N cores.")
+jobs = click.option(
+    "-j",
+    "--jobs",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Use N cores; on a cluster, run N execs at most.",
+)
 fail_fast = click.option("--fail-fast", is_flag=True, help="Stop all execs once one fails.")
+copy_sources = click.option(
+    "--copy-sources", is_flag=True, help="Keep the bytes of remote inputs, not only references."
+)
 trust = click.option(
     "--trust", is_flag=True, help="Let a server's modules do here all that your own may."
 )

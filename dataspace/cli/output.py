@@ -6,15 +6,15 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from dataspace_evaluator.digests import with_algorithm
 from dataspace_evaluator.errors import RunError, UsageError
 from dataspace_evaluator.language.eval.plain import to_plain
 from dataspace_evaluator.language.eval.printing import show
 from dataspace_evaluator.language.eval.selecting import named_members
 from dataspace_evaluator.language.eval.values import Value
-from dataspace_evaluator.language.syntax.lexer import decode_text, encode_text
+from dataspace_evaluator.language.syntax.lexer import encode_text
 from dataspace_evaluator.language.types.model import Type
 from dataspace_evaluator.storage import transfer
+from dataspace_evaluator.token_json import to_json
 from dataspace_evaluator.tokens import Dir, File, Token, inline_file, path_segments
 
 from ..workspace.session import Session
@@ -36,12 +36,7 @@ def notify(text: str) -> None:
 
 
 def as_json(value: Value, type: Type) -> Any:
-    def describe(token: Token) -> Any:
-        if isinstance(token, Dir):
-            return {decode_text(path): describe(file) for path, file in token.files.items()}
-        return {"digest": with_algorithm(token.identity), "size": token.size}
-
-    return to_plain(value, type, describe, for_json=True)
+    return to_plain(value, type, to_json, for_json=True)
 
 
 def write_value(session: Session, value: Value, type: Type, path: str) -> None:
@@ -49,6 +44,7 @@ def write_value(session: Session, value: Value, type: Type, path: str) -> None:
     if path != "-":
         session.sources().save(token, os.fsencode(path))
     elif isinstance(token, File):
+        transfer.fetch(session.repository, [] if token.places and not token.source else [token])
         transfer.copy_file(session.repository, token, sys.stdout.buffer.write)
         sys.stdout.buffer.flush()
     else:

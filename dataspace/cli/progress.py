@@ -93,3 +93,5 @@ def summarise(progress: Progress) -> None:
             text += f" ({counts.cached_on_host:,} from this host, not hermetic)"
         others = {"retried": counts.retried, "failed": counts.failed}
         notify(text + "".join(f", {number:,} {what}" for what, number in others.items() if number))
+    if counts.dollars:
+        notify(f"machines: about ${max(counts.dollars, 0.01):,.2f}")

@@ -43,22 +43,30 @@ _materialize = click.option(
     "--check", "checks", multiple=True, metavar="MEMBER", help="Refuse unless it is true."
 )
 @_materialize
+@options.copy_sources
 @options.for_running
 @click.pass_obj
 def publish(
-    session: Session, /, name: str, program: Program | str, params: dict[str, Value], **given: Any
+    session: Session,
+    /,
+    name: str,
+    program: Program | str,
+    params: dict[str, Value],
+    copy_sources: bool,
+    **given: Any,
 ) -> None:
-    """Publish a module, a bundle, a file or a directory under a name, and print its version.
+    """Publish a module, a bundle, a file, a directory or a URL, and print its version.
 
     An update that keeps the interface gets the next minor version, and any other is refused.
     NAME@MAJOR updates an older major version.
 
     \b
     dataspace publish penguins/raw penguins.csv
+    dataspace publish genomics/reads s3://lab-data/run17/
     dataspace publish penguins/summary summary.rf -island Dream --check Sane
     """
     ref, (how, run_options), progress = parse_ref(name), _split(given), Progress()
-    digest = freeze_and_report(session, program, params, run_options)
+    digest = freeze_and_report(session, program, params, run_options, copy_sources)
     with closing(Display(progress)):
         result = publishing.publish(session, ref, digest, how, run_options, progress)
     summarise(progress)
@@ -71,10 +79,12 @@ def publish(
     emit(str(result.version))
 
 
-@click.command(short_help="Publish again on newer imports and images.")
+@click.command(short_help="Publish again on newer imports, sources and images.")
 @click.argument("name")
 @click.option("--downstream", is_flag=True, help="Then do the same for all that import it.")
-@click.option("--only", multiple=True, metavar="NAME", help="Move this import, and no other.")
+@click.option(
+    "--only", multiple=True, metavar="NAME or URL", help="Move this import or source, and no other."
+)
 @click.option(
     "--dry-run", is_flag=True, help="Say what would change, and how many execs would run."
 )
@@ -85,10 +95,10 @@ def publish(
 def refresh(
     context: click.Context, /, name: str, downstream: bool, only: tuple[str, ...], **given: Any
 ) -> None:
-    """Publish NAME again from its own bundle, on what its imports mean now; print each new version.
+    """Publish NAME again from its own bundle, on what its imports and sources are now.
 
-    Its sources are not needed. Images move only with --pull. The checks that it was published with
-    have to hold again.
+    It prints each new version. Its module's files are not needed. Images move only with --pull.
+    The checks that it was published with have to hold again.
 
     \b
     dataspace refresh penguins/summary

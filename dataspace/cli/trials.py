@@ -8,13 +8,14 @@ from typing import Any
 import click
 
 from dataspace_evaluator.attempts import ID_LENGTH
-from dataspace_evaluator.diagnostics import counted
+from dataspace_evaluator.diagnostics import counted, first_few, printable, show_size
 from dataspace_evaluator.errors import RunError
 from dataspace_evaluator.flow.engine import Plan
 from dataspace_evaluator.flow.progress import Progress
 from dataspace_evaluator.flow.search import Comparison
 from dataspace_evaluator.language.eval.values import Value
-from dataspace_evaluator.tokens import Dir
+from dataspace_evaluator.token_json import to_json
+from dataspace_evaluator.tokens import Dir, File
 
 from ..runs.differences import compare_dirs, first_reasons
 from ..runs.explain import explain_run
@@ -63,10 +64,12 @@ def plan(
             "unknown_execs": unknown,
             "undecided": choices,
             "copies": found.would_copy,
+            "reads": [to_json(file) for file in found.would_read],
         })  # fmt: skip
         return
     sections = {
         "would run": reason_lines(explained),
+        "would read, for the first time": _sources(found.would_read),
         "would copy to": found.would_copy,
         "cannot be known until then": [
             *(label + f", {number:,} execs" * (number > 1) for label, number in unknown.items()),
@@ -77,6 +80,11 @@ def plan(
         if lines:
             emit("\n  ".join([f"{title}:", *lines]))
     emit(found.summary())
+
+
+def _sources(files: list[File]) -> list[str]:
+    urls = [printable(file.source.url) for file in files if file.source]
+    return [f"{first_few(urls, 3)} ({show_size(sum(file.size for file in files))})"] * bool(urls)
 
 
 def _unknown(found: Plan) -> tuple[Counter[str], list[str]]:

@@ -29,7 +29,10 @@ def recall(
         return session.sources().load(content), DIR if content.kind == "dir" else FILE
     answer = _remembered.get(_question(session, version, target, params))
     is_lost = (
-        answer and isinstance(answer[0], File) and session.repository.missing([answer[0].identity])
+        answer
+        and isinstance(answer[0], File)
+        and not answer[0].source
+        and session.repository.missing([answer[0].identity])
     )
     return None if is_lost else answer
 

@@ -101,11 +101,13 @@ class Client:
         breaking: bool = False,
         check: str | Sequence[str] = (),
         materialize: bool | None = None,
+        copy_sources: bool = False,
     ) -> str:
-        """Publish a module, bundle, file or directory, and return its `NAME@VERSION`.
+        """Publish a module, bundle, file, directory or URL, and return its `NAME@VERSION`.
 
         `params` are frozen as the module's defaults. `breaking` starts the next major version. It
         is refused unless each member in `check` is true. `materialize` computes its exports now.
+        `copy_sources` keeps the bytes of what is in S3 or on the web, and not only references.
         """
         from ..workspace import publishing
 
@@ -118,7 +120,7 @@ class Client:
         if params and isinstance(what, str):
             raise UsageError("plain data has no params")
         values = {} if isinstance(what, str) else _arguments(session, what, params or {})
-        digest = publishing.bundle(session, what, values, self._options)
+        digest = publishing.bundle(session, what, values, self._options, copy_sources=copy_sources)
         checks = (check,) if isinstance(check, str) else tuple(check)
         how = publishing.PublishOptions(message, breaking, checks=checks, materialize=materialize)
         return str(publishing.publish(session, ref, digest, how, self._options, Progress()).version)

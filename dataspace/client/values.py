@@ -12,6 +12,7 @@ from dataspace_evaluator.language.eval.values import Value
 from dataspace_evaluator.language.types.model import Type
 from dataspace_evaluator.protocols import Repository
 from dataspace_evaluator.storage import transfer
+from dataspace_evaluator.storage.ranges import PART_SIZE
 
 from ..workspace.guard import guarded
 from ..workspace.session import Session
@@ -24,7 +25,7 @@ StrPath = str | os.PathLike[str]
 def as_python(session: Session, value: Value, type: Type) -> Any:
     def wrap(token: tokens.Token) -> Content:
         # A result must not change with a local file that the program only passed along.
-        if any(file.places for file in tokens.files_of(token)):
+        if any(file.places and not file.source for file in tokens.files_of(token)):
             sources = session.sources()
             token = sources.load(sources.store(token))
         return (File if isinstance(token, tokens.File) else Dir)(session.settings, token)
@@ -47,8 +48,13 @@ class Content:
         return session_for(self._settings).repository
 
     @property
+    @guarded
     def digest(self) -> str:
-        """`sha256:` and 64 hex digits."""
+        """`sha256:` and 64 hex digits. A source that nobody has read yet is read for it."""
+        if references := tokens.references_in(self._token):
+            self._repository.recall(references)
+            self._repository.prefetch([file for file in references if not file.digest])
+            self._repository.sync()
         return with_algorithm(self._token.identity)
 
     @property
@@ -66,13 +72,15 @@ class Content:
         """The path of a private copy, which lasts until this process ends."""
         from .copies import private_copy
 
+        _ = self.digest
         return private_copy(self._repository, self._token)
 
     @guarded
     def __getstate__(self) -> dict[str, object]:
         """Another process would not know which version to ask the server for its bytes through."""
         if self._settings.url:
-            transfer.fetch(self._repository, tokens.files_of(self._token))
+            stored = [file for file in tokens.files_of(self._token) if not file.source]
+            transfer.fetch(self._repository, stored)
         return vars(self)
 
     def __eq__(self, other: object) -> bool:
@@ -87,13 +95,20 @@ class File(Content):
 
     _token: tokens.File
 
+    @property
+    def url(self) -> str | None:
+        """Where its bytes are, if it is a reference to a source."""
+        return self._token.source.url if self._token.source else None
+
     @guarded
     def open(self) -> BinaryIO:
-        """A seekable stream of the bytes."""
-        return transfer.open_checked(self._repository, self._token)
+        """A seekable stream of the bytes. Of a large file elsewhere, it fetches what is read."""
+        return self._repository.peek(self._token)
 
     @guarded
     def read_bytes(self) -> bytes:
+        if self._token.source or self._token.size > PART_SIZE:
+            transfer.fetch(self._repository, [self._token])
         return transfer.read_blob(self._repository, self._token.identity)
 
     def read_text(self, encoding: str = "utf-8", errors: str = "strict") -> str:
@@ -101,7 +116,7 @@ class File(Content):
         return io.TextIOWrapper(io.BytesIO(self.read_bytes()), encoding, errors).read()
 
     def __repr__(self) -> str:
-        return f"<File {self.digest[:15]}, {self.size:,} bytes>"
+        return f"<File {self.url or self.digest[:15]}, {self.size:,} bytes>"
 
 
 class Dir(Content, Mapping[str, File]):
@@ -121,4 +136,5 @@ class Dir(Content, Mapping[str, File]):
         return len(self._token.files)
 
     def __repr__(self) -> str:
-        return f"<Dir {self.digest[:15]}, {len(self):,} files>"
+        name = "by reference" if self._token.references else self.digest[:15]
+        return f"<Dir {name}, {len(self):,} files>"

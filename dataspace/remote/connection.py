@@ -10,7 +10,7 @@ import msgspec
 import requests
 import urllib3
 
-from dataspace_evaluator.errors import UnavailableError, UsageError
+from dataspace_evaluator.errors import UnavailableError, UsageError, in_words
 
 from ..catalog import wire
 
@@ -62,12 +62,11 @@ class Connection:
         path: str,
         data: Any = None,
         kind: str = "application/octet-stream",
+        headers: dict[str, str] | None = None,
         **query: Any,
     ) -> Iterator[requests.Response]:
-        url, headers = (
-            f"{self.url}/api/v1/{quote(path, '/@:', errors='replace')}",
-            {"Content-Type": kind},
-        )
+        url = f"{self.url}/api/v1/{quote(path, '/@:', errors='replace')}"
+        headers = {"Content-Type": kind, **(headers or {})}
         query |= {k: v.encode(errors="surrogatepass") for k, v in query.items() if type(v) is str}
         try:
             with self._http.request(
@@ -94,8 +93,5 @@ class Connection:
             ) from None
 
     def _unreachable(self, error: BaseException) -> UnavailableError:
-        while deeper := error.__cause__ or error.__context__:
-            error = deeper
-        why = error.strerror if isinstance(error, OSError) and error.strerror else str(error)
         remedy = "check DATASPACE_URL, and that the server is up"
-        return UnavailableError(f"cannot reach {self.url}: {why}", remedy)
+        return UnavailableError(f"cannot reach {self.url}: {in_words(error)}", remedy)

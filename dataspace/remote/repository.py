@@ -9,23 +9,25 @@ import threading
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
-from typing import BinaryIO, Literal, cast
+from typing import BinaryIO, cast
 
 from msgspec import msgpack
 
-from dataspace_bundler.manifest import own_blobs, read_manifest
+from dataspace_bundler.manifest import read_manifest
 from dataspace_evaluator.activity import advance, current_activity
 from dataspace_evaluator.batching import batched
 from dataspace_evaluator.digests import CHUNK_SIZE, Digest, with_algorithm
 from dataspace_evaluator.errors import DamagedError, DeniedError, NotFoundError
-from dataspace_evaluator.storage import transfer
+from dataspace_evaluator.storage import ranges, transfer
 from dataspace_evaluator.storage.database import Database
-from dataspace_evaluator.storage.disk import PACKED_SIZE, DiskRepository
+from dataspace_evaluator.storage.disk import PACKED_SIZE
+from dataspace_evaluator.storage.store import Store
 from dataspace_evaluator.tokens import File, Stored
 
 from ..catalog.protocol import Submission, Version
 from ..catalog.wire import Digests
 from .connection import Connection
+from .ranges import BlobReader
 
 BATCH_COUNT = 200
 """Of small blobs in one request."""
@@ -33,21 +35,22 @@ MAX_THROUGH = 100
 _ASKED_AT_ONCE = 50_000
 
 
-class RemoteRepository(DiskRepository):
-    def __init__(self, database: Database, server: Connection) -> None:
-        super().__init__(database)
+class RemoteRepository(Store):
+    def __init__(self, database: Database, server: Connection, url: str, table: str) -> None:
+        super().__init__(database, url, table)
         self._server = server
         self._offered: dict[Digest, str] = {}
-        self._unopened: dict[Digest, Literal["bundle", "dir"]] = {}
-        self._opening = threading.RLock()
+        self._unopened: dict[Digest, Stored | None] = {}
+        """Indexes, and with None manifests, whose contents are yet to be offered."""
+        self._offering = threading.RLock()
 
     def offer_version(self, version: Version) -> None:
-        self._offer(version.bundle, str(version), "bundle")
+        self._offer(version.bundle, str(version))
         self.offer([version.content] if version.content else [], str(version))
 
     def offer(self, tokens: Iterable[Stored], through: str) -> None:
         for stored in tokens:
-            self._offer(stored.digest, through, "dir" if stored.kind == "dir" else None)
+            self._offer(stored.digest, through, stored)
 
     def open(self, digest: Digest) -> BinaryIO:
         try:
@@ -58,10 +61,13 @@ class RemoteRepository(DiskRepository):
         with self._server.stream("GET", f"blobs/{digest}", through=through) as response:
             response.raw.decode_content = True
             found = self.put(cast(BinaryIO, response.raw))
-        if found.digest != digest:
-            cause = f"the server's copy of {with_algorithm(digest)} is damaged"
-            raise DamagedError(cause, "its operator can mend it with `dataspace fsck --repair`")
+        _require_digest(found, digest)
         return super().open(digest)
+
+    def peek(self, file: File) -> BinaryIO:
+        if reader := self._reader_of(file):
+            return transfer.checked(self, file, ranges.seekable(reader.read, file.size))
+        return super().peek(file)
 
     def missing(self, digests: Collection[Digest]) -> set[Digest]:
         if (absent := super().missing(digests)) - self._offered.keys():
@@ -71,7 +77,7 @@ class RemoteRepository(DiskRepository):
     def prefetch(self, files: Collection[File]) -> None:
         small = [file.identity for file in files if not file.places and file.size <= PACKED_SIZE]
         wanted: dict[str, list[Digest]] = defaultdict(list)
-        if len(small) > 1 and (absent := super().missing(small)):
+        if len(small) > 1 and (absent := self.missing_here(small)):
             self._open_offers()
             for digest in absent & self._offered.keys():
                 wanted[self._offered[digest]].append(digest)
@@ -81,16 +87,18 @@ class RemoteRepository(DiskRepository):
                 with self._server.stream("POST", "blobs", body, through=through) as response:
                     for data in msgpack.decode(response.content, type=list[bytes]):
                         self.put(io.BytesIO(data))
+        for file in files:
+            if reader := self._reader_of(file):
+                found = self.put(ranges.as_stream(reader.whole(file.size)))
+                _require_digest(found, file.identity)
+        super().prefetch(files)
         self.sync()
 
     def upload_submission(self, submission: Submission) -> list[str]:
         """Returns the names through which the server is to find what was not uploaded."""
-        digests = set(own_blobs(self, submission.bundle, str(submission.ref)))
-        for result in submission.results:
-            digests.update(blob for t in result.tokens for blob in transfer.blobs_in(self, t))
-        return self.upload(digests, submission.ref.name)
+        return self.upload_to_server(set(submission.blobs(self)), submission.ref.name)
 
-    def upload(self, digests: Collection[Digest], name: str | None = None) -> list[str]:
+    def upload_to_server(self, digests: Collection[Digest], name: str | None = None) -> list[str]:
         """Skips what the server has under the name that they are for, or offered to begin with."""
         self._open_offers()
         offering = (self._offered[digest] for digest in digests if digest in self._offered)
@@ -116,11 +124,18 @@ class RemoteRepository(DiskRepository):
         with self._server.stream(method, path, body) as response:
             response.raw.drain_conn()  # So that the connection can be used again.
 
-    def _offer(self, digest: Digest, through: str, kind: Literal["bundle", "dir"] | None) -> None:
-        with self._opening:
-            if kind and self._offered.get(digest) != through:
-                self._unopened[digest] = kind
+    def _offer(self, digest: Digest, through: str, stored: Stored | None = None) -> None:
+        with self._offering:
+            if (not stored or stored.is_index) and self._offered.get(digest) != through:
+                self._unopened[digest] = stored
             self._offered[digest] = through
+
+    def _reader_of(self, file: File) -> BlobReader | None:
+        """For a large blob that only the server has."""
+        if file.places or file.size <= ranges.PART_SIZE or not self.missing_here([file.identity]):
+            return None
+        through = self._source_of(file.identity)
+        return BlobReader(self._server, self.remote, file.identity, through) if through else None
 
     def _source_of(self, digest: Digest) -> str | None:
         if digest not in self._offered:
@@ -129,23 +144,27 @@ class RemoteRepository(DiskRepository):
 
     def _open_offers(self) -> None:
         """Whatever a manifest or a listing that has been fetched cites is on offer too."""
-        with self._opening:
-            while here := self._unopened.keys() - super().missing(list(self._unopened)):
+        with self._offering:
+            while here := self._unopened.keys() - self.missing_here(list(self._unopened)):
                 for digest in here:
-                    kind, through = self._unopened.pop(digest), self._offered[digest]
+                    stored, through = self._unopened.pop(digest), self._offered[digest]
                     with suppress(NotFoundError, DamagedError, DeniedError):
-                        self._open_offer(digest, kind, through)
+                        self._open_offer(digest, stored, through)
 
-    def _open_offer(self, digest: Digest, kind: Literal["bundle", "dir"], through: str) -> None:
-        if kind == "dir":
-            self._offered |= dict.fromkeys(
-                transfer.blobs_in(self, Stored("dir", digest, 0)), through
-            )
+    def _open_offer(self, digest: Digest, stored: Stored | None, through: str) -> None:
+        if stored:
+            self._offered |= dict.fromkeys(transfer.blobs_in(self, stored), through)
             return
         manifest = read_manifest(self, digest, through)
         self.offer([*(module.source for module in manifest.modules), *manifest.inputs()], through)
         for _, entry in manifest.bundle_imports():
-            self._offer(entry.bundle, entry.version or through, "bundle")
+            self._offer(entry.bundle, entry.version or through)
+
+
+def _require_digest(found: File, digest: Digest) -> None:
+    if found.digest != digest:
+        cause = f"the server's copy of {with_algorithm(digest)} is damaged"
+        raise DamagedError(cause, "its operator can mend it with `dataspace fsck --repair`")
 
 
 class _Body:

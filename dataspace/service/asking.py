@@ -1,7 +1,6 @@
 """Turning a caller's request into a job, and showing a job to a caller."""
 
 import os
-import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Literal
@@ -10,7 +9,7 @@ from msgspec.structs import replace
 
 from dataspace_evaluator.attempts import Attempt
 from dataspace_evaluator.diagnostics import printable
-from dataspace_evaluator.digests import Digest
+from dataspace_evaluator.digests import Digest, parse_digest
 from dataspace_evaluator.errors import NotFoundError
 from dataspace_evaluator.language.eval.plain import from_plain
 from dataspace_evaluator.tokens import File, Kind, Stored
@@ -63,8 +62,7 @@ def ask(
 
 def digest_in(data: Any) -> Digest | None:
     text = data.get("digest") if isinstance(data, Mapping) else None
-    found = isinstance(text, str) and re.fullmatch("sha256:([0-9a-f]{64})", text)
-    return Digest(found[1]) if found else None
+    return parse_digest(text) if isinstance(text, str) else None
 
 
 def shown(visit: Visit, job: Job) -> Job:
@@ -93,6 +91,7 @@ def logs(visit: Visit, job: Job) -> list[ExecLog]:
 def _inputs(visit: Visit, cited: list[tuple[Kind, Digest]], through: Sequence[str]) -> list[Stored]:
     if not cited:
         return []
+    # Before their sizes are looked at, which would show whether the store has them.
     require_citable(visit, digests := {digest for _, digest in cited}, through)
     sizes = visit.session.repository.sizes_of(digests)
     inputs = [Stored(kind, digest, sizes[digest]) for kind, digest in dict.fromkeys(cited)]
@@ -110,7 +109,7 @@ def _tail(visit: Visit, attempt: Attempt) -> str:
     log, repository = attempt.log, visit.session.repository
     with (
         suppress(NotFoundError, FileNotFoundError),
-        repository.open(log) if log else open(attempt.spool or os.devnull, "rb") as stream,
+        repository.glance(log) if log else open(attempt.spool or os.devnull, "rb") as stream,
     ):
         stream.seek(max(stream.seek(0, os.SEEK_END) - LOG_TAIL, 0))
         return printable(stream.read(LOG_TAIL).decode(errors="replace"))

@@ -8,20 +8,36 @@ from typing import BinaryIO
 from dataspace_evaluator.diagnostics import first_few
 from dataspace_evaluator.digests import Digest, with_algorithm
 from dataspace_evaluator.errors import DamagedError, DeniedError, NotFoundError, RefusedError
+from dataspace_evaluator.language.eval.rights import Rights
 from dataspace_evaluator.storage import transfer
 from dataspace_evaluator.storage.disk import PACKED_SIZE
-from dataspace_evaluator.tokens import Stored, files_of
+from dataspace_evaluator.tokens import File, Stored, files_of
 
 from ..catalog.protocol import Version
 from ..catalog.refs import parse_ref
+from ..catalog.wire import SIGNED_FOR
 from .visits import Visit
 
 MAX_LISTING_SIZE = 256 << 20
+GRANT_REMEDY = "the server's operator can give it with `dataspace grant {name} {grant}`"
 
 
 def open_blob(visit: Visit, through: str, digest: Digest) -> BinaryIO:
     _require_held(visit, through, [digest])
-    return visit.session.repository.open(digest)
+    return visit.session.repository.glance(digest)
+
+
+def signed_url(visit: Visit, through: str, digest: Digest) -> str | None:
+    _require_held(visit, through, [digest])
+    shared = visit.session.repository.shared
+    return shared.signed_url(digest, SIGNED_FOR) if shared and shared.has_now(digest) else None
+
+
+def open_file(visit: Visit, name: str, file: File) -> BinaryIO:
+    """A reference is read with the server's credentials, and so only by a name that may."""
+    if file.source:
+        Rights(visit.access.grants_of, GRANT_REMEDY).within(name, 0).require_source(file.source.url)
+    return visit.session.repository.peek(file)
 
 
 def small_blobs(visit: Visit, through: str, digests: Sequence[Digest]) -> list[bytes]:
@@ -81,10 +97,11 @@ def require_tokens(visit: Visit, tokens: Collection[Stored], through: Sequence[s
     claimed = {(stored.digest, stored.size) for stored in tokens}
     _require_sizes(visit, claimed)
     files: set[tuple[Digest, int]] = set()
-    for stored in {stored for stored in tokens if stored.kind == "dir"}:
+    for stored in {stored for stored in tokens if stored.is_index}:
         if stored.size > MAX_LISTING_SIZE:
             raise RefusedError(f"a dir's listing may be {MAX_LISTING_SIZE >> 20} MiB at most")
-        files.update((f.identity, f.size) for f in files_of(transfer.load(repository, stored)))
+        listed = files_of(transfer.load(repository, stored))
+        files.update((file.identity, file.size) for file in listed if not file.source)
     require_citable(visit, {digest for digest, _ in files}, through)
     _require_sizes(visit, files)
 

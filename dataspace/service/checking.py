@@ -11,11 +11,12 @@ from dataspace_evaluator.digests import Digest
 from dataspace_evaluator.errors import DataspaceError, RefusedError
 from dataspace_evaluator.language.types.modules import Interface
 from dataspace_evaluator.storage.database import Database
-from dataspace_evaluator.storage.disk import DiskRepository
+from dataspace_evaluator.storage.store import Store
 
 from ..catalog import wire
 from ..catalog.jobs import Problem
 from ..workspace.guard import guarded
+from ..workspace.settings import Settings
 
 MAX_CPU_SECONDS = 30
 MAX_MEMORY = 1 << 30
@@ -24,9 +25,19 @@ MAX_INTERFACE_SIZE = 1 << 20
 _TURNS = threading.Semaphore(2)
 
 
-def interface_within_limits(home: str, bundle: Digest, name: str) -> Interface:
+def interface_within_limits(settings: Settings, bundle: Digest, name: str) -> Interface:
     limits = map(str, (MAX_CPU_SECONDS, MAX_MEMORY))
-    command = [sys.executable, "-P", "-m", __name__, home, bundle, name, *limits]
+    command = [
+        sys.executable,
+        "-P",
+        "-m",
+        __name__,
+        settings.home,
+        settings.repository,
+        bundle,
+        name,
+        *limits,
+    ]
     with _TURNS:
         done = subprocess.run(command, capture_output=True)
     if done.returncode or len(done.stdout) > MAX_INTERFACE_SIZE:
@@ -42,14 +53,14 @@ def interface_within_limits(home: str, bundle: Digest, name: str) -> Interface:
     return interface
 
 
-def _check(home: str, bundle: Digest, name: str, seconds: int, memory: int) -> None:
+def _check(home: str, url: str, bundle: Digest, name: str, seconds: int, memory: int) -> None:
     resource.setrlimit(resource.RLIMIT_CPU, (seconds, seconds))
     resource.setrlimit(resource.RLIMIT_DATA, (memory, memory))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     try:
         with guarded:
             try:
-                loader = Loader(DiskRepository(Database(home)), _no_names)
+                loader = Loader(Store(Database(home), url), _no_names)
                 print(wire.dumps((None, loader.load_bundle(bundle, name).interface)))
             except MemoryError:
                 sys.exit(1)  # So that the caller is told the limit.
@@ -62,4 +73,4 @@ def _no_names(_: str) -> NoReturn:
 
 
 if __name__ == "__main__":
-    _check(sys.argv[1], Digest(sys.argv[2]), sys.argv[3], *map(int, sys.argv[4:]))
+    _check(sys.argv[1], sys.argv[2], Digest(sys.argv[3]), sys.argv[4], *map(int, sys.argv[5:]))

@@ -12,7 +12,7 @@ from dataspace_evaluator.errors import RefusedError, UsageError
 
 from ..catalog.protocol import Publication, Result, Submission
 from ..catalog.refs import parse_ref
-from ..workspace.publishing import catalog_imports
+from ..workspace.publishing import catalog_imports, commit
 from .blobs import require_citable, require_tokens
 from .checking import interface_within_limits
 from .visits import Visit
@@ -36,13 +36,13 @@ def publish(visit: Visit, claimed: Submission, through: Sequence[str]) -> Public
     if content and not any(manifests[0].bundle_imports()):
         interface = session.loader().load_bundle(claimed.bundle, name).interface
     else:
-        interface = interface_within_limits(session.settings.home, claimed.bundle, name)
+        interface = interface_within_limits(session.settings, claimed.bundle, name)
     imports = catalog_imports(session, claimed.bundle)
     results = tuple(replace(result, bundle=claimed.bundle, inputs=()) for result in claimed.results)
     checked = replace(
         claimed, interface=interface, imports=imports, content=content, results=results
     )
-    published = visit.catalog.publish(checked)
+    published = commit(session, visit.catalog, checked)
     session.own_mirror.catch_up()  # The store notes whose data it holds, for `gc`.
     return published
 

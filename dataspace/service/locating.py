@@ -1,7 +1,9 @@
 """Finding a part of a value to show, without evaluating anything and without loading a dir."""
 
+import io
 import time
 from collections.abc import Sequence
+from functools import partial
 
 from msgspec import Struct
 
@@ -11,7 +13,8 @@ from dataspace_evaluator.language.eval.values import Value
 from dataspace_evaluator.language.syntax.lexer import encode_text
 from dataspace_evaluator.language.types.model import DIR, FILE, SumType, Type, kind_of
 from dataspace_evaluator.listings import EMPTY_DIRECTORY, Listing
-from dataspace_evaluator.tokens import File, Stored
+from dataspace_evaluator.storage import transfer
+from dataspace_evaluator.tokens import Dir, File, Stored, Token
 
 from ..catalog.jobs import Job
 from ..catalog.protocol import Version
@@ -25,7 +28,7 @@ PATIENCE = 5.0
 
 
 class Place(Struct, frozen=True):
-    """A file is a `File`, and a dir is its `Stored` listing."""
+    """A file is a `File`. A dir is its `Stored` listing, or a `Dir` if it holds references."""
 
     value: Value
     type: Type
@@ -45,7 +48,9 @@ def root_of(visit: Visit, target: Target, job_id: str | None = None) -> Root:
     """The value of that job, or else of the target with its default params, if it is cached."""
     version = visit.catalog.resolve(target.ref()).available()
     if version.content and target.member in ("", "Main") and not job_id:
-        whole = Place(_light(version.content), DIR if version.content.kind == "dir" else FILE)
+        whole = Place(
+            _light(visit, version.content), DIR if version.content.kind == "dir" else FILE
+        )
         return Root(version, None, descend(visit, whole, target.selectors))
     job = visit.jobs.get(job_id) if job_id else ask(visit, target, {}, cached_only=True)
     if job.question.version != str(version):
@@ -61,7 +66,7 @@ def place_of(visit: Visit, job: Job) -> Place | None:
     if not job.answer:
         return None
     answer = read_answer(visit.session.repository, job.answer)
-    return Place(answer.value(_light), answer.type)
+    return Place(answer.value(partial(_light, visit)), answer.type)
 
 
 def required(root: Root) -> Place:
@@ -91,7 +96,9 @@ def members_in(place: Place) -> dict[str, tuple[Value, Type]] | None:
     return named_members(place.value, place.type)
 
 
-def open_listing(visit: Visit, stored: Stored) -> Listing:
+def open_listing(visit: Visit, stored: Stored | Dir) -> Listing:
+    if isinstance(stored, Dir):
+        return Listing(io.BytesIO(stored.cited_listing()))
     try:
         return Listing(visit.streams.enter_context(visit.session.repository.open(stored.digest)))
     except ValueError:
@@ -101,12 +108,14 @@ def open_listing(visit: Visit, stored: Stored) -> Listing:
 def _in_dir(visit: Visit, place: Place, path: bytes) -> Place:
     listing, path = open_listing(visit, place.value), place.directory + path
     if (entry := listing.find(path)) and entry.mark != EMPTY_DIRECTORY:
-        return Place(File(entry.size, entry.digest), FILE)
+        is_loaded = isinstance(place.value, Dir)
+        return Place(place.value.files[path] if is_loaded else File(entry.size, entry.digest), FILE)
     below = next(listing.entries(path + b"/"), None)
     if not (entry or (below and below.path.startswith(path + b"/"))):
         raise NotFoundError(f"there is no `{path.decode(errors='replace')}` in this dir")
     return Place(place.value, place.type, path + b"/")
 
 
-def _light(stored: Stored) -> File | Stored:
-    return File(stored.size, stored.digest) if stored.kind == "file" else stored
+def _light(visit: Visit, stored: Stored) -> Token | Stored:
+    is_listing = stored.kind == "dir" and not stored.by_reference
+    return stored if is_listing else transfer.load(visit.session.repository, stored)

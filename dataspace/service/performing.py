@@ -26,6 +26,7 @@ from ..workspace.session import RunOptions, Session
 from ..workspace.settings import Settings
 from ..workspace.targets import Target
 from .asking import digest_in
+from .blobs import GRANT_REMEDY
 
 _REPORT_INTERVAL = 0.4
 _MAX_LINES, _MAX_LINE, _MAX_ACTIVITIES = 200, 2000, 20
@@ -98,7 +99,6 @@ def _request(session: Session, job: Job) -> Request:
         return sources.load(inputs[kind, digest]) if (digest := digest_in(data)) else None
 
     params = {n: from_plain(v, program.param_type(n), n, load) for n, v in question.params.items()}
-    remedy = "the server's operator can give it with `dataspace grant {name} {grant}`"
-    rights = Rights(session.own_access.grants_of, remedy, caller_bytes(list(params.values())))
+    rights = Rights(session.own_access.grants_of, GRANT_REMEDY, caller_bytes(list(params.values())))
     options = RunOptions(allow_aws=True, cached_only=job.cached_only)
     return Request(question.command, program, params, options, rights=rights)

@@ -15,7 +15,7 @@ from dataspace_evaluator.language.types.modules import Interface
 from dataspace_evaluator.language.types.subtyping import mismatches
 from dataspace_evaluator.protocols import Repository
 from dataspace_evaluator.storage import transfer
-from dataspace_evaluator.tokens import Dir, Stored
+from dataspace_evaluator.tokens import Dir, File, Stored
 
 from ..catalog.compatibility import breaks, changed_defaults
 from ..runs.differences import compare_dirs
@@ -123,6 +123,9 @@ def _inputs(
     repository: Repository, old: dict[str, Stored], new: dict[str, Stored]
 ) -> Iterator[str]:
     def show(stored: Stored) -> str:
+        if stored.by_reference and isinstance(file := transfer.load(repository, stored), File):
+            assert file.source
+            return printable(f"ETag {file.source.etag}, {show_size(file.size)}")
         return f"{stored.digest[:8]}, " + (
             show_size(stored.size) if stored.kind == "file" else "a dir"
         )
@@ -132,8 +135,10 @@ def _inputs(
         *({n: s for n, s in side.items() if n not in dirs} for side in (old, new)), show=show
     )
     for name in sorted(name for name in dirs if old[name] != new[name]):
-        listings = (transfer.read_blob(repository, side[name].digest) for side in (old, new))
-        yield from compare_dirs(name, *map(Dir.from_listing, listings))
+        before, after = (transfer.load(repository, side[name]) for side in (old, new))
+        assert isinstance(before, Dir)
+        assert isinstance(after, Dir)
+        yield from compare_dirs(name, before, after)
 
 
 def _source(

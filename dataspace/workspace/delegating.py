@@ -35,12 +35,14 @@ def submit(session: Session, request: Request) -> Job:
     blobs: set[Digest] = set()
 
     def store(token: Token) -> Digest:
-        blobs.update(transfer.blobs_in(remote.repository, stored := sources.store(token)))
+        blobs.update(
+            transfer.blobs_in(remote.repository, stored := sources.store(token, copy_sources=True))
+        )
         return stored.digest
 
     values = Evaluation(session, request, Progress()).complete_params() if request.params else {}
     params = params_as_json(values, program.loaded.interface, store)
-    through = remote.repository.upload(blobs) if blobs else []
+    through = remote.repository.upload_to_server(blobs) if blobs else []
     command: Literal["get", "run"] = "run" if request.command == "run" else "get"
     selectors, frozen = program.target.selectors, session.settings.is_frozen
     question = Question(program.name, program.member, selectors, params, command, frozen)

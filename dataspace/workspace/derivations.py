@@ -10,7 +10,7 @@ from dataspace_evaluator.digests import Digest
 from dataspace_evaluator.errors import DamagedError, NotFoundError
 from dataspace_evaluator.protocols import Repository
 from dataspace_evaluator.storage import transfer
-from dataspace_evaluator.tokens import Stored
+from dataspace_evaluator.tokens import Stored, files_of
 
 
 class Derivation(Struct, eq=False):
@@ -33,7 +33,7 @@ class Derivations:
         found: set[Digest] = set()
         for stored in tokens:
             found.add(stored.digest)
-            if stored.kind == "dir":
+            if stored.is_index:
                 found |= self._listed(stored)
         return found
 
@@ -51,7 +51,7 @@ class Derivations:
         self._all.append(derivation := Derivation(source, self.blobs(outputs), is_whole))
         for stored in inputs:
             self._consumers[stored.digest].append(derivation)
-            if stored.kind == "dir":
+            if stored.is_index:
                 self._listed(stored)
         return derivation
 
@@ -94,7 +94,10 @@ class Derivations:
         if listing.digest not in self._files:
             files = self._files[listing.digest] = set()
             with suppress(NotFoundError, DamagedError):
-                files.update(transfer.blobs_in(self._repository, listing))
+                files.add(listing.digest)
+                listed = files_of(transfer.load(self._repository, listing))
+                self._repository.recall(listed)  # A reference's bytes are here if it has been read.
+                files.update(file.digest for file in listed if file.digest)
             for file in files - {listing.digest}:
                 self._listings[file].append(listing.digest)
         return self._files[listing.digest]

@@ -6,7 +6,6 @@ from typing import Literal
 
 from msgspec import Struct
 
-from dataspace_evaluator.allocs.local import MAX_RUNNING
 from dataspace_evaluator.errors import DamagedError, NotFoundError
 from dataspace_evaluator.flow.engine import Engine, Plan
 from dataspace_evaluator.flow.progress import Progress
@@ -15,7 +14,7 @@ from dataspace_evaluator.flow.work import Policy
 from dataspace_evaluator.language.eval.delayed import when
 from dataspace_evaluator.language.eval.forcing import complete, files_in
 from dataspace_evaluator.language.eval.interpreter import Interpreter, Serve
-from dataspace_evaluator.language.eval.rights import Rights
+from dataspace_evaluator.language.eval.rights import ANY_SOURCE, Rights
 from dataspace_evaluator.language.eval.selecting import select
 from dataspace_evaluator.language.eval.values import Site, Value
 from dataspace_evaluator.language.types.model import RecordType, Type
@@ -45,7 +44,9 @@ def rights_here(session: Session, options: RunOptions, own_name: str = "") -> Ri
     if not session.settings.url or options.trust:
         return None
     remedy = "it comes from a server; if you trust it as you would a program, pass `--trust`"
-    return Rights(lambda name: None if name == own_name else frozenset({"network"}), remedy)
+    return Rights(
+        lambda name: None if name == own_name else frozenset({"network", ANY_SOURCE}), remedy
+    )
 
 
 class Evaluation:
@@ -55,7 +56,7 @@ class Evaluation:
         self._request = request
         self._progress = progress
         self._ledger = Ledger(
-            session.mirror, session.repository, session.sources(), progress.counts
+            session.mirror, session.repository, session.sources(), progress.counts, session.preserve
         )
         self._journal = RunJournal(
             session.database, program.run(request.command, request.params, progress.counts)
@@ -97,7 +98,8 @@ class Evaluation:
                     except (NotFoundError, DamagedError):
                         ledger.distrust_lost()
                         raise
-                    self._journal.results = (file.identity for file in files_in(value))
+                    self._journal.results = (f.digest for f in files_in(value) if f.digest)
+                    ledger.is_final &= not engine.has_open_inputs
                     return value, type
 
     def plan(self) -> tuple[Plan, Run]:
@@ -146,12 +148,12 @@ class Evaluation:
         command, options = self._request.command, self._request.options
         policy = Policy(
             mode="run" if command == "get" else command,
-            max_running=min(options.jobs or Policy().max_running, MAX_RUNNING),
+            max_running=options.jobs or Policy().max_running,
             use_images=options.runtime == "docker",
             may_export=command != "get",
             fail_fast=options.fail_fast,
             cached_only=options.cached_only,
             is_frozen=self._session.settings.is_frozen,
         )
-        with self._session.backends(options, self._journal) as backends:
+        with self._session.backends(options, self._journal, self._progress.counts) as backends:
             yield Engine(backends, policy, self._progress, self._session.notify)

@@ -11,13 +11,16 @@ from dataspace_bundler.loader import CATALOG_SCHEME
 from dataspace_bundler.manifest import manifests_of
 from dataspace_evaluator.activity import Activity
 from dataspace_evaluator.digests import Digest
-from dataspace_evaluator.errors import RefusedError, UsageError
+from dataspace_evaluator.errors import NotFoundError, RefusedError, RunError, UsageError
 from dataspace_evaluator.flow.progress import Progress
+from dataspace_evaluator.language.eval.effects import Import
 from dataspace_evaluator.language.eval.values import Value
 from dataspace_evaluator.language.types.model import RecordType, kind_of
 from dataspace_evaluator.language.types.modules import Module
+from dataspace_evaluator.protocols import Sources
+from dataspace_evaluator.tokens import Token, files_of, is_remote
 
-from ..catalog.protocol import CatalogImport, Publication, Submission
+from ..catalog.protocol import Catalog, CatalogImport, Publication, Submission
 from ..catalog.refs import Ref, parse_ref
 from .evaluation import Evaluation, Request, rights_here
 from .parts import is_data
@@ -35,23 +38,60 @@ class PublishOptions(Struct, frozen=True):
 
 
 def bundle(
-    session: Session, what: Program | str, params: Mapping[str, Value], options: RunOptions
+    session: Session,
+    what: Program | str,
+    params: Mapping[str, Value],
+    options: RunOptions,
+    *,
+    copy_sources: bool = False,
 ) -> Digest:
-    """Freeze a program, or the data at a path, into the repository."""
+    """Freeze a program, or the data at a path or URL, into the repository."""
     from dataspace_bundler.freeze import freeze, freeze_data
 
-    sources = session.sources()
+    repository, sources = session.repository, session.sources()
     with session.alloc(options) as alloc:
+        if isinstance(what, str) and is_remote(os.fsencode(what)):
+            content = sources.store(_at_url(sources, what), copy_sources=copy_sources)
+            return freeze_data(repository, content, what.rstrip("/"), copy_sources=copy_sources)
         if isinstance(what, str):
             token = sources.look_up("dir" if os.path.isdir(what) else "file", os.fsencode(what))
             content = sources.store(token)
             sources.note_copy(token, os.fsencode(what))
-            return freeze_data(session.repository, content)
+            return freeze_data(repository, content)
         if what.target.member or not isinstance(what.loaded.module, Module):
             raise UsageError("only a whole module of your own can be bundled")
         values = Evaluation(session, Request("get", what, params), Progress()).complete_params()
+        urls = {n: v.name for n, v in params.items() if isinstance(v, Import) and is_remote(v.url)}
         resolve = alloc.resolve if options.runtime == "docker" else None
-        return freeze(what.loaded, values, session.repository, sources, resolve)
+        return freeze(
+            what.loaded, values, repository, sources, resolve, urls, copy_sources=copy_sources
+        )
+
+
+def _at_url(sources: Sources, url: str) -> Token:
+    """In S3, what is no object may be a prefix."""
+    plain, is_s3 = os.fsencode(url.rstrip("/")), url.startswith("s3:")
+    if not (is_s3 and url.endswith("/")):
+        try:
+            return sources.look_up("file", plain)
+        except (NotFoundError, RunError):
+            if not is_s3:
+                raise
+    if not files_of(listed := sources.look_up("dir", plain)):
+        raise NotFoundError(f"there is nothing at {url}")
+    return listed
+
+
+def commit(session: Session, catalog: Catalog, submission: Submission) -> Publication:
+    """With a shared store, its blobs are there before anyone can ask for them."""
+    if submission.dry_run or not session.repository.url or session.settings.url:
+        return catalog.publish(submission)
+    is_first = not session.own_catalog.identity()
+    session.preserve(blobs := set(submission.blobs(session.repository)))
+    published = catalog.publish(submission)
+    if is_first:  # Only now has the catalog a name under which to keep them.
+        session.preserve(blobs)
+    return published
 
 
 def publish(
@@ -100,7 +140,7 @@ def publish(
             evaluation.evaluate()
             submission = replace(submission, results=tuple(evaluation.offered))
     published = progress.perform(
-        Activity(str(ref), "publishing"), partial(session.catalog.publish, submission)
+        Activity(str(ref), "publishing"), partial(commit, session, session.catalog, submission)
     )
     if not (how.dry_run or session.settings.url):
         session.mirror.resolve(Ref(ref.name))  # So that the first reader need not ask.

@@ -38,7 +38,7 @@ class Purge(Struct):
 
     banned: set[Digest]
     blobs: dict[Digest, int]
-    """With their sizes."""
+    """With their sizes. One that a bucket may have only an old version of has none."""
     indexes: set[Digest]
     """Those of the blobs that are manifests and listings."""
     versions: list[Version]
@@ -80,8 +80,12 @@ def purge(
     principal.require("admin", "" if order.digests or order.allow else None)
     named = [version for text in order.refs for version in _covered(catalog, parse_ref(text))]
     if order.allow:
-        lifted = session.repository.bans.all() & {*order.digests, *(v.bundle for v in named)}
-        session.repository.bans.lift(lifted)
+        bans, shared = session.repository.bans, session.repository.shared
+        lifted = bans.all() | (shared.banned() if shared else set())
+        lifted &= {*order.digests, *(version.bundle for version in named)}
+        bans.lift(lifted)
+        if shared:
+            shared.set_bans(lifted, are_banned=False)
         return PurgeReport([], [f"the ban on {counted(len(lifted), 'blob')}"], [], [])
     found = plan_purge(session, named, order.digests)
     if not all(principal.may_see(version.name) for version in found.versions):
@@ -105,6 +109,7 @@ def _covered(catalog: SqlCatalog, ref: Ref) -> list[Version]:
 def plan_purge(session: Session, named: Collection[Version], files: Collection[Digest]) -> Purge:
     """Of the named versions' files, those stay that an independent version has too. These `files`
     go wherever they are, and so does each version that has one or has served what came of one."""
+    _require_all_records(session)
     session.own_mirror.catch_up()
     graph, versions = Derivations(session.repository), session.own_catalog.versions()
     results = [*session.own_catalog.all_results(), *session.own_mirror.all_results()]
@@ -137,7 +142,8 @@ def plan_purge(session: Session, named: Collection[Version], files: Collection[D
     touched = own.union(*(each.outputs for each in reached)) - {_EMPTY}
     return Purge(
         banned=banned,
-        blobs={digest: size for digest, size in session.repository.sizes() if digest in blobs},
+        blobs=dict.fromkeys(blobs if session.repository.url else (), 0)
+        | session.repository.sizes_of(blobs),
         indexes=set(filter(graph.is_listing, blobs)) | bundles,
         versions=[v for v in versions if v.bundle in doomed and v.state != "withdrawn"],
         results=[
@@ -158,17 +164,26 @@ def carry_out(session: Session, catalog: SqlCatalog, purge: Purge, reason: str) 
         raise RefusedError(f"run {run.id}, of {run.target}, is using this data", "stop it first")
     repository = session.repository
     repository.bans.add(purge.banned)
-    repository.delete_all(purge.blobs.keys() - purge.indexes)
+    if repository.shared:
+        repository.shared.set_bans(purge.banned, are_banned=True)
+    repository.erase(purge.blobs.keys() - purge.indexes)
     session.own_mirror.drop_results(purge.results)
     session.own_jobs.delete(purge.jobs)
     catalog.withdraw([version.ref for version in purge.versions], purge.results, reason)
     session.assoc.delete([record.key for record in purge.records])
     session.history.erase(purge.attempts)
-    repository.delete_all(purge.indexes)
+    repository.erase(purge.indexes)
     # Whatever a killed run stored and never recorded has no lineage to follow.
     with suppress(DamagedError, RefusedError):
         Retention(session).collect(inf, results_only=False, dry_run=False)
     session.database.erase_deleted()
+
+
+def _require_all_records(session: Session) -> None:
+    table = (shared := session.repository.shared) and shared.table()
+    if table and table != session.settings.assoc:
+        cause = f"{session.repository.url} has records in {table}, which say what came of the data"
+        raise RefusedError(cause, f"set DATASPACE_ASSOC={table}")
 
 
 def _all_holdings(
@@ -270,5 +285,7 @@ def _copies(
     yield from (
         printable(os.fsdecode(os.path.normpath(p))) for p in sorted(paths) if os.path.lexists(p)
     )
+    if session.repository.url:
+        yield f"what other machines and running workers have of {session.repository.url}"
     for holder in sorted({pin.holder for pin in session.own_catalog.pins() if pin.version in gone}):
         yield f"whatever was fetched or made under the pins of {holder}"

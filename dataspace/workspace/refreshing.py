@@ -1,4 +1,4 @@
-"""Publishing versions again, on what their imports and images mean now."""
+"""Publishing versions again, on what their imports, sources and images mean now."""
 
 from collections.abc import Iterator
 
@@ -6,11 +6,15 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from dataspace_bundler.loader import CATALOG_SCHEME
-from dataspace_bundler.manifest import BundleImport, Manifest
+from dataspace_bundler.manifest import BundleImport, FrozenParam, Manifest
+from dataspace_evaluator.diagnostics import printable
 from dataspace_evaluator.errors import DataspaceError, RefusedError, UsageError
 from dataspace_evaluator.flow.engine import Plan
 from dataspace_evaluator.flow.progress import Progress
+from dataspace_evaluator.language.syntax.lexer import encode_text
+from dataspace_evaluator.parallel import in_parallel
 from dataspace_evaluator.tasks import Image
+from dataspace_evaluator.tokens import Stored, is_remote
 
 from ..catalog.compatibility import breaks
 from ..catalog.protocol import Version
@@ -41,9 +45,9 @@ class Refresher:
         options: RunOptions,
         progress: Progress,
     ) -> None:
-        """With `only`, other imports stay as they are."""
+        """With `only`, other imports and sources stay as they are."""
         self._session = session
-        self._only = {parse_ref(text.removeprefix(CATALOG_SCHEME)).name for text in only}
+        self._only = set(map(_name_or_url, only))
         self._how = how
         self._options = options
         self._progress = progress
@@ -57,7 +61,8 @@ class Refresher:
         versions = [first, *self._downstream(first)] if downstream else [first]
         imported = {name for version in versions for name in self._imported_names(version)}
         for name in self._only - imported:
-            raise UsageError(f"nothing that would be refreshed imports `{name}`")
+            if not any(name in self._urls(version) for version in versions):
+                raise UsageError(f"nothing that would be refreshed imports `{name}`")
         self._only |= {version.name for version in versions[1:]} if self._only else set()
         for version in versions:
             outcome = Refreshed(version)
@@ -100,6 +105,13 @@ class Refresher:
         links = self._session.catalog.lineage(version.ref)[0]
         return {link.imported.partition("@")[0] for link in links if link.importer == str(version)}
 
+    def _urls(self, version: Version) -> set[str]:
+        if version.is_gone and self._session.repository.missing([version.bundle]):
+            return set()
+        manifest = self._session.manifest(version.bundle)
+        params = (param for module in manifest.modules for param in module.params.values())
+        return {data.url for data in manifest.data} | {param.url for param in params}
+
     def _refresh(self, outcome: Refreshed) -> None:
         session, version = self._session, outcome.before
         if version.is_gone and session.repository.missing([version.bundle]):
@@ -108,7 +120,7 @@ class Refresher:
         if not outcome.changes:
             return
         program = Program(Target(version.name), session.loader().thaw(manifest, str(version)))
-        digest = bundle(session, program, {}, self._options)
+        digest = bundle(session, program, {}, self._options, copy_sources=manifest.copies_sources)
         message = self._how.message or f"refresh: {'; '.join(outcome.changes)}"
         checks = () if self._how.dry_run else version.checks
         how = replace(self._how, message=message, checks=checks, based_on=version.bundle)
@@ -129,18 +141,37 @@ class Refresher:
                 return self._import(text, entry, outcome)
             return entry
 
+        def current(url: str, stored: Stored) -> Stored:
+            return self._source(url, stored, manifest.copies_sources, outcome)
+
+        def param(given: FrozenParam) -> FrozenParam:
+            return replace(given, tokens=[current(given.url, stored) for stored in given.tokens])
+
+        data = in_parallel(
+            lambda d: replace(d, content=current(d.url, d.content)), manifest.data, 8
+        )
         modules = [
             replace(
                 module,
                 imports={text: updated(text, entry) for text, entry in module.imports.items()},
+                params={name: param(given) for name, given in module.params.items()},
             )
             for module in manifest.modules
         ]
         images = [self._image(image, outcome) for image in manifest.images]
-        outcome.changes, outcome.notes = (
-            list(dict.fromkeys(x)) for x in (outcome.changes, outcome.notes)
+        outcome.changes, outcome.notes = (sorted(set(x)) for x in (outcome.changes, outcome.notes))
+        return replace(manifest, modules=modules, data=data, images=images)
+
+    def _source(self, url: str, stored: Stored, is_copied: bool, outcome: Refreshed) -> Stored:
+        if not is_remote(encode_text(url)) or (self._only and url not in self._only):
+            return stored
+        sources = self._session.sources()
+        found = sources.store(
+            sources.look_up(stored.kind, encode_text(url)), copy_sources=is_copied
         )
-        return replace(manifest, modules=modules, images=images)
+        if found != stored:
+            outcome.changes.append(f"{printable(url)} changed")
+        return found
 
     def _import(self, text: str, entry: BundleImport, outcome: Refreshed) -> BundleImport:
         """It keeps the interface that it was written against, so no minor can break it."""
@@ -181,6 +212,12 @@ class Refresher:
             return image
         outcome.changes.append(f"the image {image.name} {image.digest[:19]} -> {found.digest[:19]}")
         return found
+
+
+def _name_or_url(text: str) -> str:
+    if is_remote(encode_text(text)):
+        return text.rstrip("/")
+    return parse_ref(text.removeprefix(CATALOG_SCHEME)).name
 
 
 def _is_pinned(asked: Ref) -> bool:

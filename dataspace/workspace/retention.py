@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from typing import BinaryIO
 
 from msgspec import Struct
 
@@ -18,7 +19,9 @@ from dataspace_evaluator.protocols import Repository
 from dataspace_evaluator.storage import transfer
 from dataspace_evaluator.storage.leases import leased_blobs
 from dataspace_evaluator.storage.locks import COLLECTING, holding
+from dataspace_evaluator.storage.store import Store
 from dataspace_evaluator.storage.streams import hashed
+from dataspace_evaluator.tasks import Record
 from dataspace_evaluator.tokens import Stored
 
 from ..catalog.jobs import Job
@@ -35,6 +38,12 @@ class Collected(Struct):
     kept: int = 0
     kept_bytes: int = 0
 
+    def count(self, size: int, *, is_garbage: bool) -> None:
+        if is_garbage:
+            self.removed, self.removed_bytes = self.removed + 1, self.removed_bytes + size
+        else:
+            self.kept, self.kept_bytes = self.kept + 1, self.kept_bytes + size
+
 
 class Checked(Struct):
     blobs: int = 0
@@ -47,10 +56,18 @@ class Checked(Struct):
     """What it cannot."""
 
 
+class _Inspected(Store):
+    """Reading it stores nothing, which would have to wait for the collection to end."""
+
+    def open(self, digest: Digest) -> BinaryIO:
+        return self.glance(digest)
+
+
 class Retention:
     def __init__(self, session: Session) -> None:
-        self._database, self._repository = session.database, session.repository
-        self._assoc, self._history = session.assoc, session.history
+        self._database, self._store = session.database, session.repository
+        self._repository = _Inspected(session.database, session.repository.url)
+        self._assoc, self._history = session.repository.local_assoc, session.history
         self._catalog, self._mirror = session.own_catalog, session.own_mirror
         self._jobs, self._access = session.own_jobs, session.own_access
 
@@ -74,13 +91,8 @@ class Retention:
             )
             cited, present = self._cited_blobs(wanted), set()
             for digest, size in self._repository.sizes():
-                if digest in wanted:
-                    present.add(digest)
-                    totals.kept, totals.kept_bytes = totals.kept + 1, totals.kept_bytes + size
-                else:
-                    garbage.append(digest)
-                    totals.removed += 1
-                    totals.removed_bytes += size
+                present.add(digest) if digest in wanted else garbage.append(digest)
+                totals.count(size, is_garbage=digest not in wanted)
             if dry_run:
                 return totals
             self._jobs.delete(old_jobs)
@@ -89,6 +101,27 @@ class Retention:
         old = runs[RUNS_REMEMBERED:]
         self._history.prune([r.id for r in old if r.updated < since and r.state != "running"])
         self._database.shrink()
+        return totals
+
+    def collect_shared(self, keep: float, *, dry_run: bool) -> Collected:
+        """Keep what any machine's catalog reaches, or was used in the last `keep` seconds."""
+        from dataspace_evaluator.storage.s3.collecting import Collection
+
+        def reached() -> Iterator[Digest]:
+            yield from self._published()
+            yield from self._of_jobs(self._jobs.all())
+
+        assert self._store.shared
+        collection, totals = Collection(self._store.shared, keep), Collected()
+        listings = (d for _, r in self._store.assoc.scan() if r for d in _listings_in(r))
+        garbage: dict[Digest, int] = {}
+        for digest, size, is_garbage in collection.survey(
+            self._catalog.identity(), reached, listings
+        ):
+            garbage.update({digest: size}) if is_garbage else totals.count(size, is_garbage=False)
+        removed = garbage.keys() if dry_run else collection.remove(list(garbage))
+        for digest, size in garbage.items():
+            totals.count(size, is_garbage=digest in removed)
         return totals
 
     def check(self, *, repair: bool) -> Checked:
@@ -102,6 +135,8 @@ class Retention:
             versions = [version for version in self._catalog.versions() if not version.is_gone]
             results = self._catalog.all_results()
             sound, damaged = self._read_blobs(found)
+            if shared := self._repository.shared:
+                sound.update(shared.digests())  # These are checked whenever they are read.
             lost, accounted = set(), sound | damaged | self._repository.dropped()
             for key, record in records.items():
                 if not record:
@@ -163,7 +198,7 @@ class Retention:
                 )
         for result in (*self._catalog.all_results(), *self._mirror.all_results()):
             yield from self._blobs_in(result.tokens)
-            yield from (stored.digest for stored in result.inputs if stored.kind == "dir")
+            yield from (stored.digest for stored in result.inputs if stored.is_index)
 
     def _of_jobs(self, jobs: Iterable[Job]) -> Iterator[Digest]:
         for job in jobs:
@@ -174,7 +209,7 @@ class Retention:
         for digest, manifest in readable_manifests(self._repository, bundle).items():
             yield digest
             yield from (module.source.digest for module in manifest.modules)
-            yield from (stored.digest for stored in manifest.inputs() if stored.kind == "dir")
+            yield from (stored.digest for stored in manifest.inputs() if stored.is_index)
 
     def _used(self, runs: list[Run], results_only: bool) -> Iterator[Digest]:
         yield from self._history.digests({name for run in runs for name in run.results})
@@ -203,8 +238,7 @@ class Retention:
         cited: set[Digest] = set()
         for _, record in self._assoc.scan():
             if record:
-                tokens = (*record.outputs, *inputs_in(record.ingredients))
-                wanted.update(stored.digest for stored in tokens if stored.kind == "dir")
+                wanted.update(_listings_in(record))
                 cited.update(self._blobs_in(record.outputs))
         return cited
 
@@ -217,6 +251,10 @@ class Retention:
                     yield from transfer.blobs_in(self._repository, stored)
             else:
                 yield stored.digest
+
+
+def _listings_in(record: Record) -> Iterator[Digest]:
+    return (s.digest for s in (*record.outputs, *inputs_in(record.ingredients)) if s.is_index)
 
 
 def _listed(digests: set[Digest]) -> str:

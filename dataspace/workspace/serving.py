@@ -6,6 +6,7 @@ up. Any other is evaluated, and recorded if the run succeeds. A collection's rec
 its pending members, which are parts of their own, so nothing is computed that was not asked for.
 """
 
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 
@@ -19,12 +20,14 @@ from dataspace_evaluator.language.eval.effects import Exec, Import
 from dataspace_evaluator.language.eval.forcing import complete
 from dataspace_evaluator.language.eval.interpreter import Defaults
 from dataspace_evaluator.language.eval.plain import citing
+from dataspace_evaluator.language.eval.rights import Rights
 from dataspace_evaluator.language.eval.values import Origin, Site, Value, Variant, members_of
 from dataspace_evaluator.language.syntax import tree
 from dataspace_evaluator.language.types.model import FuncType, RecordType, Type
 from dataspace_evaluator.language.types.modules import Loaded, Module
 from dataspace_evaluator.protocols import Repository, Sources
-from dataspace_evaluator.tokens import File, Stored, Token, files_of
+from dataspace_evaluator.storage.transfer import blobs_in
+from dataspace_evaluator.tokens import File, Stored, Token, files_of, references_in
 
 from ..catalog.protocol import Result
 from .mirror import Mirror
@@ -57,6 +60,7 @@ class _Reader(Struct, frozen=True):
 
     scope: Delayed
     depth: int
+    rights: Rights | None
 
 
 class _Fresh(Struct, frozen=True):
@@ -71,8 +75,14 @@ class Ledger:
     """Serves one run."""
 
     def __init__(
-        self, mirror: Mirror, repository: Repository, sources: Sources, counts: Counts
+        self,
+        mirror: Mirror,
+        repository: Repository,
+        sources: Sources,
+        counts: Counts,
+        preserve: Callable[[Iterable[Digest]], None],
     ) -> None:
+        self._preserve = preserve
         self._mirror = mirror
         self._repository = repository
         self._sources = sources
@@ -115,7 +125,11 @@ class Ledger:
             (),
             lambda: when(_SITE, (complete(_SITE, dict(origin.given), types),), find_scope),
         )
-        return dict(self._wrap(_Reader(scope, origin.depth), (), exports, module.interface.exports))
+        return dict(
+            self._wrap(
+                _Reader(scope, origin.depth, origin.rights), (), exports, module.interface.exports
+            )
+        )
 
     def tokens_to_record(self) -> list[Token]:
         return [token for fresh in self._fresh.values() for token in fresh.tokens]
@@ -132,6 +146,8 @@ class Ledger:
             self._result(part, each, inputs[each.scope]) for (_, part), each in self._fresh.items()
         ]
         self._repository.sync()
+        tokens = (stored for result in results for stored in result.tokens)
+        self._preserve(blob for stored in tokens for blob in blobs_in(self._repository, stored))
         self.offered = [result for result in results if result.version == self.unpublished]
         if self._mirror.record([r for r in results if r.version != self.unpublished]):
             self._fresh = {}
@@ -152,7 +168,8 @@ class Ledger:
     def distrust_lost(self) -> None:
         """If the bytes of parts that were read are gone, start over and make them again."""
         files = {
-            p: {f.identity for t in tokens for f in files_of(t)} for p, tokens in self._read.items()
+            p: {f.identity for t in tokens for f in files_of(t) if not f.source}
+            for p, tokens in self._read.items()
         }
         gone = self._repository.missing(set().union(*files.values()))
         if lost := {part for part, digests in files.items() if digests & gone}:
@@ -217,6 +234,8 @@ class Ledger:
         if part not in scope.recorded and not scope.has_asked_catalog:
             self._ask_catalog(scope)
         if (result := scope.recorded.get(part)) and (tokens := self._tokens(result)) is not None:
+            if reader.rights:
+                reader.rights.require_sources(tokens)
 
             def fill(inner: Path, type: Type) -> Value:
                 return self._wrap(reader, path + inner, _member(scope, real, inner), type)
@@ -281,6 +300,8 @@ class Ledger:
         )
 
     def _cite(self, token: Token) -> Stored:
+        if references_in(token):
+            return self._sources.store(token)
         if isinstance(token, File):
             return Stored("file", token.identity, token.size)
         self._sources.store_listing(token)
@@ -291,16 +312,17 @@ def _param_key(value: Value, type: Type) -> tuple[bytes, list[Token]]:
     """With the files and dirs that it holds."""
     tokens: list[Token] = []
 
-    def cite(token: Token) -> Digest:
+    def cite(token: Token) -> str:
         tokens.append(token)
-        return token.identity
+        is_link = isinstance(token, File) and token.source and token.source.as_url
+        return token.citation + " as a URL" * bool(is_link)
 
     return msgpack.encode(encode(value, type, cite, as_key=True)), tokens
 
 
 def _step_key(step: Value) -> object:
     if isinstance(step, File):
-        return step.identity
+        return step.citation
     return bytes(step) if isinstance(step, bytes) else hex(step) if isinstance(step, int) else step
 
 

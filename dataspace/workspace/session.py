@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
@@ -14,16 +14,18 @@ from msgspec.structs import replace
 from dataspace_bundler.loader import Loader, module_suffix
 from dataspace_bundler.manifest import Manifest, read_manifest
 from dataspace_evaluator.allocs.local import LocalAlloc
+from dataspace_evaluator.allocs.machine import ThisMachine
 from dataspace_evaluator.digests import Digest
 from dataspace_evaluator.errors import UsageError
 from dataspace_evaluator.flow.engine import Backends
-from dataspace_evaluator.protocols import Journal
-from dataspace_evaluator.storage.assoc import LocalAssoc
+from dataspace_evaluator.flow.progress import Counts
+from dataspace_evaluator.protocols import Cluster, Journal
 from dataspace_evaluator.storage.database import Database
-from dataspace_evaluator.storage.disk import DiskRepository
 from dataspace_evaluator.storage.fingerprints import Fingerprints
 from dataspace_evaluator.storage.locks import LocalClaims
-from dataspace_evaluator.storage.sources import LocalSources
+from dataspace_evaluator.storage.sources import AllSources
+from dataspace_evaluator.storage.store import Store
+from dataspace_evaluator.tokens import is_remote
 
 from ..catalog.protocol import Catalog, Version
 from ..catalog.refs import Ref, parse_ref
@@ -84,7 +86,7 @@ def _connect(settings: Settings, store: Database) -> Remote:
     from ..remote.repository import RemoteRepository
 
     server = Connection(settings.url, settings.token)
-    blobs = RemoteRepository(store, server)
+    blobs = RemoteRepository(store, server, settings.repository, settings.assoc)
     return Remote(
         server, blobs, RemoteCatalog(server, blobs), RemoteAccess(server), RemoteJobs(server)
     )
@@ -106,8 +108,12 @@ class Session:
         self._shared = shared
         self.database = shared[0] if shared else Database(settings.home)
         self._remote = remote = _connect(settings, self.database) if settings.url else None
-        self.repository = remote.repository if remote else DiskRepository(self.database)
-        self.assoc = LocalAssoc(self.database)
+        self.repository = (
+            remote.repository
+            if remote
+            else Store(self.database, settings.repository, settings.assoc)
+        )
+        self.assoc = self.repository.assoc
         self._fingerprints = Fingerprints(self.database)
         self._revision = RevisionReader(os.path.join(settings.home, _EMBEDDED))
         revision = (
@@ -206,15 +212,24 @@ class Session:
 
     def open_publishable(self, path: str) -> Program | str:
         """A module or bundle, loaded; the path of plain data as it is."""
-        is_module = module_suffix(path) and not os.path.isdir(path)
+        is_module = module_suffix(path) and not (
+            os.path.isdir(path) or is_remote(os.fsencode(path))
+        )
         return self.open(Target(path)) if is_module else path
+
+    def preserve(self, digests: Iterable[Digest]) -> None:
+        """Keep these in the shared store for the catalog, whichever machine collects it."""
+        if (shared := self.repository.shared) and not self._remote:
+            self.repository.share(wanted := set(digests))
+            if catalog := self.own_catalog.identity():
+                shared.add_roots(catalog, wanted)
 
     def manifest(self, bundle: Digest) -> Manifest:
         return read_manifest(self.repository, bundle, bundle)
 
-    def sources(self, directory: bytes | None = None) -> LocalSources:
+    def sources(self, directory: bytes | None = None) -> AllSources:
         directory = directory or os.getcwdb()
-        return LocalSources(self.database, self.repository, self._fingerprints, directory)
+        return AllSources(self.database, self.repository, self._fingerprints, directory)
 
     @contextmanager
     def alloc(self, options: RunOptions) -> Iterator[LocalAlloc]:
@@ -234,6 +249,29 @@ class Session:
             self._fingerprints.save()
 
     @contextmanager
-    def backends(self, options: RunOptions, journal: Journal) -> Iterator[Backends]:
-        with self.alloc(options) as alloc, closing(LocalClaims(self.settings.home)) as claims:
-            yield Backends(self.repository, self.assoc, claims, journal, self.sources(), alloc)
+    def backends(self, options: RunOptions, journal: Journal, counts: Counts) -> Iterator[Backends]:
+        with (
+            self.alloc(options) as alloc,
+            closing(LocalClaims(self.settings.home)) as claims,
+            closing(self._cluster(alloc, options, counts)) as cluster,
+        ):
+            yield Backends(self.repository, self.assoc, claims, journal, self.sources(), cluster)
+
+    def _cluster(self, local: LocalAlloc, options: RunOptions, counts: Counts) -> Cluster:
+        def charge(dollars: float) -> None:
+            counts.dollars = round(counts.dollars + dollars, 4)
+
+        settings, store = self.settings, self.repository
+        if (settings.cluster or settings.assoc) and not settings.repository:
+            what = "a cluster" if settings.cluster else "a table of records"
+            raise UsageError(f"{what} needs a shared repository", "set DATASPACE_REPOSITORY")
+        if settings.cluster == "ec2":
+            from dataspace_evaluator.allocs.ec2.cluster import Ec2Cluster
+
+            prices = partial(self.database.directory, "prices")
+            return Ec2Cluster(local, store, prices, self.notify, charge)
+        if settings.cluster:
+            from dataspace_evaluator.allocs.dask.cluster import DaskCluster
+
+            return DaskCluster(local, store, settings.cluster, settings.cluster_key, self.notify)
+        return ThisMachine(local, options.jobs)

@@ -8,12 +8,26 @@ import msgspec
 from msgspec import Struct
 
 from dataspace_evaluator.errors import UsageError
+from dataspace_evaluator.storage.transfer import open_target
 
 from .project import nearest
 
 FILE_NAME = "dataspace.toml"
 
 _MAX_SIZE = 64 << 10
+_CLOUD = {
+    "repository": (
+        r"s3://[\w.-]+(?:/\w[\w.-]*)*",
+        "`s3://BUCKET/PREFIX`, of letters, digits and `_.-`",
+    ),
+    "assoc": (r"dynamodb://[\w.-]{3,255}", "`dynamodb://TABLE`"),
+    "cluster": (
+        r"ec2|(?:tls|tcp)://[\w.:\[\]-]+",
+        "`ec2`, or a Dask scheduler's `tls://HOST:PORT`",
+    ),
+    "cluster_key": (r".+", "the path of a file"),
+}
+"""The form of each setting, as a pattern and in words."""
 _SWITCH = {
     **dict.fromkeys(("0", "false", "no", "off"), False),
     **dict.fromkeys(("1", "true", "yes", "on"), True),
@@ -29,10 +43,16 @@ class Settings(Struct, frozen=True):
     token: str = ""
     database: str = ""
     """Where the catalog is, if not in `home`."""
+    repository: str = ""
+    """The URL of a store that machines share."""
+    assoc: str = ""
+    """Where its records are, if not in it."""
+    cluster: str = ""
+    cluster_key: str = ""
 
     def for_server(self) -> "Settings":
         """A server uses its own catalog, and leaves it to each caller what is frozen."""
-        return Settings(self.home, database=self.database)
+        return msgspec.structs.replace(self, is_frozen=False, url="", token="")
 
     def __repr__(self) -> str:
         return f"<Settings of {self.url or self.home}>"
@@ -44,6 +64,10 @@ class _File(Struct, frozen=True, forbid_unknown_fields=True):
     url: str = ""
     token: str = ""
     database: str = ""
+    repository: str = ""
+    assoc: str = ""
+    cluster: str = ""
+    cluster_key: str = ""
 
 
 def read_settings(
@@ -64,7 +88,31 @@ def read_settings(
     ) is None:
         raise UsageError("DATASPACE_FROZEN is neither on nor off", "set it to 1 or 0")
     database = variable("DATASPACE_DATABASE", file.database)
-    return Settings(os.path.abspath(home), is_frozen, url, token.strip(), database)
+    cloud = {name: variable(f"DATASPACE_{name.upper()}", getattr(file, name)) for name in _CLOUD}
+    cloud = {name: check_setting(name, value) for name, value in cloud.items() if value}
+    return Settings(os.path.abspath(home), is_frozen, url, token.strip(), database, **cloud)
+
+
+def check_setting(name: str, value: str) -> str:
+    pattern, form = _CLOUD[name]
+    if not (match := re.fullmatch(f"({pattern})/?", value.strip(), re.ASCII)):
+        raise UsageError(f"the {name} cannot be {value!r}", f"write {form}")
+    return match[1]
+
+
+def add_settings(values: dict[str, str]) -> str:
+    """To the nearest `dataspace.toml`, or a new one here. Returns its path."""
+    path = nearest(FILE_NAME) or os.path.abspath(FILE_NAME)
+    with open(path, "a+b") as stream:
+        stream.seek(0)
+        text = stream.read()
+        for name, value in values.items():
+            line = f"{name} = {msgspec.json.encode(value).decode()}".encode()
+            text, found = re.subn(rb"(?m)^[ \t]*%s[ \t]*=[^\r\n]*" % name.encode(), line, text)
+            text += b"" if found else b"\n" * (text[-1:] not in b"\n") + line + b"\n"
+    with open_target(os.fsencode(path)) as out:
+        out.write(text)
+    return path
 
 
 def _read(path: str) -> _File:
@@ -89,8 +137,11 @@ def _parse(path: str, data: bytes) -> _File:
         raise UsageError(
             f"{path}: {error}", f"it may set {', '.join(_File.__struct_fields__)}"
         ) from None
-    home = file.home and os.path.join(os.path.dirname(path), os.path.expanduser(file.home))
-    return msgspec.structs.replace(file, home=home, url=file.url.rstrip("/"))
+    home, key = (
+        given and os.path.join(os.path.dirname(path), os.path.expanduser(given))
+        for given in (file.home, file.cluster_key)
+    )
+    return msgspec.structs.replace(file, home=home, cluster_key=key, url=file.url.rstrip("/"))
 
 
 @lru_cache

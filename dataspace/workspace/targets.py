@@ -136,7 +136,7 @@ def _text(value: Value) -> str:
     if isinstance(value, Import):
         return key_text(value.url)
     if isinstance(value, File | Dir):
-        return value.identity[:8]
+        return value.source.url if isinstance(value, File) and value.source else value.citation[:8]
     if isinstance(value, bytes | int | float):
         return key_text(value)
     return " ".join(map(_text, members_of(value)[:100]))

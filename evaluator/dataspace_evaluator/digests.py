@@ -1,6 +1,7 @@
 """SHA-256, the one hash that names blobs, bundles and keys."""
 
 import hashlib
+import re
 from collections.abc import Iterable
 from typing import NewType
 
@@ -18,6 +19,12 @@ def digest_of(data: bytes) -> Digest:
 def with_algorithm(digest: Digest) -> str:
     """A digest as users see it."""
     return f"sha256:{digest}"
+
+
+def parse_digest(text: str) -> Digest | None:
+    """The reverse of `with_algorithm`."""
+    digest = text.removeprefix("sha256:")
+    return Digest(digest) if digest != text and re.match(DIGEST_PATTERN, digest) else None
 
 
 def pack_digests(digests: Iterable[Digest]) -> bytes:

@@ -93,3 +93,26 @@ def explain(error: DataspaceError | OSError) -> DataspaceError:
     path = f"{os.fsdecode(error.filename)}: " if isinstance(error.filename, str | bytes) else ""
     kind = NotFoundError if isinstance(error, FileNotFoundError) else UnavailableError
     return kind(f"{path}{error.strerror or error}")
+
+
+def root_cause(error: BaseException) -> BaseException:
+    while deeper := error.__cause__ or error.__context__:
+        error = deeper
+    return error
+
+
+def in_words(error: BaseException) -> str:
+    """What lies under a library's layers of exceptions."""
+    error = root_cause(error)
+    return error.strerror if isinstance(error, OSError) and error.strerror else str(error)
+
+
+def kind_name(error: DataspaceError) -> str:
+    """That of the nearest of these classes, by which another process can raise it again."""
+    kind = next(k for k in type(error).__mro__ if k.__module__ == __name__)
+    return kind.__name__.removesuffix("Error")
+
+
+def kind_named(name: str) -> type[DataspaceError]:
+    kind: type[DataspaceError] = globals().get(f"{name}Error", DataspaceError)
+    return kind

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
-from typing import TYPE_CHECKING, BinaryIO, Protocol
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple, Protocol
 
 from .activity import Activity
 from .attempts import Attempt
 from .digests import Digest
-from .tasks import Environment, ExecSpec, Image, Outcome, Record, Resources, Usage
+from .errors import DataspaceError
+from .tasks import Environment, ExecSpec, Image, Outcome, Record, Resources, Trait, Usage
 from .tokens import Dir, File, Kind, Stored, Token
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
 
-class Repository(Protocol):
-    """Blobs by digest. Safe to use from several threads and processes.
+class Blobs(Protocol):
+    """Bytes by digest. Safe to use from several threads and processes.
 
     A blob that has been put, held or asked about is not collected while this is in use.
     """
@@ -30,9 +31,6 @@ class Repository(Protocol):
     def missing(self, digests: Collection[Digest]) -> set[Digest]:
         """Those that are not stored here."""
 
-    def prefetch(self, files: Collection[File]) -> None:
-        """A hint that all these are about to be read."""
-
     def hold(self, digests: Collection[Digest]) -> None:
         """Keep these from collection, without asking whether they are here."""
 
@@ -43,14 +41,39 @@ class Repository(Protocol):
         """Make every earlier put survive a power cut."""
 
 
+class Repository(Blobs, Protocol):
+    """A machine's blobs, and its way to those that are elsewhere."""
+
+    def prefetch(self, files: Collection[File]) -> None:
+        """All these are about to be read, so bring them here together."""
+
+    def peek(self, file: File) -> BinaryIO:
+        """A seekable stream. Of a large file that is elsewhere, it fetches only what is read."""
+
+    def recall(self, files: Iterable[File]) -> None:
+        """Fill in the digests of references that have been read before, by anyone."""
+
+    def fetch(self, file: File) -> None:
+        """Bring a reference's bytes here, as they were when it was made, and fill in its digest."""
+
+    def share(self, digests: Collection[Digest]) -> None:
+        """Make these durable where other machines can read them, if there is such a place."""
+
+
 class Assoc(Protocol):
     """Records by key."""
 
     def get(self, keys: Collection[Digest]) -> dict[Digest, Record]:
         """The records that exist."""
 
-    def put(self, records: Sequence[Record], *, replace: bool = False) -> None:
-        """The first record under a key stays, unless `replace` is set."""
+    def put(self, records: Sequence[Record], *, replace: bool = False) -> list[Record]:
+        """The first record under a key stays, unless `replace` is set. Returns those that stand."""
+
+    def delete(self, keys: Collection[Digest]) -> None:
+        """Deleting an absent record succeeds."""
+
+    def scan(self) -> Iterator[tuple[Digest, Record | None]]:
+        """Every key, with None for a record that is damaged."""
 
 
 class Claims(Protocol):
@@ -80,29 +103,79 @@ class Journal(Protocol):
 
 
 class Alloc(Protocol):
-    """Capacity, and the means to run execs in it."""
+    """Capacity on one machine, and the means to run execs in it."""
 
     @property
     def capacity(self) -> Resources: ...
+
+    def submit(
+        self, spec: ExecSpec, size: Resources, memory_limit: int, activity: Activity
+    ) -> Future[Outcome]:
+        """Start it, with `size` set aside. Only a container can be held to the limit."""
+
+    def read(self, files: Sequence[File], activity: Activity) -> Future[Outcome]:
+        """Bring these references to its machine, and fill in their digests."""
+
+
+class Want(NamedTuple):
+    """Execs of about one size, for which no alloc has room."""
+
+    need: Trait
+    size: Resources
+    number: int
+    seconds: float | None
+    """What each is expected to take."""
+
+
+class Watcher(Protocol):
+    """Hears of a cluster's allocs, from any thread."""
+
+    def joined(self, alloc: Alloc, traits: frozenset[Trait], slots: int) -> None:
+        """`slots` is how many execs it can run at once."""
+
+    def left(self, alloc: Alloc) -> None:
+        """It takes no more. What it is running still ends, perhaps as lost."""
+
+    def failed(self, error: DataspaceError) -> None:
+        """No more allocs will come."""
+
+
+class Cluster(Protocol):
+    """Where one run's allocs come from. It touches nothing until it is opened."""
 
     def resolve(self, image: str) -> Image:
         """What an image's name means now. Safe to call from any thread."""
 
     def environment(self, spec: ExecSpec) -> Environment:
-        """What else the result of running `spec` here would depend on."""
+        """What else the result of running `spec` would depend on."""
 
-    def submit(self, spec: ExecSpec, memory_limit: int, activity: Activity) -> Future[Outcome]:
-        """Start at once. Only a container can be held to the limit, and zero means none."""
+    def open(self, watcher: Watcher) -> None:
+        """Called when the first exec has to run."""
+
+    def admit(self, spec: ExecSpec, losses: int) -> Trait:
+        """What its alloc must have, after being lost so often. Raises if none ever could run it."""
+
+    def fit(self, need: Trait, size: Resources, input_size: int) -> Resources:
+        """What to set aside. A request is a hint: one that is too large gets a whole alloc."""
+
+    def ceiling(self, need: Trait, had: Resources) -> Resources:
+        """The most that a retry can have, after a try on an alloc of this capacity."""
+
+    def want(self, wants: Sequence[Want]) -> None:
+        """All that is waiting now. Called now and then, and returns at once."""
 
     def close(self) -> None:
-        """End whatever is still running, and clean up."""
+        """End whatever is still running, and clean up. It may be called again."""
 
 
 class Sources(Protocol):
     """Data outside the repository."""
 
     def look_up(self, kind: Kind, url: bytes) -> Token:
-        """A token for what is there now. Reads no content."""
+        """A token for what is there now. Safe to call from any thread.
+
+        It reads no content, unless there is no other way to tell whether that has changed.
+        """
 
     def recall(self, files: Sequence[File]) -> None:
         """Fill in the digests that are quick to learn."""
@@ -113,8 +186,8 @@ class Sources(Protocol):
     def load(self, stored: Stored) -> Token:
         """The token that `stored` is short for."""
 
-    def store(self, token: Token) -> Stored:
-        """Put the token's bytes in the repository."""
+    def store(self, token: Token, *, copy_sources: bool = False) -> Stored:
+        """Put the token's bytes in the repository. By default a reference stays one."""
 
     def store_listing(self, listed: Dir) -> None:
         """Put its listing in the repository, without its files."""

@@ -8,7 +8,7 @@ from msgspec.structs import astuple
 
 from .digests import Digest
 from .errors import DataspaceError
-from .tokens import Dir, Kind, Stored, Token
+from .tokens import Dir, Kind, Source, Stored, Token
 
 HOST = "host"
 """The image name that means no container."""
@@ -45,7 +45,9 @@ class Resources(Struct, frozen=True):
         return Resources(self.cpu - other.cpu, self.mem - other.mem, self.disk - other.disk)
 
     def at_least(self, other: "Resources") -> "Resources":
-        return Resources(*map(max, astuple(self), astuple(other)))
+        return Resources(
+            max(self.cpu, other.cpu), max(self.mem, other.mem), max(self.disk, other.disk)
+        )
 
     def at_most(self, other: "Resources") -> "Resources":
         return self if self.fits(other) else Resources(*map(min, astuple(self), astuple(other)))
@@ -95,6 +97,10 @@ class ExecSpec(Struct, frozen=True, eq=False):
     """It changes the world, so it runs whenever it is needed and its result is never recorded."""
     network: bool = True
     """Only a container can be denied it."""
+    links: tuple[Source, ...] = ()
+    """Objects that the script reads for itself, by their URLs."""
+    is_for_this_machine: bool = False
+    """It asked for the host, as opposed to running without the image that it asked for."""
 
     def inputs(self) -> Iterator[Token]:
         for part in self.script:
@@ -136,7 +142,10 @@ class Usage(Struct, frozen=True, array_like=True, gc=False):
     input_size: int = 0
 
 
-Trouble = Literal["memory", "disk", "temporary"]
+Trait = Literal["here", "bare", "container", "steady"]
+"""Of an alloc: it is on this machine, has its programs, runs images, or is no spot machine."""
+
+Trouble = Literal["memory", "disk", "temporary", "lost"]
 """A reason for failing that need not hold next time."""
 
 

@@ -1,15 +1,20 @@
 """Files and directories as values: an identity, plus the places that hold the bytes."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
+from operator import attrgetter
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, msgpack
 
 from . import listings
 from .digests import DIGEST_PATTERN, Digest, digest_of
 from .errors import RunError
 
 Kind = Literal["file", "dir"]
+
+
+def is_remote(url: bytes) -> bool:
+    return url.startswith((b"s3://", b"http://", b"https://"))
 
 
 class LocalPath(Struct, frozen=True, gc=False):
@@ -26,7 +31,23 @@ class Inline(Struct, frozen=True, gc=False):
     data: bytes
 
 
-Place = LocalPath | Inline
+class Source(Struct, frozen=True, gc=False, omit_defaults=True):
+    """An object in S3 or on the web, as it was when it was looked up. Every read is conditional."""
+
+    url: str
+    size: Annotated[int, Meta(ge=0)]
+    etag: str
+    """Opaque: it tells states of one URL apart, and says nothing of the bytes."""
+    version: str = ""
+    as_url: bool = False
+    """Whether a script is given its URL, in place of a path."""
+
+    @property
+    def state(self) -> bytes:
+        return msgpack.encode(("source/1", self.url, self.size, self.etag, self.version))
+
+
+Place = LocalPath | Inline | Source
 
 
 class File(Struct, eq=False, gc=False):
@@ -44,21 +65,38 @@ class File(Struct, eq=False, gc=False):
         assert self.digest is not None, "identify a file before using its digest"
         return self.digest
 
+    @property
+    def source(self) -> Source | None:
+        """If it has one, the file is a *reference*, whether or not it has been read since."""
+        return self.places[0] if self.places and isinstance(self.places[0], Source) else None
+
+    @property
+    def citation(self) -> str:
+        """What programs and records know it by. Unlike a digest, it needs no reference read."""
+        return f"@{digest_of(source.state)}" if (source := self.source) else self.identity
+
+    def has_bytes_of(self, other: "File") -> bool:
+        return self.identity == other.identity
+
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, File) and self.identity == other.identity
+        return isinstance(other, File) and self.citation == other.citation
 
     def __ne__(self, other: object) -> bool:
         return not self == other  # A Struct's own would compare addresses.
 
     def __hash__(self) -> int:
-        return hash(self.identity)
+        return hash(self.citation)
 
     def __lt__(self, other: "File") -> bool:
-        return self.identity < other.identity
+        return self.citation < other.citation
 
 
 def inline_file(data: bytes) -> File:
     return File(len(data), digest_of(data), (Inline(bytes(data)),))
+
+
+def reference_to(source: Source) -> File:
+    return File(source.size, None, (source,))
 
 
 class Dir:
@@ -68,7 +106,7 @@ class Dir:
     but the language cannot.
     """
 
-    __slots__ = ("_digest", "_files", "_is_sorted", "empty", "executable")
+    __slots__ = ("_digest", "_files", "_is_sorted", "_references", "empty", "executable")
 
     def __init__(
         self,
@@ -83,6 +121,7 @@ class Dir:
         if self.empty:
             self.empty -= files.keys() | _ancestors([*files, *self.empty])
         self._digest: Digest | None = None
+        self._references: list[File] | None = None
 
     @property
     def files(self) -> Mapping[bytes, File]:
@@ -128,10 +167,12 @@ class Dir:
         result._digest = digest_of(data)
         return result
 
-    def listing(self) -> bytes:
+    def listing(self, digest_of: Callable[[File], Digest] = attrgetter("identity")) -> bytes:
         marks = dict.fromkeys(self.executable, listings.EXECUTABLE)
         files = self.files.items()
-        entries = [(path, marks.get(path, listings.FILE), f.identity, f.size) for path, f in files]
+        entries = [
+            (path, marks.get(path, listings.FILE), digest_of(f), f.size) for path, f in files
+        ]
         entries += [(path, listings.EMPTY_DIRECTORY, listings.NO_DIGEST, 0) for path in self.empty]
         return listings.encode(entries)
 
@@ -141,6 +182,20 @@ class Dir:
             self._digest = digest_of(self.listing())
         return self._digest
 
+    @property
+    def references(self) -> list[File]:
+        if self._references is None:
+            self._references = [file for file in self._files.values() if file.source]
+        return self._references
+
+    @property
+    def citation(self) -> str:
+        return f"@{digest_of(self.cited_listing())}" if self.references else self.identity
+
+    def cited_listing(self) -> bytes:
+        """With a stand-in for each digest, so that no reference has to be read."""
+        return self.listing(lambda file: digest_of(file.citation.encode()))
+
     def unidentified(self) -> list[File]:
         return [] if self._digest else [f for f in self.files.values() if f.digest is None]
 
@@ -148,12 +203,23 @@ class Dir:
 Token = File | Dir
 
 
-class Stored(Struct, frozen=True, gc=False):
+class Stored(Struct, frozen=True, gc=False, omit_defaults=True):
     """A token in the short form that records and bundles keep. A dir is its listing's blob."""
 
     kind: Kind
     digest: Annotated[Digest, Meta(pattern=DIGEST_PATTERN)]
     size: Annotated[int, Meta(ge=0)]
+    by_reference: bool = False
+    """If so, the token holds references, and the blob is its JSON."""
+
+    @property
+    def is_index(self) -> bool:
+        """Whether its blob describes the token, as opposed to being its bytes."""
+        return self.kind == "dir" or self.by_reference
+
+
+def references_in(token: Token) -> list[File]:
+    return token.references if isinstance(token, Dir) else [token] * bool(token.source)
 
 
 def files_of(token: Token) -> Collection[File]:

@@ -58,7 +58,7 @@ def test_after_the_target_a_param_wins_over_an_option(cli, args, printed):
     ("run m.rf:Main/0 -o .", 1, "is a directory"),
     ("run m.rf:Main/0 -o new/", 1, "is a directory"),
     ("publish a /dev/null", 1, "pipe, socket or device"),
-    ("publish a s3://bucket/key", 1, "not supported"),
+    ("publish a gs://bucket/key", 1, "not supported"),
 ])  # fmt: skip
 def test_mistakes(cli, args, status, message):
     write({"m.rf": PARAMS})

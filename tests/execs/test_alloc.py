@@ -9,8 +9,8 @@ from dataspace_evaluator.allocs.local import LocalAlloc
 from dataspace_evaluator.errors import ExecError
 from dataspace_evaluator.storage import transfer
 from dataspace_evaluator.storage.database import Database
-from dataspace_evaluator.storage.disk import DiskRepository
 from dataspace_evaluator.storage.fingerprints import Fingerprints
+from dataspace_evaluator.storage.store import Store
 from dataspace_evaluator.tasks import ExecSpec, Inputs, Output, Resources
 from dataspace_evaluator.tokens import Dir, inline_file
 
@@ -20,7 +20,7 @@ A, B = inline_file(b"a"), inline_file(b"b")
 @pytest.fixture
 def local_alloc(home):
     with closing(Database(str(home))) as database:
-        repository = DiskRepository(database)
+        repository = Store(database)
         with closing(LocalAlloc(database, repository, Fingerprints(database), print)) as alloc:
             yield alloc, repository
 
@@ -37,7 +37,7 @@ class Bench:
         return ExecSpec(script, (("out", "file"),), self.image, **fields)
 
     def submit(self, *script, **fields):
-        return self.alloc.submit(self.spec(*script, **fields), 0, Activity("test"))
+        return self.alloc.submit(self.spec(*script, **fields), Resources(), 0, Activity("test"))
 
     def run(self, *script, **fields):
         """What the script prints, and then any other outputs."""

@@ -21,11 +21,12 @@ requests = st.builds(
 class Machine:
     def __init__(self, capacity=CAPACITY, max_running=100):
         self.asked, self.started, self.running = [], [], []
-        self.scheduler = Scheduler(capacity, max_running, self.asked.__getitem__)
+        self.scheduler = Scheduler(max_running, lambda task: self.asked[task].at_most(capacity))
+        self.scheduler.add("machine", capacity, frozenset({"here"}), 100)
 
     def submit(self, request, urgency=0):
         self.asked.append(request)
-        self.scheduler.submit(len(self.asked) - 1, urgency, request)
+        self.scheduler.submit(len(self.asked) - 1, urgency, request, "here")
         return len(self.asked) - 1
 
     def finish(self, task):

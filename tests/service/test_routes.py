@@ -67,6 +67,7 @@ ROWS = [
     Row("GET values/a/sum?job=$job", "read"),
     Row("GET files/a/data", "read"),
     Row(f"GET blobs/{BLOB}?through=a/data", "read"),
+    Row(f"GET blobs/{BLOB}/link?through=a/data", "read"),
     Row("POST blobs?through=a/data", "read", DENIED, msgpack.encode([BLOB])),
     Row("POST uploads/missing", "run", FILTERED, {"digests": [BLOB]}),
     Row(f"PUT uploads/{digest_of(b'new')}", "run", FILTERED, b"new", 204),

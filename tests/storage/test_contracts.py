@@ -1,5 +1,6 @@
 """What every Repository and Assoc must do. A new back end adds one fixture."""
 
+import random
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from io import BytesIO
@@ -11,10 +12,14 @@ from dataspace_evaluator.errors import NotFoundError
 from dataspace_evaluator.storage.assoc import LocalAssoc
 from dataspace_evaluator.storage.database import Database
 from dataspace_evaluator.storage.disk import PACKED_SIZE, DiskRepository
+from dataspace_evaluator.storage.dynamodb import DynamoAssoc
+from dataspace_evaluator.storage.ranges import PART_SIZE
+from dataspace_evaluator.storage.s3.assoc import S3Assoc
+from dataspace_evaluator.storage.s3.repository import S3Repository
 from dataspace_evaluator.tasks import Record
 from dataspace_evaluator.tokens import Stored
 
-SIZES = [0, 4, PACKED_SIZE, PACKED_SIZE + 1, 3 << 20]
+SIZES = [0, 4, PACKED_SIZE, PACKED_SIZE + 1, 3 << 20, 2 * PART_SIZE + 1]
 
 
 @pytest.fixture
@@ -33,13 +38,34 @@ def local_assoc(database):
     return LocalAssoc(database)
 
 
-@pytest.fixture(params=["disk_repository"])
+@pytest.fixture
+def s3_repository(s3):
+    return lambda: S3Repository(s3.url("store"))
+
+
+@pytest.fixture
+def s3_assoc(s3_repository):
+    return S3Assoc(s3_repository())
+
+
+@pytest.fixture
+def dynamodb_assoc(aws, s3, s3_repository):
+    aws("dynamodb").create_table(
+        TableName=s3.name,
+        AttributeDefinitions=[{"AttributeName": "key", "AttributeType": "S"}],
+        KeySchema=[{"AttributeName": "key", "KeyType": "HASH"}],
+        BillingMode="PAY_PER_REQUEST",
+    )
+    return DynamoAssoc(f"dynamodb://{s3.name}", s3_repository())
+
+
+@pytest.fixture(params=["disk_repository", "s3_repository"])
 def connect(request):
     """Each call gives a new client of one repository."""
     return request.getfixturevalue(request.param)
 
 
-@pytest.fixture(params=["local_assoc"])
+@pytest.fixture(params=["local_assoc", "s3_assoc", "dynamodb_assoc"])
 def assoc(request):
     return request.getfixturevalue(request.param)
 
@@ -83,10 +109,12 @@ def test_equal_bytes_are_one_blob(connect, size):
 
 def test_missing_takes_any_number_of_digests(connect):
     repository = connect()
-    stored = {repository.put(BytesIO(b"%d" % n)).digest for n in range(0, 2400, 2)}
+    with ThreadPoolExecutor(8) as threads:
+        files = threads.map(repository.put, (BytesIO(b"%d" % n) for n in range(0, 2400, 2)))
+    stored = {file.digest for file in files}
     repository.sync()
     asked = {digest_of(b"%d" % n) for n in range(2400)}
-    assert (repository.missing(asked), repository.missing([])) == (asked - stored, set())
+    assert (connect().missing(asked), repository.missing([])) == (asked - stored, set())
 
 
 def test_a_put_that_fails_stores_nothing(connect, tmp_path):
@@ -104,15 +132,37 @@ def test_a_put_that_fails_stores_nothing(connect, tmp_path):
 def test_the_first_record_stays_unless_it_is_replaced(assoc):
     first, second = record(b"key", b"first"), record(b"key", b"second")
     assert assoc.get([first.key]) == {}
-    assoc.put([first])
-    assoc.put([second])
+    assert (assoc.put([first]), assoc.put([second])) == ([first], [first])
     assert assoc.get([first.key]) == {first.key: first}
     assoc.put([second], replace=True)
     assert assoc.get([first.key]) == {first.key: second}
 
 
 def test_records_come_and_go_in_any_number(assoc):
-    records = {r.key: r for r in (record(b"\xff%d" % n, b"") for n in range(1200))}
+    records = {
+        r.key: r
+        for r in (
+            record(b"\xff%d" % n, b"")
+            for n in range(250 if isinstance(assoc, DynamoAssoc) else 1200)
+        )
+    }
     assoc.put([])
     assoc.put(list(records.values()))
     assert (assoc.get([*records, digest_of(b"other")]), assoc.get([])) == (records, {})
+    assoc.delete([*list(records)[:5], digest_of(b"other")])
+    assert dict(assoc.scan()) == dict(list(records.items())[5:])
+
+
+def test_of_writers_that_race_one_wins_and_all_learn_which(assoc):
+    if isinstance(assoc, DynamoAssoc):
+        assoc.put([record(b"key", b"0")])  # moto's conditions are not atomic.
+    with ThreadPoolExecutor(8) as threads:
+        told = list(threads.map(lambda n: assoc.put([record(b"key", b"%d" % n)]), range(8)))
+    assert told == [list(assoc.get([digest_of(b"key")]).values())] * 8
+
+
+def test_a_record_may_have_any_size(assoc):
+    large = record(random.Random(1).randbytes(600_000), b"")
+    assert (assoc.put([large]), assoc.get([large.key])) == ([large], {large.key: large})
+    assoc.delete([large.key])
+    assert list(assoc.scan()) == []

@@ -68,7 +68,7 @@ def test_dev_stdout_is_written_to_and_not_replaced():
     ("value", "message"),
     [
         ('files.Copy(f, "out")', "needs a URL with a scheme"),
-        ('files.Copy(f, "ftp://127.0.0.1/out")', "not supported"),
+        ('files.Copy(f, "ftp://127.0.0.1/out")', "cannot write to"),
         ('files.Copy(f, "localfile://.")', "is a directory"),
         ('dirs.Copy(dirs.Make(["../out": f]), "localfile://out")', "cannot be a path"),
         ('dirs.Copy(dirs.Make(["a": f, "a/b": f]), "localfile://out")', "clashes"),

@@ -61,9 +61,9 @@ def imported_image(texts=None, name=None):
         subprocess.run(["docker", "rmi", "--force", identity], capture_output=True)
 
 
-def wait_for(condition):
+def wait_for(condition, seconds=60):
     """The condition's first true value. The limit only keeps a failing test from hanging."""
-    deadline = time.monotonic() + 60
+    deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.02)

@@ -6,20 +6,18 @@ from typing import BinaryIO
 from flask import Response, request, send_file
 from werkzeug.wsgi import FileWrapper
 
-from dataspace_evaluator.digests import Digest
-
 from .previews import media_type
 
 _CHUNK = 256 << 10
 
 
-def download(stream: BinaryIO, digest: Digest, name: str) -> Response:
+def download(stream: BinaryIO, etag: str, name: str) -> Response:
     """An image is shown, and anything else is saved."""
     kind, size = media_type(stream.read(1024)), stream.seek(0, os.SEEK_END)
     stream.seek(0)
     name = "".join(c if c.isprintable() else "_" for c in name)
     response = send_file(
-        stream, kind or "application/octet-stream", not kind, name, conditional=False, etag=digest
+        stream, kind or "application/octet-stream", not kind, name, conditional=False, etag=etag
     )
     # gunicorn's own wrapper cannot seek, and its `sendfile` would pass by a stream's check.
     response.response = FileWrapper(stream, _CHUNK)

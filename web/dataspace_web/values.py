@@ -6,16 +6,17 @@ from urllib.parse import quote, unquote
 
 from msgspec import Struct
 
+from dataspace.service.blobs import open_file
 from dataspace.service.locating import Place, members_in, open_listing
 from dataspace.service.visits import Visit
-from dataspace_evaluator.diagnostics import counted, show_size
+from dataspace_evaluator.diagnostics import counted, printable, show_size
 from dataspace_evaluator.digests import with_algorithm
 from dataspace_evaluator.language.eval.printing import show
 from dataspace_evaluator.language.eval.values import Value
 from dataspace_evaluator.language.syntax.lexer import decode_text, encode_text
 from dataspace_evaluator.language.types.model import Type, kind_of
 from dataspace_evaluator.language.types.modules import abbreviate
-from dataspace_evaluator.tokens import File, Stored
+from dataspace_evaluator.tokens import Dir, File, Stored
 
 from .previews import PAGE, WINDOW, Window, children, window
 
@@ -55,22 +56,23 @@ def path_of(steps: Sequence[str]) -> str:
 
 
 def view_of(
-    visit: Visit, place: Place, offset: int = 0, cursor: str = "", size: int = WINDOW
+    visit: Visit, name: str, place: Place, offset: int = 0, cursor: str = "", size: int = WINDOW
 ) -> View:
+    """`name` is that of the version which the value is of."""
     value, type = place.value, str(place.type)
     if isinstance(value, File):
-        with visit.session.repository.open(value.identity) as stream:
+        with open_file(visit, name, value) as stream:
             shown = window(stream, offset, size)
         following = shown.end if shown.has_more else None
         return View(
             type,
-            show_size(value.size),
-            with_algorithm(value.identity),
+            show_size(value.size) + (f", at {printable(value.source.url)}" if value.source else ""),
+            None if value.source else with_algorithm(value.identity),
             value.size,
             next_offset=following,
             window=shown,
         )
-    if isinstance(value, Stored):
+    if isinstance(value, Stored | Dir):
         return _dir(visit, place, cursor)
     if (members := members_in(place)) is None:
         text = decode_text(value) if isinstance(value, bytes) else _scalar(value, place.type)
@@ -102,7 +104,7 @@ def _dir(visit: Visit, place: Place, cursor: str) -> View:
     return View(
         "dir",
         about,
-        with_algorithm(place.value.digest),
+        with_algorithm(place.value.digest) if isinstance(place.value, Stored) else None,
         listing.size,
         parts,
         next_cursor=next_cursor,
@@ -110,7 +112,7 @@ def _dir(visit: Visit, place: Place, cursor: str) -> View:
 
 
 def _part(name: str, value: Value, type: Type) -> Part:
-    if isinstance(value, File | Stored):
+    if isinstance(value, File | Dir | Stored):
         return Part(name, str(type), show_size(value.size) if isinstance(value, File) else "", True)
     if (members := members_in(Place(value, type))) is None:
         text = _scalar(value[: _BRIEF + 1] if isinstance(value, bytes) else value, type)

@@ -9,13 +9,20 @@ from contextlib import ExitStack, closing
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
-from ..activity import Activity
-from ..errors import RefusedError, RunError
+from msgspec.structs import replace
+
+from ..activity import Activity, current_activity
+from ..digests import digest_of
+from ..errors import DataspaceError, explain
 from ..execs.programs import HostPrograms
+from ..execs.secrets import Secrets
+from ..parallel import in_parallel
+from ..storage import transfer
 from ..storage.database import Database
-from ..storage.disk import DiskRepository
 from ..storage.fingerprints import Fingerprints
+from ..storage.store import Store
 from ..tasks import Environment, ExecSpec, Image, Outcome, Resources
+from ..tokens import File
 
 if TYPE_CHECKING:
     from concurrent.futures import Future, ThreadPoolExecutor
@@ -29,14 +36,15 @@ if TYPE_CHECKING:
 
 MAX_RUNNING = 1024
 
-_AWS_VARIABLES = (b"AWS_ACCESS_KEY_ID", b"AWS_SECRET_ACCESS_KEY", b"AWS_SESSION_TOKEN")
-
 
 class LocalAlloc:
+    network = "host"
+    """Docker's, for the containers that may have one."""
+
     def __init__(
         self,
         database: Database,
-        repository: DiskRepository,
+        repository: Store,
         fingerprints: Fingerprints,
         notify: Callable[[str], None],
         *,
@@ -44,13 +52,13 @@ class LocalAlloc:
         always_pull: bool = False,
         allow_aws: bool = False,
     ) -> None:
+        self.secrets = Secrets(allow_aws=allow_aws)
         self._database = database
         self._repository = repository
         self._fingerprints = fingerprints
         self._notify = notify
         self._cpus = cpus
         self._always_pull = always_pull
-        self._allow_aws = allow_aws
         self._making_images = threading.Lock()
         self._to_stop = ExitStack()
         self._to_await = ExitStack()
@@ -71,26 +79,55 @@ class LocalAlloc:
 
     def environment(self, spec: ExecSpec) -> Environment:
         found = Environment((("image", spec.image.id),), True) if spec.image else None
-        found = found or self._programs.environment(spec)
-        if not spec.aws:
+        found = found or self.programs.environment(spec)
+        if not (spec.aws or spec.links):
             return found
-        identity = self._credentials()[b"AWS_ACCESS_KEY_ID"].decode()
-        return Environment((*found.facts, ("credentials", identity)), found.hermetic)
+        facts: list[tuple[str, str]] = [
+            (f"source {link.url}", digest_of(link.state)) for link in spec.links
+        ]
+        facts += [("credentials", self.secrets.aws_identity)] if spec.aws else []
+        return Environment((*found.facts, *facts), found.hermetic)
 
-    def submit(self, spec: ExecSpec, memory_limit: int, activity: Activity) -> Future[Outcome]:
+    def submit(
+        self, spec: ExecSpec, size: Resources, memory_limit: int, activity: Activity
+    ) -> Future[Outcome]:
+        secrets, settings = self.secrets.of(spec), self.secrets.settings(spec)
+        return self.start(spec, secrets, settings, memory_limit, activity)
+
+    def start(
+        self,
+        spec: ExecSpec,
+        secrets: dict[bytes, bytes],
+        settings: dict[bytes, bytes],
+        memory_limit: int,
+        activity: Activity,
+    ) -> Future[Outcome]:
         from ..execs.running import run_exec
 
-        secrets, sandbox = self._secrets(spec), self._sandbox(spec)
+        sandbox = self._sandbox(spec)
         activity.spool = sandbox.root + b".log"
-        variables, hidden = secrets | dict(spec.env), secrets.values()
+        variables, hidden = settings | secrets | dict(spec.env), secrets.values()
         run = partial(run_exec, self._runner(spec), sandbox, variables, hidden, memory_limit)
-        return self._threads.submit(activity.perform, partial(run, self._gauges, self._repository))
+        run_it = partial(self._run, spec, partial(run, self._gauges, self._repository))
+        return self._threads.submit(activity.perform, run_it)
+
+    def read(self, files: Sequence[File], activity: Activity) -> Future[Outcome]:
+        def read_all() -> Outcome:
+            self._repository.prefetch(files)
+            return Outcome()
+
+        return self._threads.submit(activity.perform, read_all)
+
+    def new_spool(self) -> bytes:
+        """A path for the log of an exec that runs elsewhere."""
+        return self._scratch.new_path() + b".log"
 
     def shell(self, spec: ExecSpec, args: Sequence[str]) -> int:
         """Run bash with these arguments where the script would have run. Nothing is kept."""
         with closing(self._sandbox(spec)) as sandbox:
-            variables = {b"TERM": os.environb.get(b"TERM", b"dumb")} | self._secrets(spec)
-            return self._runner(spec).shell(sandbox, variables | dict(spec.env), args)
+            variables = {b"TERM": os.environb.get(b"TERM", b"dumb")} | self.secrets.settings(spec)
+            variables |= self.secrets.of(spec) | dict(spec.env)
+            return self._runner(spec).shell(sandbox, variables, args)
 
     def close(self) -> None:
         """On a thread, so that a second Ctrl-C ends the waiting and not the clearing up."""
@@ -114,26 +151,31 @@ class LocalAlloc:
 
         return Sandbox(spec, self._scratch, self._repository, self._lender)
 
-    def _secrets(self, spec: ExecSpec) -> dict[bytes, bytes]:
-        found = self._credentials() if spec.aws else {}
-        for name in spec.secrets:
-            if name not in os.environ:
-                cause = f"it needs the secret `{name}`, which is not set"
-                raise RunError(cause, f"set {name} in the environment that runs Dataspace")
-            found[name.encode()] = os.environb[name.encode()]
-        return found
+    def _run(self, spec: ExecSpec, run: Callable[[], Outcome]) -> Outcome:
+        """A script that reads a URL cannot be made to read it conditionally, so it is watched."""
+        self._confirm(spec)
+        outcome = run()
+        try:
+            if not outcome.error:
+                self._confirm(spec)
+            self._deliver(spec, outcome)
+        except (DataspaceError, OSError) as error:
+            return replace(outcome, outputs=(), error=outcome.error or explain(error))
+        return outcome
 
-    def _credentials(self) -> dict[bytes, bytes]:
-        if not self._allow_aws:
-            cause = "this exec asks for your AWS credentials, with `$aws` in its image"
-            raise RefusedError(cause, "pass `--allow-aws` if you trust it")
-        if not all(name in os.environb for name in _AWS_VARIABLES[:2]):
-            remedy = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
-            raise RefusedError("this exec asks for AWS credentials, and there are none", remedy)
-        return {name: os.environb[name] for name in _AWS_VARIABLES if name in os.environb}
+    def _confirm(self, spec: ExecSpec) -> None:
+        if spec.links:
+            in_parallel(self._repository.remote.confirm, set(spec.links))
+
+    def _deliver(self, spec: ExecSpec, outcome: Outcome) -> None:
+        """Its record will be shared, so its outputs have to be."""
+        if spec.image and self._repository.url:
+            blobs = [b for t in outcome.outputs for b in transfer.blobs_in(self._repository, t)]
+            current_activity().begin("uploading outputs")
+            self._repository.share(blobs)
 
     @cached_property
-    def _programs(self) -> HostPrograms:
+    def programs(self) -> HostPrograms:
         return HostPrograms(self._fingerprints)
 
     @cached_property
@@ -177,7 +219,7 @@ class LocalAlloc:
     def _host(self) -> Runner:
         from ..execs.host import HostRunner
 
-        runner = HostRunner(self._programs, self._scratch.path)
+        runner = HostRunner(self.programs, self._scratch.path)
         self._to_stop.callback(runner.stop)
         return self._to_release.enter_context(closing(runner))
 
@@ -186,7 +228,7 @@ class LocalAlloc:
         from ..execs.containers import ContainerRunner, remove_containers
 
         with self._making_images:
-            runner = ContainerRunner(self._images, self._scratch.path)
+            runner = ContainerRunner(self._images, self._scratch.path, self.network)
         self._to_stop.callback(runner.stop)
         self._to_release.callback(remove_containers, self._images, self._scratch.path)
         return runner

@@ -43,7 +43,8 @@ exit $status"""
 
 
 class ContainerRunner:
-    def __init__(self, images: Images, scratch: bytes) -> None:
+    def __init__(self, images: Images, scratch: bytes, network: str = "host") -> None:
+        self._network = network
         self._images = images
         self._labels = {_LABEL: os.path.basename(scratch).decode()}
         self._lock = threading.Lock()
@@ -159,7 +160,7 @@ class ContainerRunner:
                 labels=self._labels,
                 host_config=engine.create_host_config(
                     mounts=[_mount(sandbox, to, area) for to, area in _areas(spec).items()],
-                    network_mode="host" if spec.network else "none",
+                    network_mode=self._network if spec.network else "none",
                     log_config=LogConfig(type="none"),
                     mem_limit=memory_limit or None,
                     memswap_limit=memory_limit or None,

@@ -14,11 +14,18 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ..activity import advance, current_activity
-from ..errors import DataspaceError, NotFoundError, RefusedError, UnavailableError
+from ..errors import (
+    DataspaceError,
+    NotFoundError,
+    RefusedError,
+    UnavailableError,
+    in_words,
+    root_cause,
+)
 from ..tasks import Image
 from .image_names import Reference, content_id, platform_name, platforms_for, this_platform
-from .registries import in_words, look_up, root_cause
-from .registry_access import config_path, login_for
+from .registries import look_up
+from .registry_access import Logins, config_path, login_for
 
 # The client lets urllib3's errors through while it streams a pull.
 _UNREACHABLE = (
@@ -45,7 +52,14 @@ class Held(Struct, frozen=True):
 class Images:
     """Safe to use from any thread."""
 
-    def __init__(self, notify: Callable[[str], None], *, always_pull: bool = False) -> None:
+    def __init__(
+        self,
+        notify: Callable[[str], None],
+        *,
+        always_pull: bool = False,
+        logins: Logins = login_for,
+    ) -> None:
+        self._logins = logins
         self._notify = notify
         self._always_pull = always_pull
         self._client: docker.DockerClient | None = None
@@ -141,7 +155,7 @@ class Images:
             if _is(image, found):
                 return found
         reference = Reference.parse(image.locator)
-        listing = look_up(reference, image.platform)
+        listing = look_up(reference, image.platform, self._logins)
         if not _is_pinned(image) and listing.id != image.id:
             cause = f"{lacking}, and {image.locator} is another"
             raise NotFoundError(cause, "freeze the bundle again")
@@ -157,7 +171,7 @@ class Images:
 
     def _pull(self, image: Image, locator: str, platform: str) -> _Inspection:
         self._notify(f"pulling {locator}")
-        login = login_for(Reference.parse(locator).registry)
+        login = self._logins(Reference.parse(locator).registry)
         with self.engine() as engine:
             try:
                 problem = _follow(

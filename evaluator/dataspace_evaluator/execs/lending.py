@@ -13,8 +13,8 @@ from typing import BinaryIO
 
 from ..digests import Digest
 from ..storage import transfer
-from ..storage.disk import DiskRepository
 from ..storage.fingerprints import Fingerprints, local_place
+from ..storage.store import Store
 from ..storage.streams import create, hashed, reflink
 from ..tokens import File, Inline
 
@@ -24,7 +24,7 @@ MAX_DIRECTORIES = 128
 class Lender:
     """Serves all the execs of one run."""
 
-    def __init__(self, repository: DiskRepository, fingerprints: Fingerprints) -> None:
+    def __init__(self, repository: Store, fingerprints: Fingerprints) -> None:
         self._repository = repository
         self._fingerprints = fingerprints
         self._locks: dict[Digest, threading.Lock] = {}
@@ -44,11 +44,9 @@ class Lender:
         """A user's own file is stored first: a link would change its ctime, and show its edits."""
         with self._turn(file):
             if file.places:
-                if not (
-                    self._repository.missing([file.identity]) or self._repository.is_sound(file)
-                ):
-                    self._repository.delete(file.identity)
-                transfer.store(self._repository, self._fingerprints, file)
+                store = self._repository
+                if store.missing_here([file.identity]) or not store.is_sound(file):
+                    transfer.put_local_file(store, self._fingerprints, file)
             else:
                 self._vouch(file)
         try:

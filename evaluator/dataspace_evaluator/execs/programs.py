@@ -26,10 +26,11 @@ class _Program(Struct):
 class HostPrograms:
     """A view of the host that is taken once, and lasts for one run."""
 
-    def __init__(self, fingerprints: Fingerprints) -> None:
+    def __init__(self, fingerprints: Fingerprints, path: bytes = b"") -> None:
+        """`path` is the caller's, if that is another process."""
         self._fingerprints = fingerprints
         entries = map(os.fsencode, os.get_exec_path())
-        self.path = b":".join(dict.fromkeys(os.path.abspath(e) for e in entries if e))
+        self.path = path or b":".join(dict.fromkeys(os.path.abspath(e) for e in entries if e))
         self._listings = cache(_listings_on)
         self._packages = cache(_packages_on)
         self._find = cache(self._find_program)

@@ -18,9 +18,17 @@ from msgspec import Meta, Struct
 from requests.adapters import HTTPAdapter
 from requests.utils import parse_dict_header
 
-from ..errors import DamagedError, DataspaceError, NotFoundError, RefusedError, UnavailableError
+from ..errors import (
+    DamagedError,
+    DataspaceError,
+    NotFoundError,
+    RefusedError,
+    UnavailableError,
+    in_words,
+    root_cause,
+)
 from .image_names import Reference, Sha256, content_id, is_loopback, platform_name, platforms_for
-from .registry_access import login_for, tls_for
+from .registry_access import Logins, login_for, tls_for
 
 TIMEOUT = 15.0
 MAX_DOCUMENT = 16 << 20
@@ -78,8 +86,8 @@ class _Grant(Struct):
     access_token: _HeaderText | None = None
 
 
-def look_up(reference: Reference, platform: str) -> Listing:
-    with closing(_Repository(reference)) as repository:
+def look_up(reference: Reference, platform: str, logins: Logins = login_for) -> Listing:
+    with closing(_Repository(reference, logins)) as repository:
         manifest, digest = repository.manifest(reference.digest or reference.tag)
         platform_digest = digest
         if manifest.manifests is not None:
@@ -106,17 +114,6 @@ def _choose(entries: list[_Descriptor], platform: str) -> str:
     )
 
 
-def root_cause(error: BaseException) -> BaseException:
-    while deeper := error.__cause__ or error.__context__:
-        error = deeper
-    return error
-
-
-def in_words(error: BaseException) -> str:
-    error = root_cause(error)
-    return error.strerror if isinstance(error, OSError) and error.strerror else str(error)
-
-
 def may_ask(url: str, registry: str) -> bool:
     """Redirects and token servers too, since a registry chooses those."""
     return url.startswith("https:") or (is_loopback(url) and is_loopback(f"//{registry}"))
@@ -137,7 +134,8 @@ class _Transport(HTTPAdapter):
 
 
 class _Repository:
-    def __init__(self, reference: Reference) -> None:
+    def __init__(self, reference: Reference, logins: Logins) -> None:
+        self._logins = logins
         self._reference = reference
         self._registry = reference.registry
         self._scheme = "https"
@@ -199,7 +197,7 @@ class _Repository:
         )
 
     def _log_in(self, challenge: str) -> None:
-        self._login = login = login_for(self._registry)
+        self._login = login = self._logins(self._registry)
         pair = f"{login.get('username', '')}:{login.get('password', '')}".encode()
         basic = f"Basic {base64.b64encode(pair).decode()}" if "password" in login else ""
         scheme, _, rest = challenge.partition(" ")

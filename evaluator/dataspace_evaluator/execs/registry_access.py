@@ -1,19 +1,45 @@
 """The logins and certificates that the user has set up for Docker."""
 
+import base64
 import json
 import os
+import re
 import shutil
 import ssl
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import docker.auth
 import docker.errors
 
-from ..errors import RefusedError
+from ..errors import DeniedError, RefusedError
+
+Logins = Callable[[str], dict[str, str]]
+
+_ECR = re.compile(r"\d{12}\.dkr\.ecr(?:-fips)?\.([a-z0-9-]+)\.amazonaws\.com(?:\.cn)?")
 
 
 def login_for(registry: str) -> dict[str, str]:
-    """`username` and `password`, or `identitytoken`, or nothing."""
+    """`username` and `password`, or `identitytoken`, or nothing.
+
+    For ECR, AWS credentials come first: what `docker login` keeps for it lasts only 12 hours.
+    """
+    ecr = _ECR.fullmatch(registry)
+    return (ecr and _ecr_login(ecr[1])) or _docker_login(registry)
+
+
+def _ecr_login(region: str) -> dict[str, str]:
+    from ..storage import aws
+
+    with suppress(DeniedError), aws.explained(f"log in to ECR in {region}"):
+        answer = aws.connect().client("ecr", region).get_authorization_token()
+        token = base64.b64decode(answer["authorizationData"][0]["authorizationToken"]).decode()
+        return dict(zip(("username", "password"), token.split(":", 1), strict=True))
+    return {}
+
+
+def _docker_login(registry: str) -> dict[str, str]:
     path = config_path()
     # No message quotes its cause, which may quote a password.
     try:

@@ -11,7 +11,8 @@ import stat
 from ..activity import current_activity
 from ..errors import ExecError, RunError
 from ..storage import transfer
-from ..storage.disk import LARGE_SIZE, DiskRepository
+from ..storage.disk import LARGE_SIZE
+from ..storage.store import Store
 from ..storage.streams import create
 from ..storage.trees import Entry, Resolver, Tree, examine, walk
 from ..tasks import ExecSpec, Inputs, Output
@@ -21,9 +22,7 @@ from .scratch import Scratch, Shape, remove_tree
 
 
 class Sandbox:
-    def __init__(
-        self, spec: ExecSpec, scratch: Scratch, repository: DiskRepository, lender: Lender
-    ) -> None:
+    def __init__(self, spec: ExecSpec, scratch: Scratch, repository: Store, lender: Lender) -> None:
         self.spec = spec
         self.root = scratch.new_path()
         self.overlay: Overlay | None = None
@@ -41,6 +40,7 @@ class Sandbox:
         root, spec, self._may_overlay = self.root, self.spec, may_overlay
         self.input_size = sum(file.size for token in spec.inputs() for file in files_of(token))
         current_activity().begin("getting inputs", self.input_size)
+        self._repository.prefetch([file for token in spec.inputs() for file in files_of(token)])
         self._scratch.make(root, self._shape)
         for number, (_, kind) in enumerate(spec.outputs):
             if kind == "dir":
@@ -101,7 +101,7 @@ class Sandbox:
         return paths
 
     def _write(self, token: Token, path: bytes) -> None:
-        self._repository.prefetch(files_of(token))
+        token = transfer.without_references(self._repository, token)
         transfer.lay_out(token, self.root + path, self._write_file)
 
     def _write_file(self, file: File, path: bytes, mode: int) -> None:

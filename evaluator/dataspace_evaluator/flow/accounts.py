@@ -87,11 +87,12 @@ class Accounts:
         return printable(decode_text(value[:MAX_TEXT])) + rest
 
     def _hole(self, expression: str, value: Value) -> Hole:
-        if isinstance(value, File | Dir):
+        if isinstance(value, File | Dir) and not _is_link(value):
             return Hole(expression, inputs=(self._named(value),))
         if isinstance(value, list) and value and isinstance(value[0], File | Dir):
             subject = cache(self.subject)  # Thousands may come from one exec.
-            return Hole(expression, inputs=tuple(self._element(t, subject) for t in value))
+            inputs = tuple(self._element(t, subject) for t in value if not _is_link(t))
+            return Hole(expression, inputs=inputs)
         return Hole(expression, self._text(value))
 
     def _element(self, token: Token, subject: Callable[[Task], str]) -> Named:
@@ -117,6 +118,8 @@ class Accounts:
         return named
 
     def _name(self, token: Token) -> str:
+        if isinstance(token, File) and token.source:
+            return printable(token.source.url)
         if not (origin := self._origins.of(token)):
             return ""
         source, number, path = origin
@@ -129,7 +132,11 @@ class Accounts:
         return printable(f"{name}/{decode_text(path)}" if path else name)
 
 
+def _is_link(token: Token) -> bool:
+    return isinstance(token, File) and bool(token.source and token.source.as_url)
+
+
 def _is_same(left: Value, right: Value) -> bool:
     if isinstance(left, list):
         return left is right or (len(left) == len(right) and all(map(_is_same, left, right)))
-    return bool(left.identity == right.identity if isinstance(left, File | Dir) else left == right)
+    return bool(left.citation == right.citation if isinstance(left, File | Dir) else left == right)

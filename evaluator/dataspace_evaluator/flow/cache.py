@@ -63,14 +63,17 @@ class Cache:
         due = time.monotonic() + seconds
         self.due = min(due, self.due or due)
 
-    def commit(self) -> None:
-        """If it fails, it can be tried again."""
+    def commit(self) -> dict[Digest, tuple[Token, ...]]:
+        """Returns the outputs that others recorded first. If it fails, it can be tried again."""
         self.due = None
         # Blobs first: a record must never outlive a crash that its blobs did not.
         self._repository.sync()
         records = list(self._uncommitted.values())
-        self._assoc.put([r for r in records if r.key not in self._superseded])
+        standing = self._assoc.put([r for r in records if r.key not in self._superseded])
+        rivals = [r.key for r in standing if r.outputs != self._uncommitted[r.key].outputs]
+        winners = self.look_up(rivals) if rivals else {}
         self._assoc.put([r for r in records if r.key in self._superseded], replace=True)
         self._uncommitted.clear()
         for record in records:
             self.claims.release(record.key)
+        return winners

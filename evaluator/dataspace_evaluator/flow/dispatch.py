@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import time
 from collections import Counter
-from collections.abc import Callable
-from functools import cached_property, partial
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Protocol
 
 from msgspec import Struct
@@ -16,16 +16,15 @@ from ..attempts import Attempt
 from ..diagnostics import printable, show_duration, show_size
 from ..errors import DataspaceError, explain
 from ..language.eval.values import Site
-from ..protocols import Alloc, Journal
+from ..protocols import Alloc, Cluster, Journal
 from ..tasks import Outcome, Resources, Usage
 from ..tokens import files_of
 from .cache import COMMIT_INTERVAL, Cache
 from .events import Events
+from .placing import Placer
 from .progress import Backlog, Progress
-from .retries import MAX_RETRIES, memory_limit, next_try
-from .scheduler import Scheduler
+from .retries import MAX_LOSSES, MAX_RETRIES, memory_limit, next_try
 from .sizing import Sizer
-from .urgency import work_unlocked
 from .work import Work
 
 if TYPE_CHECKING:
@@ -39,13 +38,16 @@ _CLAIM_INTERVAL = 0.05
 class Owner(Protocol):
     """Whoever submits the work."""
 
-    def is_moot(self, work: Work) -> bool:
-        """Asked under the claim, just before it would start."""
+    def check_moot(self, works: list[Work]) -> Iterator[bool]:
+        """Asked under their claims, just before they would start."""
 
     def describe(self, work: Work) -> Attempt: ...
 
     def ended(self, work: Work, attempt: Attempt, outcome: Outcome) -> None:
         """For good: there will be no retry."""
+
+    def halt(self, error: DataspaceError) -> None:
+        """Nothing more can be started."""
 
 
 class _Running(Struct):
@@ -58,50 +60,55 @@ class Dispatcher:
     def __init__(
         self,
         owner: Owner,
-        alloc: Alloc,
+        cluster: Cluster,
         cache: Cache,
         journal: Journal,
         events: Events,
         progress: Progress,
-        max_running: int,
+        max_running: float,
         notify: Callable[[str], None],
     ) -> None:
         self.running: dict[Work, _Running] = {}
-        self.waiting: dict[Work, int] = {}
-        """Queued or pausing, with the size of its inputs."""
+        self.reading: dict[Work, Activity] = {}
+        self.waiting: dict[Work, None] = {}
+        """Queued or pausing."""
+        self._arrivals: list[Work] = []
         self._owner = owner
-        self._alloc = alloc
+        self._cluster = cluster
         self._cache = cache
         self._journal = journal
         self._events = events
         self._progress = progress
-        self._max_running = max_running
         self._notify = notify
         self._sizer = Sizer(journal.usage)
+        self._placer = Placer(cluster, self._sizer, events, max_running, owner.halt)
         self._said: set[str] = set()
 
     def submit(self, work: Work) -> None:
         inputs = work.task.node.spec.inputs()
-        self.waiting[work] = sum(file.size for token in inputs for file in files_of(token))
-        self._enqueue(work)
+        work.input_size = sum(file.size for token in inputs for file in files_of(token))
+        self._queue(work)
 
     def withdraw_waiting(self) -> None:
         for work in self.waiting:
-            if work.retries:
+            if work.retries or work.losses:
                 self._cache.claims.release(work.task.key)
-        if self.waiting:
-            self._scheduler.withdraw_waiting()
-            self.waiting = {}
+        self._placer.withdraw_waiting()
+        self.waiting, self._arrivals = {}, []
 
     def start_what_fits(self) -> None:
-        while self.waiting and (assigned := self._scheduler.assign()):
-            for work in assigned:
-                self._start(work)
+        while self.waiting and self._place_arrivals() and (assigned := self._placer.assign()):
+            for work in (work for work in assigned if work.reading):
+                self._read(work)
+            claimed = [work for work in assigned if not work.reading and self._claim(work)]
+            for work, is_moot in zip(claimed, self._owner.check_moot(claimed), strict=True):
+                del self.waiting[work]
+                self._placer.finish(work) if is_moot else self._start(work)
 
     def stop(self) -> None:
         """End what is still running. Its log is kept, since that may be why it was stopped."""
-        if self.running:
-            self._alloc.close()
+        if self.running or self.reading:
+            self._cluster.close()
         for running in self.running.values():
             attempt, future = running.attempt, running.future
             if future and future.done() and not future.exception():
@@ -126,65 +133,74 @@ class Dispatcher:
             len(running), steps.total(), max(work / len(running), *left), None in means.values()
         )
 
-    @cached_property
-    def _scheduler(self) -> Scheduler[Work]:
-        return Scheduler(self._alloc.capacity, self._max_running, self._size)
+    def _queue(self, work: Work, pause: float = 0.0) -> None:
+        def arrive() -> None:
+            self._arrivals.append(work)
 
-    def _size(self, work: Work) -> Resources:
-        node = work.task.node
-        size = self._sizer.size(node.step, node.spec.resources, self.waiting[work])
-        return size.at_least(work.at_least) if work.at_least else size
+        self.waiting[work] = None
+        self._events.after(pause, arrive) if pause else arrive()
 
-    def _seconds(self, site: Site) -> float:
-        return (site.step and self._sizer.seconds(site.step)) or 1.0
+    def _place_arrivals(self) -> bool:
+        arrivals, self._arrivals = self._arrivals, []
+        for work in (work for work in arrivals if work in self.waiting):
+            try:
+                self._placer.submit(work)
+            except (DataspaceError, OSError) as error:
+                self._owner.halt(explain(error).at(work.task.node.site.span))
+                return False
+        return True
 
-    def _enqueue(self, work: Work) -> None:
-        if work in self.waiting:
-            node, request = work.task.node, work.at_least or work.task.node.spec.resources
-            kind = node.step, request.cpu, request.mem.bit_length(), request.disk.bit_length()
-            # Something is already waiting for a rebuild or a retry.
-            is_late = work.retries or work.purpose == "rebuild"
-            urgency = float("inf") if is_late else work_unlocked(node, self._seconds)
-            self._scheduler.submit(work, urgency + self._seconds(node.site), kind)
+    def _claim(self, work: Work) -> bool:
+        if work.purpose == "verify" or self._cache.claims.claim(work.task.key):
+            return True
+        self._say_once(f"waiting for another run of {work.task.node.step.label}")
+        self._placer.finish(work)
+        self._queue(work, _CLAIM_INTERVAL)
+        return False
+
+    def _read(self, work: Work) -> None:
+        assert work.reading
+        files, (alloc, _) = work.reading.files, self._placer.placement(work)
+        size = sum(file.size for file in files)
+        activity = self.reading[work] = Activity(work.task.node.step.label, "reading sources", size)
+        self._progress.activities[activity] = None
+        del self.waiting[work]
+        self._events.when_done(alloc.read(files, activity), partial(self._has_read, work))
+
+    def _has_read(self, work: Work, future: Future[Outcome]) -> None:
+        assert work.reading
+        outcome, (alloc, _) = _outcome_of(future), self._placer.placement(work)
+        self._placer.finish(work)
+        del self._progress.activities[self.reading.pop(work)]
+        if outcome.trouble == "lost" and work.losses < MAX_LOSSES:
+            work.losses += 1
+            self._queue(work)
+            return
+        self._placer.whereabouts.note(alloc, [] if outcome.error else work.reading.files)
+        self._cache.commit_within(COMMIT_INTERVAL)
+        work.reading.then(outcome.error)
 
     def _start(self, work: Work) -> None:
-        task, claims = work.task, self._cache.claims
-        if work.purpose != "verify" and not claims.claim(task.key):
-            self._say_once(f"waiting for another run of {task.node.step.label}")
-            self._scheduler.finish(work)
-            self._events.after(_CLAIM_INTERVAL, partial(self._enqueue, work))
-            return
-        del self.waiting[work]
-        if self._owner.is_moot(work):
-            self._scheduler.finish(work)
-            return
-        attempt, size = self._owner.describe(work), self._scheduler.running[work]
+        spec, (alloc, size) = work.task.node.spec, self._placer.placement(work)
+        attempt = self._owner.describe(work)
         activity = Activity(attempt.title)
         self.running[work] = _Running(attempt, activity)
         self._progress.activities[activity] = None
         attempt.started, attempt.size = time.time(), size
         verb = {"rebuild": "rebuilding", "verify": "verifying"}.get(work.purpose, "running")
         self._say_once(f"{verb} {attempt.step.label}")
-        limit = memory_limit(task.node.spec, size, self._alloc.capacity)
         try:
-            future = self._alloc.submit(task.node.spec, limit, activity)
+            future = alloc.submit(spec, size, memory_limit(spec, size, alloc.capacity), activity)
         except DataspaceError as error:
             self._ended(work, Outcome(error=error))
             return
         self.running[work].future, attempt.spool = future, activity.spool
         self._note(attempt)
-        self._events.when_done(future, partial(self._returned, work))
-
-    def _returned(self, work: Work, future: Future[Outcome]) -> None:
-        try:
-            outcome = future.result()
-        except (DataspaceError, OSError) as error:
-            outcome = Outcome(error=explain(error))
-        self._ended(work, outcome)
+        self._events.when_done(future, lambda future: self._ended(work, _outcome_of(future)))
 
     def _ended(self, work: Work, outcome: Outcome) -> None:
-        running, size = self.running.pop(work), self._scheduler.running[work]
-        self._scheduler.finish(work)
+        running, (alloc, size) = self.running.pop(work), self._placer.placement(work)
+        self._placer.finish(work)
         del self._progress.activities[running.activity]
         attempt = running.attempt
         attempt.usage, attempt.log, attempt.outputs = outcome.usage, outcome.log, outcome.outputs
@@ -192,11 +208,30 @@ class Dispatcher:
         self._note(attempt)
         if not outcome.error:
             self._learn(work, attempt, outcome.usage)
+            if work.need != "here" or self._placer.allocs > 1:
+                self._note_files(work, alloc, outcome)
         else:
             attempt.problem = printable(outcome.error.diagnostics[0].cause)
-            if outcome.trouble and self._retry(work, attempt, outcome, size):
+            if outcome.trouble == "lost" and self._start_again(work, attempt):
+                return
+            if outcome.trouble not in (None, "lost") and self._retry(
+                work, attempt, outcome, alloc, size
+            ):
                 return
         self._owner.ended(work, attempt, outcome)
+
+    def _note_files(self, work: Work, alloc: Alloc, outcome: Outcome) -> None:
+        tokens = (*work.task.node.spec.inputs(), *self._cache.load(outcome.outputs))
+        self._placer.whereabouts.note(alloc, (f for token in tokens for f in files_of(token)))
+
+    def _start_again(self, work: Work, attempt: Attempt) -> bool:
+        """An effect may have been half done, so it is not."""
+        if work.task.node.spec.effect or work.losses >= MAX_LOSSES:
+            attempt.problem += f" ({work.losses + 1} tries)" * bool(work.losses)
+            return False
+        work.losses += 1
+        self._again(work, attempt, "starting again elsewhere", 0)
+        return True
 
     def _learn(self, work: Work, attempt: Attempt, usage: Usage) -> None:
         # Samples can miss the very peak that it was killed for.
@@ -205,24 +240,27 @@ class Dispatcher:
         if usage.seconds >= WORTH_A_LINE:
             self._notify(f"finished {attempt.title} in {show_duration(usage.seconds)}")
 
-    def _retry(self, work: Work, attempt: Attempt, outcome: Outcome, size: Resources) -> bool:
-        spec, capacity = work.task.node.spec, self._alloc.capacity
-        if outcome.trouble == "memory" and (limit := memory_limit(spec, size, capacity)):
+    def _retry(
+        self, work: Work, attempt: Attempt, outcome: Outcome, alloc: Alloc, size: Resources
+    ) -> bool:
+        spec, ceiling = work.task.node.spec, self._cluster.ceiling(work.need, alloc.capacity)
+        if outcome.trouble == "memory" and (limit := memory_limit(spec, size, alloc.capacity)):
             work.killed_at = limit
             attempt.problem += f", at {show_size(limit)}"
-        if not (retry := next_try(spec, outcome.trouble, work.retries, size, capacity)):
+        if not (retry := next_try(spec, outcome.trouble, work.retries, size, ceiling)):
             attempt.problem += f" ({work.retries + 1} tries)" * bool(work.retries)
             return False
-        work.retries, work.at_least, attempt.state = work.retries + 1, retry.at_least, "retried"
-        self._progress.counts.retried += 1
-        again = f"retry {work.retries} of {MAX_RETRIES}, {retry.how}"
-        self._notify(f"{attempt.title}: {attempt.problem}; {again}")
-        self.waiting[work] = outcome.usage.input_size
-        if retry.pause:
-            self._events.after(retry.pause, partial(self._enqueue, work))
-        else:
-            self._enqueue(work)
+        work.retries, work.at_least = work.retries + 1, retry.at_least
+        self._again(
+            work, attempt, f"retry {work.retries} of {MAX_RETRIES}, {retry.how}", retry.pause
+        )
         return True
+
+    def _again(self, work: Work, attempt: Attempt, how: str, pause: float) -> None:
+        attempt.state = "retried"
+        self._progress.counts.retried += 1
+        self._notify(f"{attempt.title}: {attempt.problem}; {how}")
+        self._queue(work, pause)
 
     def _note(self, attempt: Attempt) -> None:
         self._journal.note(attempt)
@@ -232,3 +270,10 @@ class Dispatcher:
         if line not in self._said:
             self._said.add(line)
             self._notify(line)
+
+
+def _outcome_of(future: Future[Outcome]) -> Outcome:
+    try:
+        return future.result()
+    except (DataspaceError, OSError) as error:
+        return Outcome(error=explain(error))

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
@@ -20,13 +20,13 @@ from ..attempts import Attempt
 from ..diagnostics import counted, printable
 from ..errors import DataspaceError, RefusedError, UnavailableError, explain
 from ..language.eval.delayed import NEVER, Delayed
-from ..language.eval.effects import Exec, Export, FindImage, Identify, Import, Notice
+from ..language.eval.effects import Exec, Export, FindImage, Identify, Import, Lookup, Notice
 from ..language.eval.forcing import files_in
 from ..language.eval.values import Site, Value
 from ..language.syntax.lexer import decode_text
-from ..protocols import Alloc, Assoc, Claims, Journal, Repository, Sources
+from ..protocols import Assoc, Claims, Cluster, Journal, Repository, Sources
 from ..tasks import HOST, Step
-from ..tokens import Dir, File, LocalPath, Token, files_of
+from ..tokens import File, LocalPath, Source, Token, files_of
 from .accounts import Accounts
 from .cache import Cache
 from .events import Events
@@ -35,8 +35,9 @@ from .graph import Graph
 from .imports import Imports
 from .origins import Origins
 from .progress import Progress
+from .reads import Fetch, Read, Reads, unidentified
 from .search import Comparison, Search
-from .work import Need, Policy
+from .work import Need, Policy, Reading
 
 if TYPE_CHECKING:
     from concurrent.futures import Future, ThreadPoolExecutor
@@ -51,7 +52,7 @@ class Backends(Struct, frozen=True):
     claims: Claims
     journal: Journal
     sources: Sources
-    alloc: Alloc
+    cluster: Cluster
 
 
 class Plan(Struct, frozen=True):
@@ -59,6 +60,8 @@ class Plan(Struct, frozen=True):
     """By key."""
     would_run: list[Attempt]
     would_copy: list[str]
+    would_read: list[File]
+    """References that have never been read, without which their execs have no keys."""
     unknown: dict[Site, int]
     """How many execs, or choices of what to evaluate, wait at each site for what would run."""
 
@@ -69,27 +72,16 @@ class Plan(Struct, frozen=True):
         return text + ", and perhaps more" * any(not site.step for site in self.unknown)
 
 
-class _Read(Delayed):
-    """Settles once a large file has been hashed."""
-
-    __slots__ = ("file",)
-
-    def __init__(self, site: Site, file: File) -> None:
-        super().__init__(site)
-        self.file = file
-
-
 class Engine:
     """Serves one run. `build` makes the value afresh, since a run may have to start over."""
 
     def __init__(
         self, backends: Backends, policy: Policy, progress: Progress, notify: Callable[[str], None]
     ) -> None:
-        self._sources, self._alloc, self._journal = (
-            backends.sources,
-            backends.alloc,
-            backends.journal,
-        )
+        self.has_open_inputs = False
+        """Whether a bundle has read a URL that it did not freeze."""
+        self._sources, self._cluster = backends.sources, backends.cluster
+        self._journal = backends.journal
         self._policy = policy
         self._progress = progress
         self._notify = notify
@@ -99,7 +91,7 @@ class Engine:
         self._failures = Failures(fail_fast=policy.fail_fast)
         origins = Origins(self._imports)
         self._search = Search(
-            self._alloc,
+            self._cluster,
             self._cache,
             self._journal,
             origins,
@@ -122,6 +114,8 @@ class Engine:
             files: list[Token] = list(files_in(value)) if self._search.tasks else []
             while self._obtain(files):
                 self._commit_if_due(by=math.inf)  # Delivering may take long, or block for good.
+                if self._search.is_outdated:
+                    break
                 try:
                     deliver(value)
                     return True
@@ -147,6 +141,7 @@ class Engine:
                 [(task.key, task.node.step) for task in tasks if task.is_cached and not task.work],
                 [self._search.describe(task.work) for task in tasks if task.work],
                 self._copies,
+                self._unread,
                 +self._graph.upcoming,
             )
 
@@ -179,7 +174,8 @@ class Engine:
     def _settle(self, build: Callable[[], Value]) -> Value:
         """The value's head; None if something failed, is only planned, or has been outdated."""
         self._graph = graph = Graph(self._fail)
-        self._reads: dict[int, _Read] = {}
+        self._reads = Reads()
+        self._unread: list[File] = []
         self._copies: list[str] = []
         self._search.begin(graph)
         self._progress.backlog = partial(self._search.dispatcher.backlog, graph.upcoming)
@@ -237,7 +233,7 @@ class Engine:
                 self._cache.commit_within(_COMMIT_RETRY)
 
     def _commit(self) -> None:
-        self._cache.commit()
+        self._search.adopt(self._cache.commit())
         self._journal.commit()
 
     def _fail(self, node: Delayed, error: DataspaceError | OSError) -> None:
@@ -250,12 +246,14 @@ class Engine:
         execs: list[Exec] = []
         node = effects[0]
         try:
-            files = _unidentified(token for each in effects for token in _tokens_of(each))
-            self._sources.recall(files)
+            self._imports.prepare(each for each in effects if isinstance(each, Import))
+            self._sources.recall(files := unidentified(effects))
             has_unread = any(file.digest is None for file in files)
             for node in effects:
-                if has_unread and (unread := _unidentified(_tokens_of(node))):
-                    self._graph.wait(node, [self._read(node.site, file) for file in unread])
+                if has_unread and (reads := self._reads.needed_by(node)):
+                    self._graph.wait(node, reads)
+                    if self._policy.mode == "plan" and any(isinstance(r, Fetch) for r in reads):
+                        self._graph.upcoming[node.site] += 1
                 elif isinstance(node, Exec):
                     execs.append(node)
                 else:
@@ -268,6 +266,9 @@ class Engine:
     def _perform_one(self, node: Delayed) -> None:
         match node:
             case Import():
+                if node.fixed_to == NEVER:
+                    self._require_open_input(node, f"the {node.kind}")
+                    self.has_open_inputs = True
                 self._graph.settle(node, self._imports.token(node))
             case FindImage() if node.name == HOST:
                 self._graph.settle(node, False)
@@ -276,15 +277,21 @@ class Engine:
                 self._graph.settle(node, False)
             case FindImage() if image := node.frozen():
                 self._graph.settle(node, image)
-            case FindImage() if self._policy.is_frozen and not node.is_callers_choice():
-                cause = f"the image `{node.name}` is an open input, and DATASPACE_FROZEN is set"
-                raise RefusedError(cause, "pass it as a param, or publish with a fixed image")
             case FindImage():
+                self._require_open_input(node, "the image")
                 activity = Activity(node.name, "finding")
-                self._hand_off(node, activity, partial(self._alloc.resolve, node.name))
-            case _Read(file=File(places=[LocalPath(path=path)], size=size)):
+                self._hand_off(node, activity, partial(self._cluster.resolve, node.name))
+            case Read(file=File(places=[LocalPath(path=path)], size=size)):
                 activity = Activity(printable(decode_text(path)), "hashing", size)
                 self._hand_off(node, activity, partial(self._sources.identify, node.file))
+            case Read(file=File(places=[Source(url=url)], size=size)):
+                activity = Activity(printable(url), "reading", size)
+                self._hand_off(node, activity, partial(self._sources.identify, node.file))
+            case Fetch() if self._policy.mode == "plan":
+                self._unread += node.files
+            case Fetch():
+                fetched = partial(self._fetched, self._graph, node)
+                self._search.read(node.exec, Reading(node.files, fetched))
             case Export() if not self._policy.may_export:
                 raise RefusedError("`get` never performs a `Copy`", "use `run` instead")
             case Export():
@@ -298,10 +305,17 @@ class Engine:
                 assert isinstance(node, Identify), node
                 self._graph.settle(node, ())
 
-    def _read(self, site: Site, file: File) -> _Read:
-        return self._reads.setdefault(id(file), _Read(site, file))
+    def _require_open_input(self, node: Lookup, what: str) -> None:
+        if self._policy.is_frozen and not node.is_callers_choice():
+            cause = f"{what} `{node.name}` is an open input, and DATASPACE_FROZEN is set"
+            raise RefusedError(cause, "pass it as a param, or publish it fixed")
+
+    def _fetched(self, graph: Graph, node: Fetch, error: DataspaceError | None) -> None:
+        if graph is self._graph:
+            self._fail(node, error) if error else graph.settle(node, ())
 
     def _export(self, node: Export) -> None:
+        self._commit_if_due(by=math.inf)  # Another machine's result may take the place of ours.
         url = printable(decode_text(node.url))
         if self._policy.mode != "run":
             self._copies.append(url)
@@ -333,18 +347,3 @@ class Engine:
         threads = ThreadPoolExecutor(_IO_THREADS, "io")
         self._cleanup.callback(threads.shutdown, wait=False, cancel_futures=True)
         return threads
-
-
-def _tokens_of(node: Delayed) -> Iterable[Token]:
-    """Those that need digests before the effect can go ahead."""
-    if isinstance(node, Exec):
-        return node.spec.inputs()
-    if isinstance(node, Identify):
-        return node.files
-    return (node.token,) if isinstance(node, Export) else ()
-
-
-def _unidentified(tokens: Iterable[Token]) -> list[File]:
-    distinct = {id(token): token for token in tokens}.values()
-    files = (file for t in distinct for file in (t.unidentified() if isinstance(t, Dir) else (t,)))
-    return [file for file in files if file.digest is None]

@@ -23,6 +23,10 @@ class Events:
         self._timers: list[tuple[float, int, Callable[[], None]]] = []
         self._order = count()
 
+    def post(self, call: Callable[[], None]) -> None:
+        """Safe to call from any thread."""
+        self._queue.put(call)
+
     def when_done(self, future: Future[Result], call: Callable[[Future[Result]], None]) -> None:
         future.add_done_callback(lambda _: self._queue.put(partial(call, future)))
 
@@ -30,15 +34,17 @@ class Events:
         heapq.heappush(self._timers, (time.monotonic() + seconds, next(self._order), call))
 
     def handle_next(self, deadline: float | None) -> None:
-        """Waits for one, but not past the deadline."""
+        """Waits for one, but not past the deadline, and handles all that have come."""
         now = time.monotonic()
         if self._timers:
-            if self._timers[0][0] <= now:
-                heapq.heappop(self._timers)[-1]()
-                return
             deadline = min(deadline or self._timers[0][0], self._timers[0][0])
         event = None
         with suppress(Empty):
             event = self._queue.get(timeout=deadline and max(deadline - now, 0))
         if event:
             event()
+        for _ in range(self._queue.qsize()):
+            self._queue.get()()
+        # Only now, so that a timer sees no news that is out of date.
+        while self._timers and self._timers[0][0] <= now:
+            heapq.heappop(self._timers)[-1]()

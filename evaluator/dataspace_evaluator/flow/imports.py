@@ -1,25 +1,59 @@
 """What each `file` and `dir` stands for, while running and while freezing alike."""
 
+from collections.abc import Iterable
+from contextlib import suppress
+
+from ..errors import DataspaceError
 from ..language.eval.effects import Import
+from ..parallel import in_parallel
 from ..protocols import Sources
-from ..tokens import Kind, Stored, Token
+from ..tokens import Kind, Stored, Token, is_remote
 
 
 class Imports:
-    """One path is one token for as long as this lasts, even if the disk changes meanwhile."""
+    """One path is one token for as long as this lasts, even if what is there changes meanwhile."""
 
     def __init__(self, sources: Sources) -> None:
         self.made: list[tuple[Token, Import]] = []
         """Each token, with the first node that asked for it."""
         self._sources = sources
         self._tokens: dict[tuple[Kind, bytes] | Stored, Token] = {}
+        self._early: dict[tuple[Kind, bytes], Token | DataspaceError] = {}
+
+    def prepare(self, nodes: Iterable[Import]) -> None:
+        """Look up all their URLs at once. What goes wrong is left for `token` to raise."""
+        wanted: dict[tuple[Kind, bytes], None] = {}
+        for node in (node for node in nodes if is_remote(node.url) and not node.frozen()):
+            with suppress(DataspaceError):
+                _require_leave(node)
+                wanted[node.kind, node.url] = None
+        keys = [key for key in wanted if key not in self._tokens]
+        self._early |= zip(keys, in_parallel(self._try, keys), strict=True)
 
     def token(self, node: Import) -> Token:
-        stored = node.frozen()
-        key = stored or (node.kind, node.url)
-        if key not in self._tokens:
-            sources = self._sources
-            token = sources.load(stored) if stored else sources.look_up(node.kind, node.url)
+        if not (stored := node.frozen()):
+            _require_leave(node)
+        if (key := stored or (node.kind, node.url)) not in self._tokens:
+            token = self._sources.load(stored) if stored else self._look_up((node.kind, node.url))
             self._tokens[key] = token
             self.made.append((token, node))
+        if stored and stored.by_reference and node.origin and node.origin.rights:
+            node.origin.rights.require_sources(self._tokens[key])
         return self._tokens[key]
+
+    def _look_up(self, key: tuple[Kind, bytes]) -> Token:
+        found = self._early.pop(key) if key in self._early else self._sources.look_up(*key)
+        if isinstance(found, DataspaceError):
+            raise found
+        return found
+
+    def _try(self, key: tuple[Kind, bytes]) -> Token | DataspaceError:
+        try:
+            return self._sources.look_up(*key)
+        except DataspaceError as error:
+            return error
+
+
+def _require_leave(node: Import) -> None:
+    if node.origin and node.origin.rights and is_remote(node.url):
+        node.origin.rights.require_source(node.name)

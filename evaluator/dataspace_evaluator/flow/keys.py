@@ -62,7 +62,9 @@ def ingredients_of(spec: ExecSpec, environment: Environment) -> bytes:
 
 
 def inputs_in(ingredients: bytes) -> Iterator[Stored]:
-    """Their sizes are not known."""
+    """Their sizes are not known. The alias of a source has none."""
+    if ingredients[2:].startswith(b"source/"):
+        return
     made_of = decode_ingredients(ingredients)
     for part in made_of.script:
         if isinstance(part, list):

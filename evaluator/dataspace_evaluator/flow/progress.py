@@ -15,6 +15,8 @@ class Counts(Struct):
     failed: int = 0
     retried: int = 0
     cached_on_host: int = 0
+    dollars: float = 0.0
+    """What the machines that were rented for them cost, as an estimate."""
 
 
 class Backlog(Struct, frozen=True):

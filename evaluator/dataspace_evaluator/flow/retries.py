@@ -1,6 +1,7 @@
 """Whether, and how, to try a failed exec again."""
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ..diagnostics import show_duration, show_size
 from ..tasks import ExecSpec, Resources, Trouble
@@ -8,6 +9,8 @@ from ..tasks import ExecSpec, Resources, Trouble
 PAUSES = (1.0, 2.0, 4.0)
 """Seconds before each retry, unless it is for memory."""
 MAX_RETRIES = len(PAUSES)
+MAX_LOSSES = 4
+"""Of an alloc, after which an exec is no longer started again: it may be what kills them."""
 MIN_MEMORY_LIMIT = 32 << 20
 
 
@@ -27,7 +30,7 @@ def memory_limit(spec: ExecSpec, size: Resources, capacity: Resources) -> int:
 def next_try(
     spec: ExecSpec, trouble: Trouble | None, retries: int, size: Resources, capacity: Resources
 ) -> Retry | None:
-    """`size` is what the failed try had."""
+    """`size` is what the failed try had, and `capacity` the most that the next can have."""
     # An effect may have been half done. Only the script can say that repeating it is safe.
     if not trouble or retries >= MAX_RETRIES or (spec.effect and trouble != "temporary"):
         return None
@@ -36,7 +39,7 @@ def next_try(
     if trouble == "temporary":
         return Retry(later, size, PAUSES[retries])
     if trouble == "disk":
-        return Retry(f"alone, {later}", Resources(capacity.cpu, size.mem), PAUSES[retries])
+        return Retry(f"alone, {later}", replace(capacity, mem=size.mem), PAUSES[retries])
     if max(limit, size.mem) >= capacity.mem:
         return None
     more = limit * 2 ** (retries + 1)

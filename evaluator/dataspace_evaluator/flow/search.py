@@ -5,14 +5,15 @@ are needed. If it then comes out different, everything computed from the old one
 the program is evaluated again: one result never mixes two generations.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from ..attempts import Attempt, Purpose
-from ..digests import digest_of, with_algorithm
+from ..batching import batched
+from ..digests import Digest, digest_of, with_algorithm
 from ..errors import (
     DamagedError,
     DataspaceError,
@@ -22,7 +23,7 @@ from ..errors import (
     UnavailableError,
 )
 from ..language.eval.effects import Exec
-from ..protocols import Alloc, Journal
+from ..protocols import Cluster, Journal
 from ..tasks import Outcome, Record
 from ..tokens import File, Token, files_of
 from .accounts import Accounts
@@ -34,10 +35,12 @@ from .graph import Graph
 from .keys import ingredients_of
 from .origins import Origins
 from .progress import Progress
-from .work import Need, Policy, Task, Work
+from .work import Need, Policy, Reading, Task, Work
 
 MAX_REBUILDS = 3
 """Of one exec in one run. More would mean a disk that loses whatever it is given."""
+MAX_MENDS = 10
+"""How often one exec may start only to find an input gone."""
 _BATCH = 2000
 
 
@@ -52,7 +55,7 @@ class Comparison(Struct, frozen=True):
 class Search:
     def __init__(
         self,
-        alloc: Alloc,
+        cluster: Cluster,
         cache: Cache,
         journal: Journal,
         origins: Origins,
@@ -67,9 +70,9 @@ class Search:
         self.is_outdated = False
         self.comparisons: list[Comparison] = []
         self.dispatcher = Dispatcher(
-            self, alloc, cache, journal, events, progress, policy.max_running, notify
+            self, cluster, cache, journal, events, progress, policy.max_running, notify
         )
-        self._alloc = alloc
+        self._cluster = cluster
         self._cache = cache
         self._journal = journal
         self._origins = origins
@@ -98,7 +101,7 @@ class Search:
     @property
     def is_busy(self) -> bool:
         running = (work.task.generation == self._generation for work in self.dispatcher.running)
-        return bool(self.dispatcher.waiting) or any(running)
+        return bool(self.dispatcher.waiting or self.dispatcher.reading) or any(running)
 
     @property
     def may_start_over(self) -> bool:
@@ -111,8 +114,8 @@ class Search:
 
     def find(self, nodes: Sequence[Exec]) -> None:
         """Settle each node now, or when its exec has run."""
-        for start in range(0, len(nodes), _BATCH):
-            fresh = [task for node in nodes[start : start + _BATCH] if (task := self._enrol(node))]
+        for batch in batched(nodes, _BATCH):
+            fresh = [task for node in batch if (task := self._enrol(node))]
             hits = self._cache.look_up([task.key for task in fresh if not task.node.spec.effect])
             self._journal.reused(hits)
             wanted = []
@@ -125,6 +128,16 @@ class Search:
                 elif self._policy.mode != "verify":
                     wanted.append(self._want(task, "effect"))
             self.provide(wanted)
+
+    def read(self, node: Exec, reading: Reading) -> None:
+        """Have an alloc read an exec's references, without which it has no key."""
+        self._require_leave(node)
+        self.dispatcher.submit(Work(Task(Digest(""), node, False), "new", reading=reading))
+
+    def adopt(self, winners: dict[Digest, tuple[Token, ...]]) -> None:
+        """Another machine recorded these first, and every machine has to go on from the same."""
+        for key, outputs in winners.items():
+            self._outdate(self.tasks[key], outputs, "was also run elsewhere, with another result")
 
     def provide(self, needs: list[Need]) -> None:
         """Rebuild what these need and the store lacks, and what that needs in turn."""
@@ -163,15 +176,21 @@ class Search:
 
     # What the dispatcher asks and tells
 
-    def is_moot(self, work: Work) -> bool:
-        """It may have outdated inputs, or another run may have done it."""
+    def halt(self, error: DataspaceError) -> None:
+        self._failures.add(error, is_fatal=True)
+
+    def check_moot(self, works: list[Work]) -> Iterator[bool]:
+        """Each may have outdated inputs, or another run may have done it."""
+        found = self._cache.look_up([w.task.key for w in works if w.purpose in ("new", "rebuild")])
+        return (self._is_moot(work, found.get(work.task.key)) for work in works)
+
+    def _is_moot(self, work: Work, outputs: tuple[Token, ...] | None) -> bool:
         task = work.task
         if self.is_outdated and work.purpose in ("new", "effect"):
             self._cache.claims.release(task.key)
             return True
         if work.purpose in ("effect", "verify"):
             return self.is_outdated
-        outputs = self._cache.look_up([task.key]).get(task.key)
         if outputs is None or (work.purpose == "rebuild" and self._cache.lost(outputs)):
             return False
         self._cache.claims.release(task.key)
@@ -183,7 +202,7 @@ class Search:
 
     def describe(self, work: Work) -> Attempt:
         spec = work.task.node.spec
-        return self._accounts.attempt(work, ingredients_of(spec, self._alloc.environment(spec)))
+        return self._accounts.attempt(work, ingredients_of(spec, self._cluster.environment(spec)))
 
     def ended(self, work: Work, attempt: Attempt, outcome: Outcome) -> None:
         task, is_recorded = work.task, work.purpose in ("new", "rebuild") and not outcome.error
@@ -212,7 +231,7 @@ class Search:
         try:
             if node.spec.effect and not self._policy.may_export:
                 raise RefusedError("`get` never runs an exec that is an `effect`", "use `run`")
-            environment = self._alloc.environment(node.spec)
+            environment = self._cluster.environment(node.spec)
         except DataspaceError as error:
             raise error.at(node.site.span) from None
         key = digest_of(ingredients_of(node.spec, environment))
@@ -236,11 +255,14 @@ class Search:
             self._counts.cached += change
             self._counts.cached_on_host += change * (not task.hermetic)
 
-    def _want(self, task: Task, purpose: Purpose) -> Need:
+    def _require_leave(self, node: Exec) -> None:
         if self._policy.cached_only:
-            cause = f"it is not cached: {task.node.step.label} would have to run"
+            cause = f"it is not cached: {node.step.label} would have to run"
             remedy = "ask without `--cached-only`; on a server, that takes a token that may `run`"
             raise NotCachedError(cause, remedy)
+
+    def _want(self, task: Task, purpose: Purpose) -> Need:
+        self._require_leave(task.node)
         work = Work(task, purpose)
         if purpose != "verify":
             task.work = work
@@ -269,16 +291,18 @@ class Search:
         if task.outputs is None:
             self._complete(task, outputs)
         elif [t.identity for t in outputs] != [t.identity for t in task.outputs]:
-            if not self.is_outdated:
-                label = task.node.step.label
-                self._notify(f"{label} came out different this time, so what used it is redone")
-            task.outputs, self.is_outdated = outputs, True
-            self._origins.add(task, outputs)
+            self._outdate(task, outputs, "came out different this time")
         else:
             for need in work.needed_by:
                 need.unmet -= 1
                 if not need.unmet:
                     need.then()
+
+    def _outdate(self, task: Task, outputs: tuple[Token, ...], why: str) -> None:
+        if not self.is_outdated:
+            self._notify(f"{task.node.step.label} {why}, so what used it is redone")
+        task.outputs, self.is_outdated = outputs, True
+        self._origins.add(task, outputs)
 
     def _complete(self, task: Task, outputs: tuple[Token, ...]) -> None:
         self._origins.add(task, outputs)
@@ -289,8 +313,8 @@ class Search:
     def _failed(self, work: Work, attempt: Attempt, error: DataspaceError) -> None:
         task, again = work.task, self._inputs_of(work)
         is_wanted = task.generation == self._generation and not self.is_outdated
-        if self.can_mend(error, again.tokens):
-            attempt.state = "retried"
+        if task.mends < MAX_MENDS and self.can_mend(error, again.tokens):
+            attempt.state, task.mends = "retried", task.mends + 1
             if is_wanted:
                 self.provide([again])
             elif task.work is work:

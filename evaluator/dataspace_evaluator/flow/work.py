@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from math import inf
 from typing import Literal
 
 from msgspec import Struct
 
 from ..attempts import Purpose
 from ..digests import Digest
+from ..errors import DataspaceError
 from ..language.eval.effects import Exec
-from ..tasks import Resources
-from ..tokens import Token
+from ..tasks import Resources, Trait
+from ..tokens import File, Token
 
 
 class Policy(Struct, frozen=True):
     mode: Literal["run", "plan", "verify"] = "run"
     """A plan starts nothing. Verifying runs each exec once more, and changes nothing outside."""
-    max_running: int = 256
+    max_running: float = inf
     use_images: bool = True
     may_export: bool = True
     fail_fast: bool = False
@@ -41,6 +43,7 @@ class Task(Struct, eq=False):
     is_cached: bool = False
     has_failed: bool = False
     rebuilds: int = 0
+    mends: int = 0
 
 
 class Need(Struct, eq=False):
@@ -51,13 +54,26 @@ class Need(Struct, eq=False):
     unmet: int = 0
 
 
+class Reading(Struct, frozen=True):
+    """An exec's references, which an alloc has to read before the exec's key can be known."""
+
+    files: list[File]
+    then: Callable[[DataspaceError | None], None]
+
+
 class Work(Struct, eq=False):
     """A reason to run a task, which lasts through its retries."""
 
     task: Task
     purpose: Purpose
     needed_by: list[Need] = []
+    reading: Reading | None = None
+    """If set, this is all the work there is. It is placed as the exec would be."""
+    need: Trait = "here"
+    input_size: int = 0
     retries: int = 0
+    losses: int = 0
+    """How often its alloc has gone from under it."""
     at_least: Resources | None = None
     """What an earlier try showed it to need."""
     killed_at: int = 0

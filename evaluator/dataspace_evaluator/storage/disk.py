@@ -64,10 +64,12 @@ class DiskRepository:
             return self.put(data)
 
     def is_sound(self, file: File) -> bool:
-        """Whether a large blob has its digest. It is not read again unless it has been touched."""
+        """Whether a blob has its digest. A large one is not read again unless it is touched."""
         with self.open(file.identity) as stream:
+            if isinstance(stream, io.BytesIO):
+                return digest_of(stream.getvalue()) == file.digest
             stamp = _stamp(os.fstat(stream.fileno()))
-            if self._sound.get(file.identity) != stamp and hashed(stream) != file:
+            if self._sound.get(file.identity) != stamp and not hashed(stream).has_bytes_of(file):
                 return False
         self._sound[file.identity] = stamp
         return True
@@ -101,13 +103,10 @@ class DiskRepository:
         absent.difference_update(digest for (digest,) in packed)
         return {digest for digest in absent if not os.path.exists(self._path(digest))}
 
-    def prefetch(self, files: Collection[File]) -> None:
-        pass
-
-    def sizes_of(self, digests: Collection[Digest]) -> dict[Digest, int]:
-        """Of those that are here, and durable."""
+    def sizes_here(self, digests: Collection[Digest]) -> dict[Digest, int]:
+        found = {d: len(data) for d in digests if (data := self._unwritten.get(d)) is not None}
         sql = "SELECT digest, length(data) FROM blobs WHERE digest IN ({})"
-        found = dict(self._database.select(sql, digests))
+        found.update(self._database.select(sql, [d for d in digests if d not in found]))
         for digest in set(digests) - found.keys():
             with suppress(FileNotFoundError):
                 found[digest] = os.path.getsize(self._path(digest))

@@ -31,7 +31,7 @@ def inode_and_stamp(status: os.stat_result) -> tuple[str, str]:
 
 def local_place(file: File) -> LocalPath:
     place = file.places[0]
-    assert isinstance(place, LocalPath), "any other file has its digest from the start"
+    assert isinstance(place, LocalPath), "no other file has a fingerprint"
     return place
 
 

@@ -14,6 +14,11 @@ _FRESH_FOR = 0.1
 """Seconds. Asking the database about each blob would slow down a publish of many."""
 
 
+def purged(digest: Digest, what: str = "") -> RefusedError:
+    cause = f"{what or 'this'} holds data that was purged (sha256:{digest[:12]})"
+    return RefusedError(cause, f"if that was a mistake, `dataspace purge --allow sha256:{digest}`")
+
+
 class Bans:
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -27,10 +32,7 @@ class Bans:
             self._expires = time.monotonic() + _FRESH_FOR
         # A ban may have been lifted since.
         if digest in self._banned and self._database.select(_IS_BANNED, [digest]):
-            cause = f"{what or 'this'} holds data that was purged (sha256:{digest[:12]})"
-            raise RefusedError(
-                cause, f"if that was a mistake, `dataspace purge --allow sha256:{digest}`"
-            )
+            raise purged(digest, what)
 
     def all(self) -> set[Digest]:
         return {digest for (digest,) in self._database.scan("banned", "digest")}

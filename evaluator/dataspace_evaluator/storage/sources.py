@@ -1,5 +1,6 @@
 """The paths and URLs that programs read with `file` and `dir`, and write with `Copy`."""
 
+import io
 import os
 import re
 import stat
@@ -7,12 +8,12 @@ from collections.abc import Sequence
 
 from ..diagnostics import did_you_mean
 from ..errors import NotFoundError, RefusedError, RunError
-from ..tokens import Dir, File, Kind, LocalPath, Stored, Token, files_of
+from ..tokens import Dir, File, Kind, LocalPath, Stored, Token, files_of, is_remote, reference_to
 from . import transfer
 from .database import Database
-from .disk import DiskRepository
 from .fingerprints import Fingerprints, local_file
 from .purged import note_copy
+from .store import Store
 from .trees import examine, resolve_on_host, walk
 
 _SCHEME = re.compile(rb"([A-Za-z][A-Za-z0-9+.-]*)://")
@@ -20,11 +21,11 @@ _QUICK_SIZE = 256 << 10
 """Hashing a file this small is quicker than handing it to a thread."""
 
 
-class LocalSources:
+class AllSources:
     def __init__(
         self,
         database: Database,
-        repository: DiskRepository,
+        repository: Store,
         fingerprints: Fingerprints,
         directory: bytes,
     ) -> None:
@@ -35,6 +36,8 @@ class LocalSources:
         self._directory = directory
 
     def look_up(self, kind: Kind, url: bytes) -> Token:
+        if is_remote(url):
+            return self._look_up_remote(kind, _as_text(url))
         path, shown = self._path(url), os.fsdecode(url)
         try:
             entry = examine(path, url, resolve_on_host)
@@ -50,55 +53,79 @@ class LocalSources:
         return tree.to_dir({name: local_file(e.path, e.status) for name, e in tree.files.items()})
 
     def recall(self, files: Sequence[File]) -> None:
-        for file in self._fingerprints.recall(files):
+        self._repository.recall(files)
+        for file in self._fingerprints.recall(file for file in files if not file.source):
             if file.size <= _QUICK_SIZE:
                 self._fingerprints.identify(file)
         self._refuse_purged(files)
 
     def identify(self, file: File) -> None:
-        self._fingerprints.identify(file)
+        if not file.source:
+            self._fingerprints.identify(file)
+        elif not file.digest:
+            self._repository.fetch(file)
         self._refuse_purged([file])
 
     def load(self, stored: Stored) -> Token:
         return transfer.load(self._repository, stored)
 
-    def store(self, token: Token) -> Stored:
+    def store(self, token: Token, *, copy_sources: bool = False) -> Stored:
+        if copy_sources:
+            token = transfer.without_references(self._repository, token)
         try:
             return transfer.store(self._repository, self._fingerprints, token)
         except RefusedError:
             # The repository cannot say which file it was: the first that was not stored.
-            for file in files_of(token):
+            for file in (file for file in files_of(token) if not file.source):
                 self.identify(file)
             raise
 
     def store_listing(self, listed: Dir) -> None:
-        if self._repository.missing([listed.identity]):
-            transfer.shorten(self._repository, listed)
+        if self._repository.missing_here([listed.identity]):
+            self._repository.put(io.BytesIO(listed.listing()))
 
     def export(self, token: Token, url: bytes) -> None:
-        if not _SCHEME.match(url):
-            remedy = "write `localfile://PATH` for a path on this machine"
-            raise RunError(f"`Copy` needs a URL with a scheme, not `{os.fsdecode(url)}`", remedy)
-        self.save(token, self._path(url))
+        if url.startswith(b"s3://"):
+            from .s3.copying import copy_to
+
+            copy_to(self._repository, token, _as_text(url))
+        elif url.startswith(b"localfile://"):
+            self.save(token, self._path(url))
+        else:
+            remedy = "write `s3://BUCKET/KEY`, or `localfile://PATH` for a path on this machine"
+            needs = "cannot write to" if _SCHEME.match(url) else "needs a URL with a scheme, not"
+            raise RunError(f"`Copy` {needs} `{os.fsdecode(url)}`", remedy)
 
     def save(self, token: Token, path: bytes) -> None:
         transfer.save(self._repository, token, path)
         self.note_copy(token, path)
+        self._repository.sync()
 
     def note_copy(self, token: Token, path: bytes) -> None:
         note_copy(self._database, path, (file.identity for file in files_of(token)))
+
+    def _look_up_remote(self, kind: Kind, url: str) -> Token:
+        remote = self._repository.remote
+        if url.startswith("s3:") and kind == "dir":
+            listed = remote.s3.listing(url).items()
+            return Dir({path.encode(): reference_to(source) for path, source in listed})
+        if url.startswith("s3:"):
+            return reference_to(remote.s3.look_up(url))
+        if kind == "dir":
+            raise RunError("a web server cannot list a dir", "name each file, for `dirs.Make`")
+        return remote.web.look_up(url, self._repository.put)
 
     def _refuse_purged(self, files: Sequence[File]) -> None:
         """Running on the user's own copy would bring back all that was derived from it."""
         for file in files:
             if file.digest and file.places and isinstance(place := file.places[0], LocalPath):
-                self._repository.bans.refuse(file.digest, os.fsdecode(place.path))
+                self._repository.refuse_purged(file.digest, os.fsdecode(place.path))
 
     def _path(self, url: bytes) -> bytes:
         scheme = _SCHEME.match(url)
         if scheme and scheme[1] != b"localfile":
             cause = f"`{scheme[0].decode()}` URLs are not supported"
-            raise RunError(cause, "use a local path, or `localfile://PATH`")
+            raise RunError(cause, "use a local path, `s3://`, `http://` or `https://`")
         path = url[scheme.end() :] if scheme else url
         if not path or b"\0" in path:
             raise RunError("a path cannot be empty or hold a NUL byte")
@@ -108,6 +135,13 @@ class LocalSources:
         where = f"paths are relative to the working directory, {os.fsdecode(self._directory)}"
         where += "; `dataspace -C DIR` changes it"
         return nearest_path(path, "" if os.path.isabs(path) else where)
+
+
+def _as_text(url: bytes) -> str:
+    try:
+        return url.decode()
+    except UnicodeDecodeError:
+        raise RunError(f"the URL `{os.fsdecode(url)}` is not UTF-8 text") from None
 
 
 def nearest_path(path: str, otherwise: str) -> str:

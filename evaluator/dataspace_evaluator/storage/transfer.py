@@ -6,32 +6,52 @@ What leaves is checked against its digest on the way, and is always a copy.
 import io
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from functools import partial
 from typing import BinaryIO
 
+from .. import token_json
 from ..digests import Digest, digest_of, with_algorithm
-from ..errors import DamagedError, RunError
+from ..errors import DamagedError, DataspaceError, RunError
 from ..protocols import Repository
-from ..tokens import Dir, File, Inline, LocalPath, Stored, Token, files_of, path_segments
+from ..tokens import (
+    Dir,
+    File,
+    Inline,
+    Kind,
+    LocalPath,
+    Source,
+    Stored,
+    Token,
+    files_of,
+    path_segments,
+    references_in,
+)
 from .fingerprints import Fingerprints, changed
 from .streams import CheckedStream, create, hashed_copy, replacing
 
 
 def open_file(repository: Repository, file: File) -> BinaryIO:
-    if not file.places:
-        return repository.open(file.identity)
-    place = file.places[0]
-    return io.BytesIO(place.data) if isinstance(place, Inline) else open(place.path, "rb", 0)
+    match file.places:
+        case [Inline(data), *_]:
+            return io.BytesIO(data)
+        case [LocalPath(path), *_]:
+            return open(path, "rb", 0)
+        case [Source(), *_]:
+            repository.fetch(file)
+    return repository.open(file.identity)
 
 
 def copy_file(repository: Repository, file: File, write: Callable[[bytes], object]) -> None:
     with open_file(repository, file) as stream:
-        if hashed_copy(stream, write) == file:
-            return
+        if not hashed_copy(stream, write).has_bytes_of(file):
+            raise _not_as_promised(repository, file)
+
+
+def _not_as_promised(repository: Repository, file: File) -> DataspaceError:
     if file.places and isinstance(file.places[0], LocalPath):
-        raise changed(file.places[0])
-    raise discard(repository, file.identity)
+        return changed(file.places[0])
+    return discard(repository, file.identity)
 
 
 def check(repository: Repository, files: Iterable[File], budget: int) -> None:
@@ -47,17 +67,21 @@ def check(repository: Repository, files: Iterable[File], budget: int) -> None:
 
 
 def fetch(repository: Repository, files: Collection[File]) -> None:
-    """Bring onto this machine those that are only on a server."""
+    """Bring onto this machine those that are elsewhere."""
     repository.prefetch(files)
     for file in files:
-        repository.open(file.identity).close()
+        open_file(repository, file).close()
     repository.sync()
 
 
 def open_checked(repository: Repository, file: File) -> BinaryIO:
-    """A stored file as a seekable stream. If it is damaged, reading it through raises."""
-    damaged = partial(discard, repository, file.identity)
-    return io.BufferedReader(CheckedStream(repository.open(file.identity), file, damaged))
+    return checked(repository, file, open_file(repository, file))
+
+
+def checked(repository: Repository, file: File, stream: BinaryIO) -> BinaryIO:
+    """If the file is damaged, reading it through raises."""
+    damaged = partial(_not_as_promised, repository, file)
+    return io.BufferedReader(CheckedStream(stream, file, damaged))
 
 
 def read_blob(repository: Repository, digest: Digest) -> bytes:
@@ -77,42 +101,69 @@ def discard(repository: Repository, digest: Digest) -> DamagedError:
     )
 
 
-def load(repository: Repository, stored: Stored) -> Token:
-    if stored.kind == "file":
+def load(repository: Repository, stored: Stored, *, with_digests: bool = False) -> Token:
+    if not stored.is_index:
         return File(stored.size, stored.digest)
-    try:
-        return Dir.from_listing(read_blob(repository, stored.digest))
-    except ValueError:
-        cause = f"the blob {with_algorithm(stored.digest)} is not the listing of a dir"
-        raise DamagedError(cause, "make the bundle that cites it again") from None
+    data = read_blob(repository, stored.digest)
+    with suppress(ValueError):
+        if not stored.by_reference:
+            return Dir.from_listing(data)
+        token = token_json.decode(data, with_digests=with_digests)
+        if isinstance(token, File) == (stored.kind == "file"):
+            return token
+    cause = f"the blob {with_algorithm(stored.digest)} is not the listing of a {stored.kind}"
+    raise DamagedError(cause, "make the bundle that cites it again")
 
 
 def blobs_in(repository: Repository, stored: Stored) -> Iterator[Digest]:
-    """Its own, and then, once that has been read, those of a dir's files."""
+    """Its own, and then, once that has been read, those of a dir's files, references aside."""
     yield stored.digest
-    if stored.kind == "dir":
-        yield from (file.identity for file in files_of(load(repository, stored)))
+    if stored.is_index:
+        yield from (f.identity for f in files_of(load(repository, stored)) if not f.source)
 
 
-def shorten(repository: Repository, token: Token) -> Stored:
-    """The short form of a token whose files are in the repository."""
-    blob = token if isinstance(token, File) else repository.put(io.BytesIO(token.listing()))
-    return Stored("file" if isinstance(token, File) else "dir", blob.identity, blob.size)
+def shorten(repository: Repository, token: Token, *, with_digests: bool = False) -> Stored:
+    """The short form of a token whose files are in the repository, or are references."""
+    if by_reference := bool(references_in(token)):
+        blob = repository.put(io.BytesIO(token_json.encode(token, with_digests=with_digests)))
+    else:
+        blob = token if isinstance(token, File) else repository.put(io.BytesIO(token.listing()))
+    kind: Kind = "file" if isinstance(token, File) else "dir"
+    return Stored(kind, blob.identity, blob.size, by_reference)
+
+
+def without_references(repository: Repository, token: Token) -> Token:
+    """The same bytes, read into the repository."""
+    if not (references := references_in(token)):
+        return token
+    repository.prefetch(references)
+    repository.sync()
+
+    def stored(file: File) -> File:
+        return File(file.size, file.identity) if file.source else file
+
+    if isinstance(token, File):
+        return stored(token)
+    return Dir({p: stored(file) for p, file in token.files.items()}, token.executable, token.empty)
 
 
 def store(repository: Repository, fingerprints: Fingerprints, token: Token) -> Stored:
-    """Put the token's bytes in the repository, reading each file at most once."""
-    outside = [file for file in files_of(token) if file.places]
+    """Put the token's bytes in the repository, reading each file at most once, and no reference."""
+    outside = [file for file in files_of(token) if file.places and not file.source]
     fingerprints.recall(outside)
     absent = repository.missing([file.digest for file in outside if file.digest])
     for file in outside:
         if isinstance(file.places[0], Inline):
             repository.put(io.BytesIO(file.places[0].data))
         elif file.digest is None or file.digest in absent:
-            with fingerprints.reading(file) as stream:
-                found = repository.put(stream)
-            fingerprints.learn(file, found)
+            put_local_file(repository, fingerprints, file)
     return shorten(repository, token)
+
+
+def put_local_file(repository: Repository, fingerprints: Fingerprints, file: File) -> None:
+    with fingerprints.reading(file) as stream:
+        found = repository.put(stream)
+    fingerprints.learn(file, found)
 
 
 def write_new(repository: Repository, token: Token, path: bytes) -> None:

@@ -8,7 +8,7 @@ from flask import Response, request
 from marshmallow import Schema, fields, validate
 from msgspec import Meta, msgpack
 
-from dataspace.catalog.wire import Digests
+from dataspace.catalog.wire import Digests, Signed
 from dataspace.service import blobs
 from dataspace_evaluator.digests import Digest
 from dataspace_evaluator.errors import UsageError
@@ -34,6 +34,12 @@ def blob(digest: str, through: str) -> Response:
     """A blob, or the `Range` of it"""
     wanted = parse_digest(digest)
     return download(blobs.open_blob(visit(), through, wanted), wanted, wanted)
+
+
+@routes.add("GET /blobs/<digest>/link", Signed, query=ThroughQuery)
+def link(digest: str, through: str) -> Signed:
+    """A signed URL from which the blob, or a `Range` of it, can be read without the server"""
+    return Signed(blobs.signed_url(visit(), through, parse_digest(digest)))
 
 
 @routes.add("POST /blobs", _MSGPACK, query=ThroughQuery, body=_MSGPACK)

@@ -7,10 +7,10 @@ from marshmallow import Schema, fields, validate
 
 from dataspace.catalog.wire import Overview, VersionInfo
 from dataspace.service import inspecting
+from dataspace.service.blobs import open_file
 from dataspace.service.locating import descend, required, root_of
 from dataspace.workspace.targets import parse_name
 from dataspace_evaluator.errors import UsageError
-from dataspace_evaluator.storage import transfer
 from dataspace_evaluator.tokens import File
 
 from ..downloads import download
@@ -72,7 +72,9 @@ class ValueQuery(PlaceQuery):
 def value(target: str, job: str | None, at: str, **where: Any) -> View:
     """One page of a value: of a collection's members, a dir's entries, or a file's text"""
     root = root_of(visit(), parse_name(target), job)
-    return view_of(visit(), descend(visit(), required(root), steps_of(at)), **where)
+    return view_of(
+        visit(), root.version.name, descend(visit(), required(root), steps_of(at)), **where
+    )
 
 
 @routes.add("GET /files/<path:target>", "application/octet-stream", query=PlaceQuery)
@@ -84,4 +86,4 @@ def file(target: str, job: str | None, at: str) -> Response:
         raise UsageError(f"this is {place.type}, and not a file", "select one, as in `:Main/PATH`")
     names = root.version.name, parsed.member, *parsed.selectors, *steps
     name = [each for each in names if each not in ("", "Main")][-1].rpartition("/")[2]
-    return download(transfer.open_checked(visit().session.repository, found), found.identity, name)
+    return download(open_file(visit(), root.version.name, found), found.citation, name)

@@ -60,7 +60,7 @@ def job(id: str) -> str:
     found = jobs_api.job(id)
     version = visit().catalog.resolve(parse_ref(found.question.version))
     place = None if version.is_gone else place_of(visit(), found)
-    view = place and view_of(visit(), place)
+    view = place and view_of(visit(), version.name, place)
     return render_tab("job.html", version, job=found, logs=asking.logs(visit(), found), view=view)
 
 
@@ -74,7 +74,11 @@ def value(target: str) -> str:
     query, parsed = query_of(ValueQuery), parse_name(target)
     root, steps = root_of(visit(), parsed, query["job"]), steps_of(query["at"])
     view = root.place and view_of(
-        visit(), descend(visit(), root.place, steps), query["offset"], query["cursor"]
+        visit(),
+        root.version.name,
+        descend(visit(), root.place, steps),
+        query["offset"],
+        query["cursor"],
     )
     member = root.job.question.member if root.job else "Main"
     selection = "/".join([member, *(root.job.question.selectors if root.job else parsed.selectors)])

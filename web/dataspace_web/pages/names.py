@@ -14,7 +14,7 @@ from dataspace.workspace.parts import is_data
 from dataspace.workspace.serving import NO_PARAMS
 from dataspace.workspace.targets import Target
 from dataspace_bundler.loader import CATALOG_SCHEME
-from dataspace_evaluator.errors import DamagedError, NotFoundError
+from dataspace_evaluator.errors import DataspaceError, NotFoundError
 from dataspace_evaluator.language.types.model import kind_of
 from dataspace_evaluator.language.types.modules import Interface
 
@@ -57,9 +57,9 @@ def overview(ref: str) -> ResponseReturnValue:
         return render_tab("name.html", version), 410
     interface, preview = catalog.interface(version.ref), None
     if version.content:
-        with suppress(NotFoundError, DamagedError):
+        with suppress(DataspaceError):  # The Data tab says what is wrong.
             preview = view_of(
-                visit(), required(root_of(visit(), Target.of(version))), size=_PREVIEW
+                visit(), version.name, required(root_of(visit(), Target.of(version))), size=_PREVIEW
             )
     members = [name for name, type in interface.exports.fields.items() if is_data(type)]
     jobs = visit().jobs.answered(str(version), 50)

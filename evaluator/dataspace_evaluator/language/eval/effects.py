@@ -5,32 +5,81 @@ from typing import Literal
 
 from ...errors import NotFoundError
 from ...tasks import HOST, ExecSpec, Image, Step
-from ...tokens import File, Kind, Stored, Token
+from ...tokens import File, Kind, Stored, Token, is_remote
 from ..syntax.lexer import decode_text
+from ..types.modules import Frozen
 from .delayed import NEVER, Delayed
 from .values import Origin, Site, Value
 
 
-class Import(Delayed):
+class Lookup(Delayed):
+    """A name for something outside the program, which a bundle may have frozen or left open."""
+
+    __slots__ = ("origin",)
+
+    origin: Origin | None
+
+    @property
+    def name(self) -> str:
+        raise NotImplementedError
+
+    def is_callers_choice(self) -> bool:
+        """Whether it was named outside any bundle, or by a param that was passed to one."""
+        if not (bundled := [origin for origin in self._origins() if origin.frozen]):
+            return True
+        texts = (value for value in bundled[-1].given.values() if isinstance(value, bytes))
+        return any(text and decode_text(text).rstrip("/") in self.name for text in texts)
+
+    def _is_in(self, frozen: Frozen) -> bool:
+        raise NotImplementedError
+
+    def _freezer(self) -> Origin | None:
+        """A name that a bundle left open may have been frozen by the importer that chose it."""
+        return next((o for o in self._origins() if o.frozen and self._is_in(o.frozen)), None)
+
+    def _note_freezer(self) -> None:
+        if (freezer := self._freezer()) is not self.origin:
+            self.fixed_to = freezer.depth if freezer else NEVER
+
+    def _origins(self) -> Iterator[Origin]:
+        origin = self.origin
+        while origin:
+            yield origin
+            origin = origin.importer
+
+
+class Import(Lookup):
     """The file or dir at a path or URL."""
 
-    __slots__ = ("kind", "origin", "url")
+    __slots__ = ("kind", "url")
 
     def __init__(self, site: Site, origin: Origin | None, kind: Kind, url: bytes) -> None:
         super().__init__(site)
         self.origin, self.kind = origin, kind
         self.url = url.rstrip(b"/") or bytes(url)
+        if origin and origin.frozen and is_remote(url):
+            self._note_freezer()
+
+    @property
+    def name(self) -> str:
+        return decode_text(self.url)
 
     def frozen(self) -> Stored | None:
-        """None unless a bundle asks, since a bundle never reads the disk that it runs beside."""
+        """None unless a bundle asks. It may leave a URL open, but never reads the disk."""
         if not (self.origin and self.origin.frozen):
             return None
-        if stored := self.origin.frozen.data.get((self.kind, self.url)):
+        freezer = self._freezer() if is_remote(self.url) else self.origin
+        if not (freezer and freezer.frozen):
+            return None
+        if stored := freezer.frozen.data.get((self.kind, self.url)):
             return stored
         raise NotFoundError(
-            f"the {self.kind} `{decode_text(self.url)}` is not in this bundle",
+            f"the {self.kind} `{self.name}` is not in this bundle",
             f"a bundle reads only what was frozen into it; pass a {self.kind} as a param instead",
         )
+
+    def _is_in(self, frozen: Frozen) -> bool:
+        return (self.kind, self.url) in frozen.data
 
 
 class Identify(Delayed):
@@ -43,16 +92,22 @@ class Identify(Delayed):
         self.files = files
 
 
-class FindImage(Delayed):
+class FindImage(Lookup):
     """The `Image` that a name means, or False if the script is to run on the host."""
 
-    __slots__ = ("name", "origin")
+    __slots__ = ("_name",)
+
+    origin: Origin
 
     def __init__(self, site: Site, origin: Origin, name: str) -> None:
         super().__init__(site)
-        self.origin, self.name = origin, name
-        if name != HOST and (freezer := self._freezer()) is not origin:
-            self.fixed_to = freezer.depth if freezer else NEVER
+        self.origin, self._name = origin, name
+        if name != HOST:
+            self._note_freezer()
+
+    @property
+    def name(self) -> str:
+        return self._name
 
     def frozen(self) -> Image | None:
         if (freezer := self._freezer()) and freezer.frozen:
@@ -62,22 +117,8 @@ class FindImage(Delayed):
             raise NotFoundError(f"the image `{self.name}` is not in this bundle", remedy)
         return None
 
-    def is_callers_choice(self) -> bool:
-        """Whether it was named outside any bundle, or by a param that was passed to one."""
-        if not (bundled := [origin for origin in self._origins() if origin.frozen]):
-            return True
-        texts = (value for value in bundled[-1].given.values() if isinstance(value, bytes))
-        return any(text and decode_text(text) in self.name for text in texts)
-
-    def _freezer(self) -> Origin | None:
-        """A name that a bundle left open may have been frozen by the importer that chose it."""
-        return next((o for o in self._origins() if o.frozen and self.name in o.frozen.images), None)
-
-    def _origins(self) -> Iterator[Origin]:
-        origin: Origin | None = self.origin
-        while origin:
-            yield origin
-            origin = origin.importer
+    def _is_in(self, frozen: Frozen) -> bool:
+        return self.name in frozen.images
 
 
 class Exec(Delayed):

@@ -1,11 +1,12 @@
 """`==`, which needs members pair by pair and stops at the first difference."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from ...tokens import Dir, File, files_of
 from ..types.model import MapType, Type
 from .delayed import Pending, when
-from .forcing import typed_members, with_digests
+from .forcing import once_read, typed_members
 from .values import Site, Value, Variant
 
 
@@ -32,8 +33,8 @@ def _compare(site: Site, work: _Pair | None) -> Value:
         if not _have_equal_heads(left, right, type):
             return False
         if isinstance(left, File | Dir):
-            if any(file.places for token in (left, right) for file in files_of(token)):
-                return _compare_once_read(site, work)
+            if unread := [f for pair in _by_content(left, right) for f in pair if f.places]:
+                return _compare_once_read(site, work, unread)
             if not _have_equal_content(left, right):
                 return False
         if isinstance(type, MapType):
@@ -49,9 +50,9 @@ def _compare_later(site: Site, work: _Pair) -> Value:
     return when(site, work[:2], lambda a, b: _compare(site, _Pair(a, b, work.type, work.rest)))
 
 
-def _compare_once_read(site: Site, work: _Pair) -> Value:
-    return with_digests(
-        site, work[:2], lambda: _have_equal_content(*work[:2]) and _compare(site, work.rest)
+def _compare_once_read(site: Site, work: _Pair, unread: list[File]) -> Value:
+    return once_read(
+        site, unread, lambda: _have_equal_content(*work[:2]) and _compare(site, work.rest)
     )
 
 
@@ -71,4 +72,11 @@ def _have_equal_heads(left: Value, right: Value, type: Type) -> bool:
 
 
 def _have_equal_content(left: File | Dir, right: File | Dir) -> bool:
-    return list(files_of(left)) == list(files_of(right))
+    """As in Reflow, two references are equal only if they are to one object."""
+    pairs = zip(files_of(left), files_of(right), strict=True)
+    return all(a == b if a.source and b.source else a.has_bytes_of(b) for a, b in pairs)
+
+
+def _by_content(left: File | Dir, right: File | Dir) -> Iterator[tuple[File, File]]:
+    pairs = zip(files_of(left), files_of(right), strict=True)
+    return ((a, b) for a, b in pairs if not (a.source and b.source))

@@ -60,7 +60,7 @@ def deep(site: Site, value: Value, type: Type = TOP) -> Value:
 
 
 def files_in(value: Value) -> Iterator[File]:
-    """Of a value that is known deep. Map keys are left out, as they always have digests."""
+    """Of a value that is known deep. Map keys are left out, as they are always citable."""
     if isinstance(value, File | Dir):
         yield from files_of(value)
     for member in members_of(value):
@@ -68,15 +68,19 @@ def files_in(value: Value) -> Iterator[File]:
 
 
 def with_digests(site: Site, values: Sequence[Value], function: Callable[[], Value]) -> Value:
-    """`function()`, once every file in these deeply known values has its digest."""
+    """`function()`, once each file in these deeply known values has a digest, or is a reference."""
     # Going by places rather than by digests keeps timing from deciding what is delayed.
-    files = [file for value in values for file in files_in(value) if file.places]
+    files = [f for value in values for f in files_in(value) if f.places and not f.source]
+    return once_read(site, files, function)
+
+
+def once_read(site: Site, files: list[File], function: Callable[[], Value]) -> Value:
     if not files:
         return function()
     return when(site, (Identify(site, files),), lambda _: function())
 
 
 def complete(site: Site, value: Value, type: Type) -> Value:
-    """The value, deep and with every digest, as printing and storing it need."""
+    """The value, deep and with every file citable, as printing and storing it need."""
     forced = deep(site, value, type)
     return when(site, (forced,), lambda known: with_digests(site, (known,), lambda: known))

@@ -7,7 +7,7 @@ from posixpath import basename, splitext
 
 from msgspec import Struct
 
-from ...errors import RunError
+from ...errors import DeniedError, RunError
 from ..numbers import as_flag
 from ..syntax import tree
 from ..types.builtins import SIZES
@@ -76,6 +76,8 @@ class Interpreter:
 
         def default_of(name: str, evaluate: Callable[[], Value]) -> Value:
             if name in loaded.defaults:
+                if rights:
+                    rights.require_sources(loaded.defaults[name])
                 return loaded.defaults[name]
             if is_main and kind_of(module.interface.params[name].type) == "float":
                 return when(Site(), (evaluate(),), as_flag)
@@ -98,7 +100,7 @@ class Interpreter:
             def note(name: str, default: Callable[[], Value]) -> Value:
                 if name not in given:
                     return default_of(name, default)
-                with suppress(RunError):
+                with suppress(RunError, DeniedError):
                     found[name] = default_of(name, default)
                 return given[name]
 

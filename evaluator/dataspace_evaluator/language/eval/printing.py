@@ -3,6 +3,7 @@
 import re
 import unicodedata
 
+from ...diagnostics import printable
 from ...tokens import Dir, File
 from ..numbers import format_float, format_int
 from ..syntax.lexer import LETTER_ESCAPES, decode_text
@@ -61,7 +62,7 @@ def show_scalar(value: bool | int | float | bytes | File | Dir) -> str:
         case bytes():
             return f'"{_MAY_NEED_ESCAPING.sub(_escape, decode_text(value))}"'
         case File():
-            return value.identity[:8]
+            return printable(value.source.url) if value.source else value.identity[:8]
         case Dir():
             entries = (f"{show_scalar(p)}: {show_scalar(f)}" for p, f in value.files.items())
             return f"dir({', '.join(entries)})"

@@ -7,13 +7,16 @@ a module could hand code of its own to an import that has more rights.
 import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
+from urllib.parse import unquote
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from ...errors import DeniedError
-from ...tokens import Dir
+from ...tokens import Dir, File, references_in
 from .strings import Outside
+
+SOURCE, ANY_SOURCE = "source:", "source:*"
 
 _PLAIN = frozenset(b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_@%+=:,./ ")
 _DASH = ord("-")
@@ -56,6 +59,22 @@ class Rights(Struct, frozen=True):
             cause = f"{name} lacks the grant `{grant}`, which it needs to {wants}"
             raise DeniedError(cause, self.remedy.format(name=name, grant=grant))
 
+    def require_source(self, url: str) -> None:
+        for name in (each.name for each in self.chain if not may_read(each.grants, url)):
+            grant = SOURCE + "/".join(url.split("/")[:3])
+            cause = f"{name} lacks a grant such as `{grant}`, which it needs to read {url}"
+            raise DeniedError(cause, self.remedy.format(name=name, grant=grant))
+
+    def require_sources(self, value: Any) -> None:
+        """Of the references in a value that the module brings with it, or claims to have made."""
+        if isinstance(value, File | Dir):
+            for file in references_in(value) if self.chain else ():
+                assert file.source
+                self.require_source(file.source.url)
+        else:
+            for member in _members(value):
+                self.require_sources(member)
+
     def admit(self, pieces: Iterable[object]) -> None:
         """The pieces of a script."""
         if text := self.first_unsafe(pieces):
@@ -74,6 +93,15 @@ class Rights(Struct, frozen=True):
         return None
 
 
+def may_read(grants: frozenset[str], url: str) -> bool:
+    """A grant covers whole segments, and no path that could climb out of them."""
+    if ANY_SOURCE in grants:
+        return True
+    prefixes = (grant.removeprefix(SOURCE) for grant in grants if grant.startswith(SOURCE))
+    climbs = re.search(r"[/\\]\.\.([/\\?#;]|$)", unquote(url))
+    return not climbs and any(f"{url}/".startswith(f"{p.rstrip('/')}/") for p in prefixes)
+
+
 def caller_bytes(value: Any) -> frozenset[int]:
     return frozenset(_classes({byte for text in _texts(value) for byte in text} - _PLAIN))
 
@@ -88,10 +116,14 @@ def _texts(value: Any) -> Iterator[bytes]:
         yield value
     elif isinstance(value, Dir):
         yield from value.files
-    elif isinstance(value, dict):
-        yield from _texts([*value, *value.values()])
-    elif isinstance(value, list | tuple):
-        for member in value:
+    else:
+        for member in _members(value):
             yield from _texts(member)
-    elif hasattr(value, "tag"):
-        yield from _texts(value.value)
+
+
+def _members(value: Any) -> Iterable[Any]:
+    if isinstance(value, dict):
+        return *value, *value.values()
+    if isinstance(value, list | tuple):
+        return value
+    return (value.value,) if hasattr(value, "tag") else ()

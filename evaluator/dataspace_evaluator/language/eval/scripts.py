@@ -7,8 +7,8 @@ from msgspec.structs import replace
 from ...diagnostics import printable
 from ...digests import digest_of
 from ...errors import RunError
-from ...tasks import ExecSpec, Image, Inputs, Output, Step
-from ...tokens import Dir, File, Kind
+from ...tasks import HOST, ExecSpec, Image, Inputs, Output, Step
+from ...tokens import Dir, File, Kind, Source
 from ..syntax import tree
 from ..syntax.lexer import decode_text
 from ..types.model import TupleType, Type
@@ -20,7 +20,7 @@ from .forcing import deep
 from .printing import show_scalar
 from .quoting import quote_outside
 from .rights import Rights
-from .strings import join, runs
+from .strings import Outside, join, runs
 from .values import Origin, Site, Value
 
 _Part = bytes | Inputs | Output
@@ -93,6 +93,8 @@ class Template:
             outputs=self.outputs,
             image=image if isinstance(image, Image) else None,
             aws=b"$aws" in options["image"],
+            is_for_this_machine=options["image"] == HOST.encode(),
+            links=tuple(source for value in values for source in _links_in(value)),
         )
         spec = with_options(spec, options) if len(options) > 1 else spec
         return _within(rights, spec) if rights else spec
@@ -139,7 +141,17 @@ def _find_image(site: Site, origin: Origin, text: bytes) -> Value:
     return origin.images[text]
 
 
+def _links_in(value: Value) -> list[Source]:
+    """The sources that the script gets as URLs."""
+    files = value if isinstance(value, list) else (value,)
+    return [f.source for f in files if isinstance(f, File) and f.source and f.source.as_url]
+
+
 def _interpolated(value: Value) -> Sequence[_Part]:
+    if links := _links_in(value):
+        if isinstance(value, File):
+            return (Outside(links[0].url.encode()),)
+        return [part for file in value for part in (b" ", *_interpolated(file))][1:]
     if isinstance(value, File | Dir):
         return (Inputs((value,)),)
     if isinstance(value, list):

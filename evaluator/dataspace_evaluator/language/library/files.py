@@ -1,9 +1,12 @@
-"""`$/dirs`, `$/files` and `$/filesets`."""
+"""`$/dirs`, `$/files`, `$/filesets` and `$/refs`."""
 
 from collections import defaultdict
 
+from msgspec.structs import replace
+
+from ...diagnostics import choose_from
 from ...errors import RunError
-from ...tokens import Dir, File, Token, inline_file, path_segments
+from ...tokens import Dir, File, Token, inline_file, path_segments, reference_to
 from ..eval.delayed import Continuation
 from ..eval.effects import Export
 from ..eval.printing import show_scalar
@@ -18,6 +21,9 @@ MAX_CREATE_SIZE = 10 << 20
 DIRS = system_module("Building dirs and taking them apart.")
 FILES = system_module("Making and copying files.")
 FILESETS = system_module("Filesets, the type that Reflow's older language used for files and dirs.")
+REFS = system_module("Giving a script a file's URL, so that it reads only what it needs.")
+
+_SCHEMES = "s3", "http", "https"
 
 
 @export(DIRS, "Groups", func(MapType(STRING, DIR), dir=DIR, re=STRING))
@@ -107,3 +113,16 @@ def _from_fileset(_: Site, fileset: Dir) -> File:
 def _to_fileset(_: Site, file: File) -> Dir:
     """A fileset of this one file."""
     return Dir({b".": file})
+
+
+@export(REFS, "Accept", func(FILE, file=FILE, schemes=ListType(STRING)), "deep")
+def _accept(_: Site, file: File, schemes: list[bytes]) -> File:
+    """The same file. A script gets its URL if it is a reference with one of these schemes, and a
+    local path otherwise."""
+    for scheme in (text for text in map(decode_text, schemes) if text not in _SCHEMES):
+        raise RunError(
+            f"no file has the scheme `{scheme}`", choose_from(scheme, _SCHEMES, "schemes")
+        )
+    if not (source := file.source):
+        return file
+    return reference_to(replace(source, as_url=source.url.partition(":")[0].encode() in schemes))

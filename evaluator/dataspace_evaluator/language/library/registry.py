@@ -11,6 +11,7 @@ SYSTEM_MODULES = {
     "$/files": ("files", "FILES"),
     "$/filesets": ("files", "FILESETS"),
     "$/path": ("text", "PATH"),
+    "$/refs": ("files", "REFS"),
     "$/regexp": ("regexp", "REGEXP"),
     "$/strings": ("text", "STRINGS"),
     "$/test": ("testing", "TEST"),

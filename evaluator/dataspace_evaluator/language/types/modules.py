@@ -74,6 +74,8 @@ class Loaded(Struct, frozen=True, eq=False):
     """Set if the module is the entry point of a bundle."""
     version: str = ""
     """`NAME@MAJOR.MINOR`, if the bundle came from a catalog."""
+    default_urls: dict[str, str] = {}
+    """Where those of the defaults that are sources were looked up."""
 
 
 Importer = Callable[[str], Loaded]

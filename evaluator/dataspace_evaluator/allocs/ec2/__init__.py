@@ -1,0 +1,1 @@
+"""Renting machines from EC2, as a Dask cluster that ends itself."""

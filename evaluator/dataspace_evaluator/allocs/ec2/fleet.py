@@ -1,0 +1,325 @@
+"""Keeping enough machines running for one run's waiting execs, from a thread of its own."""
+
+import ipaddress
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from queue import SimpleQueue
+
+from msgspec.structs import replace
+
+from ...diagnostics import counted, show_duration
+from ...errors import DataspaceError, UnavailableError
+from ...protocols import Want, Watcher
+from ...storage.s3.bucket import Bucket
+from ...storage.store import Store
+from ...tasks import Resources, Trait
+from .. import software
+from ..dask.alloc import DaskAlloc
+from ..dask.link import Link
+from ..dask.messages import LAPSE
+from ..local import LocalAlloc
+from . import access
+from .choosing import Order, Room, choose
+from .deployment import IDLE, PORT, Deployment, read_note
+from .keys import cluster_security
+from .machines import Machine, Machines
+from .offers import SYSTEM_DISK, Offer, Offers
+from .roster import Roster
+from .startup import upload_software
+
+MAX_SPOT_LOSSES = 3
+"""In one run, after which it rents on demand."""
+MAX_STRIKES = 3
+"""Machines that fail to start, or connections that break, before a run gives up."""
+SCARCE_FOR = 60.0
+"""Seconds for which a type that could not be had is not asked for."""
+
+_TICK = 0.5
+_LIST_INTERVAL = 3.0
+
+
+class Fleet:
+    """It is its link's `Listener`. What it hears is acted on by its own thread."""
+
+    def __init__(
+        self,
+        local: LocalAlloc,
+        store: Store,
+        deployment: Deployment,
+        offers: Offers,
+        watcher: Watcher,
+        notify: Callable[[str], None],
+    ) -> None:
+        assert store.shared
+        self._local, self._store, self._deployment = local, store, deployment
+        self._offers, self._watcher, self._notify = offers, watcher, notify
+        self._bucket: Bucket = store.shared.bucket
+        self._machines = Machines(self._bucket, deployment)
+        self._roster = Roster(offers, time.time())
+        self._news: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self._wants: tuple[int, Sequence[Want]] = 0, ()
+        """The latest, and how many reports there have been."""
+        self._joined: dict[str, int] = {}
+        """By machine, how many reports there had been when it did."""
+        self._parted: set[str] = set()
+        self._scheduler = ""
+        self._link: Link | None = None
+        self._links: list[Link] = []
+        self._scarce: dict[tuple[str, bool], float] = {}
+        self._spot_losses = self._strikes = 0
+        self._listed = self._stuck_since = 0.0
+        self._last_refusal = ""
+        self._said: set[str] = set()
+        self._closed = threading.Event()
+        self._thread = threading.Thread(target=self._keep, name="fleet", daemon=True)
+        self._thread.start()
+
+    def want(self, wants: Sequence[Want]) -> None:
+        self._wants = self._wants[0] + 1, wants
+
+    def close(self) -> float:
+        """Returns what the run cost. Its machines stay for a while, in case there is another."""
+        self._closed.set()
+        self._thread.join()
+        for link in self._links:
+            link.close()
+        return self._roster.dollars(time.time(), self._deployment.idle_seconds)
+
+    # What the link tells
+
+    def met(self, alloc: DaskAlloc) -> None:
+        traits: set[Trait] = {"container"} if alloc.welcome.is_spot else {"container", "steady"}
+        self._watcher.joined(alloc, frozenset(traits), alloc.welcome.slots)
+        self._news.put(partial(self._note_joined, alloc.name, self._wants[0]))
+
+    def parted(self, alloc: DaskAlloc, why: str) -> None:
+        self._watcher.left(alloc)
+        self._news.put(partial(self._note_parted, alloc, why))
+
+    def refused(self, worker: str, error: DataspaceError) -> None:
+        first = error.diagnostics[0]
+        refusal = UnavailableError(f"a machine cannot work: {first.cause}", first.remedy)
+        self._news.put(partial(self._strike, refusal))
+
+    def counted(self, workers: int) -> None:
+        pass
+
+    def broke(self, error: DataspaceError) -> None:
+        self._news.put(partial(self._note_broken, error))
+
+    # Its own thread
+
+    def _keep(self) -> None:
+        try:
+            while not self._closed.is_set():
+                while not self._news.empty():
+                    self._news.get()()
+                reports, wants = self._wants
+                if wants or self._starting():
+                    self._step(reports, wants)
+                self._closed.wait(_TICK)
+        except Exception as error:
+            with suppress(DataspaceError):
+                self._terminate(self._starting())
+            if not isinstance(error, DataspaceError):
+                error = UnavailableError(f"cannot manage the cluster: {error!r}")
+            self._watcher.failed(error)
+
+    def _step(self, reports: int, wants: Sequence[Want]) -> None:
+        if time.monotonic() - self._listed > _LIST_INTERVAL:
+            self._look()
+        if not self._scheduler and not (wants and self._find_scheduler()):
+            return
+        if not self._link:
+            self._connect()
+        busy, coming = list[Room](), list[Room]()
+        for machine in self._workers():
+            # A report that was made before the scheduler heard of a machine still asks for it.
+            is_busy = reports > self._joined.get(machine.id, reports) + 1
+            (busy if is_busy else coming).append(self._room(machine))
+        use_spot = self._spot_losses < MAX_SPOT_LOSSES
+        plan = partial(choose, wants, busy, coming, budget=self._budget())
+        orders = plan(self._plentiful(is_spot=use_spot), use_spot=use_spot)
+        if use_spot and not orders and self._scarce:
+            orders = plan(self._plentiful(is_spot=False), use_spot=False)
+        for order in orders:
+            if usable := [
+                offer for offer in order.offers if self._is_plentiful(offer, order.is_spot)
+            ]:
+                self._launch(replace(order, offers=usable), self._scheduler)
+        self._mind_stall(is_stuck=bool(wants) and not any(map(self._may_serve, wants)))
+
+    def _look(self) -> None:
+        starting, now = self._starting(), time.time()
+        self._roster.update(self._machines.all(), now)
+        self._listed = time.monotonic()
+        past = self._roster.past(self._deployment.max_dollars_per_hour)
+        self._terminate([m for m in past if m.id in self._roster.own - self._joined.keys()])
+        for machine in (self._roster.machines[m.id] for m in starting if m not in past):
+            is_late = now - machine.launched > self._deployment.boot_seconds
+            if is_late or not machine.is_alive:
+                self._note_failed(machine)
+        if self._scheduler not in {machine.id for machine in self._roster.alive()}:
+            self._scheduler, self._link = "", None
+        elif not self._link:
+            self._find_scheduler()
+
+    def _find_scheduler(self) -> bool:
+        """Of two that were launched at once, everyone takes the older."""
+        own = software.digest()
+        if not (
+            found := [m for m in self._roster.alive() if m.software == own and not m.scheduler]
+        ):
+            upload_software(self._bucket)
+            offers = [o for o in self._offers.for_schedulers() if self._is_plentiful(o, False)]
+            order = Order(offers, SYSTEM_DISK, is_spot=False)
+            found = self._launch(order, "") if offers and order.most <= self._budget() else []
+            self._mind_stall(is_stuck=not found)
+        self._scheduler = found[0].id if found else ""
+        ours = [m for m in self._starting() if self._scheduler not in (m.id, m.scheduler)]
+        self._terminate(ours)
+        return bool(found)
+
+    def _connect(self) -> None:
+        if not (note := read_note(self._bucket, self._scheduler)).address:
+            return
+        networks = list(map(ipaddress.ip_network, self._deployment.allow))
+        is_inside = networks and all(network.is_private for network in networks)
+        if not networks:
+            if not note.public_address:
+                remedy = "name your network, with `dataspace cluster setup --allow CIDR`"
+                raise UnavailableError("the cluster's subnets give no public addresses", remedy)
+            access.admit_this_machine(self._bucket.aws, self._deployment)
+        address = (
+            f"tls://{note.address if is_inside else note.public_address or note.address}:{PORT}"
+        )
+        self._link = Link(address, cluster_security(self._bucket), self._local, self._store, self)
+        self._links.append(self._link)
+        self._joined[self._scheduler] = 0
+        self._roster.used.add(self._scheduler)
+
+    def _launch(self, order: Order, scheduler: str) -> list[Machine]:
+        if self._closed.is_set():
+            return []
+        started, refusal = self._machines.launch(order, scheduler)
+        self._roster.add(started)
+        market = "spot" if order.is_spot else "on-demand"
+        if started and scheduler:
+            types = ", ".join(sorted({machine.type for machine in started}))
+            self._notify(f"starting {counted(len(started), f'{market} machine')}: {types}")
+        if refusal:
+            self._last_refusal = refusal
+            self._say_once(f"EC2 has too few {market} machines: {refusal}")
+            until = time.monotonic() + SCARCE_FOR
+            self._scarce |= {(offer.name, order.is_spot): until for offer in order.offers}
+            self._spot_losses += order.is_spot and not started
+        return started
+
+    def _mind_stall(self, *, is_stuck: bool) -> None:
+        """At the cap, other machines are bound to end. EC2's lack of them need not."""
+        now = time.monotonic()
+        if not is_stuck:
+            self._stuck_since = 0.0
+        elif not any(until > now for until in self._scarce.values()):
+            cap = self._deployment.max_dollars_per_hour
+            self._say_once(f"waiting for machines to end, at the cap of ${cap:g} an hour")
+        elif now - (since := self._stuck_since or now) > self._deployment.boot_seconds:
+            cause = f"EC2 has had no machine to give for {show_duration(now - since)}"
+            remedy = "try later, or allow more types and subnets with `dataspace cluster setup`"
+            raise UnavailableError(cause, remedy, detail=self._last_refusal)
+        else:
+            self._stuck_since = since
+
+    def _note_joined(self, id: str, reports: int) -> None:
+        self._joined[id] = reports
+        self._parted.discard(id)
+        self._roster.used.add(id)
+
+    def _note_parted(self, alloc: DaskAlloc, why: str) -> None:
+        self._parted.add(alloc.name)
+        self._listed = 0.0
+        if why != IDLE:
+            self._notify(f"the machine {alloc.name} {why}")
+            self._count_spot_loss(alloc.welcome.is_spot)
+
+    def _count_spot_loss(self, is_spot: bool) -> None:
+        self._spot_losses += is_spot
+        if self._spot_losses >= MAX_SPOT_LOSSES:
+            self._say_once("spot machines keep being lost, so the next ones are on demand")
+
+    def _note_failed(self, machine: Machine) -> None:
+        if "Server.Spot" in machine.reason:
+            self._count_spot_loss(is_spot=True)
+            return
+        waited = show_duration(self._deployment.boot_seconds)
+        how = f"did not answer within {waited}" if machine.is_alive else "ended before it was ready"
+        remedy = "its subnet must reach S3, Parameter Store, and the packages of dnf and pip"
+        detail = self._machines.last_words(machine)
+        self._terminate([machine])
+        self._strike(UnavailableError(f"the machine {machine.id} {how}", remedy, detail=detail))
+
+    def _note_broken(self, error: DataspaceError) -> None:
+        """A scheduler may have ended for being idle, just as this run came to it."""
+        self._link, self._listed = None, 0.0
+        self._strikes += 1
+        if self._strikes >= MAX_STRIKES:
+            remedy = "`dataspace cluster setup --allow CIDR` says which networks may reach it"
+            raise UnavailableError(error.diagnostics[0].cause, remedy)
+
+    def _strike(self, error: DataspaceError) -> None:
+        """If no machine has ever worked, the next would only fail the same way."""
+        self._strikes += 1
+        if self._strikes >= MAX_STRIKES or self._joined.keys() <= {self._scheduler}:
+            raise error
+        self._notify(error.diagnostics[0].cause)
+
+    def _terminate(self, machines: list[Machine]) -> None:
+        if machines:
+            self._machines.terminate([machine.id for machine in machines])
+        for machine in machines:
+            self._roster.end(machine.id, time.time())
+
+    def _starting(self) -> list[Machine]:
+        """Those that this run has launched, and is yet to hear from."""
+        return [m for m in self._roster.alive() if m.id in self._roster.own - self._joined.keys()]
+
+    def _workers(self) -> list[Machine]:
+        """Another run's machine that should have joined long ago is not waited for."""
+        settled = self._roster.used and time.time() - self._roster.started > LAPSE
+        overdue = time.time() - self._deployment.boot_seconds if settled else 0
+        return [
+            machine
+            for machine in self._roster.alive()
+            if machine.scheduler == self._scheduler
+            and machine.id not in self._parted
+            and (machine.id in self._joined or machine.launched > overdue)
+        ]
+
+    def _may_serve(self, want: Want) -> bool:
+        rooms = map(self._room, self._workers())
+        return any(
+            want.size.fits(r.capacity) and not (r.is_spot and want.need == "steady") for r in rooms
+        )
+
+    def _room(self, machine: Machine) -> Room:
+        offer = self._offers.by_name.get(machine.type)
+        return Room(offer.capacity(machine.disk) if offer else Resources(0), machine.is_spot)
+
+    def _budget(self) -> float:
+        spent = sum(map(self._roster.most, self._roster.alive()))
+        return self._deployment.max_dollars_per_hour - spent
+
+    def _plentiful(self, *, is_spot: bool) -> list[Offer]:
+        offers = self._offers.for_workers(self._deployment.instance_types)
+        return [offer for offer in offers if self._is_plentiful(offer, is_spot)]
+
+    def _is_plentiful(self, offer: Offer, is_spot: bool) -> bool:
+        return self._scarce.get((offer.name, is_spot), 0) < time.monotonic()
+
+    def _say_once(self, line: str) -> None:
+        if line not in self._said:
+            self._said.add(line)
+            self._notify(line)

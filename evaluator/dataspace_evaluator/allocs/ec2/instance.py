@@ -1,0 +1,125 @@
+"""What a rented machine runs: Dask's scheduler or a worker. When this returns, it is terminated."""
+
+import asyncio
+import os
+import time
+from contextlib import suppress
+from typing import Any
+
+import requests
+from distributed import Scheduler, Security, Status, Worker
+from msgspec import json
+
+from ...errors import DataspaceError, UnavailableError
+from ...execs.cgroups import memory_capacity
+from ...storage.s3.bucket import Bucket
+from ..dask.station import Station
+from .choosing import SLOTS_PER_CPU
+from .deployment import IDLE, INTERRUPTED, PORT, Note, read_note, write_note
+from .keys import cluster_security
+from .startup import Orders
+
+_KEPT_MEMORY = 400 << 20
+_TICK = 1.0
+_FAREWELL = 2.0
+"""Seconds for clients to hear that a worker is leaving."""
+_DASHBOARD: dict[str, Any] = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+
+
+class Metadata:
+    """Version 2 of the instance metadata service."""
+
+    def __init__(self) -> None:
+        usual = "http://169.254.169.254"
+        if os.environ.get("AWS_EC2_METADATA_DISABLED", "").lower() == "true":
+            usual = ""
+        self._url = os.environ.get("AWS_EC2_METADATA_SERVICE_ENDPOINT", usual).rstrip("/")
+        self._http = requests.Session()
+        self._http.trust_env = False
+
+    def get(self, path: str) -> str:
+        """Empty if there is no such thing."""
+        lifetime = {"X-aws-ec2-metadata-token-ttl-seconds": "60"}
+        token = self._http.put(f"{self._url}/latest/api/token", headers=lifetime, timeout=5)
+        proof = {"X-aws-ec2-metadata-token": token.text}
+        answer = self._http.get(f"{self._url}/latest/meta-data/{path}", headers=proof, timeout=5)
+        if answer.status_code != 404:
+            answer.raise_for_status()
+        return answer.text if answer.ok else ""
+
+    def is_interrupted(self) -> bool:
+        with suppress(requests.RequestException):
+            return bool(self.get("spot/instance-action"))
+        return False
+
+
+class Instance:
+    def __init__(self, orders: Orders, metadata: Metadata) -> None:
+        self._orders, self._metadata = orders, metadata
+        self._bucket = Bucket(orders.repository)
+        self._id, self._address = metadata.get("instance-id"), metadata.get("local-ipv4")
+
+    def serve(self) -> None:
+        try:
+            security = cluster_security(self._bucket)
+            asyncio.run(
+                self._work(security) if self._orders.scheduler else self._schedule(security)
+            )
+        except Exception as error:
+            why = error.diagnostics[0].cause if isinstance(error, DataspaceError) else repr(error)
+            write_note(self._bucket, self._id, Note(problem=why))
+            raise
+
+    async def _schedule(self, security: Security) -> None:
+        where: dict[str, Any] = {"protocol": "tls", "host": self._address, "port": PORT}
+        async with Scheduler(security=security, worker_ttl=60, **where, **_DASHBOARD) as dask:
+            write_note(
+                self._bucket, self._id, Note(self._address, self._metadata.get("public-ipv4"))
+            )
+            # The client that launched it needs a moment to notice.
+            deadline = time.monotonic() + max(self._orders.idle_seconds, 10 * _TICK)
+            while time.monotonic() < deadline:
+                await asyncio.sleep(_TICK)
+                if dask.workers or dask.client_comms:
+                    deadline = time.monotonic() + self._orders.idle_seconds + _TICK
+
+    async def _work(self, security: Security) -> None:
+        is_spot = self._metadata.get("instance-life-cycle") == "spot"
+        # On the host's network, a container could ask the metadata service for this machine's role.
+        station = Station(self._id, is_spot=is_spot, network="bridge")
+        async with Worker(
+            f"tls://{await self._find_scheduler()}:{PORT}",
+            security=security,
+            protocol="tls",
+            host=self._address,
+            name=self._id,
+            nthreads=SLOTS_PER_CPU * len(os.sched_getaffinity(0)),
+            memory_limit=memory_capacity() - _KEPT_MEMORY,
+            local_directory=os.getcwd(),
+            death_timeout=60,
+            plugins=(station,),
+            **_DASHBOARD,
+        ) as worker:
+            while worker.status not in (Status.closing, Status.closed):
+                await asyncio.sleep(_TICK)
+                if is_spot and await asyncio.to_thread(self._metadata.is_interrupted):
+                    station.leave(INTERRUPTED)  # What is running has two minutes to finish.
+                if time.monotonic() - station.last_busy > self._orders.idle_seconds + _TICK:
+                    station.leave(IDLE)
+                    await asyncio.sleep(_FAREWELL)
+                    if time.monotonic() - station.last_busy > _FAREWELL + _TICK:
+                        return
+
+    async def _find_scheduler(self) -> str:
+        deadline = time.monotonic() + self._orders.boot_seconds
+        while time.monotonic() < deadline:
+            if (note := read_note(self._bucket, self._orders.scheduler)).address:
+                return note.address
+            if note.problem:
+                break
+            await asyncio.sleep(_TICK)
+        raise UnavailableError(f"its scheduler, {self._orders.scheduler}, never started")
+
+
+if __name__ == "__main__":
+    Instance(json.decode(os.environ["DATASPACE_ORDERS"], type=Orders), Metadata()).serve()

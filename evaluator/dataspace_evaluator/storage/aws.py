@@ -1,0 +1,174 @@
+"""Calling AWS with the user's standard settings, and saying in our terms why a call failed."""
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any
+
+import botocore.exceptions as failures
+import botocore.session
+from botocore import UNSIGNED
+from botocore.config import Config
+
+from ..errors import DataspaceError, DeniedError, NotFoundError, UnavailableError, UsageError
+
+ATTEMPTS = 8
+"""Of a call that is throttled, fails with a 5xx or loses its connection."""
+
+_EXPIRED = {"ExpiredToken", "ExpiredTokenException", "RequestExpired", "TokenRefreshRequired"}
+_LOG_IN = "set AWS_PROFILE or AWS_ACCESS_KEY_ID, or log in again, as with `aws sso login`"
+
+
+class AwsError(DataspaceError):
+    code = ""
+    """AWS's own name for it."""
+
+
+class AwsUnavailableError(AwsError, UnavailableError): ...
+
+
+class AwsDeniedError(AwsError, DeniedError): ...
+
+
+class AwsNotFoundError(AwsError, NotFoundError): ...
+
+
+class Aws:
+    """Safe to use from any thread."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._credentials: list[Any]
+        """Empty until they have been looked for, which is slow if there are none."""
+        self._start_afresh()
+
+    @property
+    def region(self) -> str:
+        return os.environ.get("AWS_REGION") or str(self.setting("region") or "")
+
+    def setting(self, name: str) -> Any:
+        with explained("read AWS's settings"):
+            return self.session.get_config_variable(name)
+
+    def credentials(self) -> Any:
+        """As of now, or None if there are none."""
+        with explained("get AWS credentials"):
+            with self._lock:
+                self._credentials = self._credentials or [self.session.get_credentials()]
+            [found] = self._credentials
+            return found and found.get_frozen_credentials()
+
+    def client(
+        self,
+        service: str,
+        region: str = "",
+        *,
+        is_anonymous: bool = False,
+        is_optional: bool = False,
+    ) -> Any:
+        """What can be done without is not worth waiting for."""
+        key = service, region, is_anonymous, is_optional
+        with self._lock, explained("read AWS's settings"):
+            if key not in self._clients:
+                attempts = 2 if is_optional else self.setting("max_attempts") or ATTEMPTS
+                config = Config(
+                    retries={"mode": "standard", "total_max_attempts": attempts},
+                    max_pool_connections=128,
+                    connect_timeout=10,
+                    signature_version=UNSIGNED if is_anonymous else _SIGNATURES.get(service),
+                )
+                region = region or self.region
+                try:
+                    self._clients[key] = self.session.create_client(
+                        service, region or None, config=config
+                    )
+                except ValueError as error:
+                    raise UsageError(str(error), "check AWS_ENDPOINT_URL") from None
+            return self._clients[key]
+
+    def call(self, action: str, what: str, /, **params: Any) -> Any:
+        """`action` is as in `s3.put_object`, and `what` completes "cannot ..." in an error."""
+        service, operation = action.split(".")
+        try:
+            with explained(what):
+                return getattr(self.client(service), operation)(**params)
+        except AwsError as error:
+            if error.code not in _EXPIRED:
+                raise
+        self._start_afresh()  # The user, or some agent, may have written new credentials since.
+        with explained(what):
+            return getattr(self.client(service), operation)(**params)
+
+    def each(self, action: str, what: str, items: str, /, **params: Any) -> Iterator[Any]:
+        """The items of every page of an answer. `items` is a JMESPath."""
+        service, operation = action.split(".")
+        with explained(what):
+            pages = self.client(service).get_paginator(operation).paginate(**params)
+            yield from filter(None, pages.search(items))
+
+    def _start_afresh(self) -> None:
+        with self._lock:
+            self.session = botocore.session.get_session()
+            self._clients: dict[tuple[str, str, bool, bool], Any] = {}
+            self._credentials = []
+
+
+_SIGNATURES = {"s3": "s3v4"}
+"""Left to itself, botocore signs URLs in a way that newer regions refuse."""
+
+
+def connect() -> Aws:
+    """One for each process and environment, since making a client is slow."""
+    settings = (item for item in os.environ.items() if item[0].startswith("AWS_"))
+    return _connection(os.getpid(), frozenset(settings))
+
+
+@lru_cache(4)
+def _connection(*_: object) -> Aws:
+    return Aws()
+
+
+@contextmanager
+def tolerating(*codes: str) -> Iterator[None]:
+    try:
+        yield
+    except AwsError as error:
+        if error.code not in codes:
+            raise
+
+
+@contextmanager
+def explained(what: str) -> Iterator[None]:
+    try:
+        yield
+    except failures.ClientError as error:
+        raise _refusal(what, error.response) from None
+    except (failures.NoCredentialsError, failures.PartialCredentialsError):
+        raise AwsDeniedError(f"cannot {what}: there are no AWS credentials", _LOG_IN) from None
+    except (failures.SSOError, failures.TokenRetrievalError) as error:
+        raise AwsUnavailableError(f"cannot {what}: {error}", _LOG_IN) from None
+    except failures.NoRegionError:
+        raise UsageError(f"cannot {what}: no AWS region is set", "set AWS_REGION") from None
+    except failures.ParamValidationError as error:
+        said = str(error).splitlines()[-1].partition(": Bucket name must")[0]
+        raise UsageError(f"cannot {what}: {said}") from None
+    except failures.BotoCoreError as error:
+        remedy = "check the network, AWS_ENDPOINT_URL and AWS_PROFILE"
+        raise AwsUnavailableError(f"cannot {what}: {error}", remedy) from None
+
+
+def _refusal(what: str, response: Any) -> AwsError:
+    code, message = (response.get("Error", {}).get(name) or "" for name in ("Code", "Message"))
+    status = response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+    cause = f"cannot {what}: {message or 'AWS refused'} ({code or status})"
+    error: AwsError = AwsUnavailableError(cause, "try again later" * (status >= 429))
+    if code in _EXPIRED:
+        error = AwsUnavailableError(f"cannot {what}: the AWS credentials have expired", _LOG_IN)
+    elif status in (401, 403) or "AccessDenied" in code or "Unauthorized" in code:
+        error = AwsDeniedError(cause, "check which AWS credentials are in use, and their policies")
+    elif status == 404 or "NotFound" in code:
+        error = AwsNotFoundError(cause)
+    error.code = code
+    return error

@@ -1,0 +1,1 @@
+"""S3: a store that machines share, and users' own objects."""

@@ -1,0 +1,261 @@
+"""The objects under a store's prefix.
+
+botocore can do all of it, and has the last word on retries and errors. The calls that are made by
+the thousand go to obstore first, which takes a tenth of the time.
+"""
+
+import os
+import re
+import time
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
+from contextvars import copy_context
+from datetime import UTC, datetime, timedelta
+from functools import cached_property, lru_cache
+from itertools import islice
+from typing import Any, BinaryIO, NamedTuple, TypeVar
+
+from obstore.exceptions import BaseError
+from obstore.store import S3Store
+
+from ...activity import advance
+from ...batching import batched
+from ...errors import UnavailableError
+from ...parallel import in_parallel
+from .. import aws
+from ..ranges import PARTS_AT_ONCE, PAUSES, CutShortError, header_for
+from . import operations
+
+Result = TypeVar("Result")
+
+_PAGE = 1000
+_WORTH_A_PAGE = 20
+"""How many look-ups one page of a listing has to save."""
+_FIRST_PROCESS = os.getpid()
+"""obstore's threads do not survive a fork, and it then hangs."""
+
+
+class Entry(NamedTuple):
+    name: str
+    size: int
+    modified: float
+
+
+class Bucket:
+    """Safe to use from any thread. Names are relative to the prefix."""
+
+    def __init__(self, url: str) -> None:
+        self.url = url.rstrip("/")
+        self.name, prefix = operations.split_url(self.url)
+        self.prefix = f"{prefix}/" if prefix else ""
+        self.aws = aws.connect()
+
+    def read(self, name: str) -> bytes | None:
+        """None if it is not there."""
+        with suppress(FileNotFoundError):
+            return self._quickly(
+                lambda store: bytes(store.get(self.prefix + name).bytes()),
+                lambda: self._read_patiently(name),
+            )
+        return None
+
+    def read_range(self, name: str, start: int, end: int) -> Iterator[bytes]:
+        """Raises FileNotFoundError."""
+
+        def quickly(store: S3Store) -> Iterator[Any]:
+            return iter([memoryview(store.get_range(self.prefix + name, start=start, end=end))])
+
+        return self._quickly(quickly, lambda: self._get(name, header_for(start, end)))
+
+    def size(self, name: str) -> int | None:
+        def slowly() -> int | None:
+            with aws.tolerating("404"):
+                return int(self._call("head_object", "read", name)["ContentLength"])
+            return None
+
+        with suppress(FileNotFoundError):
+            return self._quickly(lambda store: store.head(self.prefix + name)["size"], slowly)
+        return None
+
+    def sizes(self, directory: str, names: Collection[str]) -> dict[str, int]:
+        """Of those that exist. Where the names lie close together, listing beats asking."""
+        left, found = sorted(names, reverse=True), {}
+        while len(left) >= _WORTH_A_PAGE:
+            page = self._page(directory, after=left[-1][:-1])
+            listed, before = {entry.name: entry.size for entry in page}, len(left)
+            while left and (len(page) < _PAGE or left[-1] <= page[-1].name):
+                if (name := left.pop()) in listed:
+                    found[name] = listed[name]
+            if before - len(left) < _WORTH_A_PAGE:
+                break
+        asked = in_parallel(lambda name: self.size(directory + name), left)
+        return found | {n: size for n, size in zip(left, asked, strict=True) if size is not None}
+
+    def entries(self, directory: str) -> Iterator[Entry]:
+        """In order, and named relative to the directory, which ends with a slash."""
+        page = self._page(directory, after="")
+        yield from page
+        while len(page) == _PAGE:
+            yield from (page := self._page(directory, page[-1].name))
+
+    def write(self, name: str, data: bytes) -> None:
+        self._quickly(
+            lambda store: store.put(self.prefix + name, data, use_multipart=False),
+            lambda: self._call("put_object", "write", name, Body=data),
+        )
+
+    def create(self, name: str, data: bytes) -> bytes:
+        """Write it unless it exists. Returns what is there afterwards."""
+
+        def quickly(store: S3Store) -> bool:
+            return bool(store.put(self.prefix + name, data, mode="create"))
+
+        def slowly() -> bool:
+            with aws.tolerating("PreconditionFailed", "ConditionalRequestConflict"):
+                return bool(self._call("put_object", "write", name, Body=data, IfNoneMatch="*"))
+            return False
+
+        for pause in PAUSES:
+            if self._quickly(quickly, slowly):
+                return data
+            if (found := self.read(name)) is not None:
+                return found
+            time.sleep(pause)  # A rival's write is still on its way, or it has just been deleted.
+        raise UnavailableError(f"others keep writing to {self.url}/{name}", "try again")
+
+    def upload(self, name: str, stream: BinaryIO, size: int) -> None:
+        part, context = operations.part_size(size), copy_context()
+
+        def parts() -> Iterator[bytes]:
+            while data := stream.read(part):
+                context.run(advance, len(data))  # obstore reads on a thread of its own.
+                yield data
+
+        def quickly(store: S3Store) -> None:
+            store.put(self.prefix + name, parts(), chunk_size=part, max_concurrency=PARTS_AT_ONCE)
+
+        def slowly() -> None:
+            advance(stream.seek(0))
+            operations.upload(self.aws.client("s3"), stream, size, f"{self.url}/{name}")
+
+        if size <= part:
+            self.write(name, stream.read())
+            advance(size)
+        else:
+            self._quickly(quickly, slowly)
+
+    def delete(self, names: Collection[str]) -> None:
+        self._delete([{"Key": self.prefix + name} for name in names])
+
+    def erase(self, names: Collection[str]) -> None:
+        """With the old versions that a bucket may keep, and any upload that was left half done."""
+
+        def versions(key: str) -> list[dict[str, str]]:
+            what, where = f"list the versions in {self.url}", {"Bucket": self.name, "Prefix": key}
+            for upload in self.aws.each("s3.list_multipart_uploads", what, "Uploads", **where):
+                with aws.tolerating("NoSuchUpload"):
+                    ids = {"Bucket": self.name, "Key": key, "UploadId": upload["UploadId"]}
+                    self.aws.call("s3.abort_multipart_upload", what, **ids)
+            found = self.aws.each(
+                "s3.list_object_versions", what, "[Versions, DeleteMarkers][]", **where
+            )
+            return [{"Key": key, "VersionId": v["VersionId"]} for v in found if v["Key"] == key]
+
+        found = in_parallel(versions, [self.prefix + name for name in names])
+        self._delete([version for each in found for version in each])
+
+    def signed_url(self, name: str, seconds: int) -> str:
+        where = {"Bucket": self.name, "Key": self.prefix + name}
+        with aws.explained(f"sign a URL for {self.url}"):
+            return str(self.aws.client("s3").generate_presigned_url("get_object", where, seconds))
+
+    def _delete(self, objects: list[dict[str, str]]) -> None:
+        what = f"delete from {self.url}"
+        for batch in batched(objects, _PAGE):
+            request = {"Objects": batch, "Quiet": True}
+            for pause in (*PAUSES, None):
+                answer = self.aws.call("s3.delete_objects", what, Bucket=self.name, Delete=request)
+                # The request succeeds even if none of its objects could be deleted.
+                if not (errors := answer.get("Errors")):
+                    break
+                if pause is None or errors[0]["Code"] not in ("InternalError", "SlowDown"):
+                    raise UnavailableError(f"cannot {what}: {errors[0]['Message']}")
+                time.sleep(pause)
+
+    def _page(self, directory: str, after: str) -> list[Entry]:
+        prefix = self.prefix + directory
+
+        def quickly(store: S3Store) -> list[Any]:
+            found = next(iter(store.list(prefix, offset=prefix + after, chunk_size=_PAGE)), [])
+            return [(each["path"], each["size"], each["last_modified"]) for each in found]
+
+        def slowly() -> list[Any]:
+            where = {"Bucket": self.name, "Prefix": prefix, "StartAfter": prefix + after}
+            fields = "Contents[].[Key, Size, LastModified]"
+            found = self.aws.each("s3.list_objects_v2", f"list {self.url}", fields, **where)
+            return list(islice(found, _PAGE))
+
+        found = self._quickly(quickly, slowly)
+        return [Entry(key[len(prefix) :], size, when.timestamp()) for key, size, when in found]
+
+    def _read_patiently(self, name: str) -> bytes:
+        for pause in PAUSES:
+            with suppress(CutShortError):
+                return b"".join(self._get(name))
+            time.sleep(pause)
+        return b"".join(self._get(name))
+
+    def _get(self, name: str, span: str = "") -> Iterator[bytes]:
+        with aws.tolerating("NoSuchKey"):
+            answer = self._call("get_object", "read", name, **{"Range": span} if span else {})
+            return operations.body_of(answer, f"{self.url}/{name}")
+        raise FileNotFoundError(name)
+
+    def _call(self, operation: str, verb: str, name: str, **params: Any) -> Any:
+        where = {"Bucket": self.name, "Key": self.prefix + name}
+        return self.aws.call(f"s3.{operation}", f"{verb} {self.url}", **where, **params)
+
+    def _quickly(self, quick: Callable[[S3Store], Result], slow: Callable[[], Result]) -> Result:
+        if os.getpid() == _FIRST_PROCESS and self._store:
+            try:
+                return quick(self._store)
+            except BaseError:
+                pass
+            except FileNotFoundError as error:
+                if "NoSuchBucket" not in str(error):
+                    raise
+        return slow()
+
+    @cached_property
+    def _store(self) -> S3Store | None:
+        return _quick_store(self.aws, self.name)
+
+
+@lru_cache(16)
+def _quick_store(connection: aws.Aws, bucket: str) -> S3Store | None:
+    """Set up from what botocore made of the user's settings. None where obstore cannot follow."""
+
+    def credentials() -> Any:
+        found = connection.credentials()
+        return {
+            "access_key_id": found.access_key,
+            "secret_access_key": found.secret_key,
+            "token": found.token,
+            "expires_at": datetime.now(UTC) + timedelta(minutes=6),
+        }
+
+    if connection.setting("ca_bundle") or not connection.credentials():
+        return None
+    client = connection.client("s3").meta
+    is_default = re.fullmatch(r"https://s3(\.[\w-]+)?\.amazonaws\.com", client.endpoint_url)
+    address: Any = {"virtual_hosted_style_request": "." not in bucket} if is_default else {}
+    with suppress(BaseError):  # As where the system has no certificates. botocore brings its own.
+        return S3Store(
+            bucket,
+            region=client.region_name.replace("aws-global", "us-east-1"),
+            client_options={"allow_http": not is_default, "timeout": "120s"},
+            retry_config={"max_retries": 2},
+            credential_provider=credentials,
+            **address or {"endpoint": client.endpoint_url},
+        )
+    return None

@@ -1,0 +1,112 @@
+"""Collecting a shared store, while other machines use it. `leases` has the other half."""
+
+import os
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from math import inf
+
+from ...batching import batched
+from ...digests import Digest, pack_digests, unpack_digests
+from ...errors import UnavailableError
+from ...parallel import in_parallel
+from .bucket import Entry
+from .leases import COLLECTING, DONE, LEASES, NOTICE_LIFETIME, SILENCE
+from .repository import BLOBS, ROOTS, S3Repository, roots_of
+
+UPLOAD_TIME = 86400.0
+"""Seconds for which a new blob may wait for the live run that it belongs to to hold it."""
+
+_BATCH = 1000
+
+
+class Collection:
+    def __init__(self, repository: S3Repository, keep: float) -> None:
+        """What has been used or uploaded in the last `keep` seconds stays."""
+        self._repository, self._bucket = repository, repository.bucket
+        self._since = time.time() - keep if keep else inf
+        self._wanted: set[Digest] = set()
+        self._seen: set[str] = set()
+        self._spent: list[str] = []
+        """Leases and roots that no longer count."""
+        self._live: set[str] = set()
+
+    def survey(
+        self, catalog: str | None, reached: Callable[[], Iterable[Digest]], also: Iterable[Digest]
+    ) -> Iterator[tuple[Digest, int, bool]]:
+        """Each blob, its size, and whether it is garbage.
+
+        `reached` is all that the catalog needs. `also` is kept this once.
+        """
+        # A run that starts after this moment is not among the leases, and its uploads are new.
+        now = self._clock()
+        self._since = min(self._sort_leases(), now)
+        self._catalog = catalog
+        own = roots_of(catalog or "")
+        for name in (own + entry.name for entry in self._bucket.entries(own)):
+            # A live process may be about to tell the catalog of what it has just rooted.
+            if name.removeprefix(own).partition(".")[0] not in self._live:
+                self._spent.append(name)
+        self._seen.update(self._spent)
+        self._reached = set(reached())
+        self._wanted.update(self._reached, also)
+        self._catch_up()
+        for name, size, modified in self._bucket.entries(BLOBS):
+            yield Digest(name), size, name not in self._wanted and modified < self._since
+
+    def remove(self, garbage: list[Digest]) -> set[Digest]:
+        """Returns those that went. Any of them may have come into use since the survey."""
+        if self._catalog:
+            self._repository.add_roots(self._catalog, self._reached)
+        self._bucket.delete(self._spent)
+        removed: set[Digest] = set()
+        notice = COLLECTING + os.urandom(8).hex()
+        try:
+            for batch in batched(garbage, _BATCH):
+                deadline = time.monotonic() + NOTICE_LIFETIME / 6
+                self._bucket.write(notice, pack_digests(batch))
+                self._catch_up()
+                if time.monotonic() > deadline:
+                    raise UnavailableError("the store is too slow to collect safely", "try again")
+                doomed = set(batch) - self._wanted
+                self._bucket.delete([BLOBS + digest for digest in doomed])
+                removed |= doomed
+        finally:
+            self._bucket.delete([notice])
+        return removed
+
+    def _sort_leases(self) -> float:
+        """Returns the time since which uploads are to stay."""
+        leases: dict[str, list[Entry]] = defaultdict(list)
+        for entry in self._bucket.entries(LEASES):
+            leases[entry.name.partition("/")[0]].append(entry)
+        now, fresh_since = time.time(), inf
+        for id, parts in leases.items():
+            times = [part.modified for part in parts]
+            if max(times) > now - SILENCE and all(part.name != f"{id}/{DONE}" for part in parts):
+                self._live.add(id)
+                fresh_since = min(fresh_since, max(min(times), now - UPLOAD_TIME))
+            elif max(times) < self._since:
+                self._spent += [LEASES + part.name for part in parts]
+        return min(self._since, fresh_since)
+
+    def _clock(self) -> float:
+        """S3's own, just past this moment. Its times are in whole seconds."""
+        name = os.urandom(8).hex()
+        time.sleep(1)
+        self._bucket.write(COLLECTING + name, b"")
+        [now] = [e.modified for e in self._bucket.entries(COLLECTING) if e.name == name]
+        self._bucket.delete([COLLECTING + name])
+        return now
+
+    def _catch_up(self) -> None:
+        """Another collector may be replacing its roots, so it looks until nothing is new."""
+        while True:
+            names = (d + entry.name for d in (LEASES, ROOTS) for entry in self._bucket.entries(d))
+            if not (fresh := [name for name in names if name not in self._seen]):
+                return
+            self._seen.update(fresh)
+            for data in in_parallel(self._bucket.read, fresh):
+                self._wanted.update(unpack_digests(data or b""))
+            if not any(name.startswith(ROOTS) for name in fresh):
+                return

@@ -1,0 +1,58 @@
+"""`Copy` to S3. Whatever is in S3 already is copied there, and never comes to this machine."""
+
+import os
+from contextlib import suppress
+
+from ...activity import advance
+from ...errors import RefusedError, RunError
+from ...parallel import in_parallel
+from ...tokens import Dir, File, Token, path_segments
+from .. import aws, transfer
+from ..remote import SourceChangedError
+from ..store import Store
+from . import operations
+from .repository import BLOBS
+
+_FILES_AT_ONCE = 8
+
+
+def copy_to(store: Store, token: Token, url: str) -> None:
+    targets = {url: token} if isinstance(token, File) else _targets(token, url)
+    if store.url and any(f"{target}/".startswith(f"{store.url}/") for target in targets):
+        raise RefusedError(f"{url} is inside the repository", "copy it to some other prefix")
+    if not all(operations.split_url(target)[1] for target in targets):
+        raise RunError(f"`{url}` is a bucket, and the value is one file", "add a key to it")
+    stored = [file.identity for file in targets.values() if not file.places]
+    absent = store.shared.missing(stored) if store.shared else set(stored)
+
+    def copy(target: str) -> None:
+        file, client = targets[target], aws.connect().client("s3")
+        # The target's credentials may be refused at the source, as by a public bucket elsewhere.
+        with suppress(SourceChangedError, aws.AwsDeniedError):
+            if file.source and file.source.url.startswith(operations.SCHEME):
+                store.remote.s3.copy(file.source, target)
+                advance(file.size)
+                return
+        if store.shared and not file.places and file.identity not in absent:
+            bucket = store.shared.bucket
+            original = {"Bucket": bucket.name, "Key": bucket.prefix + BLOBS + file.identity}
+            operations.copy(client, original, target)
+            advance(file.size)
+            return
+        with transfer.open_checked(store, file) as stream:
+            operations.upload(client, stream, file.size, target)
+        advance(file.size)
+
+    in_parallel(copy, targets, _FILES_AT_ONCE)
+
+
+def _targets(token: Dir, url: str) -> dict[str, File]:
+    targets = {}
+    for path, file in token.files.items():
+        try:
+            targets["/".join([url, *map(bytes.decode, path_segments(path))])] = file
+        except UnicodeDecodeError:
+            raise RunError(f"a key in S3 is UTF-8 text, and `{os.fsdecode(path)}` is not") from None
+    if len(targets) < len(token.files):
+        raise RunError("two of the dir's paths would be written to one key")
+    return targets

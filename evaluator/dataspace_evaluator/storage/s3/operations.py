@@ -1,0 +1,63 @@
+"""What is done to any bucket, whether ours or a user's."""
+
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+import botocore.exceptions
+import urllib3
+from s3transfer.manager import TransferConfig, TransferManager
+
+from ...digests import CHUNK_SIZE
+from ...errors import UsageError
+from ..aws import explained
+from ..ranges import PART_SIZE, PARTS_AT_ONCE, CutShortError
+
+SCHEME = "s3://"
+MAX_PARTS = 10_000
+_COPIED_WHOLE = 256 << 20
+"""S3 copies up to 5 GiB in one request, but parts go in parallel."""
+
+
+def split_url(url: str) -> tuple[str, str]:
+    """The key is taken as it is written, as the `aws` command takes it."""
+    bucket, _, key = url.removeprefix(SCHEME).partition("/")
+    if not (url.startswith(SCHEME) and bucket):
+        raise UsageError(f"`{url}` names no bucket", "write `s3://BUCKET/KEY`")
+    return bucket, key
+
+
+def part_size(size: int) -> int:
+    return max(PART_SIZE, -(-size // MAX_PARTS))
+
+
+def body_of(response: Any, url: str) -> Iterator[bytes]:
+    """botocore tries a request again only until its answer starts."""
+    try:
+        with response["Body"]:
+            yield from response["Body"].iter_chunks(CHUNK_SIZE)
+    except (botocore.exceptions.BotoCoreError, urllib3.exceptions.HTTPError, OSError):
+        raise CutShortError(f"the download of {url} keeps breaking off", "try again") from None
+
+
+def upload(client: Any, stream: BinaryIO, size: int, url: str) -> None:
+    """If reading the stream raises, even at its very end, nothing is written."""
+    config = TransferConfig(
+        multipart_chunksize=part_size(size), max_in_memory_upload_chunks=PARTS_AT_ONCE
+    )
+    with explained(f"write {url}"), TransferManager(client, config) as manager:
+        manager.upload(_InOrder(stream), *split_url(url)).result()
+
+
+def copy(client: Any, original: dict[str, str], url: str, etag: str = "") -> None:
+    """Within S3, so that no byte comes here."""
+    config = TransferConfig(multipart_threshold=_COPIED_WHOLE, multipart_chunksize=_COPIED_WHOLE)
+    conditions = {"CopySourceIfMatch": etag} if etag else {}
+    with explained(f"write {url}"), TransferManager(client, config) as manager:
+        manager.copy(original, *split_url(url), conditions).result()
+
+
+class _InOrder:
+    """Hides that a stream can seek, so that it is read through once."""
+
+    def __init__(self, stream: BinaryIO) -> None:
+        self.read = stream.read

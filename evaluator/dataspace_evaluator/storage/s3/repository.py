@@ -1,0 +1,209 @@
+"""The repository that machines share.
+
+store.json    blobs/DIGEST    records/KEY    banned/DIGEST    leases/    roots/    collecting/
+"""
+
+import io
+import os
+import time
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
+from functools import cached_property, partial
+from tempfile import SpooledTemporaryFile
+from typing import BinaryIO, cast
+
+from msgspec import DecodeError, Struct, json
+
+from ...digests import Digest, digest_of, pack_digests, with_algorithm
+from ...errors import DamagedError, DeniedError, NotFoundError, newer_format
+from ...parallel import in_parallel
+from ...tokens import File
+from .. import ranges
+from ..purged import purged
+from ..streams import hashed_copy
+from .bucket import Bucket
+from .leases import Lease
+
+FORMAT = 1
+BLOBS, BANNED, ROOTS, HEADER = "blobs/", "banned/", "roots/", "store.json"
+TABLE = "table"
+"""Says where else records are kept, so that a purge cannot overlook them."""
+
+_BANS_FRESH_FOR = 10.0
+
+
+class _Header(Struct):
+    format: int
+    id: str = ""
+
+
+class S3Repository:
+    def __init__(self, url: str) -> None:
+        self.url = url
+        self._bucket = Bucket(url)
+        self.lease = Lease(self._bucket)
+        self._sizes: dict[Digest, int] = {}
+        """Of the blobs that are held, and known to be there."""
+        self._bans: tuple[float, set[Digest]] = 0.0, set()
+
+    @cached_property
+    def id(self) -> str:
+        """Tells this store from one at the same URL of another service."""
+        if (found := self.existing_id()) is None:
+            with suppress(DeniedError):
+                self._bucket.create(HEADER, json.encode(_Header(FORMAT, os.urandom(8).hex())))
+            found = self.existing_id()
+        return found or ""
+
+    def existing_id(self) -> str | None:
+        if (data := self._bucket.read(HEADER)) is None:
+            return None
+        try:
+            header = json.decode(data, type=_Header)
+        except DecodeError:
+            cause = f"{self.url} has a {HEADER} that is not Dataspace's"
+            raise DamagedError(cause, "give the store a prefix of its own") from None
+        if header.format > FORMAT:
+            raise newer_format(f"the store at {self.url}", header.format)
+        return header.id
+
+    @property
+    def bucket(self) -> Bucket:
+        """Once the store is known to be in a format of ours."""
+        _ = self.id
+        return self._bucket
+
+    def put(self, data: BinaryIO) -> File:
+        with SpooledTemporaryFile(ranges.PART_SIZE) as spool:
+            file = hashed_copy(data, spool.write)
+            if self.missing([file.identity]):
+                spool.seek(0)
+                self.upload(file, cast(BinaryIO, spool))
+        return file
+
+    def upload(self, file: File, stream: BinaryIO) -> None:
+        """The caller vouches that these are the file's bytes."""
+        if file.identity in self.banned():
+            raise purged(file.identity)
+        self.bucket.upload(BLOBS + file.identity, stream, file.size)
+        self._sizes[file.identity] = file.size
+
+    def open(self, digest: Digest) -> BinaryIO:
+        return ranges.seekable(partial(self._read_range, digest), self._size(digest))
+
+    def download(self, digest: Digest, put: Callable[[BinaryIO], File], *, is_small: bool) -> None:
+        """A blob that comes wrong twice is damaged, and is dropped so that it is made again."""
+        for _ in range(2):
+            if put(self._whole(digest, is_small)).digest == digest:
+                return
+        with suppress(DeniedError):
+            self.delete(digest)
+        raise DamagedError(
+            f"the blob {with_algorithm(digest)} in {self.url} was damaged, and has been dropped",
+            "run again to rebuild a result, or publish again to restore data",
+        )
+
+    def sizes_of(self, digests: Collection[Digest]) -> dict[Digest, int]:
+        """Of those that are here."""
+        if unknown := {digest for digest in digests if digest not in self._sizes}:
+            bucket = self.bucket
+            self.lease.hold(unknown)
+            self.lease.flush()
+            self._sizes |= cast(dict[Digest, int], bucket.sizes(BLOBS, unknown))
+        return {d: size for d in digests if (size := self._sizes.get(d)) is not None}
+
+    def missing(self, digests: Collection[Digest]) -> set[Digest]:
+        return set(digests) - self.sizes_of(digests).keys()
+
+    def digests(self) -> Iterator[Digest]:
+        return (Digest(entry.name) for entry in self.bucket.entries(BLOBS))
+
+    def is_known(self, digest: Digest) -> bool:
+        """To be here, without asking."""
+        return digest in self._sizes
+
+    def has_now(self, digest: Digest) -> bool:
+        """With no promise that it stays."""
+        return self.bucket.size(BLOBS + digest) is not None
+
+    def hold(self, digests: Collection[Digest]) -> None:
+        self.lease.hold(digests)
+
+    def note(self, files: Collection[File]) -> None:
+        """A worker has just uploaded these, so there is no need to ask."""
+        self.lease.hold([file.identity for file in files])
+        self._sizes |= {file.identity: file.size for file in files}
+
+    def forget(self) -> None:
+        """Something that was thought to be here is not."""
+        self._sizes = {}
+
+    def delete(self, digest: Digest) -> None:
+        self.bucket.delete([BLOBS + digest])
+        self._sizes.pop(digest, None)
+
+    def sync(self) -> None:
+        self.lease.flush_if_due()
+
+    def close(self) -> None:
+        self.lease.close()
+
+    def add_roots(self, catalog: str, digests: Collection[Digest]) -> None:
+        """Keep these until a collection with that catalog finds that it no longer needs them."""
+        name = f"{roots_of(catalog)}{self.lease.id}.{os.urandom(4).hex()}"
+        self.lease.begin()
+        self.bucket.write(name, pack_digests(digests))
+
+    def signed_url(self, digest: Digest, seconds: int) -> str:
+        return self.bucket.signed_url(BLOBS + digest, seconds)
+
+    def table(self) -> str:
+        return (self.bucket.read(TABLE) or b"").decode(errors="replace")
+
+    def banned(self) -> set[Digest]:
+        if time.monotonic() >= self._bans[0]:
+            found = {Digest(entry.name) for entry in self.bucket.entries(BANNED)}
+            self._bans = time.monotonic() + _BANS_FRESH_FOR, found
+        return self._bans[1]
+
+    def set_bans(self, digests: Collection[Digest], *, are_banned: bool) -> None:
+        names = [BANNED + digest for digest in digests]
+        if are_banned:
+            in_parallel(lambda name: self.bucket.write(name, b""), names)
+        else:
+            self.bucket.delete(names)
+        self._bans = 0.0, set()
+
+    def erase(self, digests: Collection[Digest]) -> None:
+        self.bucket.erase([BLOBS + digest for digest in digests])
+        self.forget()
+
+    def _size(self, digest: Digest) -> int:
+        size = self._sizes.get(digest)
+        if size is None and (size := self.bucket.size(BLOBS + digest)) is None:
+            raise self._absent(digest)
+        return size
+
+    def _whole(self, digest: Digest, is_small: bool) -> BinaryIO:
+        if not is_small and (size := self._size(digest)) > ranges.PART_SIZE:
+            return ranges.as_stream(ranges.in_parts(partial(self._read_range, digest), 0, size))
+        if (data := self.bucket.read(BLOBS + digest)) is None:
+            raise self._absent(digest)
+        return io.BytesIO(data)
+
+    def _read_range(self, digest: Digest, start: int, end: int) -> Iterator[bytes]:
+        try:
+            return self.bucket.read_range(BLOBS + digest, start, end)
+        except FileNotFoundError:
+            raise self._absent(digest) from None
+
+    def _absent(self, digest: Digest) -> NotFoundError:
+        self._sizes.pop(digest, None)
+        return NotFoundError(
+            f"the blob {with_algorithm(digest)} is not in {self.url}",
+            "run again to rebuild a result, or publish again to restore data",
+        )
+
+
+def roots_of(catalog: str) -> str:
+    return f"{ROOTS}{digest_of(catalog.encode())[:16]}/"

@@ -1,0 +1,1 @@
+from support.registry import registry, registry_files  # noqa: F401

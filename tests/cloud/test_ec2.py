@@ -1,0 +1,451 @@
+"""Renting machines, from moto. `support.ec2` makes its instances real."""
+
+import base64
+import json
+import os
+import shutil
+import subprocess
+import sys
+import threading
+import time
+import tomllib
+from functools import partial
+from pathlib import Path
+from urllib.parse import parse_qsl
+
+import pytest
+
+from dataspace_evaluator.allocs.ec2 import access, offers
+from dataspace_evaluator.allocs.ec2.deployment import name_of, read_deployment
+from dataspace_evaluator.execs.registry_access import login_for
+from dataspace_evaluator.storage import aws as connection
+from dataspace_evaluator.storage.s3.bucket import Bucket
+from support import ROOT, cloud, debian, ec2, write
+from support.cloud import refusal
+from support.engine import as_json, docker, one_exec, run_counted, started, wait_for
+from support.registry import Repository, serve_http, tools_layer
+
+_prices = {}
+
+
+@pytest.fixture
+def setup(cli, aws, s3, home):
+    """Sets a cluster up with these options, and returns its name."""
+    (home / "prices").mkdir(parents=True)
+    write({home / "prices" / name: data for name, data in _prices.items()})
+
+    def setup(*options):
+        url = s3.url("store")
+        cli.ok("cluster", "setup", "--repository", url, "--allow", "127.0.0.0/8", *options)
+        return name_of(Bucket(url))
+
+    yield setup
+    _prices.update(
+        {path.name: path.read_bytes() for path in home.glob("prices/*")}
+    )  # moto is slow.
+
+
+@pytest.fixture
+def region(setup, moto, minio, tmp_path):
+    def region(*options, image=None):
+        name = setup("--instance-type", "c5.large", *options)
+        return ec2.Region(moto, minio, name, tmp_path / "instances", image)
+
+    return region
+
+
+@pytest.fixture
+def api(moto, aws, monkeypatch):
+    """Stands between the client and moto."""
+    with cloud.Wire(moto) as wire:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", wire.url)
+        wire.asked = lambda action: [
+            f for e in wire.exchanges if (f := form(e)).get("Action") == action
+        ]
+        yield wire
+
+
+def form(exchange):
+    return dict(parse_qsl(exchange.body.decode(errors="replace")))
+
+
+@pytest.fixture
+def pushed(registry, docker_engine):
+    (repository := Repository(registry, base=tools_layer())).image("1", tag="1")
+    yield f"{repository.name}:1"
+    subprocess.run(["docker", "rmi", "--force", *repository.engine_ids], capture_output=True)
+
+
+PINNED = "127.0.0.1:1/never/pulled@sha256:" + "0" * 64
+
+
+def test_the_montage_runs_on_machines_that_are_rented_lost_and_given_back(
+    cli, region, registry, docker_engine, another_machine
+):
+    debian.require(
+        "fonts-dejavu-core", "imagemagick", python := f"python3.{sys.version_info.minor}-venv"
+    )
+    if not list(ec2.WHEELS.glob("distributed-*")):
+        pytest.skip("needs `pip download --dest .venv/server-wheels -c constraints.txt .`")
+    shutil.copytree(ROOT / "examples/montage", ".", dirs_exist_ok=True)
+    montage = "montage.rf", "-image", (name := f"{registry}/montage:1")
+    with debian.base_image(["fonts-dejavu-core", "imagemagick"]) as base:
+        docker("build", "--force-rm", "--network=none", f"--build-arg=BASE={base}", "-t", name, ".")
+        docker("push", name)
+        another_machine("laptop")
+        cli.ok("run", *montage, "-o", "expected.png")
+        docker("rmi", name)
+    another_machine("home")
+    uploading, all_are_busy = [], threading.Event()
+
+    def lose_the_first_once_all_are_busy(instance, exchange):
+        if exchange.method == "PUT" and "/blobs/" in exchange.path:
+            uploading.extend([instance] * (instance not in uploading))
+            all_are_busy.set() if len(uploading) == 3 else all_are_busy.wait(100)
+            if instance is uploading[0]:
+                machines.take_back(instance)
+                return 503, b""
+        return None
+
+    with debian.base_image([python]) as base, region("--idle", "6s", image=base) as machines:
+        machines.spoil = lose_the_first_once_all_are_busy
+        outcome = cli("run", *montage, "-o", "sheet.png", "--report", "report.json")
+        assert outcome.status == 0, outcome.err
+        assert Path("sheet.png").read_bytes() == Path("expected.png").read_bytes()
+        report = json.loads(Path("report.json").read_text())
+        assert (report["executed"], report["retried"], report["dollars"] > 0) == (7, 2, True)
+        assert (
+            "starting 3 spot machines" in outcome.err,
+            "machines: about $0.0" in outcome.err,
+        ) == (True, True)
+
+        wait_for(lambda: not machines.listed("pending", "running"), seconds=180)
+        assert [i for i in machines.instances.values() if not i.has_powered_off] == uploading[:1]
+        launched = len(machines.listed("terminated"))
+        another_machine()
+        assert run_counted(cli, *montage, "-o", "again.png") == (0, 7, 0)
+        assert Path("again.png").read_bytes() == Path("expected.png").read_bytes()
+        assert len(machines.listed("pending", "running", "terminated")) == launched
+    subprocess.run(
+        ["docker", "rmi", *docker("images", "-q", f"{registry}/montage").split()],
+        capture_output=True,
+    )
+
+
+def test_a_warm_cluster_is_used_again_until_it_is_taken_down(cli, region, pushed):
+    with region() as machines:
+        for number in (1, 2):
+            write({"main.rf": one_exec(f"echo {number} > {{{{out}}}}", image=pushed)})
+            assert cli.ok("run", "main.rf", "-o", "-") == str(number)
+        listed = [(m["job"], m["market"]) for m in as_json(cli, "cluster", "status")]
+        assert sorted(listed) == [("scheduler", "on-demand"), ("worker", "spot")]
+        assert "c5.large" in cli.ok("cluster", "status")
+        assert "ended 2 machines" in cli("cluster", "down").err
+        assert (machines.listed(), cli("cluster", "status").err) == ([], "no machine is running\n")
+
+
+def test_machines_end_themselves_when_their_client_is_killed(cli, region, pushed):
+    write({"main.rf": one_exec("echo begun; sleep 600; : {{out}}", image=pushed)})
+    with region("--idle", "2s") as machines:
+        with started("run", "main.rf") as run:
+            wait_for(lambda: cli("logs").out == "begun\n")
+            run.kill()
+        wait_for(lambda: not machines.listed(), seconds=100)
+        assert [instance.has_powered_off for instance in machines.instances.values()] == [
+            True,
+            True,
+        ]
+
+
+def test_a_notice_is_acted_on_and_repeated_loss_ends_in_a_machine_on_demand(cli, region, pushed):
+    def lose(instance, exchange):
+        if instance.is_spot and exchange.method == "PUT" and "/blobs/" in exchange.path:
+            instance.is_interrupted = True
+            time.sleep(2)
+            machines.take_back(instance)
+            return 503, b""
+        return None
+
+    write({"main.rf": one_exec("echo done > {{out}}", image=pushed)})
+    with region() as machines:
+        machines.spoil = lose
+        outcome = cli("run", "main.rf", "-o", "-")
+        assert (outcome.out, outcome.err.count("was taken back by EC2; starting again")) == (
+            "done\n",
+            2,
+        ), outcome.err
+        assert [worker.is_spot for worker in machines.workers] == [True, True, False]
+
+
+def no_capacity(market):
+    error = (
+        "<errorCode>InsufficientInstanceCapacity</errorCode><errorMessage>none left</errorMessage>"
+    )
+    answer = f"<CreateFleetResponse><errorSet><item>{error}</item></errorSet></CreateFleetResponse>"
+
+    def spoil(exchange):
+        asked = form(exchange).get("TargetCapacitySpecification.DefaultTargetCapacityType")
+        return (200, answer.encode()) if asked and market in (asked, "any") else None
+
+    return spoil
+
+
+def test_throttling_and_a_lack_of_spot_machines_end_in_the_right_result(cli, api, region, pushed):
+    write({"main.rf": one_exec("echo done > {{out}}", image=pushed)})
+    throttle = refusal(503, "RequestLimitExceeded")
+    with region() as machines:
+        api.spoil = lambda e: throttle(e) if len(api.exchanges) % 4 == 0 else no_capacity("spot")(e)
+        outcome = cli("run", "main.rf", "-o", "-")
+        assert (outcome.out, "too few spot machines: none left" in outcome.err) == (
+            "done\n",
+            True,
+        ), outcome.err
+        assert [worker.is_spot for worker in machines.workers] == [False]
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        (no_capacity("any"), "has had no machine to give"),
+        (
+            lambda e: (
+                refusal(403, "UnauthorizedOperation")(e) if b"CreateFleet" in e.body else None
+            ),
+            "cannot launch machines",
+        ),
+        (
+            lambda e: refusal(400, "RequestExpired")(e) if b"Describe" in e.body else None,
+            "credentials have expired",
+        ),
+        (lambda _: None, "did not answer within 2.0s"),
+    ],
+)
+def test_launches_that_come_to_nothing_stop_with_the_cause(cli, api, setup, fault, message):
+    setup("--boot", "2s")
+    write({"main.rf": one_exec(": {{out}}", image=PINNED)})
+    api.spoil = fault
+    assert message in cli.fails("run", "main.rf")
+    api.spoil = lambda _: None
+    assert as_json(cli, "cluster", "status") == []
+
+
+def test_a_machine_that_cannot_start_says_why(cli, region, aws):
+    write({"main.rf": one_exec(": {{out}}", image=PINNED)})
+    with region() as machines:
+        aws("ssm").delete_parameter(Name=f"/dataspace/{machines.cluster}/key")
+        said = cli.fails("run", "main.rf")
+        assert ("ended before it was ready" in said, "ParameterNotFound" in said) == (True, True), (
+            said
+        )
+        assert machines.listed() == []
+
+
+def test_launches_are_encrypted_hold_no_secret_and_stay_under_the_cap(cli, api, setup, aws):
+    key = aws("kms").create_key()["KeyMetadata"]
+    name = setup("--boot", "2s", "--max-dollars-per-hour", "4", "--kms-key", key["KeyId"])
+    function = one_exec("echo {{n}} > {{out}}", image=PINNED, options="cpu := 4, mem := 30 * GiB")
+    write(
+        {
+            "main.rf": function.replace("val Main", "func f(n int)")
+            + "\nval Main = [f(n) | n <- range(0, 50)]"
+        }
+    )
+    cli.fails("run", "main.rf")
+    secret = aws("ssm").get_parameter(Name=f"/dataspace/{name}/key", WithDecryption=True)[
+        "Parameter"
+    ]
+    for template in (templates := api.asked("CreateLaunchTemplate")):
+        given = {
+            field.removeprefix("LaunchTemplateData."): value for field, value in template.items()
+        }
+        script = base64.b64decode(given["UserData"]).decode()
+        assert not any(
+            text in script for text in ("testing123", *secret["Value"].split("\n")[1:-1])
+        )
+        assert (
+            given["BlockDeviceMapping.1.Ebs.Encrypted"],
+            given["BlockDeviceMapping.1.Ebs.KmsKeyId"],
+        ) == ("true", key["Arn"])
+        assert (
+            given["InstanceInitiatedShutdownBehavior"],
+            given["MetadataOptions.HttpTokens"],
+        ) == ("terminate", "required")
+    assert len(templates) == len(api.asked("DeleteLaunchTemplate")) >= 2
+    prices = offers.find_offers(connection.connect(), "../home/prices").by_name
+    most = 0
+    for asked in api.asked("CreateFleet"):
+        types, zones = (
+            {v for f, v in asked.items() if f.endswith(end)}
+            for end in (".InstanceType", ".SubnetId")
+        )
+        most += int(asked["TargetCapacitySpecification.TotalTargetCapacity"]) * max(
+            prices[t].price for t in types
+        )
+        assert (len(types) > 1, len(zones) > 1) == (True, True)
+    assert 2.5 < most <= 4
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        (PINNED, "mem := 100 * TiB", "no type of machine has 1 cores and 100 TiB"),
+        (PINNED, "cpu := 100000", "no type of machine has"),
+        (PINNED, "disk := 100 * TiB", "no type of machine has"),
+        (PINNED, "mem := 1400 * GiB", "under the cap of $10 an hour"),
+        (None, "", "is only on this machine"),
+    ],
+)
+def test_what_no_machine_could_run_fails_at_once(cli, api, setup, image, name, options, message):
+    setup()
+    write({"main.rf": one_exec(": {{out}}", image=name or image, options=options)})
+    assert message in cli.fails("run", "main.rf")
+    assert api.asked("CreateFleet") == []
+
+
+def test_no_machine_starts_for_a_host_exec_or_a_plan(cli, api, setup):
+    setup()
+    api.exchanges.clear()
+    write(
+        {
+            "main.rf": one_exec("echo here > {{out}}"),
+            "imaged.rf": one_exec(": {{out}}", image=PINNED),
+        }
+    )
+    assert (cli.ok("run", "main.rf", "-o", "-"), "1 would run" in cli.ok("plan", "imaged.rf")) == (
+        "here",
+        True,
+    )
+    assert api.exchanges == []
+
+
+def simulation(decision):
+    def spoil(exchange):
+        if (asked := form(exchange)).get("Action") != "SimulatePrincipalPolicy":
+            return None
+        result = f"<EvalActionName>{asked['ActionNames.member.1']}</EvalActionName><EvalDecision>{decision(asked['ResourceArns.member.1'])}</EvalDecision>"
+        results = f"<EvaluationResults><member>{result}</member></EvaluationResults>"
+        return (
+            200,
+            f"<R><SimulatePrincipalPolicyResult>{results}</SimulatePrincipalPolicyResult></R>".encode(),
+        )
+
+    return spoil
+
+
+def test_access_is_checked_before_a_fleet_starts(cli, api, setup, aws, s3):
+    aws("iam").create_role(RoleName=s3.name, AssumeRolePolicyDocument="{}")
+    api.spoil = simulation(lambda resource: "implicitDeny" if "/lab/" in resource else "allowed")
+    setup("--role", s3.name)
+    assert aws("iam").list_role_policies(RoleName=s3.name)["PolicyNames"] == []
+    write(
+        {
+            "main.rf": one_exec(
+                "cat {{f}} > {{out}}",
+                image=PINNED,
+                before=f'val f = file("{s3.put("lab/a", b"")}")',
+            )
+        }
+    )
+    assert "may not read s3://" in cli.fails("run", "main.rf")
+    api.spoil = simulation(lambda resource: "implicitDeny" if "blobs" in resource else "allowed")
+    for command in (["run", "main.rf"], ["cluster", "setup"]):
+        assert "may not s3:GetObject" in cli.fails(*command)
+    assert api.asked("CreateFleet") == []
+
+
+def test_setup_shows_what_it_makes_and_makes_it_once(cli, aws, s3, moto, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL_S3", moto)
+    monkeypatch.setenv("AWS_DEFAULT_REGION", "eu-west-1")
+    aws = partial(aws, region="eu-west-1")
+    aws("s3").create_bucket(
+        Bucket=s3.name, CreateBucketConfiguration={"LocationConstraint": "eu-west-1"}
+    )
+    write({"dataspace.toml": "# Ours.\nfrozen = false"})
+    options = "--table", s3.name, "--source", s3.url("runs")
+    planned = cli.ok("cluster", "setup", *options, "--dry-run")
+    assert all(word in planned for word in ("bucket", "table", "role", "security group", "TLS key"))
+    assert aws("dynamodb").list_tables()["TableNames"] == []
+    assert cli.ok("cluster", "setup", *options).startswith(planned)
+    assert cli.ok("cluster", "setup") == ""
+    url = "s3://dataspace-123456789012-eu-west-1"
+    assert tomllib.loads(Path("dataspace.toml").read_text()) == {
+        "frozen": False, "repository": url, "assoc": f"dynamodb://{s3.name}", "cluster": "ec2"
+    }  # fmt: skip
+
+    name = name_of(Bucket(url))
+    statements = aws("iam").get_role_policy(RoleName=name, PolicyName="dataspace")[
+        "PolicyDocument"
+    ]["Statement"]
+    allowed = {
+        (action, r.split(":::")[-1])
+        for s in statements
+        for action in s["Action"]
+        for r in s["Resource"]
+    }
+    assert not any("*" in action or resource.startswith("*") for action, resource in allowed)
+    assert {r.partition("/")[2] for a, r in allowed if a == "s3:PutObject"} == {
+        "blobs/*",
+        "cluster/machines/*",
+    }
+    assert ("s3:GetObject", f"{s3.name}/runs/*") in allowed
+
+    def networks():
+        [group] = aws("ec2").describe_security_groups(GroupNames=[name])["SecurityGroups"]
+        return [each["CidrIp"] for rule in group["IpPermissions"] for each in rule["IpRanges"]]
+
+    assert networks() == []
+    with serve_http(lambda _: (200, {}, b"198.51.100.7\n")) as host:
+        monkeypatch.setattr(access, "OWN_ADDRESS_URL", f"http://{host}")
+        access.admit_this_machine(connection.connect(), read_deployment(Bucket(url)))
+    assert (cli.ok("cluster", "setup"), networks()) == ("", ["198.51.100.7/32"])
+    cli.ok("cluster", "down")
+    assert networks() == []
+    for network in ("10.0.0.0/8", "203.0.113.0/24"):
+        cli.ok("cluster", "setup", "--allow", network)
+        assert networks() == [network]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--allow 0.0.0.0/0", "much of the world"),
+        ("--allow lab", "is not a network"),
+        ("--subnet subnet-12345678", "InvalidSubnetID.NotFound"),
+        ("--role absent", "has no role absent"),
+        ("--source no-such-bucket", "NoSuchBucket"),
+        ("--kms-key alias/absent", "cannot use the key"),
+        ("--instance-type c5.lrge", "no x86_64 instance type `c5.lrge`"),
+        ("--image-id ami-12345678", "base image"),
+        ("--idle soon", "not a length of time"),
+    ],
+)
+def test_setup_makes_nothing_if_a_choice_is_wrong(cli, setup, s3, options, message):
+    assert message in cli("cluster", "setup", "--repository", s3.url("store"), *options.split()).err
+    assert (s3.names(), Path("dataspace.toml").exists()) == ([], False)
+
+
+def test_prices_come_from_the_price_list(api, tmp_path):
+    dimensions = {"a": {"priceDimensions": {"b": {"pricePerUnit": {"USD": "0.0850000000"}}}}}
+    product = {
+        "product": {"attributes": {"instanceType": "c5.large"}},
+        "terms": {"OnDemand": dimensions},
+    }
+    pages = iter([{"PriceList": [], "NextToken": "more"}, {"PriceList": [json.dumps(product)]}])
+    api.spoil = lambda e: (
+        (200, json.dumps(next(pages)).encode()) if b"ServiceCode" in e.body else None
+    )
+    found = offers.find_offers(connection.connect(), str(tmp_path)).by_name
+    assert (
+        found["c5.large"].price,
+        found["c5.large"].is_price_known,
+        found["m5.large"].is_price_known,
+    ) == (0.085, True, False)
+
+
+def test_ecr_is_logged_in_to_with_aws_credentials(aws, monkeypatch):
+    monkeypatch.setenv("DOCKER_CONFIG", os.getcwd())
+    assert login_for("123456789012.dkr.ecr.eu-west-1.amazonaws.com").keys() == {
+        "username",
+        "password",
+    }
+    assert login_for("123456789012.dkr.ecr.eu-west-1.amazonaws.com.example.org") == {}
