@@ -64,6 +64,11 @@ class RemoteRepository(Store):
         _require_digest(found, digest)
         return super().open(digest)
 
+    def pass_through(self, file: File) -> BinaryIO | None:
+        """What comes from a server is kept, so that it is not asked again."""
+        self.prefetch([file])
+        return None
+
     def peek(self, file: File) -> BinaryIO:
         if reader := self._reader_of(file):
             return transfer.checked(self, file, ranges.seekable(reader.read, file.size))

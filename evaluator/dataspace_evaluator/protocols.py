@@ -47,6 +47,10 @@ class Repository(Blobs, Protocol):
     def prefetch(self, files: Collection[File]) -> None:
         """All these are about to be read, so bring them here together."""
 
+    def pass_through(self, file: File) -> BinaryIO | None:
+        """For a large blob that is elsewhere, and is wanted only to be written out: a stream to be
+        read once, in pieces of its own size, which is neither checked nor kept."""
+
     def peek(self, file: File) -> BinaryIO:
         """A seekable stream. Of a large file that is elsewhere, it fetches only what is read."""
 

@@ -19,11 +19,11 @@ LARGE = random.Random(0).randbytes(20 << 20)
 @pytest.fixture
 def served(s3, wire, tmp_path, monkeypatch):
     """Only the server knows of the repository."""
-    monkeypatch.setenv("DATASPACE_REPOSITORY", s3.url("store"))
-    with Server(tmp_path / "server") as server:
+    server = Server(tmp_path / "server")
+    server.environment["DATASPACE_REPOSITORY"] = s3.url("store")
+    with server:
         monkeypatch.setenv("DATASPACE_TOKEN", server.token())
         monkeypatch.setenv("DATASPACE_URL", server.url)
-        monkeypatch.delenv("DATASPACE_REPOSITORY")
         yield server
 
 
@@ -68,7 +68,7 @@ def test_the_server_reads_a_source_only_for_a_name_that_may(
     cli.ok("publish", "lab/param", "param.rf", "-f", url)
     cli.ok("publish", "lab/open", "open.rf")
     cli.ok("publish", "other/claimed", "claimed.rf")
-    cli.ok("publish", "lab/user", "user.rf")
+    cli.ok("publish", "lab/user", "user.rf", "--no-materialize")
     another_machine()
     asks = [["lab/frozen"], ["lab/param"], ["lab/open", "-url", url]]
     for ask in asks:

@@ -27,14 +27,17 @@ def page(name):
 
 
 @pytest.mark.parametrize("path", WITH_EXAMPLES, ids=lambda path: path.name)
-def test_examples_print_what_is_shown(path, tmp_path, monkeypatch):
+def test_examples_print_what_is_shown(path, tmp_path, monkeypatch, request):
     shutil.copytree(ROOT / "examples/penguins", ".", dirs_exist_ok=True)
-    if path.name != "server.md":
+    if path.name == "server.md":
+        with Server(tmp_path / "server") as server:
+            monkeypatch.setenv("DATASPACE_HOME", str(server.home))
+            run_page(path, {":8000": f":{server.url.rpartition(':')[2]}"})
+    elif path.name in ("aws.md", "sources.md"):
+        request.getfixturevalue("aws")
+        run_page(path, {"lab-data": request.getfixturevalue("s3").name})
+    else:
         run_page(path)
-        return
-    with Server(tmp_path / "server") as server:
-        monkeypatch.setenv("DATASPACE_HOME", str(server.home))
-        run_page(path, server.url.rpartition(":")[2])
 
 
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)

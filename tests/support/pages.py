@@ -25,10 +25,13 @@ def run_console(text, state):
             assert printed == expected, command
 
 
-def run_page(path, port=8000):
-    """`port` is that of the server which the page has on its default one."""
+def run_page(path, stand_ins=None):
+    """`stand_ins` replace what the page names and a test cannot have, such as a port."""
+    page = path.read_text()
+    for text, other in (stand_ins or {}).items():
+        page = page.replace(text, other)
     with tempfile.NamedTemporaryFile() as state:
-        _run_blocks(path, path.read_text().replace(":8000", f":{port}"), state.name)
+        _run_blocks(path, page, state.name)
 
 
 def _run_blocks(path, page, state):

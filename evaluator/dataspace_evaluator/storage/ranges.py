@@ -9,8 +9,8 @@ from typing import Any, BinaryIO, cast
 from ..errors import UnavailableError
 from ..parallel import in_order
 
-PART_SIZE = 8 << 20
-PARTS_AT_ONCE = 6
+PART_SIZE = 4 << 20
+PARTS_AT_ONCE = 4
 PAUSES = (0.1, 0.5, 2.0, 5.0, 15.0)
 """Seconds before each new try that follows one which brought nothing."""
 

@@ -22,7 +22,7 @@ from ..tokens import File, Stored
 from . import ranges, transfer
 from .assoc import LocalAssoc, SharedAssoc
 from .database import Database
-from .disk import DiskRepository
+from .disk import LARGE_SIZE, DiskRepository
 from .purged import purged
 from .remote import Remote, SourceChangedError
 
@@ -86,10 +86,16 @@ class Store(DiskRepository):
                 raise
         return self.shared.open(digest)
 
+    def pass_through(self, file: File) -> BinaryIO | None:
+        if not self._is_large_and_shared(file):
+            return None
+        assert self.shared
+        return self.shared.whole(file.identity, is_small=False)
+
     def peek(self, file: File) -> BinaryIO:
         if file.source:
             return self._peek_at_source(file)
-        if file.size > ranges.PART_SIZE and self.missing_here([file.identity]) and self.shared:
+        if self._is_large_and_shared(file) and self.shared:
             return transfer.checked(self, file, self.shared.open(file.identity))
         return transfer.open_checked(self, file)
 
@@ -138,7 +144,10 @@ class Store(DiskRepository):
     def upload(self, file: File) -> None:
         """To the shared repository, whether or not it has the file."""
         assert self.shared
-        with transfer.open_checked(self, file) as stream:
+        is_vouched_for = file.size >= LARGE_SIZE and not file.places and self.is_sound(file)
+        with (transfer.open_file if is_vouched_for else transfer.open_checked)(
+            self, file
+        ) as stream:
             self.shared.upload(file, stream)
 
     def erase(self, digests: Collection[Digest]) -> None:
@@ -210,6 +219,10 @@ class Store(DiskRepository):
         if file.digest and not self.missing([file.digest]):
             return self.peek(File(file.size, file.digest))
         return self.remote.open(source)
+
+    def _is_large_and_shared(self, file: File) -> bool:
+        is_large = file.size > ranges.PART_SIZE and not file.places
+        return bool(is_large and self.url and self.missing_here([file.identity]))
 
     def _bring(self, file: File) -> None:
         if file.source:

@@ -28,6 +28,7 @@ from ..tokens import (
     references_in,
 )
 from .fingerprints import Fingerprints, changed
+from .ranges import PART_SIZE
 from .streams import CheckedStream, create, hashed_copy, replacing
 
 
@@ -181,6 +182,13 @@ def save(repository: Repository, token: Token, path: bytes) -> None:
     """Write the token at a user's path. Each file is replaced whole; nothing else is removed."""
 
     def write(file: File, target: bytes, mode: int) -> None:
+        if file.size > PART_SIZE and _is_replaceable(target):
+            with suppress(DamagedError):  # The usual way finds out whose fault it is.
+                if stream := repository.pass_through(file):
+                    with open_target(target, mode) as out:
+                        if hashed_copy(stream, out.write).has_bytes_of(file):
+                            return
+                        raise DamagedError("the download is not what was asked for")
         with open_target(target, mode) as out:
             copy_file(repository, file, out.write)
 
@@ -188,15 +196,20 @@ def save(repository: Repository, token: Token, path: bytes) -> None:
         cause = f"{os.fsdecode(path)} is a directory, and the value is one file"
         raise RunError(cause, "a file has no name of its own, so give it one")
     os.makedirs(os.path.dirname(path) or b".", exist_ok=True)
-    repository.prefetch(files_of(token))
+    repository.prefetch([f for f in files_of(token) if f.source or f.size <= PART_SIZE])
     lay_out(token, path, write)
+
+
+def _is_replaceable(path: bytes) -> bool:
+    """Renaming over a device, a pipe or the file behind `/dev/stdout` would destroy it."""
+    is_special = not os.path.isfile(path) or path.startswith((b"/dev/std", b"/dev/fd/"))
+    return not (is_special and os.path.exists(path))
 
 
 def open_target(path: bytes, mode: int = 0o666) -> AbstractContextManager[BinaryIO]:
     """A user's path, to be written anew."""
     if os.path.exists(path):
-        # Renaming over a device, a pipe or the file behind `/dev/stdout` would destroy it.
-        if not os.path.isfile(path) or path.startswith((b"/dev/std", b"/dev/fd/")):
+        if not _is_replaceable(path):
             return open(path, "ab")
         # Whoever was kept out of the old file is kept out of the new one.
         allowed = os.stat(path).st_mode & 0o066

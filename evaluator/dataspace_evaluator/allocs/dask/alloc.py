@@ -141,7 +141,9 @@ class DaskAlloc:
         if job.logged:
             with suppress(OSError):
                 os.unlink(activity.spool)
-        return await loop.run_in_executor(threads, conclude, ended)
+        if any(stored.is_index for stored in ended.outputs):  # Its listing has to be fetched.
+            return await loop.run_in_executor(threads, conclude, ended)
+        return conclude(ended)
 
     def _take_unsent(self) -> list[Start]:
         starts, self._unsent = self._unsent, []

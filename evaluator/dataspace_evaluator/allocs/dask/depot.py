@@ -26,7 +26,7 @@ class Depot:
 
     def room(self) -> int:
         """In bytes, if the cache were emptied."""
-        return self._free()[0] + sum(size for _, size in self.store.sizes())
+        return sum(size for _, size in self.store.sizes()) + self._free()[0]
 
     @contextmanager
     def using(self, digests: Collection[Digest], disk: int) -> Iterator[None]:
@@ -67,5 +67,5 @@ class Depot:
                 self.store.delete_all(doomed)
 
     def _free(self) -> tuple[int, int]:
-        disk = os.statvfs(self.database.directory("blobs"))
+        disk = os.statvfs(self.database.home)
         return disk.f_bavail * disk.f_frsize, disk.f_blocks * disk.f_frsize

@@ -5,6 +5,7 @@ import logging
 import os
 import threading
 import time
+import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -13,6 +14,7 @@ from typing import Any, Protocol
 
 import dask.config
 from distributed import Client, Security
+from distributed.versions import VersionMismatchWarning
 from msgspec import msgpack
 
 from ...errors import DataspaceError, ExecError, RefusedError, RunError, UnavailableError, in_words
@@ -68,6 +70,7 @@ class Link:
         self._has_ended = threading.Event()
         # Whatever goes wrong is reported once, by us.
         logging.getLogger("distributed").setLevel(logging.CRITICAL)
+        warnings.simplefilter("ignore", VersionMismatchWarning)
         self._loop.set_exception_handler(lambda *_: None)
         threading.Thread(target=self._spin, name="dask", daemon=True).start()
 

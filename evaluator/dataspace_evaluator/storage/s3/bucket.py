@@ -132,7 +132,12 @@ class Bucket:
                 yield data
 
         def quickly(store: S3Store) -> None:
-            store.put(self.prefix + name, parts(), chunk_size=part, max_concurrency=PARTS_AT_ONCE)
+            store.put(
+                self.prefix + name,
+                parts(),
+                chunk_size=part,
+                max_concurrency=PARTS_AT_ONCE,
+            )
 
         def slowly() -> None:
             advance(stream.seek(0))
@@ -244,9 +249,10 @@ def _quick_store(connection: aws.Aws, bucket: str) -> S3Store | None:
             "expires_at": datetime.now(UTC) + timedelta(minutes=6),
         }
 
-    if connection.setting("ca_bundle") or not connection.credentials():
-        return None
     client = connection.client("s3").meta
+    has_own_authority = connection.setting("ca_bundle") and client.endpoint_url.startswith("https:")
+    if has_own_authority or not connection.credentials():
+        return None
     is_default = re.fullmatch(r"https://s3(\.[\w-]+)?\.amazonaws\.com", client.endpoint_url)
     address: Any = {"virtual_hosted_style_request": "." not in bucket} if is_default else {}
     with suppress(BaseError):  # As where the system has no certificates. botocore brings its own.

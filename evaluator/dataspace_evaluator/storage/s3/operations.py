@@ -14,6 +14,7 @@ from ..ranges import PART_SIZE, PARTS_AT_ONCE, CutShortError
 
 SCHEME = "s3://"
 MAX_PARTS = 10_000
+"""Of an upload. None but the last may be under 5 MiB."""
 _COPIED_WHOLE = 256 << 20
 """S3 copies up to 5 GiB in one request, but parts go in parallel."""
 
@@ -27,7 +28,7 @@ def split_url(url: str) -> tuple[str, str]:
 
 
 def part_size(size: int) -> int:
-    return max(PART_SIZE, -(-size // MAX_PARTS))
+    return max(2 * PART_SIZE, -(-size // MAX_PARTS))
 
 
 def body_of(response: Any, url: str) -> Iterator[bytes]:

@@ -94,7 +94,7 @@ class S3Repository:
     def download(self, digest: Digest, put: Callable[[BinaryIO], File], *, is_small: bool) -> None:
         """A blob that comes wrong twice is damaged, and is dropped so that it is made again."""
         for _ in range(2):
-            if put(self._whole(digest, is_small)).digest == digest:
+            if put(self.whole(digest, is_small=is_small)).digest == digest:
                 return
         with suppress(DeniedError):
             self.delete(digest)
@@ -184,7 +184,8 @@ class S3Repository:
             raise self._absent(digest)
         return size
 
-    def _whole(self, digest: Digest, is_small: bool) -> BinaryIO:
+    def whole(self, digest: Digest, *, is_small: bool) -> BinaryIO:
+        """Not checked."""
         if not is_small and (size := self._size(digest)) > ranges.PART_SIZE:
             return ranges.as_stream(ranges.in_parts(partial(self._read_range, digest), 0, size))
         if (data := self.bucket.read(BLOBS + digest)) is None:
