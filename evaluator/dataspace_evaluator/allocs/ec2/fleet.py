@@ -8,9 +8,7 @@ from contextlib import suppress
 from functools import partial
 from queue import SimpleQueue
 
-from msgspec.structs import replace
-
-from ...diagnostics import counted, show_duration
+from ...diagnostics import show_duration
 from ...errors import DataspaceError, UnavailableError
 from ...protocols import Want, Watcher
 from ...storage.s3.bucket import Bucket
@@ -22,20 +20,17 @@ from ..dask.link import Link
 from ..dask.messages import LAPSE
 from ..local import LocalAlloc
 from . import access
-from .choosing import Order, Room, choose
+from .choosing import Room
 from .deployment import IDLE, PORT, Deployment, read_note
 from .keys import cluster_security
 from .machines import Machine, Machines
-from .offers import SYSTEM_DISK, Offer, Offers
+from .offers import Offers
 from .roster import Roster
 from .startup import upload_software
+from .supply import Supply
 
-MAX_SPOT_LOSSES = 3
-"""In one run, after which it rents on demand."""
 MAX_STRIKES = 3
 """Machines that fail to start, or connections that break, before a run gives up."""
-SCARCE_FOR = 60.0
-"""Seconds for which a type that could not be had is not asked for."""
 
 _TICK = 0.5
 _LIST_INTERVAL = 3.0
@@ -59,6 +54,7 @@ class Fleet:
         self._bucket: Bucket = store.shared.bucket
         self._machines = Machines(self._bucket, deployment)
         self._roster = Roster(offers, time.time())
+        self._supply = Supply(self._machines, self._roster, deployment, offers, notify)
         self._news: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._wants: tuple[int, Sequence[Want]] = 0, ()
         """The latest, and how many reports there have been."""
@@ -68,11 +64,7 @@ class Fleet:
         self._scheduler = ""
         self._link: Link | None = None
         self._links: list[Link] = []
-        self._scarce: dict[tuple[str, bool], float] = {}
-        self._spot_losses = self._strikes = 0
-        self._listed = self._stuck_since = 0.0
-        self._last_refusal = ""
-        self._said: set[str] = set()
+        self._strikes, self._listed = 0, 0.0
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._keep, name="fleet", daemon=True)
         self._thread.start()
@@ -123,7 +115,7 @@ class Fleet:
                 self._closed.wait(_TICK)
         except Exception as error:
             with suppress(DataspaceError):
-                self._terminate(self._starting())
+                self._supply.terminate(self._starting())
             if not isinstance(error, DataspaceError):
                 error = UnavailableError(f"cannot manage the cluster: {error!r}")
             self._watcher.failed(error)
@@ -140,24 +132,17 @@ class Fleet:
             # A report that was made before the scheduler heard of a machine still asks for it.
             is_busy = reports > self._joined.get(machine.id, reports) + 1
             (busy if is_busy else coming).append(self._room(machine))
-        use_spot = self._spot_losses < MAX_SPOT_LOSSES
-        plan = partial(choose, wants, busy, coming, budget=self._budget())
-        orders = plan(self._plentiful(is_spot=use_spot), use_spot=use_spot)
-        if use_spot and not orders and self._scarce:
-            orders = plan(self._plentiful(is_spot=False), use_spot=False)
-        for order in orders:
-            if usable := [
-                offer for offer in order.offers if self._is_plentiful(offer, order.is_spot)
-            ]:
-                self._launch(replace(order, offers=usable), self._scheduler)
-        self._mind_stall(is_stuck=bool(wants) and not any(map(self._may_serve, wants)))
+        for order in self._supply.worker_orders(wants, busy, coming):
+            if not self._closed.is_set():
+                self._supply.launch(order, self._scheduler)
+        self._supply.mind_stall(is_stuck=bool(wants) and not any(map(self._may_serve, wants)))
 
     def _look(self) -> None:
         starting, now = self._starting(), time.time()
         self._roster.update(self._machines.all(), now)
         self._listed = time.monotonic()
         past = self._roster.past(self._deployment.max_dollars_per_hour)
-        self._terminate([m for m in past if m.id in self._roster.own - self._joined.keys()])
+        self._supply.terminate([m for m in past if m.id in self._roster.own - self._joined.keys()])
         for machine in (self._roster.machines[m.id] for m in starting if m not in past):
             is_late = now - machine.launched > self._deployment.boot_seconds
             if is_late or not machine.is_alive:
@@ -174,13 +159,12 @@ class Fleet:
             found := [m for m in self._roster.alive() if m.software == own and not m.scheduler]
         ):
             upload_software(self._bucket)
-            offers = [o for o in self._offers.for_schedulers() if self._is_plentiful(o, False)]
-            order = Order(offers, SYSTEM_DISK, is_spot=False)
-            found = self._launch(order, "") if offers and order.most <= self._budget() else []
-            self._mind_stall(is_stuck=not found)
+            if (order := self._supply.scheduler_order()) and not self._closed.is_set():
+                found = self._supply.launch(order, "")
+            self._supply.mind_stall(is_stuck=not found)
         self._scheduler = found[0].id if found else ""
         ours = [m for m in self._starting() if self._scheduler not in (m.id, m.scheduler)]
-        self._terminate(ours)
+        self._supply.terminate(ours)
         return bool(found)
 
     def _connect(self) -> None:
@@ -201,38 +185,6 @@ class Fleet:
         self._joined[self._scheduler] = 0
         self._roster.used.add(self._scheduler)
 
-    def _launch(self, order: Order, scheduler: str) -> list[Machine]:
-        if self._closed.is_set():
-            return []
-        started, refusal = self._machines.launch(order, scheduler)
-        self._roster.add(started)
-        market = "spot" if order.is_spot else "on-demand"
-        if started and scheduler:
-            types = ", ".join(sorted({machine.type for machine in started}))
-            self._notify(f"starting {counted(len(started), f'{market} machine')}: {types}")
-        if refusal:
-            self._last_refusal = refusal
-            self._say_once(f"EC2 has too few {market} machines: {refusal}")
-            until = time.monotonic() + SCARCE_FOR
-            self._scarce |= {(offer.name, order.is_spot): until for offer in order.offers}
-            self._spot_losses += order.is_spot and not started
-        return started
-
-    def _mind_stall(self, *, is_stuck: bool) -> None:
-        """At the cap, other machines are bound to end. EC2's lack of them need not."""
-        now = time.monotonic()
-        if not is_stuck:
-            self._stuck_since = 0.0
-        elif not any(until > now for until in self._scarce.values()):
-            cap = self._deployment.max_dollars_per_hour
-            self._say_once(f"waiting for machines to end, at the cap of ${cap:g} an hour")
-        elif now - (since := self._stuck_since or now) > self._deployment.boot_seconds:
-            cause = f"EC2 has had no machine to give for {show_duration(now - since)}"
-            remedy = "try later, or allow more types and subnets with `dataspace cluster setup`"
-            raise UnavailableError(cause, remedy, detail=self._last_refusal)
-        else:
-            self._stuck_since = since
-
     def _note_joined(self, id: str, reports: int) -> None:
         self._joined[id] = reports
         self._parted.discard(id)
@@ -243,22 +195,18 @@ class Fleet:
         self._listed = 0.0
         if why != IDLE:
             self._notify(f"the machine {alloc.name} {why}")
-            self._count_spot_loss(alloc.welcome.is_spot)
-
-    def _count_spot_loss(self, is_spot: bool) -> None:
-        self._spot_losses += is_spot
-        if self._spot_losses >= MAX_SPOT_LOSSES:
-            self._say_once("spot machines keep being lost, so the next ones are on demand")
+            if alloc.welcome.is_spot:
+                self._supply.count_spot_loss()
 
     def _note_failed(self, machine: Machine) -> None:
         if "Server.Spot" in machine.reason:
-            self._count_spot_loss(is_spot=True)
+            self._supply.count_spot_loss()
             return
         waited = show_duration(self._deployment.boot_seconds)
         how = f"did not answer within {waited}" if machine.is_alive else "ended before it was ready"
         remedy = "its subnet must reach S3, Parameter Store, and the packages of dnf and pip"
         detail = self._machines.last_words(machine)
-        self._terminate([machine])
+        self._supply.terminate([machine])
         self._strike(UnavailableError(f"the machine {machine.id} {how}", remedy, detail=detail))
 
     def _note_broken(self, error: DataspaceError) -> None:
@@ -275,12 +223,6 @@ class Fleet:
         if self._strikes >= MAX_STRIKES or self._joined.keys() <= {self._scheduler}:
             raise error
         self._notify(error.diagnostics[0].cause)
-
-    def _terminate(self, machines: list[Machine]) -> None:
-        if machines:
-            self._machines.terminate([machine.id for machine in machines])
-        for machine in machines:
-            self._roster.end(machine.id, time.time())
 
     def _starting(self) -> list[Machine]:
         """Those that this run has launched, and is yet to hear from."""
@@ -307,19 +249,3 @@ class Fleet:
     def _room(self, machine: Machine) -> Room:
         offer = self._offers.by_name.get(machine.type)
         return Room(offer.capacity(machine.disk) if offer else Resources(0), machine.is_spot)
-
-    def _budget(self) -> float:
-        spent = sum(map(self._roster.most, self._roster.alive()))
-        return self._deployment.max_dollars_per_hour - spent
-
-    def _plentiful(self, *, is_spot: bool) -> list[Offer]:
-        offers = self._offers.for_workers(self._deployment.instance_types)
-        return [offer for offer in offers if self._is_plentiful(offer, is_spot)]
-
-    def _is_plentiful(self, offer: Offer, is_spot: bool) -> bool:
-        return self._scarce.get((offer.name, is_spot), 0) < time.monotonic()
-
-    def _say_once(self, line: str) -> None:
-        if line not in self._said:
-            self._said.add(line)
-            self._notify(line)
