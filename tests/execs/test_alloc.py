@@ -1,11 +1,16 @@
 """What every Alloc must do, with and without a container. A new back end adds one fixture."""
 
-from contextlib import closing
+import os
+from contextlib import ExitStack, closing
+from queue import SimpleQueue
+from types import SimpleNamespace
 
 import pytest
 
 from dataspace_evaluator.activity import Activity
+from dataspace_evaluator.allocs.dask.cluster import DaskCluster
 from dataspace_evaluator.allocs.local import LocalAlloc
+from dataspace_evaluator.allocs.machine import ThisMachine
 from dataspace_evaluator.errors import ExecError
 from dataspace_evaluator.storage import transfer
 from dataspace_evaluator.storage.database import Database
@@ -13,31 +18,62 @@ from dataspace_evaluator.storage.fingerprints import Fingerprints
 from dataspace_evaluator.storage.store import Store
 from dataspace_evaluator.tasks import ExecSpec, Inputs, Output, Resources
 from dataspace_evaluator.tokens import Dir, inline_file
+from support import cloud
+from support.engine import wait_for
 
 A, B = inline_file(b"a"), inline_file(b"b")
 
 
+def local_alloc(database, repository):
+    return LocalAlloc(database, repository, Fingerprints(database), print)
+
+
 @pytest.fixture
-def local_alloc(home):
+def on_this_machine(home):
     with closing(Database(str(home))) as database:
         repository = Store(database)
-        with closing(LocalAlloc(database, repository, Fingerprints(database), print)) as alloc:
-            yield alloc, repository
+        with closing(ThisMachine(local_alloc(database, repository))) as cluster:
+            yield cluster, cluster.local, repository, home
+
+
+@pytest.fixture(scope="module")
+def one_worker(minio, tmp_path_factory):
+    with ExitStack() as stack:
+        dask = cloud.Dask(directory := tmp_path_factory.mktemp("dask"), stack)
+        dask.add_worker(env=cloud.NOWHERE | cloud.CREDENTIALS | {"AWS_ENDPOINT_URL_S3": minio})
+        yield dask, directory
+
+
+@pytest.fixture
+def on_dask(home, shared, one_worker):
+    (dask, directory), allocs = one_worker, SimpleQueue()
+    with (
+        closing(Database(str(home))) as database,
+        closing(Store(database, os.environ["DATASPACE_REPOSITORY"], table=None)) as repository,
+    ):
+        local = local_alloc(database, repository)
+        with closing(DaskCluster(local, repository, dask.address, str(dask.key), print)) as cluster:
+            cluster.open(SimpleNamespace(joined=lambda alloc, *_: allocs.put(alloc)))
+            while (alloc := allocs.get(timeout=60)) is local:
+                pass
+            yield cluster, alloc, repository, directory
 
 
 class Bench:
-    """An alloc, and the repository that its results go to."""
+    """An alloc, its cluster, the repository that its results go to, and where it keeps files."""
 
-    def __init__(self, alloc, repository, image):
-        self.alloc, self.repository = alloc, repository
-        self.image = None if image == "host" else alloc.resolve(image)
+    def __init__(self, cluster, alloc, repository, directory, image):
+        self.cluster, self.alloc = cluster, alloc
+        self.repository, self.directory = repository, directory
+        self.image = None if image == "host" else cluster.resolve(image)
 
     def spec(self, *script, **fields):
         script = (b"exec > ", Output(0), b"\n", *script)
         return ExecSpec(script, (("out", "file"),), self.image, **fields)
 
-    def submit(self, *script, **fields):
-        return self.alloc.submit(self.spec(*script, **fields), Resources(), 0, Activity("test"))
+    def submit(self, *script, activity=None, **fields):
+        spec = self.spec(*script, **fields)
+        return self.alloc.submit(spec, Resources(), 0, activity or Activity("test"))
 
     def run(self, *script, **fields):
         """What the script prints, and then any other outputs."""
@@ -49,7 +85,7 @@ class Bench:
         return transfer.read_blob(self.repository, printed.digest), *loaded
 
 
-@pytest.fixture(params=["local_alloc"])
+@pytest.fixture(params=["on_this_machine", "on_dask"])
 def bench(request, any_image):
     return Bench(*request.getfixturevalue(request.param), any_image)
 
@@ -60,8 +96,8 @@ def test_outputs_are_in_the_repository(bench):
 
 
 def test_only_a_container_is_hermetic(bench):
-    environment = bench.alloc.environment(bench.spec())
-    assert environment == bench.alloc.environment(bench.spec())
+    environment = bench.cluster.environment(bench.spec())
+    assert environment == bench.cluster.environment(bench.spec())
     assert environment.hermetic is bool(bench.image)
 
 
@@ -105,8 +141,9 @@ def test_use_is_measured(bench):
     assert 40e6 <= usage.disk < 100e6
 
 
-def test_close_ends_what_runs(bench, home):
-    future = bench.submit(b"sleep 100")
-    bench.alloc.close()
+def test_close_ends_what_runs(bench):
+    future = bench.submit(b"sleep 100", activity=(activity := Activity("test")))
+    wait_for(lambda: activity.doing == "running")
+    bench.cluster.close()
     assert future.result(timeout=0).error
-    assert not list(home.glob("tmp/*"))
+    assert not list(bench.directory.glob("**/tmp/*"))
