@@ -88,7 +88,8 @@ def _chosen(given: dict[str, Any]) -> dict[str, Any]:
         if (text := given.pop(name)) is not None:
             given[f"{name}_seconds"] = options.parse_seconds(text)
     chosen = {name: value for name, value in given.items() if value not in (None, ())}
-    return {n: list(filter(None, v)) if isinstance(v, tuple) else v for n, v in chosen.items()}
+    lists = {n: dict.fromkeys(v) for n, v in chosen.items() if isinstance(v, tuple)}
+    return chosen | {name: list(filter(None, values)) for name, values in lists.items()}
 
 
 @cluster.command(short_help="List the machines that are running.")

@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import time
 from contextlib import closing
 from io import BytesIO
 from pathlib import Path
@@ -101,6 +102,20 @@ def test_a_log_can_be_followed_and_ctrl_c_ends_the_script(cli, dask):
     assert (is_alive(int(Path("pid").read_text())), cli.ok("logs")) == (False, "begun")
 
 
+def test_ctrl_c_while_inputs_are_uploaded(cli, dask, wire):
+    def interrupt(exchange):
+        if len(exchange.body) == 2_000_000:
+            run.send_signal(signal.SIGINT)
+            time.sleep(1)
+
+    dask.add_worker()
+    program = one_exec(": {{f}} {{out}}", image="any", before='val f = file("big")')
+    write({"main.rf": program, "big": "b" * 2_000_000})
+    wire.spoil = interrupt
+    with started("run", "main.rf", "--runtime", "host") as run:
+        assert (run.wait(), "Traceback" in run.stderr.read()) == (130, False)
+
+
 def test_a_lost_workers_exec_starts_again_cleanly(cli, dask):
     with_workers(dask, 2)
     script = (
@@ -187,6 +202,19 @@ def test_what_cannot_work_says_why(cli, dask, moto, monkeypatch, tmp_path):
     ]:
         monkeypatch.setenv(name, value)
         assert message in cli(*run).err
+
+
+def test_a_frozen_worker_holds_nothing_up(cli, dask, monkeypatch):
+    [worker] = with_workers(dask, 1)
+    worker.send_signal(signal.SIGSTOP)
+    monkeypatch.setattr("dataspace_evaluator.allocs.dask.link._GREETING_TIME", 0.2)
+    write(
+        {"main.rf": one_exec("echo $PPID > {{out}}"), "any.rf": one_exec(": {{out}}", image="any")}
+    )
+    assert cli.ok("run", "main.rf", "-o", "-") == str(os.getpid())
+    monkeypatch.setattr("dataspace_evaluator.allocs.dask.link.LAPSE", 2)
+    said = cli.fails("run", "any.rf", "--runtime", "host")
+    assert "no worker can be used: it does not answer" in said
 
 
 def test_losing_the_scheduler_ends_the_run(cli, dask):

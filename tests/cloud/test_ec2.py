@@ -4,6 +4,7 @@ import base64
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import threading
@@ -16,7 +17,9 @@ from urllib.parse import parse_qsl
 import pytest
 
 from dataspace_evaluator.allocs.ec2 import access, offers
-from dataspace_evaluator.allocs.ec2.deployment import name_of, read_deployment
+from dataspace_evaluator.allocs.ec2.deployment import Deployment, name_of, read_deployment
+from dataspace_evaluator.allocs.ec2.machines import Machines
+from dataspace_evaluator.allocs.ec2.startup import script_for
 from dataspace_evaluator.execs.registry_access import login_for
 from dataspace_evaluator.storage import aws as connection
 from dataspace_evaluator.storage.s3.bucket import Bucket
@@ -144,13 +147,16 @@ def test_a_warm_cluster_is_used_again_until_it_is_taken_down(cli, region, pushed
         assert (machines.listed(), cli("cluster", "status").err) == ([], "no machine is running\n")
 
 
-def test_machines_end_themselves_when_their_client_is_killed(cli, region, pushed):
+def test_machines_end_themselves_when_their_client_falls_silent(cli, region, pushed):
     write({"main.rf": one_exec("echo begun; sleep 600; : {{out}}", image=pushed)})
     with region("--idle", "2s") as machines:
         with started("run", "main.rf") as run:
             wait_for(lambda: cli("logs").out == "begun\n")
-            run.kill()
-        wait_for(lambda: not machines.listed(), seconds=100)
+            run.send_signal(signal.SIGSTOP)  # Worse than killed, since its connections stay open.
+            try:
+                wait_for(lambda: not machines.listed(), seconds=100)
+            finally:
+                run.kill()
         assert [instance.has_powered_off for instance in machines.instances.values()] == [
             True,
             True,
@@ -177,10 +183,59 @@ def test_a_notice_is_acted_on_and_repeated_loss_ends_in_a_machine_on_demand(cli,
         assert [worker.is_spot for worker in machines.workers] == [True, True, False]
 
 
-def no_capacity(market):
-    error = (
-        "<errorCode>InsufficientInstanceCapacity</errorCode><errorMessage>none left</errorMessage>"
+def test_a_machine_waits_for_a_slow_upload(cli, region, pushed, wire):
+    script, before = "wc -c < {{f}} > {{out}}", 'val f = file("big")'
+    effect = one_exec(script, image=pushed, before=before, options="effect := true")
+    write({"main.rf": effect, "big": "b" * 2_000_000})
+    with region("--idle", "2s") as machines:
+        wire.spoil = lambda e: time.sleep(7) if len(e.body) == 2_000_000 else None
+        assert (cli.ok("run", "main.rf", "-o", "-"), len(machines.workers)) == ("2000000", 1)
+
+
+def test_a_machine_with_less_room_than_it_should_have_is_not_rented_again(cli, region):
+    disk = shutil.disk_usage(".").total
+    write({"main.rf": one_exec(": {{out}}", image=PINNED, options=f"disk := {disk}")})
+    with region() as machines:
+        assert "a new c5.large has too little for an exec" in cli.fails("run", "main.rf")
+        assert len(machines.workers) == 1
+
+
+def test_a_machine_that_ec2_does_not_know_keeps_no_other_alive(api, s3):
+    ended = []
+
+    def all_or_none(exchange):
+        ids = [id for field, id in form(exchange).items() if field.startswith("InstanceId.")]
+        if "i-unknown" in ids or len(api.exchanges) == 1:
+            return refusal(400, "InvalidInstanceID.NotFound")(exchange)
+        ended.extend(ids)
+        return 200, b"<TerminateInstancesResponse/>"
+
+    api.spoil, machines = all_or_none, Machines(Bucket(s3.url("store")), Deployment())
+    machines.terminate(["i-new"])
+    machines._terminate(["i-1", "i-unknown", "i-2"], pauses=())
+    assert ended == ["i-new", "i-1", "i-2"]
+
+
+def test_the_start_up_script_tries_dnf_again(s3, tmp_path):
+    programs = {"dnf": "echo >> tries; test -e locked; s=$?; : > locked; exit $s", "sleep": ":"}
+    programs["poweroff"] = ": > off"
+    write({f"bin/{name}": f"#!/bin/sh\n{text}\n" for name, text in programs.items()})
+    for path in Path("bin").iterdir():
+        path.chmod(0o755)
+    for name in ("bash", "mkdir", "timeout"):
+        Path("bin", name).symlink_to(shutil.which(name))
+    script = script_for(Bucket(s3.url("store")), Deployment(), "")
+    env = {"PATH": os.path.abspath("bin"), "DATASPACE_HOME": os.getcwd()}
+    said = subprocess.run(["bin/bash", "-c", script], env=env, capture_output=True).stderr
+    assert (Path("tries").read_text(), b"python3" in said, Path("off").exists()) == (
+        "\n\n",
+        True,
+        True,
     )
+
+
+def no_capacity(market, code="InsufficientInstanceCapacity"):
+    error = f"<errorCode>{code}</errorCode><errorMessage>none left</errorMessage>"
     answer = f"<CreateFleetResponse><errorSet><item>{error}</item></errorSet></CreateFleetResponse>"
 
     def spoil(exchange):
@@ -216,6 +271,16 @@ def test_throttling_and_a_lack_of_spot_machines_end_in_the_right_result(cli, api
         (
             lambda e: refusal(400, "RequestExpired")(e) if b"Describe" in e.body else None,
             "credentials have expired",
+        ),
+        (
+            no_capacity("any", "AuthFailure.ServiceLinkedRoleCreationNotPermitted"),
+            "aws iam create-service-linked-role",
+        ),
+        (
+            lambda e: (
+                refusal(400, "InvalidSubnetID.NotFound")(e) if b"CreateFleet" in e.body else None
+            ),
+            "error: cannot launch machines",
         ),
         (lambda _: None, "did not answer within 2.0s"),
     ],
@@ -416,12 +481,23 @@ def test_setup_shows_what_it_makes_and_makes_it_once(cli, aws, s3, moto, monkeyp
         ("--kms-key alias/absent", "cannot use the key"),
         ("--instance-type c5.lrge", "no x86_64 instance type `c5.lrge`"),
         ("--image-id ami-12345678", "base image"),
+        ("--max-dollars-per-hour nan", "must be more than 0"),
+        ("--boot 0", "must be more than 0"),
         ("--idle soon", "not a length of time"),
     ],
 )
 def test_setup_makes_nothing_if_a_choice_is_wrong(cli, setup, s3, options, message):
     assert message in cli("cluster", "setup", "--repository", s3.url("store"), *options.split()).err
     assert (s3.names(), Path("dataspace.toml").exists()) == ([], False)
+
+
+def test_setup_takes_one_subnet_in_a_zone(cli, aws, s3):
+    vpc = aws("ec2").create_vpc(CidrBlock="10.0.0.0/16")["Vpc"]["VpcId"]
+    make = partial(aws("ec2").create_subnet, VpcId=vpc, AvailabilityZone="us-east-1a")
+    subnets = [make(CidrBlock=f"10.0.{n}.0/24")["Subnet"]["SubnetId"] for n in (1, 2)]
+    setup = "cluster", "setup", "--repository", s3.url("store"), "--allow", "127.0.0.0/8"
+    assert "are in us-east-1a" in cli(*setup, *(f"--subnet={id}" for id in subnets)).err
+    cli.ok(*setup, *[f"--subnet={subnets[0]}"] * 2)
 
 
 def test_prices_come_from_the_price_list(api, tmp_path):

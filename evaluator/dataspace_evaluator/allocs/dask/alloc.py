@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from msgspec import Struct
 
 from ...activity import Activity
-from ...errors import DataspaceError
+from ...errors import DataspaceError, RunError
 from ...execs.image_names import Reference
 from ...tasks import ExecSpec, Outcome, Resources
 from ...tokens import File, Token
@@ -22,7 +22,7 @@ from .messages import Ask, Doing, Ended, Reply, Start, Welcome
 
 Result = TypeVar("Result")
 
-_BUSY_WAIT, _IDLE_WAIT = 0.5, 5.0
+_BUSY_WAIT, _IDLE_WAIT = 0.5, 2.0
 _LINGER = 0.02
 """Seconds. Once a job ends, the next is usually about to come, and can go with the next poll."""
 
@@ -57,6 +57,7 @@ class DaskAlloc:
         self._context, self._run, self._call = context, run, call
         self._ids = count()
         self._jobs: dict[int, _Job] = {}
+        self._sending = 0
         self._unsent: list[Start] = []
         self._has_unsent = asyncio.Event()
         self._end: Ended | None = None
@@ -81,9 +82,8 @@ class DaskAlloc:
         """Carry jobs there and news back, until that fails."""
         while True:
             offsets = {id: job.logged for id, job in self._jobs.items()}
-            ask = Ask(
-                self._run, self._take_unsent(), offsets, _BUSY_WAIT if offsets else _IDLE_WAIT
-            )
+            wait = _BUSY_WAIT if offsets or self._sending else _IDLE_WAIT
+            ask = Ask(self._run, self._take_unsent(), offsets, wait, is_sending=self._sending > 0)
             poll = asyncio.ensure_future(self._call(ask))
             poll.add_done_callback(lambda _: self._has_unsent.set())
             try:
@@ -113,7 +113,13 @@ class DaskAlloc:
             self._jobs.popitem()[1].ended.set_result(self._end)
 
     def _begin(self, work: Coroutine[Any, Any, Outcome]) -> Future[Outcome]:
-        return asyncio.run_coroutine_threadsafe(work, self._context.loop)
+        async def to_an_outcome() -> Outcome:
+            try:
+                return await work
+            except asyncio.CancelledError:  # The link has closed while it was moving files.
+                return Outcome(error=RunError("the run was stopped"))
+
+        return asyncio.run_coroutine_threadsafe(to_an_outcome(), self._context.loop)
 
     async def _do(
         self,
@@ -131,7 +137,11 @@ class DaskAlloc:
                 start.logins = {registry: self._context.login_for(registry)}
 
         loop, threads = self._context.loop, self._context.threads
-        await loop.run_in_executor(threads, activity.perform, prepare)
+        self._sending += 1
+        try:
+            await loop.run_in_executor(threads, activity.perform, prepare)
+        finally:
+            self._sending -= 1
         if self._end:
             return self._end.outcome()
         self._jobs[start.id] = job = _Job(activity, loop.create_future())

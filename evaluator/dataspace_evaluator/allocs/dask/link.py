@@ -30,6 +30,8 @@ from .messages import LAPSE, OPERATION, Ask, Hello, Reply
 CONNECT_TIMEOUT = 15.0
 
 _ROLL_INTERVAL = 0.5
+_GREETING_TIME = 15.0
+"""Seconds after which a worker that has not answered no longer holds the run up."""
 _STOP_TIMEOUT = 20.0
 _TRANSFERS = 16
 _LOGIN_LIFETIME = 1800
@@ -47,7 +49,7 @@ class Listener(Protocol):
     def refused(self, worker: str, error: DataspaceError) -> None: ...
 
     def counted(self, workers: int) -> None:
-        """The scheduler has this many, and each has been met or refused."""
+        """This many of the scheduler's have been met or refused, and no other is about to be."""
 
     def broke(self, error: DataspaceError) -> None:
         """The scheduler is out of reach, and the link is over."""
@@ -64,7 +66,8 @@ class Link:
         self._path = local.programs.path
         self._allocs: dict[str, DaskAlloc] = {}
         self._tasks: dict[str, asyncio.Task[None]] = {}
-        self._greeting: set[str] = set()
+        self._greeting: dict[str, float] = {}
+        """With when each was first seen."""
         self._client: Any = None
         self._closing = asyncio.Event()
         self._has_ended = threading.Event()
@@ -107,7 +110,7 @@ class Link:
             await self._connect()
             while True:
                 await self._call_the_roll()
-                await asyncio.sleep(_ROLL_INTERVAL / (10 if self._greeting else 1))
+                await asyncio.sleep(_ROLL_INTERVAL / (10 if self._awaits_greetings() else 1))
         except Exception as error:
             for task in self._tasks.values():
                 task.cancel()
@@ -139,22 +142,22 @@ class Link:
         for worker in self._tasks.keys() - present.keys():
             self._tasks.pop(worker).cancel()
         for worker in present.keys() - self._tasks.keys():
-            self._greeting.add(worker)
+            self._greeting[worker] = time.monotonic()
             self._tasks[worker] = asyncio.ensure_future(self._attend(worker))
-        if not self._greeting:
-            self._listener.counted(len(present))
+        if not self._awaits_greetings():
+            self._listener.counted(len(present) - len(self._greeting))
+
+    def _awaits_greetings(self) -> bool:
+        return any(time.monotonic() - seen < _GREETING_TIME for seen in self._greeting.values())
 
     async def _attend(self, worker: str) -> None:
         try:
-            alloc = self._allocs[worker] = await self._greet(worker)
+            alloc = self._allocs[worker] = await self._greet_patiently(worker)
         except DataspaceError as error:
             self._listener.refused(worker, error)
             return
-        except Exception:
-            self._tasks.pop(worker, None)  # If it is still there, the next roll call tries again.
-            return
         finally:
-            self._greeting.discard(worker)
+            self._greeting.pop(worker, None)
         parted: list[str] = []
 
         def part(why: str) -> None:
@@ -176,6 +179,20 @@ class Link:
             await alloc.stop()
         if parted == ["was lost"]:
             self._tasks.pop(worker, None)
+
+    async def _greet_patiently(self, worker: str) -> DaskAlloc:
+        """If it has gone, the next roll call cancels this."""
+        deadline = time.monotonic() + LAPSE
+        while True:
+            try:
+                return await asyncio.wait_for(self._greet(worker), LAPSE)
+            except DataspaceError:
+                raise
+            except Exception as error:
+                if time.monotonic() > deadline:
+                    remedy = "check that it is running, and that the scheduler can reach its port"
+                    raise UnavailableError(_in_words(error), remedy) from None
+            await asyncio.sleep(_ROLL_INTERVAL)
 
     async def _greet(self, worker: str) -> DaskAlloc:
         found = await self._client.run(station.install, workers=[worker], on_error="return")

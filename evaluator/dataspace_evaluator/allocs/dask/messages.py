@@ -72,6 +72,8 @@ class Ask(Struct, tag=True):
     """How much of each job's log the client has. With None, it wants no news."""
     wait: float = 0.0
     is_last: bool = False
+    is_sending: bool = False
+    """Whether the inputs of a job that is yet to come are being uploaded."""
 
 
 class Doing(Struct):

@@ -41,22 +41,23 @@ class _Run(Struct, eq=False):
     heard: float
     news: asyncio.Event
     jobs: dict[int, Job] = {}
+    is_sending: bool = False
 
 
 class Station(WorkerPlugin):
     name = OPERATION
 
     def __init__(self, machine: str = "", *, is_spot: bool = False, network: str = "host") -> None:
-        self.last_busy = time.monotonic()
+        self._last_busy = time.monotonic()
         self._machine, self._is_spot, self._network = machine, is_spot, network
         self._leaving = ""
-        self._depots: dict[str, Depot] = {}
+        self._depots: dict[tuple[str, str], Depot] = {}
         self._runs: dict[str, _Run] = {}
         self._queued: deque[tuple[_Run, Job]] = deque()
         self._running: set[Job] = set()
 
     def setup(self, worker: Any) -> None:
-        self._worker, self.last_busy = worker, time.monotonic()
+        self._worker, self._last_busy = worker, time.monotonic()
         self._threads = ThreadPoolExecutor(MAX_RUNNING, "job")
         self._watch = asyncio.ensure_future(self._drop_the_silent())
         worker.handlers[OPERATION] = self._answer
@@ -66,6 +67,13 @@ class Station(WorkerPlugin):
         await asyncio.gather(*map(self._end, list(self._runs)))
         for depot in self._depots.values():
             depot.close()
+
+    def idle_seconds(self) -> float:
+        """A job of a run that has ended does not count: it may be stuck for good."""
+        now = time.monotonic()
+        if any(run.jobs or run.is_sending for run in self._runs.values()):
+            self._last_busy = now
+        return now - self._last_busy
 
     def leave(self, why: str) -> None:
         """Tell every client to start nothing more here."""
@@ -85,8 +93,10 @@ class Station(WorkerPlugin):
         return msgpack.encode(reply)
 
     async def _greet(self, hello: Hello) -> Reply:
-        home = os.path.join(self._worker.local_directory, f"dataspace-{len(self._depots)}")
-        depot = self._depots.setdefault(hello.store_id, Depot(home, hello.repository))
+        self._last_busy = time.monotonic()
+        if not (depot := self._depots.get(key := (hello.store_id, hello.repository))):
+            home = os.path.join(self._worker.local_directory, f"dataspace-{len(self._depots)}")
+            depot = self._depots[key] = Depot(home, hello.repository)
         shared = depot.store.shared
         assert shared
         if await asyncio.to_thread(shared.existing_id) != hello.store_id:
@@ -115,6 +125,7 @@ class Station(WorkerPlugin):
             await self._end(ask.run)
         if ask.offsets is None:
             return Reply()
+        run.is_sending = ask.is_sending
         with suppress(TimeoutError):
             await asyncio.wait_for(run.news.wait(), ask.wait)
         run.news.clear()
@@ -142,7 +153,7 @@ class Station(WorkerPlugin):
         else:
             job.ended = future.result()
         self._running.remove(job)
-        self.last_busy = time.monotonic()
+        self._last_busy = time.monotonic()
         run.news.set()
         self._start_what_fits()
 
@@ -161,6 +172,6 @@ class Station(WorkerPlugin):
         while True:
             await asyncio.sleep(1)
             now = time.monotonic()
-            self.last_busy = now if self._running else self.last_busy
-            for name in [name for name, run in self._runs.items() if now - run.heard > LAPSE]:
-                await self._end(name)
+            silent = [name for name, run in self._runs.items() if now - run.heard > LAPSE]
+            if silent:  # One that will not end must not keep the next alive.
+                await asyncio.wait([asyncio.create_task(self._end(n)) for n in silent], timeout=1)

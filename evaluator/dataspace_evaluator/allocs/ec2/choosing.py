@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from ...protocols import Want
 from ...tasks import Resources
-from .offers import DISK_PRICE, MAX_DISK, SYSTEM_DISK, GiB, Offer, Offers
+from .offers import DISK_PRICE, MAX_DISK, SYSTEM_DISK, USABLE_DISK, GiB, Offer, Offers
 
 WORTH_A_MACHINE = 120.0
 """Seconds of work for each place that is rented. A machine takes about as long to start."""
@@ -93,7 +93,7 @@ def _best(
     for offer in offers:
         if wants[0].size.fits(capacity := offer.capacity(_largest_disk(offer, budget))):
             left, used = _pack(wants, Room(capacity, is_spot))
-            disk = max(-(-(used.disk + SYSTEM_DISK) // GiB) * GiB, MIN_DISK)
+            disk = max(ceil((used.disk + SYSTEM_DISK) / USABLE_DISK / GiB) * GiB, MIN_DISK)
             if offer.rate(disk) <= budget:
                 cost = offer.rate(disk, is_spot=is_spot) / _weight(used)
                 is_huge = offer.cpus > _MAX_CPUS and used != wants[0].size

@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import partial
 from queue import SimpleQueue
 
-from ...diagnostics import show_duration
+from ...diagnostics import show_duration, show_size
 from ...errors import DataspaceError, UnavailableError
 from ...protocols import Want, Watcher
 from ...storage.s3.bucket import Bucket
@@ -30,7 +30,7 @@ from .startup import upload_software
 from .supply import Supply
 
 MAX_STRIKES = 3
-"""Machines that fail to start, or connections that break, before a run gives up."""
+"""Failed starts and broken connections, less good starts, after which a run gives up."""
 
 _TICK = 0.5
 _LIST_INTERVAL = 3.0
@@ -60,6 +60,8 @@ class Fleet:
         """The latest, and how many reports there have been."""
         self._joined: dict[str, int] = {}
         """By machine, how many reports there had been when it did."""
+        self._capacities: dict[str, Resources] = {}
+        """By machine, what it said that it has."""
         self._parted: set[str] = set()
         self._scheduler = ""
         self._link: Link | None = None
@@ -85,7 +87,7 @@ class Fleet:
     def met(self, alloc: DaskAlloc) -> None:
         traits: set[Trait] = {"container"} if alloc.welcome.is_spot else {"container", "steady"}
         self._watcher.joined(alloc, frozenset(traits), alloc.welcome.slots)
-        self._news.put(partial(self._note_joined, alloc.name, self._wants[0]))
+        self._news.put(partial(self._note_joined, alloc, self._wants[0]))
 
     def parted(self, alloc: DaskAlloc, why: str) -> None:
         self._watcher.left(alloc)
@@ -127,6 +129,7 @@ class Fleet:
             return
         if not self._link:
             self._connect()
+        self._require_room(wants)
         busy, coming = list[Room](), list[Room]()
         for machine in self._workers():
             # A report that was made before the scheduler heard of a machine still asks for it.
@@ -185,7 +188,10 @@ class Fleet:
         self._joined[self._scheduler] = 0
         self._roster.used.add(self._scheduler)
 
-    def _note_joined(self, id: str, reports: int) -> None:
+    def _note_joined(self, alloc: DaskAlloc, reports: int) -> None:
+        id = alloc.name
+        self._strikes -= id not in self._joined  # In a large fleet, a few always fail.
+        self._capacities.setdefault(id, alloc.capacity)
         self._joined[id] = reports
         self._parted.discard(id)
         self._roster.used.add(id)
@@ -239,6 +245,21 @@ class Fleet:
             and machine.id not in self._parted
             and (machine.id in self._joined or machine.launched > overdue)
         ]
+
+    def _require_room(self, wants: Sequence[Want]) -> None:
+        """If a new machine is smaller than it should be, so would each next one be."""
+        joined = [machine for machine in self._workers() if machine.id in self._capacities]
+        for size in {want.size for want in wants}:
+            if any(size.fits(self._capacities[machine.id]) for machine in joined):
+                continue
+            for machine in (m for m in joined if m.id in self._roster.own):
+                if size.fits(self._room(machine).capacity):
+                    has = self._capacities[machine.id]
+                    cause = (
+                        f"a new {machine.type} has too little for an exec: {has.cpu:g} cores, "
+                        f"{show_size(has.mem)} of memory and {show_size(has.disk)} of disk"
+                    )
+                    raise UnavailableError(cause, "use a base image that takes less room")
 
     def _may_serve(self, want: Want) -> bool:
         rooms = map(self._room, self._workers())

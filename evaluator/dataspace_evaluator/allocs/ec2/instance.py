@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import signal
 import time
 from contextlib import suppress
 from typing import Any
@@ -13,6 +14,7 @@ from msgspec import json
 from ...errors import DataspaceError, UnavailableError
 from ...execs.cgroups import memory_capacity
 from ...storage.s3.bucket import Bucket
+from ..dask.messages import LAPSE
 from ..dask.station import Station
 from .choosing import SLOTS_PER_CPU
 from .deployment import IDLE, INTERRUPTED, PORT, Note, read_note, write_note
@@ -79,8 +81,12 @@ class Instance:
             # The client that launched it needs a moment to notice.
             deadline = time.monotonic() + max(self._orders.idle_seconds, 10 * _TICK)
             while time.monotonic() < deadline:
-                await asyncio.sleep(_TICK)
-                if dask.workers or dask.client_comms:
+                await _tick()
+                # A client that is suspended keeps its connection.
+                heard = (
+                    c.last_seen for name, c in dask.clients.items() if name in dask.client_comms
+                )
+                if dask.workers or time.time() - max(heard, default=0) < LAPSE:
                     deadline = time.monotonic() + self._orders.idle_seconds + _TICK
 
     async def _work(self, security: Security) -> None:
@@ -101,13 +107,13 @@ class Instance:
             **_DASHBOARD,
         ) as worker:
             while worker.status not in (Status.closing, Status.closed):
-                await asyncio.sleep(_TICK)
+                await _tick()
                 if is_spot and await asyncio.to_thread(self._metadata.is_interrupted):
                     station.leave(INTERRUPTED)  # What is running has two minutes to finish.
-                if time.monotonic() - station.last_busy > self._orders.idle_seconds + _TICK:
+                if station.idle_seconds() > self._orders.idle_seconds + _TICK:
                     station.leave(IDLE)
                     await asyncio.sleep(_FAREWELL)
-                    if time.monotonic() - station.last_busy > _FAREWELL + _TICK:
+                    if station.idle_seconds() > _FAREWELL + _TICK:
                         return
 
     async def _find_scheduler(self) -> str:
@@ -117,8 +123,14 @@ class Instance:
                 return note.address
             if note.problem:
                 break
-            await asyncio.sleep(_TICK)
+            await _tick()
         raise UnavailableError(f"its scheduler, {self._orders.scheduler}, never started")
+
+
+async def _tick() -> None:
+    """With no next tick, as when the process hangs or cannot shut down, the alarm kills it."""
+    signal.alarm(int(3 * LAPSE))
+    await asyncio.sleep(_TICK)
 
 
 if __name__ == "__main__":

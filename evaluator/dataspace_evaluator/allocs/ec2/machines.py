@@ -3,7 +3,7 @@
 import base64
 import os
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -26,6 +26,8 @@ CLUSTER, SOFTWARE, SCHEDULER, DISK = (
 )
 
 _IMAGE = "/aws/service/ami-amazon-linux-latest/al2023-ami-kernel-default-{}"
+_PAUSES = 1.0, 2.0, 4.0
+_SPOT_ROLE = "run `aws iam create-service-linked-role --aws-service-name spot.amazonaws.com`"
 _SCARCE = {
     "InsufficientInstanceCapacity",
     "InsufficientCapacity",
@@ -91,7 +93,7 @@ class Machines:
         try:
             answer = self._aws.call("ec2.create_fleet", what, **self._fleet(order, name))
         except AwsError as error:
-            if error.code not in _SCARCE and "NotFound" not in error.code:
+            if error.code not in _SCARCE and not _is_new_template(error.code):
                 raise
             return [], error.diagnostics[0].cause
         finally:
@@ -110,19 +112,20 @@ class Machines:
             for each in answer.get("Instances", ())
             for id in each["InstanceIds"]
         ]
-        errors = answer.get("Errors") or [{"ErrorCode": "InsufficientCapacity"}]
+        unsaid = {"ErrorCode": "InsufficientCapacity", "ErrorMessage": "it gave no reason"}
+        errors = answer.get("Errors") or [unsaid]
         lasting = [error for error in errors if not _may_pass(error)]
         why = "{} ({})".format(*(map((lasting or errors)[0].get, ("ErrorMessage", "ErrorCode"))))
         if lasting and not started:
+            remedy = "`dataspace cluster setup` checks access"
             raise UnavailableError(
-                f"cannot {what}: {why}", "`dataspace cluster setup` checks access"
+                f"cannot {what}: {why}", _SPOT_ROLE if "ServiceLinkedRole" in why else remedy
             )
         return started, why if len(started) < order.number else ""
 
     def terminate(self, ids: Collection[str]) -> None:
         for batch in batched(ids, 500):
-            with tolerating("InvalidInstanceID.NotFound"):
-                self._aws.call("ec2.terminate_instances", "end machines", InstanceIds=batch)
+            self._terminate(batch)
         self._bucket.delete([NOTES + id for id in ids])
 
     def last_words(self, machine: Machine) -> str:
@@ -138,6 +141,18 @@ class Machines:
             line for line in console.splitlines() if "cloud-init" in line
         ] or console.splitlines()
         return printable("\n".join([machine.reason, *lines[-15:]]).strip())
+
+    def _terminate(self, ids: Sequence[str], pauses: Sequence[float] = _PAUSES) -> None:
+        """If EC2 does not yet know one of them, it ends none."""
+        with tolerating("InvalidInstanceID.NotFound"):
+            self._aws.call("ec2.terminate_instances", "end machines", InstanceIds=ids)
+            return
+        if pauses:
+            time.sleep(pauses[0])
+            self._terminate(ids, pauses[1:])
+        elif half := len(ids) // 2:
+            self._terminate(ids[:half], ())
+            self._terminate(ids[half:], ())
 
     def _fleet(self, order: Order, template: str) -> dict[str, Any]:
         pools = [
@@ -195,7 +210,12 @@ class Machines:
 def _may_pass(error: dict[str, str]) -> bool:
     """A new role takes a little while to be known to EC2."""
     is_new_role = "instance profile" in error.get("ErrorMessage", "").lower()
-    return error.get("ErrorCode") in _SCARCE or is_new_role
+    code = error.get("ErrorCode", "")
+    return code in _SCARCE or is_new_role or _is_new_template(code)
+
+
+def _is_new_template(code: str) -> bool:
+    return code.startswith("InvalidLaunchTemplate") and "NotFound" in code
 
 
 def _machine(instance: Any) -> Machine:

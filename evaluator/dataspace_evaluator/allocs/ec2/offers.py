@@ -19,6 +19,8 @@ GiB = 1 << 30
 DISK_PRICE = 0.1 / 730
 """Dollars for a GiB of gp3 for an hour, in a dear region."""
 SYSTEM_DISK, MAX_DISK = 24 * GiB, 16384 * GiB
+USABLE_DISK = 0.97
+"""The file system keeps the rest."""
 
 _FRESH_FOR = 3600.0
 _FOR_WORKERS = re.compile(r"[cmr]([5-9]|[1-9][0-9])[agi]?\.[0-9]*x?large")
@@ -36,7 +38,8 @@ class Offer(Struct, frozen=True):
 
     def capacity(self, disk: int = MAX_DISK) -> Resources:
         """What execs can count on: the kernel, Docker and the worker take the rest."""
-        return Resources(self.cpus, int(0.92 * self.mem) - GiB // 2, disk - SYSTEM_DISK)
+        room = int(USABLE_DISK * disk) - SYSTEM_DISK
+        return Resources(self.cpus, int(0.92 * self.mem) - GiB // 2, room)
 
     def rate(self, disk: int, *, is_spot: bool = False) -> float:
         return (self.spot_price if is_spot else self.price) + DISK_PRICE * disk / GiB

@@ -2,6 +2,7 @@
 
 import ipaddress
 import json
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -87,6 +88,8 @@ class Setup:
         chosen = self.deployment
         chosen.region = region = chosen.region or self._aws.region
         chosen.require_region(self._aws.region)
+        if not (chosen.max_dollars_per_hour > 0 and chosen.boot_seconds > 0):
+            raise UsageError("`--max-dollars-per-hour` and `--boot` must be more than 0")
         chosen.allow = list(map(_network, chosen.allow))
         chosen.sources = [
             url.rstrip("/") if "://" in url else f"s3://{url}" for url in chosen.sources
@@ -106,6 +109,9 @@ class Setup:
         if len(networks := {subnet["VpcId"] for subnet in subnets}) != 1:
             cause = "the subnets are in several VPCs" if subnets else f"{region} has no default VPC"
             raise UsageError(cause, "name subnets of one VPC, each with `--subnet`")
+        [(zone, most)] = Counter(subnet["AvailabilityZone"] for subnet in subnets).most_common(1)
+        if most > 1:
+            raise UsageError(f"{most} of the subnets are in {zone}", "EC2 takes one in each zone")
         chosen.subnets, [self._vpc] = sorted(subnet["SubnetId"] for subnet in subnets), networks
         self._policy = access.policy_for(self._bucket, chosen, self._caller)
 
@@ -209,6 +215,9 @@ class Setup:
             chosen.security_group = self._call("ec2.create_security_group", what, **about)[
                 "GroupId"
             ]
+            with explained(what):  # For a moment, EC2 may not know it.
+                waiter = aws.client("ec2").get_waiter("security_group_exists")
+                waiter.wait(GroupIds=[chosen.security_group])
 
         def join() -> None:
             own = [{"GroupId": chosen.security_group}]

@@ -19,9 +19,14 @@ export AWS_REGION={region} AWS_DEFAULT_REGION={region} DATASPACE_ORDERS={orders}
 mkdir -p "${{DATASPACE_HOME:=/var/lib/dataspace}}"
 cd "$DATASPACE_HOME"
 timeout {seconds} bash -eu <<'INSTALL'
-command -v {python} >/dev/null || dnf install -qy {python}
+# Early in a boot, the image's own agents may hold dnf's lock.
+need() {{
+    for pause in 1 5 10 20 0; do dnf install -qy "$1" && return; sleep $pause; done
+    false
+}}
+command -v {python} >/dev/null || need {python}
 if {needs_docker} && [[ ! -S /var/run/docker.sock ]]; then
-    command -v dockerd >/dev/null || dnf install -qy docker
+    command -v dockerd >/dev/null || need docker
     systemctl start docker
 fi
 {python} -m venv venv
