@@ -22,9 +22,10 @@ from dataspace_evaluator.storage.locks import COLLECTING, holding
 from dataspace_evaluator.storage.store import Store
 from dataspace_evaluator.storage.streams import hashed
 from dataspace_evaluator.tasks import Record
-from dataspace_evaluator.tokens import Stored
+from dataspace_evaluator.tokens import Stored, references_in
 
 from ..catalog.jobs import Job
+from ..catalog.protocol import Result
 from ..runs.records import Run
 from .answers import tokens_of_job
 from .session import Session
@@ -178,6 +179,8 @@ class Retention:
             remedy = "set DATASPACE_DATABASE, restore catalog.db, or run `gc --forget-catalogs`"
             raise RefusedError(cause, remedy)
         fetched = {bundle for (bundle,) in self._database.scan("fetched", "bundle")}
+        results = [*self._catalog.all_results(), *self._mirror.all_results()]
+        yield from self._fetched_sources(fetched, results)
         for version in self._catalog.versions():
             if version.state == "withdrawn":
                 fetched.add(version.bundle)  # What is left of it is what `refresh` needs.
@@ -196,9 +199,19 @@ class Retention:
                 yield from self._blobs_in(
                     [*manifest.inputs(), *(m.source for m in manifest.modules)]
                 )
-        for result in (*self._catalog.all_results(), *self._mirror.all_results()):
+        for result in results:
             yield from self._blobs_in(result.tokens)
             yield from (stored.digest for stored in result.inputs if stored.is_index)
+
+    def _fetched_sources(self, bundles: set[Digest], results: list[Result]) -> Iterator[Digest]:
+        """`pin --fetch` keeps the bytes of references too."""
+        manifests = (m for b in bundles for m in readable_manifests(self._repository, b).values())
+        tokens = {stored for manifest in manifests for stored in manifest.inputs()}
+        tokens.update(stored for r in results if r.bundle in bundles for stored in r.tokens)
+        for stored in (stored for stored in tokens if stored.by_reference):
+            with suppress(NotFoundError, DamagedError):
+                self._store.recall(files := references_in(transfer.load(self._repository, stored)))
+                yield from (file.digest for file in files if file.digest)
 
     def _of_jobs(self, jobs: Iterable[Job]) -> Iterator[Digest]:
         for job in jobs:

@@ -3,6 +3,7 @@
 import multiprocessing
 import random
 import threading
+import time
 from hashlib import sha256
 from io import BytesIO
 from itertools import count
@@ -12,7 +13,7 @@ import pytest
 
 import dataspace
 from dataspace_evaluator.digests import digest_of
-from dataspace_evaluator.storage.s3 import collecting
+from dataspace_evaluator.storage.s3 import collecting, leases
 from dataspace_evaluator.storage.s3.repository import S3Repository
 from support import write
 from support.cloud import refusal
@@ -298,6 +299,51 @@ def test_gc_spares_what_is_uploaded_for_a_live_run_until_that_is_done(shared):
     assert collect(run.url)[1] == []
     run.close()
     assert len(collect(run.url)[1]) == 1
+
+
+def test_a_process_that_slept_past_its_lease_asks_again(shared, monkeypatch):
+    sleeper, later = S3Repository(shared.url("store")), time.time() + leases.SILENCE + 60
+    digest = sleeper.put(BytesIO(b"known")).digest
+    monkeypatch.setattr(time, "time", lambda: later)
+    collection = collecting.Collection(S3Repository(sleeper.url), 0)
+    monkeypatch.setattr(collection, "_clock", time.time)
+    assert list(collection.survey(None, list, [])) == [(digest, 5, True)]
+    collection.remove([digest])
+    assert sleeper.missing([digest]) == {digest}
+
+
+def test_gc_leaves_what_is_not_the_stores(cli, shared):
+    others = ["blobs/photo.jpg", "leases/2020/flat.pdf", "roots/carrot"]
+    for name in others:
+        shared.put(f"store/{name}", b"mine")
+    cli.ok("gc", "--keep", "0")
+    assert set(others) < set(shared.names("store/"))
+
+
+def test_gc_keeps_the_roots_of_a_publish_that_starts_while_it_looks(shared, monkeypatch):
+    shared.put(blob(b"new"), b"new")
+    publisher = S3Repository(shared.url("store"))
+    collection = collecting.Collection(S3Repository(publisher.url), 0)
+    sort_leases = collection._sort_leases
+
+    def then_publish():
+        since = sort_leases()
+        publisher.add_roots("catalog", [digest_of(b"new")])
+        return since
+
+    monkeypatch.setattr(collection, "_sort_leases", then_publish)
+    assert [is_garbage for *_, is_garbage in collection.survey("catalog", list, [])] == [False]
+    collection.remove([])
+    publisher.close()
+    assert collect(publisher.url)[1] == []
+
+
+@pytest.mark.parametrize("request_has", ["list-type", "?uploads"])
+def test_a_listing_and_an_upload_go_on_after_credentials_expire(shared, wire, request_has):
+    bucket, faults = S3Repository(shared.url("store")).bucket, [refusal(400, "ExpiredToken")] * 2
+    wire.spoil = lambda e: faults.pop()(e) if faults and request_has in e.path else None
+    bucket.upload("d/large", BytesIO(LARGE), len(LARGE))
+    assert ([entry.size for entry in bucket.entries("d/")], faults) == ([len(LARGE)], [])
 
 
 def test_purge_leaves_no_version_of_any_object(cli, shared, image, another_machine):

@@ -5,13 +5,16 @@ import os
 import random
 from concurrent.futures import ThreadPoolExecutor
 from hashlib import sha256
+from itertools import count
 from pathlib import Path
 
 import pytest
 
 import dataspace
 from dataspace_evaluator.storage.ranges import PART_SIZE
+from dataspace_evaluator.storage.s3 import operations
 from support import read_tree, write
+from support.cloud import refusal
 from support.engine import as_json, one_exec, run_counted
 from support.registry import serve_http
 
@@ -312,3 +315,85 @@ def test_a_redirect_to_another_host_needs_tls(cli):
     with serve_http(Site(b"", None)) as host:
         main(f'file("http://{host}/to/http://127.0.0.2:1/x")')
         assert "which has no TLS" in cli.fails("run", "main.rf")
+
+
+def two_releases(latest):
+    """Files of one size and one ETag, as when both were unpacked in one second."""
+
+    def answer(request):
+        if request.path == "/latest":
+            return 302, {"Location": latest()}, b""
+        body = request.path[1:4].encode() * (request.command == "GET")
+        return 200, {"Content-Length": 3, "ETag": '"same"'}, body
+
+    return serve_http(answer)
+
+
+def test_a_redirect_that_moves_to_another_file_is_a_change(cli, another_machine):
+    release, signatures = "one", count()
+    with two_releases(lambda: f"/{release}?signature={next(signatures)}") as host:
+        main(f'file("http://{host}/latest")')
+        cli.ok("bundle", "main.rf", "-o", "one.dsb")
+        assert cli.ok("run", "main.rf", "-o", "-") == "one"
+        release = "two"
+        assert cli.ok("run", "main.rf", "-o", "-") == "two"
+        another_machine()
+        assert "has changed" in cli.fails("run", "one.dsb", "-o", "-")
+
+
+def test_a_redirect_that_is_never_the_same_is_read_at_once(cli):
+    tickets = count()
+    with two_releases(lambda: f"/one/{next(tickets)}") as host:
+        cli.ok("publish", "a", f"http://{host}/latest")
+    assert cli.ok("get", "a", "-o", "-") == "one"
+
+
+def test_a_server_cannot_make_a_run_wait_for_an_hour(cli):
+    busy, site = [(503, {"Retry-After": 3600}, b"")], Site(b"one", '"1"')
+    with serve_http(lambda request: busy.pop() if busy else site(request)) as host:
+        main(f'file("http://{host}/a")')
+        assert cli.ok("run", "main.rf", "-o", "-") == "one"
+
+
+def test_gc_keeps_the_sources_of_a_fetched_pin(cli, s3):
+    s3.put("d/a", b"pinned")
+    cli.ok("publish", "d", s3.url("d"))
+    cli.ok("pin", "d")
+    cli.ok("pin", "--fetch")
+    s3.delete("d/a")
+    cli.ok("gc", "--keep", "0")
+    assert cli.ok("get", "d:Main/a", "-o", "-") == "pinned"
+
+
+def test_an_object_may_be_copied_onto_itself(cli, s3):
+    url = s3.put("a", b"same")
+    main(f'files.Copy(file("{url}"), "{url}")')
+    assert (cli.ok("run", "main.rf"), s3.get("a")) == ("()", b"same")
+
+
+def test_an_object_that_changes_while_its_parts_are_copied(cli, s3, wire, monkeypatch):
+    monkeypatch.setattr(operations, "_COPIED_WHOLE", 5 << 20)
+    main(f'files.Copy(file("{s3.put("a", LARGE)}"), "{s3.url("b")}")')
+    wire.spoil = lambda e: e.path.endswith("?uploads") and s3.put("a", LARGE[::-1])
+    assert "has changed" in cli.fails("run", "main.rf")
+    assert s3.names() == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("fault", "methods", "message"),
+    [
+        (refusal(403, "InvalidObjectState"), ["GET"], "restore it first"),
+        (refusal(400, "ExpiredToken"), ["GET", "HEAD"], "credentials have expired"),
+    ],
+)
+def test_why_an_object_cannot_be_read(cli, s3, wire, fault, methods, message):
+    counting(s3.put("a", b"123"))
+    wire.spoil = lambda exchange: exchange.method in methods and fault(exchange)
+    assert message in cli.fails("run", "main.rf")
+
+
+def test_a_mere_reader_of_a_shared_store_reads_a_source_once(cli, shared, wire):
+    counting(shared.put("source", b"12345"))
+    wire.spoil = lambda e: e.method == "PUT" and refusal(403, "AccessDenied")(e)
+    assert [run_counted(cli, "main.rf") for _ in range(2)] == [(1, 0, 0), (0, 1, 0)]
+    assert wire.moved("/source") == 5

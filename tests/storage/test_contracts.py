@@ -166,3 +166,16 @@ def test_a_record_may_have_any_size(assoc):
     assert (assoc.put([large]), assoc.get([large.key])) == ([large], {large.key: large})
     assoc.delete([large.key])
     assert list(assoc.scan()) == []
+
+
+def test_dynamodb_may_answer_with_a_few_records_at_a_time(dynamodb_assoc, monkeypatch):
+    def one_at_a_time(action, what, RequestItems):
+        [(table, asked)] = RequestItems.items()
+        first, *rest = asked["Keys"]
+        answer = call(action, what, RequestItems={table: {"Keys": [first]}})
+        return answer | {"UnprocessedKeys": {table: {"Keys": rest}} if rest else {}}
+
+    records = {r.key: r for r in dynamodb_assoc.put([record(b"%d" % n, b"") for n in range(7)])}
+    call = dynamodb_assoc._aws.call
+    monkeypatch.setattr(dynamodb_assoc._aws, "call", one_at_a_time)
+    assert dynamodb_assoc.get(records) == records

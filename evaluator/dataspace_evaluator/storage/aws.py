@@ -2,10 +2,11 @@
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
-from typing import Any
+from itertools import chain
+from typing import Any, TypeVar
 
 import botocore.exceptions as failures
 import botocore.session
@@ -13,6 +14,8 @@ from botocore import UNSIGNED
 from botocore.config import Config
 
 from ..errors import DataspaceError, DeniedError, NotFoundError, UnavailableError, UsageError
+
+Result = TypeVar("Result")
 
 ATTEMPTS = 8
 """Of a call that is throttled, fails with a 5xx or loses its connection."""
@@ -91,22 +94,30 @@ class Aws:
     def call(self, action: str, what: str, /, **params: Any) -> Any:
         """`action` is as in `s3.put_object`, and `what` completes "cannot ..." in an error."""
         service, operation = action.split(".")
+        return self.using(service, what, lambda client: _perform(client, operation, params))
+
+    def using(self, service: str, what: str, use: Callable[[Any], Result]) -> Result:
+        """`use` takes a client, and is called again if that one's credentials have expired."""
         try:
             with explained(what):
-                return getattr(self.client(service), operation)(**params)
+                return use(self.client(service))
         except AwsError as error:
             if error.code not in _EXPIRED:
                 raise
         self._start_afresh()  # The user, or some agent, may have written new credentials since.
         with explained(what):
-            return getattr(self.client(service), operation)(**params)
+            return use(self.client(service))
 
     def each(self, action: str, what: str, items: str, /, **params: Any) -> Iterator[Any]:
         """The items of every page of an answer. `items` is a JMESPath."""
         service, operation = action.split(".")
+
+        def start(client: Any) -> Iterator[Any]:
+            found = client.get_paginator(operation).paginate(**params).search(items)
+            return chain([next(found, None)], found)
+
         with explained(what):
-            pages = self.client(service).get_paginator(operation).paginate(**params)
-            yield from filter(None, pages.search(items))
+            yield from filter(None, self.using(service, what, start))
 
     def _start_afresh(self) -> None:
         with self._lock:
@@ -117,6 +128,16 @@ class Aws:
 
 _SIGNATURES = {"s3": "s3v4"}
 """Left to itself, botocore signs URLs in a way that newer regions refuse."""
+
+
+def _perform(client: Any, operation: str, params: dict[str, Any]) -> Any:
+    try:
+        return getattr(client, operation)(**params)
+    except failures.ClientError as error:
+        # A HEAD has no body to say why it was refused, as for expired credentials. A GET has.
+        if operation == "head_object" and error.response["Error"].get("Code") == "400":
+            client.get_object(**params, Range="bytes=0-0")["Body"].close()
+        raise
 
 
 def connect() -> Aws:
@@ -166,6 +187,9 @@ def _refusal(what: str, response: Any) -> AwsError:
     error: AwsError = AwsUnavailableError(cause, "try again later" * (status >= 429))
     if code in _EXPIRED:
         error = AwsUnavailableError(f"cannot {what}: the AWS credentials have expired", _LOG_IN)
+    elif code == "InvalidObjectState":  # It comes with a 403.
+        remedy = "restore it first, with `aws s3api restore-object`"
+        error = AwsUnavailableError(f"cannot {what}: the object is archived", remedy)
     elif status in (401, 403) or "AccessDenied" in code or "Unauthorized" in code:
         error = AwsDeniedError(cause, "check which AWS credentials are in use, and their policies")
     elif status == 404 or "NotFound" in code:

@@ -74,16 +74,18 @@ class DynamoAssoc:
         return record
 
     def _items(self, keys: list[Digest]) -> list[Any]:
-        """An answer may leave keys out, when it is throttled or has reached 16 MB."""
+        """An answer may leave keys out, when throttled or past 1 MB of one partition."""
         left = {
             self._table: {"Keys": [{"key": {"S": key}} for key in keys], "ConsistentRead": True}
         }
         items: list[Any] = []
-        for pause in PAUSES:
+        pauses = iter(PAUSES)
+        while pause := next(pauses, None):
             answer = self._aws.call(
                 "dynamodb.batch_get_item", f"read {self._url}", RequestItems=left
             )
-            items += answer["Responses"].get(self._table, [])
+            if found := answer["Responses"].get(self._table):
+                items, pauses = items + found, iter(PAUSES)
             if not (left := answer.get("UnprocessedKeys")):
                 return items
             time.sleep(pause)

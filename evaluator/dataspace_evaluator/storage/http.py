@@ -27,7 +27,11 @@ from .remote import SourceChangedError
 
 MAX_REDIRECTS = 10
 RETRIES = urllib3.Retry(
-    4, backoff_factor=0.5, status_forcelist=(429, 500, 502, 503, 504), raise_on_status=False
+    4,
+    backoff_factor=0.5,
+    status_forcelist=(429, 500, 502, 503, 504),
+    raise_on_status=False,
+    respect_retry_after_header=False,  # It may ask for hours, which would look like a hang.
 )
 
 _TIMEOUTS = 10, 120
@@ -47,13 +51,13 @@ class WebObjects:
 
     def look_up(self, url: str, put: Callable[[BinaryIO], File]) -> File:
         """With no strong ETag there is no telling whether it has changed, so it is read at once."""
-        with self._request("HEAD", url) as response:
-            if source := _source_of(url, response):
-                return reference_to(source)
+        if (source := self._ask("HEAD", url)) and self._lasts("HEAD", source):
+            return reference_to(source)
         for _ in ranges.PAUSES:
             # A server may refuse HEAD, as S3 does for a signed URL.
             with suppress(ranges.CutShortError), self._request("GET", url) as response:
-                if source := _source_of(url, _checked(url, response)):
+                source = _source_of(url, _checked(url, response))
+                if source and self._lasts("GET", source):
                     return reference_to(source)
                 return put(ranges.as_stream(body_of(url, response)))
         raise _cut_short(url)
@@ -82,6 +86,14 @@ class WebObjects:
         ) as response:
             _require_same(source, response)
             _checked(source.url, response)
+
+    def _ask(self, method: str, url: str) -> Source | None:
+        with self._request(method, url) as response:
+            return _source_of(url, response)
+
+    def _lasts(self, method: str, source: Source) -> bool:
+        """A redirect that leads somewhere new each time could not be read later."""
+        return not source.version or source == self._ask(method, source.url)
 
     @contextmanager
     def _request(self, method: str, url: str, headers: Any = None) -> Iterator[requests.Response]:
@@ -138,7 +150,13 @@ def _followed(address: str, location: str) -> str:
 def _source_of(url: str, response: requests.Response) -> Source | None:
     etag, size = (response.headers.get(name, "") for name in ("ETag", "Content-Length"))
     is_known = response.status_code == 200 and _STRONG_ETAG.fullmatch(etag) and size.isdecimal()
-    return Source(url, int(size), etag) if is_known else None
+    return Source(url, int(size), etag, _version_of(url, response)) if is_known else None
+
+
+def _version_of(url: str, response: requests.Response) -> str:
+    """Where a redirect led, since two files may share an ETag. Hosts and queries come and go."""
+    path = urlsplit(response.url).path
+    return "" if path == requests.Request("GET", url).prepare().path_url.partition("?")[0] else path
 
 
 def _require_same(source: Source, response: requests.Response) -> None:
@@ -147,6 +165,7 @@ def _require_same(source: Source, response: requests.Response) -> None:
     whole = headers.get("Content-Range", "").partition("/")[2] if status == 206 else ""
     size = whole if status == 206 else headers.get("Content-Length", "")
     differs = headers.get("ETag") != source.etag or size not in ("", "*", str(source.size))
+    differs |= _version_of(source.url, response) != source.version
     if status in (404, 410, 412, 416) or (status in (200, 206) and differs):
         raise SourceChangedError.about(source)
 

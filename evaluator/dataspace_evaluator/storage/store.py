@@ -165,8 +165,10 @@ class Store(DiskRepository):
         super().sync()
         learned, self._unrecorded = self._unrecorded, []
         if learned:
-            with suppress(DeniedError):  # A mere reader of a shared store will read them again.
+            try:
                 self.assoc.put(learned)
+            except DeniedError:  # A mere reader of a shared store remembers them for itself.
+                self.local_assoc.put(learned)
         if self._shared:
             self._shared.sync()
 

@@ -140,8 +140,8 @@ class Bucket:
             )
 
         def slowly() -> None:
-            advance(stream.seek(0))
-            operations.upload(self.aws.client("s3"), stream, size, f"{self.url}/{name}")
+            advance(0)
+            operations.upload(stream, size, f"{self.url}/{name}")
 
         if size <= part:
             self.write(name, stream.read())

@@ -1,13 +1,14 @@
 """Collecting a shared store, while other machines use it. `leases` has the other half."""
 
 import os
+import re
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from math import inf
 
 from ...batching import batched
-from ...digests import Digest, pack_digests, unpack_digests
+from ...digests import DIGEST_PATTERN, Digest, pack_digests, unpack_digests
 from ...errors import UnavailableError
 from ...parallel import in_parallel
 from .bucket import Entry
@@ -18,6 +19,8 @@ UPLOAD_TIME = 86400.0
 """Seconds for which a new blob may wait for the live run that it belongs to to hold it."""
 
 _BATCH = 1000
+_OURS = {BLOBS: DIGEST_PATTERN, LEASES: r"[0-9a-f]{24}/\w+\Z", ROOTS: r"[0-9a-f]{16}/[0-9a-f.]+\Z"}
+"""The bucket may hold other things under the same names, which are not for us to delete."""
 
 
 class Collection:
@@ -40,10 +43,11 @@ class Collection:
         """
         # A run that starts after this moment is not among the leases, and its uploads are new.
         now = self._clock()
+        self._catalog, own = catalog, roots_of(catalog or "")
+        # Roots first: whoever wrote one had taken a lease by then.
+        roots = [ROOTS + entry.name for entry in self._entries(ROOTS)]
         self._since = min(self._sort_leases(), now)
-        self._catalog = catalog
-        own = roots_of(catalog or "")
-        for name in (own + entry.name for entry in self._bucket.entries(own)):
+        for name in (name for name in roots if name.startswith(own)):
             # A live process may be about to tell the catalog of what it has just rooted.
             if name.removeprefix(own).partition(".")[0] not in self._live:
                 self._spent.append(name)
@@ -51,7 +55,7 @@ class Collection:
         self._reached = set(reached())
         self._wanted.update(self._reached, also)
         self._catch_up()
-        for name, size, modified in self._bucket.entries(BLOBS):
+        for name, size, modified in self._entries(BLOBS):
             yield Digest(name), size, name not in self._wanted and modified < self._since
 
     def remove(self, garbage: list[Digest]) -> set[Digest]:
@@ -75,10 +79,13 @@ class Collection:
             self._bucket.delete([notice])
         return removed
 
+    def _entries(self, directory: str) -> Iterator[Entry]:
+        return (e for e in self._bucket.entries(directory) if re.match(_OURS[directory], e.name))
+
     def _sort_leases(self) -> float:
         """Returns the time since which uploads are to stay."""
         leases: dict[str, list[Entry]] = defaultdict(list)
-        for entry in self._bucket.entries(LEASES):
+        for entry in self._entries(LEASES):
             leases[entry.name.partition("/")[0]].append(entry)
         now, fresh_since = time.time(), inf
         for id, parts in leases.items():
@@ -102,7 +109,7 @@ class Collection:
     def _catch_up(self) -> None:
         """Another collector may be replacing its roots, so it looks until nothing is new."""
         while True:
-            names = (d + entry.name for d in (LEASES, ROOTS) for entry in self._bucket.entries(d))
+            names = (d + entry.name for d in (LEASES, ROOTS) for entry in self._entries(d))
             if not (fresh := [name for name in names if name not in self._seen]):
                 return
             self._seen.update(fresh)

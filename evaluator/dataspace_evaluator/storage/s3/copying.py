@@ -26,7 +26,7 @@ def copy_to(store: Store, token: Token, url: str) -> None:
     absent = store.shared.missing(stored) if store.shared else set(stored)
 
     def copy(target: str) -> None:
-        file, client = targets[target], aws.connect().client("s3")
+        file = targets[target]
         # The target's credentials may be refused at the source, as by a public bucket elsewhere.
         with suppress(SourceChangedError, aws.AwsDeniedError):
             if file.source and file.source.url.startswith(operations.SCHEME):
@@ -36,11 +36,11 @@ def copy_to(store: Store, token: Token, url: str) -> None:
         if store.shared and not file.places and file.identity not in absent:
             bucket = store.shared.bucket
             original = {"Bucket": bucket.name, "Key": bucket.prefix + BLOBS + file.identity}
-            operations.copy(client, original, target)
+            operations.copy(original, target)
             advance(file.size)
             return
         with transfer.open_checked(store, file) as stream:
-            operations.upload(client, stream, file.size, target)
+            operations.upload(stream, file.size, target)
         advance(file.size)
 
     in_parallel(copy, targets, _FILES_AT_ONCE)

@@ -15,6 +15,7 @@ import weakref
 from collections.abc import Collection
 from contextlib import suppress
 from itertools import count
+from math import inf
 
 from ...activity import advance
 from ...digests import Digest, pack_digests, unpack_digests
@@ -52,6 +53,10 @@ class Lease:
                     advance(0)
                     time.sleep(0.2)
 
+    def has_lapsed(self) -> bool:
+        """Since this was last asked, as when a laptop sleeps. What it held must be held again."""
+        return self._writer.has_lapsed()
+
     def flush_if_due(self) -> None:
         if time.monotonic() - self._flushed >= _FLUSH_INTERVAL:
             self.flush()
@@ -80,6 +85,8 @@ class _Writer:
         self._numbers = count()
         self._has_begun = self._is_read_only = False
         self._closed = threading.Event()
+        self._heard = inf
+        """When it last wrote, unless it has lapsed since."""
 
     def add(self, digests: Collection[Digest]) -> None:
         with self._lock:
@@ -95,6 +102,13 @@ class _Writer:
             self._waiting -= fresh
         return fresh
 
+    def has_lapsed(self) -> bool:
+        with self._lock:
+            if is_lapsed := time.time() > self._heard + SILENCE / 2:
+                self._waiting, self._written = self._waiting | self._written, set()
+                self._heard = inf
+        return is_lapsed
+
     def begin(self) -> None:
         if not self._has_begun:
             self._put(set())
@@ -108,8 +122,7 @@ class _Writer:
     def _put(self, digests: set[Digest]) -> None:
         try:
             if not self._is_read_only:
-                name = f"{self._directory}{next(self._numbers)}"
-                self._bucket.write(name, pack_digests(digests))
+                self._say(str(next(self._numbers)), pack_digests(digests))
         except DeniedError:
             self._is_read_only = True  # A mere reader can go on without one.
         if not (self._has_begun or self._is_read_only):
@@ -119,4 +132,9 @@ class _Writer:
     def _stay_alive(self) -> None:
         while not self._closed.wait(SILENCE / 6):
             with suppress(DataspaceError):
-                self._bucket.write(self._directory + ALIVE, b"")
+                self._say(ALIVE, b"")
+
+    def _say(self, name: str, data: bytes) -> None:
+        self._bucket.write(self._directory + name, data)
+        if (now := time.time()) <= self._heard + SILENCE / 2:
+            self._heard = now

@@ -75,7 +75,8 @@ class S3Objects:
             found = self._call("head_object", source.url, **where)
             _require_same(source, found)
             original = {"Bucket": operations.split_url(source.url)[0], **where}
-            operations.copy(self._aws.client("s3"), original, url, source.etag)
+            if url != source.url or "VersionId" in where:  # S3 refuses to copy a key onto itself.
+                operations.copy(original, url, source.etag)
 
         self._as_it_was(source, copy)
 

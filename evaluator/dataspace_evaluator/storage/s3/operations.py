@@ -5,11 +5,12 @@ from typing import Any, BinaryIO
 
 import botocore.exceptions
 import urllib3
+from s3transfer.exceptions import S3CopyFailedError
 from s3transfer.manager import TransferConfig, TransferManager
 
 from ...digests import CHUNK_SIZE
 from ...errors import UsageError
-from ..aws import explained
+from .. import aws
 from ..ranges import PART_SIZE, PARTS_AT_ONCE, CutShortError
 
 SCHEME = "s3://"
@@ -40,21 +41,33 @@ def body_of(response: Any, url: str) -> Iterator[bytes]:
         raise CutShortError(f"the download of {url} keeps breaking off", "try again") from None
 
 
-def upload(client: Any, stream: BinaryIO, size: int, url: str) -> None:
+def upload(stream: BinaryIO, size: int, url: str) -> None:
     """If reading the stream raises, even at its very end, nothing is written."""
     config = TransferConfig(
         multipart_chunksize=part_size(size), max_in_memory_upload_chunks=PARTS_AT_ONCE
     )
-    with explained(f"write {url}"), TransferManager(client, config) as manager:
-        manager.upload(_InOrder(stream), *split_url(url)).result()
+
+    def send(client: Any) -> None:
+        stream.seek(0)
+        with TransferManager(client, config) as manager:
+            manager.upload(_InOrder(stream), *split_url(url)).result()
+
+    aws.connect().using("s3", f"write {url}", send)
 
 
-def copy(client: Any, original: dict[str, str], url: str, etag: str = "") -> None:
+def copy(original: dict[str, str], url: str, etag: str = "") -> None:
     """Within S3, so that no byte comes here."""
     config = TransferConfig(multipart_threshold=_COPIED_WHOLE, multipart_chunksize=_COPIED_WHOLE)
     conditions = {"CopySourceIfMatch": etag} if etag else {}
-    with explained(f"write {url}"), TransferManager(client, config) as manager:
-        manager.copy(original, *split_url(url), conditions).result()
+
+    def send(client: Any) -> None:
+        try:
+            with TransferManager(client, config) as manager:
+                manager.copy(original, *split_url(url), conditions).result()
+        except S3CopyFailedError as error:
+            raise error.__context__ or error from None  # It hides that a part's condition failed.
+
+    aws.connect().using("s3", f"copy {SCHEME}{original['Bucket']}/{original['Key']} to {url}", send)
 
 
 class _InOrder:

@@ -105,6 +105,8 @@ class S3Repository:
 
     def sizes_of(self, digests: Collection[Digest]) -> dict[Digest, int]:
         """Of those that are here."""
+        if self.lease.has_lapsed():
+            self.forget()
         if unknown := {digest for digest in digests if digest not in self._sizes}:
             bucket = self.bucket
             self.lease.hold(unknown)
