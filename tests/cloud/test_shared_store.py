@@ -340,10 +340,18 @@ def test_gc_keeps_the_roots_of_a_publish_that_starts_while_it_looks(shared, monk
 
 @pytest.mark.parametrize("request_has", ["list-type", "?uploads"])
 def test_a_listing_and_an_upload_go_on_after_credentials_expire(shared, wire, request_has):
-    bucket, faults = S3Repository(shared.url("store")).bucket, [refusal(400, "ExpiredToken")] * 2
-    wire.spoil = lambda e: faults.pop()(e) if faults and request_has in e.path else None
+    bucket = S3Repository(shared.url("store")).bucket
+    old, expired = bucket.aws.session, refusal(400, "ExpiredToken")
+    wire.spoil = lambda e: request_has in e.path and bucket.aws.session is old and expired(e)
     bucket.upload("d/large", BytesIO(LARGE), len(LARGE))
-    assert ([entry.size for entry in bucket.entries("d/")], faults) == ([len(LARGE)], [])
+    assert [entry.size for entry in bucket.entries("d/")] == [len(LARGE)]
+
+
+def test_an_upload_whose_last_answer_is_lost(shared, wire):
+    faults = ["drop", None, "drop"]  # obstore's, its second try, and botocore's.
+    wire.spoil = lambda e: faults.pop() if faults and b"<CompleteMultipart" in e.body else None
+    S3Repository(shared.url("store")).put(BytesIO(LARGE))
+    assert (shared.get(blob(LARGE)) == LARGE, faults) == (True, [])
 
 
 def test_purge_leaves_no_version_of_any_object(cli, shared, image, another_machine):

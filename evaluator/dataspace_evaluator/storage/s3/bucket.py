@@ -141,7 +141,11 @@ class Bucket:
 
         def slowly() -> None:
             advance(0)
-            operations.upload(stream, size, f"{self.url}/{name}")
+            try:
+                operations.upload(stream, size, f"{self.url}/{name}")
+            except aws.AwsNotFoundError as error:
+                if error.code != "NoSuchUpload" or self.size(name) != size:
+                    raise
 
         if size <= part:
             self.write(name, stream.read())
@@ -227,7 +231,8 @@ class Bucket:
             except BaseError:
                 pass
             except FileNotFoundError as error:
-                if "NoSuchBucket" not in str(error):
+                # An upload is unknown if it was completed, and the answer to that was lost.
+                if not re.search("NoSuchBucket|NoSuchUpload", str(error)):
                     raise
         return slow()
 
