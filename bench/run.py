@@ -27,6 +27,7 @@ from cloud import MOVERS, RUNNERS, move, on_dask
 from datasets import INGEST, READERS, fetch_by_name, ingest
 from harness import PACKAGES, Bench
 from service import SERVERS, catalog_http, catalog_pages, value_pages
+from tables import PUBLISHERS, large_table, tables
 from workflows import chain, fanout, hello
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -44,12 +45,14 @@ WORKLOADS = {  # name: (function, default size, peers)
     "s3-many": (lambda b: move(b, b.n, 4096), 2000, list(MOVERS)),
     "s3-big": (lambda b: move(b, 1, b.n << 20), 512, list(MOVERS)),  # size in MiB
     "dask": (on_dask, 1000, list(RUNNERS)),
+    "tables": (tables, 250, list(PUBLISHERS)),  # size in MB
+    "table-large": (large_table, 5000, ["dataspace"]),
     "fanout-large": (fanout, 100_000, ["dataspace"]),
 }
 
 
 def install(options):
-    wanted = PACKAGES | {"dataspace": [f"-c{ROOT / 'constraints.txt'}", str(ROOT)]}
+    wanted = PACKAGES | {"dataspace": [f"-c{ROOT / 'constraints.txt'}", f"{ROOT}[pandas]"]}
     for peer in options.peers or wanted:
         if peer not in wanted:
             sys.exit(f"unknown peer {peer}; choose from {', '.join(wanted)}")

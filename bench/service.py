@@ -53,7 +53,7 @@ def catalog_http(b):
         _fill(b)
     with b.spawn(SERVERS[b.peer].split()) as server:
         for step, path in _ROUTES[b.tool].items():
-            body = _get_when_up(b, server, path.replace("NNNNN", "00001"))
+            body = get_when_up(b, server, path.replace("NNNNN", "00001"))
             if b.tool != "flask" and b"ds00001" not in body:
                 raise RuntimeError(f"unexpected answer to {step}: {body!r}")
             _load(b, path, seconds=2)  # Warms both workers.
@@ -88,7 +88,7 @@ def _time_pages(b, paths):
     with b.spawn(SERVERS[b.peer].split()) as server:
         for path in paths:
             for _ in range(6):
-                _get_when_up(b, server, path)
+                get_when_up(b, server, path)
             b.measure(path, lambda path=path: sample(path))
 
 
@@ -97,7 +97,7 @@ def _get(path):
         return response.read()
 
 
-def _get_when_up(b, server, path):
+def get_when_up(b, server, path):
     deadline = time.monotonic() + b.options.cap
     while server.poll() is None and time.monotonic() < deadline:
         with contextlib.suppress(OSError):

@@ -3,11 +3,12 @@
 >>> import dataspace
 >>> dataspace.publish("penguins/raw", "penguins.csv")
 'penguins/raw@1.0'
->>> dataspace.get("penguins/raw").read_text()
+>>> dataspace.get("penguins/raw").to_pandas()
 """
 
 from dataspace_evaluator.errors import (
     CheckError,
+    ContentError,
     DamagedError,
     DataspaceError,
     DeniedError,
@@ -21,15 +22,17 @@ from dataspace_evaluator.errors import (
 )
 from dataspace_evaluator.language.eval.values import Variant
 
-from .client.api import Client, get, job, publish, run, submit
+from .client.api import Client, get, job, ls, open, publish, run, search, submit
 from .client.jobs import Job
 from .client.sessions import DeprecatedVersionWarning
+from .client.tables import Table
 from .client.values import Dir, File
 
 __version__ = "0.1.0"
 __all__ = [
     "CheckError",
     "Client",
+    "ContentError",
     "DamagedError",
     "DataspaceError",
     "DeniedError",
@@ -42,12 +45,16 @@ __all__ = [
     "NotFoundError",
     "RefusedError",
     "RunError",
+    "Table",
     "UnavailableError",
     "UsageError",
     "Variant",
     "get",
     "job",
+    "ls",
+    "open",
     "publish",
     "run",
+    "search",
     "submit",
 ]

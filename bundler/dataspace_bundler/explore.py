@@ -13,14 +13,22 @@ from msgspec import Struct
 from dataspace_evaluator.errors import DataspaceError, RunError, UnavailableError, explain
 from dataspace_evaluator.flow.graph import Graph
 from dataspace_evaluator.flow.imports import Imports
+from dataspace_evaluator.inspections import Inspection
 from dataspace_evaluator.language.eval.delayed import Delayed, Unknown
-from dataspace_evaluator.language.eval.effects import Exec, Export, FindImage, Import, OpenInput
+from dataspace_evaluator.language.eval.effects import (
+    Exec,
+    Export,
+    FindImage,
+    Import,
+    Inspect,
+    OpenInput,
+)
 from dataspace_evaluator.language.eval.forcing import typed_members
 from dataspace_evaluator.language.eval.interpreter import Interpreter
 from dataspace_evaluator.language.eval.values import Function, Site, Value
 from dataspace_evaluator.language.types.model import TOP, FuncType, ListType, Type
 from dataspace_evaluator.language.types.modules import Loaded
-from dataspace_evaluator.protocols import Sources
+from dataspace_evaluator.protocols import Contents, Sources
 from dataspace_evaluator.tasks import HOST, Image
 from dataspace_evaluator.tokens import Kind, Stored, Token
 
@@ -37,12 +45,13 @@ def explore(
     loaded: Loaded,
     params: Mapping[str, Value],
     sources: Sources,
+    contents: Contents,
     resolve: Callable[[str], Image] | None,
     store: Callable[[Token], Stored],
 ) -> Findings:
     """Passes the data that it finds to `store`. With no `resolve`, images stay open."""
     interpreter = Interpreter(lambda _: None, memoise=True)
-    explorer = _Explorer(sources, resolve, store)
+    explorer = _Explorer(sources, contents, resolve, store)
     # A module may well refuse its own defaults. If it fails for every param, so does `explore`.
     exports, type = None, loaded.interface.exports
     with suppress(RunError):
@@ -59,10 +68,12 @@ class _Explorer:
     def __init__(
         self,
         sources: Sources,
+        contents: Contents,
         resolve: Callable[[str], Image] | None,
         store: Callable[[Token], Stored],
     ) -> None:
         self.findings = Findings()
+        self._sources, self._contents = sources, contents
         self._store = store
         self._resolve = resolve
         self._imports = Imports(sources)
@@ -103,8 +114,7 @@ class _Explorer:
                     explained = explain(error).at(node.site.span)
                     if not is_guessing or isinstance(explained, UnavailableError):
                         raise explained from None
-                    kind = node.kind if isinstance(node, Import) else "image"
-                    value = self._leave_open(node, kind, explained.diagnostics[0].cause)
+                    value = self._stand_in(node, explained.diagnostics[0].cause)
                 self._graph.settle(node, value)
 
     def _perform(self, node: Delayed) -> Value:
@@ -115,6 +125,8 @@ class _Explorer:
                 return self._image(node)
             case OpenInput():
                 return self._leave_open(node, node.kind, "depends on a caller or an exec's result")
+            case Inspect():
+                return self._inspect(node.inspection)
             case Exec() | Export():
                 return Unknown()
         return ()
@@ -133,6 +145,22 @@ class _Explorer:
             elif node.name not in self.findings.images:
                 self.findings.images[node.name] = self._resolve(node.name)
         return False
+
+    def _inspect(self, inspection: Inspection) -> Value:
+        """A sample sheet is read, for the paths that it names. A source is not read just to be
+        checked or joined, which a run will do."""
+        if inspection.kind in ("check", "concat") and any(f.source for f in inspection.files):
+            return True if inspection.kind == "check" else Unknown()
+        self._sources.recall(unread := [file for file in inspection.files if not file.digest])
+        for file in (file for file in unread if not file.digest):
+            self._sources.identify(file)
+        return self._contents.recall([inspection])[0] or self._contents.inspect(inspection)
+
+    def _stand_in(self, node: Delayed, reason: str) -> Unknown:
+        """For an effect that failed where no caller may ever come."""
+        if isinstance(node, Inspect):
+            return Unknown(is_open=False)
+        return self._leave_open(node, node.kind if isinstance(node, Import) else "image", reason)
 
     def _leave_open(self, node: Delayed, kind: str, reason: str) -> Unknown:
         self.findings.open_inputs.append((node.site, kind, reason))

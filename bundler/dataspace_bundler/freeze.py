@@ -1,7 +1,7 @@
 """Makes bundles: of a module with all that it reaches, or of plain data."""
 
 import posixpath
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from dataspace_evaluator.diagnostics import Source
@@ -12,7 +12,7 @@ from dataspace_evaluator.language.eval.printing import show_scalar
 from dataspace_evaluator.language.eval.values import Site, Value
 from dataspace_evaluator.language.syntax.lexer import decode_text, encode_text
 from dataspace_evaluator.language.types.modules import Frozen, Loaded, Module
-from dataspace_evaluator.protocols import Repository, Sources
+from dataspace_evaluator.protocols import Contents, Repository, Sources
 from dataspace_evaluator.tasks import Image
 from dataspace_evaluator.tokens import Stored, Token
 
@@ -30,27 +30,32 @@ from .manifest import (
 )
 
 
-def freeze_data(
-    repository: Repository, content: Stored, url: str = "data", *, copy_sources: bool = False
-) -> Digest:
-    """A local file's own name is left out, so the same bytes are the same bundle."""
-    data = FrozenData(url, content)
+def freeze_data(repository: Repository, *data: FrozenData, copy_sources: bool = False) -> Digest:
+    """`Main`, and then perhaps `Raw`."""
     modules = [ModuleEntry("data.rf", put_bytes(repository, _plain_source(data)))]
     return write_manifest(
-        repository, Manifest(FORMAT, modules, data=[data], copies_sources=copy_sources)
+        repository, Manifest(FORMAT, modules, data=list(data), copies_sources=copy_sources)
     )
 
 
-def plain_content(manifest: Manifest) -> Stored | None:
-    """`Main`, if that is all that the bundle is."""
+def plain_data(manifest: Manifest) -> FrozenData | None:
+    """`Main`, if the bundle is nothing but data."""
     match manifest.modules, manifest.data:
-        case [module], [data] if module.source.digest == digest_of(_plain_source(data)):
-            return data.content
+        case [module], [main] | [main, _] if module.source.digest == digest_of(
+            _plain_source(manifest.data)
+        ):
+            return main if len({data.url for data in manifest.data}) == len(manifest.data) else None
     return None
 
 
-def _plain_source(data: FrozenData) -> bytes:
-    return encode_text(f"val Main = {data.content.kind}({show_scalar(encode_text(data.url))})\n")
+def _plain_source(data: Sequence[FrozenData]) -> bytes:
+    lines = []
+    for name, each in zip(("Main", "Raw"), data, strict=False):
+        doc = "// The file as it was published, byte for byte.\n" * (name == "Raw")
+        type = f" file({each.refinement})" if each.refinement else ""
+        url = show_scalar(encode_text(each.url))
+        lines.append(f"{doc}val {name}{type} = {each.content.kind}({url})\n")
+    return encode_text("\n".join(lines))
 
 
 def freeze(
@@ -58,6 +63,7 @@ def freeze(
     params: Mapping[str, Value],
     repository: Repository,
     sources: Sources,
+    contents: Contents,
     resolve: Callable[[str], Image] | None,
     urls: Mapping[str, str] | None = None,
     *,
@@ -72,7 +78,7 @@ def freeze(
     store = partial(sources.store, copy_sources=copy_sources)
     entry = loaded.module
     assert isinstance(entry, Module)
-    found = explore(loaded, params, sources, resolve, store)
+    found = explore(loaded, params, sources, contents, resolve, store)
     earlier = entry.frozen or Frozen({}, {})
     data, images = {**earlier.data, **found.data}, {**earlier.images, **found.images}
     if copy_sources:

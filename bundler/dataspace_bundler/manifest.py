@@ -18,6 +18,7 @@ from dataspace_evaluator.errors import DamagedError, UsageError, newer_format
 from dataspace_evaluator.language.numbers import parse_digits
 from dataspace_evaluator.language.types.modules import Interface
 from dataspace_evaluator.protocols import Repository
+from dataspace_evaluator.refinements import Refinement
 from dataspace_evaluator.storage import transfer
 from dataspace_evaluator.tasks import Image
 from dataspace_evaluator.tokens import Stored
@@ -55,9 +56,11 @@ class ModuleEntry(Struct, frozen=True, omit_defaults=True):
     """They take the place of its defaults."""
 
 
-class FrozenData(Struct, frozen=True):
+class FrozenData(Struct, frozen=True, omit_defaults=True):
     url: str
     content: Stored
+    refinement: Refinement | None = None
+    """Of plain data that was published with a type."""
 
 
 class OpenInput(Struct, frozen=True, order=True):

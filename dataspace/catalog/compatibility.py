@@ -32,7 +32,7 @@ def changed_defaults(old: Interface, new: Interface) -> Iterator[str]:
             yield f"the default of `{name}` was {was.default}, and is now {param.default}"
 
 
-def _describe(path: str, was: Type | None, now: Type | None) -> str:
+def _describe(path: str, was: Type | str | None, now: Type | str | None) -> str:
     if was is None:
         return f"{path}: newly required"
     if was == BOTTOM and now:

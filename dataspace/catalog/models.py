@@ -37,6 +37,7 @@ versions = Table(
     Column("reason", Text, nullable=False),
     Column("checks", JSON, nullable=False),
     Column("content", JSON),
+    Column("format", String(16), nullable=False),
     Column("interface", JSON, nullable=False),
     UniqueConstraint("name", "major", "minor", name="uq_versions_number"),
 )

@@ -8,6 +8,7 @@ from msgspec import Struct
 from dataspace_bundler.manifest import own_blobs
 from dataspace_evaluator.digests import Digest
 from dataspace_evaluator.errors import NotFoundError
+from dataspace_evaluator.language.types.model import refinement_of
 from dataspace_evaluator.language.types.modules import Interface, abbreviate
 from dataspace_evaluator.protocols import Repository
 from dataspace_evaluator.storage import transfer
@@ -41,6 +42,8 @@ class Version(Struct, frozen=True):
     """The members that had to be true for it to be published."""
     content: Stored | None = None
     """`Main`, if it is plain data."""
+    format: str = ""
+    """That of `content`, such as `csv`, if it has a refined type."""
     warnings: tuple[str, ...] = ()
     """For its readers: it, or something that it imports, is deprecated. Set by `resolve`."""
 
@@ -115,6 +118,11 @@ class Submission(Struct, frozen=True):
     """If set, it is refused unless that is the bundle of the version that it would follow."""
     results: tuple[Result, ...] = ()
     """What the publisher computed, for the version to serve."""
+
+    @property
+    def format(self) -> str:
+        main = self.interface.exports.fields.get("Main")
+        return found.format if self.content and main and (found := refinement_of(main)) else ""
 
     def blobs(self, repository: Repository) -> Iterator[Digest]:
         """All that it brings, which leaves out the versions that it imports."""

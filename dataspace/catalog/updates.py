@@ -47,6 +47,7 @@ def publish(rows: Rows, submission: Submission) -> Publication:
         now(),
         checks=submission.checks,
         content=submission.content,
+        format=submission.format,
     )
     if not submission.dry_run:
         _insert(rows, version, submission.interface, imported)

@@ -49,6 +49,7 @@ class VersionInfo(Struct):
     reason: str
     checks: tuple[str, ...]
     content: Stored | None
+    format: str
     warnings: tuple[str, ...]
 
     @classmethod

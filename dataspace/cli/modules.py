@@ -18,6 +18,7 @@ from dataspace_evaluator.storage.purged import note_copy
 
 from ..catalog.wire import Documentation
 from ..workspace import publishing
+from ..workspace.plain_data import DataBundler
 from ..workspace.session import RunOptions, Session
 from ..workspace.targets import Program, Target, parse_target
 from . import options
@@ -132,10 +133,11 @@ def freeze_and_report(
     params: dict[str, Value],
     run_options: RunOptions,
     copy_sources: bool,
+    data: DataBundler | None = None,
 ) -> Digest:
     for warning in () if isinstance(what, str) else _warnings(what.loaded, set()):
         notify(str(warning))
-    digest = publishing.bundle(session, what, params, run_options, copy_sources=copy_sources)
+    digest = publishing.bundle(session, what, params, run_options, data, copy_sources=copy_sources)
     manifest = session.manifest(digest)
     if manifest.data and not isinstance(what, str):
         paths = [data.url + " (by reference)" * data.content.by_reference for data in manifest.data]

@@ -36,7 +36,7 @@ def notify(text: str) -> None:
 
 
 def as_json(value: Value, type: Type) -> Any:
-    return to_plain(value, type, to_json, for_json=True)
+    return to_plain(value, type, lambda token, _: to_json(token), for_json=True)
 
 
 def write_value(session: Session, value: Value, type: Type, path: str) -> None:

@@ -5,10 +5,10 @@ import sys
 import threading
 import time
 
-from dataspace_evaluator.activity import Activity
-from dataspace_evaluator.diagnostics import show_duration, show_size
+from dataspace_evaluator.diagnostics import show_duration
 from dataspace_evaluator.flow.progress import Progress
 
+from ..workspace.status import phase_of, status_of
 from .output import notify
 
 LINE_INTERVAL = 60.0
@@ -32,7 +32,7 @@ class Display:
 
     def _print(self) -> None:
         while not self._closed.wait(LINE_INTERVAL):
-            notify(self._status())
+            notify(status_of(self._progress, self._started))
 
     def _draw(self) -> None:
         if self._closed.wait(_DELAY):
@@ -53,36 +53,15 @@ class Display:
                 for activity in activities[:_MAX_ROWS]:
                     age = show_duration(time.monotonic() - activity.started)
                     name = Text(activity.name, no_wrap=True, overflow="ellipsis")
-                    rows.add_row(Text(f"{age:>8}", "dim"), name, Text(_phase(activity), "cyan"))
+                    rows.add_row(Text(f"{age:>8}", "dim"), name, Text(phase_of(activity), "cyan"))
                 if len(activities) > _MAX_ROWS:
                     rows.add_row("", Text(f"and {len(activities) - _MAX_ROWS:,} more", "dim"))
                 whole = Table.grid()
-                whole.add_row(Text(self._status(), "bold"))
+                whole.add_row(Text(status_of(self._progress, self._started), "bold"))
                 if activities:
                     whole.add_row(rows)
                 live.update(whole, refresh=True)
                 self._closed.wait(max(0.2, 30 * (time.thread_time() - start)))
-
-    def _status(self) -> str:
-        counts, backlog = self._progress.counts, self._progress.backlog()
-        numbers = {
-            "executed": counts.executed,
-            "cached": counts.cached,
-            "failed": counts.failed,
-            "running": backlog.running,
-            "waiting": backlog.waiting,
-        }
-        parts = [f"{number:,} {what}" for what, number in numbers.items() if number]
-        if backlog.seconds_left:
-            roughly = "at least" if backlog.is_partial else "about"
-            parts.append(f"{roughly} {show_duration(max(backlog.seconds_left, 1))} left")
-        return f"[{show_duration(time.monotonic() - self._started)}] {', '.join(parts)}".rstrip()
-
-
-def _phase(activity: Activity) -> str:
-    done, total = activity.done, activity.total
-    amount = f" {show_size(min(done, total))} of {show_size(total)}" if total >= 1 << 20 else ""
-    return activity.doing + amount
 
 
 def summarise(progress: Progress) -> None:

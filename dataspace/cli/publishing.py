@@ -1,15 +1,18 @@
 """`publish` and `refresh`."""
 
 from contextlib import closing
+from functools import partial
 from typing import Any
 
 import click
 
+from dataspace_evaluator.activity import Activity
 from dataspace_evaluator.flow.progress import Progress
 from dataspace_evaluator.language.eval.values import Value
 
 from ..catalog.refs import parse_ref
 from ..workspace import publishing
+from ..workspace.plain_data import DataBundler
 from ..workspace.publishing import PublishOptions
 from ..workspace.session import RunOptions, Session
 from ..workspace.targets import Program
@@ -18,6 +21,7 @@ from .flags import ModuleCommand
 from .modules import freeze_and_report
 from .output import emit, notify
 from .progress import Display, summarise
+from .tables import report_table, table_options, take_table_options
 
 _message = click.option(
     "-m", "--message", default="", metavar="TEXT", help="Say what this version is."
@@ -44,6 +48,7 @@ _materialize = click.option(
 )
 @_materialize
 @options.copy_sources
+@table_options
 @options.for_running
 @click.pass_obj
 def publish(
@@ -58,16 +63,20 @@ def publish(
     """Publish a module, a bundle, a file, a directory or a URL, and print its version.
 
     An update that keeps the interface gets the next minor version, and any other is refused.
-    NAME@MAJOR updates an older major version.
+    NAME@MAJOR updates an older major version. A CSV, TSV, Excel or Parquet file gets a type that
+    names its columns.
 
     \b
     dataspace publish penguins/raw penguins.csv
     dataspace publish genomics/reads s3://lab-data/run17/
     dataspace publish penguins/summary summary.rf -island Dream --check Sane
     """
-    ref, (how, run_options), progress = parse_ref(name), _split(given), Progress()
-    digest = freeze_and_report(session, program, params, run_options, copy_sources)
+    ref, table, progress = parse_ref(name), take_table_options(given), Progress()
+    how, run_options = _split(given)
+    data = DataBundler(session, table, None if how.breaking else ref, report_table)
+    freeze = partial(freeze_and_report, session, program, params, run_options, copy_sources, data)
     with closing(Display(progress)):
+        digest = progress.perform(Activity(name, "freezing"), freeze)
         result = publishing.publish(session, ref, digest, how, run_options, progress)
     summarise(progress)
     for note in result.notes:

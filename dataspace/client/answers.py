@@ -4,7 +4,7 @@ from collections.abc import Hashable, Mapping
 from typing import Any
 
 from dataspace_evaluator.language.eval.values import Value
-from dataspace_evaluator.language.types.model import DIR, FILE, Type
+from dataspace_evaluator.language.types.model import Type
 from dataspace_evaluator.tokens import File
 
 from ..catalog.protocol import Version
@@ -26,7 +26,7 @@ def recall(
         and target.member in ("", "Main")
         and not (target.selectors or params)
     ):
-        return session.sources().load(content), DIR if content.kind == "dir" else FILE
+        return session.sources().load(content), session.content_type(version)
     answer = _remembered.get(_question(session, version, target, params))
     is_lost = (
         answer

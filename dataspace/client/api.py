@@ -1,39 +1,45 @@
 """`Client`, whose methods are the package's functions too."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from dataspace_evaluator.errors import UsageError
-from dataspace_evaluator.flow.progress import Progress
-from dataspace_evaluator.language.eval.effects import Import
-from dataspace_evaluator.language.eval.forcing import files_in
-from dataspace_evaluator.language.eval.plain import from_plain
-from dataspace_evaluator.language.eval.values import Site, Value
-from dataspace_evaluator.language.types.model import Type, kind_of
-from dataspace_evaluator.storage import transfer
-from dataspace_evaluator.tokens import Kind
 
+from ..catalog.protocol import Version
 from ..catalog.refs import parse_ref
 from ..workspace import delegating
-from ..workspace.evaluation import Evaluation, Request
+from ..workspace.evaluation import Request
 from ..workspace.guard import guarded
 from ..workspace.session import RunOptions, Session
 from ..workspace.settings import read_settings
-from ..workspace.targets import Program, parse_target
-from . import answers
+from ..workspace.targets import parse_target
+from .conversions import as_params
+from .fetching import evaluate, fetch
 from .jobs import Job
 from .sessions import session_for
-from .values import Content, File, StrPath, as_python
+from .values import StrPath
 
-_CHECKED_AT_ONCE = 16 << 20
+if TYPE_CHECKING:
+    from .handles import Handle
+
+
+class Entry(NamedTuple):
+    """The newest version of a name."""
+
+    name: str
+    version: str
+    summary: str
 
 
 class Client:
     """What is not given is read from the environment, at each call.
 
     With a server, `here` computes on this machine, and `trust` also lets the server's modules do
-    all that your own may. `cached_only` raises `NotCachedError` rather than run an exec.
+    all that your own may. `cached_only` raises `NotCachedError` rather than run an exec. The rest
+    are as on the command line.
     """
 
     def __init__(
@@ -45,42 +51,70 @@ class Client:
         here: bool = False,
         trust: bool = False,
         cached_only: bool = False,
+        runtime: Literal["docker", "host"] = "docker",
+        jobs: int | None = None,
+        allow_aws: bool = False,
     ) -> None:
+        if runtime not in ("docker", "host") or not (
+            jobs is None or (type(jobs) is int and jobs > 0)
+        ):
+            raise UsageError('`runtime` is "docker" or "host", and `jobs` is 1 or more')
         self._given = (
             None if home is None else os.path.abspath(os.path.expanduser(home)),
             url,
             token,
         )
-        self._options = RunOptions(here=here, trust=trust, cached_only=cached_only)
+        self._options = RunOptions(
+            jobs, runtime, allow_aws=allow_aws, here=here, trust=trust, cached_only=cached_only
+        )
 
     @guarded
     def get(self, ref: str, /, **params: Any) -> Any:
         """The value of `NAME[@VERSION][:Member[/SELECTOR...]]`, computed unless it is cached."""
         target, session = parse_target(os.fspath(ref)), self._session()
-        version = session.resolver.resolve(target.ref())
-        if not (answer := answers.recall(session, version, target, params)):
-            program = session.describe(target, version)
-            request = Request("get", program, _arguments(session, program, params), self._options)
-            answer, is_final = _evaluate(session, request)
-            has_paths = any(kind_of(program.param_type(name)) in ("file", "dir") for name in params)
-            if is_final and not has_paths:
-                answers.remember(session, version, target, params, answer)
-        return as_python(session, *answer)
+        return fetch(session, session.resolver.resolve(target.ref()), target, params, self._options)
 
     @guarded
     def run(self, target: StrPath, /, **params: Any) -> Any:
         """Like `get`, but the target may also be a `.rf` or `.dsb` file, and may `Copy`."""
         session = self._session()
         program = session.describe(parse_target(os.fspath(target)))
-        request = Request("run", program, _arguments(session, program, params), self._options)
-        return as_python(session, *_evaluate(session, request)[0])
+        return evaluate(
+            session, Request("run", program, as_params(session, program, params), self._options)
+        )
+
+    @guarded
+    def open(self, ref: StrPath, /, **params: Any) -> Handle:
+        """A module whose attributes are its exports. Each is computed when it is read."""
+        from .handles import Opened, handle_for
+
+        target, session = parse_target(os.fspath(ref)), self._session()
+        if target.member:
+            raise UsageError("`open` takes a whole module", f"open it, and read `.{target.member}`")
+        version = session.resolver.resolve(target.ref()) if target.is_published else None
+        program = session.describe(target, version)
+        as_params(session, program, params)
+        module, interface = target.module, program.loaded.interface
+        module = module if version or module.startswith("$/") else os.path.abspath(module)
+        opened = Opened(session.settings, self._options, module, version, interface, params)
+        return handle_for(opened, (), interface.exports)
+
+    @guarded
+    def search(self, text: str) -> list[Entry]:
+        """The names that have every word in their name, docs, members or columns; best first."""
+        return list(map(_entry, self._session().catalog.search(text)))
+
+    @guarded
+    def ls(self, prefix: str = "") -> list[Entry]:
+        """The names that start with these whole segments, in order."""
+        return list(map(_entry, self._session().catalog.newest(prefix.strip("/").lower())))
 
     @guarded
     def submit(self, ref: str, /, **params: Any) -> Job:
         """Like `get`, but return at once, and leave the server to compute it."""
         session = self._session()
         program = session.describe(parse_target(os.fspath(ref)).published())
-        request = Request("get", program, _arguments(session, program, params), self._options)
+        request = Request("get", program, as_params(session, program, params), self._options)
         return Job(session.settings, delegating.submit(session, request).id)
 
     @guarded
@@ -93,7 +127,7 @@ class Client:
     def publish(
         self,
         name: str,
-        path: StrPath,
+        data: Any,
         /,
         *,
         params: Mapping[str, Any] | None = None,
@@ -102,58 +136,33 @@ class Client:
         check: str | Sequence[str] = (),
         materialize: bool | None = None,
         copy_sources: bool = False,
+        **table: Any,
     ) -> str:
-        """Publish a module, bundle, file, directory or URL, and return its `NAME@VERSION`.
+        """Publish a data frame, or the module, bundle, file or directory at a path or URL, and
+        return its `NAME@VERSION`.
 
         `params` are frozen as the module's defaults. `breaking` starts the next major version. It
         is refused unless each member in `check` is true. `materialize` computes its exports now.
         `copy_sources` keeps the bytes of what is in S3 or on the web, and not only references.
+        The other keywords say how to read a table, as the command line's options do: `schema`,
+        `raw`, `encoding`, `sheet`, `dates` and so on.
         """
-        from ..workspace import publishing
+        from ..workspace.publishing import PublishOptions
+        from .publishing import publish
 
-        ref, session = parse_ref(name), self._session()
-        if not isinstance(path, str | os.PathLike):
-            raise UsageError(
-                f"`publish` takes a path, not a {type(path).__name__}", "save it first"
-            )
-        what = session.open_publishable(os.fspath(path))
-        if params and isinstance(what, str):
-            raise UsageError("plain data has no params")
-        values = {} if isinstance(what, str) else _arguments(session, what, params or {})
-        digest = publishing.bundle(session, what, values, self._options, copy_sources=copy_sources)
         checks = (check,) if isinstance(check, str) else tuple(check)
-        how = publishing.PublishOptions(message, breaking, checks=checks, materialize=materialize)
-        return str(publishing.publish(session, ref, digest, how, self._options, Progress()).version)
+        how = PublishOptions(message, breaking, checks=checks, materialize=materialize)
+        what = data, params or {}, table, copy_sources
+        return publish(self._session(), parse_ref(name), *what, how, self._options)
 
     def _session(self) -> Session:
         return session_for(read_settings(*self._given))
 
 
+def _entry(version: Version) -> Entry:
+    return Entry(version.name, version.number, version.summary or version.message)
+
+
 _DEFAULT = Client()
-get, run, publish = _DEFAULT.get, _DEFAULT.run, _DEFAULT.publish
-submit, job = _DEFAULT.submit, _DEFAULT.job
-
-
-def _evaluate(session: Session, request: Request) -> tuple[answers.Answer, bool]:
-    """With whether it is known that it will never change."""
-
-    def check(value: Value, _: Type) -> None:
-        transfer.check(session.repository, files_in(value), _CHECKED_AT_ONCE)
-
-    if delegating.is_for_server(request):
-        return delegating.evaluate(session, request, Progress(), lambda *_: None), False
-    evaluation = Evaluation(session, request, Progress())
-    return evaluation.evaluate(check), evaluation.is_final and not session.settings.url
-
-
-def _arguments(session: Session, program: Program, params: Mapping[str, Any]) -> dict[str, Value]:
-    def to_token(data: Any, kind: Kind) -> Value:
-        if isinstance(data, Content):
-            if isinstance(data, File) != (kind == "file"):
-                return None
-            if data._settings == session.settings:
-                return data._token
-        is_path = isinstance(data, str | os.PathLike)
-        return Import(Site(), None, kind, os.fsencode(data)) if is_path else None
-
-    return {n: from_plain(v, program.param_type(n), n, to_token) for n, v in params.items()}
+get, run, open, publish = _DEFAULT.get, _DEFAULT.run, _DEFAULT.open, _DEFAULT.publish
+search, ls, submit, job = _DEFAULT.search, _DEFAULT.ls, _DEFAULT.submit, _DEFAULT.job

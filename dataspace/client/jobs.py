@@ -2,13 +2,12 @@
 
 from typing import Any
 
-from dataspace_evaluator.flow.progress import Progress
-
 from ..workspace import delegating
 from ..workspace.guard import guarded
 from ..workspace.settings import Settings
+from .conversions import as_python
+from .notebooks import watched
 from .sessions import session_for
-from .values import as_python
 
 
 class Job:
@@ -28,7 +27,8 @@ class Job:
     def result(self) -> Any:
         """Wait for it to end, and return its value or raise its error."""
         session = session_for(self._settings)
-        job = delegating.follow(session, session.remote().jobs.get(self.id), Progress())
+        with watched() as progress:
+            job = delegating.follow(session, session.remote().jobs.get(self.id), progress)
         return as_python(session, *delegating.value_of(session, job))
 
     @guarded

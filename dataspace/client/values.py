@@ -3,36 +3,21 @@
 import io
 import os
 from collections.abc import Iterator, Mapping
-from typing import Any, BinaryIO
+from itertools import islice
+from typing import BinaryIO
 
 from dataspace_evaluator import tokens
+from dataspace_evaluator.diagnostics import show_size
 from dataspace_evaluator.digests import with_algorithm
-from dataspace_evaluator.language.eval.plain import to_plain
-from dataspace_evaluator.language.eval.values import Value
-from dataspace_evaluator.language.types.model import Type
-from dataspace_evaluator.protocols import Repository
 from dataspace_evaluator.storage import transfer
 from dataspace_evaluator.storage.ranges import PART_SIZE
+from dataspace_evaluator.storage.store import Store
 
 from ..workspace.guard import guarded
-from ..workspace.session import Session
 from ..workspace.settings import Settings
 from .sessions import session_for
 
 StrPath = str | os.PathLike[str]
-
-
-def as_python(session: Session, value: Value, type: Type) -> Any:
-    def wrap(token: tokens.Token) -> Content:
-        # A result must not change with a local file that the program only passed along.
-        if any(file.places and not file.source for file in tokens.files_of(token)):
-            sources = session.sources()
-            token = sources.load(sources.store(token))
-        return (File if isinstance(token, tokens.File) else Dir)(session.settings, token)
-
-    result = to_plain(value, type, wrap)
-    session.repository.sync()
-    return result
 
 
 class Content:
@@ -43,7 +28,7 @@ class Content:
         self._token = token
 
     @property
-    def _repository(self) -> Repository:
+    def _repository(self) -> Store:
         """Looked up on each use, so that the value can be pickled for another process."""
         return session_for(self._settings).repository
 
@@ -84,7 +69,8 @@ class Content:
         return vars(self)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, type(self)) and other.digest == self.digest
+        is_alike = isinstance(other, Content) and type(other._token) is type(self._token)
+        return isinstance(other, Content) and is_alike and other.digest == self.digest
 
     def __hash__(self) -> int:
         return hash(self.digest)
@@ -116,7 +102,13 @@ class File(Content):
         return io.TextIOWrapper(io.BytesIO(self.read_bytes()), encoding, errors).read()
 
     def __repr__(self) -> str:
-        return f"<File {self.url or self.digest[:15]}, {self.size:,} bytes>"
+        return f"<{type(self).__name__} {self.url or self.digest[:15]}, {self.size:,} bytes>"
+
+    def _repr_mimebundle_(self, **_: object) -> dict[str, bytes]:
+        """A notebook shows a picture as a picture."""
+        with self.open() if self.size < PART_SIZE and not self.url else io.BytesIO() as stream:
+            kind = {b"\x89PN": "image/png", b"\xff\xd8\xff": "image/jpeg"}.get(stream.read(3))
+        return {kind: self.read_bytes()} if kind else {}
 
 
 class Dir(Content, Mapping[str, File]):
@@ -138,3 +130,12 @@ class Dir(Content, Mapping[str, File]):
     def __repr__(self) -> str:
         name = "by reference" if self._token.references else self.digest[:15]
         return f"<Dir {name}, {len(self):,} files>"
+
+    def _repr_html_(self) -> str:
+        from .rich import SHOWN_ROWS, html_table
+
+        rows = [(path, show_size(self[path].size)) for path in islice(self, SHOWN_ROWS)]
+        return html_table(repr(self)[1:-1], ["path", "size"], rows)
+
+    def _ipython_key_completions_(self) -> list[str]:
+        return list(self)

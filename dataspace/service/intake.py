@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from dataspace_bundler.freeze import plain_content
 from dataspace_bundler.manifest import Manifest
 from dataspace_evaluator.digests import DIGEST_PATTERN, Digest
 from dataspace_evaluator.errors import RefusedError, UsageError
 
 from ..catalog.protocol import Publication, Result, Submission
 from ..catalog.refs import parse_ref
+from ..workspace.plain_data import checked_content
 from ..workspace.publishing import catalog_imports, commit
 from .blobs import require_citable, require_tokens
 from .checking import interface_within_limits
@@ -32,7 +32,7 @@ def publish(visit: Visit, claimed: Submission, through: Sequence[str]) -> Public
     require_tokens(
         visit, tokens + [t for result in claimed.results for t in result.tokens], through
     )
-    content = plain_content(manifests[0])
+    content = checked_content(session, manifests[0])
     if content and not any(manifests[0].bundle_imports()):
         interface = session.loader().load_bundle(claimed.bundle, name).interface
     else:

@@ -11,7 +11,7 @@ from dataspace_evaluator.errors import DamagedError, NotFoundError, RunError, Un
 from dataspace_evaluator.language.eval.selecting import named_members
 from dataspace_evaluator.language.eval.values import Value
 from dataspace_evaluator.language.syntax.lexer import encode_text
-from dataspace_evaluator.language.types.model import DIR, FILE, SumType, Type, kind_of
+from dataspace_evaluator.language.types.model import FILE, SumType, Type, kind_of
 from dataspace_evaluator.listings import EMPTY_DIRECTORY, Listing
 from dataspace_evaluator.storage import transfer
 from dataspace_evaluator.tokens import Dir, File, Stored, Token
@@ -48,10 +48,13 @@ def root_of(visit: Visit, target: Target, job_id: str | None = None) -> Root:
     """The value of that job, or else of the target with its default params, if it is cached."""
     version = visit.catalog.resolve(target.ref()).available()
     if version.content and target.member in ("", "Main") and not job_id:
-        whole = Place(
-            _light(visit, version.content), DIR if version.content.kind == "dir" else FILE
-        )
+        whole = Place(_light(visit, version.content), visit.session.content_type(version))
         return Root(version, None, descend(visit, whole, target.selectors))
+    if version.format and target.member == "Raw" and not job_id:
+        raw = visit.session.manifest(version.bundle).data[1:]
+        if raw and not raw[0].content.is_index:
+            whole = Place(_light(visit, raw[0].content), FILE)
+            return Root(version, None, descend(visit, whole, target.selectors))
     job = visit.jobs.get(job_id) if job_id else ask(visit, target, {}, cached_only=True)
     if job.question.version != str(version):
         raise NotFoundError(f"job {job.id} is not of {version}")

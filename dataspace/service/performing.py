@@ -99,6 +99,8 @@ def _request(session: Session, job: Job) -> Request:
         return sources.load(inputs[kind, digest]) if (digest := digest_in(data)) else None
 
     params = {n: from_plain(v, program.param_type(n), n, load) for n, v in question.params.items()}
-    rights = Rights(session.own_access.grants_of, GRANT_REMEDY, caller_bytes(list(params.values())))
+    # A module can read any text at all out of a caller's file.
+    given = [*params.values(), bytes(range(256)) * bool(job.inputs)]
+    rights = Rights(session.own_access.grants_of, GRANT_REMEDY, caller_bytes(given))
     options = RunOptions(allow_aws=True, cached_only=job.cached_only)
     return Request(question.command, program, params, options, rights=rights)

@@ -56,7 +56,7 @@ def tokens_of_job(repository: Repository, job: Job) -> list[Stored]:
 def params_as_json(
     params: Mapping[str, Value], interface: Interface, digest_of: Callable[[Token], Digest]
 ) -> dict[str, Any]:
-    def cite(token: Token) -> dict[str, str]:
+    def cite(token: Token, _: Type) -> dict[str, str]:
         return {"digest": with_algorithm(digest_of(token))}
 
     return {

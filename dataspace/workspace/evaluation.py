@@ -11,13 +11,14 @@ from dataspace_evaluator.flow.engine import Engine, Plan
 from dataspace_evaluator.flow.progress import Progress
 from dataspace_evaluator.flow.search import Comparison
 from dataspace_evaluator.flow.work import Policy
+from dataspace_evaluator.language.eval.casts import checked
 from dataspace_evaluator.language.eval.delayed import when
 from dataspace_evaluator.language.eval.forcing import complete, files_in
 from dataspace_evaluator.language.eval.interpreter import Interpreter, Serve
 from dataspace_evaluator.language.eval.rights import ANY_SOURCE, Rights
 from dataspace_evaluator.language.eval.selecting import select
-from dataspace_evaluator.language.eval.values import Site, Value
-from dataspace_evaluator.language.types.model import RecordType, Type
+from dataspace_evaluator.language.eval.values import Function, Site, Value
+from dataspace_evaluator.language.types.model import FuncType, RecordType, Type
 
 from ..catalog.protocol import Result
 from ..runs.records import Run, RunJournal
@@ -37,6 +38,8 @@ class Request(Struct, frozen=True):
     """Of the published versions in it. By default they depend on whose catalog is in use."""
     is_unpublished: bool = False
     """The program has the version that it is about to get, and its results are to go with it."""
+    arguments: Mapping[str, Value] | None = None
+    """If the target selects a function, what to call it with, in order."""
 
 
 def rights_here(session: Session, options: RunOptions, own_name: str = "") -> Rights | None:
@@ -137,9 +140,11 @@ class Evaluation:
         def build() -> Value:
             self._ledger.begin()
             exports = interpreter.run(program.loaded, params)
-            return select(
-                exports if members else exports[program.member], type, program.target.selectors
-            )
+            root = exports if members else exports[program.member]
+            found = select(root, type, program.target.selectors)
+            if (arguments := request.arguments) is None:
+                return found
+            return when(Site(), (found,), lambda pair: _call(pair[0], pair[1], arguments))
 
         return build
 
@@ -157,3 +162,9 @@ class Evaluation:
         )
         with self._session.backends(options, self._journal, self._progress.counts) as backends:
             yield Engine(backends, policy, self._progress, self._session.notify)
+
+
+def _call(function: Function, type: FuncType, arguments: Mapping[str, Value]) -> Value:
+    given = zip(arguments.items(), type.params, strict=True)
+    args = [checked(Site(), value, its, f"the argument `{name}`") for (name, value), its in given]
+    return select(function.call(Site(), args), type.result, ())

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from dataspace_evaluator.language.eval.delayed import Pending
+from dataspace_evaluator.language.eval.forcing import map_members
 from dataspace_evaluator.language.eval.quoting import is_plain
 from dataspace_evaluator.language.eval.strings import Outside, join, runs
 from dataspace_evaluator.language.eval.values import Value, Variant, sorted_items
@@ -31,22 +32,6 @@ Path = tuple[Value, ...]
 
 def is_data(type: Type) -> bool:
     return not isinstance(type, FuncType) and all(map(is_data, parts_of(type)))
-
-
-def map_members(head: Value, type: Type, change: Callable[[Value, Value, Type], Value]) -> Value:
-    """`change` takes a member's step, the member and its type."""
-    match type:
-        case ListType():
-            return [change(index, member, type.element) for index, member in enumerate(head)]
-        case TupleType():
-            return tuple(map(change, range(len(head)), head, type.members))
-        case RecordType() | ModuleType():
-            return {name: change(name, head[name], field) for name, field in type.fields.items()}
-        case MapType():
-            return {key: change(key, member, type.value) for key, member in head.items()}
-        case SumType() if held := type.tags[head.tag]:
-            return Variant(head.tag, change(head.tag, head.value, held))
-    return head
 
 
 def encode(value: Value, type: Type, cite: Callable[[Token], Any], *, as_key: bool = False) -> Any:

@@ -1,29 +1,29 @@
 """Freezing a program or data, and making it a version."""
 
-import os
 from collections.abc import Iterator, Mapping
 from functools import partial
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from dataspace_bundler.freeze import freeze
 from dataspace_bundler.loader import CATALOG_SCHEME
 from dataspace_bundler.manifest import manifests_of
 from dataspace_evaluator.activity import Activity
 from dataspace_evaluator.digests import Digest
-from dataspace_evaluator.errors import NotFoundError, RefusedError, RunError, UsageError
+from dataspace_evaluator.errors import RefusedError, UsageError
 from dataspace_evaluator.flow.progress import Progress
 from dataspace_evaluator.language.eval.effects import Import
 from dataspace_evaluator.language.eval.values import Value
 from dataspace_evaluator.language.types.model import RecordType, kind_of
 from dataspace_evaluator.language.types.modules import Module
-from dataspace_evaluator.protocols import Sources
-from dataspace_evaluator.tokens import Token, files_of, is_remote
+from dataspace_evaluator.tokens import is_remote
 
 from ..catalog.protocol import Catalog, CatalogImport, Publication, Submission
 from ..catalog.refs import Ref, parse_ref
 from .evaluation import Evaluation, Request, rights_here
 from .parts import is_data
+from .plain_data import DataBundler, checked_content, refuse_table_options
 from .session import RunOptions, Session
 from .targets import Program, Target
 
@@ -42,44 +42,32 @@ def bundle(
     what: Program | str,
     params: Mapping[str, Value],
     options: RunOptions,
+    data: DataBundler | None = None,
     *,
     copy_sources: bool = False,
 ) -> Digest:
     """Freeze a program, or the data at a path or URL, into the repository."""
-    from dataspace_bundler.freeze import freeze, freeze_data
-
     repository, sources = session.repository, session.sources()
+    data = data or DataBundler(session)
     with session.alloc(options) as alloc:
-        if isinstance(what, str) and is_remote(os.fsencode(what)):
-            content = sources.store(_at_url(sources, what), copy_sources=copy_sources)
-            return freeze_data(repository, content, what.rstrip("/"), copy_sources=copy_sources)
         if isinstance(what, str):
-            token = sources.look_up("dir" if os.path.isdir(what) else "file", os.fsencode(what))
-            content = sources.store(token)
-            sources.note_copy(token, os.fsencode(what))
-            return freeze_data(repository, content)
+            return data.path(what, copy_sources=copy_sources)
+        refuse_table_options(data.options, "a module")
         if what.target.member or not isinstance(what.loaded.module, Module):
             raise UsageError("only a whole module of your own can be bundled")
         values = Evaluation(session, Request("get", what, params), Progress()).complete_params()
         urls = {n: v.name for n, v in params.items() if isinstance(v, Import) and is_remote(v.url)}
         resolve = alloc.resolve if options.runtime == "docker" else None
         return freeze(
-            what.loaded, values, repository, sources, resolve, urls, copy_sources=copy_sources
+            what.loaded,
+            values,
+            repository,
+            sources,
+            session.contents,
+            resolve,
+            urls,
+            copy_sources=copy_sources,
         )
-
-
-def _at_url(sources: Sources, url: str) -> Token:
-    """In S3, what is no object may be a prefix."""
-    plain, is_s3 = os.fsencode(url.rstrip("/")), url.startswith("s3:")
-    if not (is_s3 and url.endswith("/")):
-        try:
-            return sources.look_up("file", plain)
-        except (NotFoundError, RunError):
-            if not is_s3:
-                raise
-    if not files_of(listed := sources.look_up("dir", plain)):
-        raise NotFoundError(f"there is nothing at {url}")
-    return listed
 
 
 def commit(session: Session, catalog: Catalog, submission: Submission) -> Publication:
@@ -103,8 +91,6 @@ def publish(
     progress: Progress,
 ) -> Publication:
     """Whatever is quick to refuse is refused before anything is computed."""
-    from dataspace_bundler.freeze import plain_content
-
     program = Program(Target(ref.name), session.loader().load_bundle(digest, ref.name))
     manifest = session.manifest(digest)
     submission = Submission(
@@ -116,7 +102,7 @@ def publish(
         how.breaking,
         how.dry_run,
         how.checks,
-        plain_content(manifest),
+        checked_content(session, manifest),
         how.based_on,
     )
     # A refresh runs someone's published module, and not the user's own files.

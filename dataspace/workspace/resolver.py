@@ -1,6 +1,7 @@
 """Names to versions. Every way of reading a name comes through here, and so obeys the lock file."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
 from dataspace_evaluator.digests import with_algorithm
 from dataspace_evaluator.errors import NotFoundError, RefusedError, UnavailableError
@@ -39,6 +40,13 @@ class Resolver:
         for warning in version.warnings:
             self._warn(warning)
         return version if even_if_gone else version.available()
+
+    def again(self, version: Version) -> Version:
+        """A version that was resolved earlier, unless it has gone since."""
+        with suppress(NotFoundError, UnavailableError):  # A fetched pin needs no catalog.
+            if (listed := self._mirror.resolve(version.ref)).bundle == version.bundle:
+                version = listed
+        return version.available()
 
     def _pinned(self, pin: Version, path: str) -> Version:
         """The bundle is what counts. The catalog is asked only what has become of it."""

@@ -17,6 +17,7 @@ from dataspace_evaluator.execs.scratch import scratch_parent
 from dataspace_evaluator.flow.keys import inputs_in
 from dataspace_evaluator.protocols import Repository
 from dataspace_evaluator.storage import transfer
+from dataspace_evaluator.storage.derived import SUMMARY
 from dataspace_evaluator.storage.leases import leased_blobs
 from dataspace_evaluator.storage.locks import COLLECTING, holding
 from dataspace_evaluator.storage.store import Store
@@ -252,6 +253,8 @@ class Retention:
         for _, record in self._assoc.scan():
             if record:
                 wanted.update(_listings_in(record))
+                if record.label == SUMMARY and next(inputs_in(record.ingredients)).digest in wanted:
+                    wanted.add(record.outputs[0].digest)
                 cited.update(self._blobs_in(record.outputs))
         return cited
 

@@ -17,7 +17,7 @@ from dataspace_evaluator.errors import DamagedError, NotFoundError, RunError
 from dataspace_evaluator.flow.progress import Counts
 from dataspace_evaluator.language.eval.delayed import Continuation, Delayed, Pending, when
 from dataspace_evaluator.language.eval.effects import Exec, Import
-from dataspace_evaluator.language.eval.forcing import complete
+from dataspace_evaluator.language.eval.forcing import complete, map_members
 from dataspace_evaluator.language.eval.interpreter import Defaults
 from dataspace_evaluator.language.eval.plain import citing
 from dataspace_evaluator.language.eval.rights import Rights
@@ -31,7 +31,7 @@ from dataspace_evaluator.tokens import File, Stored, Token, files_of, references
 
 from ..catalog.protocol import Result
 from .mirror import Mirror
-from .parts import Path, decode, encode, is_data, map_members
+from .parts import Path, decode, encode, is_data
 
 NO_PARAMS = digest_of(msgpack.encode(("params/1", [])))
 

@@ -19,7 +19,9 @@ from dataspace_evaluator.digests import Digest
 from dataspace_evaluator.errors import UsageError
 from dataspace_evaluator.flow.engine import Backends
 from dataspace_evaluator.flow.progress import Counts
+from dataspace_evaluator.language.types.model import DIR, FILE, FileType, Type
 from dataspace_evaluator.protocols import Cluster, Journal
+from dataspace_evaluator.storage.contents import StoredContents
 from dataspace_evaluator.storage.database import Database
 from dataspace_evaluator.storage.fingerprints import Fingerprints
 from dataspace_evaluator.storage.locks import LocalClaims
@@ -114,6 +116,7 @@ class Session:
             else Store(self.database, settings.repository, settings.assoc)
         )
         self.assoc = self.repository.assoc
+        self.contents = StoredContents(self.repository)
         self._fingerprints = Fingerprints(self.database)
         self._revision = RevisionReader(os.path.join(settings.home, _EMBEDDED))
         revision = (
@@ -227,6 +230,12 @@ class Session:
     def manifest(self, bundle: Digest) -> Manifest:
         return read_manifest(self.repository, bundle, bundle)
 
+    def content_type(self, version: Version) -> Type:
+        """Of plain data, without loading its module."""
+        if version.format:
+            return FileType(self.manifest(version.bundle).data[0].refinement)
+        return DIR if version.content and version.content.kind == "dir" else FILE
+
     def sources(self, directory: bytes | None = None) -> AllSources:
         directory = directory or os.getcwdb()
         return AllSources(self.database, self.repository, self._fingerprints, directory)
@@ -255,7 +264,8 @@ class Session:
             closing(LocalClaims(self.settings.home)) as claims,
             closing(self._cluster(alloc, options, counts)) as cluster,
         ):
-            yield Backends(self.repository, self.assoc, claims, journal, self.sources(), cluster)
+            store, sources = self.repository, self.sources()
+            yield Backends(store, self.assoc, claims, journal, sources, cluster, self.contents)
 
     def _cluster(self, local: LocalAlloc, options: RunOptions, counts: Counts) -> Cluster:
         def charge(dollars: float) -> None:

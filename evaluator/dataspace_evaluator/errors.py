@@ -55,6 +55,10 @@ class ExecError(RunError):
     """A script failed, or did not leave the outputs that it declared."""
 
 
+class ContentError(RunError):
+    """A file does not have the type that is claimed for it, or is no table that can be read."""
+
+
 class NotFoundError(DataspaceError):
     """A name, member, file, image or blob does not exist."""
 

@@ -9,6 +9,7 @@ from .activity import Activity
 from .attempts import Attempt
 from .digests import Digest
 from .errors import DataspaceError
+from .inspections import Finding, Inspection
 from .tasks import Environment, ExecSpec, Image, Outcome, Record, Resources, Trait, Usage
 from .tokens import Dir, File, Kind, Stored, Token
 
@@ -198,3 +199,13 @@ class Sources(Protocol):
 
     def export(self, token: Token, url: bytes) -> None:
         """Write the token's bytes to `url`. Safe to call from any thread."""
+
+
+class Contents(Protocol):
+    """Looks inside files, which have their digests."""
+
+    def recall(self, inspections: Sequence[Inspection]) -> list[Finding | None]:
+        """What is on record for each. No file is read."""
+
+    def inspect(self, inspection: Inspection) -> Finding:
+        """Raises ContentError for a file that lacks its type. Safe to call from any thread."""

@@ -8,6 +8,7 @@ from msgspec.structs import astuple
 
 from .digests import Digest
 from .errors import DataspaceError
+from .refinements import Refinement
 from .tokens import Dir, Kind, Source, Stored, Token
 
 HOST = "host"
@@ -101,6 +102,8 @@ class ExecSpec(Struct, frozen=True, eq=False):
     """Objects that the script reads for itself, by their URLs."""
     is_for_this_machine: bool = False
     """It asked for the host, as opposed to running without the image that it asked for."""
+    refinements: tuple[tuple[int, Refinement], ...] = ()
+    """What the outputs with these numbers are checked against."""
 
     def inputs(self) -> Iterator[Token]:
         for part in self.script:

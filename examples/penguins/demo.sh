@@ -32,15 +32,15 @@ say "The second time, nothing runs."
 show "dataspace get penguins/summary:BySpecies -island Biscoe -o biscoe.csv"
 
 say "Fetch it from Python."
-show "python -c 'import dataspace; print(dataspace.get(\"penguins/summary\").read_text(), end=\"\")'"
+show "python -c 'import dataspace; print(dataspace.get(\"penguins/summary\").to_arrow().to_pylist())'"
 
-say "An update that would break its readers is refused."
-show "sed s/BySpecies/PerSpecies/ summary.rf > renamed.rf"
-if show "dataspace publish penguins/summary renamed.rf"; then
+say "An update that renames a column would break its readers, and is refused."
+show "sed 1s/body_mass_g/weight/ penguins.csv > renamed.csv"
+if show "dataspace publish penguins/raw renamed.csv"; then
     echo "The update should have been refused." >&2
     exit 1
 fi
-show "dataspace ls penguins/summary"
+show "dataspace ls penguins/raw"
 
 # So that the catalog's form can compute the summary of another island.
 dataspace grant penguins host >/dev/null

@@ -27,6 +27,7 @@ SOURCES = {
     "large.txt": "".join(f"{n}\n" for n in range(20_000)),
     "tree/a.txt": "a\n",
     "tree/deep/b.txt": "b\n",
+    "table.csv": "id;mass\n1;2,5\n",
     "first.txt": "first\n",
     "second.txt": "second\n",
 }
@@ -42,6 +43,7 @@ val Main = exec(image := "IMAGE") (out file) {" cat {{Parts}}/tail > {{out}} "}
 COMMANDS = """\
 publish sample/large large.txt
 publish sample/tree tree
+publish sample/table table.csv
 publish sample/note first.txt -m first
 tag sample/note@1.0 stable
 pin sample/note

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+import dataspace
 from dataspace.service.visits import Service
 from dataspace.workspace.settings import read_settings
 from support import read_tree
@@ -27,11 +28,12 @@ def sample(request, home, monkeypatch):
 
 
 def test_the_store_is_sound_and_keeps_its_data_from_collection(cli):
-    assert "4 records and 5 versions" in cli.ok("fsck")
+    assert "5 records and 6 versions" in cli.ok("fsck")
     cli.ok("gc", "--keep", "0")
     cli.ok("fsck")
     cli.ok("get", "sample/large", "-o", "large")
     assert Path("large").read_text() == LARGE
+    assert dataspace.get("sample/table").to_arrow().to_pylist() == [{"id": 1, "mass": 2.5}]
     cli.ok("get", "sample/tree", "-o", "tree")
     assert read_tree("tree") == {"a.txt": "a\n", "deep/b.txt": "b\n"}
     assert Path("tree/empty").is_dir()

@@ -80,7 +80,11 @@ def test_the_demo_runs_twice_and_leaves_the_users_store_alone(home):
     for _ in range(2):
         demo = ["bash", "a checkout/examples/penguins/demo.sh"]
         printed = subprocess.run(demo, check=True, capture_output=True, text=True).stdout
-        for line in ("Chinstrap,68,3733.1", "execs: 0 executed, 1 cached", "would break"):
+        for line in (
+            "'mean_mass_g': 3733.1",
+            "0 executed, 1 cached",
+            "body_mass_g: was int?, now removed",
+        ):
             assert line in printed
     browse = ["bash", "-c", f"exec env {printed.splitlines()[-1]} --port 0"]
     with subprocess.Popen(browse, stdout=subprocess.PIPE, text=True) as server:

@@ -24,8 +24,8 @@ from support.engine import as_json, one_exec
 from support.server import Server, free_port
 
 FILES = {
-    "raw.csv": "a,1\n",
-    "newer.csv": "b,2\n",
+    "raw.txt": "a,1\n",
+    "newer.txt": "b,2\n",
     "tree/x.txt": "x",
     "tree/deep/y.txt": "y",
     "sum.rf": """
@@ -51,8 +51,8 @@ FILES = {
 }
 
 SCRIPT = """
-publish same/raw raw.csv -m "first rows"
-publish same/raw raw.csv
+publish same/raw raw.txt -m "first rows"
+publish same/raw raw.txt
 publish same/tree tree
 ! publish same/sum sum.rf --check Insane
 publish same/sum sum.rf --check Sane --dry-run
@@ -74,8 +74,8 @@ get same/sum:Stats/tags/k/1
 get same/sum:Twice
 get same/frozen -o -
 run same/sum@1 -o -
-get same/count -one raw.csv -many tree -o -
-get same/count:Back -one raw.csv -many tree -o got/back
+get same/count -one raw.txt -many tree -o -
+get same/count:Back -one raw.txt -many tree -o got/back
 get same/sum -h
 ! get same/count
 ! get same/count -one nowhere -many tree
@@ -99,7 +99,7 @@ search "sums things"
 tag same/sum prod
 tag same/sum
 pin same/sum@prod mine.rf
-publish same/raw newer.csv
+publish same/raw newer.txt
 refresh same/raw --downstream --dry-run
 refresh same/raw --downstream --trust
 get same/sum -o -
@@ -200,7 +200,7 @@ def transcript(cli, directory, monkeypatch):
 
 def test_a_script_of_commands_says_the_same_as_without_a_server(cli, project, monkeypatch):
     remote = transcript(cli, project / "remote", monkeypatch)
-    assert "was purged" in cli.fails("publish", "same/again", "newer.csv")
+    assert "was purged" in cli.fails("publish", "same/again", "newer.txt")
     monkeypatch.delenv("DATASPACE_URL")
     local = transcript(cli, project / "local", monkeypatch)
     assert not (differences := "\n".join(difflib.unified_diff(local[0], remote[0]))), differences
@@ -238,7 +238,7 @@ def test_a_client_takes_its_settings_as_arguments(server, tmp_path, monkeypatch)
     tree = ada.get("python/tree")
     for client in (ada, bob):
         assert client.get("python/count", one=tree["x.txt"], many=tree).read_text() == "xy"
-    assert bob.run("python/count:Back", one="raw.csv", many=Path("tree")) == tree
+    assert bob.run("python/count:Back", one="raw.txt", many=Path("tree")) == tree
     with pytest.raises(dataspace.NotFoundError):
         dataspace.get("python/tree")
     with pytest.raises(dataspace.DeniedError, match="token"):
@@ -289,17 +289,17 @@ def test_a_pickled_file_can_be_read_by_another_process(elsewhere):
 
 
 def test_gc_on_the_server_keeps_what_versions_and_jobs_need(cli, server, elsewhere):
-    write(FILES | {"raw.csv": "kept,"})
+    write(FILES | {"raw.txt": "kept,"})
     cli.ok("publish", "kept/count", "count.rf")
     cli.ok("publish", "kept/tree", "tree")
-    job = dataspace.submit("kept/count", one="raw.csv", many="tree")
+    job = dataspace.submit("kept/count", one="raw.txt", many="tree")
     job.result()
     on_server = partial(subprocess.run, env=server.environment, check=True, capture_output=True)
     on_server([sys.executable, "-m", "dataspace", "gc", "--results-only"])
     assert elsewhere.job(job.id).result().read_text() == "kept,y"
     on_server([sys.executable, "-m", "dataspace", "gc", "--keep", "0"])
     cached = dataspace.Client(home="third", cached_only=True)
-    assert cached.get("kept/count", one="raw.csv", many="tree").read_text() == "kept,y"
+    assert cached.get("kept/count", one="raw.txt", many="tree").read_text() == "kept,y"
     assert cached.get("kept/tree")["deep/y.txt"].read_text() == "y"
     on_server([sys.executable, "-m", "dataspace", "fsck"])
     cli.ok("gc", "--keep", "0")
@@ -311,7 +311,7 @@ def test_fetched_pins_work_with_the_server_down(cli, tmp_path, monkeypatch):
     with Server(tmp_path / "server") as server:
         monkeypatch.setenv("DATASPACE_URL", server.url)
         monkeypatch.setenv("DATASPACE_TOKEN", server.token())
-        for name, path in {"raw": "raw.csv", "tree": "tree", "sum": "sum.rf"}.items():
+        for name, path in {"raw": "raw.txt", "tree": "tree", "sum": "sum.rf"}.items():
             cli.ok("publish", f"same/{name}", path)
         monkeypatch.setenv("DATASPACE_HOME", str(tmp_path / "production"))
         monkeypatch.setenv("DATASPACE_TOKEN", server.token("read"))
@@ -338,7 +338,7 @@ def test_frozen_holds_for_what_the_server_computes(cli, image, monkeypatch):
 
 def test_a_name_can_be_read_and_pinned_without_its_imports(cli, server, monkeypatch):
     write(FILES | {"sum.rf": FILES["sum.rf"].replace("same/", "hidden/")})
-    cli.ok("publish", "hidden/raw", "raw.csv")
+    cli.ok("publish", "hidden/raw", "raw.txt")
     cli.ok("publish", "shown/sum", "sum.rf")
     monkeypatch.setenv("DATASPACE_HOME", "reader")
     monkeypatch.setenv("DATASPACE_TOKEN", server.token("read", "shown"))

@@ -13,8 +13,8 @@ from dataspace.catalog.protocol import Submission
 from dataspace.catalog.refs import parse_ref
 from dataspace.service.performing import perform
 from dataspace.workspace import publishing
+from dataspace.workspace.plain_data import checked_content
 from dataspace.workspace.session import RunOptions, Session
-from dataspace_bundler.freeze import plain_content
 from dataspace_web.app import create_app
 
 
@@ -31,7 +31,7 @@ def submission(session, ref, source, **options):
         bundle,
         session.loader().load_bundle(bundle, ref).interface,
         publishing.catalog_imports(session, bundle),
-        content=plain_content(session.manifest(bundle)),
+        content=checked_content(session, session.manifest(bundle)),
         **options,
     )
 

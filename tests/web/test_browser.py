@@ -102,7 +102,7 @@ def test_from_search_to_a_result_by_keyboard(page):
     expect(page.locator(".lead")).to_contain_text("Palmer Archipelago")
     page.get_by_role("link", name="Evaluate BySpecies").press("Enter")
     page.get_by_label("island").press_sequentially("Biscoe\n")
-    expect(page.get_by_role("row", name="Gentoo")).to_contain_text("5076.02")
+    expect(page.get_by_role("row", name="Gentoo 123")).to_contain_text("5076.02")
     with page.expect_download() as download:
         page.get_by_role("link", name="Download").press("Enter")
     assert Path(download.value.path()).read_text().splitlines()[1] == "Adelie,44,3709.66"

@@ -5,6 +5,7 @@ from itertools import islice
 from urllib.parse import quote, unquote
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from dataspace.service.blobs import open_file
 from dataspace.service.locating import Place, members_in, open_listing
@@ -14,11 +15,12 @@ from dataspace_evaluator.digests import with_algorithm
 from dataspace_evaluator.language.eval.printing import show
 from dataspace_evaluator.language.eval.values import Value
 from dataspace_evaluator.language.syntax.lexer import decode_text, encode_text
-from dataspace_evaluator.language.types.model import Type, kind_of
+from dataspace_evaluator.language.types.model import Type, kind_of, refinement_of
 from dataspace_evaluator.language.types.modules import abbreviate
 from dataspace_evaluator.tokens import Dir, File, Stored
 
 from .previews import PAGE, WINDOW, Window, children, window
+from .tables import TableView, table_view
 
 _BRIEF = 120
 
@@ -33,7 +35,7 @@ class Part(Struct, frozen=True):
 
 
 class View(Struct, frozen=True):
-    """It has `parts`, a `window` or a `text`."""
+    """It has `parts`, a `window`, a `table` or a `text`."""
 
     type: str
     about: str = ""
@@ -43,6 +45,7 @@ class View(Struct, frozen=True):
     next_offset: int | None = None
     next_cursor: str | None = None
     window: Window | None = None
+    table: TableView | None = None
     text: str | None = None
 
 
@@ -61,17 +64,7 @@ def view_of(
     """`name` is that of the version which the value is of."""
     value, type = place.value, str(place.type)
     if isinstance(value, File):
-        with open_file(visit, name, value) as stream:
-            shown = window(stream, offset, size)
-        following = shown.end if shown.has_more else None
-        return View(
-            type,
-            show_size(value.size) + (f", at {printable(value.source.url)}" if value.source else ""),
-            None if value.source else with_algorithm(value.identity),
-            value.size,
-            next_offset=following,
-            window=shown,
-        )
+        return _file(visit, name, place, offset, size)
     if isinstance(value, Stored | Dir):
         return _dir(visit, place, cursor)
     if (members := members_in(place)) is None:
@@ -86,6 +79,19 @@ def view_of(
     ]
     following = offset + PAGE if len(members) > offset + PAGE else None
     return View(type, counted(len(members), "member"), parts=parts, next_offset=following)
+
+
+def _file(visit: Visit, name: str, place: Place, offset: int, size: int) -> View:
+    file: File = place.value
+    about = show_size(file.size) + (f", at {printable(file.source.url)}" if file.source else "")
+    digest = None if file.source else with_algorithm(file.identity)
+    view = View(str(place.type), about, digest, file.size)
+    if (refinement := refinement_of(place.type)) and refinement.is_table:
+        table, following = table_view(visit, name, file, refinement, offset)
+        return replace(view, next_offset=following, table=table)
+    with open_file(visit, name, file) as stream:
+        shown = window(stream, offset, size)
+    return replace(view, next_offset=shown.end if shown.has_more else None, window=shown)
 
 
 def _dir(visit: Visit, place: Place, cursor: str) -> View:

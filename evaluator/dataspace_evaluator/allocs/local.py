@@ -13,11 +13,12 @@ from msgspec.structs import replace
 
 from ..activity import Activity, current_activity
 from ..digests import digest_of
-from ..errors import DataspaceError, explain
+from ..errors import ContentError, DataspaceError, ExecError, explain
 from ..execs.programs import HostPrograms
 from ..execs.secrets import Secrets
 from ..parallel import in_parallel
 from ..storage import transfer
+from ..storage.contents import check_file
 from ..storage.database import Database
 from ..storage.fingerprints import Fingerprints
 from ..storage.store import Store
@@ -158,6 +159,7 @@ class LocalAlloc:
         try:
             if not outcome.error:
                 self._confirm(spec)
+                self._check_types(spec, outcome)
             self._deliver(spec, outcome)
         except (DataspaceError, OSError) as error:
             return replace(outcome, outputs=(), error=outcome.error or explain(error))
@@ -166,6 +168,15 @@ class LocalAlloc:
     def _confirm(self, spec: ExecSpec) -> None:
         if spec.links:
             in_parallel(self._repository.remote.confirm, set(spec.links))
+
+    def _check_types(self, spec: ExecSpec, outcome: Outcome) -> None:
+        for number, refinement in spec.refinements:
+            current_activity().begin("checking outputs")
+            stored, what = outcome.outputs[number], f"its output `{spec.outputs[number][0]}`"
+            try:
+                check_file(self._repository, File(stored.size, stored.digest), refinement, what)
+            except ContentError as error:
+                raise ExecError.of(error.diagnostics) from None
 
     def _deliver(self, spec: ExecSpec, outcome: Outcome) -> None:
         """Its record will be shared, so its outputs have to be."""

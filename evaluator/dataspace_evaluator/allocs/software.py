@@ -8,7 +8,10 @@ from pathlib import Path
 from ..digests import Digest, digest_of
 
 _PACKAGE = Path(__file__).parents[1]
-_NEEDED = "botocore distributed docker msgspec obstore psutil requests s3transfer".split()
+_NEEDED = (
+    "botocore distributed docker duckdb ijson msgspec obstore psutil pyarrow pysam requests "
+    "s3transfer"
+).split()
 
 
 @cache

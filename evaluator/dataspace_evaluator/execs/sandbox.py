@@ -177,7 +177,7 @@ class Sandbox:
         if entry.is_linked or entry.status.st_nlink > 1 or entry.status.st_uid != os.geteuid():
             with open(entry.path, "rb", buffering=0) as stream:
                 return self._repository.put(stream)
-        return self._repository.adopt(entry.path, entry.status.st_size)
+        return self._repository.adopt(entry.path)
 
 
 def _shape_of(spec: ExecSpec) -> Shape:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
@@ -20,11 +20,20 @@ from ..attempts import Attempt
 from ..diagnostics import counted, printable
 from ..errors import DataspaceError, RefusedError, UnavailableError, explain
 from ..language.eval.delayed import NEVER, Delayed
-from ..language.eval.effects import Exec, Export, FindImage, Identify, Import, Lookup, Notice
+from ..language.eval.effects import (
+    Exec,
+    Export,
+    FindImage,
+    Identify,
+    Import,
+    Inspect,
+    Lookup,
+    Notice,
+)
 from ..language.eval.forcing import files_in
 from ..language.eval.values import Site, Value
 from ..language.syntax.lexer import decode_text
-from ..protocols import Assoc, Claims, Cluster, Journal, Repository, Sources
+from ..protocols import Assoc, Claims, Cluster, Contents, Journal, Repository, Sources
 from ..tasks import HOST, Step
 from ..tokens import File, LocalPath, Source, Token, files_of
 from .accounts import Accounts
@@ -53,6 +62,7 @@ class Backends(Struct, frozen=True):
     journal: Journal
     sources: Sources
     cluster: Cluster
+    contents: Contents
 
 
 class Plan(Struct, frozen=True):
@@ -81,7 +91,7 @@ class Engine:
         self.has_open_inputs = False
         """Whether a bundle has read a URL that it did not freeze."""
         self._sources, self._cluster = backends.sources, backends.cluster
-        self._journal = backends.journal
+        self._journal, self._contents = backends.journal, backends.contents
         self._policy = policy
         self._progress = progress
         self._notify = notify
@@ -244,6 +254,7 @@ class Engine:
     def _perform(self, effects: list[Delayed]) -> None:
         """Works on a whole batch, so that each database is asked once."""
         execs: list[Exec] = []
+        inspections: list[Inspect] = []
         node = effects[0]
         try:
             self._imports.prepare(each for each in effects if isinstance(each, Import))
@@ -256,8 +267,15 @@ class Engine:
                         self._graph.upcoming[node.site] += 1
                 elif isinstance(node, Exec):
                     execs.append(node)
+                elif isinstance(node, Inspect):
+                    inspections.append(node)
                 else:
                     self._perform_one(node)
+            known = (
+                self._contents.recall([n.inspection for n in inspections]) if inspections else ()
+            )
+            for node, finding in zip(inspections, known, strict=True):
+                self._perform_one(node) if finding is None else self._graph.settle(node, finding)
             if not self._failures.fatal:
                 self._search.find(execs)
         except (DataspaceError, OSError) as error:
@@ -298,6 +316,9 @@ class Engine:
                 if node.origin.rights:
                     node.origin.rights.require("copy")
                 self._search.provide([Need([node.token], partial(self._export, node))])
+            case Inspect():
+                inspect = partial(self._inspect, self._graph, node)
+                self._search.provide([Need(list(node.inspection.files), inspect)])
             case Notice():
                 self._notify(node.text)
                 self._graph.settle(node, ())
@@ -322,15 +343,31 @@ class Engine:
             self._graph.settle(node, ())
         elif not (self._search.is_outdated or self._failures.fatal):
             activity = Activity(url, "copying", sum(file.size for file in files_of(node.token)))
-            self._hand_off(node, activity, partial(self._sources.export, node.token, node.url))
+            work = partial(self._sources.export, node.token, node.url)
+            self._hand_off(node, activity, work, [node.token])
 
-    def _hand_off(self, node: Delayed, activity: Activity, work: Callable[[], Value]) -> None:
+    def _inspect(self, graph: Graph, node: Inspect) -> None:
+        if graph is self._graph:
+            doing = "checking" if node.inspection.kind == "check" else "reading"
+            activity = Activity(node.site.label or node.inspection.what, doing)
+            work = partial(self._contents.inspect, node.inspection)
+            self._hand_off(node, activity, work, node.inspection.files)
+
+    def _hand_off(
+        self,
+        node: Delayed,
+        activity: Activity,
+        work: Callable[[], Value],
+        inputs: Sequence[Token] = (),
+    ) -> None:
+        """If one of the `inputs` turns out to be lost, it is made again, and so is the node."""
+
         def done(future: Future[Value]) -> None:
             self._in_background -= 1
             try:
-                self._graph.settle(node, future.result() or ())
+                self._graph.settle(node, () if (result := future.result()) is None else result)
             except (DataspaceError, OSError) as error:
-                if isinstance(node, Export) and self._search.can_mend(explain(error), [node.token]):
+                if inputs and self._search.can_mend(explain(error), list(inputs)):
                     self._perform_one(node)
                 else:
                     self._fail(node, error)

@@ -44,7 +44,8 @@ def ingredients_of(spec: ExecSpec, environment: Environment) -> bytes:
     """Every input must have its digest."""
     return _encode(
         Ingredients(
-            environment.facts,
+            environment.facts
+            + tuple((f"type of output {n + 1}", str(r)) for n, r in spec.refinements),
             [_part(part) for part in spec.script],
             [kind for _, kind in spec.outputs],
             spec.env,
@@ -62,8 +63,11 @@ def ingredients_of(spec: ExecSpec, environment: Environment) -> bytes:
 
 
 def inputs_in(ingredients: bytes) -> Iterator[Stored]:
-    """Their sizes are not known. The alias of a source has none."""
+    """Their sizes are not known. The alias of a source has none, and a derived file has files."""
     if ingredients[2:].startswith(b"source/"):
+        return
+    if ingredients[2:].startswith(b"derived/"):
+        yield from (Stored("file", digest, 0) for digest in msgpack.decode(ingredients)[-1])
         return
     made_of = decode_ingredients(ingredients)
     for part in made_of.script:

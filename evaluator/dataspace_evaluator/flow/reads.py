@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from ..language.eval.delayed import Delayed
-from ..language.eval.effects import Exec, Export, Identify
+from ..language.eval.effects import Exec, Export, Identify, Inspect
 from ..language.eval.values import Site
 from ..tokens import Dir, File, Token, files_of
 
@@ -59,4 +59,6 @@ def _tokens_of(node: Delayed) -> Iterable[Token]:
         return node.spec.inputs()
     if isinstance(node, Export):
         return (file for file in files_of(node.token) if not file.source)
+    if isinstance(node, Inspect):
+        return node.inspection.files
     return node.files if isinstance(node, Identify) else ()

@@ -48,16 +48,16 @@ class DiskRepository:
             start += more
         if len(start) <= PACKED_SIZE:
             return self._pack(start)
-        with self._temporary() as temporary:
+        with self.temporary() as temporary:
             with create(temporary) as out:
                 file = hashed_copy(data, out.write, start)
             return self._install(temporary, file)
 
-    def adopt(self, path: bytes, size: int) -> File:
+    def adopt(self, path: bytes) -> File:
         """Like `put`, but may move the file, which must have no other name."""
         with open(path, "rb", buffering=0) as data:
-            if size > PACKED_SIZE:
-                with self._temporary() as temporary:
+            if os.fstat(data.fileno()).st_size > PACKED_SIZE:
+                with self.temporary() as temporary:
                     # A daemon that a script left behind could still write to it.
                     if _move(path, temporary) and not may_have_writer(data):
                         return self._install(temporary, hashed(data))
@@ -180,7 +180,8 @@ class DiskRepository:
         return file
 
     @contextmanager
-    def _temporary(self) -> Iterator[bytes]:
+    def temporary(self) -> Iterator[bytes]:
+        """A name for a file that `adopt` can move. Whatever is left there is removed."""
         path = self._lease.temporary_name()
         try:
             yield path

@@ -140,7 +140,7 @@ def range_of(response: requests.Response, start: int, body: Iterator[bytes]) -> 
 def _followed(address: str, location: str) -> str:
     """Another host must have TLS, which a cloud's metadata service and the like do not."""
     before, after = urlsplit(address), urlsplit(target := urljoin(address, location))
-    is_same_host = after.scheme == before.scheme and after.hostname == before.hostname
+    is_same_host = after.scheme == before.scheme and after.netloc == before.netloc
     if not (after.scheme == "https" or is_same_host):
         cause = f"{_shown(address)} redirects to {_shown(target)}, which has no TLS"
         raise RefusedError(cause, "name that address itself, if you trust it")

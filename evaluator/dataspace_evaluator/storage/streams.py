@@ -59,6 +59,8 @@ class CheckedStream(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         start, data = self._source.tell(), self._source.read(len(buffer))
+        if not start:  # A user's file may have changed since an earlier pass.
+            self._hasher, self._hashed = hashlib.sha256(), 0
         if start <= self._hashed < start + len(data):
             self._hasher.update(memoryview(data)[self._hashed - start :])
             self._hashed = start + len(data)

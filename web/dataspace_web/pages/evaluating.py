@@ -16,7 +16,7 @@ from dataspace.workspace.targets import Target, parse_name
 from dataspace_evaluator.digests import with_algorithm
 from dataspace_evaluator.errors import UsageError
 from dataspace_evaluator.language.eval.flags import parse_flag
-from dataspace_evaluator.language.eval.plain import to_plain
+from dataspace_evaluator.language.eval.plain import citing, to_plain
 from dataspace_evaluator.language.types.model import SumType, kind_of
 from dataspace_evaluator.language.types.modules import Param
 
@@ -80,7 +80,7 @@ def value(target: str) -> str:
         query["offset"],
         query["cursor"],
     )
-    member = root.job.question.member if root.job else "Main"
+    member = root.job.question.member if root.job else parsed.member or "Main"
     selection = "/".join([member, *(root.job.question.selectors if root.job else parsed.selectors)])
     return render_tab(
         "value.html",
@@ -123,7 +123,7 @@ def _given(name: str, param: Param) -> list[Any]:
     if not (text := text.strip()):
         return []
     if kind in ("int", "float", "bool"):
-        return [to_plain(parse_flag(name, param, text), param.type, str, for_json=True)]
+        return [to_plain(parse_flag(name, param, text), param.type, citing([]), for_json=True)]
     if _choices(param):
         return [{"tag": text}]
     try:

@@ -15,7 +15,7 @@ from dataspace.workspace.serving import NO_PARAMS
 from dataspace.workspace.targets import Target
 from dataspace_bundler.loader import CATALOG_SCHEME
 from dataspace_evaluator.errors import DataspaceError, NotFoundError
-from dataspace_evaluator.language.types.model import kind_of
+from dataspace_evaluator.language.types.model import kind_of, refinement_of
 from dataspace_evaluator.language.types.modules import Interface
 
 from ..api.plumbing import Paging, offset_of, query_of
@@ -142,7 +142,12 @@ def _snippets(version: Version, interface: Interface, members: list[str]) -> dic
     flags = "".join(f" -{name}={text.strip(chr(34))}" for name, text in needed.items())
     is_saved = kind_of(interface.exports.fields[member]) in ("file", "dir")
     output = f" -o ./{version.name.rpartition('/')[2]}" * is_saved
-    python = f'import dataspace\ndataspace.get("{target}"{keywords})'
+    is_table = (
+        found_type := refinement_of(interface.exports.fields[member])
+    ) and found_type.is_table
+    python = f'import dataspace\ndataspace.get("{target}"{keywords})' + ".to_pandas()" * bool(
+        is_table
+    )
     return {"Python": python, "Shell": f"dataspace get {target}{flags}{output}"} | found
 
 

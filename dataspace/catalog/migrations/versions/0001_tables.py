@@ -40,6 +40,7 @@ def upgrade() -> None:
         sa.Column("reason", sa.Text, nullable=False),
         sa.Column("checks", sa.JSON, nullable=False),
         sa.Column("content", sa.JSON),
+        sa.Column("format", sa.String(16), nullable=False),
         sa.Column("interface", sa.JSON, nullable=False),
         sa.UniqueConstraint("name", "major", "minor", name="uq_versions_number"),
     )

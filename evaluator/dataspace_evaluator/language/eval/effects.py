@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from ...errors import NotFoundError
+from ...inspections import Inspection
 from ...tasks import HOST, ExecSpec, Image, Step
 from ...tokens import File, Kind, Stored, Token, is_remote
 from ..syntax.lexer import decode_text
@@ -90,6 +91,16 @@ class Identify(Delayed):
     def __init__(self, site: Site, files: Sequence[File]) -> None:
         super().__init__(site)
         self.files = files
+
+
+class Inspect(Delayed):
+    """Its value is a `Finding`."""
+
+    __slots__ = ("inspection",)
+
+    def __init__(self, site: Site, inspection: Inspection) -> None:
+        super().__init__(site)
+        self.inspection = inspection
 
 
 class FindImage(Lookup):

@@ -13,9 +13,11 @@ from typing import assert_never
 from ...errors import RunError
 from ..syntax import tree
 from ..types.builtins import BUILTIN_RULES
+from ..types.model import Type
 from ..types.modules import Loaded, Module
 from . import operators, patterns
 from .builtins import BUILTINS, Call, Notify, concatenate, guess_join, join_lists, possible_elements
+from .casts import checked
 from .delayed import Pending, Unknown, branch, fingerprint, needing, when
 from .equality import equal
 from .forcing import deep, with_digests
@@ -68,6 +70,8 @@ class Compiler:
 
     def _bindings(self, node: tree.Val, layout: Layout) -> Code:
         site, pattern, value = self.site(node), node.pattern, self.compile(node.value, layout)
+        if node.type and (cast := self._module.types.get(node.type)):
+            value = partial(_cast, self.site(node.value), value, cast)
         if node.requires is None:
             return lambda frame: patterns.bind(site, pattern, value(frame))
         requires, type = self._arguments(node.requires, layout), self._module.types[node]
@@ -190,6 +194,9 @@ class Compiler:
             builtin, used = BUILTINS[name], self._each(node.args[: BUILTIN_RULES[name][0]], layout)
             return lambda frame: builtin(call, *used(frame))
         callee, args = self.compile(node.callee, layout), self._each(node.args, layout)
+        if generic := self._module.generic_calls.get(node):
+            given = args
+            args = lambda frame: [*given(frame), generic]  # noqa: E731
 
         def invoke(frame: Frame) -> Value:
             function = callee(frame)
@@ -296,6 +303,10 @@ class Compiler:
         origin, options = layout.reader(ORIGIN), self._arguments(node.args, layout)
         values = self._each(template.expressions, layout)
         return lambda frame: template.evaluate(origin(frame), options(frame), values(frame))
+
+
+def _cast(site: Site, value: Code, type: Type, frame: Frame) -> Value:
+    return checked(site, value(frame), type)
 
 
 def _memoised(body: Callable[[Sequence[Value]], Value]) -> Callable[[Site, Sequence[Value]], Value]:

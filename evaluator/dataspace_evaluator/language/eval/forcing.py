@@ -38,6 +38,22 @@ def typed_members(value: Value, type: Type) -> tuple[Sequence[Value], Iterator[T
     return members_of(value), repeat(TOP)
 
 
+def map_members(head: Value, type: Type, change: Callable[[Value, Value, Type], Value]) -> Value:
+    """`change` takes a member's step, the member and its type."""
+    match type:
+        case ListType():
+            return [change(index, member, type.element) for index, member in enumerate(head)]
+        case TupleType():
+            return tuple(map(change, range(len(head)), head, type.members))
+        case RecordType() | ModuleType():
+            return {name: change(name, head[name], field) for name, field in type.fields.items()}
+        case MapType():
+            return {key: change(key, member, type.value) for key, member in head.items()}
+        case SumType() if held := type.tags[head.tag]:
+            return Variant(head.tag, change(head.tag, head.value, held))
+    return head
+
+
 def deep(site: Site, value: Value, type: Type = TOP) -> Value:
     """The value with no pending member and no hidden field; pending itself until then."""
     if type is not TOP and isinstance(type, Basic | FileType | FuncType):

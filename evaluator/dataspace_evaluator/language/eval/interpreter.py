@@ -14,6 +14,7 @@ from ..types.builtins import SIZES
 from ..types.model import kind_of
 from ..types.modules import Loaded, Module, SystemModule
 from .builtins import Notify, importer
+from .casts import checked
 from .delayed import Unknown, when
 from .expressions import ORIGIN, Compiler
 from .frames import Frame, Layout
@@ -92,6 +93,9 @@ class Interpreter:
                         raise
                     # A default that fails is one way to make a param required.
                     value = Unknown()
+            if made_by is None or name not in args:  # The checker has seen only to `make`.
+                param, what = module.interface.params[name], f"the param `{name}`"
+                value = checked(Site(), value, param.type, what)
             return Unknown((value,)) if is_open else value
 
         def defaults(given: Mapping[str, Value]) -> dict[str, Value]:

@@ -30,7 +30,7 @@ _INFINITIES = {"+Inf": math.inf, "-Inf": -math.inf}
 
 
 def to_plain(
-    value: Value, type: Type, from_token: Callable[[Token], Any], *, for_json: bool = False
+    value: Value, type: Type, from_token: Callable[[Token, Type], Any], *, for_json: bool = False
 ) -> Any:
     """Of a complete value. JSON has no infinity, variants or keys that are not strings, so these
     become `"+Inf"`, `{"tag": ..., "value": ...}` and lists of pairs."""
@@ -60,7 +60,7 @@ def to_plain(
             case "string":
                 return decode_text(value)
             case "file" | "dir" | "fileset":
-                return from_token(value)
+                return from_token(value, type)
             case "float" if for_json and math.isinf(value):
                 return format_float(value)
             case "unit":
@@ -73,10 +73,10 @@ def to_plain(
     return convert(value, type)
 
 
-def citing(tokens: list[Token]) -> Callable[[Token], int]:
+def citing(tokens: list[Token]) -> Callable[..., int]:
     """A `from_token` that adds each to the list, and gives its index."""
 
-    def cite(token: Token) -> int:
+    def cite(token: Token, *_: Type) -> int:
         tokens.append(token)
         return len(tokens) - 1
 

@@ -11,7 +11,7 @@ from ...tasks import HOST, ExecSpec, Image, Inputs, Output, Step
 from ...tokens import Dir, File, Kind, Source
 from ..syntax import tree
 from ..syntax.lexer import decode_text
-from ..types.model import TupleType, Type
+from ..types.model import TupleType, Type, parts_of, refinement_of
 from ..types.rules import exec_outputs
 from .delayed import Continuation, when
 from .effects import Exec, FindImage, OpenInput
@@ -46,6 +46,9 @@ class Template:
                 self.expressions.append(part)
         self.types = [types[expression] for expression in self.expressions]
         self.outputs = tuple((name, self.declared[name]) for name in self.numbers)
+        slots = parts_of(types[node]) if self.is_tuple else (types[node],)
+        refined = dict(zip(self.declared, map(refinement_of, slots), strict=True))
+        self.refinements = tuple((n, r) for name, n in self.numbers.items() if (r := refined[name]))
         self.texts = [printable(expression.span.text) for expression in self.expressions]
         self.exec_site = replace(site, leads_to_execs=True, step=_step(site.label, node))
 
@@ -91,6 +94,7 @@ class Template:
         spec = ExecSpec(
             script=_assemble(parts),
             outputs=self.outputs,
+            refinements=self.refinements,
             image=image if isinstance(image, Image) else None,
             aws=b"$aws" in options["image"],
             is_for_this_machine=options["image"] == HOST.encode(),

@@ -6,9 +6,10 @@ from msgspec.structs import replace
 
 from ...diagnostics import choose_from
 from ...errors import RunError
+from ...inspections import MAX_READ_SIZE, Inspection
 from ...tokens import Dir, File, Token, inline_file, path_segments, reference_to
-from ..eval.delayed import Continuation
-from ..eval.effects import Export
+from ..eval.delayed import Continuation, when
+from ..eval.effects import Export, Inspect
 from ..eval.printing import show_scalar
 from ..eval.strings import Outside
 from ..eval.values import Origin, Site, Value
@@ -19,7 +20,7 @@ from .natives import export, system_module
 MAX_CREATE_SIZE = 10 << 20
 
 DIRS = system_module("Building dirs and taking them apart.")
-FILES = system_module("Making and copying files.")
+FILES = system_module("Making, reading and copying files.")
 FILESETS = system_module("Filesets, the type that Reflow's older language used for files and dirs.")
 REFS = system_module("Giving a script a file's URL, so that it reads only what it needs.")
 
@@ -99,6 +100,14 @@ def _create(site: Site, data: bytes) -> Value:
     if len(data) > MAX_CREATE_SIZE:
         raise RunError("`Create` takes at most 10 MiB", "write a larger file with an exec")
     return Continuation(site, (), lambda: inline_file(data))
+
+
+@export(FILES, "Read", func(STRING, file=FILE))
+def _read(site: Site, file: File) -> Value:
+    """The text of a file of up to 10 MiB, whole. A script gets it quoted."""
+    if file.size > MAX_READ_SIZE:
+        raise RunError("`Read` takes a file of at most 10 MiB", "pass a larger one to an exec")
+    return when(site, (Inspect(site, Inspection("text", (file,))),), Outside)
 
 
 @export(FILES, "Fileset", func(FILE, file=FILESET))

@@ -26,7 +26,8 @@ def export(
     takes_origin: bool = False,
 ) -> Callable[[Implementation], Implementation]:
     """The function takes the call's site, then its arguments, and before those the origin that made
-    its module if it asks to. Its docstring is the export's doc."""
+    its module if it asks to. A generic one takes its type at the call last, and forces its own
+    argument. Its docstring is the export's doc."""
 
     def register(function: Implementation) -> Implementation:
         def call(function: Callable[..., Value], site: Site, args: Sequence[Value]) -> Value:
@@ -37,7 +38,7 @@ def export(
             return when(site, args, lambda *known: function(site, *known))
 
         assert isinstance(module.module, SystemModule)
-        arity = len(type.params)
+        arity = len(type.params) + bool(type.generic)
         bound = Bound(lambda origin: Function(arity, partial(call, partial(function, origin))))
         module.module.values[name] = (
             bound if takes_origin else Function(arity, partial(call, function))

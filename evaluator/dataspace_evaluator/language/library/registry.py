@@ -14,6 +14,7 @@ SYSTEM_MODULES = {
     "$/refs": ("files", "REFS"),
     "$/regexp": ("regexp", "REGEXP"),
     "$/strings": ("text", "STRINGS"),
+    "$/tables": ("tables", "TABLES"),
     "$/test": ("testing", "TEST"),
 }
 

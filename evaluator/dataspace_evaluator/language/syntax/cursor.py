@@ -17,6 +17,7 @@ _HABITS = {
     "for": "a comprehension is written `[f(x) | x <- xs]`",
     "default": "the case that matches anything is `case _:`",
     "<-": "`<-` is one token; to compare with a negative number, write `< -`",
+    "?": "only a table's column can be missing; elsewhere use `#Some(T) | #None`, or `if`",
     "=": "a name is bound with `:=` or `val`, and values are compared with `==`",
 }
 """What to say when one of these, as other languages use it, is not expected."""

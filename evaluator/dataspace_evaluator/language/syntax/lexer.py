@@ -15,7 +15,7 @@ KEYWORDS = frozenset(
     "bool case dir else exec file float func if int keyspace make module param requires string "
     "switch type val true false struct force import include".split()
 )
-_ENDS_A_LINE = KEYWORDS | {"name", "literal", "template", "error", ")", "]", "}"}
+_ENDS_A_LINE = KEYWORDS | {"name", "literal", "template", "error", ")", "]", "}", "?"}
 
 _TOKEN = re.compile(
     r"""[ \t\r]*(?:
@@ -26,9 +26,10 @@ _TOKEN = re.compile(
     | (?P<int>[0-9]+)
     | (?P<string>"(?:[^"\\\n]++|\\[^\n])*+")
     | (?P<raw>`[^`]*`)
+    | (?P<columns>(?<=(?:\(csv|\(tsv))\{|(?<=\(parquet)\{)
     | (?P<template>\{"..*?"\})
     | (?P<punctuation>\.\.\.?|:=|=>|<-|~>|\|\||&&|[=!<>]=|<<|>>|\{(?!")|_(?!\w)
-        |[()\[\]},;:.=\#@|!<>+\-*/%&])
+        |[()\[\]},;:.=\#@|!<>+\-*/%&?])
     | (?P<error>\{".*|`.*|"[^\n]*|_\w+|.)
     )""",
     re.VERBOSE | re.DOTALL,
@@ -109,6 +110,8 @@ def _classify(group: str, lexeme: str) -> tuple[str, Any]:
             return "literal", lexeme == "true"
         case "name":
             return lexeme if lexeme in KEYWORDS else "name", lexeme
+        case "columns":  # Before a quoted name, the brace would otherwise open a script.
+            return "{", None
         case "punctuation":
             return "." if lexeme == ".." else lexeme, None
         case "float":

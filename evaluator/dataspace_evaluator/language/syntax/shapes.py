@@ -3,6 +3,7 @@
 from ...errors import CheckError
 from . import tree
 from .cursor import Cursor
+from .refinements import refinement
 
 _BASIC_TYPES = frozenset({"int", "float", "string", "bool", "file", "dir"})
 TYPE_STARTS = _BASIC_TYPES | {"name", "[", "{", "(", "module", "func", "#"}
@@ -46,6 +47,9 @@ class ShapeParser(Cursor):
             self.expect("(")
             params, result = self._slots(), self.type()
             return tree.FuncType(self.since(start), params, result)
+        if kind == "file" and self.token.kind == "(":
+            refined = refinement(self)
+            return tree.RefinedType(self.since(start), refined)
         if kind in _BASIC_TYPES:
             return tree.BasicType(self.since(start), kind)
         if kind == "module":

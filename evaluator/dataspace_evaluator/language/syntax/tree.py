@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from ...diagnostics import Source, Span
+from ...refinements import Refinement
 
 
 class Node(Struct, frozen=True, eq=False):
@@ -31,6 +32,10 @@ class Field(Node, frozen=True):
 
 class BasicType(Node, frozen=True):
     keyword: str
+
+
+class RefinedType(Node, frozen=True):
+    refinement: Refinement
 
 
 class AliasType(Node, frozen=True):
@@ -66,7 +71,17 @@ class SumType(Node, frozen=True):
     tags: tuple[tuple[Name, TypeExpr | None], ...]
 
 
-TypeExpr = BasicType | AliasType | ListType | MapType | TupleType | RecordType | FuncType | SumType
+TypeExpr = (
+    BasicType
+    | RefinedType
+    | AliasType
+    | ListType
+    | MapType
+    | TupleType
+    | RecordType
+    | FuncType
+    | SumType
+)
 
 
 # Patterns

@@ -13,6 +13,7 @@ from ..syntax.parser import MAX_ERRORS, parse
 from . import rules
 from .builtins import BUILTIN_RULES, builtin_type
 from .coverage import check_coverage
+from .generics import GENERIC_RULES
 from .model import (
     BOOL,
     BOTTOM,
@@ -49,7 +50,7 @@ def check(source: Source, importer: Importer, frozen: Frozen | None = None) -> M
     if checker.errors:
         raise CheckError.of(list(dict.fromkeys(checker.errors))[:MAX_ERRORS])
     warnings = tuple(checker.scopes.warnings)
-    tables = checker.imports, checker.types, checker.builtin_calls
+    tables = checker.imports, checker.types, checker.builtin_calls, checker.generic_calls
     return Module(syntax, interface, *tables, warnings, frozen)
 
 
@@ -67,6 +68,7 @@ class _Checker:
         self.imports: dict[str, Loaded] = {}
         self.types: dict[tree.Node, Type] = {}
         self.builtin_calls: dict[tree.Call, tuple[str, FuncType]] = {}
+        self.generic_calls: dict[tree.Call, FuncType] = {}
 
     # Declarations
 
@@ -139,7 +141,9 @@ class _Checker:
     def _ascribed(self, written: tree.TypeExpr | None, value: tree.Expr, what: str) -> Type:
         declared = self.scopes.resolve(written) if written else None
         found = self.infer(value)
-        if declared:
+        if written and declared and rules.is_cast(found, declared):
+            self.types[written] = declared
+        elif declared:
             rules.require(found, declared, value.span, what)
         return declared or found
 
@@ -266,6 +270,11 @@ class _Checker:
         if len(node.args) != len(callee.params):
             cause = f"{shown} takes {counted(len(callee.params), 'argument')}, not {len(node.args)}"
             raise CheckError(cause, f"its type is {callee}", node.span)
+        if callee.generic:
+            given = self.infer(node.args[0])
+            result = GENERIC_RULES[callee.generic](given, node.args[0].span)
+            self.generic_calls[node] = FuncType((given,), result)
+            return result
         for index, (arg, wanted) in enumerate(zip(node.args, callee.params, strict=True)):
             which = f"`{callee.names[index]}`" if callee.names else index + 1
             rules.require(self.infer(arg), wanted, arg.span, f"argument {which} of {shown}")

@@ -8,6 +8,8 @@ from typing import Literal, TypeVar, assert_never
 
 from msgspec import Struct
 
+from ...refinements import Refinement
+
 
 class _Type(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="kind"):
     label: str = ""
@@ -19,12 +21,6 @@ class _Type(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="ki
 
 class Basic(_Type, frozen=True, tag="basic"):
     name: Literal["int", "float", "string", "bool", "dir", "unit", "fileset", "top", "bottom"]
-
-
-class Refinement(Struct, frozen=True):
-    """What is known of a file's content."""
-
-    format: str
 
 
 class FileType(_Type, frozen=True, tag="file"):
@@ -58,6 +54,8 @@ class FuncType(_Type, frozen=True, tag="func"):
     params: tuple[Type, ...]
     result: Type
     names: tuple[str, ...] = ()
+    generic: str = ""
+    """The rule in `generics` that gives its type at each call, if it has no one type."""
 
 
 class SumType(_Type, frozen=True, tag="sum"):
@@ -136,6 +134,10 @@ def parts_of(type: Type) -> Iterable[Type]:
             assert_never(type)
 
 
+def refinement_of(type: Type) -> Refinement | None:
+    return type.refinement if isinstance(type, FileType) else None
+
+
 def show_type(type: Type) -> str:
     return f"({type.label} {_unlabelled(type)})" if type.label else _unlabelled(type)
 
@@ -145,7 +147,7 @@ def _unlabelled(type: Type) -> str:
         case Basic():
             return type.name
         case FileType():
-            return f"file({type.refinement.format})" if type.refinement else "file"
+            return f"file({type.refinement})" if type.refinement else "file"
         case ListType():
             return f"[{type.element}]"
         case MapType():

@@ -52,9 +52,10 @@ class Module(Struct, frozen=True, eq=False):
     imports: dict[str, Loaded]
     """By the text given to `make`."""
     types: dict[tree.Node, Type]
-    """Static types, for the nodes whose behaviour depends on them."""
+    """Static types, for the nodes whose behaviour depends on them. A written type is a cast."""
     builtin_calls: dict[tree.Call, tuple[str, FuncType]]
     """Which builtin each is, and its type at that call."""
+    generic_calls: dict[tree.Call, FuncType]
     warnings: tuple[Diagnostic, ...]
     frozen: Frozen | None = None
 

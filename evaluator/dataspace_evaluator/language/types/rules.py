@@ -16,6 +16,8 @@ from .model import (
     KEY_KINDS,
     SCALARS,
     STRING,
+    FileType,
+    FuncType,
     ListType,
     MapType,
     ModuleType,
@@ -25,6 +27,7 @@ from .model import (
     Type,
     kind_of,
     parts_of,
+    refinement_of,
     remembered,
 )
 from .subtyping import is_same, is_subtype, mismatches, unify
@@ -82,10 +85,20 @@ def require(found: Type, wanted: Type, span: Span, what: str) -> None:
     if isinstance(mismatch.found, SumType) and isinstance(mismatch.wanted, SumType):
         unknown = [tag for tag in mismatch.found.tags if tag not in mismatch.wanted.tags]
         remedy = _nearest_tag(unknown[0], mismatch.wanted) if unknown else ""
+    if isinstance(mismatch.found, FileType) and isinstance(mismatch.wanted, FileType):
+        is_plain = not mismatch.found.refinement
+        remedy = f"cast it first, which checks it: `val x {mismatch.wanted} = ...`" * is_plain
+    if isinstance(found, FuncType) and found.generic:
+        remedy = "a generic function can only be called; wrap it in a function of your own"
     if mismatch.path and not remedy:
         remedy = f"`{mismatch.path}` is {mismatch.found or 'missing'}"
         remedy += f", and must be {mismatch.wanted}" if mismatch.wanted else ", and is not given"
     raise CheckError(f"{what} must be {wanted}, not {found}", remedy, span)
+
+
+def is_cast(found: Type, declared: Type) -> bool:
+    """Whether a declaration says more of a plain file, which then has to be checked."""
+    return isinstance(found, FileType) and not found.refinement and bool(refinement_of(declared))
 
 
 def require_kind(found: Type, kinds: tuple[str, ...], span: Span, what: str) -> Type:

@@ -14,6 +14,7 @@ from ..syntax import tree
 from .builtins import BUILTIN_RULES, PREDECLARED
 from .model import (
     SCALARS,
+    FileType,
     FuncType,
     ListType,
     MapType,
@@ -108,6 +109,8 @@ class Scopes:
         match written:
             case tree.BasicType():
                 return SCALARS[written.keyword]
+            case tree.RefinedType():
+                return FileType(written.refinement)
             case tree.AliasType():
                 return self._alias(*written.path)
             case tree.ListType():

@@ -9,9 +9,9 @@ from itertools import count
 
 from msgspec import Struct
 
+from ...refinements import Refinement, Shortfall
 from .model import (
     BOTTOM,
-    FILE,
     Basic,
     FileType,
     FuncType,
@@ -23,6 +23,7 @@ from .model import (
     TupleType,
     Type,
     kind_of,
+    refinement_of,
     remembered,
 )
 
@@ -31,8 +32,9 @@ class Mismatch(Struct, frozen=True):
     """A place where `found` cannot stand for `wanted`. None means that a member is absent."""
 
     path: str
-    found: Type | None
-    wanted: Type | None
+    found: Type | str | None
+    wanted: Type | str | None
+    """Text describes a table's column."""
 
 
 class _Part(Struct, frozen=True):
@@ -65,7 +67,8 @@ def mismatches(
     With `aliases`, a module must also keep the aliases that it exports.
     """
     if (parts := _parts(sub, sup)) is None:
-        yield Mismatch(path, sub, sup)
+        columns = [Mismatch(f"{path}.{s.label}", s.found, s.wanted) for s in _shortfalls(sub, sup)]
+        yield from columns or [Mismatch(path, sub, sup)]
     for part in parts or ():
         if part.sub is None:
             yield Mismatch(path + part.step, None, part.sup)
@@ -81,6 +84,11 @@ def mismatches(
                 yield Mismatch(f"type {path}.{name}", found, wanted)
 
 
+def _shortfalls(sub: Type, sup: Type) -> Iterator[Shortfall]:
+    found, wanted = refinement_of(sub), refinement_of(sup)
+    return found.shortfalls(wanted) if found and wanted and found.is_like(wanted) else iter(())
+
+
 def _parts(sub: Type, sup: Type) -> list[_Part] | None:
     """What must hold inside two types for one to be a subtype, or None if their heads differ."""
     if sub is sup or kind_of(sub) == "bottom" or kind_of(sup) == "top":
@@ -88,8 +96,14 @@ def _parts(sub: Type, sup: Type) -> list[_Part] | None:
     match sub, sup:
         case Basic(), Basic() if sub.name == sup.name:
             return []
-        case FileType(), FileType() if sup.refinement in (None, sub.refinement):
+        case FileType(), FileType(refinement=None):
             return []
+        case FileType(refinement=Refinement() as found), FileType(
+            refinement=Refinement() as wanted
+        ):
+            return [] if found.is_like(wanted) and not any(found.shortfalls(wanted)) else None
+        case FuncType(), FuncType() if sub.generic or sup.generic:
+            return [] if sub.generic == sup.generic else None
         case ListType(), ListType():
             return [_Part("[]", sub.element, sup.element)]
         case MapType(), MapType():
@@ -131,13 +145,18 @@ def _unify(a: Type, b: Type) -> Type:
         case Basic(), Basic() if a.name == b.name != "fileset":
             return a
         case FileType(), FileType():
-            return a if a.refinement == b.refinement else FILE
+            return FileType(
+                a.refinement and b.refinement and a.refinement.shared_with(b.refinement)
+            )
         case ListType(), ListType():
             return ListType(_unify(a.element, b.element))
         case MapType(), MapType() if is_subtype(a.key, b.key) or is_subtype(b.key, a.key):
             return MapType(a.key if is_subtype(a.key, b.key) else b.key, _unify(a.value, b.value))
         case TupleType(), TupleType() if len(a.members) == len(b.members):
             return TupleType(tuple(map(_unify, a.members, b.members)))
+        case FuncType(), FuncType() if a.generic or b.generic:
+            if a.generic == b.generic:
+                return a
         case FuncType(), FuncType() if is_same(TupleType(a.params), TupleType(b.params)):
             return FuncType(a.params, _unify(a.result, b.result), a.names)
         case RecordType() | ModuleType(), RecordType() | ModuleType() if type(a) is type(b):

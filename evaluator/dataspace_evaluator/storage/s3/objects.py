@@ -49,6 +49,9 @@ class S3Objects:
             if not answer.get("IsTruncated"):
                 break
             page = {"ContinuationToken": answer["NextContinuationToken"]}
+        with suppress(aws.AwsDeniedError), aws.tolerating("404"):
+            if key and not found and self._call("head_object", url, Key=key)["ContentLength"]:
+                raise RunError(f"`{url}` is a file, not a dir")
         # Some tools mark a folder with an empty object of its very name.
         folders = {path[:n] for path in found for n, mark in enumerate(path) if mark == "/"}
         return {p: source for p, source in found.items() if source.size or p not in folders}

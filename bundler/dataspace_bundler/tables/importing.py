@@ -1,0 +1,82 @@
+"""From a stored file to the typed one that is published as `Main`."""
+
+import os
+from contextlib import ExitStack
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from dataspace_evaluator.diagnostics import printable
+from dataspace_evaluator.errors import ContentError, UsageError
+from dataspace_evaluator.language.syntax.refinements import parse_schema
+from dataspace_evaluator.refinements import TABLE_FORMATS, Column, Refinement
+from dataspace_evaluator.storage.contents import StoredContents, readable
+from dataspace_evaluator.storage.store import Store
+from dataspace_evaluator.tokens import File
+
+from .decoding import as_utf8, unzipped
+from .options import Kind, TableOptions, kind_of_file, suffix_of
+from .work import Work
+
+_MAGIC: dict[bytes, Kind] = {b"PAR1": "parquet", b"PK\x03\x04": "workbook"}
+
+
+class Imported(Struct, frozen=True):
+    main: File
+    refinement: Refinement
+    rows: int | None = None
+    notes: list[str] = []
+
+
+def import_file(
+    store: Store, raw: File, name: str, options: TableOptions, previous: Refinement | None
+) -> Imported:
+    """`name` is for its suffix, and for messages. `previous` is the type that it follows."""
+    contents, name = StoredContents(store), printable(name)
+    stated = parse_schema(options.schema) if options.schema is not None else None
+    if stated and stated.format not in TABLE_FORMATS:
+        for option in replace(options, schema=None).given():
+            raise UsageError(f"`{option}` is for a table, and not for a file({stated})")
+        contents.require(raw, stated, name)
+        return Imported(raw, stated)
+    expected = {column.name: column for column in (stated or previous or Refinement("csv")).columns}
+    with ExitStack() as stack:
+        work = Work(options, expected, lambda: os.fsdecode(stack.enter_context(store.temporary())))
+        try:
+            with readable(store, raw) as original:
+                kind, (path, columns, rows) = _read(unzipped(original, work), name, work)
+        except ContentError as error:
+            first = error.diagnostics[0]
+            detail = "`--raw` publishes a file as it is, with no columns"
+            raise ContentError(f"{name}: {first.cause}", first.remedy, detail=detail) from None
+        main = raw if path == original else store.adopt(os.fsencode(path))
+    named = stated.columns if stated and stated.columns else tuple(columns)
+    refinement = Refinement("parquet" if kind == "parquet" else "csv", named)
+    if kind == "parquet":
+        contents.require(main, refinement, name)
+    else:
+        contents.vouch_for(main, refinement)  # Every cell has been read, or written, as its type.
+    return Imported(main, refinement, rows, work.notes)
+
+
+def _read(path: str, name: str, work: Work) -> tuple[Kind, tuple[str, list[Column], int]]:
+    with open(path, "rb") as stream:
+        start = stream.read(4)
+    # Many an export is called `.xls`, and is text.
+    is_text = suffix_of(name) == "xls" and start != b"\xd0\xcf\x11\xe0"
+    kind = _MAGIC.get(start) or ("text" if is_text else kind_of_file(name) or "text")
+    if kind == "parquet":
+        from .columnar import conform
+
+        for option in replace(work.options, schema=None).given():
+            raise UsageError(f"`{option}` is for a table of text, and this is Parquet")
+        return kind, conform(path, work)
+    from .layout import Layout
+    from .text import tidy
+
+    if kind == "text":
+        return kind, tidy(Layout(as_utf8(path, work), suffix_of(name), work), work)
+    from .workbooks import sheet_as_csv
+
+    work = replace(work, options=replace(work.options, decimal=work.options.decimal or "point"))
+    return kind, tidy(Layout(sheet_as_csv(path, work), "", work, is_workbook=True), work)

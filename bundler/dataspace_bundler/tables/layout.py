@@ -1,0 +1,188 @@
+"""Finding the table in a text: its delimiter, its header, and the rows that belong to it."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from statistics import median_high
+
+from dataspace_evaluator.diagnostics import counted, first_few
+from dataspace_evaluator.errors import ContentError
+from dataspace_evaluator.formats.delimited import ragged
+from dataspace_evaluator.formats.lines import CSV, Dialect, QuoteError, Row, open_text
+from dataspace_evaluator.formats.problems import at_line, quoted
+from dataspace_evaluator.refinements import MAX_COLUMNS
+
+from .work import Work
+
+PADDING = " \t\xa0\ufeff"
+
+_DELIMITERS = ",;\t|"
+_SAMPLED_ROWS, _SAMPLED_CELLS = 1000, 200_000
+_DECLARED_DELIMITER = re.compile(r'"?sep=(.)"?\r?\n')
+
+
+class Layout:
+    """Its rows are numbered by line, or for a workbook by row."""
+
+    def __init__(self, path: str, suffix: str, work: Work, *, is_workbook: bool = False) -> None:
+        self.path, self.is_workbook = path, is_workbook
+        self._work, self._options = work, work.options
+        self._skipped = work.options.skipped()
+        self.usual_delimiter = "," if suffix == "csv" or is_workbook else "\t"
+        self.dialect = CSV if is_workbook else self._sniff()
+        start = list(_some(row for row in self._all() if any(row[1])))
+        if any("\0" in cell for _, cells in start for cell in cells):
+            remedy = "if it is UTF-16 with no byte-order mark, pass `--encoding utf-16-le`"
+            raise ContentError("it holds NUL bytes, which no text does", remedy)
+        self.header_line, self.header = self._find_header(start)
+        self.titles = [row for row in start if row[0] < self.header_line]
+        if len(self.header) > MAX_COLUMNS:
+            cause = f"a table may have {MAX_COLUMNS:,} columns, and it has {len(self.header):,}"
+            raise at_line(self.header_line or 1, cause)
+        self.left_out: Counter[str] = Counter()
+        """Of the rows that were last read, by reason."""
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether, as far as its start can show, every line after the first is one of its rows."""
+        with open_text(self.path) as text:
+            first = text.readline(1 << 22)
+        return (
+            not (self.is_workbook or self._skipped)
+            and self.header_line == 1
+            and len(self.header) > 1
+            and all(self.header)
+            and not first.endswith("\r")
+            and first.count('"') % 2 == 0
+        )
+
+    def sample(self) -> list[Row]:
+        return list(_some(self.rows()))
+
+    def rows(self) -> Iterator[Row]:
+        """With a trimmed cell for each column."""
+        options, width = self._options, len(self.header)
+        self.left_out, gap, footer = Counter(), False, None
+        for line, cells in self._all():
+            if line <= self.header_line:
+                continue
+            if not (any(cells) or (width == len(cells) == 1 and not self.is_workbook)):
+                self.left_out["empty row"] += 1
+                gap = True
+                continue
+            if cells[:width] == self.header and any(self.header) and width > 1:
+                if not options.drop_repeated_headers:
+                    remedy = "pass `--drop-repeated-headers`, if several files were joined"
+                    raise at_line(line, "the header comes again", remedy)
+                self.left_out["repeated header"] += 1
+                continue
+            is_remark = width > 2 and (gap or footer) and not any(cells[1:])
+            footer, gap = (footer or (line, cells[0])) if is_remark else None, False
+            if len(cells) != width:
+                cells = self._fitted(line, cells)
+            yield line, cells
+        if footer and not options.pad_rows:
+            cause = f"{quoted(footer[1])} looks like a note under the table"
+            remedy = (
+                f"leave it out with `--skip {footer[0]}-`, or keep it as a row with `--pad-rows`"
+            )
+            raise at_line(footer[0], cause, remedy)
+
+    def line_of(self, index: int, texts: set[str]) -> int:
+        """The first at which that column holds one of these."""
+        return next((line for line, cells in self.rows() if cells[index] in texts), 0)
+
+    def describe(self) -> Iterator[str]:
+        if self.dialect.delimiter != self.usual_delimiter and len(self.header) > 1:
+            yield f"its cells are separated by {quoted(self.dialect.delimiter)}"
+        if titles := [quoted(" ".join(filter(None, cells))) for _, cells in self.titles]:
+            yield f"the header is line {self.header_line}; left out {first_few(titles, 3)} above it"
+        yield from (f"left out {counted(n, reason)}" for reason, n in self.left_out.items())
+
+    def _fitted(self, line: int, cells: list[str]) -> list[str]:
+        width, skip = len(self.header), f"leave the line out with `--skip {line}`"
+        if any(cells[width:]):
+            fix = f"quote each cell that holds {quoted(self.dialect.delimiter)}"
+            fix = "name its column" if self.is_workbook else fix
+            remedy = f"{fix}, {skip}, or name the header's line with `--header`"
+            raise ragged(line, len(cells), width, remedy)
+        if len(cells) < width and not (self._options.pad_rows or self.is_workbook):
+            remedy = f"pass `--pad-rows` if its last cells are missing, or {skip}"
+            raise ragged(line, len(cells), width, remedy)
+        return (cells + [""] * width)[:width]
+
+    def _all(self, dialect: Dialect | None = None) -> Iterator[Row]:
+        dialect = dialect or self.dialect
+        with open_text(self.path) as text:
+            rows = dialect.rows(text, is_padded=dialect.has_quotes and dialect.delimiter != " ")
+            for number, (line, cells) in enumerate(rows, 1):
+                line = number if self.is_workbook else line
+                if not (self._skipped and any(line in lines for lines in self._skipped)):
+                    yield line, [cell.strip(PADDING) for cell in cells]
+
+    def _sniff(self) -> Dialect:
+        with open_text(self.path) as text:
+            declared = _DECLARED_DELIMITER.fullmatch(text.readline(12))
+        self._skipped += [range(1, 2)] * bool(declared)
+        chosen = self._options.separator or (declared and declared[1])
+        # The first of equals wins.
+        delimiters = [chosen] if chosen else dict.fromkeys(self.usual_delimiter + _DELIMITERS)
+        dialect = max(map(Dialect, delimiters), key=self._evenness)
+        if dialect.delimiter != "\t":
+            return dialect
+        # A spreadsheet quotes cells between tabs, and most other programs mean a quote as a quote.
+        try:
+            with open(self.path, "rb") as stream:
+                has_quotes = any(b'"' in part for part in iter(lambda: stream.read(1 << 20), b""))
+            for _ in self._all(dialect) if has_quotes else ():
+                pass
+        except QuoteError:
+            has_quotes = False
+        return Dialect("\t", has_quotes)
+
+    def _evenness(self, dialect: Dialect) -> float:
+        """The share of its first rows that have the usual number of cells, if that is several."""
+        rows: list[Row] = []
+        try:
+            rows += islice((row for row in self._all(dialect) if any(row[1])), 50)
+        except QuoteError:
+            with suppress(QuoteError):
+                return self._evenness(Dialect(dialect.delimiter, has_quotes=False)) * 0.9
+        widths = [len(cells) for _, cells in rows]
+        usual = median_high(widths[len(widths) // 2 :] or [0])
+        is_titled = usual > 1 and widths[0] != usual
+        return (widths.count(usual) - 0.5 * is_titled) / len(widths) if usual > 1 else 0
+
+    def _find_header(self, start: list[Row]) -> tuple[int, list[str]]:
+        if not start:
+            raise ContentError("it is empty", "a table has at least a header")
+        later = [cells for _, cells in start[len(start) // 2 :]]
+        width = median_high(map(_extent, later))
+        margin = min(next(i for i, cell in enumerate(cells) if cell) for cells in later)
+        if (wanted := self._options.header) == 0:
+            return 0, [""] * max(len(cells) for _, cells in start)
+        for line, cells in start:
+            is_narrow = 2 * sum(map(bool, cells)) <= width - margin and _extent(cells) < width
+            is_comment = cells[0].startswith("#") and (
+                len(cells) != len(later[-1])
+                or (cells[0].startswith(("# ", "##")) and _extent(cells) < width)
+            )
+            if line == wanted or not (wanted or is_narrow or is_comment):
+                widest = max(len(row) for at, row in start if at >= line) * self.is_workbook
+                return line, cells + [""] * (widest - len(cells))
+        remedy = "`--header` takes the number of the line that names the columns"
+        raise at_line(wanted or 1, "there is no header here", remedy)
+
+
+def _extent(cells: list[str]) -> int:
+    return max((index for index, cell in enumerate(cells, 1) if cell), default=0)
+
+
+def _some(rows: Iterator[Row]) -> Iterator[Row]:
+    budget = _SAMPLED_CELLS
+    for count, row in enumerate(islice(rows, _SAMPLED_ROWS)):
+        yield row
+        if (budget := budget - len(row[1]) - sum(map(len, row[1])) // 100) < 0 and count > 10:
+            return

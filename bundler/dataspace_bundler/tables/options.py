@@ -1,0 +1,77 @@
+"""What a publisher can say of a table, where its file does not settle how to read it."""
+
+import re
+from typing import Literal
+
+from msgspec import Struct
+
+from dataspace_evaluator.errors import UsageError
+
+Kind = Literal["text", "workbook", "parquet"]
+
+_KINDS: dict[str, Kind] = {
+    **dict.fromkeys(("csv", "tsv", "tab"), "text"),
+    **dict.fromkeys(("xlsx", "xlsm", "xls"), "workbook"),
+    **dict.fromkeys(("parquet", "pq"), "parquet"),
+}
+_LINES = re.compile(r"([0-9]{1,15})(-([0-9]{0,15}))?")
+
+
+class TableOptions(Struct, frozen=True, kw_only=True):
+    raw: bool = False
+    schema: str | None = None
+    encoding: str | None = None
+    delimiter: str | None = None
+    sheet: str | None = None
+    header: int | None = None
+    """The line that names the columns; 0 if none does."""
+    skip: str = ""
+    """Lines to leave out, as in `2,340-`."""
+    decimal: Literal["point", "comma"] | None = None
+    dates: Literal["dmy", "mdy", "ymd", "text"] | None = None
+    missing: tuple[str, ...] | None = None
+    pad_rows: bool = False
+    drop_repeated_headers: bool = False
+    number_repeated_names: bool = False
+
+    def given(self) -> list[str]:
+        """As the command line spells them."""
+        names = (n for n in self.__struct_fields__ if getattr(self, n) != getattr(DEFAULTS, n))
+        return [f"--{name.replace('_', '-')}" for name in names]
+
+    def validate(self) -> None:
+        if self.raw and (others := self.given()[1:]):
+            raise UsageError(f"`--raw` reads nothing, so it cannot go with `{others[0]}`")
+        if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n'):
+            raise UsageError("`--delimiter` is one character other than a quote, or `tab`")
+        try:
+            "a".encode(self.encoding or "ascii")
+        except (LookupError, ValueError):
+            remedy = "try `utf-8`, `utf-16`, `windows-1252` or `shift-jis`"
+            raise UsageError(f"there is no encoding `{self.encoding}`", remedy) from None
+        self.skipped()
+
+    @property
+    def separator(self) -> str | None:
+        return "\t" if self.delimiter in ("tab", "\\t") else self.delimiter
+
+    def skipped(self) -> list[range]:
+        found = []
+        for part in filter(None, self.skip.replace(" ", "").split(",")):
+            if not (lines := _LINES.fullmatch(part)):
+                raise UsageError(f"`--skip` takes lines such as `2`, `5-7` or `340-`, not `{part}`")
+            last = int(lines[3] or 1 << 62) if lines[2] else int(lines[1])
+            found.append(range(int(lines[1]), last + 1))
+        return found
+
+
+DEFAULTS = TableOptions()
+
+
+def suffix_of(name: str) -> str:
+    _, dot, suffix = name.lower().removesuffix(".gz").removesuffix(".bgz").rpartition(".")
+    return suffix * bool(dot)
+
+
+def kind_of_file(name: str) -> Kind | None:
+    return _KINDS.get(suffix_of(name))

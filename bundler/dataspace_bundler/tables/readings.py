@@ -1,0 +1,226 @@
+"""The ways in which people spell numbers, dates and truth, and the canonical form of each.
+
+A pattern means the same to Python, which tries it on a sample, and to DuckDB, which sees all rows.
+"""
+
+import re
+from collections.abc import Callable
+from functools import cache
+
+from msgspec import Struct
+
+from dataspace_evaluator.formats import cells
+from dataspace_evaluator.formats.sql import literals, matches
+from dataspace_evaluator.refinements import ColumnType
+
+from .options import DEFAULTS, TableOptions
+
+PLAIN_MARKERS = ("NA", "N/A", "n/a", "#N/A", "NULL", "null", "NaN", "nan", "\\N", "<NA>", "NaT")
+MARKERS = (
+    *PLAIN_MARKERS,
+    "None",
+    "none",
+    "na",
+    "n.a.",
+    "NAN",
+    "Null",
+    "missing",
+    "-",
+    "--",
+    "\u2013",
+    "\u2014",
+    ".",
+    "?",
+)
+"""For a missing value. In a column of text, the latter ones are as likely to mean themselves."""
+
+Sql = Callable[[str], str]
+
+_MINUS = "\u2212"
+_WHOLE = "(?:0|[1-9][0-9]*)"
+_EXACT = "(?:0|[1-9][0-9]{0,14})"
+"""A longer integer would lose digits as a float."""
+_EXPONENT = "(?:[eE][+-]?[0-9]+)"
+_GROUP_MARKS = " '\xa0\u202f\u2019"
+_MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[A-Za-z]{0,6}"
+_CLOCK = "[0-9]{1,2}:[0-9]{2}(?::[0-9]{2})?"
+_TIME = rf"(?:T|,? +){_CLOCK}(?:\.[0-9]{{1,9}})?(?: ?[AaPp][Mm])?"
+_CLEAR_DATES = {
+    r"[0-9]{4}(?:[-/][0-9]{1,2}[-/][0-9]{1,2}|\.[0-9]{2}\.[0-9]{2})": ["%Y %m %d"],
+    rf"[0-9]{{1,2}}[-./ ]+{_MONTH}[-./, ]+[0-9]{{4}}": ["%d %b %Y", "%d %B %Y"],
+    rf"[0-9]{{1,2}}[-/ ]{_MONTH}[-/ ][0-9]{{2}}": ["%d %b %y", "%d %B %y"],
+    rf"{_MONTH}[-./ ]+[0-9]{{1,2}}[-./, ]+[0-9]{{4}}": ["%b %d %Y", "%B %d %Y"],
+}
+_YEAR_LAST = "[0-9]{1,2}[-/.][0-9]{1,2}[-/.][0-9]{4}"
+SHORT_DATE = r"[0-9]{1,2}/[0-9]{1,2}/[0-9]{2}|[0-9]{2}[-.][0-9]{2}[-.][0-9]{2}"
+_TRUTHS = {"true": "true", "false": "false"}
+_LOOSE_TRUTHS = {
+    **dict.fromkeys(("true", "t", "yes", "y", "1"), "true"),
+    **dict.fromkeys(("false", "f", "no", "n", "0"), "false"),
+}
+
+
+class Reading(Struct, frozen=True, eq=False):
+    type: ColumnType
+    pattern: re.Pattern[str]
+    convert: Sql
+    """From a trimmed cell that has the pattern to its canonical text. NULL for 30 February."""
+    is_canonical: Sql = lambda _: "false"
+    """A quick test that spares most cells the rest."""
+    convention: str = ""
+    """Readings of different conventions may both fit a column, and yet disagree."""
+
+    def text(self, cell: str) -> str:
+        return f"CASE WHEN {matches(cell, self.pattern.pattern)} THEN {self.convert(cell)} END"
+
+
+@cache
+def readings(options: TableOptions, wanted: ColumnType | None = None) -> tuple[Reading, ...]:
+    """In order of preference. A type that is wanted is also read where it would not be guessed."""
+    is_stated = bool(wanted) and options.schema is not None
+    marks = [options.decimal] if options.decimal else ["point", "comma"]
+    found = [
+        _bool(_LOOSE_TRUTHS if wanted else _TRUTHS),
+        _int(any_digits=is_stated),
+        *(_grouped_int(mark, has_zeros=bool(wanted)) for mark in marks),
+        *(_float(mark, is_wanted=bool(wanted), any_digits=is_stated) for mark in marks),
+    ]
+    if options.dates != "text":
+        orders = [options.dates] if options.dates else ["", "dmy", "mdy"]
+        forms = {order: _date_forms(order, is_wanted=bool(wanted)) for order in orders}
+        found += [_date(forms[order], order, at_midnight=bool(wanted)) for order in orders]
+        found += [*(_timestamp(forms[order], order) for order in orders), _zoned()]
+    return tuple(reading for reading in found if wanted in (None, reading.type))
+
+
+def looks_typed(cell: str) -> bool:
+    return any(reading.pattern.fullmatch(cell) for reading in readings(DEFAULTS))
+
+
+def _bool(truths: dict[str, str]) -> Reading:
+    cases = " ".join(f"WHEN '{word}' THEN '{truth}'" for word, truth in truths.items())
+    pattern = re.compile(f"(?i:{'|'.join(truths)})", re.ASCII)
+    return Reading(
+        "bool",
+        pattern,
+        lambda c: f"CASE lower({c}) {cases} END",
+        lambda c: f"{c} IN ('true', 'false')",
+    )
+
+
+def _as_int(cell: str) -> str:
+    return f"try_cast(replace({cell}, '{_MINUS}', '-') AS BIGINT)::VARCHAR"
+
+
+def _is_canonical_int(cell: str) -> str:
+    return f"try_cast({cell} AS BIGINT)::VARCHAR = {cell}"
+
+
+def _int(*, any_digits: bool) -> Reading:
+    """With a leading zero it is a code, and with a plus and many digits a telephone number."""
+    pattern = rf"[-{_MINUS}]?{_WHOLE}|\+(?:0|[1-9][0-9]{{0,5}})"
+    pattern = f"[-+{_MINUS}]?[0-9]+" if any_digits else pattern
+    return Reading("int", re.compile(pattern), _as_int, _is_canonical_int)
+
+
+def _marks(convention: str) -> tuple[str, str, str]:
+    """Patterns for the decimal mark, a mark between thousands, and digits that are so grouped."""
+    decimal, other = (r"\.", ",") if convention == "point" else (",", ".")
+    group = f"[{other}{_GROUP_MARKS}]"
+    return decimal, group, f"[1-9][0-9]{{0,2}}(?:{group}[0-9]{{3}})+"
+
+
+def _without(cell: str, pattern: str) -> str:
+    return f"regexp_replace({cell}, {literals([pattern])}, '', 'g')"
+
+
+def _grouped_int(convention: str, *, has_zeros: bool) -> Reading:
+    """`has_zeros` allows `3.0`, which is how pandas writes the ints of a column with a gap."""
+    decimal, group, grouped = _marks(convention)
+    pattern = f"[-{_MINUS}]?(?:{_WHOLE}|{grouped})" + f"(?:{decimal}0*)?" * has_zeros
+
+    def convert(cell: str) -> str:
+        return _as_int(_without(cell, f"{group}|{decimal}0*"))
+
+    return Reading("int", re.compile(pattern), convert, _is_canonical_int, convention)
+
+
+def _float(convention: str, *, is_wanted: bool, any_digits: bool) -> Reading:
+    decimal, group, grouped = _marks(convention)
+    whole = "[0-9]+" if any_digits else _WHOLE
+    fraction = f"(?:{whole}|{grouped}){decimal}[0-9]*|{decimal}[0-9]+"
+    integer = whole if is_wanted else _EXACT
+    unsigned = f"(?:{fraction}){_EXPONENT}?|{whole}{_EXPONENT}|{grouped}|(?i:inf(?:inity)?)"
+    pattern = rf"[-+{_MINUS}]?(?:{unsigned})|[-{_MINUS}]?{integer}|\+(?:0|[1-9][0-9]{{0,5}})"
+    canonical = f"-?{_EXACT}" + rf"(?:\.[0-9]+)?{_EXPONENT}?" * (convention == "point")
+
+    def convert(cell: str) -> str:
+        bare = f"translate({_without(cell, f'^[+]|{group}')}, ',{_MINUS}', '.-')"
+        return f"regexp_replace({bare}, '(?i)inf.*', 'inf')"
+
+    return Reading(
+        "float", re.compile(pattern, re.ASCII), convert, lambda c: matches(c, canonical), convention
+    )
+
+
+def _date_forms(order: str, *, is_wanted: bool) -> dict[str, list[str]]:
+    """Each pattern, with what `strptime` makes of it once its separators are spaces."""
+    forms, short = dict(_CLEAR_DATES), " ".join(f"%{part}" for part in order)
+    if order in ("dmy", "mdy"):
+        forms[_YEAR_LAST] = [short.replace("y", "Y")]
+    if order:
+        forms[SHORT_DATE] = [short]
+    return forms | ({"[0-9]{8}": ["%Y%m%d"]} if is_wanted else {})
+
+
+def _day(cell: str, forms: dict[str, list[str]]) -> str:
+    day = _without(cell, f"{_TIME}$")
+    spaced = f"regexp_replace({day}, '[-/., ]+', ' ', 'g')"
+    cases = (
+        f"WHEN {matches(day, pattern)} THEN try_strptime({spaced}, [{literals(formats)}])"
+        for pattern, formats in forms.items()
+    )
+    text = f"(CASE {' '.join(cases)} END)::DATE::VARCHAR"
+    return f"nullif(regexp_extract({text}, '^{cells.DATE}$'), '')"  # Year 0 prints as 1 BC.
+
+
+def _date(forms: dict[str, list[str]], order: str, *, at_midnight: bool) -> Reading:
+    pattern = f"(?:{'|'.join(forms)})" + r"(?:[T ]00:00(?::00(?:\.0+)?)?)?" * at_midnight
+
+    def is_canonical(cell: str) -> str:
+        return f"strlen({cell}) = 10 AND try_cast({cell} AS DATE)::VARCHAR = {cell}"
+
+    return Reading(
+        "date", re.compile(pattern, re.ASCII), lambda c: _day(c, forms), is_canonical, order
+    )
+
+
+def _iso(moment: str) -> str:
+    return f"replace({moment}::VARCHAR, ' ', 'T')"
+
+
+def _timestamp(forms: dict[str, list[str]], order: str) -> Reading:
+    def convert(cell: str) -> str:
+        clock = f"regexp_extract({cell}, '{_CLOCK}') || regexp_extract({cell}, '(?i)[ap]m$')"
+        formats = literals(["%H:%M:%S", "%H:%M", "%I:%M:%S%p", "%I:%M%p"])
+        time = f"strftime(try_strptime(coalesce(nullif({clock}, ''), '0:00'), [{formats}]), 'T%X')"
+        fraction = rf"regexp_extract({cell}, ':[0-9]{{2}}:[0-9]{{2}}(\.[0-9]*[1-9])', 1)"
+        spaced = f"try_cast({cell} AS TIMESTAMP)::VARCHAR = {cell}"
+        return f"""CASE WHEN {spaced} THEN {_iso(cell)}
+            ELSE {_day(cell, forms)} || {time} || {fraction} END"""
+
+    def is_canonical(cell: str) -> str:
+        return f"{cell} LIKE '____-__-__T%' AND {_iso(f'try_cast({cell} AS TIMESTAMP)')} = {cell}"
+
+    pattern = re.compile(f"(?:{'|'.join(forms)})(?:{_TIME})?", re.ASCII)
+    return Reading("timestamp", pattern, convert, is_canonical, order)
+
+
+def _zoned() -> Reading:
+    def convert(cell: str) -> str:
+        bare = f"regexp_replace(replace({cell}, ' UTC', 'Z'), ' ([+-])', '\\1')"
+        return f"{_iso(cells.in_utc(bare))} || 'Z'"
+
+    zone = f"(?:{cells.ZONE}| UTC| [+-][0-9]{{4}})"
+    pattern = f"[1-9][0-9]{{3}}-[0-9]{{2}}-[0-9]{{2}}[T ]{cells.TIME}{zone}"
+    return Reading("timestamp", re.compile(pattern), convert)

@@ -1,0 +1,54 @@
+"""Values to and from Python's."""
+
+import os
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from dataspace_evaluator import tokens
+from dataspace_evaluator.language.eval.effects import Import
+from dataspace_evaluator.language.eval.plain import from_plain, to_plain
+from dataspace_evaluator.language.eval.values import Site, Value
+from dataspace_evaluator.language.types.model import Type, refinement_of
+
+from ..workspace.session import Session
+from ..workspace.targets import Program
+from .tables import Table
+from .values import Content, Dir, File
+
+
+def as_python(session: Session, value: Value, type: Type) -> Any:
+    def wrap(token: tokens.Token, type: Type) -> Content:
+        # A result must not change with a local file that the program only passed along.
+        if any(file.places and not file.source for file in tokens.files_of(token)):
+            sources = session.sources()
+            token = sources.load(sources.store(token))
+        if isinstance(token, tokens.Dir):
+            return Dir(session.settings, token)
+        if (refinement := refinement_of(type)) and refinement.is_table:
+            return Table(session.settings, token, refinement)
+        return File(session.settings, token)
+
+    result = to_plain(value, type, wrap)
+    session.repository.sync()
+    return result
+
+
+def as_params(session: Session, program: Program, params: Mapping[str, Any]) -> dict[str, Value]:
+    return {
+        name: as_value(session, v, program.param_type(name), name) for name, v in params.items()
+    }
+
+
+def as_value(session: Session, data: Any, type: Type, name: str) -> Value:
+    return from_plain(data, type, name, partial(_token, session))
+
+
+def _token(session: Session, data: Any, kind: tokens.Kind) -> Value:
+    if isinstance(data, Content):
+        if isinstance(data, File) != (kind == "file"):
+            return None
+        if data._settings == session.settings:
+            return data._token
+    is_path = isinstance(data, str | os.PathLike)
+    return Import(Site(), None, kind, os.fsencode(data)) if is_path else None

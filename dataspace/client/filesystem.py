@@ -1,0 +1,102 @@
+"""`dataspace://REF`, for pandas, Polars, Dask and whatever else speaks fsspec."""
+
+from collections.abc import Mapping
+from typing import Any, BinaryIO
+
+from fsspec import AbstractFileSystem
+
+from dataspace_evaluator.errors import NotFoundError, RefusedError, UsageError
+
+from .api import Client
+from .values import Dir, File
+
+
+class MissingPathError(NotFoundError, FileNotFoundError):
+    pass
+
+
+class DataspaceFileSystem(AbstractFileSystem):  # type: ignore[misc]
+    """A path is a reference. A dir, a record, a map and a list are all directories.
+
+    `params` are for the module, and the other options are those of `Client`. One object goes on
+    seeing a dir as it first found it, so that its listing is read once.
+    """
+
+    protocol = "dataspace"
+    cachable = False
+
+    def __init__(self, params: Mapping[str, Any] | None = None, **options: Any) -> None:
+        super().__init__()
+        self._client, self._params = Client(**options), params or {}
+        self._dirs: dict[str, Dir] = {}
+
+    def info(self, path: str, **_: Any) -> dict[str, Any]:
+        return _entry(path := self._strip_protocol(path), self._value(path))
+
+    def ls(self, path: str, detail: bool = True, **_: Any) -> list[Any]:
+        value = self._value(path := self._strip_protocol(path))
+        if isinstance(value, File):
+            entries = [_entry(path, value)]
+        else:
+            root = path if ":" in path else f"{path}:Main"
+            entries = [_entry(f"{root}/{name}", member) for name, member in _members(value).items()]
+        return entries if detail else [entry["name"] for entry in entries]
+
+    def ukey(self, path: str) -> str:
+        return self._file(path).digest
+
+    def _open(self, path: str, mode: str = "rb", **_: Any) -> BinaryIO:
+        if mode != "rb":
+            raise RefusedError("`dataspace://` is only for reading", "use `dataspace.publish`")
+        return self._file(path).open()
+
+    def cat_file(
+        self, path: str, start: int | None = None, end: int | None = None, **_: Any
+    ) -> bytes:
+        wanted = range((file := self._file(path)).size)[start:end]
+        with file.open() as stream:
+            stream.seek(wanted.start)
+            return stream.read(len(wanted))
+
+    def _file(self, path: str) -> File:
+        if not isinstance(value := self._value(self._strip_protocol(path)), File):
+            raise UsageError(f"{path} is not a file", "select one, as in `NAME:Main/PATH`")
+        return value
+
+    def _value(self, path: str) -> Any:
+        for root, known in list(self._dirs.items()):
+            if path.startswith(f"{root}/") and (file := known.get(path[len(root) + 1 :])):
+                return file
+        try:
+            value = self._client.get(path, **self._params)
+        except NotFoundError as error:
+            if type(error) is not NotFoundError:
+                raise
+            raise MissingPathError.of(error.diagnostics) from None
+        if isinstance(value, Dir):
+            self._dirs[path if ":" in path else f"{path}:Main"] = value
+        return value
+
+
+def _members(value: Any) -> Mapping[str, Any]:
+    if isinstance(value, Dir):
+        names = (path.partition("/") for path in value)
+        return {name: {} if slash else value[name] for name, slash, _ in names}
+    pairs = (
+        enumerate(value)
+        if isinstance(value, list | tuple)
+        else value.items()
+        if isinstance(value, dict)
+        else ()
+    )
+    kinds = File, Dir, dict, list, tuple
+    return {str(key): member for key, member in pairs if isinstance(member, kinds)}
+
+
+def _entry(path: str, value: Any) -> dict[str, Any]:
+    is_file = isinstance(value, File)
+    return {
+        "name": path,
+        "type": "file" if is_file else "directory",
+        "size": value.size if is_file else 0,
+    }

@@ -1,0 +1,158 @@
+"""A module as a Python object, whose attributes are its exports."""
+
+from __future__ import annotations
+
+import inspect
+import keyword
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from dataspace_evaluator.diagnostics import choose_from
+from dataspace_evaluator.errors import NotFoundError, UsageError
+from dataspace_evaluator.language.types.model import FuncType, ModuleType, Type
+from dataspace_evaluator.language.types.modules import Interface
+
+from ..catalog.protocol import Version
+from ..workspace.evaluation import Request
+from ..workspace.guard import guarded
+from ..workspace.session import RunOptions
+from ..workspace.settings import Settings
+from ..workspace.targets import Program, Target
+from .conversions import as_params, as_value
+from .fetching import evaluate, fetch
+from .sessions import session_for
+
+
+class NoSuchExportError(NotFoundError, AttributeError):
+    pass
+
+
+class Opened(Struct, frozen=True):
+    """All that a handle needs, in a form that can be pickled."""
+
+    settings: Settings
+    options: RunOptions
+    module: str
+    version: Version | None
+    interface: Interface
+    params: Mapping[str, Any]
+
+    @guarded
+    def get(self, path: tuple[str, ...]) -> Any:
+        session, target = session_for(self.settings), Target(self.module, path[0], path[1:])
+        if version := self._still_there():
+            return fetch(session, version, target, self.params, self.options)
+        return evaluate(session, self._request(session.open(target)))
+
+    @guarded
+    def call(self, path: tuple[str, ...], type: FuncType, args: Mapping[str, Any]) -> Any:
+        """On this machine, since a server's jobs are of members."""
+        session, target = session_for(self.settings), Target(self.module, path[0], path[1:])
+        pairs = zip(args.items(), type.params, strict=True)
+        values = {name: as_value(session, arg, its, name) for (name, arg), its in pairs}
+        request = self._request(session.open(target, self._still_there()))
+        return evaluate(session, replace(request, arguments=values))
+
+    def _request(self, program: Program) -> Request:
+        params = as_params(session_for(self.settings), program, self.params)
+        return Request("get", program, params, self.options)
+
+    def _still_there(self) -> Version | None:
+        return self.version and session_for(self.settings).resolver.again(self.version)
+
+
+class Handle:
+    """Nothing is computed until an attribute is read, and then only that export."""
+
+    def __init__(self, opened: Opened, path: tuple[str, ...], type: ModuleType) -> None:
+        self._opened, self._path, self._type = opened, path, type
+
+    @property
+    def version(self) -> str | None:
+        """The `NAME@MAJOR.MINOR` that it was opened at, and stays at."""
+        return str(self._opened.version) if self._opened.version else None
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        if name not in self._type.fields:
+            remedy = choose_from(name, self._type.fields, "exports")
+            raise NoSuchExportError(f"{self._title} does not export `{name}`", remedy)
+        return object.__getattribute__(self, name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return handle_for, (self._opened, self._path, self._type)
+
+    def __repr__(self) -> str:
+        return f"<Handle {self._title}: {', '.join(self._type.fields)}>"
+
+    def _repr_html_(self) -> str:
+        from .rich import html_table
+
+        opened, docs = self._opened, _docs(self._opened, self._path)
+        rows = [(name, str(type), docs.get(name, "")) for name, type in self._type.fields.items()]
+        for name, param in () if self._path else opened.interface.params.items():
+            value = repr(opened.params[name]) if name in opened.params else param.default
+            rows.append((f"param {name}", f"{param.type} = {value or '(required)'}", param.doc))
+        caption = f"{self._title}\n{'' if self._path else opened.interface.doc}".strip()
+        return html_table(caption, ["name", "type", "about"], rows)
+
+    @property
+    def _title(self) -> str:
+        return f"{self.version or self._opened.module}:{'/'.join(self._path)}".removesuffix(":")
+
+
+def handle_for(opened: Opened, path: tuple[str, ...], type_: ModuleType) -> Handle:
+    """Of a class of its own, so that `help` and completion see each export without computing it."""
+    docs, about = _docs(opened, path), [] if path else [opened.interface.doc]
+    members = {
+        name: _member(opened, (*path, name), its, docs.get(name, ""))
+        for name, its in type_.fields.items()
+    }
+    for name, param in () if path else opened.interface.params.items():
+        about.append(
+            f"param {name} {param.type} = {param.default or '(required)'}\n    {param.doc}"
+        )
+    own = type("Handle", (Handle,), {**members, "__doc__": "\n\n".join(about).strip()})
+    handle: Handle = own(opened, path, type_)
+    return handle
+
+
+def _docs(opened: Opened, path: tuple[str, ...]) -> Mapping[str, str]:
+    return {} if path else opened.interface.value_docs
+
+
+def _member(opened: Opened, path: tuple[str, ...], type: Type, doc: str) -> object:
+    doc = f"{type}\n\n{doc}".strip()
+    if isinstance(type, FuncType):
+        return staticmethod(_function(opened, path, type, doc))
+    if isinstance(type, ModuleType):
+        return property(lambda _: handle_for(opened, path, type), doc=doc)
+    return property(lambda _: opened.get(path), doc=doc)
+
+
+def _function(
+    opened: Opened, path: tuple[str, ...], type: FuncType, doc: str
+) -> Callable[..., Any]:
+    names = [name + "_" * keyword.iskeyword(name) for name in type.names]
+    if len(set(names)) < len(type.params) or not all(map(str.isidentifier, names)):
+        names = [f"argument{number + 1}" for number in range(len(type.params))]
+    parameter = partial(inspect.Parameter, kind=inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    signature = inspect.Signature([parameter(name) for name in names])
+
+    def call(*args: Any, **keywords: Any) -> Any:
+        if type.generic:
+            raise UsageError(f"`{path[-1]}` is generic, so only a module can call it")
+        try:
+            given = signature.bind(*args, **keywords).arguments
+        except TypeError as error:
+            raise UsageError(f"`{path[-1]}`: {error}", f"its type is {type}") from None
+        return opened.call(path, type, given)
+
+    call.__name__, call.__qualname__, call.__doc__ = path[-1], path[-1], doc
+    vars(call)["__signature__"] = signature
+    return call

@@ -1,0 +1,44 @@
+"""Showing a call's progress in the notebook cell that made it."""
+
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import copy_context
+
+from dataspace_evaluator.flow.progress import Progress
+
+from ..workspace.status import phase_of, status_of
+
+_INTERVAL = 0.5
+"""A call that is over by then shows nothing."""
+_MAX_ROWS = 8
+
+
+@contextmanager
+def watched() -> Iterator[Progress]:
+    progress, ipython = Progress(), sys.modules.get("IPython")
+    if not (ipython and hasattr(ipython.get_ipython(), "kernel")):
+        yield progress
+        return
+    done = threading.Event()
+    # The context says which cell the output belongs to.
+    thread = threading.Thread(target=copy_context().run, args=(_show, progress, done), daemon=True)
+    thread.start()
+    try:
+        yield progress
+    finally:
+        done.set()
+        thread.join()
+
+
+def _show(progress: Progress, done: threading.Event) -> None:
+    started, handle = time.monotonic(), sys.modules["IPython"].display.DisplayHandle()
+    show = handle.display
+    while not done.wait(_INTERVAL):
+        rows = (f"  {a.name}  {phase_of(a)}" for a in list(progress.activities)[:_MAX_ROWS])
+        show({"text/plain": "\n".join([status_of(progress, started), *rows])}, raw=True)
+        show = handle.update
+    if show == handle.update:
+        show({"text/plain": status_of(progress, started)}, raw=True)

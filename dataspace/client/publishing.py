@@ -1,0 +1,79 @@
+"""Publishing what a Python caller has: a path, a result or a data frame."""
+
+import os
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from dataspace_bundler.tables.options import TableOptions
+from dataspace_evaluator.activity import Activity
+from dataspace_evaluator.diagnostics import choose_from
+from dataspace_evaluator.digests import Digest
+from dataspace_evaluator.errors import UsageError
+from dataspace_evaluator.refinements import Refinement
+
+from ..catalog.refs import Ref
+from ..workspace import publishing
+from ..workspace.plain_data import DataBundler
+from ..workspace.publishing import PublishOptions
+from ..workspace.session import RunOptions, Session
+from .conversions import as_params
+from .notebooks import watched
+from .tables import Table
+
+
+def publish(
+    session: Session,
+    ref: Ref,
+    data: Any,
+    params: Mapping[str, Any],
+    table: dict[str, Any],
+    copy_sources: bool,
+    how: PublishOptions,
+    options: RunOptions,
+) -> str:
+    if isinstance(data, Table) and not table:  # Its copy has no suffix to tell its format by.
+        table = {"schema": str(data._refinement)}
+    follows = None if how.breaking else ref
+    bundler = DataBundler(session, _table_options(table), follows, partial(_report, session))
+
+    def freeze() -> Digest:
+        what = (
+            session.open_publishable(os.fspath(data))
+            if isinstance(data, str | os.PathLike)
+            else None
+        )
+        if params and (what is None or isinstance(what, str)):
+            raise UsageError("plain data has no params")
+        if what is not None:
+            values = {} if isinstance(what, str) else as_params(session, what, params)
+            return publishing.bundle(
+                session, what, values, options, bundler, copy_sources=copy_sources
+            )
+        if not (hasattr(data, "__arrow_c_stream__") or hasattr(data, "reset_index")):
+            cause = f"`publish` takes a path or a data frame, not a {type(data).__name__}"
+            raise UsageError(cause, "save it first")
+        return bundler.frame(data)
+
+    with watched() as progress:
+        digest = progress.perform(Activity(ref.name, "freezing"), freeze)
+        return str(publishing.publish(session, ref, digest, how, options, progress).version)
+
+
+def _table_options(given: dict[str, Any]) -> TableOptions:
+    for name in given.keys() - set(TableOptions.__struct_fields__):
+        remedy = choose_from(name, TableOptions.__struct_fields__, "options for a table")
+        raise UsageError(f"`publish` has no option `{name}`", remedy)
+    if isinstance(missing := given.get("missing"), str):
+        given["missing"] = [missing]
+    try:
+        return msgspec.convert(given, TableOptions)
+    except msgspec.ValidationError as error:
+        raise UsageError(str(error).replace("$.", "")) from None
+
+
+def _report(session: Session, type: Refinement, rows: int | None, notes: list[str]) -> None:
+    for note in notes:
+        session.notify(f"note: {note}")

@@ -1,0 +1,82 @@
+"""A file with columns, for pandas, Polars and DuckDB. pyarrow is imported when one is read."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from dataspace_evaluator import tokens
+from dataspace_evaluator.diagnostics import counted, show_size
+from dataspace_evaluator.errors import UsageError
+from dataspace_evaluator.refinements import Refinement
+
+from ..workspace.guard import guarded
+from ..workspace.settings import Settings
+from .values import File
+
+if TYPE_CHECKING:
+    import pandas
+    import pyarrow
+
+    from dataspace_evaluator.storage.arrow import StoredTable
+
+
+class Table(File):
+    """Its type, and not a guess, decides what each column is read as."""
+
+    def __init__(self, settings: Settings, token: tokens.File, refinement: Refinement) -> None:
+        super().__init__(settings, token)
+        self._refinement = refinement
+
+    @property
+    def columns(self) -> dict[str, str]:
+        """Those that its type names, such as `{"id": "int", "score": "float?"}`."""
+        return {column.name: column.type_text for column in self._refinement.columns}
+
+    @guarded
+    def to_arrow(self, columns: Sequence[str] | None = None) -> pyarrow.Table:
+        """Those columns, or all. Of a Parquet file that is elsewhere, only they are fetched."""
+        return self._stored.read([columns] if isinstance(columns, str) else columns)
+
+    def to_pandas(self, columns: Sequence[str] | None = None) -> pandas.DataFrame:
+        """An int or bool column with a gap becomes `Int64` or `boolean`, and so stays exact."""
+        try:
+            import pandas
+        except ImportError:
+            raise UsageError("pandas is not installed", "install it, or use `to_arrow`") from None
+        import pyarrow
+
+        def exact(type: pyarrow.DataType) -> Any:
+            if pyarrow.types.is_integer(type):
+                return pandas.api.types.pandas_dtype(str(type).replace("u", "U").replace("i", "I"))
+            return pandas.BooleanDtype() if pyarrow.types.is_boolean(type) else None
+
+        table = self.to_arrow(columns)
+        frame = table.to_pandas(date_as_object=False, ignore_metadata=True)
+        for index, column in enumerate(table.columns):
+            if column.null_count and exact(column.type):
+                frame.isetitem(index, column.to_pandas(types_mapper=exact))
+        return frame
+
+    @guarded
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self._stored.stream().__arrow_c_stream__(requested_schema)
+
+    @property
+    def _stored(self) -> StoredTable:
+        from dataspace_evaluator.storage.arrow import StoredTable
+
+        return StoredTable(self._repository, self._token, self._refinement)
+
+    @guarded
+    def _repr_html_(self) -> str:
+        from dataspace_evaluator.formats.pages import read_page
+
+        from .rich import SHOWN_COLUMNS, SHOWN_ROWS, html_table
+
+        with self.open() as stream:
+            page = read_page(stream, self._refinement, 0, SHOWN_ROWS, SHOWN_COLUMNS)
+        types = self.columns
+        caption = f"Table of {counted(page.width, 'column')}, {show_size(self.size)}"
+        caption += f"; the first {len(page.rows)} rows" * (page.following is not None)
+        return html_table(caption, [f"{n}\n{types.get(n, '')}" for n in page.names], page.rows)

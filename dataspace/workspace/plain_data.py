@@ -1,0 +1,116 @@
+"""Bundles of plain data: a file, a directory, a URL or a data frame."""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from dataspace_bundler.freeze import freeze_data, plain_data
+from dataspace_bundler.manifest import FrozenData, Manifest
+from dataspace_bundler.tables.options import DEFAULTS, TableOptions, kind_of_file
+from dataspace_evaluator.activity import current_activity
+from dataspace_evaluator.digests import Digest
+from dataspace_evaluator.errors import NotFoundError, RefusedError, RunError, UsageError
+from dataspace_evaluator.language.types.model import FILE, Type, refinement_of
+from dataspace_evaluator.protocols import Sources
+from dataspace_evaluator.refinements import Refinement
+from dataspace_evaluator.storage import transfer
+from dataspace_evaluator.tokens import File, Stored, Token, files_of, is_remote
+
+from ..catalog.refs import Ref
+from .session import Session
+
+Report = Callable[[Refinement, int | None, list[str]], None]
+"""Hears of the type that was found, the number of rows, and what was done to get them."""
+
+
+class DataBundler:
+    """A local file's own name is left out, so the same bytes are the same bundle."""
+
+    def __init__(
+        self,
+        session: Session,
+        options: TableOptions = DEFAULTS,
+        follows: Ref | None = None,
+        report: Report = lambda *_: None,
+    ) -> None:
+        """A table is read against the columns of the version that it follows."""
+        options.validate()
+        self._session, self.options, self._follows, self._report = session, options, follows, report
+
+    def path(self, path: str, *, copy_sources: bool) -> Digest:
+        repository, sources = self._session.repository, self._session.sources()
+        if is_remote(os.fsencode(path)):
+            refuse_table_options(self.options, "a URL, which is kept by reference")
+            content = sources.store(_at_url(sources, path), copy_sources=copy_sources)
+            return freeze_data(
+                repository, FrozenData(path.rstrip("/"), content), copy_sources=copy_sources
+            )
+        token = sources.look_up("dir" if os.path.isdir(path) else "file", os.fsencode(path))
+        if not isinstance(token, File):
+            refuse_table_options(self.options, "a directory")
+        current_activity().begin("storing", sum(file.size for file in files_of(token)))
+        content = sources.store(token)
+        sources.note_copy(token, os.fsencode(path))
+        is_typed = (kind_of_file(path) or self.options.given()) and not self.options.raw
+        if content.kind == "file" and is_typed:
+            return self._typed(File(content.size, content.digest), path)
+        return freeze_data(repository, FrozenData("data", content))
+
+    def frame(self, frame: Any) -> Digest:
+        from dataspace_bundler.tables.columnar import write_frame
+
+        repository = self._session.repository
+        with repository.temporary() as path:
+            write_frame(frame, os.fsdecode(path))
+            file = repository.adopt(path)
+        if self.options.raw:
+            return freeze_data(repository, FrozenData("data", transfer.shorten(repository, file)))
+        return self._typed(file, "the data frame")
+
+    def _typed(self, raw: File, name: str) -> Digest:
+        from dataspace_bundler.tables.importing import import_file
+
+        repository = self._session.repository
+        current_activity().begin("checking every row")
+        found = import_file(repository, raw, name, self.options, refinement_of(self._previous()))
+        self._report(found.refinement, found.rows, found.notes)
+        main = FrozenData("data", transfer.shorten(repository, found.main), found.refinement)
+        return freeze_data(repository, main, FrozenData("raw", transfer.shorten(repository, raw)))
+
+    def _previous(self) -> Type:
+        with suppress(NotFoundError):
+            if self._follows:
+                catalog = self._session.catalog
+                interface = catalog.interface(catalog.resolve(self._follows).ref)
+                return interface.exports.fields.get("Main", FILE)
+        return FILE
+
+
+def refuse_table_options(options: TableOptions, what: str) -> None:
+    for option in (option for option in options.given() if option != "--raw"):
+        raise UsageError(f"`{option}` is for a local file, and this is {what}")
+
+
+def _at_url(sources: Sources, url: str) -> Token:
+    """In S3, what is no object may be a prefix."""
+    plain, is_s3 = os.fsencode(url.rstrip("/")), url.startswith("s3:")
+    if not (is_s3 and url.endswith("/")):
+        try:
+            return sources.look_up("file", plain)
+        except (NotFoundError, RunError):
+            if not is_s3:
+                raise
+    if not files_of(listed := sources.look_up("dir", plain)):
+        raise NotFoundError(f"there is nothing at {url}")
+    return listed
+
+
+def checked_content(session: Session, manifest: Manifest) -> Stored | None:
+    """`Main`, if the bundle is plain data. It is served with no cast, so its type must hold."""
+    if (data := plain_data(manifest)) and data.refinement:
+        if data.content.is_index:
+            raise RefusedError("only a file that is in the store can be published with a type")
+        file = File(data.content.size, data.content.digest)
+        session.contents.require(file, data.refinement, "`Main`")
+    return data.content if data else None

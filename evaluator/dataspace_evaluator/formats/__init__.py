@@ -1,0 +1,1 @@
+"""Checking and reading the formats that a type can name. Each reader is given a path."""

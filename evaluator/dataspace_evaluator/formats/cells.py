@@ -1,0 +1,61 @@
+"""What a cell of text must look like to have each type, and what it then means, in SQL.
+
+DuckDB's own casts are too forgiving: they round `1.5` to an int, and ignore a time's zone.
+"""
+
+from ..refinements import Column, ColumnType
+from .sql import matches
+
+INT = r"[+-]?[0-9]+"
+FLOAT = r"[+-]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?|(?i:inf(?:inity)?))"
+DATE = r"[0-9]{4}-[0-9]{2}-[0-9]{2}"
+TIME = r"(?:[01][0-9]|2[0-3]):[0-9]{2}(?::[0-9]{2}(?:\.[0-9]{1,9})?)?"
+ZONE = r"(?:Z|[+-][0-9]{2}(?::?[0-9]{2})?)"
+
+EXAMPLES: dict[ColumnType, str] = {
+    "int": "a whole number that fits in 64 bits",
+    "float": "a number with a decimal point, such as `1.5` or `2e-3`",
+    "string": "any text",
+    "bool": "`true` or `false`",
+    "date": "written `2024-01-31`",
+    "timestamp": "written `2024-01-31T14:30:00`",
+}
+
+
+def value(cell: str, column: Column) -> str:
+    """NULL if the cell is missing, or does not have the type."""
+    match column.type:
+        case "int":
+            exact = f"try_cast({cell} AS BIGINT)"
+            is_int = f"{exact}::VARCHAR = {cell} OR {matches(cell, INT)}"
+            return f"CASE WHEN {is_int} THEN {exact} END"
+        case "float":
+            return f"CASE WHEN {matches(cell, FLOAT)} THEN try_cast({cell} AS DOUBLE) END"
+        case "bool":
+            return f"CASE lower({cell}) WHEN 'true' THEN true WHEN 'false' THEN false END"
+        case "date":
+            exact = f"try_cast({cell} AS DATE)"
+            return f"CASE WHEN strlen({cell}) = 10 AND {exact}::VARCHAR = {cell} THEN {exact} END"
+        case "timestamp":
+            local, zoned = rf"{DATE}(?:[T ]{TIME})?", rf"{DATE}[T ]{TIME}{ZONE}"
+            return f"""CASE WHEN starts_with({cell}, '0000') THEN NULL
+                WHEN {matches(cell, local)} THEN try_cast({cell} AS TIMESTAMP)
+                WHEN {matches(cell, zoned)} THEN {in_utc(cell)} END"""
+    return f"nullif({cell}, '')" if column.is_nullable else cell
+
+
+def in_utc(cell: str) -> str:
+    with_seconds = rf"regexp_replace({cell}, '^(.{{16}})([Z+-])', '\1:00\2')"
+    return f"make_timestamp(epoch_us(try_cast({with_seconds} AS TIMESTAMPTZ)))"
+
+
+def is_wrong(cell: str, column: Column) -> str:
+    is_null = f"({value(cell, column)}) IS NULL"
+    return f"({is_null} AND {cell} <> '')" if column.is_nullable else is_null
+
+
+def for_csv(cell: str) -> str:
+    """In quotes only if it has to be."""
+    needs_quotes = f"""regexp_matches({cell}, '[",\\r\\n]') OR {cell} = ''"""
+    return f"""CASE WHEN {needs_quotes} THEN '"' || replace({cell}, '"', '""') || '"'
+        ELSE coalesce({cell}, '') END"""

@@ -1,0 +1,164 @@
+"""CSV and TSV: UTF-8 text whose first line names its columns. An empty cell is missing."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import islice
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+import duckdb
+
+from ..diagnostics import counted, did_you_mean
+from ..errors import ContentError
+from ..refinements import MAX_COLUMNS, Column, Refinement
+from . import cells
+from .lines import CSV, MAX_ROW_SIZE, Dialect, Row, csv_line, dialect_of, open_text
+from .problems import at_line, quoted
+from .sql import Connection, connect, literal
+
+if TYPE_CHECKING:
+    import pyarrow
+
+_BATCH_CELLS = 1 << 20
+_PUBLISH = "`dataspace publish` turns a table as people save it into one that scripts can rely on"
+
+
+def scan(path: str, dialect: Dialect, width: int) -> str:
+    """SQL for the rows after the first, as text in the columns `c0`, `c1` and so on."""
+    columns = ", ".join(f"c{index}: 'VARCHAR'" for index in range(width))
+    quote = literal('"' * dialect.has_quotes)
+    return f"""read_csv({literal(path)}, columns = {{{columns}}}, header = true,
+        auto_detect = false, delim = {literal(dialect.delimiter)}, quote = {quote},
+        escape = {quote}, allow_quoted_nulls = false, strict_mode = true, compression = 'none',
+        hive_partitioning = false, max_line_size = {MAX_ROW_SIZE},
+        buffer_size = {2 * MAX_ROW_SIZE})"""
+
+
+def write_lines(connection: Connection, line: str, rows: str, path: str, header: str = "") -> None:
+    """The text of `line` for each of the rows. DuckDB's own quoting varies between its versions."""
+    name = header.replace('"', '""') or "line"
+    connection.execute(
+        f"""COPY (SELECT nullif({line}, '') AS "{name}" FROM {rows}) TO {literal(path)} (FORMAT csv,
+        HEADER {bool(header)}, QUOTE '', ESCAPE '', USE_TMP_FILE false, COMPRESSION 'none')"""
+    )
+
+
+class Delimited:
+    def __init__(self, path: str, refinement: Refinement) -> None:
+        self._path, self._dialect = path, dialect_of(refinement)
+        self._declared = refinement.columns
+        names = self._header()
+        others = [Column(name, "string", True) for name in names[len(self._declared) :]]
+        self.columns = (*self._declared, *others)
+        self._scan = scan(path, self._dialect, len(names))
+
+    def check(self) -> None:
+        # Every column is read, since DuckDB checks the encoding only of those that are.
+        tests = [cells.is_wrong(f"c{i}", column) for i, column in enumerate(self.columns)]
+        with self._connect() as connection:
+            counts = ", ".join(f"count(c{i}), bool_or({test})" for i, test in enumerate(tests))
+            found = connection.execute(f"SELECT {counts} FROM {self._scan}").fetchall()[0]
+            if not (wrong := [i for i, is_wrong in enumerate(found[1::2]) if is_wrong][:100]):
+                return
+            which = " ".join(f"WHEN {tests[i]} THEN [{i}::VARCHAR, c{i}]" for i in wrong)
+            rows = f"SELECT row_number() OVER () AS n, CASE {which} END AS cell FROM {self._scan}"
+            query = f"FROM ({rows}) WHERE cell IS NOT NULL LIMIT 1"
+            [(row, (index, text))] = connection.execute(query).fetchall()
+        line = next(islice(self._rows(), row, None), (row + 1,))[0]
+        raise wrong_cell(line, int(index), self.columns[int(index)], text)
+
+    def rows(self, limit: int) -> list[tuple[Any, ...]]:
+        """Of the declared columns."""
+        with self._connect() as connection:
+            query = self._select(range(len(self._declared)))
+            return connection.execute(f"{query} LIMIT {limit}").fetchall()
+
+    def batches(self, indexes: Sequence[int]) -> Iterator[pyarrow.RecordBatch]:
+        names = [self.columns[index].name for index in indexes]
+        with self._connect() as connection:
+            connection.execute("SET arrow_large_buffer_size = true")
+            size = max(_BATCH_CELLS // len(indexes), 2048)
+            for batch in connection.sql(self._select(indexes)).to_arrow_reader(size):
+                yield batch.rename_columns(names)
+
+    def append_to(self, out: BinaryIO, scratch: str) -> None:
+        """The rows, in the declared columns."""
+        as_text = cells.for_csv if self._dialect is CSV else "coalesce({}, '')".format
+        texts = ", ".join(as_text(f"c{index}") for index in range(len(self._declared)))
+        line = f"concat_ws({literal(self._dialect.delimiter)}, {texts})"
+        with self._connect() as connection:
+            write_lines(connection, line, self._scan, scratch)
+        with open(scratch, "rb") as rows:
+            shutil.copyfileobj(rows, out)
+        os.unlink(scratch)
+
+    def _select(self, indexes: Sequence[int]) -> str:
+        values = ", ".join(f"{cells.value(f'c{i}', self.columns[i])} AS v{i}" for i in indexes)
+        return f"SELECT {values} FROM {self._scan}"
+
+    def _header(self) -> list[str]:
+        line, names = next(self._rows(), (1, []))
+        if line > 1 or not names or any("\n" in name or "\r" in name for name in names):
+            raise at_line(1, "it has no header, of one line that names the columns")
+        if len(names) > MAX_COLUMNS:
+            raise at_line(1, f"a table may have {MAX_COLUMNS:,} columns, and it has {len(names):,}")
+        for place, column in enumerate(self._declared, 1):
+            if column.name not in names[place - 1 : place]:
+                raise _misnamed(place, column.name, names)
+        return names
+
+    def _rows(self) -> Iterator[Row]:
+        """Those that DuckDB counts. In a table of one column, an empty line is a missing cell."""
+        width = 0
+        with open_text(self._path) as text:
+            for line, row in self._dialect.rows(text):
+                width = width or len(row)
+                if row or width == 1:
+                    yield line, row or [""]
+
+    @contextmanager
+    def _connect(self) -> Iterator[Connection]:
+        try:
+            with connect(self._path, width := len(self.columns)) as connection:
+                yield connection
+        except duckdb.InvalidInputException:
+            for line, row in self._rows():
+                if len(row) < width or any(row[width:]):
+                    raise ragged(line, len(row), width) from None
+            cause = f"its lines do not all end alike, or a row is over {MAX_ROW_SIZE >> 20} MiB"
+            raise ContentError(cause, "end every line with LF, or every line with CRLF") from None
+
+
+def header_line(refinement: Refinement) -> bytes:
+    names = [column.name for column in refinement.columns]
+    return (csv_line(names) if refinement.format == "csv" else "\t".join(names)).encode() + b"\n"
+
+
+def ragged(line: int, found: int, width: int, remedy: str = "") -> ContentError:
+    cause = f"it has {counted(found, 'cell')}, and the header has {width:,}"
+    return at_line(line, cause, remedy or "give every row a cell for each column")
+
+
+def wrong_cell(line: int, index: int, column: Column, text: str | None) -> ContentError:
+    where = f"line {line:,}, column {index + 1:,} ({quoted(column.name)})"
+    if not text:
+        remedy = f"fill it in, or declare the column as `{column.type}?`"
+        return ContentError(f"{where}: the cell is empty", remedy)
+    article = "an" if column.type == "int" else "a"
+    remedy = f"{article} {column.type} is {cells.EXAMPLES[column.type]}; a missing cell is empty"
+    return ContentError(f"{where}: {quoted(text)} is not {article} {column.type}", remedy)
+
+
+def _misnamed(place: int, wanted: str, names: list[str]) -> ContentError:
+    if wanted in names:
+        cause = f"{quoted(wanted)} is column {names.index(wanted) + 1}, not column {place}"
+        return at_line(1, cause, "a type names the first columns, in their order")
+    found = f"is {quoted(names[place - 1])}" if place <= len(names) else "is missing"
+    is_untidy = any(mark in name for name in names for mark in ";,\t") or wanted in map(
+        str.strip, names
+    )
+    remedy = _PUBLISH if is_untidy else did_you_mean(wanted, names, "the first line is the header")
+    return at_line(1, f"column {place} {found}, and should be {quoted(wanted)}", remedy)

@@ -1,0 +1,61 @@
+"""DuckDB, held to bounded memory and kept off the network."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from functools import cache
+
+import duckdb
+
+from ..errors import UnavailableError, in_words
+
+Connection = duckdb.DuckDBPyConnection
+
+_SMALL_SIZE = 1 << 20
+_MAX_THREADS = 8
+_SETTINGS: dict[str, str | bool | int | float | list[str]] = {
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "python_enable_replacements": False,
+    "temp_directory": "",
+    "allocator_flush_threshold": "16MB",
+}
+
+
+@contextmanager
+def connect(path: str, width: int = 1) -> Iterator[Connection]:
+    """For work on that file, of about that many columns."""
+    if os.path.getsize(path) < _SMALL_SIZE:
+        connection = _unthreaded(os.getpid()).cursor()
+    else:
+        # Each thread holds 2,048 rows of every column.
+        threads = min(len(os.sched_getaffinity(0)), _MAX_THREADS, 1 + 2000 // width)
+        connection = duckdb.connect(config={**_SETTINGS, "threads": threads})
+    with closing(connection):
+        try:
+            connection.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
+            yield connection
+        except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
+            raise UnavailableError(in_words(error).partition("\n")[0]) from None
+        except (duckdb.InterruptException, RuntimeError) as error:
+            if "interrupted" in str(error).lower():
+                raise KeyboardInterrupt from None
+            raise
+
+
+@cache
+def _unthreaded(process: int) -> Connection:
+    """Opening a database takes as long as reading twenty small files. This one survives a fork."""
+    return duckdb.connect(config={**_SETTINGS, "threads": 1})
+
+
+def literal(text: str) -> str:
+    return "'" + text.replace("'", "''").replace("\0", "' || chr(0) || '") + "'"
+
+
+def literals(texts: Iterable[str]) -> str:
+    return ", ".join(map(literal, texts))
+
+
+def matches(cell: str, pattern: str) -> str:
+    return f"regexp_full_match({cell}, {literal(pattern)})"

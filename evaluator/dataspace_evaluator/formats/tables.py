@@ -1,0 +1,108 @@
+"""What can be done with a table of any format, once it has been checked."""
+
+from __future__ import annotations
+
+import datetime
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+from ..diagnostics import choose_from
+from ..errors import ContentError, RunError, UsageError
+from ..inspections import MAX_CELLS, Cell
+from ..refinements import Refinement
+from .problems import quoted
+
+if TYPE_CHECKING:
+    import pyarrow
+
+    from .delimited import Delimited
+    from .parquet import Parquet
+
+Opener = Callable[[], AbstractContextManager[str]]
+Batches = tuple["pyarrow.Schema", Iterator["pyarrow.RecordBatch"]]
+
+
+def open_table(path: str, refinement: Refinement) -> Delimited | Parquet:
+    if refinement.format == "parquet":
+        from .parquet import Parquet
+
+        return Parquet(path, refinement)
+    from .delimited import Delimited
+
+    return Delimited(path, refinement)
+
+
+def rows(path: str, refinement: Refinement) -> list[tuple[Cell, ...]]:
+    most = MAX_CELLS // len(refinement.columns)
+    if len(found := open_table(path, refinement).rows(most + 1)) > most:
+        raise RunError(f"`Rows` takes at most {MAX_CELLS:,} cells", "pass the table to an exec")
+
+    def cell(value: Any, index: int) -> Cell:
+        if isinstance(value, float) and math.isnan(value):
+            if not (column := refinement.columns[index]).is_nullable:
+                remedy = "declare it as `float?`, and NaN is `#None`"
+                raise ContentError(f"the column {quoted(column.name)} holds NaN", remedy)
+            return None
+        return value.isoformat() if isinstance(value, datetime.date) else value
+
+    return [tuple(map(cell, row, range(len(row)))) for row in found]
+
+
+def batches(source: str | BinaryIO, refinement: Refinement, names: Sequence[str] | None) -> Batches:
+    """Of those columns, or of all. Only Parquet can be read from a stream."""
+    from .parquet import Parquet, schema_of
+
+    if refinement.format == "parquet":
+        file = Parquet(source, refinement)
+        return selected(file.schema, names)[1], file.batches(names)
+    from .delimited import Delimited
+
+    assert isinstance(source, str)
+    table = Delimited(source, refinement)
+    indexes, schema = selected(schema_of(table.columns), names)
+    return schema, table.batches(indexes)
+
+
+def selected(
+    schema: pyarrow.Schema, names: Sequence[str] | None
+) -> tuple[list[int], pyarrow.Schema]:
+    import pyarrow
+
+    places = {name: index for index, name in reversed(list(enumerate(schema.names)))}
+    if names is not None and not names:
+        raise UsageError("`columns` is empty", "leave it out to get them all")
+    for name in (name for name in names or () if name not in places):
+        remedy = choose_from(str(name), places, "columns")
+        raise UsageError(f"the table has no column {quoted(str(name))}", remedy)
+    indexes = [places[name] for name in names] if names else list(range(len(schema)))
+    return indexes, pyarrow.schema([schema.field(index) for index in indexes])
+
+
+def concat(tables: Iterable[Opener], refinement: Refinement, path: str, scratch: str) -> None:
+    with _appending(refinement, path, scratch) as append:
+        for table in tables:
+            with table() as source:
+                append(source)
+
+
+@contextmanager
+def _appending(refinement: Refinement, path: str, scratch: str) -> Iterator[Callable[[str], None]]:
+    if refinement.format == "parquet":
+        from pyarrow.parquet import ParquetWriter
+
+        from .parquet import Parquet, schema_of
+
+        def append(source: str) -> None:
+            for batch in Parquet(source, refinement).declared():
+                writer.write_batch(batch)
+
+        with ParquetWriter(path, schema_of(refinement.columns)) as writer:
+            yield append
+    else:
+        from .delimited import Delimited, header_line
+
+        with open(path, "wb") as out:
+            out.write(header_line(refinement))
+            yield lambda source: Delimited(source, refinement).append_to(out, scratch)

@@ -1,0 +1,108 @@
+"""Looking inside the files of a store, and remembering the verdicts."""
+
+import io
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+
+from msgspec.structs import replace
+
+from ..diagnostics import printable
+from ..errors import ContentError, DeniedError
+from ..inspections import Finding, Inspection
+from ..refinements import Refinement
+from ..tokens import File, LocalPath
+from . import derived, transfer
+from .derived import Derived
+from .store import Store
+
+_SHOWN_TYPE = 120
+
+
+class StoredContents:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def recall(self, inspections: Sequence[Inspection]) -> list[Finding | None]:
+        checks = {each: _derived(each).key for each in inspections if each.kind == "check"}
+        verdicts = self._store.assoc.get(set(checks.values())) if checks else {}
+        joins = [each for each in inspections if each.kind == "concat"]
+        found: dict[Inspection, Finding | None] = {c: True for c in checks if checks[c] in verdicts}
+        found |= zip(joins, derived.look_up(self._store, list(map(_derived, joins))), strict=True)
+        return [found.get(each) for each in inspections]
+
+    def inspect(self, inspection: Inspection) -> Finding:
+        store, files, refinement = self._store, inspection.files, inspection.refinement
+        if not refinement:
+            text = io.BytesIO()
+            transfer.copy_file(store, files[0], text.write)
+            return text.getvalue()
+        if inspection.kind == "check":
+            check_file(store, files[0], refinement, inspection.what)
+            self.vouch_for(files[0], refinement)
+            return True
+        from ..formats import tables
+
+        if inspection.kind == "rows":
+            with readable(store, files[0]) as path:
+                return tables.rows(path, refinement)
+        store.prefetch(files)
+        with store.temporary() as joined, store.temporary() as scratch:
+            openers = (partial(readable, store, file) for file in files)
+            tables.concat(openers, refinement, os.fsdecode(joined), os.fsdecode(scratch))
+            return derived.keep(store, _derived(inspection), store.adopt(joined))
+
+    def require(self, file: File, refinement: Refinement, what: str) -> None:
+        """Raise unless it has the type."""
+        if not self.recall([check := Inspection("check", (file,), refinement, what)])[0]:
+            self.inspect(check)
+
+    def vouch_for(self, file: File, refinement: Refinement) -> None:
+        verdict = _derived(Inspection("check", (file,), refinement)).record(is_shared=True)
+        with suppress(DeniedError):  # A mere reader of a shared store will check it again.
+            self._store.assoc.put([verdict])
+
+
+def _derived(inspection: Inspection) -> Derived:
+    return Derived.of(f"{inspection.kind}/1", inspection.refinement, *inspection.files)
+
+
+def check_file(store: Store, file: File, refinement: Refinement, what: str) -> None:
+    from ..formats.checks import check
+
+    try:
+        with readable(store, file) as path:
+            check(path, refinement)
+    except ContentError as error:
+        if file.places and isinstance(place := file.places[0], LocalPath):
+            what = printable(os.path.relpath(os.fsdecode(place.path)))
+        type, problem = str(refinement), error.diagnostics[0]
+        type = type if len(type) <= _SHOWN_TYPE else f"{refinement.format}{{...}}"
+        cause = f"{what} is not a file({type}): {problem.cause}"
+        raise ContentError.of([replace(problem, cause=cause)]) from None
+
+
+@contextmanager
+def readable(store: Store, file: File) -> Iterator[str]:
+    """A path for a library to read. Afterwards, the bytes there must still be the file's."""
+    with ExitStack() as stack:
+        stream = stack.enter_context(transfer.open_file(store, file))
+        if isinstance(stream, io.BytesIO):
+            data, stream = (
+                stream.getvalue(),
+                stack.enter_context(open(os.memfd_create("blob"), "wb")),
+            )
+            stream.write(data)
+            stream.flush()
+        try:
+            yield f"/proc/self/fd/{stream.fileno()}"
+        except ContentError:
+            require_sound(store, file)
+            raise
+        require_sound(store, file)
+
+
+def require_sound(store: Store, file: File) -> None:
+    if (file.places and not file.source) or not store.is_sound(file):
+        transfer.copy_file(store, file, len)

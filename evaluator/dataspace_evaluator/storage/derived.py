@@ -1,0 +1,50 @@
+"""What has been worked out from files, on record as an exec's result is.
+
+So `purge` follows data into it, and `gc` drops its blob, which is then made again.
+"""
+
+from collections.abc import Sequence
+
+from msgspec import Struct, msgpack
+
+from ..digests import Digest, digest_of
+from ..refinements import Refinement
+from ..tasks import Record
+from ..tokens import File, Stored
+from .store import Store
+
+SUMMARY = "summary/1"
+"""`gc` keeps one for as long as it keeps its table."""
+
+
+class Derived(Struct, frozen=True, array_like=True, tag="derived/1"):
+    kind: str
+    """With a number, which has to change whenever the same files could give another result."""
+    refinement: str
+    files: tuple[Digest, ...]
+
+    @classmethod
+    def of(cls, kind: str, refinement: Refinement | None, *files: File) -> "Derived":
+        return cls(kind, str(refinement), tuple(file.identity for file in files))
+
+    @property
+    def key(self) -> Digest:
+        return digest_of(msgpack.encode(self))
+
+    def record(self, *outputs: File, is_shared: bool = False) -> Record:
+        stored = tuple(Stored("file", file.identity, file.size) for file in outputs)
+        return Record(self.key, msgpack.encode(self), stored, self.kind, hermetic=is_shared)
+
+
+def look_up(store: Store, wanted: Sequence[Derived]) -> list[File | None]:
+    """The file of each that this machine has made, and still has."""
+    records = store.local_assoc.get([each.key for each in wanted])
+    files = {key: File(r.outputs[0].size, r.outputs[0].digest) for key, r in records.items()}
+    gone = store.missing_here([file.identity for file in files.values()])
+    return [f if (f := files.get(each.key)) and f.digest not in gone else None for each in wanted]
+
+
+def keep(store: Store, derived: Derived, file: File) -> File:
+    store.sync()
+    store.local_assoc.put([derived.record(file)], replace=True)
+    return file

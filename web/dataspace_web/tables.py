@@ -1,0 +1,54 @@
+"""One page of a table: its columns, what is in each, and some rows."""
+
+from msgspec import Struct
+
+from dataspace.service.blobs import open_file
+from dataspace.service.summaries import summary_of
+from dataspace.service.visits import Visit
+from dataspace_evaluator.diagnostics import printable
+from dataspace_evaluator.formats.pages import read_page
+from dataspace_evaluator.formats.profiles import Profile
+from dataspace_evaluator.refinements import Refinement
+from dataspace_evaluator.tokens import File
+
+from .previews import PAGE
+
+MAX_COLUMNS = 200
+
+
+class ColumnView(Struct, frozen=True):
+    name: str
+    type: str | None
+    """None for a column that the table's type does not name."""
+    profile: Profile | None
+
+
+class TableView(Struct, frozen=True):
+    columns: list[ColumnView]
+    """The first 200."""
+    width: int
+    rows: list[list[str | None]]
+    row_count: int | None
+    is_summarising: bool
+    """If so, ask again for `row_count` and the profiles. A source is never summarised."""
+
+
+def table_view(
+    visit: Visit, name: str, file: File, refinement: Refinement, offset: int
+) -> tuple[TableView, int | None]:
+    """With the offset of the next page."""
+    with open_file(visit, name, file) as stream:
+        page = read_page(stream, refinement, offset, PAGE, MAX_COLUMNS)
+    summary = (
+        None if file.source or not page.names else summary_of(visit, file, refinement, page.names)
+    )
+    types = {column.name: column.type_text for column in refinement.columns}
+    columns = [
+        ColumnView(printable(name), types.get(name), summary.columns[index] if summary else None)
+        for index, name in enumerate(page.names)
+    ]
+    rows = [[cell and printable(cell) for cell in row] for row in page.rows]
+    is_summarising = bool(page.names) and not (summary or file.source)
+    return TableView(
+        columns, page.width, rows, summary.rows if summary else None, is_summarising
+    ), page.following
