@@ -20,7 +20,7 @@ lint: .venv/.has-lint
 	$(BIN)/lint-imports
 
 WORKLOADS ?= hello fanout chain ingest-big ingest-many fetch-by-name \
-	catalog-http catalog-pages value-pages s3-many s3-big dask tables table-large fanout-large
+	catalog-http catalog-pages value-pages s3-many s3-big dask tables table-large late-edit fanout-large
 bench:
 	$(PYTHON) bench/run.py install --venvs bench/.work
 	for workload in $(WORKLOADS); do \

@@ -156,14 +156,15 @@ def kill_group(pid):
 
 
 def group_usage(pid):
-    """CPU seconds and summed RSS in MiB of the live processes of one process group."""
-    ticks = pages = 0
+    """CPU seconds and summed RSS in MiB of a live process and all its descendants."""
+    stats = {}
     for stat in Path("/proc").glob("[0-9]*/stat"):
         with contextlib.suppress(OSError):
-            fields = stat.read_text().rpartition(")")[2].split()
-            if int(fields[2]) == pid:
-                ticks += int(fields[11]) + int(fields[12])
-                pages += int(fields[21])
+            stats[int(stat.parent.name)] = stat.read_text().rpartition(")")[2].split()
+    for parent in (family := [pid]):
+        family += [child for child, fields in stats.items() if int(fields[1]) == parent]
+    found = [stats[member] for member in family if member in stats]
+    ticks, pages = sum(int(f[11]) + int(f[12]) for f in found), sum(int(f[21]) for f in found)
     return ticks / os.sysconf("SC_CLK_TCK"), pages * os.sysconf("SC_PAGE_SIZE") / 2**20
 
 

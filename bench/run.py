@@ -26,6 +26,7 @@ from pathlib import Path
 from cloud import MOVERS, RUNNERS, move, on_dask
 from datasets import INGEST, READERS, fetch_by_name, ingest
 from harness import PACKAGES, Bench
+from serial import EDITORS, late_edit
 from service import SERVERS, catalog_http, catalog_pages, value_pages
 from tables import PUBLISHERS, large_table, tables
 from workflows import chain, fanout, hello
@@ -47,6 +48,7 @@ WORKLOADS = {  # name: (function, default size, peers)
     "dask": (on_dask, 1000, list(RUNNERS)),
     "tables": (tables, 250, list(PUBLISHERS)),  # size in MB
     "table-large": (large_table, 5000, ["dataspace"]),
+    "late-edit": (late_edit, 1024, EDITORS),  # size in MiB
     "fanout-large": (fanout, 100_000, ["dataspace"]),
 }
 

@@ -148,6 +148,7 @@ def _module_paths(entry: Module) -> dict[Module, str]:
             if isinstance(imported.module, Module) and not imported.bundle:
                 if imported.module not in graph:
                     path = posixpath.join(directory, text) if text.startswith("./") else text
+                    path += ".rf" * bool(imported.module.syntax.source.origins)  # It was YAML.
                     graph.add_node(imported.module, path=posixpath.normpath(path))
                     waiting.append(imported.module)
                 graph.add_edge(module, imported.module)

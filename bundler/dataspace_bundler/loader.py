@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any, BinaryIO
@@ -34,7 +35,9 @@ from dataspace_evaluator.tokens import Kind, Token
 from .manifest import BundleImport, FrozenParam, Manifest, ModuleEntry, damaged, read_manifest
 
 CATALOG_SCHEME = "dataspace://"
-_SUFFIXES = (".rf", ".dsb", ".rfx", ".reflow")
+WORKFLOW_SUFFIXES = (".yaml", ".yml")
+_SUFFIXES = (".rf", ".dsb", ".rfx", ".reflow", *WORKFLOW_SUFFIXES)
+_SIGNS_OF_A_WORKFLOW = rb"\bworkflow\W? ?:", rb"\btype\W? ?: *\W?(?:serial|cwl|yadage|snakemake)\b"
 MAX_SOURCE_SIZE = 16 << 20
 MAX_IMPORT_DEPTH = 100
 
@@ -45,6 +48,17 @@ Resolve = Callable[[str], tuple[Digest, str]]
 def module_suffix(path: str) -> str:
     """In lower case; empty if the path is not a module's."""
     return next(filter(path.lower().endswith, _SUFFIXES), "")
+
+
+def is_module(path: str) -> bool:
+    """As opposed to data, which most YAML files are."""
+    if module_suffix(path) not in WORKFLOW_SUFFIXES or "reana" in os.path.basename(path).lower():
+        return bool(module_suffix(path)) and not os.path.isdir(path)
+    if not os.path.isfile(path):
+        return False
+    with open(path, "rb") as stream:
+        start = stream.read(MAX_SOURCE_SIZE)
+    return all(re.search(pattern, start) for pattern in _SIGNS_OF_A_WORKFLOW)
 
 
 class Loader:
@@ -65,7 +79,7 @@ class Loader:
         if path.startswith("./"):
             path = os.path.join(directory, path[2:].lstrip("/"))
         if "\0" in path or not module_suffix(path):
-            remedy = "a module is `./FILE.rf`, `./FILE.dsb`, `$/NAME` or `dataspace://NAME`"
+            remedy = "a module is `./FILE.rf`, `./FILE.dsb`, `./FILE.yaml`, `$/NAME` or `dataspace://NAME`"
             raise UsageError(f"{path!r} is not a module's path", remedy)
         if module_suffix(path) == ".reflow":
             raise UsageError(f"{path} is in Reflow's older language, which is not supported")
@@ -118,6 +132,8 @@ class Loader:
             if module_suffix(path) == ".rfx":
                 return self._from_rfx(stream, path)
             data = stream.read(min(os.path.getsize(path), MAX_SOURCE_SIZE) + 1)
+        if module_suffix(path) in WORKFLOW_SUFFIXES:
+            return _from_workflow(path, data)
         return _checked(path, data, partial(self.load, directory=os.path.dirname(path)))
 
     def _from_rfx(self, stream: BinaryIO, name: str) -> Loaded:
@@ -191,6 +207,15 @@ class Loader:
     def _token(self, param: FrozenParam, index: Any, kind: Kind) -> Token | None:
         stored = param.tokens[index]
         return transfer.load(self._repository, stored) if stored.kind == kind else None
+
+
+def _from_workflow(path: str, data: bytes) -> Loaded:
+    from .serial.reading import read_workflow
+    from .serial.writing import write_module
+
+    workflow = read_workflow(decode_source(path, data))
+    module = check(write_module(workflow, path), load_system_module)
+    return Loaded(replace(module, warnings=tuple(workflow.warnings)), module.interface)
 
 
 def _with_defaults(loaded: Loaded, values: dict[str, Value]) -> Loaded:

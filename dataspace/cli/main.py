@@ -24,7 +24,7 @@ from .output import notify
 FAILURE, WRONG_USAGE, INTERRUPTED = 1, 2, 130
 
 _COMMANDS = {
-    "modules": ("check", "doc", "bundle"),
+    "modules": ("check", "doc", "bundle", "convert"),
     "evaluate": ("run", "get"),
     "trials": ("plan", "verify"),
     "runs": ("runs", "why", "logs", "shell", "forget"),

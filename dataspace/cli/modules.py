@@ -1,4 +1,4 @@
-"""`check`, `doc` and `bundle`."""
+"""`check`, `doc`, `bundle` and `convert`."""
 
 import os
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from typing import Any
 import click
 import msgspec
 
-from dataspace_bundler.loader import module_suffix
+from dataspace_bundler.loader import WORKFLOW_SUFFIXES, module_suffix
 from dataspace_evaluator.diagnostics import Diagnostic, printable
 from dataspace_evaluator.digests import Digest, with_algorithm
 from dataspace_evaluator.errors import DataspaceError, UsageError
@@ -15,6 +15,7 @@ from dataspace_evaluator.language.eval.values import Value
 from dataspace_evaluator.language.library.registry import SYSTEM_MODULES, load_system_module
 from dataspace_evaluator.language.types.modules import Loaded, Module
 from dataspace_evaluator.storage.purged import note_copy
+from dataspace_evaluator.tokens import INPUT_SCHEME
 
 from ..catalog.wire import Documentation
 from ..workspace import publishing
@@ -127,6 +128,24 @@ def bundle(
     emit(with_algorithm(digest))
 
 
+@click.command(short_help="Print a reana.yaml as a module.")
+@click.argument("file", default="reana.yaml")
+@click.pass_obj
+def convert(session: Session, file: str) -> None:
+    """Print a serial workflow as a module that gives the same result, from the same cache.
+
+    \b
+    dataspace convert reana.yaml > workflow.rf
+    """
+    if module_suffix(file) not in WORKFLOW_SUFFIXES:
+        raise UsageError(f"{file} is not a workflow", "its name ends in `.yaml` or `.yml`")
+    module = session.open(Target(file)).loaded.module
+    assert isinstance(module, Module)
+    for warning in module.warnings:
+        notify(str(warning))
+    emit(module.syntax.source.text.removesuffix("\n"))
+
+
 def freeze_and_report(
     session: Session,
     what: Program | str,
@@ -140,7 +159,11 @@ def freeze_and_report(
     digest = publishing.bundle(session, what, params, run_options, data, copy_sources=copy_sources)
     manifest = session.manifest(digest)
     if manifest.data and not isinstance(what, str):
-        paths = [data.url + " (by reference)" * data.content.by_reference for data in manifest.data]
+        paths = [
+            data.url.removeprefix(INPUT_SCHEME.decode())
+            + " (by reference)" * data.content.by_reference
+            for data in manifest.data
+        ]
         more = f", and {len(paths) - _MAX_LISTED:,} more" * (len(paths) > _MAX_LISTED)
         notify(printable(f"froze {', '.join(paths[:_MAX_LISTED])}{more}"))
     for image in manifest.images:

@@ -21,6 +21,7 @@ MAX_REASONS = 8
 
 _HOLE = re.compile(r"\{\{.*?\}\}")
 _OTHER_FIELDS = {
+    "refinements": "the type of an output changed",
     "outputs": "its outputs are declared differently",
     "secrets": "it is given other secrets",
     "repeat": "it is a deliberate repetition",
@@ -227,11 +228,7 @@ def _environment(
                 "packages": "the Python or conda packages on PATH changed",
                 "credentials": "the AWS credentials are someone else's",
             }.get(fact, f"the {fact} changed")
-    for fact in sorted(was.keys() ^ now.keys()):
-        if fact.startswith("type of output"):
-            yield f"the {fact} changed"
     # A program that comes or goes with the script's text has been accounted for.
     if not (old.image or new.image) and (old.step.text, old.holes) == (new.step.text, new.holes):
         for fact in sorted(was.keys() ^ now.keys()):
-            if not fact.startswith("type of output"):
-                yield f"the {fact} is {'now' if fact in now else 'no longer'} there"
+            yield f"the {fact} is {'now' if fact in now else 'no longer'} there"

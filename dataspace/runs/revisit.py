@@ -24,6 +24,7 @@ def spec_of(attempt: Attempt, repository: Repository, sources: Sources) -> ExecS
         return Output(encoded) if isinstance(encoded, int) else encoded
 
     mounts = [(path, tokens[digest]) for path, digest in made_of.mounts]
+    workspace = tokens[made_of.workspace] if made_of.workspace else None
     return ExecSpec(
         tuple(map(part, made_of.script)),  # type: ignore[arg-type]
         tuple(zip(attempt.output_names, made_of.outputs, strict=True)),
@@ -33,6 +34,8 @@ def spec_of(attempt: Attempt, repository: Repository, sources: Sources) -> ExecS
         made_of.login,
         made_of.workdir,
         tuple((path, mounted) for path, mounted in mounts if isinstance(mounted, Dir)),
+        workspace if isinstance(workspace, Dir) else None,
+        made_of.roots,
         aws=attempt.aws,
         secrets=made_of.secrets,
         network=made_of.network,

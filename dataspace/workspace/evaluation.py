@@ -19,6 +19,7 @@ from dataspace_evaluator.language.eval.rights import ANY_SOURCE, Rights
 from dataspace_evaluator.language.eval.selecting import select
 from dataspace_evaluator.language.eval.values import Function, Site, Value
 from dataspace_evaluator.language.types.model import FuncType, RecordType, Type
+from dataspace_evaluator.language.types.modules import Module
 
 from ..catalog.protocol import Result
 from ..runs.records import Run, RunJournal
@@ -134,6 +135,9 @@ class Evaluation:
         )
         type = members or program.member_type()
         program.require_params(params)
+        if isinstance(module := program.loaded.module, Module) and module.syntax.source.origins:
+            for warning in module.warnings:  # They say what of a workflow is not done.
+                session.notify(str(warning))
         rights = request.rights or rights_here(session, request.options)
         interpreter = Interpreter(session.notify, serve=serve, rights=rights)
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from dataspace_bundler.loader import Loader, module_suffix
+from dataspace_bundler.loader import Loader, is_module
 from dataspace_bundler.manifest import Manifest, read_manifest
 from dataspace_evaluator.allocs.local import LocalAlloc
 from dataspace_evaluator.allocs.machine import ThisMachine
@@ -215,10 +215,8 @@ class Session:
 
     def open_publishable(self, path: str) -> Program | str:
         """A module or bundle, loaded; the path of plain data as it is."""
-        is_module = module_suffix(path) and not (
-            os.path.isdir(path) or is_remote(os.fsencode(path))
-        )
-        return self.open(Target(path)) if is_module else path
+        is_data = is_remote(os.fsencode(path)) or not is_module(path)
+        return path if is_data else self.open(Target(path))
 
     def preserve(self, digests: Iterable[Digest]) -> None:
         """Keep these in the shared store for the catalog, whichever machine collects it."""

@@ -64,7 +64,9 @@ def parse_target(text: str) -> Target:
             break
     if not module_suffix(module) and not module.startswith("$/"):
         if "." in module.partition("@")[0] and os.path.exists(module):
-            raise UsageError(f"{module} is not a module", "a module's name ends in `.rf` or `.dsb`")
+            raise UsageError(
+                f"{module} is not a module", "a module's name ends in `.rf`, `.dsb` or `.yaml`"
+            )
         return parse_name(text.removeprefix(CATALOG_SCHEME))
     member, *selectors = selection.rstrip("/").split("/")
     return Target(module, member, tuple(selectors))

@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 
 from msgspec import Struct
@@ -18,6 +18,8 @@ class Source(Struct, frozen=True, eq=False, dict=True):
 
     path: str
     text: str
+    origins: "Mapping[int, Span]" = {}
+    """If it was generated from another text: by line, the place there that it stands for."""
 
     @cached_property
     def line_starts(self) -> list[int]:
@@ -40,6 +42,10 @@ class Span(Struct, frozen=True, gc=False):
     @property
     def text(self) -> str:
         return self.source.text[self.start : self.end]
+
+    @property
+    def as_written(self) -> "Span":
+        return self.source.origins.get(self.line, self) if self.source.origins else self
 
     def __str__(self) -> str:
         return f"{self.source.path}:{self.line}:{self.column}"

@@ -81,11 +81,13 @@ class ExecSpec(Struct, frozen=True, eq=False):
     login: bool = True
     """Whether bash reads the image's login profile. It never reads the host's."""
     workdir: str = ""
-    """Where the script starts. A relative one is made in the workspace, or in an empty dir."""
+    """Where in its workspace the script starts."""
     mounts: tuple[tuple[str, Dir], ...] = ()
     """Dirs at fixed paths in the container."""
     workspace: Dir | None = None
-    """A dir in which the script starts. What it leaves there is one more output, the last."""
+    """A dir in which the script starts. What it leaves there is the last of its outputs."""
+    roots: tuple[str, ...] = ()
+    """Directories of the workspace that the script also finds at `/NAME`."""
     resources: Resources = Resources()
     aws: bool = False
     deterministic: bool = True

@@ -13,6 +13,10 @@ from .errors import RunError
 Kind = Literal["file", "dir"]
 
 
+INPUT_SCHEME = b"input://"
+"""Followed by `[PROJECT/./]PATH`, it names a dir that holds one input of a serial workflow."""
+
+
 def is_remote(url: bytes) -> bool:
     return url.startswith((b"s3://", b"http://", b"https://"))
 

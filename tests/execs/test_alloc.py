@@ -69,7 +69,12 @@ class Bench:
 
     def spec(self, *script, **fields):
         script = (b"exec > ", Output(0), b"\n", *script)
-        return ExecSpec(script, (("out", "file"),), self.image, **fields)
+        return ExecSpec(
+            script,
+            (("out", "file"), *[("workspace", "dir")] * ("workspace" in fields)),
+            self.image,
+            **fields,
+        )
 
     def submit(self, *script, activity=None, **fields):
         spec = self.spec(*script, **fields)
@@ -115,13 +120,13 @@ def test_a_workspace_is_written_to_and_returned(bench):
 
 
 def test_a_relative_workdir_is_made(bench):
-    assert bench.run(b"touch f; printf %s ${PWD##*/work/}", workdir="x/y") == (b"x/y",)
+    assert bench.run(b"printf %s ${PWD##*/work/}", workspace=Dir({}), workdir="x/y")[0] == b"x/y"
 
 
 def test_mounts_need_a_container(bench):
     mounts = (("/data/ref", Dir({b"a": A})),)
     if bench.image:
-        assert bench.run(b"cat /data/ref/a; pwd", mounts=mounts, workdir="/data") == (b"a/data\n",)
+        assert bench.run(b"cat /data/ref/a", mounts=mounts) == (b"a",)
     else:
         with pytest.raises(ExecError, match="only a container"):
             bench.run(b":", mounts=mounts)

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from dataspace_evaluator.digests import digest_of
 from dataspace_evaluator.flow.keys import ingredients_of
+from dataspace_evaluator.refinements import Refinement
 from dataspace_evaluator.tasks import Environment, ExecSpec, Inputs, Output, Resources
 from dataspace_evaluator.tokens import Dir, File, inline_file
 from support import write
@@ -28,7 +29,7 @@ def key(spec, environment=IMAGE):
 
 def test_the_encoding_is_stable():
     """Every store depends on it: a change needs a new tag."""
-    assert key(SPEC) == "e0e6dee48c7fb695600354fd78ecd30463eeac220f8e7563975e76c9c51a5aa5"
+    assert key(SPEC) == "59450454a6c98ac43d41c54cf123e138574d6d381b9aed5f8ca42fcf0dd35338"
 
 
 @pytest.mark.parametrize(
@@ -41,6 +42,8 @@ def test_the_encoding_is_stable():
         ({"workdir": "sub"}, True),
         ({"mounts": (("/data", Dir({})),)}, True),
         ({"workspace": Dir({})}, True),
+        ({"roots": ("code",)}, True),
+        ({"refinements": ((0, Refinement("bam")),)}, True),
         ({"repeat": 1}, True),
         ({"secrets": ("TOKEN",)}, True),
         ({"effect": True}, True),

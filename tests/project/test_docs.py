@@ -3,6 +3,7 @@
 import re
 import shutil
 import subprocess
+from pathlib import Path
 
 import click
 import pytest
@@ -33,6 +34,13 @@ def test_examples_print_what_is_shown(path, tmp_path, monkeypatch, request):
         with Server(tmp_path / "server") as server:
             monkeypatch.setenv("DATASPACE_HOME", str(server.home))
             run_page(path, {":8000": f":{server.url.rpartition(':')[2]}"})
+    elif path.name == "serial.md":
+        shutil.copytree(ROOT / "examples/words", ".", dirs_exist_ok=True)
+        workflow = Path("reana.yaml")
+        workflow.write_text(
+            workflow.read_text().replace("debian:12", request.getfixturevalue("image"))
+        )
+        run_page(path)
     elif path.name in ("aws.md", "sources.md"):
         request.getfixturevalue("aws")
         run_page(path, {"lab-data": request.getfixturevalue("s3").name})

@@ -15,7 +15,7 @@ from functools import cache
 from . import write
 
 TOOLS = (
-    "bash cat chmod chown cp cut env find head id ln ls mkdir mkfifo mv rm sleep sort stat tail touch tr true wc"
+    "awk bash cat chmod chown cp cut dd env find head id ln ls mkdir mkfifo mv rm sleep sort stat tail touch tr true wc"
 ).split()
 
 

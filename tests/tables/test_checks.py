@@ -162,7 +162,7 @@ def test_an_output_that_lacks_its_type_is_never_cached(cli, any_image):
         assert "its output `out` is not a file(csv{a int}): line 2, column 1 (`a`)" in message
     module("file(csv{a float})")
     assert dataspace.run("m.rf").to_arrow().to_pydict() == {"a": [1.5]}
-    assert "the type of output 1 changed" in cli.ok("why")
+    assert "the type of an output changed" in cli.ok("why")
     assert "0 executed" in cli("run", "m.rf").err
 
 

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from ..execs.running import Runner
     from ..execs.sandbox import Sandbox
     from ..execs.scratch import Scratch
+    from ..execs.workspaces import Shelf
 
 MAX_RUNNING = 1024
 
@@ -150,7 +151,7 @@ class LocalAlloc:
     def _sandbox(self, spec: ExecSpec) -> Sandbox:
         from ..execs.sandbox import Sandbox
 
-        return Sandbox(spec, self._scratch, self._repository, self._lender)
+        return Sandbox(spec, self._scratch, self._repository, self._lender, self._shelf)
 
     def _run(self, spec: ExecSpec, run: Callable[[], Outcome]) -> Outcome:
         """A script that reads a URL cannot be made to read it conditionally, so it is watched."""
@@ -206,6 +207,12 @@ class LocalAlloc:
         from ..execs.lending import Lender
 
         return Lender(self._repository, self._fingerprints)
+
+    @cached_property
+    def _shelf(self) -> Shelf:
+        from ..execs.workspaces import Shelf
+
+        return Shelf(self._scratch.new_path)
 
     @cached_property
     def _gauges(self) -> Gauges:

@@ -148,6 +148,8 @@ class ContainerRunner:
         except UnicodeDecodeError:
             raise ExecError("Docker takes only UTF-8 text in `env` and `secrets`") from None
         held = self._images.require(spec.image)
+        defaults = dict.fromkeys(("HOME", "TMPDIR", "tmp"), "/tmp")
+        defaults |= {"REANA_WORKSPACE": _WORKSPACE} if spec.workspace else {}
         with self._images.engine() as engine:
             container: str = engine.create_container(
                 held.id,
@@ -155,8 +157,8 @@ class ContainerRunner:
                 entrypoint=["/bin/bash"],
                 command=command,
                 user=f"{os.geteuid()}:{os.getegid()}",
-                environment=dict.fromkeys(("HOME", "TMPDIR", "tmp"), "/tmp") | environment,
-                working_dir=posixpath.join(_WORKSPACE * _has_work(spec), spec.workdir) or None,
+                environment=defaults | environment,
+                working_dir=posixpath.join(_WORKSPACE, spec.workdir) if spec.workspace else None,
                 labels=self._labels,
                 host_config=engine.create_host_config(
                     mounts=[_mount(sandbox, to, area) for to, area in _areas(spec).items()],
@@ -236,15 +238,11 @@ def _remove(images: Images, container: str) -> None:
         engine.remove_container(container, v=True, force=True)
 
 
-def _has_work(spec: ExecSpec) -> bool:
-    """If not, the script starts where the image or an absolute `workdir` says."""
-    return spec.workspace is not None or spec.workdir[:1] not in ("", "/")
-
-
 def _areas(spec: ExecSpec) -> dict[bytes, bytes]:
     """From paths in the container to paths in the sandbox."""
-    shared = map(str.encode, ["/arg", "/return", "/tmp", *[_WORKSPACE] * _has_work(spec)])
+    shared = map(str.encode, ["/arg", "/return", "/tmp", *[_WORKSPACE] * bool(spec.workspace)])
     mounts = {path.encode(): b"/mount/%d" % n for n, (path, _) in enumerate(spec.mounts)}
+    mounts |= {f"/{name}".encode(): f"/work/{name}".encode() for name in spec.roots}
     return {path: path for path in shared} | {SCRIPT.encode(): b"/script.sh"} | mounts
 
 

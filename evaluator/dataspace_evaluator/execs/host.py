@@ -97,6 +97,7 @@ class HostRunner:
             raise ExecError("only a container can mount a dir at a fixed path", "give it an image")
         sandbox.prepare(seen_at=root, may_overlay=self._may_overlay)
         scratch = dict.fromkeys((b"HOME", b"TMPDIR", b"tmp"), root + b"/tmp")
+        scratch |= {b"REANA_WORKSPACE": root + b"/work"} if spec.workspace else {}
         # Without SHELL, bash looks up the user's login shell, which differs and takes time.
         env = {b"PATH": self._programs.path, b"SHELL": bash, **scratch, **variables}
         cwd = os.path.join(root, b"work", os.fsencode(spec.workdir))

@@ -107,6 +107,9 @@ class Overlay:
         self.files[path] = file
         return True
 
+    def inode_of(self, path: bytes) -> int | None:
+        return os.stat(self.path + b"/lower" + path).st_ino if path in self.files else None
+
     def options(self, area: bytes) -> str | None:
         """Those of a mount that shows this part of the sandbox whole; None if it needs none."""
         if not any(path.startswith(area + b"/") for path in self.files):

@@ -6,23 +6,27 @@ A script sees it at its real path on the host, or piece by piece at `/` in a con
 """
 
 import os
+import re
 import stat
 
 from ..activity import current_activity
 from ..errors import ExecError, RunError
 from ..storage import transfer
-from ..storage.disk import LARGE_SIZE
+from ..storage.disk import LARGE_SIZE, PACKED_SIZE
 from ..storage.store import Store
 from ..storage.streams import create
 from ..storage.trees import Entry, Resolver, Tree, examine, walk
 from ..tasks import ExecSpec, Inputs, Output
-from ..tokens import Dir, File, Kind, Stored, Token, files_of, path_segments
+from ..tokens import Dir, File, Kind, Stored, Token, files_of
 from .lending import Lender, Overlay
 from .scratch import Scratch, Shape, remove_tree
+from .workspaces import Shelf, Workspace
 
 
 class Sandbox:
-    def __init__(self, spec: ExecSpec, scratch: Scratch, repository: Store, lender: Lender) -> None:
+    def __init__(
+        self, spec: ExecSpec, scratch: Scratch, repository: Store, lender: Lender, shelf: Shelf
+    ) -> None:
         self.spec = spec
         self.root = scratch.new_path()
         self.overlay: Overlay | None = None
@@ -34,24 +38,26 @@ class Sandbox:
         self._lender = lender
         self._shape = _shape_of(spec)
         self._may_overlay = False
+        given = spec.workspace
+        self._workspace = given and Workspace(given, self.root + b"/work", repository, shelf)
 
     def prepare(self, seen_at: bytes, *, may_overlay: bool) -> None:
         """Write the inputs, and a script whose paths start with `seen_at`."""
-        root, spec, self._may_overlay = self.root, self.spec, may_overlay
+        root, spec = self.root, self.spec
+        # A root is a second mount of a part of the workspace, which an overlay would not cover.
+        self._may_overlay = may_overlay and not (spec.roots and spec.image)
         self.input_size = sum(file.size for token in spec.inputs() for file in files_of(token))
         current_activity().begin("getting inputs", self.input_size)
         self._repository.prefetch([file for token in spec.inputs() for file in files_of(token)])
         self._scratch.make(root, self._shape)
-        for number, (_, kind) in enumerate(spec.outputs):
+        for number, (_, kind) in enumerate(self._returned):
             if kind == "dir":
                 os.mkdir(b"%s/return/%d" % (root, number))
-        if spec.workspace is None:
-            os.mkdir(root + b"/work")
+        if self._workspace:
+            needed = [os.fsencode(name) for name in (*spec.roots, spec.workdir) if name]
+            self._workspace.lay_out(self._write_to_workspace, needed)
         else:
-            transfer.write_new(self._repository, spec.workspace, root + b"/work")
-        if spec.workdir and not os.path.isabs(spec.workdir):
-            segments = path_segments(os.fsencode(spec.workdir))
-            os.makedirs(os.path.join(root, b"work", *segments), exist_ok=True)
+            os.mkdir(root + b"/work")
         for number, (_, mounted) in enumerate(spec.mounts):
             self._write(mounted, b"/mount/%d" % number)
         script, occurrence = [], 0
@@ -62,6 +68,8 @@ class Sandbox:
             elif isinstance(part, Output):
                 part = b"%s/return/%d" % (seen_at, part.number)
                 occurrence += 1
+            elif spec.roots and not spec.image:
+                part = _rerooted(part, spec.roots, root + b"/work")
             script.append(part)
         with create(root + b"/script.sh") as out:
             out.write(b"".join(script))
@@ -77,7 +85,7 @@ class Sandbox:
 
     def open_to_all(self) -> None:
         """For a script that turns into another user, as `apt` does. `root` keeps others out."""
-        dirs = [b"/return/%d" % n for n, (_, kind) in enumerate(self.spec.outputs) if kind == "dir"]
+        dirs = [b"/return/%d" % n for n, (_, kind) in enumerate(self._returned) if kind == "dir"]
         for directory in (*self._shape, *dirs):
             os.chmod(self.root + directory, 0o1777 if directory == b"/tmp" else 0o777)
 
@@ -93,6 +101,20 @@ class Sandbox:
             self._scratch.recycle(self.root, self._shape)
         else:
             remove_tree(self.root)
+
+    @property
+    def _returned(self) -> tuple[tuple[str, Kind], ...]:
+        return self.spec.outputs[:-1] if self._workspace else self.spec.outputs
+
+    def _write_to_workspace(self, file: File, path: bytes, mode: int) -> int | None:
+        """In a large one, all that can be is lent, on trust: most commands read little of it."""
+        if file.size > PACKED_SIZE and self.input_size >= 4 * LARGE_SIZE:
+            self._repository.trust_seal(file)
+            if self._lend(file, path, mode):
+                return self.overlay.inode_of(path.removeprefix(self.root)) if self.overlay else None
+        transfer.write_file(self._repository, file, path, mode)
+        self.disk_used += file.size
+        return None
 
     def _write_inputs(self, inputs: Inputs, occurrence: int) -> list[bytes]:
         paths = [b"/arg/%d/%d" % (occurrence, index) for index in range(len(inputs.tokens))]
@@ -135,9 +157,7 @@ class Sandbox:
             raise ExecError(cause, "end it with `chmod -R u+rX` on its outputs") from None
 
     def _collect(self, resolve: Resolver) -> tuple[Stored, ...]:
-        outputs = [(n, k, b"/return/%d" % i) for i, (n, k) in enumerate(self.spec.outputs)]
-        if self.spec.workspace is not None:
-            outputs.append(("workspace", "dir", b"/work"))
+        outputs = [(n, k, b"/return/%d" % i) for i, (n, k) in enumerate(self._returned)]
         # A script may have replaced `return` itself, and nothing must be moved out of its target.
         if os.path.islink(self.root + b"/return"):
             raise ExecError("the script replaced the directory of its outputs with a link")
@@ -154,6 +174,11 @@ class Sandbox:
             found = {path: files[id(entry)] for path, entry in tree.files.items()}
             token: File | Dir = found[b"."] if kind == "file" else tree.to_dir(found)
             stored.append(transfer.shorten(self._repository, token))
+        if self._workspace:
+            if self.overlay:
+                self.overlay.merge()
+            stored.append(transfer.shorten(self._repository, self._workspace.collect(resolve)))
+            self._workspace.shelve()
         return tuple(stored)
 
     def _list(self, name: str, kind: Kind, path: bytes, resolve: Resolver) -> Tree:
@@ -178,6 +203,12 @@ class Sandbox:
             with open(entry.path, "rb", buffering=0) as stream:
                 return self._repository.put(stream)
         return self._repository.adopt(entry.path)
+
+
+def _rerooted(script: bytes, roots: tuple[str, ...], workspace: bytes) -> bytes:
+    """The host's own root cannot be added to, so the script's text is changed instead."""
+    names = b"|".join(re.escape(os.fsencode(name)) for name in roots)
+    return re.sub(rb"(?<![\w./~*})\]-])/(?:%s)(?![\w.-])" % names, workspace + rb"\g<0>", script)
 
 
 def _shape_of(spec: ExecSpec) -> Shape:

@@ -41,6 +41,7 @@ class Accounts:
         task, node, spec = work.task, work.task.node, work.task.node.spec
         holes = [self._hole(*pair) for pair in zip(node.expressions, node.values, strict=True)]
         holes += [self._hole(f'mounts["{path}"]', mounted) for path, mounted in spec.mounts]
+        holes += [] if spec.workspace is None else [self._hole("workspace", spec.workspace)]
         outputs = [name for name, _ in spec.outputs]
         subject = self.subject(task)
         return Attempt(

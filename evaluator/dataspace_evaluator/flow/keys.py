@@ -34,6 +34,8 @@ class Ingredients(Struct, frozen=True, array_like=True, tag="exec/1"):
     """Their names, since a script can tell that they are set. Never their values."""
     effect: bool
     network: bool
+    refinements: list[tuple[int, str]]
+    roots: tuple[str, ...]
 
 
 _encode = msgpack.Encoder().encode
@@ -44,8 +46,7 @@ def ingredients_of(spec: ExecSpec, environment: Environment) -> bytes:
     """Every input must have its digest."""
     return _encode(
         Ingredients(
-            environment.facts
-            + tuple((f"type of output {n + 1}", str(r)) for n, r in spec.refinements),
+            environment.facts,
             [_part(part) for part in spec.script],
             [kind for _, kind in spec.outputs],
             spec.env,
@@ -58,6 +59,8 @@ def ingredients_of(spec: ExecSpec, environment: Environment) -> bytes:
             spec.secrets,
             spec.effect,
             spec.network,
+            [(number, str(refinement)) for number, refinement in spec.refinements],
+            spec.roots,
         )
     )
 

@@ -23,6 +23,8 @@ from .streams import create, hashed, hashed_copy, may_have_writer, sync_path
 PACKED_SIZE = 64 << 10
 LARGE_SIZE = 16 << 20
 """From here on, it is worth some trouble not to copy a file."""
+_SEAL = 946_684_800 * 10**9
+"""A time long past, given to each blob so that any write to it shows."""
 _BUFFER_SIZE = 16 << 20
 _INSERT_OR_MEND = """INSERT INTO blobs VALUES (?, ?)
 ON CONFLICT (digest) DO UPDATE SET data = excluded.data WHERE data != excluded.data"""
@@ -73,6 +75,13 @@ class DiskRepository:
                 return False
         self._sound[file.identity] = stamp
         return True
+
+    def trust_seal(self, file: File) -> None:
+        """Take a large blob as sound if nothing has written to it, as with a user's file."""
+        with suppress(FileNotFoundError):
+            status = os.stat(self._path(file.identity))
+            if (status.st_size, status.st_mtime_ns) == (file.size, _SEAL):
+                self._sound[file.identity] = _stamp(status)
 
     def link(self, digest: Digest, path: bytes) -> None:
         """Another name for a large blob, for the lower layer of an overlay and nothing else."""
@@ -170,6 +179,7 @@ class DiskRepository:
         blobs, target = self._database.directory("blobs"), self._path(file.identity)
         os.makedirs(os.path.dirname(target), exist_ok=True)
         os.chmod(path, 0o444)
+        os.utime(path, ns=(_SEAL, _SEAL))
         sync_path(path)
         self._lease.hold([file.identity])
         if file.size >= LARGE_SIZE:

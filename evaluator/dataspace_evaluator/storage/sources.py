@@ -8,7 +8,18 @@ from collections.abc import Sequence
 
 from ..diagnostics import did_you_mean
 from ..errors import NotFoundError, RefusedError, RunError
-from ..tokens import Dir, File, Kind, LocalPath, Stored, Token, files_of, is_remote, reference_to
+from ..tokens import (
+    INPUT_SCHEME,
+    Dir,
+    File,
+    Kind,
+    LocalPath,
+    Stored,
+    Token,
+    files_of,
+    is_remote,
+    reference_to,
+)
 from . import transfer
 from .database import Database
 from .fingerprints import Fingerprints, local_file
@@ -38,6 +49,8 @@ class AllSources:
     def look_up(self, kind: Kind, url: bytes) -> Token:
         if is_remote(url):
             return self._look_up_remote(kind, _as_text(url))
+        if kind == "dir" and url.startswith(INPUT_SCHEME):
+            return self._upload(url.removeprefix(INPUT_SCHEME))
         path, shown = self._path(url), os.fsdecode(url)
         try:
             entry = examine(path, url, resolve_on_host)
@@ -48,8 +61,7 @@ class AllSources:
             raise RunError(f"`{shown}` is a {found}, not a {kind}")
         if kind == "file":
             return local_file(entry.path, entry.status)
-        store = os.stat(self._home) if os.path.isdir(self._home) else None
-        tree = walk(entry, url, resolve_on_host, skip=store)
+        tree = walk(entry, url, resolve_on_host, skip=self._store_status())
         return tree.to_dir({name: local_file(e.path, e.status) for name, e in tree.files.items()})
 
     def recall(self, files: Sequence[File]) -> None:
@@ -103,6 +115,22 @@ class AllSources:
 
     def note_copy(self, token: Token, path: bytes) -> None:
         note_copy(self._database, path, (file.identity for file in files_of(token)))
+
+    def _store_status(self) -> os.stat_result | None:
+        return os.stat(self._home) if os.path.isdir(self._home) else None
+
+    def _upload(self, path: bytes) -> Dir:
+        from .uploads import upload
+
+        project, _, name = path.rpartition(b"/./")
+        try:
+            return upload(self._path(project or b"."), name, self._store_status())
+        except (FileNotFoundError, NotADirectoryError):
+            remedy = nearest_path(
+                os.fsdecode(os.path.join(project, name)),
+                "its path is relative to the workflow's file",
+            )
+            raise NotFoundError(f"there is no input `{os.fsdecode(name)}`", remedy) from None
 
     def _look_up_remote(self, kind: Kind, url: str) -> Token:
         remote = self._repository.remote

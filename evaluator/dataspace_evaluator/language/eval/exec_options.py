@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from ...errors import RunError
 from ...tasks import ExecSpec, Resources
-from ...tokens import Dir
+from ...tokens import Dir, path_segments
 from ..syntax.lexer import decode_text
 from .printing import show_scalar
 from .values import Value
@@ -16,6 +16,8 @@ MAX_TIMEOUT = 10**9
 MAX_VARIABLE_SIZE, MAX_ENV_SIZE = 127 << 10, 1 << 20
 """Linux starts no program with much more."""
 
+_SERIAL_ENV = {b"REANA_WORKFLOW_UUID": b"00000000-0000-0000-0000-000000000000"}
+"""One that changed would leave nothing to cache."""
 _VARIABLE = re.compile(rb"[A-Za-z_][A-Za-z0-9_]*")
 _RESERVED = ("/arg", "/return", "/tmp", "/.dataspace", "/proc", "/sys", "/dev")
 
@@ -30,6 +32,10 @@ def with_options(spec: ExecSpec, options: dict[str, Value]) -> ExecSpec:
         remedy = "pass so much text as a file, made with `files.Create`"
         raise RunError("`env` is too large to give to a program", remedy)
     cpu, mem, disk = (max(0, min(options.get(name, 0), 1 << 62)) for name in ("cpu", "mem", "disk"))
+    if options.get("serial"):
+        spec, env = replace(spec, shell_flags=(), login=False), _SERIAL_ENV | env
+    if "workspace" in options:
+        spec = _with_workspace(spec, options)
     return replace(
         spec,
         env=tuple(sorted((bytes(name), bytes(value)) for name, value in env.items())),
@@ -40,6 +46,16 @@ def with_options(spec: ExecSpec, options: dict[str, Value]) -> ExecSpec:
         effect=is_effect,
         deterministic=not (options.get("nondeterministic") or is_effect),
     )
+
+
+def _with_workspace(spec: ExecSpec, options: dict[str, Value]) -> ExecSpec:
+    roots = sorted({_mount_point(b"/" + name)[1:] for name in options.get("roots", ())})
+    taken = {_mount_point(path).split("/")[1] for path in options.get("mounts", ())}
+    if any("/" in name or name in taken for name in roots) or "work" in {*roots, *taken}:
+        cause = "`roots` are names with no slash, and neither they nor `mounts` can overlap `/work`"
+        raise RunError(f"{cause} or each other")
+    workdir = decode_text(b"/".join(path_segments(options.get("workdir", b""))))
+    return replace(spec, workspace=options["workspace"], roots=tuple(roots), workdir=workdir)
 
 
 def _check_variable(name: bytes, value: bytes, *, is_twice: bool) -> None:

@@ -46,7 +46,7 @@ class Compiler:
         is_gate = isinstance(node, tree.If | tree.Switch) or (
             isinstance(node, tree.Step) and node.operator in ("&&", "||", "~>")
         )
-        return Site(node.span, self._label, leads_to_execs=is_gate)
+        return Site(node.span.as_written, self._label, leads_to_execs=is_gate)
 
     # Declarations
 

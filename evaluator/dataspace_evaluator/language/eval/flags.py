@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from ...errors import UsageError
 from ..numbers import as_flag, parse_digits, parse_float
-from ..syntax.lexer import encode_text
+from ..syntax.lexer import KEYWORDS, encode_text
 from ..types.model import SCALARS, kind_of
 from ..types.modules import Param
 from .effects import Import
@@ -31,6 +31,8 @@ def read_flags(
             remedy = "a param is `-name value`, and a bool is `-name` or `-name=false`"
             raise UsageError(f"unexpected argument {word!r}", remedy)
         name, text = flag.groups()
+        if name in KEYWORDS and f"{name}_" in declared:  # No param can be called `file`.
+            name += "_"
         if name not in declared:
             yield word, name, text
             continue

@@ -44,6 +44,8 @@ class Template:
             else:
                 self.parts.append(None)
                 self.expressions.append(part)
+        if any(name.text == "workspace" for a in node.args for name in tree.bound_names(a.pattern)):
+            self.numbers["workspace"] = len(self.numbers)
         self.types = [types[expression] for expression in self.expressions]
         self.outputs = tuple((name, self.declared[name]) for name in self.numbers)
         slots = parts_of(types[node]) if self.is_tuple else (types[node],)
@@ -132,6 +134,8 @@ def _step(label: str, node: tree.Exec) -> Step:
     )
     label, text, source = printable(label), printable("".join(parts)), node.span.source
     line = replace(node.span, start=node.span.end - 1).line - text.count("\n")
+    if (written := node.span.as_written) is not node.span:  # Its script starts with a line break.
+        source, line = written.source, written.line - 1
     profile = digest_of(f"{label}\0{text}".encode())[:16]
     return Step(label, printable(source.path), line, text, profile)
 

@@ -13,6 +13,7 @@ SYSTEM_MODULES = {
     "$/path": ("text", "PATH"),
     "$/refs": ("files", "REFS"),
     "$/regexp": ("regexp", "REGEXP"),
+    "$/serial": ("serial", "SERIAL"),
     "$/strings": ("text", "STRINGS"),
     "$/tables": ("tables", "TABLES"),
     "$/test": ("testing", "TEST"),

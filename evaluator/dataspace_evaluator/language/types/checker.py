@@ -338,7 +338,7 @@ class _Checker:
         return FuncType(params, declared, names)
 
     def _exec(self, node: tree.Exec) -> Type:
-        if "image" not in self._options(node.args, rules.EXEC_PARAMS, "an exec"):
+        if "image" not in (given := self._options(node.args, rules.EXEC_PARAMS, "an exec")):
             remedy = 'add `image := "debian:12"`, or `image := "host"` for no container'
             raise CheckError("an exec needs an `image`", remedy, node.span)
         result = self.types[node] = self.scopes.resolve(node.result)
@@ -348,6 +348,7 @@ class _Checker:
             raise CheckError(cause, remedy, node.result.span)
         require_distinct(((label, node.result.span) for label, _ in outputs), "output")
         labels = dict(outputs)
+        rules.check_workspace(node, given, labels)
         for part in node.template:
             if isinstance(part, bytes) or (isinstance(part, tree.Name) and part.text in labels):
                 continue

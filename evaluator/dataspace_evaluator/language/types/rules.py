@@ -45,6 +45,10 @@ EXEC_PARAMS = {
     "secrets": (ListType(STRING),),
     "timeout": (INT, FLOAT),
     "mounts": (MapType(STRING, DIR),),
+    "workspace": (DIR,),
+    "workdir": (STRING,),
+    "roots": (ListType(STRING),),
+    "serial": (BOOL,),
     "effect": (BOOL,),
     "nondeterministic": (BOOL,),
 }
@@ -256,6 +260,19 @@ def exec_outputs(result: Type) -> list[tuple[str, Kind]] | None:
             return None
         outputs.append((label, "file" if kind_of(member) == "file" else "dir"))
     return outputs or None
+
+
+def check_workspace(node: tree.Exec, given: set[str], outputs: dict[str, Kind]) -> None:
+    if "workspace" not in given:
+        for name in sorted(given & {"workdir", "roots"}):
+            raise CheckError(f"`{name}` is for an exec that has a `workspace`", span=node.span)
+    elif outputs.get("workspace") != "dir":
+        cause = "an exec that has a `workspace` gives back what it leaves there"
+        raise CheckError(cause, "add the output `workspace dir`", node.result.span)
+    else:
+        for part in node.template:
+            if isinstance(part, tree.Name) and part.text == "workspace":
+                raise CheckError("the script starts in its workspace", 'write "$PWD"', part.span)
 
 
 def require_interpolable(type: Type, span: Span) -> None:

@@ -1,0 +1,1 @@
+"""REANA's serial workflows, each of which is turned into the text of a module."""
