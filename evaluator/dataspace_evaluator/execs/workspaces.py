@@ -119,7 +119,7 @@ class Workspace:
             for path, status in found.files.items()
             if self._stamps.get(path) == _stamp(status) or self._lent.get(path) == status.st_ino
         }
-        absent = self._repository.missing_here([file.identity for file in untouched.values()])
+        absent = self._repository.missing_here([f.identity for f in untouched.values() if f.places])
         for path in found.files:
             if (file := untouched.get(path)) and file.digest not in absent:
                 files[path] = File(file.size, file.digest)
