@@ -19,15 +19,16 @@ lint: .venv/.has-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-WORKLOADS ?= hello fanout chain ingest-big ingest-many fetch-by-name \
-	catalog-http catalog-pages value-pages s3-many s3-big dask tables table-large late-edit fanout-large
+WORKLOADS ?= hello fanout fanout-10k chain ingest-big ingest-many fetch-by-name catalog-http \
+	s3-many s3-big dask tables catalog-pages value-pages table-large late-edit fanout-large
 bench:
 	$(PYTHON) bench/run.py install --venvs bench/.work
 	for workload in $(WORKLOADS); do \
-		$(PYTHON) bench/run.py run $$workload --venvs bench/.work --work bench/.work \
-			--cap 600 || exit; \
-	done
+		$(PYTHON) bench/run.py run $$workload --venvs bench/.work --work bench/.work --cap 600; \
+	done | tee bench/.work/results.jsonl
 	bench/.work/venv-dataspace/bin/python bench/simulation.py
+	$(PYTHON) bench/report.py bench/.work/results.jsonl bench/.work/speed.svg
+	@! grep '"step": "failed"' bench/.work/results.jsonl
 
 .venv/.has-dataspace: pyproject.toml constraints.txt
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed")'

@@ -35,6 +35,7 @@ ROOT = Path(__file__).resolve().parent.parent
 ENGINES = ["xargs", "ninja", "dataspace", "snakemake", "redun", "cwltool", "dvc"]
 WORKLOADS = {  # name: (function, default size, peers)
     "fanout": (fanout, 1000, [*ENGINES, "cwltool-serial"]),
+    "fanout-10k": (fanout, 10_000, ["xargs", "ninja", "dataspace", "snakemake", "redun"]),
     "chain": (chain, 200, ENGINES),
     "hello": (hello, 1, ["python", *ENGINES[1:]]),
     "ingest-big": (lambda b: ingest(b, 1, b.n << 20), 1024, list(INGEST)),  # size in MiB

@@ -39,7 +39,11 @@ def create(
 @options.as_json
 @click.pass_obj
 def list_tokens(session: Session, wants_json: bool) -> None:
-    """List the tokens, without their secrets."""
+    """List the tokens, without their secrets.
+
+    \b
+    dataspace token list --json
+    """
     found = session.access.tokens()
     if wants_json:
         emit_json(msgspec.to_builtins(found))
@@ -55,7 +59,11 @@ def list_tokens(session: Session, wants_json: bool) -> None:
 @click.argument("id")
 @click.pass_obj
 def revoke(session: Session, id: str) -> None:
-    """Stop a token from working, at once. ID is what `token list` shows, or the token itself."""
+    """Stop a token from working, at once. ID is what `token list` shows, or the token itself.
+
+    \b
+    dataspace token revoke 3f9a1c2e
+    """
     session.access.revoke_token(id := id.removeprefix("ds_").partition("_")[0])
     notify(f"revoked {id}")
 

@@ -28,7 +28,7 @@ _MAX_DEPTH = 50
 
 
 @click.command(short_help="List the published names.")
-@click.argument("prefix", default="")
+@options.argument("prefix", "references", default="")
 @options.as_json
 @click.pass_obj
 def ls(session: Session, prefix: str, wants_json: bool) -> None:
@@ -71,7 +71,7 @@ def version_as_json(version: Version) -> dict[str, Any]:
 
 
 @click.command(short_help="List a name's versions, tags and pins, and what happened to them.")
-@click.argument("name")
+@options.argument("name", "references")
 @options.as_json
 @click.pass_obj
 def history(session: Session, name: str, wants_json: bool) -> None:
@@ -112,8 +112,8 @@ def history(session: Session, name: str, wants_json: bool) -> None:
 
 
 @click.command(short_help="Compare two versions, bundles or modules.")
-@click.argument("old")
-@click.argument("new")
+@options.argument("old", "targets")
+@options.argument("new", "targets")
 @options.as_json
 @options.runtime
 @click.pass_obj
@@ -150,7 +150,7 @@ def diff(session: Session, /, old: str, new: str, wants_json: bool, **given: Any
 
 
 @click.command(short_help="Show what a version is built on, and what is built on it.")
-@click.argument("text", metavar="REF")
+@options.argument("text", "references", metavar="REF")
 @options.as_json
 @click.pass_obj
 def lineage(session: Session, text: str, wants_json: bool) -> None:

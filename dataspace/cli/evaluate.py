@@ -46,7 +46,7 @@ def _evaluation_options(command: options.Command) -> options.Command:
     open=lambda session, text: session.describe(parse_target(text)),
     short_help="Evaluate a module, bundle or name.",
 )
-@click.argument("target", expose_value=False)
+@options.argument("target", "targets", expose_value=False)
 @_evaluation_options
 @click.pass_obj
 def run(session: Session, /, **given: Any) -> None:
@@ -67,7 +67,7 @@ def run(session: Session, /, **given: Any) -> None:
     open=lambda session, text: session.describe(parse_target(text).published()),
     short_help="Fetch a published name's value.",
 )
-@click.argument("ref", expose_value=False)
+@options.argument("ref", "references", expose_value=False)
 @_evaluation_options
 @click.pass_obj
 def get(session: Session, /, **given: Any) -> None:

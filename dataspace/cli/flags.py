@@ -6,7 +6,8 @@ the command's own option. So the module is loaded first, and click then parses w
 
 import re
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -20,6 +21,9 @@ from ..workspace.session import Session
 from ..workspace.targets import Program, parse_target
 from .describe import usage
 from .output import emit, notify
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
 
 
 def _open_target(session: Session, text: str) -> Program:
@@ -48,7 +52,13 @@ class ModuleCommand(click.Command):
             if isinstance(param, click.Option)
             for spelling in (*param.opts, *param.secondary_opts)
         }
-        if (end := self._target_end(args, options)) is None:
+        end = None
+        with suppress(*[UsageError] * ctx.resilient_parsing):
+            end = self._target_end(args, options)
+        if end is None:
+            return super().parse_args(ctx, args)
+        if ctx.resilient_parsing:  # The shell is completing, and there is no session.
+            ctx.meta["target"] = args[end - 1]
             return super().parse_args(ctx, args)
         program = self._open(ctx.obj, args[end - 1])
         declared = {} if isinstance(program, str) else program.loaded.interface.params
@@ -61,6 +71,13 @@ class ModuleCommand(click.Command):
         rest = super().parse_args(ctx, [*own, *args[:end]])
         ctx.params |= {"program": program, "params": params}
         return rest
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> "list[CompletionItem]":
+        from .completing import params_of
+
+        target = ctx.meta.get("target") if incomplete.startswith("-") else None
+        own = super().shell_complete(ctx, incomplete)
+        return params_of(target, incomplete) + own if target else own
 
     def _target_end(self, args: list[str], options: Mapping[str, click.Option]) -> int | None:
         wanted = sum(isinstance(param, click.Argument) for param in self.params)

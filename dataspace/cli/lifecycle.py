@@ -22,13 +22,14 @@ from ..workspace import delegating
 from ..workspace.evaluation import Request
 from ..workspace.session import Session
 from ..workspace.targets import Target, parse_target
+from . import options
 from .output import emit, emit_table, notify
 
 _reason = click.option("-m", "--message", "reason", default="", metavar="TEXT", help="Say why.")
 
 
 @click.command(short_help="Give a version a tag, such as `prod`.")
-@click.argument("ref")
+@options.argument("ref", "references")
 @click.argument("tag", required=False)
 @click.option("--back", is_flag=True, help="Undo the tag's last move.")
 @click.option("-d", "--delete", is_flag=True, help="Delete the tag.")
@@ -62,7 +63,7 @@ def tag(
 
 
 @click.command(short_help="Mark a version as wrong.")
-@click.argument("ref")
+@options.argument("ref", "references")
 @_reason
 @click.option("--undo", is_flag=True, help="Take the mark off.")
 @click.pass_obj
@@ -78,7 +79,7 @@ def deprecate(session: Session, ref: str, reason: str, undo: bool) -> None:
 
 
 @click.command(short_help="Release a version that nothing uses.")
-@click.argument("ref")
+@options.argument("ref", "references")
 @_reason
 @click.pass_obj
 def retire(session: Session, ref: str, reason: str) -> None:
@@ -97,7 +98,7 @@ def retire(session: Session, ref: str, reason: str) -> None:
 
 
 @click.command(short_help="Delete data that must go, and all that came of it.")
-@click.argument("targets", metavar="[REF or DIGEST]...", nargs=-1)
+@options.argument("targets", "references", metavar="[REF or DIGEST]...", nargs=-1)
 @click.option("--file", "paths", multiple=True, metavar="PATH", help="The data is what is at PATH.")
 @_reason
 @click.option("--dry-run", is_flag=True, help="Show what would go, and stop.")

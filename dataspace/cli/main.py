@@ -36,6 +36,7 @@ _COMMANDS = {
     "clusters": ("cluster",),
     "serving": ("serve", "worker"),
     "access": ("token", "grant", "audit"),
+    "completing": ("completion",),
 }
 """By module."""
 

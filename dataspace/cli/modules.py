@@ -31,7 +31,7 @@ _MAX_LISTED = 20
 
 
 @click.command(short_help="Type-check modules.")
-@click.argument("files", metavar="FILE...", nargs=-1, required=True)
+@options.argument("files", "paths", metavar="FILE...", nargs=-1, required=True)
 @click.option("-w", "strict", is_flag=True, help="Fail on warnings too.")
 @click.pass_context
 def check(context: click.Context, files: tuple[str, ...], strict: bool) -> None:
@@ -63,7 +63,7 @@ def _warnings(loaded: Loaded, seen: set[Module]) -> Iterator[Diagnostic]:
 
 
 @click.command(short_help="Show a module's params, exports and comments.")
-@click.argument("target", required=False)
+@options.argument("target", "targets", required=False)
 @options.as_json
 @click.pass_obj
 def doc(session: Session, target: str | None, wants_json: bool) -> None:
@@ -98,7 +98,7 @@ def doc(session: Session, target: str | None, wants_json: bool) -> None:
 
 
 @click.command(cls=ModuleCommand, short_help="Freeze a module into a .dsb file.")
-@click.argument("file", expose_value=False)
+@options.argument("file", "paths", expose_value=False)
 @click.option("-o", "--output", metavar="X.dsb", required=True, help="Where to write the bundle.")
 @options.runtime
 @options.pull
@@ -129,7 +129,7 @@ def bundle(
 
 
 @click.command(short_help="Print a reana.yaml as a module.")
-@click.argument("file", default="reana.yaml")
+@options.argument("file", "paths", default="reana.yaml")
 @click.pass_obj
 def convert(session: Session, file: str) -> None:
     """Print a serial workflow as a module that gives the same result, from the same cache.

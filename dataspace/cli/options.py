@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from typing import Any, Literal
 
 import click
 
@@ -36,6 +37,19 @@ trust = click.option(
 )
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+
+
+def argument(
+    name: str, offers: Literal["references", "targets", "paths"], **settings: Any
+) -> Callable[[Command], Command]:
+    """One that the shell completes. What that takes is imported only then."""
+
+    def complete(*args: Any) -> Any:
+        from . import completing
+
+        return getattr(completing, offers)(*args)
+
+    return click.argument(name, shell_complete=complete, **settings)
 
 
 def for_running(command: Command) -> Command:

@@ -15,7 +15,7 @@ from .output import emit_json, emit_table, notify
 
 
 @click.command(short_help="Fix what names mean in this project, in dataspace.lock.")
-@click.argument("texts", metavar="[REF]...", nargs=-1)
+@options.argument("texts", "targets", metavar="[REF]...", nargs=-1)
 @click.option(
     "--to", metavar="VERSION", help="Pin them to this version, not to what they mean now."
 )

@@ -38,8 +38,8 @@ _materialize = click.option(
     open=Session.open_publishable,
     short_help="Publish a program or data under a name.",
 )
-@click.argument("name")
-@click.argument("path", expose_value=False)
+@options.argument("name", "references")
+@options.argument("path", "paths", expose_value=False)
 @_message
 @click.option("--breaking", is_flag=True, help="Start the next major version.")
 @click.option("--dry-run", is_flag=True, help="Print the version that it would get, and stop.")
@@ -89,7 +89,7 @@ def publish(
 
 
 @click.command(short_help="Publish again on newer imports, sources and images.")
-@click.argument("name")
+@options.argument("name", "references")
 @click.option("--downstream", is_flag=True, help="Then do the same for all that import it.")
 @click.option(
     "--only", multiple=True, metavar="NAME or URL", help="Move this import or source, and no other."

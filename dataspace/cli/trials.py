@@ -30,7 +30,7 @@ from .reasons import reason_lines, reasons_as_json
 
 
 @click.command(cls=ModuleCommand, short_help="Say what a run would do, and why.")
-@click.argument("target", expose_value=False)
+@options.argument("target", "targets", expose_value=False)
 @options.as_json
 @options.runtime
 @options.pull
@@ -97,7 +97,7 @@ def _unknown(found: Plan) -> tuple[Counter[str], list[str]]:
 
 
 @click.command(cls=ModuleCommand, short_help="Run each exec again, and compare.")
-@click.argument("target", expose_value=False)
+@options.argument("target", "targets", expose_value=False)
 @options.as_json
 @options.for_running
 @click.pass_obj

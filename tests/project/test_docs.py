@@ -19,7 +19,12 @@ from support.pages import run_page
 from support.server import Server
 
 MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-PAGES = [*MANUAL, ROOT / "deploy/README.md", *sorted(ROOT.glob("examples/*/README.md"))]
+PAGES = [
+    *MANUAL,
+    ROOT / "CHANGELOG.md",
+    ROOT / "deploy/README.md",
+    *sorted(ROOT.glob("examples/*/README.md")),
+]
 WITH_EXAMPLES = [page for page in MANUAL if re.search("```(console|pycon)", page.read_text())]
 
 
@@ -30,7 +35,7 @@ def page(name):
 @pytest.mark.parametrize("path", WITH_EXAMPLES, ids=lambda path: path.name)
 def test_examples_print_what_is_shown(path, tmp_path, monkeypatch, request):
     shutil.copytree(ROOT / "examples/penguins", ".", dirs_exist_ok=True)
-    if path.name == "server.md":
+    if path.name in ("server.md", "sharing.md"):
         with Server(tmp_path / "server") as server:
             monkeypatch.setenv("DATASPACE_HOME", str(server.home))
             run_page(path, {":8000": f":{server.url.rpartition(':')[2]}"})
