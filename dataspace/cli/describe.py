@@ -9,7 +9,7 @@ import msgspec
 from dataspace_bundler.manifest import Manifest
 from dataspace_evaluator.diagnostics import printable
 from dataspace_evaluator.digests import with_algorithm
-from dataspace_evaluator.language.types.model import SCALARS, kind_of
+from dataspace_evaluator.language.types.model import SCALARS, Type, kind_of, refinement_of
 from dataspace_evaluator.language.types.modules import Interface, Loaded, Param
 
 _WIDTH = 80
@@ -18,13 +18,23 @@ _LITERAL = re.compile(r'"([^"\\]*)(?:"|\.\.\.)|(-?[0-9.]+(?:[eE][+-]?[0-9]+)?|tr
 
 
 def documentation(interface: Interface, only: str, manifest: Manifest | None) -> str:
-    """A source file's is laid out as Reflow's; a bundle's has more before and after that."""
+    """A source file's is laid out as Reflow's; a bundle's has more before and after that, and a
+    line for each column of a wide table."""
+
+    def declaration(line: str, type: Type) -> str:
+        table = refinement_of(type)
+        if not (manifest and table and table.columns and len(line) > _WIDTH):
+            return line
+        columns = "".join(f"  {column},\n" for column in table.columns)
+        return line.replace(str(table), f"{table.format}{{\n{columns}}}", 1)
+
     lines = [interface.doc, ""] if manifest and interface.doc else []
     if interface.params:
         lines += ["Parameters", ""]
         for name, param in interface.params.items():
             default = "(required)" if param.default is None else f"= {param.default}"
-            lines += [f"val {name} {param.type} {default}", *_indented(param.doc)]
+            lines += [declaration(f"val {name} {param.type} {default}", param.type)]
+            lines += _indented(param.doc)
         lines.append("")
     lines += ["Declarations", ""]
     for keyword, types, docs in (
@@ -33,7 +43,7 @@ def documentation(interface: Interface, only: str, manifest: Manifest | None) ->
     ):
         for name, type in types.items():
             if only in ("", name):
-                lines += [f"{keyword} {name} {type}", *_indented(docs[name]), ""]
+                lines += [declaration(f"{keyword} {name} {type}", type), *_indented(docs[name]), ""]
     if manifest and manifest.images:
         lines += [
             "Images",

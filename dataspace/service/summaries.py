@@ -24,9 +24,9 @@ _ONE_AT_A_TIME = threading.Lock()
 
 
 def summary_of(
-    visit: Visit, file: File, refinement: Refinement, names: list[str]
+    visit: Visit, file: File, refinement: Refinement, names: list[str] | None
 ) -> Summary | None:
-    """Of those columns, which are always the same for one table. None until it is ready."""
+    """Of those columns or all, which is always the same for one table. None until it is ready."""
     store, key = visit.session.repository, Derived.of(SUMMARY, refinement, file)
     if not derived.look_up(store, [key])[0]:
         if file.size <= QUICK_SIZE:
@@ -37,12 +37,12 @@ def summary_of(
             threading.Thread(target=work, name="summary", daemon=True).start()
     with suppress(NotFoundError, DamagedError):
         if found := derived.look_up(store, [key])[0]:
-            return json.decode(transfer.read_blob(store, found.identity), type=Summary)
+            return json.decode(transfer.read_blob(store, found[0].identity), type=Summary)
     return None
 
 
 def _make_alone(
-    visit: Visit, key: Derived, file: File, refinement: Refinement, names: list[str]
+    visit: Visit, key: Derived, file: File, refinement: Refinement, names: list[str] | None
 ) -> None:
     """Unless another of the server's processes is at it."""
     try:
@@ -56,7 +56,9 @@ def _make_alone(
         _ONE_AT_A_TIME.release()
 
 
-def _make(store: Store, key: Derived, file: File, refinement: Refinement, names: list[str]) -> None:
+def _make(
+    store: Store, key: Derived, file: File, refinement: Refinement, names: list[str] | None
+) -> None:
     from dataspace_evaluator.formats.summaries import summarise
     from dataspace_evaluator.storage.arrow import StoredTable
 

@@ -159,3 +159,38 @@ def test_a_remote_callers_cell_cannot_enter_a_script(cli, server):
     assert "a remote caller's text cannot be part of a script" in cli.fails(
         "get", "p", "-sheet", "bad"
     )
+
+
+def test_concat_tidies_what_it_joins():
+    texts = [
+        "a,b\n1,x\n",
+        "a,b\n2,y",
+        'a,b\n3,"z"\n',
+        "a,b\r\n4,\r\n",
+        "a,b\n\n5,v\n",
+        "a,b,c\n6,w,\n",
+    ]
+    write({str(n): text for n, text in enumerate(texts)})
+    cast = "func cast(f file) = {\n val t file(csv{a int, b string?}) = f\n t\n}\n"
+    files = ", ".join(f'cast(file("{n}"))' for n in range(len(texts)))
+    write({"m.rf": f"{TABLES}{cast}val Main = tables.Concat([{files}])"})
+    assert dataspace.run("m.rf").read_bytes() == b"a,b\n1,x\n2,y\n3,z\n4,\n5,v\n6,w\n"
+
+
+def test_the_keys_of_a_param_are_checked_too():
+    write({"m.rf": "param m [file(csv{a int}): int]\nval Main = m", "f.rf": 'val Main = file("t")'})
+    write({"t": "a\n1\n"})
+    assert list(dataspace.run("m.rf", m={dataspace.run("f.rf"): 1}).values()) == [1]
+    write({"t": "a\nx\n"})
+    with pytest.raises(dataspace.ContentError, match="`x` is not an int"):
+        dataspace.run("m.rf", m={dataspace.run("f.rf"): 1})
+
+
+def test_doc_gives_each_column_of_a_wide_table_a_line(cli):
+    names = [f"column_{n}" for n in range(8)]
+    write({"t.csv": ",".join(names) + "\n" + ",".join("1" * 8)})
+    cli.ok("publish", "t", "t.csv")
+    type = "file(csv{\n" + "".join(f"  {name} int?,\n" for name in names) + "})"
+    assert f"val Main {type}\n" in cli.ok("doc", "t")
+    write({"m.rf": f'val Main {type} = file("t.csv")'})
+    assert "file(csv{column_0 int?, column_1 int?," in cli.ok("doc", "m.rf")

@@ -35,8 +35,8 @@ class _Tally:
     def __init__(self, type: pyarrow.DataType) -> None:
         self._kind, self._nulls = column_type(type), 0
         self._ends: pyarrow.Array | None = None
-        self._counts: Counter[Any] | None = Counter()
-        """By value, for as long as there are few."""
+        self._counts: Counter[tuple[str, int]] | None = Counter()
+        """For as long as there are few values. Each is its label, which may be cut, and a hash."""
         self._bars = [0] * BARS
 
     @property
@@ -52,13 +52,13 @@ class _Tally:
             values if self._ends is None else pyarrow.concat_arrays([values, self._ends])
         )
         self._ends = pyarrow.array([found["min"], found["max"]], values.type)
-        if self._counts is not None and len(counted := values.value_counts()) <= MAX_DISTINCT:
-            labels = map(_label, python_values(counted.field("values")))
-            for label, number in zip(labels, counted.field("counts").to_pylist(), strict=True):
-                self._counts[label] += number
-        elif self._counts is not None:
+        if self._counts is None or len(counted := values.value_counts()) > MAX_DISTINCT:
             self._counts = None
-        self._counts = self._counts if len(self._counts or ()) <= MAX_DISTINCT else None
+            return
+        numbers = counted.field("counts").to_pylist()
+        for value, number in zip(python_values(counted.field("values")), numbers, strict=True):
+            self._counts[_label(value), hash(value)] += number
+        self._counts = self._counts if len(self._counts) <= MAX_DISTINCT else None
 
     def add_to_bars(self, values: pyarrow.Array) -> None:
         low, step = self._scale()
@@ -78,7 +78,8 @@ class _Tally:
                 Bar(f"from {edge}", n) for edge, n in zip(self._edges(), self._bars, strict=True)
             ]
         else:
-            bars = [Bar(*pair) for pair in (self._counts or Counter()).most_common(BARS)]
+            commonest = (self._counts or Counter()).most_common(BARS)
+            bars = [Bar(label, number) for (label, _), number in commonest]
             if self._kind != "string":
                 bars.sort(
                     key=lambda bar: (

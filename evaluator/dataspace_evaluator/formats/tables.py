@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import datetime
 import math
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from ..diagnostics import choose_from
 from ..errors import ContentError, RunError, UsageError
 from ..inspections import MAX_CELLS, Cell
 from ..refinements import Refinement
+from .lines import dialect_of
 from .problems import quoted
 
 if TYPE_CHECKING:
@@ -22,6 +25,8 @@ if TYPE_CHECKING:
 
 Opener = Callable[[], AbstractContextManager[str]]
 Batches = tuple["pyarrow.Schema", Iterator["pyarrow.RecordBatch"]]
+
+_SMALL_SIZE = 16 << 20
 
 
 def open_table(path: str, refinement: Refinement) -> Delimited | Parquet:
@@ -81,28 +86,39 @@ def selected(
 
 
 def concat(tables: Iterable[Opener], refinement: Refinement, path: str, scratch: str) -> None:
-    with _appending(refinement, path, scratch) as append:
+    if refinement.format == "parquet":
+        _concat_parquet(tables, refinement, path)
+        return
+    from .delimited import Delimited, header_line
+
+    with open(path, "wb") as out:
+        out.write(header := header_line(refinement))
         for table in tables:
             with table() as source:
-                append(source)
+                if (lines := _tidy_lines(source, header, refinement)) is not None:
+                    out.write(lines)
+                else:
+                    Delimited(source, refinement).append_to(out, scratch)
 
 
-@contextmanager
-def _appending(refinement: Refinement, path: str, scratch: str) -> Iterator[Callable[[str], None]]:
-    if refinement.format == "parquet":
-        from pyarrow.parquet import ParquetWriter
+def _tidy_lines(path: str, header: bytes, refinement: Refinement) -> bytes | None:
+    """The rows of a small table that parsing, which takes milliseconds, would leave as they are."""
+    if os.path.getsize(path) > _SMALL_SIZE:
+        return None
+    text, delimiter = Path(path).read_bytes(), dialect_of(refinement).delimiter.encode()
+    is_even = text.count(delimiter) == header.count(delimiter) * text.count(b"\n")
+    is_plain = not any(mark in text for mark in (b'"', b"\r", b"\n\n"))
+    is_tidy = is_even and is_plain and text.startswith(header) and text.endswith(b"\n")
+    return text[len(header) :] if is_tidy else None
 
-        from .parquet import Parquet, schema_of
 
-        def append(source: str) -> None:
-            for batch in Parquet(source, refinement).declared():
-                writer.write_batch(batch)
+def _concat_parquet(tables: Iterable[Opener], refinement: Refinement, path: str) -> None:
+    from pyarrow.parquet import ParquetWriter
 
-        with ParquetWriter(path, schema_of(refinement.columns)) as writer:
-            yield append
-    else:
-        from .delimited import Delimited, header_line
+    from .parquet import Parquet, schema_of
 
-        with open(path, "wb") as out:
-            out.write(header_line(refinement))
-            yield lambda source: Delimited(source, refinement).append_to(out, scratch)
+    with ParquetWriter(path, schema_of(refinement.columns)) as writer:
+        for table in tables:
+            with table() as source:
+                for batch in Parquet(source, refinement).declared():
+                    writer.write_batch(batch)

@@ -8,6 +8,7 @@ import pyarrow
 
 from ..errors import DamagedError, NotFoundError, UnavailableError
 from ..formats import tables
+from ..parallel import in_parallel
 from ..refinements import Refinement
 from ..tokens import File
 from . import derived, transfer
@@ -19,23 +20,33 @@ from .store import Store
 TWIN_SIZES = range(16 << 20, 4 << 30)
 """Text of such a size is parsed once, and kept in Arrow's own format until the next `gc`."""
 
+_PIECES = 16
+"""A twin is its schema, and then up to this many pieces, among which its columns are dealt. Only
+those that are needed are hashed, and several at once."""
+
 
 class StoredTable:
     def __init__(self, store: Store, file: File, refinement: Refinement) -> None:
         self._store, self._file, self._refinement = store, file, refinement
 
     def read(self, names: Sequence[str] | None) -> pyarrow.Table:
-        if self._refinement.format == "parquet" or self._file.size not in TWIN_SIZES:
-            return self.stream(names).read_all()
-        if (whole := self._twin()) is None:
-            whole = self.stream().read_all()
-            with suppress(OSError, UnavailableError):  # On a full disk, it is only parsed again.
-                self._keep_twin(whole)
-        return whole.select(tables.selected(whole.schema, names)[0])
+        if not self._may_have_twin:
+            return self._parse(names).read_all()
+        if (twin := self._twin(names)) is not None:
+            return twin
+        parsed = self._parse(None)
+        indexes, _ = tables.selected(parsed.schema, names)
+        whole = parsed.read_all()
+        with suppress(OSError, UnavailableError):  # On a full disk, it is only parsed again.
+            self._keep_twin(whole)
+        return whole.select(indexes)
 
     def stream(self, names: Sequence[str] | None = None) -> pyarrow.RecordBatchReader:
         """In bounded memory. It raises at its end if the file turns out to be damaged."""
+        twin = self._twin(names) if self._may_have_twin else None
+        return self._parse(names) if twin is None else twin.to_reader()
 
+    def _parse(self, names: Sequence[str] | None) -> pyarrow.RecordBatchReader:
         def batches() -> Iterator[pyarrow.Schema | pyarrow.RecordBatch]:
             with ExitStack() as stack:
                 if names and self._refinement.format == "parquet" and self._is_far():
@@ -56,20 +67,38 @@ class StoredTable:
             not file.digest or self._store.missing_here([file.digest])
         )
 
-    def _twin(self) -> pyarrow.Table | None:
+    @property
+    def _may_have_twin(self) -> bool:
+        return self._refinement.format != "parquet" and self._file.size in TWIN_SIZES
+
+    def _twin(self, names: Sequence[str] | None) -> pyarrow.Table | None:
+        def load(piece: File) -> pyarrow.Table:
+            with readable(self._store, piece) as path:
+                mapped = pyarrow.memory_map(path)
+            return pyarrow.ipc.open_file(mapped).read_all()
+
         self._store.recall([self._file])
-        if self._file.digest and (twin := derived.look_up(self._store, [self._key()])[0]):
+        if self._file.digest and (kept := derived.look_up(self._store, [self._key()])[0]):
             with suppress(DamagedError, NotFoundError):
-                with readable(self._store, twin) as path:
-                    mapped = pyarrow.memory_map(path)
-                return pyarrow.ipc.open_file(mapped).read_all()
+                indexes, schema = tables.selected(load(kept[0]).schema, names)
+                needed = list({index % _PIECES for index in indexes})
+                loaded = in_parallel(load, [kept[1 + n] for n in needed], pyarrow.cpu_count())
+                pieces = dict(zip(needed, loaded, strict=True))
+                columns = [pieces[index % _PIECES].column(index // _PIECES) for index in indexes]
+                return pyarrow.table(columns, schema=schema)
         return None
 
     def _keep_twin(self, whole: pyarrow.Table) -> None:
-        with self._store.temporary() as path:
-            with pyarrow.ipc.new_file(os.fsdecode(path), whole.schema) as writer:
-                writer.write_table(whole)
-            derived.keep(self._store, self._key(), self._store.adopt(path))
+        def save(piece: pyarrow.Table) -> File:
+            with self._store.temporary() as path:
+                with pyarrow.ipc.new_file(os.fsdecode(path), piece.schema) as writer:
+                    writer.write_table(piece)
+                return self._store.adopt(path)
+
+        places = range(whole.num_columns)
+        pieces = [whole.select(places[first::_PIECES]) for first in places[:_PIECES]]
+        files = in_parallel(save, [whole.schema.empty_table(), *pieces], pyarrow.cpu_count())
+        derived.keep(self._store, self._key(), *files)
 
     def _key(self) -> Derived:
-        return Derived.of("arrow/1", self._refinement, self._file)
+        return Derived.of("arrow/2", self._refinement, self._file)

@@ -29,7 +29,8 @@ class StoredContents:
         verdicts = self._store.assoc.get(set(checks.values())) if checks else {}
         joins = [each for each in inspections if each.kind == "concat"]
         found: dict[Inspection, Finding | None] = {c: True for c in checks if checks[c] in verdicts}
-        found |= zip(joins, derived.look_up(self._store, list(map(_derived, joins))), strict=True)
+        made = derived.look_up(self._store, list(map(_derived, joins)))
+        found |= {join: files[0] for join, files in zip(joins, made, strict=True) if files}
         return [found.get(each) for each in inspections]
 
     def inspect(self, inspection: Inspection) -> Finding:
@@ -51,7 +52,8 @@ class StoredContents:
         with store.temporary() as joined, store.temporary() as scratch:
             openers = (partial(readable, store, file) for file in files)
             tables.concat(openers, refinement, os.fsdecode(joined), os.fsdecode(scratch))
-            return derived.keep(store, _derived(inspection), store.adopt(joined))
+            derived.keep(store, _derived(inspection), whole := store.adopt(joined))
+        return whole
 
     def require(self, file: File, refinement: Refinement, what: str) -> None:
         """Raise unless it has the type."""

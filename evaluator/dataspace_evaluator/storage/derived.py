@@ -36,15 +36,15 @@ class Derived(Struct, frozen=True, array_like=True, tag="derived/1"):
         return Record(self.key, msgpack.encode(self), stored, self.kind, hermetic=is_shared)
 
 
-def look_up(store: Store, wanted: Sequence[Derived]) -> list[File | None]:
-    """The file of each that this machine has made, and still has."""
+def look_up(store: Store, wanted: Sequence[Derived]) -> list[list[File]]:
+    """The files of each that this machine has made, if it still has them all."""
     records = store.local_assoc.get([each.key for each in wanted])
-    files = {key: File(r.outputs[0].size, r.outputs[0].digest) for key, r in records.items()}
-    gone = store.missing_here([file.identity for file in files.values()])
-    return [f if (f := files.get(each.key)) and f.digest not in gone else None for each in wanted]
+    made = {key: [File(o.size, o.digest) for o in r.outputs] for key, r in records.items()}
+    gone = store.missing_here([file.identity for files in made.values() for file in files])
+    whole = {key: files for key, files in made.items() if gone.isdisjoint(f.digest for f in files)}
+    return [whole.get(each.key, []) for each in wanted]
 
 
-def keep(store: Store, derived: Derived, file: File) -> File:
+def keep(store: Store, derived: Derived, *files: File) -> None:
     store.sync()
-    store.local_assoc.put([derived.record(file)], replace=True)
-    return file
+    store.local_assoc.put([derived.record(*files)], replace=True)
