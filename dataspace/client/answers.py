@@ -1,11 +1,14 @@
 """What `get` can answer without loading a module: plain data, and what it has answered before."""
 
 from collections.abc import Hashable, Mapping
+from functools import lru_cache
 from typing import Any
 
 from dataspace_evaluator.language.eval.values import Value
-from dataspace_evaluator.language.types.model import Type
-from dataspace_evaluator.tokens import File
+from dataspace_evaluator.language.syntax.lexer import encode_text
+from dataspace_evaluator.language.types.model import FILE, Type
+from dataspace_evaluator.storage.ranges import PART_SIZE
+from dataspace_evaluator.tokens import Dir, File, Stored
 
 from ..catalog.protocol import Version
 from ..workspace.session import Session
@@ -21,12 +24,15 @@ _remembered: dict[Hashable, Answer] = {}
 def recall(
     session: Session, version: Version, target: Target, params: Mapping[str, Any]
 ) -> Answer | None:
-    if (
-        (content := version.content)
-        and target.member in ("", "Main")
-        and not (target.selectors or params)
-    ):
-        return session.sources().load(content), session.content_type(version)
+    if (content := version.content) and target.member in ("", "Main") and not params:
+        if not target.selectors:
+            return session.sources().load(content), session.content_type(version)
+        # Of a long listing, a server's job finds one file sooner than all of it could be fetched.
+        is_near = content.size <= PART_SIZE or not session.settings.url
+        if content.kind == "dir" and is_near:
+            path = encode_text("/".join(target.selectors))
+            if file := _files_in(session, content).get(path):
+                return file, FILE
     answer = _remembered.get(_question(session, version, target, params))
     is_lost = (
         answer
@@ -35,6 +41,13 @@ def recall(
         and session.repository.missing([answer[0].identity])
     )
     return None if is_lost else answer
+
+
+@lru_cache(maxsize=2)
+def _files_in(session: Session, listing: Stored) -> Mapping[bytes, File]:
+    directory = session.sources().load(listing)
+    assert isinstance(directory, Dir)
+    return directory.files
 
 
 def remember(

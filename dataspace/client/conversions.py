@@ -41,7 +41,17 @@ def as_params(session: Session, program: Program, params: Mapping[str, Any]) -> 
 
 
 def as_value(session: Session, data: Any, type: Type, name: str) -> Value:
+    if is_frame(data) and (wanted := refinement_of(type)) and wanted.format in ("csv", "parquet"):
+        from .frames import store_frame
+
+        return store_frame(session.repository, data, wanted, name)
     return from_plain(data, type, name, partial(_token, session))
+
+
+def is_frame(data: Any) -> bool:
+    """Older pandas lacks the Arrow stream interface."""
+    is_pandas = data.__class__.__module__.startswith("pandas.") and hasattr(data, "reset_index")
+    return is_pandas or (hasattr(data, "__arrow_c_stream__") and not isinstance(data, Content))
 
 
 def _token(session: Session, data: Any, kind: tokens.Kind) -> Value:

@@ -1,10 +1,12 @@
-"""`dataspace://REF`, for pandas, Polars, Dask and whatever else speaks fsspec."""
+"""`dataspace://REF`, for pandas, Dask, DuckDB and whatever else speaks fsspec."""
 
 from collections.abc import Mapping
-from typing import Any, BinaryIO
+from datetime import UTC, datetime
+from typing import Any, BinaryIO, NoReturn
 
 from fsspec import AbstractFileSystem
 
+from dataspace_evaluator.digests import digest_of
 from dataspace_evaluator.errors import NotFoundError, RefusedError, UsageError
 
 from .api import Client
@@ -30,6 +32,14 @@ class DataspaceFileSystem(AbstractFileSystem):  # type: ignore[misc]
         self._client, self._params = Client(**options), params or {}
         self._dirs: dict[str, Dir] = {}
 
+    @classmethod
+    def _strip_protocol(cls, path: Any) -> Any:
+        """A name alone is its `Main`, so that a directory's path starts those of its files."""
+        if isinstance(path, list):
+            return list(map(cls._strip_protocol, path))
+        path = super()._strip_protocol(path)
+        return f"{path}:Main" if path and ":" not in path else path
+
     def info(self, path: str, **_: Any) -> dict[str, Any]:
         return _entry(path := self._strip_protocol(path), self._value(path))
 
@@ -38,17 +48,19 @@ class DataspaceFileSystem(AbstractFileSystem):  # type: ignore[misc]
         if isinstance(value, File):
             entries = [_entry(path, value)]
         else:
-            root = path if ":" in path else f"{path}:Main"
-            entries = [_entry(f"{root}/{name}", member) for name, member in _members(value).items()]
+            entries = [_entry(f"{path}/{name}", member) for name, member in _members(value).items()]
         return entries if detail else [entry["name"] for entry in entries]
 
-    def ukey(self, path: str) -> str:
-        return self._file(path).digest
+    def modified(self, path: str) -> datetime:
+        """Now: a name can move to any version, so a time must not vouch for a cached copy."""
+        self._value(self._strip_protocol(path))
+        return datetime.now(UTC)
 
     def _open(self, path: str, mode: str = "rb", **_: Any) -> BinaryIO:
-        if mode != "rb":
-            raise RefusedError("`dataspace://` is only for reading", "use `dataspace.publish`")
-        return self._file(path).open()
+        return self._file(path).open() if mode == "rb" else self._rm(path)
+
+    def _rm(self, path: str) -> NoReturn:
+        raise RefusedError("`dataspace://` is only for reading", "use `dataspace.publish`")
 
     def cat_file(
         self, path: str, start: int | None = None, end: int | None = None, **_: Any
@@ -74,7 +86,7 @@ class DataspaceFileSystem(AbstractFileSystem):  # type: ignore[misc]
                 raise
             raise MissingPathError.of(error.diagnostics) from None
         if isinstance(value, Dir):
-            self._dirs[path if ":" in path else f"{path}:Main"] = value
+            self._dirs[path] = value
         return value
 
 
@@ -94,9 +106,9 @@ def _members(value: Any) -> Mapping[str, Any]:
 
 
 def _entry(path: str, value: Any) -> dict[str, Any]:
-    is_file = isinstance(value, File)
-    return {
-        "name": path,
-        "type": "file" if is_file else "directory",
-        "size": value.size if is_file else 0,
-    }
+    """fsspec's `ukey` and `checksum`, by which Dask and others cache, are hashes of this."""
+    if not isinstance(value, File):
+        return {"name": path, "type": "directory", "size": 0}
+    token = value._token
+    etag = digest_of(token.source.state) if token.source else token.identity
+    return {"name": path, "type": "file", "size": token.size, "etag": etag}

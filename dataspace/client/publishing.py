@@ -7,6 +7,8 @@ from typing import Any
 
 import msgspec
 
+from dataspace_bundler.freeze import freeze_data
+from dataspace_bundler.manifest import FrozenData
 from dataspace_bundler.tables.options import TableOptions
 from dataspace_evaluator.activity import Activity
 from dataspace_evaluator.diagnostics import choose_from
@@ -19,7 +21,7 @@ from ..workspace import publishing
 from ..workspace.plain_data import DataBundler
 from ..workspace.publishing import PublishOptions
 from ..workspace.session import RunOptions, Session
-from .conversions import as_params
+from .conversions import as_params, is_frame
 from .notebooks import watched
 from .tables import Table
 
@@ -34,32 +36,40 @@ def publish(
     how: PublishOptions,
     options: RunOptions,
 ) -> str:
-    if isinstance(data, Table) and not table:  # Its copy has no suffix to tell its format by.
-        table = {"schema": str(data._refinement)}
+    if isinstance(data, Table) and not table and data._refinement.format == "parquet":
+        table = {"schema": str(data._refinement)}  # Its copy has no suffix to tell its format by.
     follows = None if how.breaking else ref
     bundler = DataBundler(session, _table_options(table), follows, partial(_report, session))
 
     def freeze() -> Digest:
-        what = (
-            session.open_publishable(os.fspath(data))
-            if isinstance(data, str | os.PathLike)
-            else None
-        )
+        is_path = isinstance(data, str | os.PathLike)
+        what = session.open_publishable(os.fspath(data)) if is_path else None
         if params and (what is None or isinstance(what, str)):
             raise UsageError("plain data has no params")
+        if isinstance(data, Table) and not table:
+            return _as_it_is(session, data)
         if what is not None:
             values = {} if isinstance(what, str) else as_params(session, what, params)
             return publishing.bundle(
                 session, what, values, options, bundler, copy_sources=copy_sources
             )
-        if not (hasattr(data, "__arrow_c_stream__") or hasattr(data, "reset_index")):
+        if not is_frame(data):
             cause = f"`publish` takes a path or a data frame, not a {type(data).__name__}"
-            raise UsageError(cause, "save it first")
+            remedy = "save it, or make it a data frame; `compute` or `collect` one that is lazy"
+            raise UsageError(cause, remedy)
         return bundler.frame(data)
 
     with watched() as progress:
         digest = progress.perform(Activity(ref.name, "freezing"), freeze)
         return str(publishing.publish(session, ref, digest, how, options, progress).version)
+
+
+def _as_it_is(session: Session, table: Table) -> Digest:
+    """Reading it as an untidy file would change its values: `NA` is a string here."""
+    sources = session.sources()
+    content = sources.store(sources.look_up("file", os.fsencode(table)))
+    main = FrozenData("data", content, table._refinement)
+    return freeze_data(session.repository, main, FrozenData("raw", content))
 
 
 def _table_options(given: dict[str, Any]) -> TableOptions:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from dataspace_evaluator import tokens
@@ -16,6 +17,7 @@ from .values import File
 
 if TYPE_CHECKING:
     import pandas
+    import polars
     import pyarrow
 
     from dataspace_evaluator.storage.arrow import StoredTable
@@ -34,17 +36,20 @@ class Table(File):
         return {column.name: column.type_text for column in self._refinement.columns}
 
     @guarded
-    def to_arrow(self, columns: Sequence[str] | None = None) -> pyarrow.Table:
+    def to_arrow(self, columns: Iterable[str] | None = None) -> pyarrow.Table:
         """Those columns, or all. Of a Parquet file that is elsewhere, only they are fetched."""
-        return self._stored.read([columns] if isinstance(columns, str) else columns)
+        names = [columns] if isinstance(columns, str) else columns
+        return self._stored.read(None if names is None else list(names))
 
-    def to_pandas(self, columns: Sequence[str] | None = None) -> pandas.DataFrame:
+    def to_polars(self, columns: Iterable[str] | None = None) -> polars.DataFrame:
+        frame: polars.DataFrame = _library("polars").from_arrow(self.to_arrow(columns))
+        return frame
+
+    def to_pandas(self, columns: Iterable[str] | None = None) -> pandas.DataFrame:
         """An int or bool column with a gap becomes `Int64` or `boolean`, and so stays exact."""
-        try:
-            import pandas
-        except ImportError:
-            raise UsageError("pandas is not installed", "install it, or use `to_arrow`") from None
         import pyarrow
+
+        pandas = _library("pandas")
 
         def exact(type: pyarrow.DataType) -> Any:
             if pyarrow.types.is_integer(type):
@@ -54,8 +59,9 @@ class Table(File):
         table = self.to_arrow(columns)
         frame = table.to_pandas(date_as_object=False, ignore_metadata=True)
         for index, column in enumerate(table.columns):
-            if column.null_count and exact(column.type):
-                frame.isetitem(index, column.to_pandas(types_mapper=exact))
+            if (column.null_count and exact(column.type)) or pyarrow.types.is_nested(column.type):
+                values = column.to_pandas(types_mapper=exact, integer_object_nulls=True)
+                frame.isetitem(index, values)
         return frame
 
     @guarded
@@ -80,3 +86,10 @@ class Table(File):
         caption = f"Table of {counted(page.width, 'column')}, {show_size(self.size)}"
         caption += f"; the first {len(page.rows)} rows" * (page.following is not None)
         return html_table(caption, [f"{n}\n{types.get(n, '')}" for n in page.names], page.rows)
+
+
+def _library(name: str) -> Any:
+    try:
+        return import_module(name)
+    except ImportError:
+        raise UsageError(f"{name} is not installed", "install it, or use `to_arrow`") from None

@@ -1,0 +1,55 @@
+"""A data frame, as the file that a param or an argument asks for."""
+
+import os
+from contextlib import ExitStack
+from typing import Any
+
+from msgspec.structs import replace
+
+from dataspace_bundler.tables.columnar import conform, write_frame
+from dataspace_bundler.tables.options import DEFAULTS
+from dataspace_bundler.tables.work import Work
+from dataspace_evaluator.errors import ContentError, UsageError
+from dataspace_evaluator.formats import cells, sql
+from dataspace_evaluator.formats.delimited import write_lines
+from dataspace_evaluator.formats.lines import csv_line
+from dataspace_evaluator.formats.parquet import Parquet
+from dataspace_evaluator.refinements import Refinement
+from dataspace_evaluator.storage.store import Store
+from dataspace_evaluator.tokens import File
+
+
+def store_frame(store: Store, frame: Any, wanted: Refinement, name: str) -> File:
+    """Its columns take the wanted types where that changes no value, as when it is published."""
+    with ExitStack() as stack:
+
+        def new_path() -> str:
+            return os.fsdecode(stack.enter_context(store.temporary()))
+
+        write_frame(frame, path := new_path())
+        expected = {column.name: column for column in wanted.columns}
+        try:
+            path, *_ = conform(path, Work(DEFAULTS, expected, new_path))
+            (table := Parquet(path, replace(wanted, format="parquet"))).check()
+        except ContentError as error:
+            problem = error.diagnostics[0]
+            raise UsageError(
+                f"the data frame for `{name}`: {problem.cause}", problem.remedy
+            ) from None
+        if wanted.format == "csv":
+            places = {name: place for place, name in enumerate(table.schema.names, 1)}
+            _write_csv(
+                path, {name: places[name] for name in [*expected, *places]}, csv := new_path()
+            )
+            path = csv
+        file = store.adopt(os.fsencode(path))
+    store.sync()
+    return file
+
+
+def _write_csv(parquet: str, places: dict[str, int], path: str) -> None:
+    """Of those columns, in that order. They go by place, since DuckDB ignores a name's case."""
+    texts = ", ".join(cells.for_csv(f"#{place}::VARCHAR") for place in places.values())
+    rows = f"read_parquet({sql.literal(parquet)}, hive_partitioning = false)"
+    with sql.connect(parquet, len(places)) as connection:
+        write_lines(connection, f"concat_ws(',', {texts})", rows, path, csv_line(list(places)))
