@@ -228,3 +228,13 @@ def test_logging_out_and_in_returns_to_the_page(page, site):
     page.get_by_label("Token").fill(site.token("read"))
     page.get_by_role("button", name="Log in").click()
     expect(page.get_by_role("columnheader", name="body_mass_g")).to_be_visible()
+
+
+def test_a_tables_columns_line_up_under_their_headings(page):
+    page.goto("/names/penguins/raw")
+    row = page.locator(".schema tr", has_text="body_mass_g")
+    expect(row).to_contain_text("2700 to 6300")
+    heading, cell = page.locator(".schema th").nth(1), row.locator("td").nth(1)
+    assert heading.bounding_box()["x"] == cell.bounding_box()["x"]
+    page.get_by_role("link", name="Browse").click()
+    expect(page.locator(".profiles td").first).to_contain_text("Adelie, Gentoo, Chinstrap")

@@ -88,3 +88,16 @@ def test_summaries_of_odd_columns():
     assert (at.most, sum(bar.count for bar in at.bars)) == ("2024-01-01T23:00:00", 24)
     assert [(bar.label, bar.count) for bar in word.bars] == [("b", 16), ("a", 8)]
     assert (none.nulls, none.bars, other.least) == (24, [], None)
+
+
+def test_long_values_that_start_alike_are_counted_apart():
+    table = pyarrow.table({"url": ["x" * 100 + end for end in "abb"]})
+    [profile] = summarise(table.to_reader).columns
+    assert (profile.distinct, [bar.count for bar in profile.bars]) == (2, [2, 1])
+
+
+def test_columns_of_one_name_are_summarised_apart(server):
+    write({"t": "a,b,b\n1,x,y\n", "m.rf": 'val Main file(csv{a int}) = file("t")'})
+    dataspace.publish("m", "m.rf")
+    columns = get(server, "/api/v1/values/m").json()["table"]["columns"]
+    assert [column["profile"]["least"] for column in columns] == ["1", "x", "y"]

@@ -39,16 +39,15 @@ def table_view(
     """With the offset of the next page."""
     with open_file(visit, name, file) as stream:
         page = read_page(stream, refinement, offset, PAGE, MAX_COLUMNS)
-    summary = (
-        None if file.source or not page.names else summary_of(visit, file, refinement, page.names)
-    )
+    names = page.names if page.width > len(page.names) else None
+    is_summarised = bool(page.names) and not file.source
+    summary = summary_of(visit, file, refinement, names) if is_summarised else None
     types = {column.name: column.type_text for column in refinement.columns}
     columns = [
         ColumnView(printable(name), types.get(name), summary.columns[index] if summary else None)
         for index, name in enumerate(page.names)
     ]
     rows = [[cell and printable(cell) for cell in row] for row in page.rows]
-    is_summarising = bool(page.names) and not (summary or file.source)
-    return TableView(
-        columns, page.width, rows, summary.rows if summary else None, is_summarising
-    ), page.following
+    row_count = summary.rows if summary else None
+    view = TableView(columns, page.width, rows, row_count, is_summarised and not summary)
+    return view, page.following

@@ -142,12 +142,10 @@ def _snippets(version: Version, interface: Interface, members: list[str]) -> dic
     flags = "".join(f" -{name}={text.strip(chr(34))}" for name, text in needed.items())
     is_saved = kind_of(interface.exports.fields[member]) in ("file", "dir")
     output = f" -o ./{version.name.rpartition('/')[2]}" * is_saved
-    is_table = (
-        found_type := refinement_of(interface.exports.fields[member])
-    ) and found_type.is_table
-    python = f'import dataspace\ndataspace.get("{target}"{keywords})' + ".to_pandas()" * bool(
-        is_table
-    )
+    refinement = refinement_of(interface.exports.fields[member])
+    call = f'dataspace.get("{target}"{keywords})'
+    is_table = refinement and refinement.is_table
+    python = "import dataspace\n" + (f"t = {call}\nt.to_pandas()" if is_table else call)
     return {"Python": python, "Shell": f"dataspace get {target}{flags}{output}"} | found
 
 
