@@ -53,7 +53,7 @@ def setup(
     """Make what a cluster needs in your AWS account, and note it in dataspace.toml.
 
     It starts no machine. Run it again to change an option; those left out stay as they were, and
-    an empty one, such as --source '', is cleared.
+    an empty list, such as --source '', is cleared.
 
     \b
     dataspace cluster setup --dry-run

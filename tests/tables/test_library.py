@@ -177,15 +177,6 @@ def test_concat_tidies_what_it_joins():
     assert dataspace.run("m.rf").read_bytes() == b"a,b\n1,x\n2,y\n3,z\n4,\n5,v\n6,w\n"
 
 
-def test_the_keys_of_a_param_are_checked_too():
-    write({"m.rf": "param m [file(csv{a int}): int]\nval Main = m", "f.rf": 'val Main = file("t")'})
-    write({"t": "a\n1\n"})
-    assert list(dataspace.run("m.rf", m={dataspace.run("f.rf"): 1}).values()) == [1]
-    write({"t": "a\nx\n"})
-    with pytest.raises(dataspace.ContentError, match="`x` is not an int"):
-        dataspace.run("m.rf", m={dataspace.run("f.rf"): 1})
-
-
 def test_doc_gives_each_column_of_a_wide_table_a_line(cli):
     names = [f"column_{n}" for n in range(8)]
     write({"t.csv": ",".join(names) + "\n" + ",".join("1" * 8)})

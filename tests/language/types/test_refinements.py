@@ -94,3 +94,8 @@ def test_a_schema_may_leave_out_what_is_around_its_columns(text):
 )
 def test_mistakes_are_named(language, text, message):
     assert message in str(language.rejects(text)[0])
+
+
+def test_a_maps_key_is_never_refined(language):
+    assert str(language.type('val Main [file(bam):int] = [file("f"): 1]')) == "[file:int]"
+    assert str(language.type("param f file(bam)\nval Main = [f: 1]")) == "[file:int]"

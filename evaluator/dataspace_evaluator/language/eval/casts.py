@@ -2,10 +2,10 @@
 
 from ...inspections import Inspection
 from ...tokens import File
-from ..types.model import FileType, FuncType, MapType, Type, parts_of, refinement_of
+from ..types.model import FileType, FuncType, Type, parts_of, refinement_of
 from .delayed import when
 from .effects import Inspect
-from .forcing import deep, map_members
+from .forcing import map_members
 from .values import Site, Value
 
 
@@ -19,11 +19,7 @@ def checked(site: Site, value: Value, type: Type, what: str = "this file") -> Va
 
     def check(head: Value) -> Value:
         if not isinstance(head, File):
-            members = map_members(head, type, lambda _, part, its: checked(site, part, its, what))
-            if not isinstance(type, MapType):
-                return members
-            keys = [deep(site, checked(site, key, type.key, what), type.key) for key in head]
-            return when(site, keys, lambda *_: members)
+            return map_members(head, type, lambda _, part, its: checked(site, part, its, what))
         assert isinstance(type, FileType)
         verdict = Inspect(site, Inspection("check", (head,), type.refinement, what))
         return when(site, (verdict,), lambda _: head)

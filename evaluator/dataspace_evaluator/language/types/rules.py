@@ -114,7 +114,8 @@ def require_kind(found: Type, kinds: tuple[str, ...], span: Span, what: str) -> 
 
 
 def require_key(type: Type, span: Span) -> Type:
-    return require_kind(type, KEY_KINDS, span, "a map's key")
+    """A key's refinement is dropped: keys are contravariant, and yet can be listed."""
+    return FILE if refinement_of(type) else require_kind(type, KEY_KINDS, span, "a map's key")
 
 
 def _conversion(found: Type, wanted: Type) -> str:
