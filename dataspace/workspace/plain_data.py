@@ -2,7 +2,9 @@
 
 import os
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from contextvars import copy_context
 from typing import Any
 
 from dataspace_bundler.freeze import freeze_data, plain_data
@@ -50,11 +52,13 @@ class DataBundler:
         if not isinstance(token, File):
             refuse_table_options(self.options, "a directory")
         current_activity().begin("storing", sum(file.size for file in files_of(token)))
-        content = sources.store(token)
-        sources.note_copy(token, os.fsencode(path))
         is_typed = (kind_of_file(path) or self.options.given()) and not self.options.raw
-        if content.kind == "file" and is_typed:
-            return self._typed(File(content.size, content.digest), path)
+        with ThreadPoolExecutor(1) as pool:  # Opening the catalog takes as long as a large copy.
+            previous = pool.submit(copy_context().run, self._previous) if is_typed else None
+            content = sources.store(token)
+        sources.note_copy(token, os.fsencode(path))
+        if content.kind == "file" and previous:
+            return self._typed(File(content.size, content.digest), path, previous.result())
         return freeze_data(repository, FrozenData("data", content))
 
     def frame(self, frame: Any) -> Digest:
@@ -66,14 +70,14 @@ class DataBundler:
             file = repository.adopt(path)
         if self.options.raw:
             return freeze_data(repository, FrozenData("data", transfer.shorten(repository, file)))
-        return self._typed(file, "the data frame")
+        return self._typed(file, "the data frame", self._previous())
 
-    def _typed(self, raw: File, name: str) -> Digest:
+    def _typed(self, raw: File, name: str, previous: Type) -> Digest:
         from dataspace_bundler.tables.importing import import_file
 
         repository = self._session.repository
         current_activity().begin("checking every row")
-        found = import_file(repository, raw, name, self.options, refinement_of(self._previous()))
+        found = import_file(repository, raw, name, self.options, refinement_of(previous))
         self._report(found.refinement, found.rows, found.notes)
         main = FrozenData("data", transfer.shorten(repository, found.main), found.refinement)
         return freeze_data(repository, main, FrozenData("raw", transfer.shorten(repository, raw)))

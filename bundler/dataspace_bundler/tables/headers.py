@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import count, islice, pairwise
 
 from dataspace_evaluator.errors import ContentError
 from dataspace_evaluator.formats.lines import Row
@@ -11,6 +12,11 @@ from dataspace_evaluator.formats.problems import at_line, quoted
 from .layout import Layout
 from .readings import MARKERS, looks_typed
 from .work import Work
+
+_COUNT = re.compile("[0-9]{1,9}")
+_PERIOD = re.compile(r"(?:19|20|21)[0-9]{2}(?:-[0-9]{2}-[0-9]{2})?|[0-9]+[/.][0-9]+[/.][0-9]{2,4}")
+_MEASUREMENT = re.compile(r"[0-9<>]|(?:ND|n\.d\.|BDL|BLQ|LOD|Undetermined)$")
+"""What a laboratory writes in place of a number."""
 
 
 def name_columns(layout: Layout, kept: Sequence[int], work: Work) -> list[str]:
@@ -30,14 +36,9 @@ def name_columns(layout: Layout, kept: Sequence[int], work: Work) -> list[str]:
             if name and not work.options.number_repeated_names:
                 remedy = "rename one, name them with `--schema`, or pass `--number-repeated-names`"
                 raise at_line(layout.header_line, f"the name {quoted(name)} is repeated", remedy)
-            tries = (
-                f"{name}_{n}" if name else f"column{place + 1}{'_' * (n - 2)}"
-                for n in range(2, 1 << 20)
-            )
-            name = next(each for each in tries if each not in names and each not in counts)
-            work.notes.extend(
-                [f"named column {place + 1} {quoted(name)}"] * bool(layout.header_line)
-            )
+            name = next(n for n in _other_names(name, place) if n not in names and n not in counts)
+            if layout.header_line:
+                work.notes.append(f"named column {place + 1} {quoted(name)}")
         names[name] = None
     if len(stated) > len(given):
         raise ContentError(
@@ -46,36 +47,92 @@ def name_columns(layout: Layout, kept: Sequence[int], work: Work) -> list[str]:
     return list(names)
 
 
+def _other_names(name: str, place: int) -> Iterable[str]:
+    return (f"{name}_{n + 2}" if name else f"column{place + 1}{'_' * n}" for n in count())
+
+
 def require_plausible(layout: Layout, sample: list[Row], work: Work) -> None:
     """Taking the wrong line for the header would lose a row, or make every column a string."""
     if work.options.header is not None or not sample:
         return
-    line, header, (second_line, second) = layout.header_line, layout.header, sample[0]
-    columns = zip(*(cells for _, cells in (sample[1:] or sample)[:50]), strict=True)
-    filled = ({cell for cell in column if cell and cell not in MARKERS} for column in columns)
-    typed = [i for i, cells in enumerate(filled) if cells and all(map(looks_typed, cells))]
+    line, header = layout.header_line, layout.header
     keep = f"`--header {line}` if it is right as it stands"
-    named = [header[i] for i in typed if header[i] and header[i] not in MARKERS]
+    typed = _typed_columns(sample[1:] or sample)
+    names = _values(header, typed)
     is_known = any(name in work.expected for name in header)
-    if named and all(map(looks_typed, named)) and not (is_known or _is_series(named)):
-        remedy = f"pass `--header 0` if there is no header, or {keep}"
-        raise at_line(line, f"the header looks like data: {quoted(named[0])}", remedy)
-    words = [second[i] for i in typed if second[i] and second[i] not in MARKERS]
-    is_wordy = words and not any(looks_typed(word) or word[0].isdigit() for word in words)
-    if is_wordy and len(sample) > 2 and not (is_known and len(words) == 1):
-        remedy = f"pass `--header {second_line}` if it is the header, `--skip {second_line}`"
+    is_like_data = bool(names) and all(map(looks_typed, names)) and not is_known
+    if is_like_data or not typed:
+        _require_several_columns(layout, work, is_like_data=is_like_data)
+    if is_like_data and _are_labels(layout, names, typed):
+        work.notes.append(f"took line {line} for the header; `--header 0` makes it a row")
+    elif is_like_data:
+        above = "".join(f", `--header {at}` if that is it" for at, _ in layout.titles[-1:])
+        remedy = f"pass `--header 0` if there is no header{above}, or {keep}"
+        raise at_line(line, f"the header looks like data: {quoted(names[0])}", remedy)
+    words = _values(sample[0][1], typed)
+    if _are_words(words) and len(sample) > 2 and not (is_known and len(words) == 1):
+        second = sample[0][0]
+        remedy = f"pass `--header {second}` if it is the header, `--skip {second}`"
         remedy += f" if it holds units, or {keep}"
-        raise at_line(second_line, f"it has {quoted(words[0])} above numbers or dates", remedy)
-    title = layout.titles[-1] if layout.titles else None
-    is_one_column = title and title[0] == line - 1 == 1 and " " not in title[1][0]
-    if is_one_column and not typed and layout.dialect.delimiter != layout.usual_delimiter:
-        remedy = f"pass `--header {line}` if it is a title, or `--delimiter ,` if it is the header"
+        raise at_line(second, f"it has {quoted(words[0])} above numbers or dates", remedy)
+    if not is_known and (later := _header_after_gap(sample)):
+        remedy = f"pass `--header {later}` for the table under it, `--skip {later}-`"
+        remedy += f" for the one above, or {keep}"
+        raise at_line(later, "it looks like the header of another table", remedy)
+
+
+def _require_several_columns(layout: Layout, work: Work, *, is_like_data: bool) -> None:
+    """One column whose cells hold a delimiter looks like a title and several columns."""
+    delimiter = layout.dialect.delimiter
+    if layout.header_line != 2 or [len(cells) for _, cells in layout.titles] != [1]:
+        return
+    is_doubtful = is_like_data or delimiter != layout.usual_delimiter
+    if is_doubtful and not (layout.is_workbook or work.options.delimiter):
+        other = "," if delimiter == "\t" else "tab"
+        remedy = f"pass `--header 2` if it is a title, or `--delimiter {other}` if it is the header"
         raise at_line(1, "this may be a title, or the name of the only column", remedy)
 
 
-def _is_series(names: list[str]) -> bool:
-    """Years, days or a count of the columns, as a wide table has."""
-    if all(re.fullmatch(r"(?:19|20|21)[0-9]{2}(?:-[0-9]{2}-[0-9]{2})?", name) for name in names):
-        return len(names) > 1 and names == sorted(set(names))
-    counts = ([str(n) for n in range(first, first + len(names))] for first in (0, 1))
-    return len(names) > 3 and names in counts
+def _header_after_gap(sample: list[Row]) -> int | None:
+    """As when an instrument lists its settings first."""
+    gaps = (n for n in range(1, len(sample)) if sample[n][0] > sample[n - 1][0] + 1)
+    for place in islice(gaps, 20):
+        line, cells = sample[place]
+        words = _values(cells, _typed_columns(sample[place + 1 :]))
+        if len(words) > 1 and _are_words(words):
+            return line
+    return None
+
+
+def _typed_columns(rows: list[Row]) -> dict[int, list[str]]:
+    """The first values of each column in which they are all numbers, dates or the like."""
+    columns = zip(*(cells for _, cells in rows[:50]), strict=True)
+    values = (_values(column, range(len(column))) for column in columns)
+    return {i: cells for i, cells in enumerate(values) if cells and all(map(looks_typed, cells))}
+
+
+def _values(cells: Sequence[str], indexes: Iterable[int]) -> list[str]:
+    return [cells[i] for i in indexes if cells[i] and cells[i] not in MARKERS]
+
+
+def _are_words(cells: list[str]) -> bool:
+    return bool(cells) and not any(looks_typed(c) or _MEASUREMENT.match(c) for c in cells)
+
+
+def _are_labels(layout: Layout, names: list[str], typed: dict[int, list[str]]) -> bool:
+    """Years, days, wavelengths or a count of the columns, as a wide table has."""
+    if len(set(names)) < len(names):
+        return False
+    under = [cell for index, cells in typed.items() if layout.header[index] for cell in cells]
+    if all(map(_PERIOD.fullmatch, names)):
+        # One year alone may be a count that happens to be near 2,000.
+        is_lone = len(names) == 1 and all(map(_COUNT.fullmatch, under))
+        return not (is_lone or any(map(_PERIOD.fullmatch, under)))
+    may_be_under_header = any(any(cells[1:]) for _, cells in layout.titles[-1:])
+    if may_be_under_header or not all(map(_COUNT.fullmatch, names)):
+        return False
+    numbers = list(map(int, names))
+    if numbers[0] in (0, 1) and numbers == list(range(numbers[0], numbers[0] + len(names))):
+        return len(names) > 3 or not layout.header[0]
+    steps = {after - before for before, after in pairwise(numbers)}
+    return len(names) > 2 and len(steps) == 1 and not any(map(_COUNT.fullmatch, under))

@@ -62,8 +62,8 @@ def import_file(
 def _read(path: str, name: str, work: Work) -> tuple[Kind, tuple[str, list[Column], int]]:
     with open(path, "rb") as stream:
         start = stream.read(4)
-    # Many an export is called `.xls`, and is text.
-    is_text = suffix_of(name) == "xls" and start != b"\xd0\xcf\x11\xe0"
+    # Many an export is called `.xls`, and is text. Some are HTML, which Excel has to open.
+    is_text = suffix_of(name) == "xls" and not start.startswith((b"\xd0\xcf\x11\xe0", b"<"))
     kind = _MAGIC.get(start) or ("text" if is_text else kind_of_file(name) or "text")
     if kind == "parquet":
         from .columnar import conform

@@ -10,15 +10,15 @@ from statistics import median_high
 from dataspace_evaluator.diagnostics import counted, first_few
 from dataspace_evaluator.errors import ContentError
 from dataspace_evaluator.formats.delimited import ragged
-from dataspace_evaluator.formats.lines import CSV, Dialect, QuoteError, Row, open_text
+from dataspace_evaluator.formats.lines import CSV, Dialect, QuoteError, Row, lines_of, open_text
 from dataspace_evaluator.formats.problems import at_line, quoted
 from dataspace_evaluator.refinements import MAX_COLUMNS
 
 from .work import Work
 
 PADDING = " \t\xa0\ufeff"
+DELIMITERS = ",;\t|"
 
-_DELIMITERS = ",;\t|"
 _SAMPLED_ROWS, _SAMPLED_CELLS = 1000, 200_000
 _DECLARED_DELIMITER = re.compile(r'"?sep=(.)"?\r?\n')
 
@@ -32,12 +32,15 @@ class Layout:
         self._skipped = work.options.skipped()
         self.usual_delimiter = "," if suffix == "csv" or is_workbook else "\t"
         self.dialect = CSV if is_workbook else self._sniff()
-        start = list(_some(row for row in self._all() if any(row[1])))
+        start = list(_some(self._from_near_header(self.dialect)))
         if any("\0" in cell for _, cells in start for cell in cells):
             remedy = "if it is UTF-16 with no byte-order mark, pass `--encoding utf-16-le`"
             raise ContentError("it holds NUL bytes, which no text does", remedy)
         self.header_line, self.header = self._find_header(start)
         self.titles = [row for row in start if row[0] < self.header_line]
+        self.has_row_names = self._has_row_names([c for at, c in start if at > self.header_line])
+        if self.has_row_names:
+            self.header.insert(0, "")
         if len(self.header) > MAX_COLUMNS:
             cause = f"a table may have {MAX_COLUMNS:,} columns, and it has {len(self.header):,}"
             raise at_line(self.header_line or 1, cause)
@@ -46,17 +49,14 @@ class Layout:
 
     @property
     def is_plain(self) -> bool:
-        """Whether, as far as its start can show, every line after the first is one of its rows."""
+        """Whether, as far as its sample shows, each line under the header is one of its rows."""
+        if self.is_workbook or self._skipped or self.left_out or len(self.header) == 1:
+            return False
         with open_text(self.path) as text:
-            first = text.readline(1 << 22)
-        return (
-            not (self.is_workbook or self._skipped)
-            and self.header_line == 1
-            and len(self.header) > 1
-            and all(self.header)
-            and not first.endswith("\r")
-            and first.count('"') % 2 == 0
-        )
+            lines = islice(lines_of(text), max(self.header_line, 1))
+            return bool(self.header_line) and not any(
+                line.endswith("\r") or line.count('"') % 2 for line in lines
+            )
 
     def sample(self) -> list[Row]:
         return list(_some(self.rows()))
@@ -90,15 +90,18 @@ class Layout:
             )
             raise at_line(footer[0], cause, remedy)
 
-    def line_of(self, index: int, texts: set[str]) -> int:
-        """The first at which that column holds one of these."""
-        return next((line for line, cells in self.rows() if cells[index] in texts), 0)
+    def line_of(self, index: int, texts: set[str], *, is_last: bool = False) -> int:
+        """The first, or last, at which that column holds one of these."""
+        lines = (line for line, cells in self.rows() if cells[index] in texts)
+        return max(lines, default=0) if is_last else next(lines, 0)
 
     def describe(self) -> Iterator[str]:
         if self.dialect.delimiter != self.usual_delimiter and len(self.header) > 1:
             yield f"its cells are separated by {quoted(self.dialect.delimiter)}"
         if titles := [quoted(" ".join(filter(None, cells))) for _, cells in self.titles]:
             yield f"the header is line {self.header_line}; left out {first_few(titles, 3)} above it"
+        if self.has_row_names:
+            yield "the header is one cell short, as R writes it over the names of rows"
         yield from (f"left out {counted(n, reason)}" for reason, n in self.left_out.items())
 
     def _fitted(self, line: int, cells: list[str]) -> list[str]:
@@ -106,7 +109,7 @@ class Layout:
         if any(cells[width:]):
             fix = f"quote each cell that holds {quoted(self.dialect.delimiter)}"
             fix = "name its column" if self.is_workbook else fix
-            remedy = f"{fix}, {skip}, or name the header's line with `--header`"
+            remedy = f"{fix}, {skip}, or pass `--header {line}` if it is the header"
             raise ragged(line, len(cells), width, remedy)
         if len(cells) < width and not (self._options.pad_rows or self.is_workbook):
             remedy = f"pass `--pad-rows` if its last cells are missing, or {skip}"
@@ -122,31 +125,54 @@ class Layout:
                 if not (self._skipped and any(line in lines for lines in self._skipped)):
                     yield line, [cell.strip(PADDING) for cell in cells]
 
+    def _from_near_header(self, dialect: Dialect, above: int = 100) -> Iterator[Row]:
+        """The rows that are not empty. `--header` may name a line far down."""
+        first = (self._options.header or 0) - above
+        return ((line, cells) for line, cells in self._all(dialect) if line >= first and any(cells))
+
+    def _has_row_names(self, rows: list[list[str]]) -> bool:
+        """Between commas, a cell too many is more likely to be one that lacks its quotes."""
+        return (
+            self.dialect.delimiter in "\t "
+            and {len(cells) for cells in rows} == {len(self.header) + 1}
+            and any(cells[-1] for cells in rows)
+            and len({cells[0] for cells in rows}) == len(rows) > 1
+        )
+
     def _sniff(self) -> Dialect:
         with open_text(self.path) as text:
             declared = _DECLARED_DELIMITER.fullmatch(text.readline(12))
         self._skipped += [range(1, 2)] * bool(declared)
         chosen = self._options.separator or (declared and declared[1])
         # The first of equals wins.
-        delimiters = [chosen] if chosen else dict.fromkeys(self.usual_delimiter + _DELIMITERS)
+        delimiters = [chosen] if chosen else dict.fromkeys(self.usual_delimiter + DELIMITERS)
         dialect = max(map(Dialect, delimiters), key=self._evenness)
-        if dialect.delimiter != "\t":
-            return dialect
-        # A spreadsheet quotes cells between tabs, and most other programs mean a quote as a quote.
+        return Dialect("\t", self._quotes_between_tabs()) if dialect.delimiter == "\t" else dialect
+
+    def _quotes_between_tabs(self) -> bool:
+        """A spreadsheet quotes cells between tabs, and most other programs mean a quote as such."""
+        with open(self.path, "rb") as stream:
+            if not any(b'"' in part for part in iter(lambda: stream.read(1 << 20), b"")):
+                return False
         try:
-            with open(self.path, "rb") as stream:
-                has_quotes = any(b'"' in part for part in iter(lambda: stream.read(1 << 20), b""))
-            for _ in self._all(dialect) if has_quotes else ():
-                pass
+            with open_text(self.path) as text:
+                rows = Dialect("\t").rows(text, is_padded=True)
+                joins_lines = sum("\n" in "".join(cells) for _, cells in rows)
         except QuoteError:
-            has_quotes = False
-        return Dialect("\t", has_quotes)
+            return False
+        if not joins_lines:
+            return True
+        # Cells of several lines would leave those uneven. Even ones are rows, as with ditto marks.
+        with open_text(self.path) as text:
+            tabs = {line.count("\t") for line in lines_of(text) if "\t" in line or '"' in line}
+        return len(tabs) > 1 or tabs == {0}
 
     def _evenness(self, dialect: Dialect) -> float:
         """The share of its first rows that have the usual number of cells, if that is several."""
         rows: list[Row] = []
         try:
-            rows += islice((row for row in self._all(dialect) if any(row[1])), 50)
+            start = self._from_near_header(dialect, above=0)
+            rows += islice((row for row in start if not row[1][0].startswith("##")), 50)
         except QuoteError:
             with suppress(QuoteError):
                 return self._evenness(Dialect(dialect.delimiter, has_quotes=False)) * 0.9

@@ -4,7 +4,6 @@ A pattern means the same to Python, which tries it on a sample, and to DuckDB, w
 """
 
 import re
-from collections.abc import Callable
 from functools import cache
 
 from msgspec import Struct
@@ -13,7 +12,9 @@ from dataspace_evaluator.formats import cells
 from dataspace_evaluator.formats.sql import literals, matches
 from dataspace_evaluator.refinements import ColumnType
 
+from . import spellings
 from .options import DEFAULTS, TableOptions
+from .spellings import EXACT, EXPONENT, Spelling, Sql, iso
 
 PLAIN_MARKERS = ("NA", "N/A", "n/a", "#N/A", "NULL", "null", "NaN", "nan", "\\N", "<NA>", "NaT")
 MARKERS = (
@@ -34,13 +35,8 @@ MARKERS = (
 )
 """For a missing value. In a column of text, the latter ones are as likely to mean themselves."""
 
-Sql = Callable[[str], str]
-
 _MINUS = "\u2212"
 _WHOLE = "(?:0|[1-9][0-9]*)"
-_EXACT = "(?:0|[1-9][0-9]{0,14})"
-"""A longer integer would lose digits as a float."""
-_EXPONENT = "(?:[eE][+-]?[0-9]+)"
 _GROUP_MARKS = " '\xa0\u202f\u2019"
 _MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[A-Za-z]{0,6}"
 _CLOCK = "[0-9]{1,2}:[0-9]{2}(?::[0-9]{2})?"
@@ -51,7 +47,12 @@ _CLEAR_DATES = {
     rf"[0-9]{{1,2}}[-/ ]{_MONTH}[-/ ][0-9]{{2}}": ["%d %b %y", "%d %B %y"],
     rf"{_MONTH}[-./ ]+[0-9]{{1,2}}[-./, ]+[0-9]{{4}}": ["%b %d %Y", "%B %d %Y"],
 }
-_YEAR_LAST = "[0-9]{1,2}[-/.][0-9]{1,2}[-/.][0-9]{4}"
+_YEAR_LAST = {
+    "dmy": "[0-9]{1,2}[-/.](?:0?[1-9]|1[0-2])[-/.][0-9]{4}",
+    "mdy": "(?:0?[1-9]|1[0-2])[-/.][0-9]{1,2}[-/.][0-9]{4}",
+}
+TELLING_DATE = "(?:[0-9]{1,2}[-/.])?(?:1[3-9]|[23][0-9])[-/.](?:[0-9]{1,2}[-/.])?[0-9]{4}.*"
+"""Its day can be no month."""
 SHORT_DATE = r"[0-9]{1,2}/[0-9]{1,2}/[0-9]{2}|[0-9]{2}[-.][0-9]{2}[-.][0-9]{2}"
 _TRUTHS = {"true": "true", "false": "false"}
 _LOOSE_TRUTHS = {
@@ -65,8 +66,7 @@ class Reading(Struct, frozen=True, eq=False):
     pattern: re.Pattern[str]
     convert: Sql
     """From a trimmed cell that has the pattern to its canonical text. NULL for 30 February."""
-    is_canonical: Sql = lambda _: "false"
-    """A quick test that spares most cells the rest."""
+    spellings: tuple[Spelling, ...] = ()
     convention: str = ""
     """Readings of different conventions may both fit a column, and yet disagree."""
 
@@ -93,6 +93,11 @@ def readings(options: TableOptions, wanted: ColumnType | None = None) -> tuple[R
     return tuple(reading for reading in found if wanted in (None, reading.type))
 
 
+def markers_for(options: TableOptions) -> tuple[str, ...]:
+    given = options.missing
+    return MARKERS if given is None else tuple(filter(None, map(str.strip, given)))
+
+
 def looks_typed(cell: str) -> bool:
     return any(reading.pattern.fullmatch(cell) for reading in readings(DEFAULTS))
 
@@ -100,27 +105,18 @@ def looks_typed(cell: str) -> bool:
 def _bool(truths: dict[str, str]) -> Reading:
     cases = " ".join(f"WHEN '{word}' THEN '{truth}'" for word, truth in truths.items())
     pattern = re.compile(f"(?i:{'|'.join(truths)})", re.ASCII)
-    return Reading(
-        "bool",
-        pattern,
-        lambda c: f"CASE lower({c}) {cases} END",
-        lambda c: f"{c} IN ('true', 'false')",
-    )
+    return Reading("bool", pattern, lambda c: f"CASE lower({c}) {cases} END", spellings.BOOLS)
 
 
 def _as_int(cell: str) -> str:
     return f"try_cast(replace({cell}, '{_MINUS}', '-') AS BIGINT)::VARCHAR"
 
 
-def _is_canonical_int(cell: str) -> str:
-    return f"try_cast({cell} AS BIGINT)::VARCHAR = {cell}"
-
-
 def _int(*, any_digits: bool) -> Reading:
     """With a leading zero it is a code, and with a plus and many digits a telephone number."""
     pattern = rf"[-{_MINUS}]?{_WHOLE}|\+(?:0|[1-9][0-9]{{0,5}})"
     pattern = f"[-+{_MINUS}]?[0-9]+" if any_digits else pattern
-    return Reading("int", re.compile(pattern), _as_int, _is_canonical_int)
+    return Reading("int", re.compile(pattern), _as_int, spellings.INTS)
 
 
 def _marks(convention: str) -> tuple[str, str, str]:
@@ -142,32 +138,32 @@ def _grouped_int(convention: str, *, has_zeros: bool) -> Reading:
     def convert(cell: str) -> str:
         return _as_int(_without(cell, f"{group}|{decimal}0*"))
 
-    return Reading("int", re.compile(pattern), convert, _is_canonical_int, convention)
+    usual = spellings.INTS_WITH_ZEROS if has_zeros and convention == "point" else spellings.INTS
+    return Reading("int", re.compile(pattern), convert, usual, convention)
 
 
 def _float(convention: str, *, is_wanted: bool, any_digits: bool) -> Reading:
     decimal, group, grouped = _marks(convention)
     whole = "[0-9]+" if any_digits else _WHOLE
     fraction = f"(?:{whole}|{grouped}){decimal}[0-9]*|{decimal}[0-9]+"
-    integer = whole if is_wanted else _EXACT
-    unsigned = f"(?:{fraction}){_EXPONENT}?|{whole}{_EXPONENT}|{grouped}|(?i:inf(?:inity)?)"
+    integer = whole if is_wanted else EXACT
+    unsigned = f"(?:{fraction}){EXPONENT}?|{whole}{EXPONENT}|{grouped}|(?i:inf(?:inity)?)"
     pattern = rf"[-+{_MINUS}]?(?:{unsigned})|[-{_MINUS}]?{integer}|\+(?:0|[1-9][0-9]{{0,5}})"
-    canonical = f"-?{_EXACT}" + rf"(?:\.[0-9]+)?{_EXPONENT}?" * (convention == "point")
 
     def convert(cell: str) -> str:
         bare = f"translate({_without(cell, f'^[+]|{group}')}, ',{_MINUS}', '.-')"
         return f"regexp_replace({bare}, '(?i)inf.*', 'inf')"
 
     return Reading(
-        "float", re.compile(pattern, re.ASCII), convert, lambda c: matches(c, canonical), convention
+        "float", re.compile(pattern, re.ASCII), convert, spellings.FLOATS[convention], convention
     )
 
 
 def _date_forms(order: str, *, is_wanted: bool) -> dict[str, list[str]]:
     """Each pattern, with what `strptime` makes of it once its separators are spaces."""
     forms, short = dict(_CLEAR_DATES), " ".join(f"%{part}" for part in order)
-    if order in ("dmy", "mdy"):
-        forms[_YEAR_LAST] = [short.replace("y", "Y")]
+    if order in _YEAR_LAST:
+        forms[_YEAR_LAST[order]] = [short.replace("y", "Y")]
     if order:
         forms[SHORT_DATE] = [short]
     return forms | ({"[0-9]{8}": ["%Y%m%d"]} if is_wanted else {})
@@ -176,6 +172,7 @@ def _date_forms(order: str, *, is_wanted: bool) -> dict[str, list[str]]:
 def _day(cell: str, forms: dict[str, list[str]]) -> str:
     day = _without(cell, f"{_TIME}$")
     spaced = f"regexp_replace({day}, '[-/., ]+', ' ', 'g')"
+    spaced = f"regexp_replace({spaced}, '(?i)sept ', 'Sep ')"
     cases = (
         f"WHEN {matches(day, pattern)} THEN try_strptime({spaced}, [{literals(formats)}])"
         for pattern, formats in forms.items()
@@ -186,17 +183,13 @@ def _day(cell: str, forms: dict[str, list[str]]) -> str:
 
 def _date(forms: dict[str, list[str]], order: str, *, at_midnight: bool) -> Reading:
     pattern = f"(?:{'|'.join(forms)})" + r"(?:[T ]00:00(?::00(?:\.0+)?)?)?" * at_midnight
-
-    def is_canonical(cell: str) -> str:
-        return f"strlen({cell}) = 10 AND try_cast({cell} AS DATE)::VARCHAR = {cell}"
-
-    return Reading(
-        "date", re.compile(pattern, re.ASCII), lambda c: _day(c, forms), is_canonical, order
-    )
+    usual = spellings.dates(order)
+    return Reading("date", re.compile(pattern, re.ASCII), lambda c: _day(c, forms), usual, order)
 
 
-def _iso(moment: str) -> str:
-    return f"replace({moment}::VARCHAR, ' ', 'T')"
+def _fraction(cell: str) -> str:
+    """Of a second, with all its digits. DuckDB's own times would keep six."""
+    return rf"regexp_extract({cell}, ':[0-9]{{2}}:[0-9]{{2}}(\.[0-9]*[1-9])', 1)"
 
 
 def _timestamp(forms: dict[str, list[str]], order: str) -> Reading:
@@ -204,23 +197,19 @@ def _timestamp(forms: dict[str, list[str]], order: str) -> Reading:
         clock = f"regexp_extract({cell}, '{_CLOCK}') || regexp_extract({cell}, '(?i)[ap]m$')"
         formats = literals(["%H:%M:%S", "%H:%M", "%I:%M:%S%p", "%I:%M%p"])
         time = f"strftime(try_strptime(coalesce(nullif({clock}, ''), '0:00'), [{formats}]), 'T%X')"
-        fraction = rf"regexp_extract({cell}, ':[0-9]{{2}}:[0-9]{{2}}(\.[0-9]*[1-9])', 1)"
-        spaced = f"try_cast({cell} AS TIMESTAMP)::VARCHAR = {cell}"
-        return f"""CASE WHEN {spaced} THEN {_iso(cell)}
-            ELSE {_day(cell, forms)} || {time} || {fraction} END"""
-
-    def is_canonical(cell: str) -> str:
-        return f"{cell} LIKE '____-__-__T%' AND {_iso(f'try_cast({cell} AS TIMESTAMP)')} = {cell}"
+        return f"{_day(cell, forms)} || {time} || {_fraction(cell)}"
 
     pattern = re.compile(f"(?:{'|'.join(forms)})(?:{_TIME})?", re.ASCII)
-    return Reading("timestamp", pattern, convert, is_canonical, order)
+    return Reading("timestamp", pattern, convert, spellings.timestamps(order), order)
 
 
 def _zoned() -> Reading:
     def convert(cell: str) -> str:
         bare = f"regexp_replace(replace({cell}, ' UTC', 'Z'), ' ([+-])', '\\1')"
-        return f"{_iso(cells.in_utc(bare))} || 'Z'"
+        utc = iso(cells.in_utc(_without(bare, r"\.[0-9]+")))
+        in_range = f"nullif(regexp_extract({utc}, '^{cells.DATE}T[0-9:]+$'), '')"
+        return f"{in_range} || {_fraction(cell)} || 'Z'"
 
     zone = f"(?:{cells.ZONE}| UTC| [+-][0-9]{{4}})"
     pattern = f"[1-9][0-9]{{3}}-[0-9]{{2}}-[0-9]{{2}}[T ]{cells.TIME}{zone}"
-    return Reading("timestamp", re.compile(pattern), convert)
+    return Reading("timestamp", re.compile(pattern), convert, spellings.utc_timestamps())

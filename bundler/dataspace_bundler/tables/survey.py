@@ -2,44 +2,46 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
-from itertools import islice
+from collections.abc import Callable, Mapping, Sequence
 
 from msgspec import Struct
 
 from dataspace_evaluator.batching import batched
 from dataspace_evaluator.formats import cells
 from dataspace_evaluator.formats.delimited import scan, write_lines
-from dataspace_evaluator.formats.lines import CSV, Dialect, csv_line
+from dataspace_evaluator.formats.lines import csv_line
 from dataspace_evaluator.formats.sql import connect, literal, literals, matches
 
+from .habits import Habit
 from .layout import PADDING
 from .readings import Reading
+from .sifting import Source, sift
 
-_COLUMNS_AT_ONCE = 400
-"""Planning a query takes more than twice as long for twice the columns."""
+_COLUMNS_AT_ONCE = 2000
+"""DuckDB holds 2,048 rows of each, several times over."""
+
+
+class StrayRows(Exception):
+    """It has empty rows, or its header again, and has to be read line by line after all."""
+
+
+class Trial(Struct, frozen=True):
+    rivals: tuple[Reading, ...]
+    """One or two. With none, the column is read as text."""
+    habit: Habit
 
 
 class Facts(Struct, frozen=True):
-    """About one column, under some rival readings. With none, it is read as text."""
+    """About the odd cells of one column."""
 
-    misfits: list[str | None]
-    """For each reading, a cell that it cannot read."""
-    disputed: str | None
-    """A cell that the first two read differently."""
-    markers: list[str]
-    filled: int
-    values: int
-    """How many cells are not empty, and how many of those are no marker."""
-    is_canonical: bool
-
-
-class Totals(Struct, frozen=True):
-    rows: int
-    has_stray_rows: bool
-    """Empty ones, or what may be the header again."""
-    is_compact: bool
-    """Whether the file is as long as its cells alone would make it."""
+    odd: int = 0
+    empty: int = 0
+    values: int = 0
+    markers: list[str] = []
+    misfits: list[str | None] = []
+    """For each rival, a cell that it cannot read."""
+    disputed: str | None = None
+    """A cell that two rivals read differently."""
 
 
 class Choice(Struct, frozen=True):
@@ -48,135 +50,125 @@ class Choice(Struct, frozen=True):
     index: int
     reading: Reading | None
     markers: Sequence[str]
-    is_canonical: bool
+    habit: Habit
+    has_odd_cells: bool
+
+    @property
+    def is_canonical(self) -> bool:
+        return self.habit.spelling.is_canonical and not (self.markers or self.has_odd_cells)
 
 
 class Survey:
-    def __init__(
-        self,
-        path: str,
-        dialect: Dialect,
-        header: list[str],
-        markers: Sequence[str],
-        *,
-        has_quotes: bool,
-    ) -> None:
-        """`has_quotes` says whether its sample needs any."""
-        self._path, self._header, self._markers = path, header, markers
-        self._is_csv, self._has_quotes = dialect == CSV, has_quotes
-        self._rows = scan(path, dialect, len(header))
-        self.totals = Totals(0, has_stray_rows=False, is_compact=False)
+    def __init__(self, source: Source, markers: Sequence[str], new_path: Callable[[], str]) -> None:
+        self._source, self._markers, self._new_path = source, markers, new_path
+        self._width, self._is_counted = len(source.header), False
+        self.rows = 0
+        self.is_canonical = False
+        """As to its quotes and line ends. Both are known after the first examination."""
 
-    def examine(self, rivals: dict[int, list[Reading]], *, with_totals: bool) -> dict[int, Facts]:
-        found, size, strays = {}, len(csv_line(self._header).encode()) + 1, []
-        for batch in batched(list(rivals), _COLUMNS_AT_ONCE):
-            odd = ", ".join(
-                f"c{i}, {_if_odd(f'c{i}', rivals[i], self._markers)} AS o{i}" for i in batch
-            )
-            trimmed = ", ".join(_trimmed(f"o{i}") + f" AS t{i}" for i in batch)
-            inner = f"SELECT *, {trimmed} FROM (SELECT {odd} FROM {self._rows})"
-            asked = [part for i in batch for part in self._questions(i, rivals[i])]
-            asked += self._totals(batch, rivals) if with_totals else ["0", "0", "0"]
-            with connect(self._path, len(self._header)) as connection:
-                [row] = connection.execute(f"SELECT {', '.join(asked)} FROM ({inner})").fetchall()
-            answers = iter(row)
-            for i in batch:
-                misfits = [next(answers) for _ in rivals[i]]
-                disputed, markers, filled, values, odd_cells = islice(answers, 5)
-                found[i] = Facts(
-                    misfits, disputed, sorted(markers or ()), filled, values, not odd_cells
-                )
-            rows, batch_size, has_strays = answers
-            size += (batch_size or 0) + rows * len(batch)
-            strays.append(bool(has_strays))
-        if with_totals:
-            is_compact = self._is_csv and size == os.path.getsize(self._path)
-            self.totals = Totals(rows, all(strays), is_compact)
+    def examine(self, trials: Mapping[int, Trial]) -> dict[int, Facts]:
+        habits = {index: trial.habit for index, trial in trials.items()}
+        sifted = sift(self._source, habits, self._new_path())
+        path = sifted.odd_lines if sifted else self._source.path
+        if not self._is_counted:
+            self.rows = self._count(path) + (sifted.usual_rows if sifted else 0)
+            self.is_canonical, self._is_counted = bool(sifted and sifted.is_canonical), True
+        found = dict.fromkeys(trials, Facts())
+        if not (sifted and sifted.usual_rows == self.rows):
+            for batch in batched(list(trials), _COLUMNS_AT_ONCE):
+                query = self._examination(path, {index: trials[index] for index in batch})
+                with connect(path, self._width) as connection:
+                    found |= {i: Facts(*row) for i, *row in connection.execute(query).fetchall()}
         return found
 
-    def all_match(self, patterns: list[tuple[int, str]]) -> list[bool]:
-        """For each column and pattern, whether every cell but the markers has it."""
-        tests = (
-            f"bool_and({matches(self._value(_trimmed(f'c{i}')), pattern)})"
-            for i, pattern in patterns
-        )
-        with connect(self._path, len(self._header)) as connection:
-            [row] = connection.execute(f"SELECT {', '.join(tests)} FROM {self._rows}").fetchall()
-        return list(map(bool, row))
+    def all_match(self, index: int, pattern: str) -> bool:
+        """Whether the column has values, and each has the pattern."""
+        test = matches(_unless_among(_trimmed(f"c{index}"), self._markers), pattern)
+        with connect(path := self._source.path, self._width) as connection:
+            query = f"SELECT bool_and({test}) FROM {self._scan(path)}"
+            return bool(connection.execute(query).fetchall()[0][0])
 
-    def respelled(self, reading: Reading, texts: list[str]) -> tuple[str, str] | None:
-        """The first of these that the reading changes, and what to."""
-        pairs = f"SELECT t, {reading.text('t')} AS v FROM (SELECT unnest([{literals(texts)}]) AS t)"
-        with connect(os.devnull) as connection:
-            return connection.execute(f"FROM ({pairs}) WHERE t <> v LIMIT 1").fetchone()
+    def first_match(self, index: int, pattern: str) -> str | None:
+        with connect(path := self._source.path, self._width) as connection:
+            test = matches(f"c{index}", pattern)
+            query = f"SELECT {_trimmed(f'c{index}')} FROM {self._scan(path)} WHERE {test} LIMIT 1"
+            return next((str(cell) for (cell,) in connection.execute(query).fetchall()), None)
 
     def write(self, choices: list[Choice], names: list[str], path: str) -> None:
-        line = f"concat_ws(',', {', '.join(map(_written, choices))})"
+        line = "concat({})".format(", ',', ".join(map(_written, choices)))
         if len(choices) == 1:  # Most readers would skip an empty line.
             line = f"""coalesce(nullif({line}, ''), '""')"""
-        with connect(self._path, len(self._header)) as connection:
-            write_lines(connection, line, self._rows, path, csv_line(names))
+        with connect(self._source.path, self._width) as connection:
+            write_lines(connection, line, self._scan(self._source.path), path, csv_line(names))
 
-    def _value(self, cell: str) -> str:
-        return _unless_marker(cell, self._markers)
+    def _scan(self, path: str) -> str:
+        return scan(path, self._source.dialect, self._width)
 
-    def _questions(self, i: int, rivals: list[Reading]) -> Iterator[str]:
-        value, is_marker = self._value(f"t{i}"), _is_among(f"t{i}", self._markers)
-        texts = [reading.text(f"t{i}") for reading in rivals]
-        for text in texts:
-            yield f"min(CASE WHEN {value} IS NULL THEN NULL WHEN {text} IS NULL THEN t{i} END)"
-        yield f"min(CASE WHEN {texts[0]} <> {texts[1]} THEN t{i} END)" if texts[1:] else "NULL"
-        yield f"map_keys(histogram(CASE WHEN {is_marker} THEN t{i} END))"
-        yield f"count(c{i}) - count(o{i}) + count(t{i})"
-        yield f"count(c{i}) - count(o{i}) + count({value})"
-        yield f"count(o{i})"
+    def _count(self, path: str) -> int:
+        """Of its rows. The first cell rules out most of them as strays."""
+        header, padding = self._source.header, f"[{PADDING}]*"
+        is_candidate = matches("coalesce(c0, '')", f"{padding}(?:{re.escape(header[0])})?{padding}")
+        joined = f"concat({', '.join(f'c{index}' for index in range(self._width))})"
+        squeezed = f"regexp_replace({joined}, '[{PADDING}]', '', 'g')"
+        strays = literals(["", re.sub(f"[{PADDING}]", "", "".join(header))])
+        is_stray = f"CASE WHEN {is_candidate} THEN {squeezed} IN ({strays}) END"
+        query = f"SELECT count(*), bool_or({'false' if self._source.is_in_order else is_stray})"
+        with connect(path, self._width) as connection:
+            [(rows, has_strays)] = connection.execute(f"{query} FROM {self._scan(path)}").fetchall()
+        if has_strays:
+            raise StrayRows
+        return int(rows)
 
-    def _totals(self, batch: Sequence[int], rivals: dict[int, list[Reading]]) -> list[str]:
-        def size(i: int) -> str:
-            written = cells.for_csv(f"c{i}") if self._has_quotes and not rivals[i] else f"c{i}"
-            return f"coalesce(strlen({written}), 0)"
+    def _examination(self, path: str, trials: Mapping[int, Trial]) -> str:
+        """The cells of all columns go into one, so that each kind of trial is planned once."""
+        kinds = {trial: kind for kind, trial in enumerate(dict.fromkeys(trials.values()))}
 
-        is_empty = " AND ".join(
-            f"(c{i} IS NULL OR (o{i} IS NOT NULL AND t{i} IS NULL))" for i in batch
-        )
-        is_header = f"trim(c{batch[-1]}) = {literal(self._header[batch[-1]])}"
-        return [
-            "count(*)",
-            " + ".join(f"coalesce(sum({size(i)}), 0)" for i in batch),
-            f"bool_or(CASE WHEN {is_empty} THEN true ELSE {is_header} END)",
-        ]
+        def by_kind(expression: Callable[[Trial], str]) -> str:
+            cases = (f"WHEN {kind} THEN {expression(trial)}" for trial, kind in kinds.items())
+            return f"CASE kind {' '.join(cases)} END"
+
+        def by_rival(place: int) -> str:
+            text = by_kind(lambda t: t.rivals[place].text("v") if t.rivals[place:] else "v")
+            return f"CASE WHEN v IS NOT NULL THEN {text} END AS r{place}"
+
+        stacked = f"""SELECT unnest([{", ".join(f"c{index}" for index in trials)}]) AS c,
+            unnest({list(trials)}) AS i, unnest({[kinds[t] for t in trials.values()]}) AS kind
+            FROM {self._scan(path)}"""
+        is_odd = by_kind(lambda trial: trial.habit.is_odd("c"))
+        odd = f"SELECT i, kind, {_trimmed('c')} AS t FROM ({stacked}) WHERE {is_odd}"
+        values = f"SELECT *, {_unless_among('t', self._markers)} AS v FROM ({odd})"
+        read = f"SELECT *, {by_rival(0)}, {by_rival(1)} FROM ({values})"
+        return f"""SELECT i, count(*), count(*) - count(t), count(v),
+            coalesce(map_keys(histogram(CASE WHEN v IS NULL THEN t END)), []),
+            [min(CASE WHEN r0 IS NULL THEN v END), min(CASE WHEN r1 IS NULL THEN v END)],
+            min(CASE WHEN r0 <> r1 THEN v END) FROM ({read}) GROUP BY i"""
+
+
+def respelled(reading: Reading, texts: Sequence[str]) -> tuple[str, str] | None:
+    """The first of these that the reading changes, and what to."""
+    pairs = f"SELECT t, {reading.text('t')} AS v FROM (SELECT unnest([{literals(texts)}]) AS t)"
+    with connect(os.devnull) as connection:
+        return connection.execute(f"FROM ({pairs}) WHERE t <> v LIMIT 1").fetchone()
 
 
 def _trimmed(cell: str) -> str:
     return f"nullif(trim({cell}, {literal(PADDING)}), '')"
 
 
-def _is_among(cell: str, markers: Sequence[str]) -> str:
+def _unless_among(cell: str, markers: Sequence[str]) -> str:
     if not markers:
-        return "false"
-    longest = max(len(marker.encode()) for marker in markers)
-    return f"(strlen({cell}) <= {longest} AND list_contains([{literals(markers)}], {cell}))"
-
-
-def _unless_marker(cell: str, markers: Sequence[str]) -> str:
-    return f"(CASE WHEN NOT {_is_among(cell, markers)} THEN {cell} END)"
-
-
-def _if_odd(cell: str, rivals: list[Reading], markers: Sequence[str]) -> str:
-    """NULL for the cells that need no second look, which in most tables is all of them."""
-    is_tidy = matches(cell, f"[^{PADDING}\\r](?:[^\\r]*[^{PADDING}\\r])?")
-    tests = [reading.is_canonical(cell) for reading in rivals] or [is_tidy]
-    if not rivals or any(re.search("[0-9]|true|false", marker) for marker in markers):
-        tests.append(f"NOT {_is_among(cell, markers)}")
-    return f"CASE WHEN {' AND '.join(tests)} THEN NULL ELSE {cell} END"
+        return cell
+    return f"(CASE WHEN {cell} NOT IN ({literals(markers)}) THEN {cell} END)"
 
 
 def _written(choice: Choice) -> str:
-    cell, reading = f"c{choice.index}", choice.reading
-    if choice.is_canonical:
-        return f"coalesce({cell}, '')" if reading else cells.for_csv(cell)
-    odd = _if_odd(cell, [reading] if reading else [], choice.markers)
-    value = _unless_marker(_trimmed(cell), choice.markers)
-    tidied = reading.text(value) if reading else rf"regexp_replace({value}, '\r+\n', chr(10), 'g')"
-    text = f"(CASE WHEN {odd} IS NULL THEN {cell} ELSE {tidied} END)"
-    return f"coalesce({text}, '')" if reading else cells.for_csv(text)
+    cell = f"c{choice.index}"
+    usual = choice.habit.spelling.convert(_unless_among(cell, choice.markers))
+    if not choice.has_odd_cells:
+        return usual
+    value = _unless_among(_trimmed(cell), choice.markers)
+    if choice.reading:
+        tidied = choice.reading.text(value)
+    else:
+        tidied = cells.for_csv(rf"regexp_replace({value}, '\r+\n', chr(10), 'g')")
+    return f"CASE WHEN {choice.habit.is_odd(cell)} THEN {tidied} ELSE {usual} END"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import shutil
 from collections.abc import Iterator, Sequence
@@ -30,20 +31,21 @@ def scan(path: str, dialect: Dialect, width: int) -> str:
     """SQL for the rows after the first, as text in the columns `c0`, `c1` and so on."""
     columns = ", ".join(f"c{index}: 'VARCHAR'" for index in range(width))
     quote = literal('"' * dialect.has_quotes)
-    return f"""read_csv({literal(path)}, columns = {{{columns}}}, header = true,
+    return f"""read_csv({literal(glob.escape(path))}, columns = {{{columns}}}, header = true,
         auto_detect = false, delim = {literal(dialect.delimiter)}, quote = {quote},
         escape = {quote}, allow_quoted_nulls = false, strict_mode = true, compression = 'none',
         hive_partitioning = false, max_line_size = {MAX_ROW_SIZE},
         buffer_size = {2 * MAX_ROW_SIZE})"""
 
 
-def write_lines(connection: Connection, line: str, rows: str, path: str, header: str = "") -> None:
-    """The text of `line` for each of the rows. DuckDB's own quoting varies between its versions."""
+def write_lines(connection: Connection, line: str, rows: str, path: str, header: str = "") -> int:
+    """The text of `line` for each row; gives how many. DuckDB's own quoting varies by version."""
     name = header.replace('"', '""') or "line"
-    connection.execute(
+    [(count,)] = connection.execute(
         f"""COPY (SELECT nullif({line}, '') AS "{name}" FROM {rows}) TO {literal(path)} (FORMAT csv,
         HEADER {bool(header)}, QUOTE '', ESCAPE '', USE_TMP_FILE false, COMPRESSION 'none')"""
-    )
+    ).fetchall()
+    return int(count)
 
 
 class Delimited:
