@@ -4,7 +4,9 @@ import csv
 import datetime as dt
 import gzip
 import io
+import os
 import re
+import resource
 from pathlib import Path
 
 import openpyxl
@@ -13,7 +15,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dataspace
+from dataspace_bundler.tables import spellings
+from dataspace_bundler.tables.options import TableOptions
+from dataspace_bundler.tables.readings import MARKERS, readings
 from dataspace_evaluator.formats.checks import check
+from dataspace_evaluator.formats.delimited import write_lines
+from dataspace_evaluator.formats.sql import connect
 from support import write
 
 HEADER = ["id", "site", "mass", "day", "at", "ok", "zip", "serial"]
@@ -225,6 +232,39 @@ AMBIGUOUS = [
     ("a,a\n1,2\n", "the name `a` is repeated", {"number_repeated_names": True}, {"a_2": [2]}),
     ("a,a\n1,2\n", "`--schema`", {"schema": "x int, y int"}, {"y": [2]}),
     ("x,5\ny,6\nz,7\n", "the header looks like data", {"header": 0}, {"column2": [5, 6, 7]}),
+    (
+        "a\tb\n1\t10,5\n2\t3,12\n",
+        "a number or a list",
+        {"decimal": "point"},
+        {"b": ["10,5", "3,12"]},
+    ),
+    (
+        "full name\nSmith; J\nDoe; A\n",
+        "`--delimiter tab`",
+        {"delimiter": "tab"},
+        {"full name": ["Smith; J", "Doe; A"]},
+    ),
+    ("mass\n1,5\n2,5\n", "the only column", {"delimiter": ";"}, {"mass": [1.5, 2.5]}),
+    (
+        "id,x,,,,\n1,x,2,3,4,5\n2,y,4,5,6,7\n",
+        "`--header 1` if that is it",
+        {"header": 1},
+        {"id": [1, 2]},
+    ),
+    ("x,2019,2020\ny,2001,2005\n", "looks like data", {"header": 0}, {"column2": [2019, 2001]}),
+    (
+        "Model,X1\nUser,me\n\nt,v\n0,1.5\n1,2.5\n",
+        "`--header 4` for the table under it",
+        {"header": 4},
+        {"v": [1.5, 2.5]},
+    ),
+    (
+        "Model,X1\n" * 1200 + "t;v;w\n0;1;2\n",
+        "the header comes again",
+        {"header": 1201},
+        {"w": [2]},
+    ),
+    ("a,b\n1,2\n\nc,d\n5,6\n", "`--skip 4-` for the one above", {"skip": "4-"}, {"a": [1]}),
     ("a,b\nmm,g\n1,2\n3,4\n", "if it holds units", {"skip": "2"}, {"a": [1, 3]}),
     (
         "a,b,c\n1,2,3\n4,5,6\n,,\nSource: me,,\n",
@@ -247,7 +287,9 @@ AMBIGUOUS = [
 ]
 
 
-@pytest.mark.parametrize(("text", "message", "options", "expected"), AMBIGUOUS)
+@pytest.mark.parametrize(
+    ("text", "message", "options", "expected"), AMBIGUOUS, ids=lambda value: str(value)[:30]
+)
 def test_what_is_ambiguous_names_the_option_that_settles_it(cli, text, message, options, expected):
     write({"t.csv": text})
     assert message in cli.fails("publish", "t", "t.csv")
@@ -286,6 +328,11 @@ def test_what_is_ambiguous_names_the_option_that_settles_it(cli, text, message, 
             [dt.datetime(2024, 1, 1), dt.datetime(2024, 1, 1, 10)],
         ),
         (["", ""], [None, None]),
+        (["10.100.200.123", "192.168.100.101"], ["10.100.200.123", "192.168.100.101"]),
+        (["2E13", "1E999"], ["2E13", "1E999"]),
+        (["5 Sept 2024", "6 Oct 2024"], [D(2024, 9, 5), D(2024, 10, 6)]),
+        (["9999-12-31T23:00:00-05:00"], ["9999-12-31T23:00:00-05:00"]),
+        (["<LOD", "1", "2", "3"], ["<LOD", "1", "2", "3"]),
     ],
 )
 def test_nothing_is_retyped_that_would_lose_by_it(cells, expected):
@@ -302,6 +349,13 @@ def test_nothing_is_retyped_that_would_lose_by_it(cells, expected):
         ("x", " y ", "string?", "y"),
         ("01/02/2024", "13/02/2024", "date?", D(2024, 2, 13)),
         ("1.500", "2.25", "float?", 2.25),
+        ("1.500", '"1.234,05"', "float?", 1234.05),
+        ("x", "NULL", "string?", None),
+        ("x", '"y\n1,x\nz"', "string?", "y\n1,x\nz"),
+        ("x", '"p\rq"', "string?", "p\rq"),
+        ("True", "false", "bool?", False),
+        ("2024-02-29", "2023-02-29", "string?", "2023-02-29"),
+        ("01/02/2024", "02/13/2024", "date?", D(2024, 2, 13)),
     ],
 )
 def test_the_last_row_counts_as_much_as_the_first(usual, last, type, value):
@@ -322,6 +376,113 @@ def test_odd_shapes():
     assert columns('a\tb\n"5 in\t1\nx\t2\n', "t.tsv") == {"a": ['"5 in', "x"], "b": [1, 2]}
     assert columns("a,A\n") == {"a": [], "A": []}
     assert columns('"x\ny",a\'); --\n1,2\n') == {"x y": [1], "a'); --": [2]}
+
+
+@pytest.mark.parametrize(
+    "header",
+    ["sample,400,410,420", ",1,2,3", "country,2021,2020,2019", "state,1/22/20,1/23/20,1/24/20"],
+)
+def test_a_header_may_be_of_numbers_or_dates(cli, header):
+    write({"t.csv": f"{header}\nA,0.1,0.2,0.3\nB,0.4,0.5,0.6\n"})
+    assert "took line 1 for the header" in cli("publish", "t", "t.csv").err
+    assert dataspace.get("t").to_arrow()[header.split(",")[-1]].to_pylist() == [0.3, 0.6]
+
+
+def test_tabs_as_programs_write_them():
+    assert columns('"a"\t"b"\n"r1"\t1\tx\n"r2"\t2\ty\n', "t.tsv") == {
+        "column1": ["r1", "r2"],
+        "a": [1, 2],
+        "b": ["x", "y"],
+    }
+    assert columns('a\tb\nx\t1\n"\t2\n"\t3\n', "t.tsv") == {"a": ["x", '"', '"'], "b": [1, 2, 3]}
+    assert columns('a\tb\n"x\ny"\t1\n', "t.tsv") == {"a": ["x\ny"], "b": [1]}
+
+
+def test_a_time_with_a_zone_keeps_every_digit():
+    write({"t.csv": "n,at\n1,2024-01-01 10:00:00.123456789+02:00\n"})
+    assert published("t.csv").read_text() == "n,at\n1,2024-01-01T08:00:00.123456789Z\n"
+
+
+def test_a_late_marker_does_not_pass_for_a_number():
+    assert columns("n,a\n" + "1,2\n" * 5000 + "2,-999\n", missing=["-999"])["a"][-1] is None
+
+
+@pytest.mark.parametrize(
+    "last", ["1,x\n\n", '"1",x\n', "1,x\r\n", "1,x", '1,"x"\n', "1,x,\n", ",\n1,x\n"]
+)
+def test_a_file_that_is_canonical_but_for_its_end(last):
+    write({"t.csv": "n,a\n" + "1,x\n" * 5000 + last})
+    assert published("t.csv").read_bytes() == b"n,a\n" + b"1,x\n" * 5001
+
+
+def test_a_total_is_noted_however_far_down(cli):
+    write({"t.csv": "n,a\n" + "x,1\n" * 5000 + "Total,5000\n"})
+    assert "`--skip 5002` leaves it out" in cli("publish", "t", "t.csv").err
+
+
+def test_a_web_page_that_is_called_a_workbook_is_no_table(cli):
+    write({"t.xls": "<html><table><tr><td>1</td></tr></table></html>"})
+    assert "save it from Excel" in cli.fails("publish", "t", "t.xls")
+
+
+def test_a_wide_table_with_a_late_surprise():
+    names, row = [f"g{n}" for n in range(2100)], ["1"] * 2100
+    found = columns(as_text([names, *[row] * 120, ["NA", *row[2:], "2.5"]]))
+    assert [found[name][-1] for name in ("g0", "g1", "g2099")] == [None, 1, 2.5]
+
+
+@pytest.mark.parametrize(
+    "row",
+    ["x" + '"' * (5 << 20) + "\t", "\t".join(['"' + ("x" * 999 + "\n") * 5000 + 'x"'] * 2)],
+    ids=["grows", "many lines"],
+)
+def test_a_row_that_could_not_be_read_back_is_refused(cli, row):
+    write({"t.tsv": f"a\tb\nx\ty\n{row}\n"})
+    assert "line 3: it is longer than the 8 MiB" in cli.fails("publish", "t", "t.tsv")
+
+
+def test_a_duration_is_written_as_a_workbook_shows_it():
+    workbook([["n", "took"], [1, dt.timedelta(hours=30, minutes=5)]])
+    assert published("t.xlsx").read_text() == "n,took\n1,30:05:00\n"
+
+
+def test_running_out_of_room_is_called_that():
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
+    try:
+        with pytest.raises(OSError, match="File too large"), connect(os.devnull) as connection:
+            write_lines(connection, "'x'", "range(9999)", "t.csv")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+def test_the_store_may_be_anywhere(cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("DATASPACE_HOME", str(tmp_path / 'it\'s "a" [b]*?'))
+    write({"t.csv": "a;b\n1; x\n"})
+    cli.ok("publish", "t", "t.csv")
+    assert dataspace.get("t").read_text() == "a,b\n1,x\n"
+
+
+@settings(max_examples=15)
+@given(st.data())
+def test_a_usual_spelling_is_read_as_any_other_would_be(data):
+    options = TableOptions()
+    for reading in (*readings(options), *readings(options, "int")):
+        for spelling in reading.spellings:
+            cell = data.draw(st.from_regex(spelling.either, fullmatch=True))
+            query = f"SELECT {reading.text('c')}, {spelling.convert('c')} FROM (SELECT ? AS c)"
+            with connect(os.devnull) as connection:
+                [(slow, quick)] = connection.execute(query, [cell]).fetchall()
+            assert slow == quick is not None
+            assert quick == cell or not spelling.is_canonical
+
+
+@given(st.text('NAn/aul#-.," x\t', max_size=5) | st.sampled_from(MARKERS))
+def test_usual_text_needs_no_tidying(cell):
+    is_tidy = cell and cell == cell.strip() and cell not in MARKERS and '"' not in cell
+    has = spellings.text(MARKERS, ",").has(cell)
+    assert is_tidy or not has
+    assert has or not (is_tidy and cell.isalpha())
 
 
 def test_publish_says_what_it_found_and_did(cli):

@@ -135,6 +135,16 @@ def test_a_parquet_file_is_kept_as_it_is(cli):
     assert table.to_arrow().to_pylist() == [{"tags": [1], "n": 1}]
 
 
+def test_an_unsigned_column_is_an_int_only_if_it_fits(cli):
+    values = {"hash": [2**64 - 1], "n": [2**63 - 1]}
+    unsigned = pyarrow.schema(dict.fromkeys(values, pyarrow.uint64()))
+    pyarrow.parquet.write_table(pyarrow.table(values, unsigned), "t.parquet")
+    assert "does not fit" in cli.fails("publish", "t", "t.parquet", "--schema", "hash int")
+    cli.ok("publish", "t", "t.parquet")
+    table = dataspace.get("t")
+    assert (table.columns, table.to_arrow().to_pydict()) == ({"n": "int?"}, values)
+
+
 def test_a_data_frame_goes_round_and_a_gap_is_no_break():
     frame = pandas.DataFrame(
         {"n": [1, 2**60 + 1], "x": [0.5, 1], "s": ["007", None], "day": [dt.date(2024, 1, 31)] * 2}

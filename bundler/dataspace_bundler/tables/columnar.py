@@ -9,7 +9,7 @@ import pyarrow.compute
 import pyarrow.parquet
 
 from dataspace_evaluator.errors import ContentError, UsageError
-from dataspace_evaluator.formats.parquet import ARROW_TYPES, Parquet, column_type
+from dataspace_evaluator.formats.parquet import ARROW_TYPES, Parquet, column_type, overflows
 from dataspace_evaluator.formats.problems import quoted
 from dataspace_evaluator.refinements import MAX_COLUMNS, Column, ColumnType, Refinement
 
@@ -50,23 +50,20 @@ def conform(path: str, work: Work) -> tuple[str, list[Column], int]:
         cause = f"a table may have {MAX_COLUMNS:,} columns, and each must have a name of its own"
         raise ContentError(cause, "rename or drop some")
     types = {field.name: column_type(field.type) for field in schema}
+    unsigned = [field.name for field in schema if field.type == pyarrow.uint64()]
+    for batch in source.batches(unsigned) if unsigned else ():
+        types |= {name: None for name in unsigned if overflows(batch[name])}
     expected = {name: column for name, column in work.expected.items() if name in types}
     changes = {name: c.type for name, c in expected.items() if c.type != types[name]}
     changes |= {
         f.name: "string" for f in schema if f.type == pyarrow.null() and f.name not in changes
     }
-    gaps = set()
-    watched = [name for name, column in expected.items() if not column.is_nullable]
-    for batch in source.batches(looked) if (looked := [*{*changes, *watched}]) else ():
-        for name in looked:
-            values = _as(batch[name], changes[name]) if name in changes else batch[name]
-            if values is None:
-                del changes[name]
-            gaps.update([name] * bool((batch[name] if values is None else values).null_count))
+    required = {name for name, column in expected.items() if not column.is_nullable}
+    changes, gaps = _try_changes(source, changes, required)
     columns = []
     for name, found in types.items():
         if type := changes.get(name, found):
-            columns.append(Column(name, type, name in gaps or name not in watched))
+            columns.append(Column(name, type, name in gaps or name not in required))
         else:
             arrow = schema.field(name).type
             work.notes.append(f"{quoted(name)}: kept, but not in the type, which has no {arrow}")
@@ -74,6 +71,22 @@ def conform(path: str, work: Work) -> tuple[str, list[Column], int]:
             work.notes.append(f"{quoted(name)}: written as {type}, with the same values")
     rows = source.file.metadata.num_rows
     return _rewritten(source, changes, work.new_path()) if changes else path, columns, rows
+
+
+def _try_changes(
+    source: Parquet, wanted: dict[str, ColumnType], required: set[str]
+) -> tuple[dict[str, ColumnType], set[str]]:
+    """Those that alter no value, and the columns that then have nulls."""
+    changes, gaps, names = dict(wanted), set(), list({*wanted, *required})
+    for batch in source.batches(names) if names else ():
+        for name, values in zip(names, batch.columns, strict=True):
+            if name in changes and (changed := _as(values, changes[name])) is not None:
+                values = changed
+            else:
+                changes.pop(name, None)
+            if values.null_count:
+                gaps.add(name)
+    return changes, gaps
 
 
 def _as(values: pyarrow.Array, type: ColumnType) -> pyarrow.Array | None:

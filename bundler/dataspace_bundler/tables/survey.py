@@ -8,17 +8,14 @@ from msgspec import Struct
 
 from dataspace_evaluator.batching import batched
 from dataspace_evaluator.formats import cells
-from dataspace_evaluator.formats.delimited import scan, write_lines
-from dataspace_evaluator.formats.lines import csv_line
+from dataspace_evaluator.formats.delimited import COLUMNS_AT_ONCE, scan, write_lines
+from dataspace_evaluator.formats.lines import MAX_ROW_SIZE, csv_line
 from dataspace_evaluator.formats.sql import connect, literal, literals, matches
 
 from .habits import Habit
 from .layout import PADDING
 from .readings import Reading
 from .sifting import Source, sift
-
-_COLUMNS_AT_ONCE = 2000
-"""DuckDB holds 2,048 rows of each, several times over."""
 
 
 class StrayRows(Exception):
@@ -75,7 +72,7 @@ class Survey:
             self.is_canonical, self._is_counted = bool(sifted and sifted.is_canonical), True
         found = dict.fromkeys(trials, Facts())
         if not (sifted and sifted.usual_rows == self.rows):
-            for batch in batched(list(trials), _COLUMNS_AT_ONCE):
+            for batch in batched(list(trials), COLUMNS_AT_ONCE):
                 query = self._examination(path, {index: trials[index] for index in batch})
                 with connect(path, self._width) as connection:
                     found |= {i: Facts(*row) for i, *row in connection.execute(query).fetchall()}
@@ -98,8 +95,13 @@ class Survey:
         line = "concat({})".format(", ',', ".join(map(_written, choices)))
         if len(choices) == 1:  # Most readers would skip an empty line.
             line = f"""coalesce(nullif({line}, ''), '""')"""
+        lines = f"(SELECT {line} AS line FROM {self._scan(self._source.path)})"
+        # Quotes and longer spellings may take a row past what can be read back.
+        checked = (
+            f"CASE WHEN strlen(line) < {MAX_ROW_SIZE - 1} THEN line ELSE error('too long') END"
+        )
         with connect(self._source.path, self._width) as connection:
-            write_lines(connection, line, self._scan(self._source.path), path, csv_line(names))
+            write_lines(connection, checked, lines, path, csv_line(names))
 
     def _scan(self, path: str) -> str:
         return scan(path, self._source.dialect, self._width)

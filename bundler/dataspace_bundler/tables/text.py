@@ -9,7 +9,7 @@ from itertools import islice
 
 import duckdb
 
-from dataspace_evaluator.formats.lines import CSV, Row, csv_line
+from dataspace_evaluator.formats.lines import CSV, Row, csv_line, too_long
 from dataspace_evaluator.formats.problems import quoted
 from dataspace_evaluator.refinements import Column
 
@@ -43,7 +43,11 @@ def tidy(layout: Layout, work: Work) -> Tidied:
     if unused:
         work.notes.append("left out the columns that have neither a name nor data")
     indexes = [index for index in indexes if index not in unused]
-    return _typed(layout, source, indexes, sample, work)
+    try:
+        return _typed(layout, source, indexes, sample, work)
+    except duckdb.InvalidInputException:  # Nothing else can be wrong with it by now.
+        line, _ = max(layout.rows(), key=lambda row: len(csv_line(row[1]).encode()))
+        raise too_long(line) from None
 
 
 def _as_it_is(layout: Layout, sample: list[Row], work: Work) -> Source:

@@ -104,4 +104,7 @@ def _text(cell: Any, mark: str) -> str:
             return value.date().isoformat()
         case datetime.date() | datetime.time():
             return str(value.isoformat())
+        case datetime.timedelta():  # As Excel shows it, and not as `1 day, 6:00:00`.
+            hours, rest = divmod(abs(value), datetime.timedelta(hours=1))
+            return f"{'-' * (value.days < 0)}{hours}{str(rest).removeprefix('0')}"
     return str(value)

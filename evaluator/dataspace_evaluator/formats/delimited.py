@@ -7,11 +7,12 @@ import os
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import islice
+from itertools import compress, islice
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 import duckdb
 
+from ..batching import batched
 from ..diagnostics import counted, did_you_mean
 from ..errors import ContentError
 from ..refinements import MAX_COLUMNS, Column, Refinement
@@ -22,6 +23,9 @@ from .sql import Connection, connect, literal
 
 if TYPE_CHECKING:
     import pyarrow
+
+COLUMNS_AT_ONCE = 2000
+"""DuckDB holds 2,048 rows of each, several times over."""
 
 _BATCH_CELLS = 1 << 20
 _PUBLISH = "`dataspace publish` turns a table as people save it into one that scripts can rely on"
@@ -59,11 +63,14 @@ class Delimited:
 
     def check(self) -> None:
         # Every column is read, since DuckDB checks the encoding only of those that are.
-        tests = [cells.is_wrong(f"c{i}", column) for i, column in enumerate(self.columns)]
+        for batch in batched(range(len(self.columns)), COLUMNS_AT_ONCE):
+            self._check({i: cells.is_wrong(f"c{i}", self.columns[i]) for i in batch})
+
+    def _check(self, tests: dict[int, str]) -> None:
         with self._connect() as connection:
-            counts = ", ".join(f"count(c{i}), bool_or({test})" for i, test in enumerate(tests))
-            found = connection.execute(f"SELECT {counts} FROM {self._scan}").fetchall()[0]
-            if not (wrong := [i for i, is_wrong in enumerate(found[1::2]) if is_wrong][:100]):
+            counts = ", ".join(f"count(c{i}), bool_or({test})" for i, test in tests.items())
+            [found] = connection.execute(f"SELECT {counts} FROM {self._scan}").fetchall()
+            if not (wrong := list(compress(tests, found[1::2]))[:100]):
                 return
             which = " ".join(f"WHEN {tests[i]} THEN [{i}::VARCHAR, c{i}]" for i in wrong)
             rows = f"SELECT row_number() OVER () AS n, CASE {which} END AS cell FROM {self._scan}"

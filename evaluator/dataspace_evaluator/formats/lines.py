@@ -50,8 +50,10 @@ class Dialect(Struct, frozen=True):
             for cells in reader:
                 yield line, cells
                 line = reader.line_num + 1
-        except csv.Error:
+        except csv.Error as error:
             cause = f"line {line:,}: a quote that opens a cell does not close it"
+            if "field limit" in str(error):
+                cause += f" within the {MAX_ROW_SIZE >> 20} MiB that a row may be"
             raise QuoteError(cause, 'inside a quoted cell, write `"` as `""`') from None
 
 
@@ -69,14 +71,16 @@ def open_text(path: str) -> TextIO:
 def lines_of(text: TextIO) -> Iterator[str]:
     for number, line in enumerate(iter(partial(text.readline, MAX_ROW_SIZE), ""), 1):
         if len(line) == MAX_ROW_SIZE:
-            raise at_line(
-                number, f"it is longer than the {MAX_ROW_SIZE >> 20} MiB that a row may be"
-            )
+            raise too_long(number)
         if not line.isascii() and _NOT_TEXT.search(line):
             raise at_line(number, "it is not UTF-8 text", "decompress it, or save it as UTF-8")
         if not number % 4096:
             advance(0)
         yield line
+
+
+def too_long(line: int) -> ContentError:
+    return at_line(line, f"it is longer than the {MAX_ROW_SIZE >> 20} MiB that a row may be")
 
 
 def _without_padding(lines: Iterator[str], delimiter: str) -> Iterator[str]:

@@ -41,6 +41,11 @@ def column_type(type: pyarrow.DataType) -> ColumnType | None:
     return next((name for name, tests in _KINDS.items() if any(t(type) for t in tests)), None)
 
 
+def overflows(values: pyarrow.Array) -> bool:
+    """Whether some are unsigned integers that no `int` can hold."""
+    return types.is_uint64(values.type) and (pyarrow.compute.max(values).as_py() or 0) >= 1 << 63
+
+
 def schema_of(columns: Sequence[Column]) -> pyarrow.Schema:
     return pyarrow.schema([(column.name, ARROW_TYPES[column.type]) for column in columns])
 
@@ -83,7 +88,9 @@ class Parquet:
             with reading():
                 batch.validate(full=True)
             for column in self._declared:
-                if not column.is_nullable and (values := batch[column.name]).null_count:
+                if overflows(values := batch[column.name]):
+                    raise _too_great(column.name)
+                if not column.is_nullable and values.null_count:
                     row = before + pyarrow.compute.index(values.is_null(), True).as_py() + 1
                     cause = f"row {row:,}, column {quoted(column.name)}: the cell is null"
                     raise ContentError(cause, f"fill it in, or declare it as `{column.type}?`")
@@ -136,4 +143,8 @@ def _widened(values: pyarrow.Array, field: pyarrow.Field) -> pyarrow.Array:
         options = pyarrow.compute.CastOptions(field.type, allow_time_truncate=True)
         return values.cast(options=options)
     except pyarrow.ArrowInvalid:
-        raise ContentError(f"a value of {quoted(field.name)} does not fit in 64 bits") from None
+        raise _too_great(field.name) from None
+
+
+def _too_great(name: str) -> ContentError:
+    return ContentError(f"a value of {quoted(name)} does not fit in 64 bits")

@@ -1,5 +1,6 @@
 """DuckDB, held to bounded memory and kept off the network."""
 
+import errno
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
@@ -20,22 +21,29 @@ _SETTINGS: dict[str, str | bool | int | float | list[str]] = {
     "temp_directory": "",
     "allocator_flush_threshold": "16MB",
 }
+_WIDE = 200
+_WIDE_SETTINGS = {"disabled_optimizers": "common_subexpressions,common_aggregate"}
+"""Their time grows with the square of the number of columns."""
 
 
 @contextmanager
 def connect(path: str, width: int = 1) -> Iterator[Connection]:
     """For work on that file, of about that many columns."""
-    if os.path.getsize(path) < _SMALL_SIZE:
+    if os.path.getsize(path) < _SMALL_SIZE and width < _WIDE:
         connection = _unthreaded(os.getpid()).cursor()
     else:
         # Each thread holds 2,048 rows of every column.
         threads = min(len(os.sched_getaffinity(0)), _MAX_THREADS, 1 + 2000 // width)
-        connection = duckdb.connect(config={**_SETTINGS, "threads": threads})
+        settings = _SETTINGS | (_WIDE_SETTINGS if width >= _WIDE else {})
+        connection = duckdb.connect(config={**settings, "threads": threads})
     with closing(connection):
         try:
             connection.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
             yield connection
         except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
+            for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                if os.strerror(code) in str(error):  # DuckDB buries it in JSON.
+                    raise OSError(code, os.strerror(code)) from None
             raise UnavailableError(in_words(error).partition("\n")[0]) from None
         except (duckdb.InterruptException, RuntimeError) as error:
             if "interrupted" in str(error).lower():
