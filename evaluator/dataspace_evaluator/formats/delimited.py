@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import islice
+from itertools import compress, islice
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 import duckdb
 
+from ..batching import batched
 from ..diagnostics import counted, did_you_mean
 from ..errors import ContentError
 from ..refinements import MAX_COLUMNS, Column, Refinement
@@ -22,6 +24,9 @@ from .sql import Connection, connect, literal
 if TYPE_CHECKING:
     import pyarrow
 
+COLUMNS_AT_ONCE = 2000
+"""DuckDB holds 2,048 rows of each, several times over."""
+
 _BATCH_CELLS = 1 << 20
 _PUBLISH = "`dataspace publish` turns a table as people save it into one that scripts can rely on"
 
@@ -30,20 +35,21 @@ def scan(path: str, dialect: Dialect, width: int) -> str:
     """SQL for the rows after the first, as text in the columns `c0`, `c1` and so on."""
     columns = ", ".join(f"c{index}: 'VARCHAR'" for index in range(width))
     quote = literal('"' * dialect.has_quotes)
-    return f"""read_csv({literal(path)}, columns = {{{columns}}}, header = true,
+    return f"""read_csv({literal(glob.escape(path))}, columns = {{{columns}}}, header = true,
         auto_detect = false, delim = {literal(dialect.delimiter)}, quote = {quote},
         escape = {quote}, allow_quoted_nulls = false, strict_mode = true, compression = 'none',
         hive_partitioning = false, max_line_size = {MAX_ROW_SIZE},
         buffer_size = {2 * MAX_ROW_SIZE})"""
 
 
-def write_lines(connection: Connection, line: str, rows: str, path: str, header: str = "") -> None:
-    """The text of `line` for each of the rows. DuckDB's own quoting varies between its versions."""
+def write_lines(connection: Connection, line: str, rows: str, path: str, header: str = "") -> int:
+    """The text of `line` for each row; gives how many. DuckDB's own quoting varies by version."""
     name = header.replace('"', '""') or "line"
-    connection.execute(
+    [(count,)] = connection.execute(
         f"""COPY (SELECT nullif({line}, '') AS "{name}" FROM {rows}) TO {literal(path)} (FORMAT csv,
         HEADER {bool(header)}, QUOTE '', ESCAPE '', USE_TMP_FILE false, COMPRESSION 'none')"""
-    )
+    ).fetchall()
+    return int(count)
 
 
 class Delimited:
@@ -57,11 +63,14 @@ class Delimited:
 
     def check(self) -> None:
         # Every column is read, since DuckDB checks the encoding only of those that are.
-        tests = [cells.is_wrong(f"c{i}", column) for i, column in enumerate(self.columns)]
+        for batch in batched(range(len(self.columns)), COLUMNS_AT_ONCE):
+            self._check({i: cells.is_wrong(f"c{i}", self.columns[i]) for i in batch})
+
+    def _check(self, tests: dict[int, str]) -> None:
         with self._connect() as connection:
-            counts = ", ".join(f"count(c{i}), bool_or({test})" for i, test in enumerate(tests))
-            found = connection.execute(f"SELECT {counts} FROM {self._scan}").fetchall()[0]
-            if not (wrong := [i for i, is_wrong in enumerate(found[1::2]) if is_wrong][:100]):
+            counts = ", ".join(f"count(c{i}), bool_or({test})" for i, test in tests.items())
+            [found] = connection.execute(f"SELECT {counts} FROM {self._scan}").fetchall()
+            if not (wrong := list(compress(tests, found[1::2]))[:100]):
                 return
             which = " ".join(f"WHEN {tests[i]} THEN [{i}::VARCHAR, c{i}]" for i in wrong)
             rows = f"SELECT row_number() OVER () AS n, CASE {which} END AS cell FROM {self._scan}"
