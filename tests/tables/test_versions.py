@@ -170,7 +170,10 @@ def test_frames_of_other_kinds():
     for name, (given, expected) in {
         "grouped": (frame.groupby("k").v.sum(), {"k": ["a", "b"], "v": [3, 3]}),
         "filtered": (frame[frame.v != 2].astype({"k": "category"}), {"k": ["a", "b"], "v": [1, 3]}),
-        "polars": (polars.DataFrame({"k": ["a", None]}), {"k": ["a", None]}),
+        "polars": (
+            polars.DataFrame({"k": ["a", None]}, {"k": polars.Categorical}),
+            {"k": ["a", None]},
+        ),
         "arrow": (pyarrow.table({"k": [True]}), {"k": [True]}),
     }.items():
         dataspace.publish(name, given)

@@ -24,13 +24,21 @@ def write_frame(frame: Any, path: str) -> None:
         is_pandas = type(frame).__module__.partition(".")[0] == "pandas"
         reader = pyarrow.RecordBatchReader.from_stream(_from_pandas(frame) if is_pandas else frame)
         # pandas would note its own version there, and the same data would be another file.
-        schema = pyarrow.schema([field.remove_metadata() for field in reader.schema])
+        schema = pyarrow.schema(map(_writable, reader.schema))
         with pyarrow.parquet.ParquetWriter(path, schema) as writer:
             for batch in reader:
-                writer.write_batch(batch)
+                writer.write_batch(batch.cast(schema))
     except (pyarrow.ArrowException, ValueError, TypeError, OverflowError) as error:
         cause = f"this data frame cannot be written as Parquet: {'; '.join(map(str, error.args))}"
         raise UsageError(cause, "give each column one name of its own, and one type") from None
+
+
+def _writable(field: pyarrow.Field) -> pyarrow.Field:
+    """Parquet's writer cannot take the categories of Polars as they are."""
+    type = field.type
+    if pyarrow.types.is_dictionary(type) and pyarrow.types.is_string_view(type.value_type):
+        type = pyarrow.dictionary(type.index_type, pyarrow.large_string())
+    return pyarrow.field(field.name, type, field.nullable)
 
 
 def _from_pandas(frame: Any) -> pyarrow.Table:

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from functools import cache
+from typing import Any
 
 import duckdb
 
@@ -14,7 +15,7 @@ Connection = duckdb.DuckDBPyConnection
 
 _SMALL_SIZE = 1 << 20
 _MAX_THREADS = 8
-_SETTINGS: dict[str, str | bool | int | float | list[str]] = {
+_SETTINGS: dict[str, Any] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
     "python_enable_replacements": False,
@@ -35,10 +36,9 @@ def connect(path: str, width: int = 1) -> Iterator[Connection]:
         # Each thread holds 2,048 rows of every column.
         threads = min(len(os.sched_getaffinity(0)), _MAX_THREADS, 1 + 2000 // width)
         settings = _SETTINGS | (_WIDE_SETTINGS if width >= _WIDE else {})
-        connection = duckdb.connect(config={**settings, "threads": threads})
+        connection = _open({**settings, "threads": threads})
     with closing(connection):
         try:
-            connection.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
             yield connection
         except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
             for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
@@ -54,7 +54,12 @@ def connect(path: str, width: int = 1) -> Iterator[Connection]:
 @cache
 def _unthreaded(process: int) -> Connection:
     """Opening a database takes as long as reading twenty small files. This one survives a fork."""
-    return duckdb.connect(config={**_SETTINGS, "threads": 1})
+    return _open({**_SETTINGS, "threads": 1})
+
+
+def _open(settings: dict[str, Any]) -> Connection:
+    connection = duckdb.connect(config=settings)
+    return connection.execute("SET enable_progress_bar = false; SET GLOBAL TimeZone = 'UTC'")
 
 
 def literal(text: str) -> str:
