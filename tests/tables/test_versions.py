@@ -62,7 +62,7 @@ def test_a_column_at_the_end_is_a_minor_that_diff_and_search_show(cli):
     update(cli, FIRST)
     assert update(cli, "id,mass,zip,day,Wing Span\n1,2.5,00501,2024-01-31,3\n").out == "t@1.1\n"
     assert 'Main."Wing Span": added (int?)' in cli.ok("diff", "t@1.0", "t@1.1")
-    assert '"Wing Span" int?})' in cli.ok("doc", "t")
+    assert '  "Wing Span" int?,\n})' in cli.ok("doc", "t")
     assert [entry.name for entry in dataspace.search("wing span")] == ["t"]
 
 
