@@ -38,7 +38,10 @@ def ls(session: Session, prefix: str, wants_json: bool) -> None:
     dataspace ls penguins
     """
     versions = session.catalog.newest(prefix := parse_prefix(prefix))
-    _list(versions, wants_json, f"nothing is published {f'under `{prefix}`' if prefix else 'yet'}")
+    otherwise = f"nothing is published {f'under `{prefix}`' if prefix else 'yet'}"
+    if not (session.settings.url or prefix):
+        otherwise += "; to use a server's catalog, set DATASPACE_URL"
+    _list(versions, wants_json, otherwise)
 
 
 @click.command(short_help="Find names by their docs, members or any part of the name.")

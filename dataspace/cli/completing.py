@@ -17,6 +17,22 @@ from ..workspace.settings import read_settings
 from ..workspace.targets import parse_target
 from .output import emit
 
+_WHOLE_WORDS = """
+# Bash breaks words at `:` and `@`, and replaces only the last piece.
+_dataspace_whole_words() {
+    local line=$COMP_LINE words=() piece kept
+    for piece in "${COMP_WORDS[@]:0:COMP_CWORD+1}"; do
+        if [[ ${#words[@]} == 0 || $line == [[:space:]]* ]]; then words+=(""); fi
+        words[-1]+=$piece
+        line=${line#*"$piece"}
+    done
+    COMP_WORDS=("${words[@]}") COMP_CWORD=$((${#words[@]} - 1))
+    _dataspace_completion "$1"
+    kept=${words[-1]%"$2"*}
+    COMPREPLY=("${COMPREPLY[@]#"$kept"}")
+}
+complete -o nosort -F _dataspace_whole_words dataspace"""
+
 
 @click.command(short_help="Print the script that completes commands in a shell.")
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
@@ -30,7 +46,8 @@ def completion(context: click.Context, shell: str) -> None:
     """
     script = get_completion_class(shell)
     assert script
-    emit(script(context.find_root().command, {}, "dataspace", "_DATASPACE_COMPLETE").source())
+    source = script(context.find_root().command, {}, "dataspace", "_DATASPACE_COMPLETE").source()
+    emit(source + _WHOLE_WORDS * (shell == "bash"))
 
 
 def _session() -> closing[Session]:

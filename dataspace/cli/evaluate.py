@@ -1,6 +1,7 @@
 """`run` and `get`."""
 
 import os
+import sys
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
@@ -10,6 +11,7 @@ import click
 import msgspec
 
 from dataspace_evaluator.activity import Activity
+from dataspace_evaluator.diagnostics import show_size
 from dataspace_evaluator.errors import UsageError
 from dataspace_evaluator.flow.progress import Progress
 from dataspace_evaluator.language.eval.forcing import files_in
@@ -17,7 +19,7 @@ from dataspace_evaluator.language.eval.printing import show
 from dataspace_evaluator.language.eval.values import Value
 from dataspace_evaluator.language.types.model import Type
 from dataspace_evaluator.storage import transfer
-from dataspace_evaluator.tokens import inline_file
+from dataspace_evaluator.tokens import File, inline_file
 
 from ..workspace import delegating
 from ..workspace.evaluation import Request
@@ -25,12 +27,16 @@ from ..workspace.session import RunOptions, Session
 from ..workspace.targets import Program, parse_target
 from . import options
 from .flags import ModuleCommand
-from .output import as_json, emit, emit_json, write_value
+from .output import as_json, emit, emit_json, notify, write_value
 from .progress import Display, summarise
 
 _CHECKED_BEFORE_STREAMING = 1 << 30
-_OUTPUT = click.option("-o", "--output", metavar="PATH", help="Write it to PATH; `-` is stdout.")
-_REPORT = click.option("--report", metavar="FILE", help="Write the counts of execs there, as JSON.")
+_OUTPUT = click.option(
+    "-o", "--output", type=options.PATH, metavar="PATH", help="Write it to PATH; `-` is stdout."
+)
+_REPORT = click.option(
+    "--report", type=options.PATH, metavar="FILE", help="Write the counts of execs there, as JSON."
+)
 _HERE = click.option("--here", is_flag=True, help="Compute on this machine, not on the server.")
 _DETACH = click.option("--detach", is_flag=True, help="Print the id of the server's job, and stop.")
 _CACHED_ONLY = click.option("--cached-only", is_flag=True, help="Fail rather than run an exec.")
@@ -139,3 +145,6 @@ def show_value(
         emit_json(as_json(value, type))
     elif not output:
         emit(show(value, type))
+        if isinstance(value, File) and sys.stdout.isatty():
+            about = f"a file of {show_size(value.size)}"
+            notify(f"note: that is {about}; `-o PATH` saves it, and `-o -` prints it")

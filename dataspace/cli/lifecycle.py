@@ -23,7 +23,7 @@ from ..workspace.evaluation import Request
 from ..workspace.session import Session
 from ..workspace.targets import Target, parse_target
 from . import options
-from .output import emit, emit_table, notify
+from .output import emit, emit_json, emit_table, notify
 
 _reason = click.option("-m", "--message", "reason", default="", metavar="TEXT", help="Say why.")
 
@@ -34,9 +34,16 @@ _reason = click.option("-m", "--message", "reason", default="", metavar="TEXT", 
 @click.option("--back", is_flag=True, help="Undo the tag's last move.")
 @click.option("-d", "--delete", is_flag=True, help="Delete the tag.")
 @click.option("--breaking", is_flag=True, help="Let it move to another major version.")
+@options.as_json
 @click.pass_obj
 def tag(
-    session: Session, ref: str, tag: str | None, back: bool, delete: bool, breaking: bool
+    session: Session,
+    ref: str,
+    tag: str | None,
+    back: bool,
+    delete: bool,
+    breaking: bool,
+    wants_json: bool,
 ) -> None:
     """Make NAME@TAG mean the version that REF means now, and print that. With no TAG, list them.
 
@@ -51,15 +58,17 @@ def tag(
     if delete:
         catalog.untag(name, chosen)
     elif back:
-        emit(str(catalog.tag_back(name, chosen, breaking=breaking)))
+        version = catalog.tag_back(name, chosen, breaking=breaking)
+        emit_json({chosen: version.number}) if wants_json else emit(str(version))
     elif tag is not None:
-        emit(str(version := catalog.tag(parsed, chosen, breaking=breaking)))
+        version = catalog.tag(parsed, chosen, breaking=breaking)
+        emit_json({chosen: version.number}) if wants_json else emit(str(version))
         if version.state:
             notify(f"warning: {version.status()}")
-    elif tags := catalog.tags(catalog.resolve(parsed).name):
+    elif (tags := catalog.tags(catalog.resolve(parsed).name)) and not wants_json:
         emit_table([(each, f"{name}@{number}") for each, number in tags.items()])
     else:
-        notify(f"{name} has no tags")
+        emit_json(tags) if wants_json else notify(f"{name} has no tags")
 
 
 @click.command(short_help="Mark a version as wrong.")

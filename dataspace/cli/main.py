@@ -10,6 +10,7 @@ from functools import cache
 from importlib import import_module
 
 import click
+from click.exceptions import NoArgsIsHelpError
 
 from dataspace_evaluator.diagnostics import did_you_mean
 from dataspace_evaluator.errors import DataspaceError, UsageError
@@ -40,9 +41,22 @@ _COMMANDS = {
 }
 """By module."""
 
+_FROM_OTHER_TOOLS = {
+    ("login", "connect", "config"): "to use a server, set DATASPACE_URL and DATASPACE_TOKEN",
+    ("show", "info", "describe"): "`dataspace doc NAME` describes a name",
+    ("fetch", "pull", "download", "cat"): "`dataspace get NAME -o PATH` fetches a value",
+    ("push", "upload", "add"): "`dataspace publish NAME PATH` gives data or a program a name",
+    ("rm", "remove", "delete", "unpublish"): "see `deprecate`, `retire` and `purge`",
+}
+
 
 class _Group(click.Group):
     """Imports only the command that is asked for."""
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        return super().resolve_command(ctx, [*args[1:], "--help"] if args[0] == "help" else args)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return [name for names in _COMMANDS.values() for name in names]
@@ -54,6 +68,9 @@ class _Group(click.Group):
                 return command
         if not (ctx.resilient_parsing or cmd_name.startswith("-")):
             remedy = did_you_mean(cmd_name, self.list_commands(ctx), "see `dataspace --help`")
+            remedy = next(
+                (r for names, r in _FROM_OTHER_TOOLS.items() if cmd_name in names), remedy
+            )
             raise UsageError(f"there is no command `{cmd_name}`", remedy)
         return None
 
@@ -94,11 +111,25 @@ def invoke(args: Sequence[str]) -> int:
         notify(str(error))
         return WRONG_USAGE if isinstance(error, UsageError) else FAILURE
     except click.ClickException as error:
-        error.show()
+        _show(error)
         return error.exit_code
     except click.Abort:
         notify("interrupted")
         return INTERRUPTED
+
+
+def _show(error: click.ClickException) -> None:
+    """In the form of every other error, unless it is the help of a command with no arguments."""
+    context = error.ctx if isinstance(error, click.UsageError) else None
+    if not context or isinstance(error, NoArgsIsHelpError):
+        error.show()
+        return
+    cause = " ".join(error.format_message().split()).removesuffix(".")
+    remedy = f"see `{context.command_path} --help`"
+    if isinstance(error, click.MissingParameter) and isinstance(error.param, click.Argument):
+        usage = " ".join([context.command_path, *context.command.collect_usage_pieces(context)])
+        remedy = f"write `{usage}`"
+    notify(str(UsageError(cause[:1].lower() + cause[1:], remedy)))
 
 
 def _interrupt(*_: object) -> None:

@@ -83,7 +83,9 @@ def doc(session: Session, target: str | None, wants_json: bool) -> None:
         else:
             emit("\n".join(f"{path:<12}{text}" for path, text in docs.items()))
         return
-    program = session.describe(parse_target(target))
+    parsed = parse_target(target)
+    version = session.resolver.resolve(parsed.ref()) if parsed.is_published else None
+    program = session.describe(parsed, version)
     interface, digest = program.loaded.interface, program.loaded.bundle
     if program.target.member and program.member not in interface.exports.aliases:
         program.member_type()
@@ -94,12 +96,21 @@ def doc(session: Session, target: str | None, wants_json: bool) -> None:
             | (bundle_as_json(program.loaded, manifest) if manifest else {})
         )
     else:
+        if version:
+            emit(printable(f"{version}{': ' * bool(version.message)}{version.message}\n"))
         emit(documentation(interface, program.target.member, manifest))
 
 
 @click.command(cls=ModuleCommand, short_help="Freeze a module into a .dsb file.")
 @options.argument("file", "paths", expose_value=False)
-@click.option("-o", "--output", metavar="X.dsb", required=True, help="Where to write the bundle.")
+@click.option(
+    "-o",
+    "--output",
+    type=options.PATH,
+    metavar="X.dsb",
+    required=True,
+    help="Where to write the bundle.",
+)
 @options.runtime
 @options.pull
 @options.copy_sources
@@ -115,8 +126,11 @@ def bundle(
 ) -> None:
     """Freeze a module with its imports, params, files, sources and images, and print the digest.
 
+    FILE may also be a published name, to send to someone who has no catalog.
+
     \b
     dataspace bundle summary.rf -island Dream -o summary.dsb
+    dataspace bundle penguins/raw@1 -o penguins.dsb
     """
     from dataspace_bundler.archive import write_archive
 

@@ -10,6 +10,9 @@ from dataspace_evaluator.errors import UsageError
 
 Command = Callable[..., None]
 
+PATH = click.Path(readable=False)
+"""It checks nothing, and has the shell complete paths."""
+
 runtime = click.option(
     "--runtime",
     type=click.Choice(["docker", "host"]),

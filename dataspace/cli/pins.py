@@ -80,6 +80,12 @@ def pin(
 def _note_new_pin(session: Session, asked: str, was: Version | None, version: Version) -> None:
     if was and was.number != version.number:
         notify(f"{asked}: {was.number} -> {version.number}")
+        if version.major > was.major:
+            notify(
+                f"warning: {version} is a new major version, and may break what reads it. "
+                f"`dataspace diff {was} {version}` says how, "
+                f"and `dataspace pin {asked} --to {was.number}` goes back"
+            )
     for line in pinning.problems_with(session, version):
         notify(f"warning: {line}")
     for line in pinning.what_could_change(session, version):

@@ -1,5 +1,7 @@
 """`publish` and `refresh`."""
 
+import os
+import re
 from contextlib import closing
 from functools import partial
 from typing import Any
@@ -7,9 +9,11 @@ from typing import Any
 import click
 
 from dataspace_evaluator.activity import Activity
+from dataspace_evaluator.errors import UsageError
 from dataspace_evaluator.flow.progress import Progress
 from dataspace_evaluator.language.eval.values import Value
 
+from ..catalog.protocol import Version
 from ..catalog.refs import parse_ref
 from ..workspace import publishing
 from ..workspace.plain_data import DataBundler
@@ -71,6 +75,8 @@ def publish(
     dataspace publish genomics/reads s3://lab-data/run17/
     dataspace publish penguins/summary summary.rf -island Dream --check Sane
     """
+    if isinstance(program, str) and _are_swapped(name, program):
+        raise UsageError("the name comes first, and then the path", f"write `{program} {name}`")
     ref, table, progress = parse_ref(name), take_table_options(given), Progress()
     how, run_options = _split(given)
     data = DataBundler(session, table, None if how.breaking else ref, report_table)
@@ -83,9 +89,16 @@ def publish(
         notify(f"note: {note}")
     if not result.is_new:
         notify("unchanged: this is already the newest version")
+        if how.message not in ("", result.version.message):
+            notify("note: the message was not kept, since a version never changes")
     elif how.dry_run:
         notify("dry run: nothing was published")
     emit(str(result.version))
+
+
+def _are_swapped(name: str, path: str) -> bool:
+    is_a_name = re.fullmatch(r"[\w-]+(/[\w-]+)*", path) and not os.path.lexists(path)
+    return bool(is_a_name) and os.path.exists(name)
 
 
 @click.command(short_help="Publish again on newer imports, sources and images.")
@@ -132,10 +145,25 @@ def refresh(
             notify(f"{each.before} -> {each.after.number}: {'; '.join(each.changes)}")
             if each.plan:
                 notify(f"  {each.plan.summary()}")
+            if _is_left_to_server(context.obj, each.after, how, run_options):
+                notify(
+                    f"note: {each.after} runs execs on the host, which `refresh` leaves to the "
+                    "server unless you pass `--trust`. The server needs the grant `host` for them"
+                )
             emit(str(each.after))
     if how.dry_run:
         notify("dry run: nothing was published")
     context.exit(has_failed)
+
+
+def _is_left_to_server(
+    session: Session, version: Version, how: PublishOptions, running: RunOptions
+) -> bool:
+    """`publish` would have materialized it, so its readers may be used to finding it computed."""
+    is_default = how.materialize is None and not running.trust
+    return (
+        bool(is_default and session.settings.url) and session.manifest(version.bundle).runs_on_host
+    )
 
 
 def _split(given: dict[str, Any]) -> tuple[PublishOptions, RunOptions]:

@@ -41,7 +41,7 @@ def test_after_the_target_a_param_wins_over_an_option(cli, args, printed):
     ("run m.rf --runtme host", 2, "did you mean `--runtime`?"),
     ("run m.rf -j 0", 2, "--jobs"),
     ("run -n 2 m.rf", 2, "params come after it"),
-    ("run", 2, "Missing argument"),
+    ("run", 2, "error: missing argument 'TARGET'\n  hint: write `dataspace run [OPTIONS] TARGET"),
     ("rnu m.rf", 2, "did you mean `run`"),
     ("get m.rf", 2, "use `run`"),
     ("get a//b", 2, "is not a name"),
@@ -78,7 +78,7 @@ def test_a_tuple_is_selected_by_position_since_a_minor_may_relabel_it(cli):
 def test_doc_of_a_name(cli):
     write({"m.rf": '// About it.\n\nval Main = file("m.rf")'})
     cli.ok("publish", "m", "m.rf")
-    assert cli.ok("doc", "m").startswith("About it.\n\nDeclarations\n")
+    assert cli.ok("doc", "m").startswith("m@1.0\n\nAbout it.\n\nDeclarations\n")
     described = json.loads(cli.ok("doc", "m", "--json"))
     assert (described["version"], described["data"]) == ("m@1.0", ["m.rf"])
 

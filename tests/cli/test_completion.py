@@ -34,6 +34,29 @@ def test_what_is_offered(cli):
     assert offered("run", "broken.rf", "--repo") == ["--report"]
     assert offered("run", "--no-such", "pipe.rf", "--repo") == ["--report"]
     assert offered("publish", "a", "") == offered("run", "./") == ["(paths)"]
+    assert offered("get", "penguins/summary", "-o", "") == ["(paths)"]
+
+
+def test_the_tab_key_completes_past_a_colon_or_an_at_sign(cli):
+    write({"pipe.rf": "param island = 1\nval Mass = 2", "out.csv": ""})
+    cli.ok("publish", "a/b", "pipe.rf")
+    cli.ok("tag", "a/b", "prod")
+    lines = {
+        "get a/b:": "get a/b:Mass",
+        "get a/b@p": "get a/b@prod",
+        "get a/b@1.0:M": "get a/b@1.0:Mass",
+        "get --report 'x y' a/b:Mass -i": "get --report x y a/b:Mass -island",
+        "get a/b -o ou": "get a/b -o out.csv",
+    }
+    keys = "".join(f"dataspace {typed}\t\x01echo \n" for typed in lines)  # Tab, then Ctrl-A.
+    done = subprocess.run(
+        ["bash", "--norc", "-i"],
+        input=f'unset HISTFILE; eval "$(dataspace completion bash)"\n{keys}',
+        capture_output=True,
+        text=True,
+        start_new_session=True,
+    )
+    assert done.stdout.splitlines() == [f"dataspace {line}" for line in lines.values()]
 
 
 def commands(parent=group):
