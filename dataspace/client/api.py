@@ -150,6 +150,9 @@ class Client:
         from ..workspace.publishing import PublishOptions
         from .publishing import publish
 
+        if not isinstance(name, str):
+            cause = f"`publish` takes a name first, not a {type(name).__name__}"
+            raise UsageError(cause, 'write `publish("penguins/raw", data)`')
         checks = (check,) if isinstance(check, str) else tuple(check)
         how = PublishOptions(message, breaking, checks=checks, materialize=materialize)
         what = data, params or {}, table, copy_sources

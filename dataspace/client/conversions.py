@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from dataspace_evaluator import tokens
+from dataspace_evaluator.errors import UsageError
 from dataspace_evaluator.language.eval.effects import Import
 from dataspace_evaluator.language.eval.plain import from_plain, to_plain
 from dataspace_evaluator.language.eval.values import Site, Value
@@ -15,6 +16,14 @@ from ..workspace.session import Session
 from ..workspace.targets import Program
 from .tables import Table
 from .values import Content, Dir, File
+
+_NOT_PARAMS = {
+    "version": "a version or a tag follows the name, as in `NAME@1.0`",
+    **{
+        option: f"it is an option of a client: `dataspace.Client({option}=...).get(...)`"
+        for option in ("url", "token", "here", "trust", "cached_only", "runtime", "jobs")
+    },
+}
 
 
 def as_python(session: Session, value: Value, type: Type) -> Any:
@@ -35,6 +44,8 @@ def as_python(session: Session, value: Value, type: Type) -> Any:
 
 
 def as_params(session: Session, program: Program, params: Mapping[str, Any]) -> dict[str, Value]:
+    for name in (params.keys() & _NOT_PARAMS.keys()) - program.loaded.interface.params.keys():
+        raise UsageError(f"{program.name} has no param `{name}`", _NOT_PARAMS[name])
     return {
         name: as_value(session, v, program.param_type(name), name) for name, v in params.items()
     }

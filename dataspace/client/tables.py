@@ -64,6 +64,12 @@ class Table(File):
                 frame.isetitem(index, values)
         return frame
 
+    if not TYPE_CHECKING:  # Or a type checker would accept any attribute.
+
+        def __getattr__(self, name: str) -> Any:
+            remedy = "for a data frame, call `to_pandas()` or `to_polars()`"
+            raise AttributeError(f"a Table has no attribute `{name}`; {remedy}")
+
     @guarded
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         return self._stored.stream().__arrow_c_stream__(requested_schema)

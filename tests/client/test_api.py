@@ -157,3 +157,17 @@ def test_threads_and_forks(pool, monkeypatch):
     with pool(4) as workers:
         texts = list(workers.map(__import__("fetch").fetch, range(12)))
     assert texts == [f"{n}\n" for n in range(12)]
+
+
+def test_a_newcomers_mistakes_say_what_to_write():
+    write({"t.csv": "a\n1\n", "m.rf": 'param version = "a"\nval Main = version'})
+    dataspace.publish("t", "t.csv")
+    with pytest.raises(AttributeError, match=r"no attribute `head`.*`to_pandas\(\)`"):
+        dataspace.get("t").head()
+    with pytest.raises(dataspace.UsageError, match="takes a name first, not a DataFrame"):
+        dataspace.publish(dataspace.get("t").to_pandas(), "u")
+    with pytest.raises(dataspace.UsageError, match=r"dataspace\.Client\(trust="):
+        dataspace.get("t", trust=True)
+    with pytest.raises(dataspace.UsageError, match=r"NAME@1\.0"):
+        dataspace.get("t", version="1.0")
+    assert dataspace.run("m.rf", version="b") == "b"
