@@ -195,13 +195,13 @@ def test_users_text_and_files_never_run(page):
 
 def test_the_lines_to_copy_work(page, site, cli, monkeypatch):
     page.goto("/names/penguins/summary")
-    python, shell, module = page.locator(".snippet pre").all_text_contents()
-    monkeypatch.setenv("DATASPACE_URL", site.url)
+    connect, python, shell, module = page.locator(".snippet pre").all_text_contents()
+    monkeypatch.setenv(*connect.removeprefix("export ").split("="))
     monkeypatch.setenv("DATASPACE_TOKEN", site.token("run"))
     subprocess.run([sys.executable, "-c", python], check=True, timeout=60)
     cli.ok(*shell.split()[1:])
     Path("mine.rf").write_text(f"{module}\nval Main = m.Main")
-    assert cli.ok("run", "mine.rf", "-o", "-") == Path("summary").read_text().rstrip()
+    assert cli.ok("run", "mine.rf", "-o", "-") == Path("summary.csv").read_text().rstrip()
 
 
 def test_no_page_is_wider_than_a_phone(page):

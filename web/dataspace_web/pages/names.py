@@ -1,9 +1,10 @@
 """The pages of one name."""
 
+import shlex
 from contextlib import suppress
 from typing import Any
 
-from flask import Blueprint, redirect, render_template, url_for
+from flask import Blueprint, redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 
 from dataspace.catalog.protocol import Version
@@ -75,6 +76,7 @@ def overview(ref: str) -> ResponseReturnValue:
         jobs=[job for job in jobs if job.question.params and not job.inputs][:_RECENT],
         preview=preview,
         snippets=_snippets(version, interface, members),
+        connect=f"export DATASPACE_URL={shlex.quote(request.url_root.rstrip('/'))}",
         manifest=visit().session.manifest(version.bundle),
         versions=catalog.versions(version.name)[::-1],
         pins=[pin for pin in catalog.pins(version.name) if pin.version == str(version)],
@@ -141,10 +143,11 @@ def _snippets(version: Version, interface: Interface, members: list[str]) -> dic
     keywords = "".join(f", {name}={text.replace('true', 'True')}" for name, text in needed.items())
     flags = "".join(f" -{name}={text.strip(chr(34))}" for name, text in needed.items())
     is_saved = kind_of(interface.exports.fields[member]) in ("file", "dir")
-    output = f" -o ./{version.name.rpartition('/')[2]}" * is_saved
     refinement = refinement_of(interface.exports.fields[member])
     call = f'dataspace.get("{target}"{keywords})'
     is_table = refinement and refinement.is_table
+    suffix = f".{refinement.format}" if refinement and is_table else ""
+    output = f" -o ./{version.name.rpartition('/')[2]}{suffix}" * is_saved
     python = "import dataspace\n" + (f"t = {call}\nt.to_pandas()" if is_table else call)
     return {"Python": python, "Shell": f"dataspace get {target}{flags}{output}"} | found
 
