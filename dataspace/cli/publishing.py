@@ -160,7 +160,7 @@ def _is_left_to_server(
     session: Session, version: Version, how: PublishOptions, running: RunOptions
 ) -> bool:
     """`publish` would have materialized it, so its readers may be used to finding it computed."""
-    is_default = how.materialize is None and not running.trust
+    is_default = how.materialize is None and not (running.trust or how.dry_run)
     return (
         bool(is_default and session.settings.url) and session.manifest(version.bundle).runs_on_host
     )

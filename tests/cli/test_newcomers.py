@@ -87,8 +87,5 @@ def test_refresh_says_when_it_leaves_host_execs_to_the_server(cli, server, trust
     cli.ok("publish", "m", "m.rf")
     write({"f": "two"})
     cli.ok("publish", "f", "f")
-    for flags in (["--dry-run"], []):
-        assert (
-            "the grant `host`" in cli("refresh", "m", *flags, *["--trust"] * trust).err
-        ) != trust
+    assert ("the grant `host`" in cli("refresh", "m", *["--trust"] * trust).err) != trust
     assert cli("get", "m", "-o", "-").out == "two" * trust
