@@ -97,6 +97,8 @@ class Rows:
         after = seen.where(names.c.name > name).order_by(names.c.name)
         known = [each for side in (before, after) for each in self.execute(side).scalars()]
         remedy = did_you_mean(name, known, "`dataspace ls` lists the names")
+        if longer := self.execute(seen.where(names.c.name.endswith(f"/{name}"))).scalar():
+            remedy = f"did you mean `{longer}`?"
         return NotFoundError(f"nothing is published as `{name}`", remedy)
 
     def interface(self, id: int) -> Interface:
@@ -159,7 +161,9 @@ class Rows:
         if found := self.find(Ref(name)):
             id, newest = found
             words = (
-                [name] if newest.is_gone else [name, newest.message, *_words(self.interface(id))]
+                [name]
+                if newest.is_gone
+                else [name, newest.message or newest.summary, *_words(self.interface(id))]
             )
             text = printable("\n".join(words)).casefold()
             space = name.partition("/")[0] if "/" in name else ""

@@ -42,7 +42,7 @@ def publish(rows: Rows, submission: Submission) -> Publication:
         ref.name,
         *number,
         submission.bundle,
-        _summary(submission.interface),
+        _summary(submission.interface) or _inherited_summary(previous, submission),
         printable(submission.message),
         now(),
         checks=submission.checks,
@@ -52,6 +52,13 @@ def publish(rows: Rows, submission: Submission) -> Publication:
     if not submission.dry_run:
         _insert(rows, version, submission.interface, imported)
     return Publication(version, is_new=True, notes=tuple(notes))
+
+
+def _inherited_summary(previous: Version | None, submission: Submission) -> str:
+    """Plain data is described only by a message, which an update need not give again."""
+    if submission.message or not (submission.content and previous) or previous.is_gone:
+        return ""
+    return previous.summary or previous.message
 
 
 def _highest(rows: Rows, name: str, major: int | None = None) -> tuple[int, int]:

@@ -19,7 +19,10 @@ from ..catalog.wire import SIGNED_FOR
 from .visits import Visit
 
 MAX_LISTING_SIZE = 256 << 20
-GRANT_REMEDY = "the server's operator can give it with `dataspace grant {name} {grant}`"
+GRANT_REMEDY = (
+    "the server's operator can give it with `dataspace grant {name} {grant}`, "
+    "or you can compute it yourself with `--trust`"
+)
 
 
 def open_blob(visit: Visit, through: str, digest: Digest) -> BinaryIO:

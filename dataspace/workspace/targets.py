@@ -56,6 +56,9 @@ def parse_name(text: str) -> Target:
 
 
 def parse_target(text: str) -> Target:
+    if text.startswith(("http://", "https://")):
+        remedy = "set DATASPACE_URL to the server's address, and give the name alone"
+        raise UsageError(f"{printable(text)} is an address, and not a name", remedy)
     module, _, selection = text.removeprefix(CATALOG_SCHEME).partition(":")
     # No name holds a dot, so a suffix settles that this is a file. Its path may hold colons.
     for end in (end for end, character in enumerate(f"{text}:") if character == ":"):
@@ -65,7 +68,8 @@ def parse_target(text: str) -> Target:
     if not module_suffix(module) and not module.startswith("$/"):
         if "." in module.partition("@")[0] and os.path.exists(module):
             raise UsageError(
-                f"{module} is not a module", "a module's name ends in `.rf`, `.dsb` or `.yaml`"
+                f"{module} is not a module",
+                "a module ends in `.rf`, `.dsb` or `.yaml`; `dataspace publish` gives data a name",
             )
         return parse_name(text.removeprefix(CATALOG_SCHEME))
     member, *selectors = selection.rstrip("/").split("/")
@@ -110,6 +114,8 @@ class Program(Struct, frozen=True):
         exports = self.loaded.interface.exports.fields
         if self.member not in exports:
             remedy = choose_from(self.member, exports, "exports")
+            if exports and not self.target.member:
+                remedy += f"; name one, as in `{self.name}:{next(iter(exports))}`"
             remedy = remedy or "a module exports the names that start with a capital letter"
             raise NotFoundError(f"{self.name} does not export `{self.member}`", remedy)
         return exports[self.member]

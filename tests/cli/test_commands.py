@@ -236,3 +236,18 @@ def test_a_module_is_known_by_its_suffix(cli, path):
     assert cli.ok("run", f"{path}:Main/x.rf") == "1"
     cli.ok("publish", "m", path)
     assert cli.ok("get", "m:Main/x.rf") == "1"
+
+
+def test_a_description_outlasts_an_update_that_has_none(cli):
+    for text, message in (("1", ["-m", "Daily rainfall"]), ("2", []), ("3", [])):
+        write({"rain": text})
+        cli.ok("publish", "weather/rain", "rain", *message)
+    assert "Daily rainfall" in cli.ok("search", "rainfall")
+
+
+def test_a_near_miss_of_a_target_is_explained(cli):
+    write({"m.rf": "val Total = 1"})
+    cli.ok("publish", "weather/rain", "m.rf")
+    assert "did you mean `weather/rain`?" in cli.fails("get", "rain")
+    assert "name one, as in `weather/rain@1.0:Total`" in cli.fails("get", "weather/rain")
+    assert "set DATASPACE_URL" in cli.fails("get", "http://127.0.0.1:1/names/a", status=2)

@@ -258,7 +258,9 @@ class Search:
     def _require_leave(self, node: Exec) -> None:
         if self._policy.cached_only:
             cause = f"it is not cached: {node.step.label} would have to run"
-            remedy = "ask without `--cached-only`; on a server, that takes a token that may `run`"
+            remedy = (
+                "drop any `--cached-only`; on a server, use a token that may `run`, or `--here`"
+            )
             raise NotCachedError(cause, remedy)
 
     def _want(self, task: Task, purpose: Purpose) -> Need:
