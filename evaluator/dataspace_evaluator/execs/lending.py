@@ -124,17 +124,28 @@ class Overlay:
         """Once the mount is gone, make the sandbox itself look as the script left it."""
         for path in self.files:
             directory, name = os.path.split(path)
-            # This fails if the script changed or removed the file, or removed its directory.
-            with suppress(OSError):
-                os.link(self.path + b"/lower" + path, name, dst_dir_fd=self._directories[directory])
+            # The script changed or removed the file, or removed its directory.
+            with suppress(FileExistsError, FileNotFoundError):
+                _link_into(self._directories[directory], name, self.path + b"/lower" + path)
         for path in self.files:
             while path != b"/":
-                with suppress(OSError):
-                    if stat.S_ISCHR(os.lstat(self._root + path).st_mode):  # A mark of removal.
-                        os.unlink(self._root + path)
+                _remove_whiteout(self._root + path)
                 path = os.path.dirname(path)
         self.files = {}
 
     def close(self) -> None:
         while self._directories:
             os.close(self._directories.popitem()[1])
+
+
+def _link_into(directory: int, name: bytes, source: bytes) -> None:
+    if (mode := os.fstat(directory).st_mode) & stat.S_IRWXU != stat.S_IRWXU:
+        os.chmod(f"/proc/self/fd/{directory}", mode | stat.S_IRWXU)
+    os.link(source, name, dst_dir_fd=directory)
+
+
+def _remove_whiteout(path: bytes) -> None:
+    """An overlay marks a removal with a device. One that a link leads to is somebody else's."""
+    with suppress(OSError):
+        if stat.S_ISCHR(os.lstat(path).st_mode) and os.path.realpath(path) == path:
+            os.unlink(path)

@@ -7,11 +7,13 @@ A dir cannot hold links, so they are listed in a file of it, and made again for 
 """
 
 import io
+import mmap
 import os
 import stat
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cached_property
 
 from msgspec import Struct
 
@@ -19,6 +21,7 @@ from ..digests import Digest
 from ..errors import ExecError, RunError
 from ..storage import transfer
 from ..storage.store import Store
+from ..storage.streams import hashed
 from ..storage.trees import Resolver
 from ..tokens import Dir, File, path_segments
 from .scratch import remove_tree
@@ -48,6 +51,16 @@ class Shelf:
     def __init__(self, new_path: Callable[[], bytes]) -> None:
         self._new_path = new_path
         self._kept: dict[Digest, tuple[bytes, dict[bytes, _Stamp], list[bytes]]] = {}
+
+    @cached_property
+    def has_true_stamps(self) -> bool:
+        """On tmpfs, for one, a write through a memory map can leave a file's times as they were."""
+        with open(self._new_path(), "x+b", buffering=0) as probe:
+            probe.write(b"0")
+            os.utime(probe.fileno(), (0, 0))
+            with mmap.mmap(probe.fileno(), 0) as mapped:
+                mapped[0] += 1
+            return bool(os.fstat(probe.fileno()).st_mtime)
 
     def keep(self, digest: Digest, path: bytes, listing: _Listing) -> None:
         with suppress(OSError):
@@ -117,7 +130,7 @@ class Workspace:
         untouched = {
             path: self._known[path]
             for path, status in found.files.items()
-            if self._stamps.get(path) == _stamp(status) or self._lent.get(path) == status.st_ino
+            if self._is_untouched(path, status)
         }
         absent = self._repository.missing_here([f.identity for f in untouched.values() if f.places])
         for path in found.files:
@@ -140,7 +153,17 @@ class Workspace:
             for path in (*lent, *found.links):
                 os.unlink(self._path + b"/" + path)
                 found.files.pop(path, None)
-            self._shelf.keep(self._left.identity, self._path, found)
+            # A write to one name would show at the other, as it does not in a cached workspace.
+            if all(status.st_nlink == 1 for status in found.files.values()):
+                self._shelf.keep(self._left.identity, self._path, found)
+
+    def _is_untouched(self, path: bytes, status: os.stat_result) -> bool:
+        if self._stamps.get(path) != _stamp(status):
+            return self._lent.get(path) == status.st_ino
+        if self._shelf.has_true_stamps:
+            return True
+        with open(self._path + b"/" + path, "rb", buffering=0) as stream:
+            return hashed(stream).has_bytes_of(self._known[path])
 
     def _links(self) -> dict[bytes, bytes]:
         if not (listed := self._given.files.get(LINKS)):
@@ -167,7 +190,7 @@ class Workspace:
         listed, inside = [], self._path + b"/"
         real = Dir(dict(files), executable)
         for path, target in sorted(links.items()):
-            if target.startswith(inside):  # The next script on this host has another path.
+            if (target + b"/").startswith(inside):  # The next script on this host has another path.
                 target = os.path.relpath(target, os.path.dirname(inside + path))
             listed += [path, target]
             with suppress(OSError):

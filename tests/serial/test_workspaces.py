@@ -1,0 +1,90 @@
+"""A workspace is what its command left, whether it was kept, lent or laid out anew."""
+
+import os
+import stat
+import sys
+
+import pytest
+
+from dataspace_evaluator.execs import sandbox
+from support import write
+from serial.workflows import run, workflow
+
+LARGE = "x" * 70_000
+READ_THEN_WRITE = "import mmap; f = open('a', 'r+b'); m = mmap.mmap(f.fileno(), 0); m[0] = m[0] + 1"
+
+
+@pytest.fixture
+def lent(monkeypatch):
+    """Inputs that are lent, as if the workspace were large."""
+    if os.geteuid():
+        pytest.skip("needs root, to mount an overlay on the host")
+    monkeypatch.setattr(sandbox, "LARGE_SIZE", 1 << 15)
+    write({f"d/{name}": name + LARGE for name in ("a", "b", "e/c")})
+    return {"directories": ["d"]}
+
+
+@pytest.mark.parametrize("is_resumed", [False, True])
+def test_a_result_does_not_depend_on_whether_the_last_command_was_cached(cli, is_resumed):
+    workflow("echo 1 > a; ln a b; ln -s $$PWD here", "echo 2 >> here/a; rm here")
+    if is_resumed:
+        cli.ok("run", "reana.yaml:Steps/s1")
+    assert run(cli)[0] == {"a": "1\n2\n", "b": "1\n"}
+
+
+def test_a_write_through_a_memory_map_is_seen(cli, mount, monkeypatch):
+    monkeypatch.setenv("DATASPACE_HOME", str(mount("-t", "tmpfs", "-o", "size=9m", "x") / "home"))
+    workflow("echo 1 > a", f'{sys.executable} -Sc "{READ_THEN_WRITE}"')
+    assert run(cli)[0] == {"a": "2\n"}
+
+
+@pytest.mark.parametrize(
+    ("command", "left"),
+    [
+        ("mv d moved", "moved/a:a moved/b:b moved/e/c:e"),
+        ("rm d/a; mv d/e d/a", "d/a/c:e d/b:b"),
+        ("mv d/a t; mv d/b d/a; mv t d/b", "d/a:b d/b:a d/e/c:e"),
+        ("rm -r d; mkdir -p d/e; echo n > d/b", "d/b:n"),
+        ("rm -r d/e; echo n > d/e", "d/a:a d/b:b d/e:n"),
+        ("ln d/a l; chmod +x d/b; chmod 555 d/e", "d/a:a d/b:b d/e/c:e l:a"),
+        ("mkdir -p n/e; echo n > n/e/n; rm -r d/e; mv n/e d/e", "d/a:a d/b:b d/e/n:n"),
+    ],
+)
+def test_what_a_command_does_to_lent_files_carries_over(cli, any_image, lent, command, left):
+    show = "s=$$(for f in $$(find * ! -type d | sort); do echo $$f:$$(head -c1 $$f); done)"
+    workflow(command, "true", f"{show}; echo $$s > seen", image=any_image, inputs=lent)
+    files = run(cli)[0]
+    assert files.pop("seen") == f"{left}\n"
+    assert " ".join(f"{path}:{text[0]}" for path, text in sorted(files.items())) == left
+
+
+def test_a_link_in_place_of_lent_files_is_not_followed(cli, any_image, lent, tmp_path):
+    (outside := tmp_path / "outside").mkdir()
+    os.mknod(outside / "a", stat.S_IFCHR, 0)
+    workflow(f"rm -r d; ln -s {outside} d", image=any_image, inputs=lent)
+    cli.ok("run", "reana.yaml")
+    assert os.listdir(outside) == ["a"]
+
+
+def test_a_lent_file_that_cannot_be_put_back_is_not_left_out(cli, lent, monkeypatch):
+    def link(*paths, dst_dir_fd=None, link=os.link):
+        if dst_dir_fd:
+            raise OSError(31, "Too many links")
+        link(*paths)
+
+    monkeypatch.setattr(os, "link", link)
+    workflow("true", inputs=lent)
+    assert "Too many links" in cli.fails("run", "reana.yaml")
+
+
+def test_a_retry_starts_from_the_workspace_as_it_was(cli, lent, no_pauses, tmp_path):
+    once = f"test -e {tmp_path}/tried || {{ touch {tmp_path}/tried; rm d/b; exit 75; }}"
+    workflow("echo 1 > n", f"echo 2 >> n; echo >> d/a; {once}", inputs=lent)
+    files = run(cli)[0]
+    assert (files["n"], files["d/a"], files["d/b"]) == ("1\n2\n", f"a{LARGE}\n", f"b{LARGE}")
+
+
+def test_odd_names_carry_over(cli, any_image):
+    names = r"$$'a\nb' $$'\xff' ' ' -- 'c\d' .wh.x"
+    workflow(f"for n in {names}; do echo 1 > ./\"$$n\"; done; mkfifo p", "true", image=any_image)
+    assert sorted(run(cli)[0]) == sorted(["a\nb", "\udcff", " ", "--", "c\\d", ".wh.x"])
