@@ -21,6 +21,7 @@ from support import write
 
 STEPS = "workflow:\n  type: serial\n  specification:\n    steps:\n"
 ONE = STEPS + "    - environment: host\n      commands:\n      - touch a\n"
+N = "inputs: {parameters: {n: 1, n-2: 2}}"
 IMAGES = "environments: [{type: docker, image: a/x:1}, {type: docker, image: b/x}]\nworkflow:\n  type: serial\n"
 BOMB = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(30))
 MERGES = "a0: &a0 {x: 1}\n" + "".join(
@@ -38,6 +39,12 @@ MERGES = "a0: &a0 {x: 1}\n" + "".join(
             "the parameter `${x}` is not defined",
         ),
         (ONE.replace("touch a", "echo $(date)"), "7:14", "write `$$`"),
+        (ONE.replace("touch a", "a ${inputs.parameters.n}") + N, "7:11", "hint: write `${n}`"),
+        (ONE.replace("touch a", "a ${n-2}") + N, "7:11", "write `${n_2}`, and declare it so"),
+        (ONE + f"inputs: {{files: [{'a/' * 400_000}]}}", "8:18", "at most 4,095 characters"),
+        (ONE.replace("touch a", r'"\U00110000"'), "7:12", "this is not YAML"),
+        (ONE.replace("touch a", r'"\Uffffffff"'), "7:12", "this is not YAML"),
+        (ONE + r'inputs: {parameters: {x: "\ud800"}}', "8:26", "a character that no text can"),
         (ONE.replace("touch a", "echo a: b"), "7:9", "put it in quotes"),
         (ONE.replace("      - touch", "\t- touch"), "7:1", "spaces, not tabs"),
         (ONE.replace("touch a", '"touch a'), "7:9", "this is not YAML"),
@@ -123,6 +130,30 @@ workflow:
     assert outcome.err.count("warning") == 2
     assert "val on bool = true\n    Whether." in cli.ok("doc", "reana.yaml")
     assert cli.ok("run", "reana.yaml:Steps/Ünï code/log", "-o", "-").count("True") == 2
+
+
+def test_comments_are_docs(cli):
+    opening = "version: 0.9.4\n\n# --------\n# Counts.\n# --------\n\n"
+    parameters = "    # How\n    # many.\n    n: 1\n    # m: 3\n    m: 2\n"
+    write({"reana.yaml": f"{opening}inputs:\n  parameters:\n{parameters}{ONE}"})
+    assert cli.ok("convert").startswith(
+        "// Counts.\n\n// How\n// many.\nparam n = 1\nparam m = 2\n"
+    )
+
+
+@pytest.mark.parametrize("command", ["a", "a $flag"])
+def test_a_converted_module_has_no_warning(cli, command):
+    write({"reana.yaml": ONE.replace("touch a", command) + "inputs: {parameters: {flag: true}}"})
+    write({"m.rf": cli.ok("convert")})
+    assert "serial" not in cli("check", "m.rf").err
+
+
+def test_many_steps_of_one_name_and_many_images():
+    images = "".join(f"- {{image: a/i{n}}}\n" for n in range(3000))
+    steps = "  - &s {name: a, environment: i7, commands: a}\n" + "  - *s\n" * 9999
+    text = f"environments:\n{images}workflow:\n  type: serial\n  steps:\n{steps}"
+    module = write_module(read_workflow(Source("reana.yaml", text)), "reana.yaml").text
+    assert (module.count('"a/i7"'), "val a_9999 = " in module) == (10_000, True)
 
 
 def test_steps_may_be_in_a_file_of_their_own(cli):

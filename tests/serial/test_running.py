@@ -221,6 +221,34 @@ def test_ignore_files_filter_directories_and_nothing_ignored_is_frozen(cli, anot
     )
 
 
+@pytest.mark.parametrize(
+    ("output", "found"),
+    [
+        ("r/*.png", "r/a.png"),
+        ("**/*.png", "c.png r/a.png r/s/b.png"),
+        ("r/s*", "r/s/b.png"),
+        ("[c].png", "c.png"),
+        ("[x]", "[x]"),
+    ],
+)
+def test_an_output_may_be_a_pattern(cli, output, found):
+    workflow("mkdir -p r/s; touch r/a.png r/s/b.png c.png x '[x]'", outputs={"files": [output]})
+    assert sorted(run(cli)[0]) == found.split()
+
+
+@pytest.mark.parametrize("output", ["*.pdf", "[z-a]", "a\\"])
+def test_a_pattern_that_matches_nothing_is_an_error(cli, output):
+    workflow("touch a", outputs={"files": [output]})
+    assert f"the output `{output}` was never made" in cli.fails("run", "reana.yaml")
+
+
+def test_a_parameter_is_the_same_text_in_any_quotes(cli, runtime):
+    command = """echo 'f("${v}")' "$$(echo "${v}")" > o; echo $v >> o"""
+    workflow(command, image=runtime[0], inputs={"parameters": {"v": "a  b"}})
+    assert run(cli, *runtime[1])[0]["o"] == 'f("a  b") a  b\na b\n'
+    assert run(cli, *runtime[1], "-v", "it's  *")[0]["o"] == "f(\"it's  *\") it's  *\nit's  *\n"
+
+
 def test_target_and_from(cli):
     commands, outputs = ["touch a", "touch b", "touch c"], {"files": ["a", "c"]}
     workflow(*commands, inputs={"options": {"TARGET": "S2", "CACHE": False}}, outputs=outputs)

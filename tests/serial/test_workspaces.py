@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from dataspace_evaluator.execs import sandbox
-from support import write
 from serial.workflows import run, workflow
+from support import write
 
 LARGE = "x" * 70_000
 READ_THEN_WRITE = "import mmap; f = open('a', 'r+b'); m = mmap.mmap(f.fileno(), 0); m[0] = m[0] + 1"
@@ -86,5 +86,5 @@ def test_a_retry_starts_from_the_workspace_as_it_was(cli, lent, no_pauses, tmp_p
 
 def test_odd_names_carry_over(cli, any_image):
     names = r"$$'a\nb' $$'\xff' ' ' -- 'c\d' .wh.x"
-    workflow(f"for n in {names}; do echo 1 > ./\"$$n\"; done; mkfifo p", "true", image=any_image)
+    workflow(f'for n in {names}; do echo 1 > ./"$$n"; done; mkfifo p', "true", image=any_image)
     assert sorted(run(cli)[0]) == sorted(["a\nb", "\udcff", " ", "--", "c\\d", ".wh.x"])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import yaml
@@ -17,6 +18,7 @@ MAX_EXPANDED_SIZE = 4 << 20
 MAX_DEPTH = 50
 
 _NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
+_SWITCHED_OFF = re.compile(r"[a-z_]\w*: .*")
 
 
 class _Loader(yaml.SafeLoader):
@@ -26,6 +28,12 @@ class _Loader(yaml.SafeLoader):
         super().__init__(source.text)
         self.source, self._depth = source, 0
         self._measures: dict[int, tuple[int, int]] = {}
+
+    @cached_property
+    def comments_above(self) -> dict[int, str]:
+        """Runs of comment lines, by where the text under each starts."""
+        runs = re.finditer(r"(?m)^((?: *#.*\n)+) *", self.source.text)
+        return {run.end(): run[1] for run in runs}
 
     def compose_node(self, parent: Any, index: Any) -> Any:
         start, self._depth = self.peek_event().start_mark.index, self._depth + 1  # type: ignore[no-untyped-call]
@@ -65,6 +73,9 @@ def read_document(source: Source, warnings: list[Diagnostic]) -> Item:
         raise CheckError("this is not UTF-8 text", "save the file as UTF-8", span) from None
     except yaml.MarkedYAMLError as error:
         raise _explained(source, error) from None
+    except (ValueError, OverflowError):
+        span = Span(source, loader.index, loader.index + 1)
+        raise CheckError("this is not YAML", "write a backslash as `\\\\`", span) from None
     if not (found := [item for item in found if item]):
         raise CheckError(f"{source.path} is empty", "it needs a `workflow`")
     for other in found[1:]:
@@ -118,14 +129,19 @@ class Item:
     def value(self) -> object:
         """As REANA's YAML 1.1 has it."""
         try:
-            return self._loader.construct_object(self._node, deep=True)
+            str(value := self._loader.construct_object(self._node, deep=True))  # A huge int fails.
         except (yaml.YAMLError, ValueError, LookupError, AttributeError, OverflowError):
             raise self.error(f"{self.name} is not a value that YAML knows", "quote it") from None
+        return self.text() if isinstance(value, str) else value
 
     def comment(self) -> str:
-        """The one that ends its line."""
-        found = re.compile(r"[ \t]+#(.*)").match(self.span.source.text, self.span.end)
-        return found[1].strip() if found else ""
+        """The one that ends its line, or else those just above its key."""
+        text = self.span.source.text
+        if found := re.compile(r"[ \t]+#(.*)").match(text, self.span.end):
+            return found[1].strip()
+        above = self._loader.comments_above.get(self.key.start, "")
+        lines = (line.strip(" \t#") for line in above.splitlines())
+        return "\n".join(line for line in lines if not _SWITCHED_OFF.fullmatch(line))
 
     def __iter__(self) -> Iterator[Item]:
         """One value counts as a list of one."""

@@ -43,3 +43,6 @@ class Workflow(Struct):
     roots: list[str] = []
     """Which of `/code`, `/inputs` and `/outputs` its commands find."""
     warnings: list[Diagnostic] = []
+
+    def commands(self) -> list[Command]:
+        return [command for step in self.steps for command in step.commands]

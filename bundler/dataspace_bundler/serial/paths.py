@@ -9,11 +9,14 @@ from .documents import Item
 from .model import Path
 
 MAX_INPUTS = 1000
+_MAX_LENGTH = 4095
 
 
 def path_of(item: Item, *, root: str = "") -> Path:
     """`root` is the one absolute directory that it may be given in."""
     text = item.text()
+    if len(text) > _MAX_LENGTH:
+        raise item.error(f"a path may have at most {_MAX_LENGTH:,} characters")
     if root and f"{text}/".startswith(root + "/"):
         text = text.removeprefix(root).lstrip("/") or "."
     if not text or text.startswith("/") or ".." in text.split("/"):

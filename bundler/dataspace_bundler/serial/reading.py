@@ -11,13 +11,14 @@ from dataspace_evaluator.language.syntax.lexer import decode_source
 from .documents import MAX_SIZE, Item, read_document
 from .model import Parameter, Path, Step, Workflow
 from .paths import holder_of, inputs_of, path_of
-from .steps import LIMITS, commands_of, image_of, limits_of
+from .steps import LIMITS, Environments, commands_of, limits_of
 
 _TOP = "workflow version inputs outputs tests workspace metadata code environments".split()
 _OF_A_SITE = re.compile(
     "(htcondor|slurm|c4p)_.*|compute_backend|kerberos|voms_proxy|rucio|unpacked_(img|image)"
     "|kubernetes_uid"
 )
+_NO_PROSE = re.compile(r"yaml-language-server|[-=*]{4,}$")
 _ROOTS = "code", "inputs", "outputs"
 
 
@@ -81,7 +82,7 @@ class _Reader:
         self._site_keys |= self._fields(body.get("resources"))
         return body
 
-    def _images(self, environments: Item | None) -> list[str]:
+    def _images(self, environments: Item | None) -> Environments:
         images = []
         for entry in environments or ():
             fields = self._fields(entry, ["type", "image"])
@@ -90,16 +91,16 @@ class _Reader:
                     f"the environment type `{type.text()}` is not supported", "use `docker`"
                 )
             images.append(_required(fields, "image", entry).text())
-        return list(dict.fromkeys(images))
+        return Environments(images)
 
-    def _steps(self, workflow: Item, body: dict[str, Item], images: list[str]) -> list[Step]:
+    def _steps(self, workflow: Item, body: dict[str, Item], known: Environments) -> list[Step]:
         forms = [key for key in ("specification", "steps", "commands") if body.get(key)]
         if len(forms) > 1:
             raise CheckError(
                 f"`{forms[1]}` cannot go with `{forms[0]}`", "remove one", body[forms[1]].key
             )
         if forms == ["commands"]:
-            if len(images) != 1:
+            if len(images := known.images) != 1:
                 cause = f"these commands need one image in `environments`, and it has {len(images)}"
                 raise CheckError(
                     cause, "or use `steps`, each with an `environment`", body["commands"].key
@@ -114,16 +115,16 @@ class _Reader:
                 else _required(body, "specification", workflow)
             )
             listed = _required(self._fields(holder, ["steps"]), "steps", holder)
-        if not (steps := [self._step(item, images) for item in listed]):
+        if not (steps := [self._step(item, known) for item in listed]):
             raise listed.error("`steps` is empty", "give it at least one")
         return steps
 
-    def _step(self, item: Item, images: list[str]) -> Step:
+    def _step(self, item: Item, known: Environments) -> Step:
         fields, is_early = (
             self._fields(item, ["name", "environment", "commands", *LIMITS]),
             self._workflow.is_early,
         )
-        image = image_of(_required(fields, "environment", item), images, must_be_listed=is_early)
+        image = known.image_of(_required(fields, "environment", item), must_be_listed=is_early)
         parameters = None if is_early else self._workflow.parameters
         commands = commands_of(_required(fields, "commands", item), parameters)
         return Step(
@@ -148,7 +149,7 @@ class _Reader:
     def _add_roots(self, fallback: Item) -> None:
         """In 2018, a project's `code`, `inputs` and `outputs` were mounted at the root."""
         workflow = self._workflow
-        commands = [command for step in workflow.steps for command in step.commands]
+        commands = workflow.commands()
         texts = [
             "".join(p if isinstance(p, str) else str(p.default) for p in c.parts) for c in commands
         ]
@@ -212,8 +213,6 @@ def _required(fields: dict[str, Item], key: str, holder: Item) -> Item:
 
 def _doc(text: str) -> str:
     """The comment that opens the file."""
-    opening = re.match(r"(?:---\n)?((?:#.*\n)+)", text)
-    lines = opening[1].splitlines() if opening else []
-    return "\n".join(
-        line.lstrip("#").strip() for line in lines if "yaml-language-server" not in line
-    ).strip()
+    opening = re.match(r"(?:---\n|version:.*\n|\n)*+((?:#.*\n)+)", text)
+    lines = (line.lstrip("#").strip() for line in (opening[1].splitlines() if opening else []))
+    return "\n".join(line for line in lines if not _NO_PROSE.match(line)).strip()

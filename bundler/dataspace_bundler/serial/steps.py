@@ -57,9 +57,12 @@ def _undefined(
     if number < len(dollars):
         span = Span(span.source, start := span.start + dollars[number], start + len(found[0]))
     if not name:
-        return CheckError(
-            "this `$` starts no parameter's name", "for the shell's `$`, write `$$`", span
-        )
+        remedy = "for the shell's `$`, write `$$`"
+        braced = re.match(r"\{+ *(?:[\w.]+\.)?([\w-]+) *\}", found.string[found.end() :])
+        if braced and braced[1] in parameters:
+            remedy = f"write `${{{braced[1].replace('-', '_')}}}`"
+            remedy += ", and declare it so: a name has no `-`" * ("-" in braced[1])
+        return CheckError("this `$` starts no parameter's name", remedy, span)
     declare = did_you_mean(name, parameters, "or declare it in `inputs.parameters`")
     remedy = f"for the shell's own variable, write `${found[0]}`; {declare}"
     return CheckError(f"the parameter `{found[0]}` is not defined", remedy, span)
@@ -80,24 +83,30 @@ def _limit(item: Item, kind: str) -> int | float:
     return int(number) if number.is_integer() else number
 
 
-def image_of(environment: Item, listed: list[str], *, must_be_listed: bool) -> str:
-    """An early form names one of the listed images by its short name."""
-    if not (name := environment.text().strip()):
-        raise environment.error("`environment` is empty", "name a Docker image")
-    short = {
-        image: re.split("[:@]", image.partition("@")[0].rpartition("/")[2])[0] for image in listed
-    }
-    found = (
-        [name]
-        if name in listed
-        else [image for image in short if name in (short[image], image.rpartition("/")[2])]
-    )
-    if len(found) > 1:
-        cause = f"`{name}` may be {' or '.join(f'`{image}`' for image in found)}"
-        raise environment.error(cause, "write the image's name in full")
-    if not found and must_be_listed:
-        remedy = (
-            choose_from(name, short.values(), "environments") or "list its image in `environments`"
-        )
-        raise environment.error(f"there is no environment `{name}`", remedy)
-    return found[0] if found else name
+class Environments:
+    """The images that a file of 2018 lists, which its steps may name by their short names."""
+
+    def __init__(self, images: list[str]) -> None:
+        self.images = list(dict.fromkeys(images))
+        self._meanings: dict[str, list[str]] = {}
+        for image in self.images:
+            for name in {_short_name(image), image.rpartition("/")[2]}:
+                self._meanings.setdefault(name, []).append(image)
+        self._meanings |= {image: [image] for image in self.images}
+
+    def image_of(self, environment: Item, *, must_be_listed: bool) -> str:
+        if not (name := environment.text().strip()):
+            raise environment.error("`environment` is empty", "name a Docker image")
+        if must_be_listed and name not in self._meanings:
+            remedy = choose_from(name, list(map(_short_name, self.images)), "environments")
+            raise environment.error(
+                f"there is no environment `{name}`", remedy or "list its image in `environments`"
+            )
+        if len(found := self._meanings.get(name, [name])) > 1:
+            cause = f"`{name}` may be {' or '.join(f'`{image}`' for image in found)}"
+            raise environment.error(cause, "write the image's name in full")
+        return found[0]
+
+
+def _short_name(image: str) -> str:
+    return image.partition("@")[0].rpartition("/")[2].partition(":")[0]

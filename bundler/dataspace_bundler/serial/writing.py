@@ -4,6 +4,7 @@ import math
 import os
 import re
 import unicodedata
+from collections import Counter
 
 from dataspace_evaluator.diagnostics import Source, Span, printable
 from dataspace_evaluator.language.eval.printing import show_scalar
@@ -36,6 +37,7 @@ class _Writer:
         self.origins: dict[int, Span] = {}
         self._workflow, self._prefix = workflow, "" if project == "." else f"{project}/./"
         self._taken = {*KEYWORDS, *SIZES, "workspace", "Main", "Steps", "Workspace"}
+        self._clashes = Counter[str]()
         self._holes: dict[str, str] = {}
         """What stands in a script for each parameter, and each character that has to be escaped."""
 
@@ -49,7 +51,8 @@ class _Writer:
         for parameter in workflow.parameters.values():
             self._parameter(parameter, names[parameter.name])
         self._add("\n" * bool(names) + f'val {self._dirs} = make("$/dirs")')
-        self._add(f'val {self._serial} = make("$/serial")')
+        if self._needs_serial():
+            self._add(f'val {self._serial} = make("$/serial")')
         self._escapes()
         self._add("")
         calls = [(f"Input({_string(self._prefix + p.text)})", p.span) for p in workflow.inputs]
@@ -59,6 +62,12 @@ class _Writer:
             workspace = self._step(step, step.name or f"step{number}", workspace)
             after |= {step.name: workspace} if step.name and step.name not in after else {}
         self._exports(workspace, after)
+
+    def _needs_serial(self) -> bool:
+        workflow = self._workflow
+        parts = (part for command in workflow.commands() for part in command.parts)
+        is_called = any("(" in self._holes[f"${p.name}"] for p in parts if isinstance(p, Parameter))
+        return bool(workflow.inputs or workflow.outputs or workflow.is_early or is_called)
 
     def _parameter(self, parameter: Parameter, name: str) -> None:
         value, hole = parameter.default, name
@@ -80,7 +89,7 @@ class _Writer:
         self._add(f"param {name} = {text}", parameter.span)
 
     def _escapes(self) -> None:
-        commands = (command for step in self._workflow.steps for command in step.commands)
+        commands = self._workflow.commands()
         needed = {found for command in commands for found in _UNWRITABLE.findall(_marked(command))}
         for character in sorted(needed):
             self._holes[character] = self._name(_ESCAPES[character])
@@ -160,10 +169,9 @@ class _Writer:
         name = re.sub(r"\W+", "_", plain).lstrip("_")
         name = name if name[:1].isalpha() else f"step{name}" if is_private else f"p{name}"
         name = base = name[0].lower() + name[1:] if is_private else name
-        for number in range(1, len(self._taken) + 2):
-            if name not in self._taken:
-                break
-            name = f"{base}_{number if number > 1 else ''}"
+        while name in self._taken:
+            self._clashes[base] += 1
+            name = f"{base}_{self._clashes[base] if self._clashes[base] > 1 else ''}"
         self._taken.add(name)
         return name
 

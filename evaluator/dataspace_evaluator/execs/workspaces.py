@@ -11,6 +11,7 @@ import mmap
 import os
 import stat
 import time
+from bisect import bisect_left
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
@@ -188,7 +189,7 @@ class Workspace:
     ) -> None:
         """One that leads into the workspace is also there as its target, for other readers."""
         listed, inside = [], self._path + b"/"
-        real = Dir(dict(files), executable)
+        real = sorted(files)
         for path, target in sorted(links.items()):
             if (target + b"/").startswith(inside):  # The next script on this host has another path.
                 target = os.path.relpath(target, os.path.dirname(inside + path))
@@ -196,12 +197,11 @@ class Workspace:
             with suppress(OSError):
                 if not (reached := resolve(inside + path)).startswith(inside):
                     continue
-                if (name := reached.removeprefix(inside)) in real.files:
-                    files[path] = real.files[name]
-                    executable.update([path] * (name in executable))
-                else:
-                    files.update((copy := real.moved(name + b"/", path + b"/")).files)
-                    executable |= copy.executable
+                name = reached.removeprefix(inside)
+                within = slice(bisect_left(real, name + b"/"), bisect_left(real, name + b"0"))
+                for original in [name] if name in files else real[within]:
+                    files[copy := path + original[len(name) :]] = files[original]
+                    executable.update([copy] * (original in executable))
         files[LINKS] = self._repository.put(io.BytesIO(b"\0".join([*listed, b""])))
 
     def _let_clock_pass(self) -> None:

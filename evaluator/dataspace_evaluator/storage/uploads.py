@@ -1,6 +1,7 @@
 """A serial workflow's input, as REANA would upload it."""
 
 import os
+import re
 import stat
 from collections.abc import Callable
 
@@ -42,7 +43,7 @@ def _ignoring(project: bytes) -> Callable[[bytes], bool]:
         ) as text:
             try:
                 rules.append(GitIgnoreSpec.from_lines(text.read().splitlines()))
-            except ValueError as error:
+            except (ValueError, re.error) as error:
                 raise RunError(
                     f"{name.decode()}: {error}", "write it as Git would read it"
                 ) from None

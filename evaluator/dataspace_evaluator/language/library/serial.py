@@ -1,5 +1,7 @@
 """`$/serial`."""
 
+import re
+
 from ...diagnostics import did_you_mean
 from ...errors import RunError
 from ...tokens import INPUT_SCHEME, Dir
@@ -21,7 +23,8 @@ def _input(origin: Origin, site: Site, path: bytes) -> Value:
 
 @export(SERIAL, "Output", func(DIR, workspace=DIR, path=STRING))
 def _output(site: Site, workspace: Dir, path: bytes) -> Dir:
-    """Only this file or directory of the workspace, at its own path. It must be there."""
+    """Only this file or directory of the workspace, at its own path, or the files that match it
+    as a pattern. There must be some."""
     if not ((found := _part(site, workspace, path)).files or found.empty):
         text, advice = decode_text(path), "make it in a command, or take it out of `outputs`"
         remedy = did_you_mean(text, map(decode_text, workspace.files), advice)
@@ -37,7 +40,19 @@ def _part(_: Site, workspace: Dir, path: bytes) -> Dir:
         return Dir({bytes(path): file}, workspace.executable & {path})
     if path in workspace.empty:
         return Dir({}, empty=[bytes(path)])
-    return workspace if path == b"." else workspace.moved(path + b"/", path + b"/")
+    found = workspace if path == b"." else workspace.moved(path + b"/", path + b"/")
+    return found if found.files or found.empty else _matching(workspace, decode_text(path))
+
+
+def _matching(workspace: Dir, pattern: str) -> Dir:
+    from pathspec import GitIgnoreSpec
+
+    try:
+        rule = GitIgnoreSpec.from_lines([f"/{pattern}"])
+    except (ValueError, re.error):
+        return Dir({})
+    files = {p: file for p, file in workspace.files.items() if rule.match_file(decode_text(p))}
+    return Dir(files, workspace.executable & files.keys())
 
 
 @export(SERIAL, "Inside", func(DIR, workspace=DIR, path=STRING))
