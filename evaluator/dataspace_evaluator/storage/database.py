@@ -4,7 +4,7 @@ import os
 import sqlite3
 import threading
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 from weakref import WeakSet
 
@@ -13,6 +13,8 @@ from .locks import SETTING_UP, Locks, enter_store, holding
 
 FORMAT = 1
 _BATCH = 500
+_RESERVE = 1 << 20
+_FULL = sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE
 _SCHEMA = f"""
 PRAGMA auto_vacuum = INCREMENTAL;
 PRAGMA journal_mode = WAL;
@@ -136,14 +138,18 @@ class Database:
                     self._inode = _inode_of(self._path)
                 yield self._connection
             except sqlite3.Error as error:
-                remedy = "check the disk, or choose another place with DATASPACE_HOME"
-                if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL:
-                    remedy = "free some space, as with `dataspace gc`"
-                raise UnavailableError(f"cannot use {self._path}: {error}", remedy) from None
+                cause, remedy = (
+                    str(error),
+                    "check the disk, or choose another place with DATASPACE_HOME",
+                )
+                if getattr(error, "sqlite_errorcode", None) in _FULL:
+                    cause, remedy = "the disk is full", "free some space, as with `dataspace gc`"
+                raise UnavailableError(f"cannot use {self._path}: {cause}", remedy) from None
 
     def _connect(self) -> sqlite3.Connection:
         os.makedirs(self.home, mode=0o700, exist_ok=True)
         self._presence = enter_store(self.home)
+        _tend_reserve(self.home)
         # SQLite does not wait for a rival while it switches a new file to WAL.
         with holding(self.home, SETTING_UP):
             connection = sqlite3.connect(
@@ -156,6 +162,18 @@ class Database:
             connection.close()
             raise newer_format(f"the store at {self.home}", found)
         return connection
+
+
+def _tend_reserve(home: str) -> None:
+    """Room that is given up on a full disk, where not even `gc` could open the store."""
+    path = os.path.join(home, "reserve")
+    with suppress(OSError):
+        disk = os.statvfs(home)
+        if (free := disk.f_bavail * disk.f_frsize) < _RESERVE:
+            os.unlink(path)
+        elif free > 4 * _RESERVE:
+            with open(path, "xb") as reserve:
+                os.posix_fallocate(reserve.fileno(), 0, _RESERVE)
 
 
 _databases: WeakSet[Database] = WeakSet()

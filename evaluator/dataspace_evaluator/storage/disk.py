@@ -195,6 +195,10 @@ class DiskRepository:
         path = self._lease.temporary_name()
         try:
             yield path
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                error.filename = self._database.home
+            raise
         finally:
             with suppress(FileNotFoundError):
                 os.unlink(path)
