@@ -16,6 +16,7 @@ from dataspace_evaluator.diagnostics import printable
 from dataspace_evaluator.digests import DIGEST_PATTERN, Digest
 from dataspace_evaluator.errors import DamagedError, UsageError, newer_format
 from dataspace_evaluator.language.numbers import parse_digits
+from dataspace_evaluator.language.syntax.lexer import encode_text
 from dataspace_evaluator.language.types.modules import Interface
 from dataspace_evaluator.protocols import Repository
 from dataspace_evaluator.refinements import Refinement
@@ -116,7 +117,10 @@ def write_manifest(repository: Repository, manifest: Manifest) -> Digest:
 
 def read_manifest(repository: Repository, digest: Digest, name: str) -> Manifest:
     try:
-        data = json.loads(transfer.read_blob(repository, digest), parse_int=parse_digits)
+        text = transfer.read_blob(repository, digest).decode()
+        if "\\ud" in text.lower():  # JSON can hold half a character, which stands for no bytes.
+            encode_text(json.dumps(json.loads(text, parse_int=str), ensure_ascii=False))
+        data = json.loads(text, parse_int=parse_digits)
         if isinstance(data, dict) and data.get("format", FORMAT) != FORMAT:
             raise newer_format(f"the bundle {name}", data["format"])
         return msgspec.convert(data, Manifest)

@@ -18,6 +18,7 @@ from dataspace_evaluator.storage import transfer
 from ..catalog.protocol import Version
 from ..catalog.refs import parse_ref
 from .project import nearest
+from .settings import parse_toml
 
 FILE_NAME = "dataspace.lock"
 FORMAT = 1
@@ -82,8 +83,6 @@ def _read(path: str) -> Lock:
 
 @lru_cache(4)
 def _parse(path: str, data: bytes) -> Lock:
-    import tomllib
-
     remedy = "restore it from version control, or delete it and pin again"
     if len(data) > MAX_SIZE:
         raise DamagedError(f"{path} is larger than {MAX_SIZE >> 20} MiB", remedy)
@@ -91,7 +90,7 @@ def _parse(path: str, data: bytes) -> Lock:
         line = data.count(b"\n", 0, conflict.start()) + 1
         raise DamagedError(f"{path}:{line} has a merge conflict", "keep one side of it")
     try:
-        document = tomllib.loads(data.decode("utf-8-sig"))
+        document = parse_toml(data)
         if document.get("format", FORMAT) != FORMAT:
             raise newer_format(f"the lock file {path}", document["format"])
         entries = msgspec.convert(document, _Document).pins

@@ -3,6 +3,7 @@
 import os
 import re
 from functools import lru_cache
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -115,6 +116,16 @@ def add_settings(values: dict[str, str]) -> str:
     return path
 
 
+def parse_toml(data: bytes) -> dict[str, Any]:
+    """Raises ValueError, or RecursionError."""
+    import tomllib
+
+    # The parser takes time and memory as the square of the number of a key's parts.
+    if re.search(rb"(?m)^(?![ \t]*#)(?:[^.\n]*+\.){200}", data):
+        raise ValueError("a key is nested too deeply")
+    return tomllib.loads(data.decode("utf-8-sig"))
+
+
 def _read(path: str) -> _File:
     with open(path, "rb") as stream:
         # Anyone can leave a file in /tmp, and it would be told our token.
@@ -125,12 +136,12 @@ def _read(path: str) -> _File:
 
 @lru_cache(4)
 def _parse(path: str, data: bytes) -> _File:
-    import tomllib
-
     try:
         if len(data) > _MAX_SIZE:
             raise ValueError(f"it is larger than {_MAX_SIZE >> 10} KiB")
-        file = msgspec.convert(tomllib.loads(data.decode("utf-8-sig")), _File)
+        file = msgspec.convert(parse_toml(data), _File)
+        if any("\0" in str(value) for value in msgspec.structs.astuple(file)):
+            raise ValueError("a setting cannot hold a NUL")
     except UnicodeDecodeError:
         raise UsageError(f"{path} is not UTF-8 text", "save it as UTF-8") from None
     except (ValueError, RecursionError, msgspec.ValidationError) as error:

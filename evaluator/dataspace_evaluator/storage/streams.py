@@ -10,7 +10,8 @@ from contextlib import contextmanager, suppress
 from typing import IO, Any, BinaryIO
 
 from ..activity import advance
-from ..digests import CHUNK_SIZE, Digest
+from ..digests import CHUNK_SIZE, Digest, with_algorithm
+from ..errors import DamagedError
 from ..tokens import File
 
 _FICLONE = 0x40049409
@@ -53,9 +54,15 @@ class CheckedStream(io.RawIOBase):
     def __init__(self, source: BinaryIO, file: File, damaged: Callable[[], Exception]) -> None:
         self._source, self._file, self._damaged = source, file, damaged
         self._hasher, self._hashed = hashlib.sha256(), 0
-        if source.seek(0, os.SEEK_END) != file.size:
-            raise damaged()
+        size = source.seek(0, os.SEEK_END)
         source.seek(0)
+        if size != file.size:
+            # Anyone's bundle can cite a blob, so a sound one must not be dropped on its word.
+            if hashed(source).digest != file.digest:
+                raise damaged()
+            cause = f"the blob {with_algorithm(file.identity)} has {size:,} bytes"
+            remedy = "make the bundle that cites it again"
+            raise DamagedError(f"{cause}, and is cited as having {file.size:,}", remedy)
 
     def readinto(self, buffer: Any) -> int:
         start, data = self._source.tell(), self._source.read(len(buffer))
