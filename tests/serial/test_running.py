@@ -1,6 +1,5 @@
 """Serial workflows run as REANA would run them, and each command is cached."""
 
-import json
 import os
 from pathlib import Path
 
@@ -9,25 +8,8 @@ import yaml
 
 import dataspace
 from dataspace_evaluator.storage.disk import DiskRepository
+from serial.workflows import run, workflow
 from support import engine, read_tree, write
-
-
-def workflow(*commands, image="host", path="reana.yaml", steps=None, **top):
-    steps = steps or [
-        {"name": f"s{n}", "commands": [command]} for n, command in enumerate(commands, 1)
-    ]
-    body = {
-        "type": "serial",
-        "specification": {"steps": [{"environment": image} | step for step in steps]},
-    }
-    write({path: yaml.safe_dump({"workflow": body} | top, width=1000)})
-
-
-def run(cli, *args, target="reana.yaml"):
-    """Its files, and how many execs ran."""
-    out = Path(f"../out{len(list(Path('..').glob('out*')))}")
-    cli.ok("run", target, *args, "-o", out, "--report", "../report")
-    return read_tree(out), json.loads(Path("../report").read_text())["executed"]
 
 
 @pytest.fixture(params=["docker", "host"])
@@ -237,6 +219,34 @@ def test_ignore_files_filter_directories_and_nothing_ignored_is_frozen(cli, anot
         run(cli, target="w.dsb")[0]["found"].replace("./found ", "")
         == "./d ./d/a ./d/keep.log ./listed.log\n"
     )
+
+
+@pytest.mark.parametrize(
+    ("output", "found"),
+    [
+        ("r/*.png", "r/a.png"),
+        ("**/*.png", "c.png r/a.png r/s/b.png"),
+        ("r/s*", "r/s/b.png"),
+        ("[c].png", "c.png"),
+        ("[x]", "[x]"),
+    ],
+)
+def test_an_output_may_be_a_pattern(cli, output, found):
+    workflow("mkdir -p r/s; touch r/a.png r/s/b.png c.png x '[x]'", outputs={"files": [output]})
+    assert sorted(run(cli)[0]) == found.split()
+
+
+@pytest.mark.parametrize("output", ["*.pdf", "[z-a]", "a\\"])
+def test_a_pattern_that_matches_nothing_is_an_error(cli, output):
+    workflow("touch a", outputs={"files": [output]})
+    assert f"the output `{output}` was never made" in cli.fails("run", "reana.yaml")
+
+
+def test_a_parameter_is_the_same_text_in_any_quotes(cli, runtime):
+    command = """echo 'f("${v}")' "$$(echo "${v}")" > o; echo $v >> o"""
+    workflow(command, image=runtime[0], inputs={"parameters": {"v": "a  b"}})
+    assert run(cli, *runtime[1])[0]["o"] == 'f("a  b") a  b\na b\n'
+    assert run(cli, *runtime[1], "-v", "it's  *")[0]["o"] == "f(\"it's  *\") it's  *\nit's  *\n"
 
 
 def test_target_and_from(cli):
