@@ -26,8 +26,9 @@ from ..catalog.wire import PurgeOrder, PurgeReport
 from ..runs.differences import without_names
 from ..runs.records import Run
 from .answers import tokens_of_job
+from .bundles import Bundles
 from .derivations import Derivation, Derivations
-from .retention import Retention, readable_manifests
+from .retention import Retention
 from .session import Session
 
 _EMPTY = digest_of(b"")
@@ -191,15 +192,16 @@ def _all_holdings(
 ) -> dict[Digest, _Holdings]:
     """A bundle that was fetched may have results and no version."""
     bundles = {version.bundle for version in versions} | {result.bundle for result in results}
-    holdings = {bundle: _holdings(session, graph, bundle) for bundle in bundles}
+    reader = Bundles(session.repository)
+    holdings = {bundle: _holdings(reader, graph, bundle) for bundle in bundles}
     for result in results:
         if not result.inputs:
             holdings[result.bundle].served |= graph.blobs(result.tokens)
     return holdings
 
 
-def _holdings(session: Session, graph: Derivations, bundle: Digest) -> _Holdings:
-    manifests = readable_manifests(session.repository, bundle)
+def _holdings(reader: Bundles, graph: Derivations, bundle: Digest) -> _Holdings:
+    manifests = reader.readable([bundle])
     has = _Holdings({bundle, *manifests}, set(), {bundle, *manifests}, set())
     for digest, manifest in manifests.items():
         data = graph.blobs(manifest.inputs())

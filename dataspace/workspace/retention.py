@@ -8,14 +8,13 @@ from typing import BinaryIO
 
 from msgspec import Struct
 
-from dataspace_bundler.manifest import Manifest, blobs_of, read_manifest
+from dataspace_bundler.manifest import Manifest
 from dataspace_evaluator.diagnostics import first_few
 from dataspace_evaluator.digests import Digest, with_algorithm
 from dataspace_evaluator.errors import DamagedError, NotFoundError, RefusedError
 from dataspace_evaluator.execs.janitor import sweep
 from dataspace_evaluator.execs.scratch import scratch_parent
 from dataspace_evaluator.flow.keys import inputs_in
-from dataspace_evaluator.protocols import Repository
 from dataspace_evaluator.storage import transfer
 from dataspace_evaluator.storage.derived import SUMMARY
 from dataspace_evaluator.storage.leases import leased_blobs
@@ -29,6 +28,7 @@ from ..catalog.jobs import Job
 from ..catalog.protocol import Result
 from ..runs.records import Run
 from .answers import tokens_of_job
+from .bundles import Bundles
 from .session import Session
 
 RUNS_REMEMBERED = 1000
@@ -146,8 +146,9 @@ class Retention:
                 elif absent := set(self._blobs_in(record[1], sound)) - accounted:
                     lost |= absent
                     found.problems.append(f"an output of {record[0]} is missing: {_listed(absent)}")
+            bundles = Bundles(self._repository)
             for version in versions:
-                blobs = blobs_of(self._repository, version.bundle, str(version))
+                blobs = bundles.further_blobs(version)
                 if bad := next((digest for digest in blobs if digest not in sound), None):
                     found.losses.append(f"{version} lacks {with_algorithm(bad)}; publish it again")
             lacking = (r for r in results if not sound.issuperset(self._blobs_in(r.tokens, sound)))
@@ -181,34 +182,36 @@ class Retention:
             raise RefusedError(cause, remedy)
         fetched = {bundle for (bundle,) in self._database.scan("fetched", "bundle")}
         results = [*self._catalog.all_results(), *self._mirror.all_results()]
-        yield from self._fetched_sources(fetched, results)
+        bundles, retired = Bundles(self._repository), []
+        yield from self._fetched_sources(
+            bundles.readable(fetched).values(), (r for r in results if r.bundle in fetched)
+        )
         for version in self._catalog.versions():
             if version.state == "withdrawn":
                 fetched.add(version.bundle)  # What is left of it is what `refresh` needs.
             elif version.state == "retired":
-                yield from self._indexes(version.bundle)
+                retired.append(version.bundle)
             else:
                 try:
-                    yield from blobs_of(self._repository, version.bundle, str(version))
+                    yield from bundles.further_blobs(version)
                 except (NotFoundError, DamagedError):
                     cause = f"{version} is damaged, so there is no telling what it needs"
                     remedy = "publish it again, or retire it; `dataspace fsck` says more"
                     raise DamagedError(cause, remedy) from None
-        for bundle in fetched:
-            for digest, manifest in readable_manifests(self._repository, bundle).items():
-                yield digest
-                yield from self._blobs_in(
-                    [*manifest.inputs(), *(m.source for m in manifest.modules)]
-                )
-        for result in results:
-            yield from self._blobs_in(result.tokens)
-            yield from (stored.digest for stored in result.inputs if stored.is_index)
+        yield from _indexes(bundles.readable(retired))
+        tokens = {stored for result in results for stored in result.tokens}
+        for digest, manifest in bundles.readable(fetched).items():
+            yield digest
+            tokens.update(manifest.inputs(), (module.source for module in manifest.modules))
+        yield from self._blobs_in(tokens)
+        yield from (stored.digest for r in results for stored in r.inputs if stored.is_index)
 
-    def _fetched_sources(self, bundles: set[Digest], results: list[Result]) -> Iterator[Digest]:
+    def _fetched_sources(
+        self, manifests: Iterable[Manifest], results: Iterable[Result]
+    ) -> Iterator[Digest]:
         """`pin --fetch` keeps the bytes of references too."""
-        manifests = (m for b in bundles for m in readable_manifests(self._repository, b).values())
         tokens = {stored for manifest in manifests for stored in manifest.inputs()}
-        tokens.update(stored for r in results if r.bundle in bundles for stored in r.tokens)
+        tokens.update(stored for result in results for stored in result.tokens)
         for stored in (stored for stored in tokens if stored.by_reference):
             with suppress(NotFoundError, DamagedError):
                 self._store.recall(files := references_in(transfer.load(self._repository, stored)))
@@ -217,13 +220,6 @@ class Retention:
     def _of_jobs(self, jobs: Iterable[Job]) -> Iterator[Digest]:
         for job in jobs:
             yield from self._blobs_in(tokens_of_job(self._repository, job))
-
-    def _indexes(self, bundle: Digest) -> Iterator[Digest]:
-        """What `purge` needs, to tell which data a version had, and which scripts."""
-        for digest, manifest in readable_manifests(self._repository, bundle).items():
-            yield digest
-            yield from (module.source.digest for module in manifest.modules)
-            yield from (stored.digest for stored in manifest.inputs() if stored.is_index)
 
     def _used(self, runs: list[Run], results_only: bool) -> Iterator[Digest]:
         yield from self._history.digests({name for run in runs for name in run.results})
@@ -269,20 +265,17 @@ class Retention:
                 yield stored.digest
 
 
+def _indexes(manifests: dict[Digest, Manifest]) -> Iterator[Digest]:
+    """What `purge` needs, to tell which data a version had, and which scripts."""
+    for digest, manifest in manifests.items():
+        yield digest
+        yield from (module.source.digest for module in manifest.modules)
+        yield from (stored.digest for stored in manifest.inputs() if stored.is_index)
+
+
 def _listings_in(record: Record) -> Iterator[Digest]:
     return (s.digest for s in (*record.outputs, *inputs_in(record.ingredients)) if s.is_index)
 
 
 def _listed(digests: set[Digest]) -> str:
     return first_few(sorted(map(with_algorithm, digests)), 2)
-
-
-def readable_manifests(repository: Repository, bundle: Digest) -> dict[Digest, Manifest]:
-    """Of a bundle that may have been purged or collected in part, and of its imports."""
-    found: dict[Digest, Manifest] = {}
-    for digest in (waiting := [bundle]):
-        if digest not in found:
-            with suppress(NotFoundError, DamagedError):
-                found[digest] = read_manifest(repository, digest, digest)
-                waiting += [entry.bundle for _, entry in found[digest].bundle_imports()]
-    return found

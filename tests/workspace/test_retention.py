@@ -6,12 +6,13 @@ import os
 import subprocess
 import sys
 from contextlib import closing
+from unittest.mock import Mock
 
 import pytest
 
 import dataspace
-from dataspace.workspace import retention
-from dataspace_evaluator.storage import locks
+from dataspace.workspace import bundles, retention
+from dataspace_evaluator.storage import locks, transfer
 from support import write
 from support.engine import as_json, one_exec, run_counted
 from support.store import damage_blobs, delete_blobs, sql
@@ -159,3 +160,29 @@ def test_a_store_serves_one_machine_at_a_time(cli, home, monkeypatch):
         monkeypatch.setattr(locks, "_boot_id", lambda: b"another")
         assert "another machine is using the store" in cli.fails("run", "main.rf")
     cli.ok("run", "main.rf")
+
+
+@pytest.fixture
+def importers(cli):
+    """Five versions that import one dir."""
+    write({"data/a": "published"})
+    cli.ok("publish", "data", "data")
+    for number in range(5):
+        write({"main.rf": f'val Main = len(make("dataspace://data").Main) + {number}'})
+        cli.ok("publish", "user", "main.rf")
+
+
+@pytest.mark.usefixtures("importers")
+@pytest.mark.parametrize("command", ["gc", "fsck"])
+def test_what_versions_share_is_read_once(cli, monkeypatch, command):
+    monkeypatch.setattr(bundles, "read_manifest", manifests := Mock(wraps=bundles.read_manifest))
+    monkeypatch.setattr(transfer, "load", listings := Mock(wraps=transfer.load))
+    cli.ok(command)
+    assert (manifests.call_count, listings.call_count) == (6, 1)
+
+
+@pytest.mark.usefixtures("importers")
+def test_each_version_that_shares_a_lost_file_is_named(cli, home):
+    sql(home, "DELETE FROM blobs WHERE data = CAST('published' AS BLOB)")
+    said = cli("fsck")
+    assert (said.out + said.err).count(" lacks ") == 6

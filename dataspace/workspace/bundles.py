@@ -1,0 +1,50 @@
+"""Going through many bundles, which share most of their imports and data."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import cache
+
+from dataspace_bundler.manifest import Manifest, read_manifest
+from dataspace_evaluator.digests import Digest
+from dataspace_evaluator.errors import DamagedError, NotFoundError
+from dataspace_evaluator.protocols import Repository
+from dataspace_evaluator.storage import transfer
+from dataspace_evaluator.tokens import Stored
+
+from ..catalog.protocol import Version
+
+
+class Bundles:
+    """Remembers what it has read, so it serves one pass and no longer."""
+
+    def __init__(self, repository: Repository) -> None:
+        self._repository = repository
+        self._manifest = cache(lambda digest: read_manifest(repository, digest, digest))
+        self._listed: set[Digest | Stored] = set()
+
+    def readable(self, bundles: Iterable[Digest]) -> dict[Digest, Manifest]:
+        """Of bundles that may have been purged or collected in part, and of their imports."""
+        found: dict[Digest, Manifest] = {}
+        for digest in (waiting := list(bundles)):
+            if digest not in found:
+                with suppress(NotFoundError, DamagedError):
+                    found[digest] = self._manifest(digest)
+                    waiting += [entry.bundle for _, entry in found[digest].bundle_imports()]
+        return found
+
+    def further_blobs(self, version: Version) -> Iterator[Digest]:
+        """What it needs, each before it is read. That leaves out the bundles and dirs of any
+        version whose blobs were taken to the end."""
+        seen: set[Digest | Stored] = set()
+        for item in (waiting := list[Digest | Stored]([version.bundle])):
+            if item in seen or item in self._listed:
+                continue
+            seen.add(item)
+            if isinstance(item, Stored):
+                yield from transfer.blobs_in(self._repository, item)
+            else:
+                yield item
+                manifest = self._manifest(item)
+                waiting += [*(module.source for module in manifest.modules), *manifest.inputs()]
+                waiting += [entry.bundle for _, entry in manifest.bundle_imports()]
+        self._listed |= seen
