@@ -1,8 +1,12 @@
 """Evaluation that the conformance cases leave out, or where Reflow is wrong."""
 
+from unittest.mock import Mock
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+
+from dataspace_evaluator.language.eval import expressions
 
 NEVER = 'panic(delay("needed"))'
 
@@ -111,3 +115,14 @@ def expression_of(kind, random, depth):
 def test_delaying_parts_never_changes_the_value(language, kind, random):
     plain, delayed = (f"n := 3\nMain := {text}" for text in expression_of(kind, random, 4))
     assert language.prints(delayed) == language.prints(plain)
+
+
+def test_a_list_that_each_step_of_a_loop_waits_for_is_gone_through_once(language, monkeypatch):
+    monkeypatch.setattr(expressions, "deep", deep := Mock(wraps=expressions.deep))
+    text = "all := [delay(1), delay(2)]\nMain := [all ~> n | n <- [3, 4, 5]]"
+    assert (language.prints(text), deep.call_count) == ("[3, 4, 5]", 1)
+
+
+def test_each_step_of_a_loop_waits_for_its_own_list(language):
+    text = f"Main := [each ~> 0 | each <- [[delay(1)], [{NEVER}]]]"
+    assert "needed" in language.fails(text).cause

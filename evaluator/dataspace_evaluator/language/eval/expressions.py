@@ -180,9 +180,14 @@ class Compiler:
         if node.operator == "!=":
             return lambda left, frame: when(site, (equal(site, left, right(frame), type),), not_)
 
+        origin = layout.reader(ORIGIN)
+
         def sequence(left: Value, frame: Frame) -> Value:
-            result = right(frame)
-            return when(site, (deep(site, left, type),), lambda _: result, lambda _: result)
+            result, barriers = right(frame), origin(frame).barriers
+            # In a loop it is often one long list, which is then gone through only once.
+            if (last := barriers.get(node)) is None or last[0] is not left:
+                last = barriers[node] = left, deep(site, left, type)
+            return when(site, (last[1],), lambda _: result, lambda _: result)
 
         return sequence
 

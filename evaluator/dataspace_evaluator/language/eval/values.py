@@ -20,6 +20,7 @@ from msgspec import Struct
 from ...diagnostics import Span
 from ...tasks import Step
 from ...tokens import Dir
+from ..syntax import tree
 from ..types.modules import Frozen
 from .rights import Rights
 from .strings import Outside
@@ -54,6 +55,8 @@ class Origin(Struct, frozen=True, eq=False):
     """None if it may do all that its user may."""
     images: dict[bytes, Value] = {}
     """The look-ups that its execs have asked for so far, so that they share them."""
+    barriers: dict[tree.Step, tuple[Value, Value]] = {}
+    """What each `~>` last had on its left, and that value made deep."""
 
 
 class Variant(Struct, frozen=True):
