@@ -5,7 +5,7 @@ Those of its imports are not among them: they are read through their own names.
 
 import threading
 from collections import OrderedDict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 
 from dataspace_bundler.manifest import own_blobs
@@ -14,13 +14,15 @@ from dataspace_evaluator.errors import DamagedError, NotFoundError
 from dataspace_evaluator.protocols import Repository
 from dataspace_evaluator.storage import transfer
 
-from ..catalog.protocol import Version
+from ..catalog.jobs import Job
+from ..catalog.protocol import Result, Version
 from ..catalog.sql import SqlCatalog
 from ..catalog.sql_jobs import SqlJobs
 from ..workspace.answers import read_answer
 
 MAX_REMEMBERED = 1_000_000
 """Digests, over all versions."""
+LATEST_JOBS = 16
 
 
 class Reach:
@@ -40,7 +42,11 @@ class Reach:
         """Those of the digests that it holds. It may have served more since it was last asked."""
         known = self._known.get(key := f"{version} {version.bundle}", set())
         if not known.issuperset(digests):
-            known = set(_blobs_of(repository, catalog, jobs, version))
+            # Nearly always, the caller is reading what a job has just given.
+            latest = jobs.answered(str(version), LATEST_JOBS) if known else []
+            known = known.union(_served(repository, latest))
+            if not known.issuperset(digests):
+                known = set(_blobs_of(repository, catalog, jobs, version))
             self._remember(key, known)
         return known.intersection(digests)
 
@@ -57,8 +63,15 @@ def _blobs_of(
 ) -> Iterator[Digest]:
     with suppress(NotFoundError, DamagedError):
         yield from own_blobs(repository, version.bundle, str(version))
-    tokens = {t for result in catalog.results(str(version), version.bundle) for t in result.tokens}
-    for answer in filter(None, (job.answer for job in jobs.answered(str(version)))):
+    results = catalog.results(str(version), version.bundle)
+    yield from _served(repository, jobs.answered(str(version)), results)
+
+
+def _served(
+    repository: Repository, jobs: Iterable[Job], results: Iterable[Result] = ()
+) -> Iterator[Digest]:
+    tokens = {stored for result in results for stored in result.tokens}
+    for answer in filter(None, (job.answer for job in jobs)):
         yield answer
         with suppress(NotFoundError, DamagedError):
             tokens.update(read_answer(repository, answer).tokens)

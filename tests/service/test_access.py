@@ -3,6 +3,7 @@
 import io
 from datetime import UTC, datetime, timedelta
 from itertools import product
+from unittest.mock import Mock
 
 import pytest
 from msgspec import msgpack, to_builtins
@@ -11,7 +12,7 @@ from msgspec.structs import replace
 from dataspace.catalog import sql_access
 from dataspace.catalog.protocol import Result
 from dataspace.catalog.refs import Ref
-from dataspace.service import checking
+from dataspace.service import checking, reach
 from dataspace_bundler.manifest import own_blobs, write_manifest
 from dataspace_evaluator.digests import digest_of
 from dataspace_web.app import create_app
@@ -291,3 +292,18 @@ def test_callers_are_not_told_where_the_database_is(monkeypatch, caplog):
     assert (answer.status_code, answer.json["error"]["kind"]) == (503, "Unavailable")
     assert "vault" in caplog.text
     assert "vault" not in answer.text
+
+
+@on_sqlite
+def test_reading_a_new_answer_does_not_read_every_earlier_one(app, monkeypatch):
+    token = app.token()
+    app.publish("a/list", "val Main = range(0, 9)")
+    monkeypatch.setattr(reach, "LATEST_JOBS", 1)
+    monkeypatch.setattr(reach, "read_answer", reads := Mock(wraps=reach.read_answer))
+    answers = []
+    for index in range(5):
+        answers.append(app.compute(f"a/list:Main/{index}", token)["answer"])
+        if index != 1:
+            assert app.call(f"GET blobs/{answers[-1]}?through=a/list", token).status_code == 200
+    assert reads.call_count == 4
+    assert app.call(f"GET blobs/{answers[1]}?through=a/list", token).status_code == 200
