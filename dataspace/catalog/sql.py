@@ -21,6 +21,15 @@ _LATEST = select(events.c.revision).order_by(events.c.id.desc()).limit(1)
 _FIRST_PUBLISH = (
     select(events.c.revision).filter_by(action="publish").order_by(events.c.id).limit(1)
 )
+_ENDS = _IMPORTER, _IMPORTED = versions.alias(), versions.alias()
+_LINKS = (
+    select(
+        *(end.c[field] for end in _ENDS for field in ("name", "major", "minor")), imports.c.asked
+    )
+    .join_from(imports, _IMPORTER, imports.c.importer == _IMPORTER.c.id)
+    .join(_IMPORTED, imports.c.imported == _IMPORTED.c.id)
+    .where(imports.c.asked != "", _IMPORTER.c.state != "retired")
+)
 
 
 class SqlCatalog(SqlClient):
@@ -98,17 +107,9 @@ class SqlCatalog(SqlClient):
             return lifecycle.retire(rows, ref, reason)
 
     def lineage(self, ref: Ref) -> tuple[list[Link], list[Link]]:
-        importer, imported = versions.alias(), versions.alias()
-        numbered = (end.c[f] for end in (importer, imported) for f in ("name", "major", "minor"))
-        links = (
-            select(*numbered, imports.c.asked)
-            .join_from(imports, importer, imports.c.importer == importer.c.id)
-            .join(imported, imports.c.imported == imported.c.id)
-            .where(imports.c.asked != "", importer.c.state != "retired")
-        )
         with self._rows() as rows:
             id, _ = rows.require(ref)
-            links = links.where(rows.visible(importer.c.name), rows.visible(imported.c.name))
+            links = _LINKS.where(*(rows.visible(end.c.name) for end in _ENDS))
 
             def reached(near: ColumnElement[int], far: ColumnElement[int]) -> list[Link]:
                 beyond = select(far).where(near == id).correlate(None)

@@ -128,10 +128,12 @@ def what_could_change(session: Session, version: Version) -> Iterator[str]:
 
 def chosen(pins: Mapping[str, Version], refs: Sequence[Ref]) -> list[str]:
     """All if there are no refs. A bare name that is not itself pinned means each pin of it."""
+    by_name: dict[Ref, list[str]] = {}
+    for asked, pin in pins.items():
+        by_name.setdefault(Ref(pin.name), []).append(asked)
     found: list[str] = []
     for ref in refs:
-        of_name = [asked for asked, pin in pins.items() if Ref(pin.name) == ref]
-        if not (matching := [str(ref)] if str(ref) in pins else of_name):
+        if not (matching := [str(ref)] if str(ref) in pins else by_name.get(ref)):
             raise NotFoundError(f"`{ref}` is not pinned", choose_from(str(ref), pins, "pins"))
         found += matching
     return list(dict.fromkeys(found)) if refs else sorted(pins)

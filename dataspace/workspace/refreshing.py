@@ -52,6 +52,7 @@ class Refresher:
         self._options = options
         self._progress = progress
         self._unpublished: dict[str, Version] = {}
+        self._loader = session.loader()
 
     def refresh(self, ref: Ref, *, downstream: bool) -> Iterator[Refreshed]:
         """In dependency order. One that fails holds back none that can do without it."""
@@ -59,11 +60,9 @@ class Refresher:
             raise UsageError("a version never changes", "refresh `NAME`, or `NAME@MAJOR`")
         first = self._session.catalog.resolve(ref)
         versions = [first, *self._downstream(first)] if downstream else [first]
-        imported = {name for version in versions for name in self._imported_names(version)}
-        for name in self._only - imported:
-            if not any(name in self._urls(version) for version in versions):
-                raise UsageError(f"nothing that would be refreshed imports `{name}`")
-        self._only |= {version.name for version in versions[1:]} if self._only else set()
+        if self._only:
+            self._require_imported(versions)
+            self._only |= {version.name for version in versions[1:]}
         for version in versions:
             outcome = Refreshed(version)
             try:
@@ -101,6 +100,12 @@ class Refresher:
             if link.imported == str(version)
         }
 
+    def _require_imported(self, versions: list[Version]) -> None:
+        imported = {name for version in versions for name in self._imported_names(version)}
+        for name in self._only - imported:
+            if not any(name in self._urls(version) for version in versions):
+                raise UsageError(f"nothing that would be refreshed imports `{name}`")
+
     def _imported_names(self, version: Version) -> set[str]:
         links = self._session.catalog.lineage(version.ref)[0]
         return {link.imported.partition("@")[0] for link in links if link.importer == str(version)}
@@ -119,7 +124,7 @@ class Refresher:
         manifest = self._updated(session.manifest(version.bundle), outcome)
         if not outcome.changes:
             return
-        program = Program(Target(version.name), session.loader().thaw(manifest, str(version)))
+        program = Program(Target(version.name), self._loader.thaw(manifest, str(version)))
         digest = bundle(session, program, {}, self._options, copy_sources=manifest.copies_sources)
         message = self._how.message or f"refresh: {'; '.join(outcome.changes)}"
         checks = () if self._how.dry_run else version.checks
@@ -128,7 +133,7 @@ class Refresher:
         outcome.after = publish(session, ref, digest, how, self._options, self._progress).version
         if how.dry_run:
             self._unpublished[str(version)] = outcome.after
-            program = replace(program, loaded=session.loader().load_bundle(digest, version.name))
+            program = replace(program, loaded=self._loader.load_bundle(digest, str(outcome.after)))
             if not program.required_params():
                 request = Request(
                     "plan", program, {}, replace(self._options, trust=True), data_of(program)
@@ -188,7 +193,7 @@ class Refresher:
             found = self._unpublished.get(str(found), found).available()
         if found.bundle == entry.bundle:
             return entry
-        interface = self._session.loader().load_bundle(found.bundle, str(found)).interface
+        interface = self._loader.load_bundle(found.bundle, str(found)).interface
         if broken := list(breaks(entry.interface, interface)):
             cause = f"{found} would break {outcome.before}, which imports it as `{asked}`"
             remedy = f"mend its sources, and publish {outcome.before.name} from them"
