@@ -166,6 +166,7 @@ class Loader:
             {(data.content.kind, encode_text(data.url)): data.content for data in manifest.data},
             {image.name: image for image in manifest.images},
             any(open_input.kind == "image" for open_input in manifest.open_inputs),
+            not manifest.open_inputs,
         )
         modules: list[Loaded] = []
 

@@ -1,6 +1,6 @@
 """Instantiating modules."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
 from functools import partial
 from posixpath import basename, splitext
@@ -52,13 +52,28 @@ class Interpreter:
         self._notify = notify
         self._memoise = memoise
         self._compiled: dict[Module, _Compiled] = {}
+        self._shared: dict[Hashable, dict[str, Value]] = {}
 
     def run(self, loaded: Loaded, args: Mapping[str, Value]) -> dict[str, Value]:
+        self._shared = {}
         return self._instantiate(loaded, args, None)
 
     def explore(self, loaded: Loaded, args: Mapping[str, Value]) -> dict[str, Value]:
         """Like `run`, but each param may have its value or any other."""
+        self._shared = {}
         return self._instantiate(loaded, args, None, is_open=True)
+
+    def _make(self, loaded: Loaded, args: Mapping[str, Value], made_by: Origin) -> dict[str, Value]:
+        """Paths to a version multiply with each layer of imports, so they share one instance
+        wherever nothing that it could inherit tells them apart."""
+        frozen = loaded.module.frozen if isinstance(loaded.module, Module) else None
+        if args or not (loaded.version and frozen and frozen.is_closed):
+            return self._instantiate(loaded, args, made_by)
+        chain = made_by.rights.chain if made_by.rights else ()
+        grants = tuple((holder.grants, holder.depth) for holder in chain)
+        if (key := (loaded.version, loaded.bundle, made_by.depth, grants)) not in self._shared:
+            self._shared[key] = self._instantiate(loaded, args, made_by)
+        return self._shared[key]
 
     def _instantiate(
         self,
@@ -124,7 +139,7 @@ class Interpreter:
 
     def _compile(self, module: Module) -> _Compiled:
         label = splitext(basename(module.syntax.source.path))[0]
-        compiler = Compiler(module, label, self._instantiate, self._notify, self._memoise)
+        compiler = Compiler(module, label, self._make, self._notify, self._memoise)
         layout = Layout(None, [ORIGIN, "file", "dir", *SIZES])
         defaults = {}
         for param in module.syntax.params:

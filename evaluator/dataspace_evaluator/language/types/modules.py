@@ -44,6 +44,8 @@ class Frozen(Struct, frozen=True):
     data: Mapping[tuple[Kind, bytes], Stored]
     images: Mapping[str, Image]
     has_open_images: bool = False
+    is_closed: bool = False
+    """Whether it has no open input, so that no importer can choose one for it."""
 
 
 class Module(Struct, frozen=True, eq=False):
