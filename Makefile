@@ -21,10 +21,11 @@ lint: .venv/.has-lint
 
 WORKLOADS ?= hello fanout fanout-10k chain ingest-big ingest-many fetch-by-name catalog-http \
 	s3-many s3-big dask tables catalog-pages value-pages table-large late-edit fanout-large
+LIMITS ?= --cap 600
 bench:
 	$(PYTHON) bench/run.py install --venvs bench/.work
 	for workload in $(WORKLOADS); do \
-		$(PYTHON) bench/run.py run $$workload --venvs bench/.work --work bench/.work --cap 600; \
+		$(PYTHON) bench/run.py run $$workload --venvs bench/.work --work bench/.work $(LIMITS); \
 	done | tee bench/.work/results.jsonl
 	bench/.work/venv-dataspace/bin/python bench/simulation.py
 	$(PYTHON) bench/report.py bench/.work/results.jsonl bench/.work/speed.svg

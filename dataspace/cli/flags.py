@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from dataspace_evaluator.diagnostics import did_you_mean
+from dataspace_evaluator.diagnostics import did_you_mean, first_few
 from dataspace_evaluator.errors import UsageError
 from dataspace_evaluator.language.eval.flags import next_value, read_flags
 from dataspace_evaluator.language.eval.values import Value
@@ -115,7 +115,7 @@ def _split(
             own += [next_value(words, word) if text is None else text] if takes_value else []
         else:
             flags = [f"-{name}" for name in sorted(declared)]
-            listed = f"the params are {', '.join(flags)}" if flags else "see `--help`"
+            listed = f"the params are {first_few(flags, 20)}" if flags else "see `--help`"
             remedy = did_you_mean(f"-{name}", [*flags, *options], listed)
             raise UsageError(f"there is no param or option {word.partition('=')[0]}", remedy)
     return params, own

@@ -1,5 +1,6 @@
 """Every failure that a user can cause. The class says who can mend it."""
 
+import errno
 import os
 from collections.abc import Iterable
 from typing import Self
@@ -96,7 +97,9 @@ def explain(error: DataspaceError | OSError) -> DataspaceError:
         return error
     path = f"{os.fsdecode(error.filename)}: " if isinstance(error.filename, str | bytes) else ""
     kind = NotFoundError if isinstance(error, FileNotFoundError) else UnavailableError
-    return kind(f"{path}{error.strerror or error}")
+    is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+    remedy = "make room and try again; `dataspace gc` frees what the store can spare" * is_full
+    return kind(f"{path}{error.strerror or error}", remedy)
 
 
 def root_cause(error: BaseException) -> BaseException:

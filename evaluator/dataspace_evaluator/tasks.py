@@ -88,6 +88,8 @@ class ExecSpec(Struct, frozen=True, eq=False):
     """A dir in which the script starts. What it leaves there is the last of its outputs."""
     roots: tuple[str, ...] = ()
     """Directories of the workspace that the script also finds at `/NAME`."""
+    ages: tuple[int, ...] = ()
+    """Those of the workspace's files."""
     resources: Resources = Resources()
     aws: bool = False
     deterministic: bool = True

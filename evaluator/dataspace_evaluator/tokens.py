@@ -110,7 +110,7 @@ class Dir:
     but the language cannot.
     """
 
-    __slots__ = ("_digest", "_files", "_is_sorted", "_references", "empty", "executable")
+    __slots__ = ("_digest", "_files", "_is_sorted", "_references", "ages", "empty", "executable")
 
     def __init__(
         self,
@@ -124,6 +124,8 @@ class Dir:
         self.empty = frozenset(empty)
         if self.empty:
             self.empty -= files.keys() | _ancestors([*files, *self.empty])
+        self.ages: tuple[int, ...] = ()
+        """Of a workspace: see `ages.py`. They are no part of its digest, and are not stored."""
         self._digest: Digest | None = None
         self._references: list[File] | None = None
 

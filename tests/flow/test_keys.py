@@ -29,7 +29,7 @@ def key(spec, environment=IMAGE):
 
 def test_the_encoding_is_stable():
     """Every store depends on it: a change needs a new tag."""
-    assert key(SPEC) == "59450454a6c98ac43d41c54cf123e138574d6d381b9aed5f8ca42fcf0dd35338"
+    assert key(SPEC) == "d5297b43f7d05d8a7ba73e0fd0e0143f7d0f5d88c799d984bc7c18791e362cb3"
 
 
 @pytest.mark.parametrize(
@@ -43,6 +43,7 @@ def test_the_encoding_is_stable():
         ({"mounts": (("/data", Dir({})),)}, True),
         ({"workspace": Dir({})}, True),
         ({"roots": ("code",)}, True),
+        ({"ages": (0, 1)}, True),
         ({"refinements": ((0, Refinement("bam")),)}, True),
         ({"repeat": 1}, True),
         ({"secrets": ("TOKEN",)}, True),

@@ -32,6 +32,24 @@ def test_a_result_does_not_depend_on_whether_the_last_command_was_cached(cli, is
     assert run(cli)[0] == {"a": "1\n2\n", "b": "1\n"}
 
 
+@pytest.mark.parametrize("cached", [None, "s1", "s2", "s3"])
+def test_a_file_is_newer_than_those_that_earlier_commands_wrote(cli, any_image, lent, cached):
+    make = "for f in d/a d/b prog z; do [ $$f -nt prog ] && echo $$f; done > newer; true"
+    steps = "cp d/a prog; echo > z", "echo edit >> d/a", "echo > other", make
+    workflow(*steps, image=any_image, inputs=lent)
+    if cached:
+        cli.ok("run", f"reana.yaml:Steps/{cached}")
+    assert run(cli)[0]["newer"] == "d/a\n"
+
+
+def test_the_same_files_written_in_another_order_are_another_workspace(cli):
+    newest = "ls -t | head -n 1 > ../newest; mv ../newest ."
+    for first, second in ("ab", "ba"):
+        workflow(f"echo > {first}", f"echo > {second}", newest)
+        assert run(cli)[0]["newest"] == f"{second}\n"
+    assert "written in another order" in cli.ok("why")
+
+
 def test_a_write_through_a_memory_map_is_seen(cli, mount, monkeypatch):
     monkeypatch.setenv("DATASPACE_HOME", str(mount("-t", "tmpfs", "-o", "size=9m", "x") / "home"))
     workflow("echo 1 > a", f'{sys.executable} -Sc "{READ_THEN_WRITE}"')

@@ -10,7 +10,7 @@ from msgspec import msgpack
 
 import dataspace
 from dataspace_evaluator.digests import digest_of
-from dataspace_evaluator.errors import DamagedError
+from dataspace_evaluator.errors import DamagedError, UnavailableError
 from dataspace_evaluator.flow.keys import Ingredients
 from dataspace_evaluator.storage import transfer
 from dataspace_evaluator.storage.database import FORMAT, Database
@@ -98,6 +98,15 @@ def test_a_damaged_listing_is_rebuilt_at_once_with_its_files(cli, home, size):
     damage_blobs(home)
     assert run_counted(cli, "main.rf", "-o", "got") == (1, 0, 0)
     assert read_tree("got") == {"f": " " * size}
+
+
+def test_one_bad_read_does_not_drop_a_sound_blob(repository, monkeypatch):
+    digest = repository.put(BytesIO(b"the only copy")).digest
+    misreads, sound = [BytesIO(b"the only")], repository.open
+    monkeypatch.setattr(repository, "open", lambda d: misreads.pop() if misreads else sound(d))
+    with pytest.raises(UnavailableError, match="misread"):
+        transfer.read_blob(repository, digest)
+    assert transfer.read_blob(repository, digest) == b"the only copy"
 
 
 def test_a_damaged_record_is_made_again(cli, home):

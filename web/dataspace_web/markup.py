@@ -21,6 +21,7 @@ _MARKDOWN = (
     .disable(["image", "heading", "lheading"])
 )
 _INLINE = MarkdownIt("zero").enable(["backticks"])
+_FORMATTER = HtmlFormatter(nowrap=True)
 _TYPES = "int float string bool file dir".split()
 
 
@@ -57,7 +58,7 @@ def code(text: str) -> Markup:
     if len(text) > MAX_MARKED_UP:
         return escape(printable(text))
     lexer = _Lexer(stripnl=False, ensurenl=False)
-    return Markup(highlight(printable(text), lexer, HtmlFormatter(nowrap=True)).removesuffix("\n"))
+    return Markup(highlight(printable(text), lexer, _FORMATTER).removesuffix("\n"))
 
 
 def line(text: str) -> Markup:

@@ -12,7 +12,7 @@ import stat
 from ..activity import current_activity
 from ..errors import ExecError, RunError
 from ..storage import transfer
-from ..storage.disk import LARGE_SIZE, PACKED_SIZE
+from ..storage.disk import LARGE_SIZE, PACKED_SIZE, SEAL
 from ..storage.store import Store
 from ..storage.streams import create
 from ..storage.trees import Entry, Resolver, Tree, examine, walk
@@ -38,8 +38,8 @@ class Sandbox:
         self._lender = lender
         self._shape = _shape_of(spec)
         self._may_overlay = False
-        given = spec.workspace
-        self._workspace = given and Workspace(given, self.root + b"/work", repository, shelf)
+        given, work = spec.workspace, self.root + b"/work"
+        self._workspace = given and Workspace(given, spec.ages, work, repository, shelf)
 
     def prepare(self, seen_at: bytes, *, may_overlay: bool) -> None:
         """Write the inputs, and a script whose paths start with `seen_at`."""
@@ -81,6 +81,7 @@ class Sandbox:
         while self.overlay.files:
             path, file = self.overlay.files.popitem()
             transfer.write_file(self._repository, file, self.root + path, 0o666)
+            os.utime(self.root + path, ns=(SEAL, SEAL))
             self.disk_used += file.size
 
     def open_to_all(self) -> None:
@@ -106,11 +107,11 @@ class Sandbox:
     def _returned(self) -> tuple[tuple[str, Kind], ...]:
         return self.spec.outputs[:-1] if self._workspace else self.spec.outputs
 
-    def _write_to_workspace(self, file: File, path: bytes, mode: int) -> int | None:
+    def _write_to_workspace(self, file: File, path: bytes, mode: int, time: int) -> int | None:
         """In a large one, all that can be is lent, on trust: most commands read little of it."""
         if file.size > PACKED_SIZE and self.input_size >= 4 * LARGE_SIZE:
             self._repository.trust_seal(file)
-            if self._lend(file, path, mode):
+            if self._lend(file, path, mode, may_link=time == SEAL):
                 return self.overlay.inode_of(path.removeprefix(self.root)) if self.overlay else None
         transfer.write_file(self._repository, file, path, mode)
         self.disk_used += file.size
@@ -131,10 +132,10 @@ class Sandbox:
             transfer.write_file(self._repository, file, path, mode)
             self.disk_used += file.size
 
-    def _lend(self, file: File, path: bytes, mode: int) -> bool:
+    def _lend(self, file: File, path: bytes, mode: int, *, may_link: bool = True) -> bool:
         if self._lender.clone(file, path, mode):
             return True
-        if not self._may_overlay or mode & stat.S_IXUSR:
+        if not (may_link and self._may_overlay) or mode & stat.S_IXUSR:
             return False
         self.overlay = self.overlay or Overlay(self.root, self._lender)
         return self.overlay.add(file, path.removeprefix(self.root))

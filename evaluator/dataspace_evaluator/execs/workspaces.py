@@ -18,9 +18,11 @@ from functools import cached_property
 
 from msgspec import Struct
 
+from ..ages import times_of
 from ..digests import Digest
 from ..errors import ExecError, RunError
 from ..storage import transfer
+from ..storage.disk import SEAL
 from ..storage.store import Store
 from ..storage.streams import hashed
 from ..storage.trees import Resolver
@@ -33,7 +35,9 @@ LINKS = b".dataspace-links"
 _MAX_KEPT = 4
 _MAX_LINKS_SIZE = 64 << 20
 
-_Stamp = tuple[int, int, int]
+_Stamp = tuple[int, int, int, int]
+_Write = Callable[[File, bytes, int, int], int | None]
+"""Takes a file, and its path, mode and time. Gives its inode if it has only lent it."""
 
 
 class _Listing(Struct):
@@ -84,26 +88,36 @@ class Shelf:
 
 
 class Workspace:
-    def __init__(self, given: Dir, path: bytes, repository: Store, shelf: Shelf) -> None:
-        self._given, self._path = given, path
+    def __init__(
+        self, given: Dir, ages: tuple[int, ...], path: bytes, repository: Store, shelf: Shelf
+    ) -> None:
+        self._given, self._ages, self._path = given, ages, path
         self._repository, self._shelf = repository, shelf
         self._stamps: dict[bytes, _Stamp] = {}
         self._lent: dict[bytes, int] = {}
         """Inodes, of files that are only in an overlay while the script runs."""
 
-    def lay_out(self, write: Callable[[File, bytes, int], int | None], needed: list[bytes]) -> None:
-        """`write` gives the inode of a file that it only lends. `needed` are directories."""
+    def lay_out(self, write: _Write, needed: list[bytes]) -> None:
+        """`needed` are directories."""
         given, links = transfer.without_references(self._repository, self._given), self._links()
         assert isinstance(given, Dir)
         self._stamps = self._shelf.take(given.identity, self._path)
+        # A blob that is lent has the time of its seal, so most bytes are given that one.
+        times = times_of(given, self._ages, SEAL)
+
+        def date(name: bytes, mtime: int) -> None:
+            os.utime(path := self._path + b"/" + name, ns=(mtime, mtime))
+            self._stamps[name] = _stamp(os.lstat(path))
 
         def write_one(file: File, path: bytes, mode: int) -> None:
             name = path[len(self._path) + 1 :]
-            if inode := write(file, path, mode):
+            if inode := write(file, path, mode, mtime := times.get(name, SEAL)):
                 self._lent[name] = inode
             else:
-                self._stamps[name] = _stamp(os.lstat(path))
+                date(name, mtime)
 
+        for name in [name for name, stamp in self._stamps.items() if stamp[3] != times[name]]:
+            date(name, times[name])
         files = {p: f for p, f in given.files.items() if p != LINKS and not _is_under(p, links)}
         self._known = {b"/".join(path_segments(path)): file for path, file in files.items()}
         absent = {path: file for path, file in files.items() if path not in self._stamps}
@@ -216,7 +230,7 @@ class Workspace:
 
 
 def _stamp(status: os.stat_result) -> _Stamp:
-    return status.st_ino, status.st_size, status.st_ctime_ns
+    return status.st_ino, status.st_size, status.st_ctime_ns, status.st_mtime_ns
 
 
 def _is_under(path: bytes, links: dict[bytes, bytes]) -> bool:

@@ -36,6 +36,7 @@ class Ingredients(Struct, frozen=True, array_like=True, tag="exec/1"):
     network: bool
     refinements: list[tuple[int, str]]
     roots: tuple[str, ...]
+    ages: tuple[int, ...]
 
 
 _encode = msgpack.Encoder().encode
@@ -61,6 +62,7 @@ def ingredients_of(spec: ExecSpec, environment: Environment) -> bytes:
             spec.network,
             [(number, str(refinement)) for number, refinement in spec.refinements],
             spec.roots,
+            spec.ages,
         )
     )
 

@@ -23,7 +23,7 @@ from .streams import create, hashed, hashed_copy, may_have_writer, sync_path
 PACKED_SIZE = 64 << 10
 LARGE_SIZE = 16 << 20
 """From here on, it is worth some trouble not to copy a file."""
-_SEAL = 946_684_800 * 10**9
+SEAL = 946_684_800 * 10**9
 """A time long past, given to each blob so that any write to it shows."""
 _BUFFER_SIZE = 16 << 20
 _INSERT_OR_MEND = """INSERT INTO blobs VALUES (?, ?)
@@ -80,14 +80,15 @@ class DiskRepository:
         """Take a large blob as sound if nothing has written to it, as with a user's file."""
         with suppress(FileNotFoundError):
             status = os.stat(self._path(file.identity))
-            if (status.st_size, status.st_mtime_ns) == (file.size, _SEAL):
+            if (status.st_size, status.st_mtime_ns) == (file.size, SEAL):
                 self._sound[file.identity] = _stamp(status)
 
     def link(self, digest: Digest, path: bytes) -> None:
-        """Another name for a large blob, for the lower layer of an overlay and nothing else."""
+        """Another name for a large, sound blob, for the lower layer of an overlay alone."""
         os.link(self._path(digest), path)
         # A mode belongs to the blob and not to the name, and a script may change its inputs.
         os.chmod(path, 0o644)
+        os.utime(path, ns=(SEAL, SEAL))
 
     def open(self, digest: Digest) -> BinaryIO:
         if (data := self._unwritten.get(digest)) is not None:
@@ -179,7 +180,7 @@ class DiskRepository:
         blobs, target = self._database.directory("blobs"), self._path(file.identity)
         os.makedirs(os.path.dirname(target), exist_ok=True)
         os.chmod(path, 0o444)
-        os.utime(path, ns=(_SEAL, _SEAL))
+        os.utime(path, ns=(SEAL, SEAL))
         sync_path(path)
         self._lease.hold([file.identity])
         if file.size >= LARGE_SIZE:

@@ -12,7 +12,7 @@ from typing import BinaryIO
 
 from .. import token_json
 from ..digests import Digest, digest_of, with_algorithm
-from ..errors import DamagedError, DataspaceError, RunError
+from ..errors import DamagedError, DataspaceError, NotFoundError, RunError, UnavailableError
 from ..protocols import Repository
 from ..tokens import (
     Dir,
@@ -29,7 +29,7 @@ from ..tokens import (
 )
 from .fingerprints import Fingerprints, changed
 from .ranges import PART_SIZE
-from .streams import CheckedStream, create, hashed_copy, replacing
+from .streams import CheckedStream, create, hashed, hashed_copy, replacing
 
 
 def open_file(repository: Repository, file: File) -> BinaryIO:
@@ -93,8 +93,11 @@ def read_blob(repository: Repository, digest: Digest) -> bytes:
     return data
 
 
-def discard(repository: Repository, digest: Digest) -> DamagedError:
-    """Once a damaged blob is gone, whatever made it is made again."""
+def discard(repository: Repository, digest: Digest) -> DataspaceError:
+    """Once a damaged blob is gone, whatever made it is made again. One bad read is no proof."""
+    with suppress(NotFoundError, DamagedError), repository.open(digest) as stream:
+        if hashed(stream).digest == digest:
+            return UnavailableError(f"the blob {with_algorithm(digest)} was misread", "try again")
     repository.delete(digest)
     return DamagedError(
         f"the stored blob {with_algorithm(digest)} was damaged, and has been dropped",

@@ -55,7 +55,8 @@ def _with_workspace(spec: ExecSpec, options: dict[str, Value]) -> ExecSpec:
         cause = "`roots` are names with no slash, and neither they nor `mounts` can overlap `/work`"
         raise RunError(f"{cause} or each other")
     workdir = decode_text(b"/".join(path_segments(options.get("workdir", b""))))
-    return replace(spec, workspace=options["workspace"], roots=tuple(roots), workdir=workdir)
+    given = options["workspace"]
+    return replace(spec, workspace=given, ages=given.ages, roots=tuple(roots), workdir=workdir)
 
 
 def _check_variable(name: bytes, value: bytes, *, is_twice: bool) -> None:

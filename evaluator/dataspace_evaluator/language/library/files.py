@@ -63,8 +63,10 @@ def _sum(_: Site, dirs: list[Dir]) -> Dir:
 @export(DIRS, "Pick", func(TupleType((FILE, STRING)), dir=DIR, pattern=STRING))
 def _pick(_: Site, source: Dir, pattern: bytes) -> tuple[File, bytes]:
     """The first file whose path matches the glob, and that path. No match is an error."""
-    from .globs import compile_glob
+    from .globs import compile_glob, is_literal
 
+    if pattern in source.files and is_literal(pattern):
+        return source.files[pattern], Outside(pattern)
     glob = compile_glob(decode_text(pattern))
     for path, file in source.files.items():
         if glob.fullmatch(decode_text(path)):

@@ -13,6 +13,10 @@ _TERM = re.compile(
 )
 
 
+def is_literal(glob: bytes) -> bool:
+    return not re.search(rb"[*?[\\]", glob)
+
+
 def compile_glob(glob: str) -> re.Pattern[str]:
     chunks = [""]
     for term in _TERM.finditer(glob):

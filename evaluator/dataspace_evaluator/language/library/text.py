@@ -27,6 +27,7 @@ def character_offsets(text: bytes) -> list[int]:
 def _split(_: Site, text: bytes, separator: bytes) -> list[bytes]:
     """The pieces between occurrences of sep, empty ones included. An empty sep splits into
     characters."""
+    require_length(text.count(separator), list)
     if not separator:
         return [cut(text, *bounds) for bounds in pairwise(character_offsets(text))]
     pieces, start = [], 0
