@@ -87,6 +87,8 @@ def publish(
     summarise(progress)
     for note in result.notes:
         notify(f"note: {note}")
+    if session.settings.token and not session.settings.url:
+        notify("note: this is this machine's own catalog; to use a server, also set DATASPACE_URL")
     if not result.is_new:
         notify("unchanged: this is already the newest version")
         if how.message not in ("", result.version.message):

@@ -28,7 +28,7 @@ class LocalPath(Struct, frozen=True, gc=False):
     inode: str
     stamp: str
     settled: bool
-    """False if it changed so recently that another change might leave the stamp as it is."""
+    """False if a change might leave the stamp as it is, as one soon after another can."""
 
 
 class Inline(Struct, frozen=True, gc=False):

@@ -89,3 +89,10 @@ def test_refresh_says_when_it_leaves_host_execs_to_the_server(cli, server, trust
     cli.ok("publish", "f", "f")
     assert ("the grant `host`" in cli("refresh", "m", *["--trust"] * trust).err) != trust
     assert cli("get", "m", "-o", "-").out == "two" * trust
+
+
+def test_a_token_with_no_server_does_not_pass_for_a_shared_publish(cli, monkeypatch):
+    write({"notes.txt": "hello"})
+    assert "DATASPACE_URL" not in cli("publish", "notes", "notes.txt").err
+    monkeypatch.setenv("DATASPACE_TOKEN", "secret")
+    assert "also set DATASPACE_URL" in cli("publish", "notes", "notes.txt").err

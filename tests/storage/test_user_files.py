@@ -1,7 +1,9 @@
 """Reading users' own files, and writing to them."""
 
+import mmap
 import os
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -27,6 +29,19 @@ def test_a_digest_is_remembered_once_settled(cli, monkeypatch, size, settling_ti
         write({"data": "b" * size})
         os.utime("data", ns=(was.st_atime_ns, was.st_mtime_ns))
     assert cli.ok("run", "main.rf") != first
+
+
+@pytest.mark.parametrize("in_memory", [False, True])
+def test_writes_through_a_memory_map_are_seen(cli, monkeypatch, mount, in_memory):
+    monkeypatch.setattr(fingerprints, "SETTLING_TIME_NS", 0)
+    path = mount("-t", "tmpfs", "x") / "data" if in_memory else Path("data")
+    fingerprints.devices_in_memory.cache_clear()
+    write({"main.rf": one_exec(f'cp {{{{file("{path}")}}}} {{{{out}}}}'), path: "0"})
+    with open(path, "r+b") as stream, mmap.mmap(stream.fileno(), 0) as mapped:
+        for expected in "123":
+            time.sleep(0.02)  # Past a tick of the file system's clock.
+            mapped[0] += 1
+            assert cli.ok("run", "main.rf", "-o", "-") == expected
 
 
 def test_a_file_that_changes_during_a_run_is_an_error(cli, project):

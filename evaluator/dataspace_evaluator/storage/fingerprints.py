@@ -1,25 +1,35 @@
 """Remembering the digests of users' own files, so that an unchanged one is not read again."""
 
 import os
+import re
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
 from typing import BinaryIO
 
 from ..errors import RunError
 from ..tokens import File, LocalPath
 from .database import Database
-from .streams import hashed
+from .streams import hashed, may_have_writer
 
 SETTLING_TIME_NS = 2_000_000_000
 """The coarsest timestamps in common use. Two writes closer than this may share a stamp."""
 
 
+@cache
+def devices_in_memory() -> frozenset[int]:
+    """On these, a write through a memory map can leave a file's times as they were."""
+    with open("/proc/self/mountinfo", "rb") as mounts:
+        found = re.findall(rb"^\d+ \d+ (\d+):(\d+) .* - (?:tmpfs|ramfs) ", mounts.read(), re.M)
+    return frozenset(os.makedev(int(major), int(minor)) for major, minor in found)
+
+
 def local_file(path: bytes, status: os.stat_result) -> File:
     # Tools restore mtime, but nothing can set ctime.
     age = time.time_ns() - status.st_ctime_ns
-    place = LocalPath(path, *inode_and_stamp(status), settled=age > SETTLING_TIME_NS)
-    return File(status.st_size, None, (place,))
+    settled = age > SETTLING_TIME_NS and status.st_dev not in devices_in_memory()
+    return File(status.st_size, None, (LocalPath(path, *inode_and_stamp(status), settled),))
 
 
 def inode_and_stamp(status: os.stat_result) -> tuple[str, str]:
@@ -72,6 +82,10 @@ class Fingerprints:
         """The local file, provided that its stamp still holds once it has been read."""
         place = local_place(file)
         with open(place.path, "rb", buffering=0) as stream:
+            if file.digest is None and place.settled and may_have_writer(stream):
+                # A write through a memory map changes the stamp only if its page was clean.
+                with suppress(OSError):
+                    os.fdatasync(stream)
             yield stream
             if not is_untouched(place, os.fstat(stream.fileno())):
                 raise changed(place)

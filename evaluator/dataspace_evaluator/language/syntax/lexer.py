@@ -15,6 +15,8 @@ KEYWORDS = frozenset(
     "bool case dir else exec file float func if int keyspace make module param requires string "
     "switch type val true false struct force import include".split()
 )
+_MAX_ERROR_TOKENS = 10_000
+"""With so many, it is no module at all, and the parser will have stopped long before."""
 _ENDS_A_LINE = KEYWORDS | {"name", "literal", "template", "error", ")", "]", "}", "?"}
 
 _TOKEN = re.compile(
@@ -68,6 +70,7 @@ def scan(text: str, start: int, end: int, *, insert_semicolons: bool = True) -> 
     tokens: list[Token] = []
     comments: list[str] = []
     line_has_token = line_has_comment = False
+    errors = 0
     for match in _TOKEN.finditer(text, start, end):
         group = match.lastgroup or ""
         lexeme = match[group]
@@ -89,6 +92,8 @@ def scan(text: str, start: int, end: int, *, insert_semicolons: bool = True) -> 
             tokens.append(Token(kind, at, match.end(), value, doc))
             comments.clear()
             line_has_token = True
+            if kind == "error" and (errors := errors + 1) > _MAX_ERROR_TOKENS:
+                break
     tokens.append(Token("end", end, end))
     return tokens
 
