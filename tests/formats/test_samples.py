@@ -5,6 +5,8 @@ That a newer format is refused is tested beside each format's reader.
 
 import shutil
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 from pathlib import Path
 
@@ -22,7 +24,7 @@ LARGE = "".join(f"{n}\n" for n in range(20_000))
 
 @pytest.fixture(autouse=True, params=SAMPLES, ids=lambda path: path.name)
 def sample(request, home, monkeypatch):
-    shutil.unpack_archive(request.param, filter="data")
+    subprocess.run([sys.executable, "-m", "tarfile", "-e", request.param], check=True)
     shutil.move("home", home)
     monkeypatch.setenv("DOCKER_HOST", f"unix://{home}/no-engine")
 

@@ -35,7 +35,8 @@ def wheel(dist):
 def git_url(dist, tmp_path):
     if not shutil.which("git"):
         pytest.skip("needs git")
-    shutil.unpack_archive(next(dist.glob("*.tar.gz")), tmp_path / "source", filter="data")
+    (tmp_path / "source").mkdir()
+    run("tar", "-xf", next(dist.glob("*.tar.gz")), "-C", tmp_path / "source", "--no-same-owner")
     [source] = (tmp_path / "source").iterdir()
     for args in ("init", "add .", "-c user.name=t -c user.email=t@example.org commit -m t"):
         run("git", *args.split(), cwd=source)

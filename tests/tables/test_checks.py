@@ -45,7 +45,7 @@ def checked(monkeypatch):
         ('tsv{"a b" string, c int}', 'a b\tc\n"5 inch\t1\n'),
         ("json", '\ufeff{"a": [1, 2.5e400, null, 123456789012345678901234567890]}\n'),
         ("fastq", READ * 2 + "\n"),
-        ("fastq", gzip.compress(READ.replace("\n", "\r\n").encode()) * 2),
+        ("fastq", gzip.compress(READ.replace("\n", "\r\n").encode(), mtime=0) * 2),
         ("fastq", ""),
     ],
 )
@@ -95,7 +95,7 @@ def test_an_error_gives_the_line_column_and_cell(cli, row, message):
         ("fastq", READ + "@r\nACGT\n+\nIII\n", "line 8: the read has 4 bases and 3 qualities"),
         ("fastq", READ + "@r\nACGT\n", "line 5: the file ends in the middle"),
         ("fastq", ">r\nACGT\n", "line 1: a read's name starts with `@`"),
-        ("fastq", gzip.compress(READ.encode() * 99)[:-9], "damaged or cut short"),
+        ("fastq", gzip.compress(READ.encode() * 99, mtime=0)[:-9], "damaged or cut short"),
         ("bam", "not one", "no BAM file"),
         ("parquet", "PAR1", "not a whole Parquet file"),
     ],

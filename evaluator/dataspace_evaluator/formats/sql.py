@@ -31,13 +31,14 @@ _WIDE_SETTINGS = {"disabled_optimizers": "common_subexpressions,common_aggregate
 def connect(path: str, width: int = 1) -> Iterator[Connection]:
     """For work on that file, of about that many columns."""
     if os.path.getsize(path) < _SMALL_SIZE and width < _WIDE:
-        connection = _unthreaded(os.getpid()).cursor()
+        database = _unthreaded(os.getpid())
     else:
         # Each thread holds 2,048 rows of every column.
         threads = min(len(os.sched_getaffinity(0)), _MAX_THREADS, 1 + 2000 // width)
         settings = _SETTINGS | (_WIDE_SETTINGS if width >= _WIDE else {})
-        connection = _open({**settings, "threads": threads})
-    with closing(connection):
+        database = _open({**settings, "threads": threads})
+    # A cursor draws no progress bar. To turn one off is an error in a notebook with no widgets.
+    with closing(database.cursor()) as connection:
         try:
             yield connection
         except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
@@ -58,8 +59,7 @@ def _unthreaded(process: int) -> Connection:
 
 
 def _open(settings: dict[str, Any]) -> Connection:
-    connection = duckdb.connect(config=settings)
-    return connection.execute("SET enable_progress_bar = false; SET GLOBAL TimeZone = 'UTC'")
+    return duckdb.connect(config=settings).execute("SET GLOBAL TimeZone = 'UTC'")
 
 
 def literal(text: str) -> str:
