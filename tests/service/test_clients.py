@@ -202,6 +202,7 @@ def test_a_script_of_commands_says_the_same_as_without_a_server(cli, project, mo
     remote = transcript(cli, project / "remote", monkeypatch)
     assert "was purged" in cli.fails("publish", "same/again", "newer.txt")
     monkeypatch.delenv("DATASPACE_URL")
+    monkeypatch.delenv("DATASPACE_TOKEN")
     local = transcript(cli, project / "local", monkeypatch)
     assert not (differences := "\n".join(difflib.unified_diff(local[0], remote[0]))), differences
     assert remote[1] == local[1]
