@@ -75,6 +75,28 @@ def test_an_exec_goes_where_its_input_is(cli, dask):
     assert set(pairs) == {(worker.pid, worker.pid) for worker in workers}
 
 
+def test_what_was_made_before_a_second_worker_joined_is_used_where_it_is(cli, dask):
+    """The second worker is freed last, so it is the choice for an exec that is near neither."""
+    [first] = with_workers(dask, 1)
+    program = """
+        param project string
+        func sh(script string) = exec(image := "host") (out file) {"
+            cd {{project}}; ({{script}}) > {{out}}
+        "}
+        val big = sh("head -c 2000000 /dev/zero")
+        val both = big ~> [
+            sh("touch one; until test -e two; do sleep 0.02; done"), sh("touch two; sleep 0.3"),
+        ]
+        val Main = both ~> exec(image := "host") (out file) {" : {{big}}; echo $PPID > {{out}} "}
+    """
+    write({"main.rf": program})
+    with started("run", "main.rf", "-project", os.getcwd(), "-o", "out") as run:
+        wait_for(Path("one").exists)
+        dask.add_worker()
+        assert run.wait() == 0
+    assert int(Path("out").read_text()) == first.pid
+
+
 def test_failures_retries_secrets_and_credentials_are_as_they_are_here(
     cli, dask, image, monkeypatch, no_pauses
 ):

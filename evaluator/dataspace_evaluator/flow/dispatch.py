@@ -18,7 +18,7 @@ from ..errors import DataspaceError, explain
 from ..language.eval.values import Site
 from ..protocols import Alloc, Cluster, Journal
 from ..tasks import Outcome, Resources, Usage
-from ..tokens import files_of
+from ..tokens import Token, files_of
 from .cache import COMMIT_INTERVAL, Cache
 from .events import Events
 from .placing import Placer
@@ -43,7 +43,9 @@ class Owner(Protocol):
 
     def describe(self, work: Work) -> Attempt: ...
 
-    def ended(self, work: Work, attempt: Attempt, outcome: Outcome) -> None:
+    def ended(
+        self, work: Work, attempt: Attempt, outcome: Outcome, outputs: tuple[Token, ...]
+    ) -> None:
         """For good: there will be no retry."""
 
     def halt(self, error: DataspaceError) -> None:
@@ -206,10 +208,11 @@ class Dispatcher:
         attempt.usage, attempt.log, attempt.outputs = outcome.usage, outcome.log, outcome.outputs
         attempt.state, attempt.spool = "failed" if outcome.error else "done", b""
         self._note(attempt)
+        outputs = () if outcome.error else self._cache.load(outcome.outputs)
         if not outcome.error:
             self._learn(work, attempt, outcome.usage)
-            if work.need != "here" or self._placer.allocs > 1:
-                self._note_files(work, alloc, outcome)
+            tokens = (*work.task.node.spec.inputs(), *outputs)
+            self._placer.whereabouts.note(alloc, (f for token in tokens for f in files_of(token)))
         else:
             attempt.problem = printable(outcome.error.diagnostics[0].cause)
             if outcome.trouble == "lost" and self._start_again(work, attempt):
@@ -218,11 +221,7 @@ class Dispatcher:
                 work, attempt, outcome, alloc, size
             ):
                 return
-        self._owner.ended(work, attempt, outcome)
-
-    def _note_files(self, work: Work, alloc: Alloc, outcome: Outcome) -> None:
-        tokens = (*work.task.node.spec.inputs(), *self._cache.load(outcome.outputs))
-        self._placer.whereabouts.note(alloc, (f for token in tokens for f in files_of(token)))
+        self._owner.ended(work, attempt, outcome, outputs)
 
     def _start_again(self, work: Work, attempt: Attempt) -> bool:
         """An effect may have been half done, so it is not."""

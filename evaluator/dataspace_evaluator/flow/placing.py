@@ -29,8 +29,6 @@ class Placer:
         fail: Callable[[DataspaceError], None],
     ) -> None:
         self.whereabouts = Whereabouts()
-        self.allocs = 0
-        """How many have joined."""
         self._cluster = cluster
         self._sizer = sizer
         self._events = events
@@ -68,7 +66,6 @@ class Placer:
         self._scheduler.withdraw_waiting()
 
     def joined(self, alloc: Alloc, traits: frozenset[Trait], slots: int) -> None:
-        self.allocs += 1
         self._events.post(partial(self._scheduler.add, alloc, alloc.capacity, traits, slots))
 
     def left(self, alloc: Alloc) -> None:

@@ -204,7 +204,9 @@ class Search:
         spec = work.task.node.spec
         return self._accounts.attempt(work, ingredients_of(spec, self._cluster.environment(spec)))
 
-    def ended(self, work: Work, attempt: Attempt, outcome: Outcome) -> None:
+    def ended(
+        self, work: Work, attempt: Attempt, outcome: Outcome, outputs: tuple[Token, ...]
+    ) -> None:
         task, is_recorded = work.task, work.purpose in ("new", "rebuild") and not outcome.error
         if is_recorded:
             label, seconds = attempt.step.label, outcome.usage.seconds
@@ -216,13 +218,12 @@ class Search:
             self._failed(work, attempt, outcome.error)
         elif work.purpose == "verify":
             assert task.outputs is not None
-            again = self._cache.load(outcome.outputs)
-            self.comparisons.append(Comparison(attempt, task.outputs, again))
+            self.comparisons.append(Comparison(attempt, task.outputs, outputs))
         else:
             self._counts.executed += 1
             if task.is_cached:
                 self._count_as_cached(task, -1)
-            self._fulfil(work, self._cache.load(outcome.outputs))
+            self._fulfil(work, outputs)
 
     # Tasks
 
