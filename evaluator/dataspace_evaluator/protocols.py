@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple, Protocol
 
 from .activity import Activity
@@ -47,6 +48,9 @@ class Repository(Blobs, Protocol):
 
     def prefetch(self, files: Collection[File]) -> None:
         """All these are about to be read, so bring them here together."""
+
+    def at_hand(self, files: Iterable[File]) -> AbstractContextManager[None]:
+        """Keeps the small ones in memory meanwhile, since one query is quicker than many."""
 
     def pass_through(self, file: File) -> BinaryIO | None:
         """For a large blob that is elsewhere, and is wanted only to be written out: a stream to be

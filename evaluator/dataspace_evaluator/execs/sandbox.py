@@ -125,7 +125,7 @@ class Sandbox:
 
     def _write(self, token: Token, path: bytes) -> None:
         token = transfer.without_references(self._repository, token)
-        transfer.lay_out(token, self.root + path, self._write_file)
+        transfer.lay_out(self._repository, token, self.root + path, self._write_file)
 
     def _write_file(self, file: File, path: bytes, mode: int) -> None:
         if file.size < LARGE_SIZE or not self._lend(file, path, mode):

@@ -127,7 +127,8 @@ class Workspace:
             if not _is_under(os.path.dirname(path), links)
         ]
         empty = [path for path in (*given.empty, *parents, *needed) if path]
-        transfer.lay_out(Dir(absent, given.executable, empty), self._path, write_one)
+        rest = Dir(absent, given.executable, empty)
+        transfer.lay_out(self._repository, rest, self._path, write_one)
         for path in needed:
             os.makedirs(self._path + b"/" + path, exist_ok=True)
         # Last, and never through another, so that none can lead a write or a mount elsewhere.

@@ -8,7 +8,7 @@ import errno
 import io
 import os
 import threading
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
@@ -36,6 +36,7 @@ class DiskRepository:
         self._lock = threading.Lock()
         self._unwritten: dict[Digest, bytes] = {}
         self._unwritten_size = 0
+        self._at_hand: dict[Digest, bytes] = {}
         self._unsynced_directories: set[str] = set()
         self._lease = Lease(database)
         self.bans = Bans(database)
@@ -90,8 +91,20 @@ class DiskRepository:
         os.chmod(path, 0o644)
         os.utime(path, ns=(SEAL, SEAL))
 
+    @contextmanager
+    def at_hand(self, files: Iterable[File]) -> Iterator[None]:
+        small = [file.identity for file in files if file.size <= PACKED_SIZE and not file.places]
+        sql = "SELECT digest, CAST(data AS BLOB) FROM blobs WHERE digest IN ({})"
+        self._at_hand.update(self._database.select(sql, small))
+        try:
+            yield
+        finally:
+            for digest in small:
+                self._at_hand.pop(digest, None)
+
     def open(self, digest: Digest) -> BinaryIO:
-        if (data := self._unwritten.get(digest)) is not None:
+        # What is at hand serves once, so that a second reading is of the disk.
+        if (data := self._unwritten.get(digest, self._at_hand.pop(digest, None))) is not None:
             return io.BytesIO(data)
         if rows := self._database.select(
             "SELECT CAST(data AS BLOB) FROM blobs WHERE digest IN ({})", [digest]

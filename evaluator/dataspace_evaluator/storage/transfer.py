@@ -11,6 +11,7 @@ from functools import partial
 from typing import BinaryIO
 
 from .. import token_json
+from ..batching import batched
 from ..digests import Digest, digest_of, with_algorithm
 from ..errors import DamagedError, DataspaceError, NotFoundError, RunError, UnavailableError
 from ..protocols import Repository
@@ -30,6 +31,8 @@ from ..tokens import (
 from .fingerprints import Fingerprints, changed
 from .ranges import PART_SIZE
 from .streams import CheckedStream, create, hashed, hashed_copy, replacing
+
+_AT_HAND = 64
 
 
 def open_file(repository: Repository, file: File) -> BinaryIO:
@@ -173,7 +176,7 @@ def put_local_file(repository: Repository, fingerprints: Fingerprints, file: Fil
 def write_new(repository: Repository, token: Token, path: bytes) -> None:
     """Write the token where nothing is yet, and nobody is looking."""
     repository.prefetch(files_of(token))
-    lay_out(token, path, partial(write_file, repository))
+    lay_out(repository, token, path, partial(write_file, repository))
 
 
 def write_file(repository: Repository, file: File, path: bytes, mode: int) -> None:
@@ -200,7 +203,7 @@ def save(repository: Repository, token: Token, path: bytes) -> None:
         raise RunError(cause, "a file has no name of its own, so give it one")
     os.makedirs(os.path.dirname(path) or b".", exist_ok=True)
     repository.prefetch([f for f in files_of(token) if f.source or f.size <= PART_SIZE])
-    lay_out(token, path, write)
+    lay_out(repository, token, path, write)
 
 
 def _is_replaceable(path: bytes) -> bool:
@@ -220,7 +223,9 @@ def open_target(path: bytes, mode: int = 0o666) -> AbstractContextManager[Binary
     return replacing(os.path.realpath(path), mode)
 
 
-def lay_out(token: Token, root: bytes, write: Callable[[File, bytes, int], None]) -> None:
+def lay_out(
+    repository: Repository, token: Token, root: bytes, write: Callable[[File, bytes, int], None]
+) -> None:
     """Make the token's directories, and call `write` with each file, its path and its mode."""
     if isinstance(token, File):
         write(token, root, 0o666)
@@ -240,5 +245,7 @@ def lay_out(token: Token, root: bytes, write: Callable[[File, bytes, int], None]
         taken.add(target)
     for directory in sorted(directories if targets else {root, *directories}):
         os.makedirs(directory, exist_ok=True)
-    for path, target in targets.items():
-        write(token.files[path], target, 0o777 if path in token.executable else 0o666)
+    for batch in batched(token.files.items(), _AT_HAND):
+        with repository.at_hand(file for _, file in batch):
+            for path, file in batch:
+                write(file, targets[path], 0o777 if path in token.executable else 0o666)
