@@ -107,13 +107,12 @@ def replacing(path: bytes, mode: int = 0o666) -> Iterator[BinaryIO]:
         with create(temporary, mode) as out:
             yield out
         os.replace(temporary, path)
-    except OSError as error:
-        if error.filename in (None, temporary):
+    except BaseException as error:
+        if isinstance(error, OSError) and error.filename in (None, temporary):
             error.filename = path
-        raise
-    finally:
         with suppress(OSError):
             os.unlink(temporary)
+        raise
 
 
 def reflink(source: IO[bytes], target: IO[bytes]) -> bool:
