@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 ENGINES = "snakemake redun cwltool cwltool-serial dvc"
+MLFLOW = "mlflow mlflow-gunicorn"
 
 
 class Goal(NamedTuple):
@@ -44,8 +45,8 @@ GOALS = [
         3,
     ),
     Goal("Each further read", "fetch-by-name", "warm", "dvc dvc-fs quilt3", "python", 2, "wall_ms"),
-    Goal("Resolve a name over HTTP", "catalog-http", "resolve", "mlflow", "flask", 3, "rps"),
-    Goal("Search over HTTP", "catalog-http", "search", "mlflow", "", 5, "rps"),
+    Goal("Resolve a name over HTTP", "catalog-http", "resolve", MLFLOW, "flask", 3, "rps"),
+    Goal("Search over HTTP", "catalog-http", "search", MLFLOW, "", 5, "rps"),
     Goal("2,000 blobs of 4 KiB, up to S3", "s3-many", "up", "rclone", "obstore", 2),
     Goal("2,000 blobs of 4 KiB, down", "s3-many", "down", "rclone", "obstore", 2),
     Goal("512 MiB, up to S3", "s3-big", "up", "rclone", "obstore", 1),

@@ -1,7 +1,7 @@
 """Reading and writing the rows that every part of the catalog uses, within one transaction."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import cache
@@ -43,6 +43,11 @@ def under(name: ColumnElement[str], prefix: str) -> ColumnElement[bool]:
     return or_(name == prefix, and_(name > f"{prefix}/", name < f"{prefix}0")) if prefix else true()
 
 
+def under_any(name: ColumnElement[str], prefixes: Sequence[str]) -> ColumnElement[bool]:
+    """With none, every name is."""
+    return or_(*(under(name, prefix) for prefix in prefixes or ("",)))
+
+
 @cache
 def _finding(has_tag: bool, has_major: bool, has_minor: bool) -> Select[Any]:
     """Built once, since building a statement takes longer than running it."""
@@ -66,10 +71,10 @@ class Rows:
         self.is_sqlite = connection.dialect.name == "sqlite"
 
     def visible(self, name: ColumnElement[str]) -> ColumnElement[bool]:
-        return or_(*(under(name, prefix) for prefix in self.principal.prefixes or ("",)))
+        return under_any(name, self.principal.prefixes)
 
-    def versions(self, query: Select[Any]) -> list[Version]:
-        return [version_of(row) for row in self.execute(query)]
+    def versions(self, query: Select[Any], **values: object) -> list[Version]:
+        return [version_of(row) for row in self.execute(query, values)]
 
     def find(self, ref: Ref) -> tuple[int, Version] | None:
         """With its row's id. Unlike `require`, this does not ask who is looking."""
