@@ -15,10 +15,12 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
 
 import pytest
+import requests
 
 import dataspace
 from dataspace.remote.connection import Connection
 from dataspace.workspace.settings import current_user
+from dataspace_web.gunicorn_settings import REQUESTS_PER_CONNECTION
 from support import read_tree, write
 from support.engine import as_json, one_exec
 from support.server import Server, free_port
@@ -387,3 +389,10 @@ def test_tokens_grants_and_the_audit(cli, server, monkeypatch):
         *(("ada", "create token"), ("ada", "grant"), ("ada", "grant"), ("ada", "revoke grant")),
         *(("bob", "publish"), ("ada", "revoke token")),
     ]
+
+
+def test_a_connection_is_kept_and_then_made_anew_so_that_workers_share_the_load(server):
+    with requests.Session() as session:
+        answers = [session.get(f"{server.url}/healthz") for _ in range(REQUESTS_PER_CONNECTION + 1)]
+    closing = [n for n, answer in enumerate(answers, 1) if answer.headers["Connection"] == "close"]
+    assert closing == [REQUESTS_PER_CONNECTION]
