@@ -90,7 +90,7 @@ def table(found):
     yield "| Work | Dataspace | Fastest peer | Ratio | Goal | Floor |\n|---|---|---|---|---|---|"
     for goal, ratio, ours, peer, limit in found:
         verdict = f"{goal.ratio:g}" + ", **not met**" * (ratio < goal.ratio)
-        yield f"| {goal.title} | {ours} | {peer} | {ratio:.2g} | {verdict} | {limit} |"
+        yield f"| {goal.title} | {ours} | {peer} | {ratio:.2f} | {verdict} | {limit} |"
 
 
 def chart(found):
