@@ -208,7 +208,7 @@ class Dispatcher:
         attempt.usage, attempt.log, attempt.outputs = outcome.usage, outcome.log, outcome.outputs
         attempt.state, attempt.spool = "failed" if outcome.error else "done", b""
         self._note(attempt)
-        outputs = () if outcome.error else self._cache.load(outcome.outputs)
+        outputs = self._cache.load(outcome.outputs)
         if not outcome.error:
             self._learn(work, attempt, outcome.usage)
             tokens = (*work.task.node.spec.inputs(), *outputs)

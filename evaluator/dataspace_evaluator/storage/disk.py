@@ -26,6 +26,7 @@ LARGE_SIZE = 16 << 20
 SEAL = 946_684_800 * 10**9
 """A time long past, given to each blob so that any write to it shows."""
 _BUFFER_SIZE = 16 << 20
+_READ = "SELECT digest, CAST(data AS BLOB) FROM blobs WHERE digest IN ({})"
 _INSERT_OR_MEND = """INSERT INTO blobs VALUES (?, ?)
 ON CONFLICT (digest) DO UPDATE SET data = excluded.data WHERE data != excluded.data"""
 
@@ -94,8 +95,7 @@ class DiskRepository:
     @contextmanager
     def at_hand(self, files: Iterable[File]) -> Iterator[None]:
         small = [file.identity for file in files if file.size <= PACKED_SIZE and not file.places]
-        sql = "SELECT digest, CAST(data AS BLOB) FROM blobs WHERE digest IN ({})"
-        self._at_hand.update(self._database.select(sql, small))
+        self._at_hand.update(self._database.select(_READ, small))
         try:
             yield
         finally:
@@ -106,10 +106,8 @@ class DiskRepository:
         # What is at hand serves once, so that a second reading is of the disk.
         if (data := self._unwritten.get(digest, self._at_hand.pop(digest, None))) is not None:
             return io.BytesIO(data)
-        if rows := self._database.select(
-            "SELECT CAST(data AS BLOB) FROM blobs WHERE digest IN ({})", [digest]
-        ):
-            return io.BytesIO(rows[0][0])
+        if rows := self._database.select(_READ, [digest]):
+            return io.BytesIO(rows[0][1])
         try:
             # By descriptor, so that the stream's `name` gives nobody a path to the blob.
             return open(os.open(self._path(digest), os.O_RDONLY), "rb")

@@ -33,6 +33,7 @@ from .ranges import PART_SIZE
 from .streams import CheckedStream, create, hashed, hashed_copy, replacing
 
 _AT_HAND = 64
+"""Small blobs read in one query. Each exec that is starting holds so many in memory."""
 
 
 def open_file(repository: Repository, file: File) -> BinaryIO:
