@@ -80,6 +80,22 @@ def test_a_kill_on_the_host_is_noticed_and_a_neighbour_is_not_blamed(little_memo
     assert sorted(Path("ran").read_text().split()) == ["neighbour", "victim", "victim"]
 
 
+def holder(megabytes):
+    """One process of a steady size, which makes the file `holds-N` and waits for `end`."""
+    wait = "while not os.path.exists('end'): time.sleep(0.01)"
+    hold = f"held = b'x' * ({megabytes} << 20); open('holds-{megabytes}', 'w')"
+    write({f"hold-{megabytes}.py": f"import os, time; {hold}\n{wait}"})
+    return f"python -S hold-{megabytes}.py"
+
+
+def test_a_kill_is_noticed_though_a_process_as_large_lives_on(little_memory):
+    twins = f"{holder(70)} & {holder(72)} & {until('[ -e holds-70 -a -e holds-72 ]')}"
+    squeeze = f"sleep 0.5; {hog(60)} || true; sleep 0.5; touch end; wait"
+    module(f'sh("[ -e end ] || {{ {twins}; {squeeze}; }}; echo >> ran")')
+    done = subprocess.run([*little_memory, "dataspace", "run", "main.rf"], capture_output=True)
+    assert (done.returncode, Path("ran").read_text()) == (0, "\n\n"), done.stderr
+
+
 @pytest.fixture
 def small_disk(mount, monkeypatch):
     path = mount("-t", "tmpfs", "-o", "size=12m", "tmpfs")

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from importlib import import_module
 
 _TICK = 0.1
 _MAX_INTERVAL = 2.0
@@ -18,12 +19,12 @@ class Gauge:
     """The peaks of one exec."""
 
     def __init__(self, root: bytes) -> None:
-        self.mem = self.disk = self.largest_process = 0
+        self.mem = self.disk = 0
         self.saw_full_disk = False
         self.find_process: Callable[[], int | None] = lambda: None
         """The ancestor of the script's processes."""
-        self.on_sample: Callable[[int], None] = lambda _: None
-        """Is told the size of the largest of them."""
+        self.on_sample: Callable[[dict[int, int]], None] = lambda _: None
+        """Is told the resident memory of each of them, by id."""
         self._root = root
         self._started = time.monotonic()
         self._memory_due, self._disk_due = self._started + _TICK, self._started + 1
@@ -31,6 +32,7 @@ class Gauge:
     def sample(self, share_of_time: float) -> None:
         self.check_room()
         if time.monotonic() >= self._memory_due:
+            import_module("psutil")  # Counted as the first sample's cost, it would delay the next.
             self._memory_due = self._timed(self._sample_memory, share_of_time)
         if time.monotonic() >= self._disk_due:
             self._disk_due = self._timed(self._sample_disk, share_of_time)
@@ -50,11 +52,9 @@ class Gauge:
         return now + max(min((now - self._started) / 10, _MAX_INTERVAL), cost / share_of_time)
 
     def _sample_memory(self) -> None:
-        sizes = _memory_below(pid) if (pid := self.find_process()) else []
-        largest = max((resident for resident, _ in sizes), default=0)
-        self.mem = max(self.mem, sum(private for _, private in sizes))
-        self.largest_process = max(self.largest_process, largest)
-        self.on_sample(largest)
+        sizes = _memory_below(pid) if (pid := self.find_process()) else {}
+        self.mem = max(self.mem, sum(private for _, private in sizes.values()))
+        self.on_sample({id: resident for id, (resident, _) in sizes.items()})
 
     def _sample_disk(self) -> None:
         blocks = 0
@@ -65,17 +65,17 @@ class Gauge:
         self.disk = max(self.disk, blocks * 512)
 
 
-def _memory_below(pid: int) -> list[tuple[int, int]]:
+def _memory_below(pid: int) -> dict[int, tuple[int, int]]:
     """For each process, all its resident memory and the part that no file backs."""
     import psutil
 
-    sizes = []
+    sizes = {}
     with suppress(psutil.Error):
         ancestor = psutil.Process(pid)
         for process in (ancestor, *ancestor.children(recursive=True)):
             with suppress(psutil.Error):
                 memory = process.memory_info()
-                sizes.append((memory.rss, memory.rss - memory.shared))
+                sizes[process.pid] = memory.rss, memory.rss - memory.shared
     return sizes
 
 

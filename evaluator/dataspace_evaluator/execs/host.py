@@ -15,15 +15,15 @@ from ..errors import ExecError
 from ..storage.trees import resolve_on_host
 from ..tokens import Stored
 from .cgroups import KillCounter
-from .exits import KILLED, Exit, deadline
+from .exits import Exit, deadline
 from .gauges import Gauge
 from .janitor import end_processes
 from .logs import Log
 from .programs import HostPrograms
 from .sandbox import Sandbox
+from .victims import Suspect
 
 _PATIENCE_MS = 50
-_SMALLEST_VICTIM = 32 << 20
 
 _Process = subprocess.Popen[bytes]
 
@@ -46,7 +46,7 @@ class HostRunner:
         pipe, script_end = os.pipe()
         try:
             try:
-                victim = _Victim(self._kills)
+                suspect = Suspect(self._kills.read)
                 start: Callable[..., Any] = partial(
                     subprocess.Popen,
                     stdin=subprocess.DEVNULL,
@@ -57,11 +57,11 @@ class HostRunner:
                 process = self._start(sandbox, command, variables, start)
             finally:
                 os.close(script_end)
-            gauge.find_process, gauge.on_sample = lambda: process.pid, victim.observe
+            gauge.find_process, gauge.on_sample = lambda: process.pid, suspect.observe
             exit = self._wait(process, sandbox, pipe, log)
         finally:
             os.close(pipe)
-        exit.out_of_memory = victim.was_here(exit, max(exit.mem, gauge.largest_process))
+        exit.out_of_memory = suspect.was_struck(exit)
         return exit
 
     def collect(self, sandbox: Sandbox) -> tuple[Stored, ...]:
@@ -140,32 +140,6 @@ class HostRunner:
         if usage.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss + 1024:
             exit.mem = usage.ru_maxrss << 10
         return exit
-
-
-class _Victim:
-    """Whether a kill for lack of memory struck this script, rather than one beside it.
-
-    The kernel counts kills without saying whose, but it picks the largest process. So a script is
-    clear if it never had a large one, or if its largest was still there after the kill.
-    """
-
-    def __init__(self, counter: KillCounter) -> None:
-        self._counter = counter
-        self._seen = counter.read()
-        self._survivors: list[int] = []
-
-    def observe(self, largest_process: int) -> None:
-        with suppress(OSError):  # The run has just ended.
-            if (kills := self._counter.read()) != self._seen:
-                self._seen = kills
-                self._survivors.append(largest_process)
-
-    def was_here(self, exit: Exit, largest_ever: int) -> bool:
-        self.observe(0)
-        if not self._survivors or exit.status == KILLED:
-            return bool(self._survivors)
-        has_survived = not exit.status and min(self._survivors) > 0.8 * largest_ever
-        return largest_ever >= _SMALLEST_VICTIM and not has_survived
 
 
 def _drain(pipe: int, log: Log, may_stop: Callable[[], bool]) -> bool:
