@@ -305,6 +305,38 @@ def test_a_machine_that_cannot_start_says_why(cli, region, aws):
         assert machines.listed() == []
 
 
+def stumbling(times):
+    """Makes Dask's first starts fail, once it is listening."""
+    return f"""
+from distributed.node import ServerNode
+faults, start_services = [OSError("stumbled")] * {times}, ServerNode.start_services
+def stumble(*args):
+    if faults:
+        raise faults.pop()
+    start_services(*args)
+ServerNode.start_services = stumble"""
+
+
+def test_a_start_that_fails_by_chance_does_not_end_the_run(cli, region, pushed):
+    write({"main.rf": one_exec("echo done > {{out}}", image=pushed)})
+    with region() as machines:
+        machines.prelude = lambda new: (
+            "exit(1)" if new.is_worker and not machines.workers else stumbling(times=1)
+        )
+        outcome = cli("run", "main.rf", "-o", "-")
+        assert (outcome.out, len(machines.instances)) == ("done\n", 3), outcome.err
+        assert f"{machines.workers[0].id} ended before it was ready" in outcome.err
+
+
+@pytest.mark.parametrize("node", ["Worker", "Scheduler"])
+def test_what_keeps_dask_from_starting_is_told(cli, region, node):
+    write({"main.rf": one_exec(": {{out}}", image=PINNED)})
+    with region() as machines:
+        machines.prelude = lambda new: stumbling(times=99 * (new.is_worker == (node == "Worker")))
+        assert f"{node} failed to start. OSError('stumbled')" in cli.fails("run", "main.rf")
+        assert len(machines.workers) <= 2
+
+
 def test_launches_are_encrypted_hold_no_secret_and_stay_under_the_cap(cli, api, setup, aws):
     key = aws("kms").create_key()["KeyMetadata"]
     name = setup("--boot", "2s", "--max-dollars-per-hour", "4", "--kms-key", key["KeyId"])

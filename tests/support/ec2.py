@@ -63,6 +63,8 @@ class Region:
     def __init__(self, moto, minio, cluster, directory, image=None):
         self.instances = {}
         self.spoil = lambda instance, exchange: None
+        self.prelude = lambda instance: ""
+        """Python for an instance that is a process to run first."""
         self.ec2 = cloud.client("ec2", moto)
         self._moto, self._minio, self.cluster = moto, minio, cluster
         self._directory, self._image = directory, image
@@ -161,7 +163,7 @@ class Region:
         run = (
             f"import runpy; runpy.run_module({instance.script.split()[-1]!r}, run_name='__main__')"
         )
-        return [sys.executable, "-c", f"{impatient}; {run}"], env
+        return [sys.executable, "-c", "\n".join((impatient, self.prelude(instance), run))], env
 
     def _has_powered_off(self, instance):
         if self._image:

@@ -213,7 +213,8 @@ class Fleet:
         remedy = "its subnet must reach S3, Parameter Store, and the packages of dnf and pip"
         detail = self._machines.last_words(machine)
         self._supply.terminate([machine])
-        self._strike(UnavailableError(f"the machine {machine.id} {how}", remedy, detail=detail))
+        error = UnavailableError(f"the machine {machine.id} {how}", remedy, detail=detail)
+        self._strike(error, may_be_chance=not (machine.is_alive or self._strikes))
 
     def _note_broken(self, error: DataspaceError) -> None:
         """A scheduler may have ended for being idle, just as this run came to it."""
@@ -223,10 +224,11 @@ class Fleet:
             remedy = "`dataspace cluster setup --allow CIDR` says which networks may reach it"
             raise UnavailableError(error.diagnostics[0].cause, remedy)
 
-    def _strike(self, error: DataspaceError) -> None:
-        """If no machine has ever worked, the next would only fail the same way."""
+    def _strike(self, error: DataspaceError, *, may_be_chance: bool = False) -> None:
+        """If no machine has ever worked, the next would most likely fail the same way."""
         self._strikes += 1
-        if self._strikes >= MAX_STRIKES or self._joined.keys() <= {self._scheduler}:
+        has_hope = may_be_chance or self._joined.keys() - {self._scheduler}
+        if self._strikes >= MAX_STRIKES or not has_hope:
             raise error
         self._notify(error.diagnostics[0].cause)
 

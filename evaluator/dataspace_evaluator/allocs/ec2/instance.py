@@ -4,7 +4,10 @@ import asyncio
 import os
 import signal
 import time
+import traceback
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import requests
@@ -14,7 +17,7 @@ from msgspec import json
 from ...errors import DataspaceError, UnavailableError
 from ...execs.cgroups import memory_capacity
 from ...storage.s3.bucket import Bucket
-from ..dask.messages import LAPSE
+from ..dask.messages import LAPSE, OPERATION
 from ..dask.station import Station
 from .choosing import SLOTS_PER_CPU
 from .deployment import IDLE, INTERRUPTED, PORT, Note, read_note, write_note
@@ -22,6 +25,7 @@ from .keys import cluster_security
 from .startup import Orders
 
 _KEPT_MEMORY = 400 << 20
+_STARTS = 3
 _TICK = 1.0
 _FAREWELL = 2.0
 """Seconds for clients to hear that a worker is leaving."""
@@ -68,13 +72,13 @@ class Instance:
                 self._work(security) if self._orders.scheduler else self._schedule(security)
             )
         except Exception as error:
-            why = error.diagnostics[0].cause if isinstance(error, DataspaceError) else repr(error)
-            write_note(self._bucket, self._id, Note(problem=why))
+            write_note(self._bucket, self._id, Note(problem=_cause_of(error)))
             raise
 
     async def _schedule(self, security: Security) -> None:
         where: dict[str, Any] = {"protocol": "tls", "host": self._address, "port": PORT}
-        async with Scheduler(security=security, worker_ttl=60, **where, **_DASHBOARD) as dask:
+        new = partial(Scheduler, security=security, worker_ttl=60, **where, **_DASHBOARD)
+        async with await _start(new) as dask:
             write_note(
                 self._bucket, self._id, Note(self._address, self._metadata.get("public-ipv4"))
             )
@@ -91,21 +95,9 @@ class Instance:
 
     async def _work(self, security: Security) -> None:
         is_spot = self._metadata.get("instance-life-cycle") == "spot"
-        # On the host's network, a container could ask the metadata service for this machine's role.
-        station = Station(self._id, is_spot=is_spot, network="bridge")
-        async with Worker(
-            f"tls://{await self._find_scheduler()}:{PORT}",
-            security=security,
-            protocol="tls",
-            host=self._address,
-            name=self._id,
-            nthreads=SLOTS_PER_CPU * len(os.sched_getaffinity(0)),
-            memory_limit=memory_capacity() - _KEPT_MEMORY,
-            local_directory=os.getcwd(),
-            death_timeout=60,
-            plugins=(station,),
-            **_DASHBOARD,
-        ) as worker:
+        new = partial(self._new_worker, await self._find_scheduler(), security, is_spot=is_spot)
+        async with await _start(new) as worker:
+            station: Station = worker.plugins[OPERATION]
             while worker.status not in (Status.closing, Status.closed):
                 await _tick()
                 if is_spot and await asyncio.to_thread(self._metadata.is_interrupted):
@@ -116,15 +108,50 @@ class Instance:
                     if station.idle_seconds() > _FAREWELL + _TICK:
                         return
 
+    def _new_worker(self, scheduler: str, security: Security, *, is_spot: bool) -> Worker:
+        # On the host's network, a container could ask the metadata service for this machine's role.
+        station = Station(self._id, is_spot=is_spot, network="bridge")
+        return Worker(
+            f"tls://{scheduler}:{PORT}",
+            security=security,
+            protocol="tls",
+            host=self._address,
+            name=self._id,
+            nthreads=SLOTS_PER_CPU * len(os.sched_getaffinity(0)),
+            memory_limit=memory_capacity() - _KEPT_MEMORY,
+            local_directory=os.getcwd(),
+            death_timeout=60,
+            plugins=(station,),
+            **_DASHBOARD,
+        )
+
     async def _find_scheduler(self) -> str:
-        deadline = time.monotonic() + self._orders.boot_seconds
+        id, deadline = self._orders.scheduler, time.monotonic() + self._orders.boot_seconds
         while time.monotonic() < deadline:
-            if (note := read_note(self._bucket, self._orders.scheduler)).address:
+            if (note := read_note(self._bucket, id)).address:
                 return note.address
             if note.problem:
-                break
+                raise UnavailableError(f"its scheduler, {id}, gave up: {note.problem}")
             await _tick()
-        raise UnavailableError(f"its scheduler, {self._orders.scheduler}, never started")
+        raise UnavailableError(f"its scheduler, {id}, never started")
+
+
+async def _start(new_node: Callable[[], Awaitable[Any]]) -> Any:
+    """Another try takes a second, and another machine minutes."""
+    for _ in range(_STARTS - 1):
+        try:
+            return await new_node()
+        except RuntimeError:
+            traceback.print_exc()
+        await _tick()
+    return await new_node()
+
+
+def _cause_of(error: Exception) -> str:
+    """Dask's own error says only that it failed to start."""
+    if isinstance(error, DataspaceError):
+        return error.diagnostics[0].cause
+    return f"{error} {error.__cause__!r}" if error.__cause__ else repr(error)
 
 
 async def _tick() -> None:
