@@ -1,6 +1,7 @@
-"""Saves a sample of every stored format, as this code writes them. It needs Docker.
+"""Saves a sample of the stored formats, as this code writes them. It needs Docker and MinIO.
 
-    PYTHONPATH=tests python tests/formats/make_sample.py tests/formats/2.tar.xz
+    PYTHONPATH=tests python tests/formats/make_sample.py tests/formats/local-2.tar.xz
+    PYTHONPATH=tests python tests/formats/make_sample.py tests/formats/shared-2.tar.xz
 
 Add a sample when a format changes. One whose formats have been released is never replaced.
 """
@@ -14,8 +15,10 @@ from contextlib import chdir, redirect_stdout
 from pathlib import Path
 from unittest import mock
 
+from msgspec import msgpack
+
 from dataspace.cli.main import invoke
-from support import write
+from support import cloud, write
 from support.engine import imported_image
 
 # The formats record who did what and where, and a sample is to say nothing of its maker.
@@ -54,6 +57,14 @@ get sample/tail
 bundle tail.rf -o tail.dsb
 run tail.dsb -lines 3
 grant sample network"""
+SHARED_COMMANDS = """\
+publish sample/large large.txt
+publish sample/note first.txt
+purge sample/note@1.0 -m withdrawn --yes
+bundle tail.rf -o tail.dsb
+run tail.dsb -lines 3
+cluster setup --table records --allow 127.0.0.0/8 --instance-type c5.large --idle 7m
+run tail.dsb -lines 4"""
 
 
 def dataspace(command):
@@ -66,7 +77,29 @@ def without_owner(info):
     return info.replace(uid=0, gid=0, uname="", gname="", mtime=0, deep=False)
 
 
+def local():
+    for command in COMMANDS.splitlines():
+        dataspace(command)
+    write({"token": dataspace("token create --role run --prefix sample --label ada")})
+    return "home", "tail.dsb", "dataspace.lock", "token"
+
+
+def shared():
+    """The first run's records are in the bucket, and the second's in the table."""
+    with cloud.serve_minio(PLACE) as minio, cloud.serve_moto() as moto:
+        os.environ.update(cloud.NOWHERE | cloud.CREDENTIALS)
+        os.environ.update(AWS_ENDPOINT_URL=moto, AWS_ENDPOINT_URL_S3=minio, DATASPACE_CLUSTER="")
+        os.environ["DATASPACE_REPOSITORY"] = (s3 := cloud.S3(minio)).url("store")
+        for command in SHARED_COMMANDS.splitlines():
+            dataspace(command)
+        write({f"bucket/{name}": s3.get(name) for name in s3.names()})
+        items = cloud.client("dynamodb", moto).scan(TableName="records")["Items"]
+        write({"items": msgpack.encode(items)})
+    return "bucket", "items", "tail.dsb"
+
+
 def main(archive):
+    make = {"local": local, "shared": shared}[Path(archive).name.partition("-")[0]]
     PLACE.mkdir()
     try:
         with (
@@ -77,11 +110,9 @@ def main(archive):
         ):
             write(SOURCES | {"tail.rf": MODULE.replace("IMAGE", image)})
             os.mkdir("tree/empty")
-            for command in COMMANDS.splitlines():
-                dataspace(command)
-            write({"token": dataspace("token create --role run --prefix sample --label ada")})
+            paths = make()
             with tarfile.open(archive, "w:xz") as tar:
-                for path in ("home", "tail.dsb", "dataspace.lock", "token"):
+                for path in paths:
                     tar.add(path, filter=without_owner)
     finally:
         shutil.rmtree(PLACE)

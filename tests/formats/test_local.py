@@ -1,4 +1,4 @@
-"""What an earlier release stored opens whole. `make_sample.py` says what a sample holds.
+"""What an earlier release stored on a machine opens whole. `make_sample.py` says what a sample holds.
 
 That a newer format is refused is tested beside each format's reader.
 """
@@ -18,7 +18,7 @@ from dataspace.workspace.settings import read_settings
 from support import read_tree
 from support.engine import as_json, run_counted
 
-SAMPLES = sorted(Path(__file__).parent.glob("*.tar.xz"))
+SAMPLES = sorted(Path(__file__).parent.glob("local-*.tar.xz"))
 LARGE = "".join(f"{n}\n" for n in range(20_000))
 
 
