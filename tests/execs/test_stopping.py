@@ -131,6 +131,16 @@ def test_containers_that_were_out_of_reach_are_removed_later(cli, image, home):
     assert_all_gone(run, [], image, home)
 
 
+def test_a_script_that_is_stopped_does_not_go_on_to_its_next_command():
+    branch = f"(: > {os.getcwd()}/begun-$n; sleep 100 || :; : > {os.getcwd()}/went-on)"
+    write({"main.rf": one_exec(f"for n in $(seq 40); do {branch} & done; wait # {{{{out}}}}")})
+    with started("run", "main.rf") as run:
+        wait_for(lambda: len(list(Path().glob("begun-*"))) == 40)
+        run.send_signal(signal.SIGINT)
+        run.wait()
+    assert not Path("went-on").exists()
+
+
 def test_the_log_of_an_interrupted_exec_is_kept(cli, any_image):
     write({"main.rf": one_exec("echo stuck here; sleep 100 # {{out}}", image=any_image)})
     with started("run", "main.rf") as run:

@@ -4,14 +4,20 @@ A run that starts scripts also starts a shell that waits for it to die, and then
 If that shell is killed too, the next such run does the same for it.
 """
 
+from __future__ import annotations
+
 import os
 import signal
 import subprocess
 import sys
 from contextlib import closing, suppress
+from typing import TYPE_CHECKING
 
 from ..storage.locks import Locks
 from .scratch import CONTAINERS, OWNER, PREFIX, remove_scratch
+
+if TYPE_CHECKING:
+    from psutil import Process
 
 _WATCH = 'read -r _; exec "$0" -P -m dataspace_evaluator.execs.janitor "$1"'
 
@@ -56,26 +62,39 @@ def clear_up(scratch: bytes, *, wait: bool) -> None:
 
 
 def end_processes(path: bytes) -> None:
-    """Kill all that the scripts under this path started, even what has left their sessions."""
+    """Kill all that the scripts under this path started, even what has left their sessions.
+
+    All are halted first. A script that outlived its child would go on, and might exit with 0.
+    """
+    halted: set[Process] = set()
+    try:
+        # A process may have started another since it was listed.
+        while found := _processes_under(path) - halted:
+            halted |= found
+            _send(signal.SIGSTOP, found)
+    finally:
+        _send(signal.SIGKILL, halted)
+
+
+def _processes_under(path: bytes) -> set[Process]:
     import psutil
 
-    prefix = os.fsdecode(path) + "/"
-    killed: set[psutil.Process] = set()
-    while True:
-        sessions, marked = {}, set()
-        for process in psutil.process_iter():
-            with suppress(psutil.Error, OSError):
-                sessions[process] = os.getsid(process.pid)
-                variables = process.environ()
-                if any(variables.get(name, "").startswith(prefix) for name in ("tmp", "TMPDIR")):
-                    marked.add(process.pid)
-        # A process may have started another since it was listed.
-        if not (found := {p for p, s in sessions.items() if marked & {p.pid, s}} - killed):
-            return
-        for process in found:
-            with suppress(psutil.Error):
-                process.send_signal(signal.SIGKILL)
-        killed |= found
+    prefix, sessions, marked = os.fsdecode(path) + "/", {}, set()
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError):
+            sessions[process] = os.getsid(process.pid)
+            variables = process.environ()
+            if any(variables.get(name, "").startswith(prefix) for name in ("tmp", "TMPDIR")):
+                marked.add(process.pid)
+    return {process for process, session in sessions.items() if marked & {process.pid, session}}
+
+
+def _send(number: signal.Signals, processes: set[Process]) -> None:
+    import psutil
+
+    for process in processes:
+        with suppress(psutil.Error):
+            process.send_signal(number)
 
 
 if __name__ == "__main__":
