@@ -1,7 +1,7 @@
 """Who is blamed for a kill, with real processes. The test says when one is counted and sampled."""
 
 import os
-from contextlib import ExitStack
+from subprocess import PIPE
 
 import pytest
 
@@ -13,9 +13,11 @@ LARGE = 1 << 30
 
 
 @pytest.fixture
-def start():
-    with ExitStack() as stack:
-        yield lambda: stack.enter_context(running(["sleep", 600]))
+def shell():
+    """It has a child for a moment, for each line that it is given."""
+    script = "while read -r _; do /bin/true; echo; done"
+    with running(["bash", "-c", script], stdin=PIPE, stdout=PIPE, bufsize=0) as process:
+        yield process
 
 
 @pytest.fixture
@@ -24,29 +26,37 @@ def kills():
 
 
 @pytest.fixture
-def suspect(kills):
-    return Suspect(kills.__len__)
+def suspect(kills, shell):
+    """It has been sampled once, and then a kill has been counted."""
+    (suspect := Suspect(kills.__len__)).observe({shell.pid: LARGE})
+    kills.append("a kill")
+    return suspect
 
 
-def test_a_large_process_that_outlasts_a_kill_is_clear(suspect, kills, start):
-    suspect.observe(sizes := {start().pid: LARGE})
-    kills.append("another's")
-    suspect.observe(sizes)
-    assert not suspect.was_struck(Exit(mem=LARGE))
-    assert suspect.was_struck(Exit(mem=2 * LARGE)), "a larger one came and went between samples"
+def is_blamed(suspect, shell, samples=2, status=0):
+    for _ in range(samples):
+        suspect.observe({shell.pid: LARGE})
+    return suspect.was_struck(Exit(status))
 
 
-def test_a_victim_that_was_sampled_as_it_died_is_no_survivor(suspect, kills, start):
-    suspect.observe(sizes := {(victim := start()).pid: LARGE})
-    victim.kill()
-    os.waitid(os.P_PID, victim.pid, os.WEXITED | os.WNOWAIT)
-    kills.append(victim)
-    suspect.observe(sizes)
-    assert suspect.was_struck(Exit(mem=LARGE))
+def test_a_script_that_outlasts_a_kill_is_clear_of_that_one_unless_it_fails(suspect, shell, kills):
+    assert not is_blamed(suspect, shell)
+    assert is_blamed(suspect, shell, status=1)
+    kills.append("another")
+    assert is_blamed(suspect, shell, samples=0)
 
 
-def test_a_process_that_takes_the_place_of_a_brief_victim_is_no_survivor(suspect, kills, start):
-    suspect.observe(shell := {start().pid: 1 << 20})
-    kills.append("never sampled")
-    suspect.observe(shell | {start().pid: LARGE})
-    assert suspect.was_struck(Exit(mem=LARGE))
+def test_a_sample_that_began_before_the_kill_clears_nothing(suspect, shell):
+    assert is_blamed(suspect, shell, samples=1)
+
+
+def test_a_victim_that_is_sampled_as_it_dies_is_no_survivor(suspect, shell):
+    shell.kill()
+    os.waitid(os.P_PID, shell.pid, os.WEXITED | os.WNOWAIT)
+    assert is_blamed(suspect, shell)
+
+
+def test_a_victim_may_have_come_and_gone_between_two_samples(suspect, shell):
+    shell.stdin.write(b"\n")
+    shell.stdout.readline()
+    assert is_blamed(suspect, shell, samples=5)

@@ -3,53 +3,62 @@
 import re
 import signal
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from pathlib import Path
 
 from .exits import KILLED, Exit
 
 _SMALLEST_VICTIM = 32 << 20
-_NEARLY = 0.8
+_SIGKILL_BIT = 1 << (signal.SIGKILL - 1)
+
+_Census = dict[int, bytes]
+"""By process, the page faults of the children that it has outlived, which samples may not see."""
 
 
 class Suspect:
     """The kernel counts kills without saying whose, but it picks the largest process.
 
-    So a script is clear if it never had a large one. Otherwise all the processes that it had at
-    the time must have lived on, and they must account for its peak, since samples miss brief ones.
+    So a script is clear if it never had a large one, or if none of its processes began or ended
+    between a sample that was wholly before the kill and one that was wholly after.
     """
 
     def __init__(self, count_kills: Callable[[], int]) -> None:
         self._count_kills = count_kills
-        self._kills = count_kills()
-        self._sizes: Mapping[int, int] = {}
+        self._at_start = count_kills()
+        self._counted = self._cleared = self._at_start
+        """The kills by the end of the last sample, and those that it is known to have outlasted."""
+        self._before: _Census = {}
         self._largest = 0
-        self._survivors: list[int] = []
-        """For each kill, the largest process that outlasted it, or 0 unless they all did."""
         self._lock = threading.Lock()
 
     def observe(self, sizes: Mapping[int, int]) -> None:
         """Takes the resident memory of each of the script's processes, by id."""
         with self._lock, suppress(OSError):  # The run has just ended.
-            before, self._sizes = self._sizes, sizes
             self._largest = max([self._largest, *sizes.values()])
-            if (kills := self._count_kills()) != self._kills:
-                self._kills = kills
-                largest = max((sizes.get(pid, 0) for pid in before), default=0)
-                self._survivors.append(largest if all(map(_lives_on, {*before, *sizes})) else 0)
+            census = _census_of(sizes)
+            if census and census == self._before:
+                self._cleared = self._counted
+            self._counted = self._count_kills()
+            if self._counted == self._cleared:
+                self._before = census
 
     def was_struck(self, exit: Exit) -> bool:
         self.observe({})
-        if not self._survivors or exit.status == KILLED:
-            return bool(self._survivors)
-        peak = max(exit.mem, self._largest)
-        has_survived = not exit.status and min(self._survivors) > _NEARLY * peak
-        return peak >= _SMALLEST_VICTIM and not has_survived
+        # One that failed while memory was short deserves another try, whoever the victim was.
+        if self._counted == (self._at_start if exit.status else self._cleared):
+            return False
+        return exit.status == KILLED or max(exit.mem, self._largest) >= _SMALLEST_VICTIM
 
 
-def _lives_on(pid: int) -> bool:
-    """A kill is counted while its victim still has all its memory, and a signal waiting."""
-    with suppress(OSError), open(f"/proc/{pid}/status", "rb") as status:
-        waiting = re.search(rb"^ShdPnd:\s*(\w+)", status.read(), re.MULTILINE)
-        return bool(waiting and not int(waiting[1], 16) & 1 << signal.SIGKILL - 1)
-    return False
+def _census_of(pids: Iterable[int]) -> _Census:
+    """Empty if one is gone, or going: a kill is counted while its victim is still there."""
+    census = {}
+    with suppress(OSError):
+        for pid in pids:
+            waiting = re.search(rb"\nShdPnd:\s*(\w+)", Path(f"/proc/{pid}/status").read_bytes())
+            if not waiting or int(waiting[1], 16) & _SIGKILL_BIT:
+                return {}
+            census[pid] = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[8]
+        return census
+    return {}
