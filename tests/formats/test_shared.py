@@ -11,6 +11,7 @@ from msgspec import msgpack
 from dataspace_evaluator.allocs.ec2.deployment import read_deployment
 from dataspace_evaluator.storage.s3.bucket import Bucket
 from support import write
+from support.cloud import create_table
 from support.engine import as_json, run_counted
 
 SAMPLES = sorted(Path(__file__).parent.glob("shared-*.tar.xz"))
@@ -22,12 +23,7 @@ def sample(request, shared, aws, home, monkeypatch):
     subprocess.run([sys.executable, "-m", "tarfile", "-e", request.param], check=True)
     for path in filter(Path.is_file, Path("bucket").rglob("*")):
         shared.put(str(path.relative_to("bucket")), path.read_bytes())
-    aws("dynamodb").create_table(
-        TableName="records",
-        KeySchema=[{"AttributeName": "key", "KeyType": "HASH"}],
-        AttributeDefinitions=[{"AttributeName": "key", "AttributeType": "S"}],
-        BillingMode="PAY_PER_REQUEST",
-    )
+    create_table(aws("dynamodb"), "records")
     for item in msgpack.decode(Path("items").read_bytes()):
         aws("dynamodb").put_item(TableName="records", Item=item)
     monkeypatch.setenv("DOCKER_HOST", f"unix://{home}/no-engine")

@@ -18,6 +18,7 @@ from dataspace_evaluator.storage.s3.assoc import S3Assoc
 from dataspace_evaluator.storage.s3.repository import S3Repository
 from dataspace_evaluator.tasks import Record
 from dataspace_evaluator.tokens import Stored
+from support.cloud import create_table
 
 SIZES = [0, 4, PACKED_SIZE, PACKED_SIZE + 1, 3 << 20, 2 * PART_SIZE + 1]
 
@@ -50,12 +51,7 @@ def s3_assoc(s3_repository):
 
 @pytest.fixture
 def dynamodb_assoc(aws, s3, s3_repository):
-    aws("dynamodb").create_table(
-        TableName=s3.name,
-        AttributeDefinitions=[{"AttributeName": "key", "AttributeType": "S"}],
-        KeySchema=[{"AttributeName": "key", "KeyType": "HASH"}],
-        BillingMode="PAY_PER_REQUEST",
-    )
+    create_table(aws("dynamodb"), s3.name)
     return DynamoAssoc(f"dynamodb://{s3.name}", s3_repository())
 
 

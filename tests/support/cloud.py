@@ -88,6 +88,16 @@ def client(service, url, region="us-east-1"):
     )
 
 
+def create_table(dynamodb, name):
+    """One for records."""
+    dynamodb.create_table(
+        TableName=name,
+        AttributeDefinitions=[{"AttributeName": "key", "AttributeType": "S"}],
+        KeySchema=[{"AttributeName": "key", "KeyType": "HASH"}],
+        BillingMode="PAY_PER_REQUEST",
+    )
+
+
 class S3:
     """A new bucket, as its owner sees it."""
 
