@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 import uuid
 from pathlib import Path
 
@@ -78,6 +79,17 @@ def test_a_kill_on_the_host_is_noticed_and_a_neighbour_is_not_blamed(little_memo
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "killed for lack of memory; retry 1 of 3, alone, with all 200 MiB" in done.stderr
     assert sorted(Path("ran").read_text().split()) == ["neighbour", "victim", "victim"]
+
+
+def test_a_brief_peak_is_seen_though_a_larger_program_started_the_run(cli):
+    """It is what shows a victim that no sample saw."""
+    write({"main.rf": one_exec(f"{hog(70)} > {{{{out}}}}")})
+    no_samples = "from dataspace_evaluator.execs import gauges; gauges._TICK = 600"
+    run = [sys.executable, "-c", f"{no_samples}; import dataspace.__main__", "run", "main.rf"]
+    large = "import subprocess, sys; held = b'x' * (300 << 20); subprocess.check_call(sys.argv[1:])"
+    subprocess.run([sys.executable, "-c", large, *run], check=True)
+    [done] = as_json(cli, "runs", as_json(cli, "runs")[0]["id"])["execs"]
+    assert 70 << 20 <= done["used"]["mem"] < 100 << 20, done
 
 
 def holder(megabytes):

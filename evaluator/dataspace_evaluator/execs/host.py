@@ -1,7 +1,6 @@
 """Running a script on this machine, with no container."""
 
 import os
-import resource
 import select
 import signal
 import subprocess
@@ -36,6 +35,8 @@ class HostRunner:
         self._lock = threading.Lock()
         self._groups: set[int] = set()
         self._stopped = False
+        self._inherited = 0
+        """A peak up to this may be only what a script took over from this process."""
         # Anyone else would need a user namespace, in which `sudo` and `ssh` do not work.
         self._may_overlay = os.geteuid() == 0
 
@@ -137,9 +138,16 @@ class HostRunner:
         process.returncode = exit.status = _as_in_a_shell(os.waitstatus_to_exitcode(status))
         exit.cpu_seconds = usage.ru_utime + usage.ru_stime
         # A child's peak starts out as that of its parent.
-        if usage.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss + 1024:
-            exit.mem = usage.ru_maxrss << 10
+        if (peak := usage.ru_maxrss << 10) > self._inherited:
+            self._inherited = _own_peak() + (1 << 20)
+            exit.mem = peak if peak > self._inherited else 0
         return exit
+
+
+def _own_peak() -> int:
+    """`getrusage` would give that of whatever started this process, if it was larger."""
+    with open("/proc/self/status", "rb") as status:
+        return next(int(line.split()[1]) << 10 for line in status if line.startswith(b"VmHWM"))
 
 
 def _drain(pipe: int, log: Log, may_stop: Callable[[], bool]) -> bool:
