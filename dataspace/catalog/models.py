@@ -15,7 +15,7 @@ from sqlalchemy import (
     UniqueConstraint,
 )
 
-SCHEMA_REVISION = "0001"
+SCHEMA_REVISION = "0002"
 
 _NAME = String(255).with_variant(String(255, collation="C"), "postgresql")
 """In the order of its bytes, so that a prefix is a range."""

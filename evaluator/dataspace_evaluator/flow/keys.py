@@ -1,6 +1,6 @@
 """An exec's key: the digest of everything that its result may depend on, and of nothing else."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from msgspec import Struct, msgpack
 
@@ -11,7 +11,7 @@ from ..tokens import Dir, Kind, Stored, Token
 _Input = tuple[Kind, Digest]
 
 
-class Ingredients(Struct, frozen=True, array_like=True, tag="exec/1"):
+class Ingredients(Struct, frozen=True, array_like=True, tag="exec/2"):
     """Encoded as MessagePack, which delimits every field. A change here needs a new tag.
 
     Resources and the timeout are left out: asking for more must not orphan finished work. So are
@@ -39,8 +39,17 @@ class Ingredients(Struct, frozen=True, array_like=True, tag="exec/1"):
     ages: tuple[int, ...]
 
 
+class _FirstIngredients(Ingredients, frozen=True, tag="exec/1"):
+    """These are in the records of release 0.1, which are read but are never cache hits.
+
+    That release could cache a script in which a command had failed.
+    """
+
+
 _encode = msgpack.Encoder().encode
-decode_ingredients = msgpack.Decoder(Ingredients).decode
+decode_ingredients: Callable[[bytes], Ingredients] = msgpack.Decoder(
+    Ingredients | _FirstIngredients
+).decode
 
 
 def ingredients_of(spec: ExecSpec, environment: Environment) -> bytes:

@@ -11,11 +11,11 @@ from weakref import WeakSet
 from ..errors import UnavailableError, newer_format
 from .locks import SETTING_UP, Locks, enter_store, holding
 
-FORMAT = 1
+FORMAT = 2
 _BATCH = 500
 _RESERVE = 1 << 20
 _FULL = sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE
-_SCHEMA = f"""
+_FIRST_SCHEMA = """
 PRAGMA auto_vacuum = INCREMENTAL;
 PRAGMA journal_mode = WAL;
 BEGIN;
@@ -45,9 +45,16 @@ CREATE TABLE attempts (
 );
 CREATE INDEX attempts_by_id ON attempts (id);
 CREATE INDEX attempts_by_profile ON attempts (profile) WHERE profile IS NOT NULL;
-PRAGMA user_version = {FORMAT};
+PRAGMA user_version = 1;
 COMMIT;
 """
+_UPGRADE_TO_2 = """
+BEGIN;
+PRAGMA user_version = 2;
+COMMIT;
+"""
+_MIGRATIONS = _FIRST_SCHEMA, _UPGRADE_TO_2
+"""The script at index N takes a store from format N to the next. A new store is at format 0."""
 
 
 class Database:
@@ -156,8 +163,8 @@ class Database:
                 self._path, timeout=120, isolation_level="IMMEDIATE", check_same_thread=False
             )
             [[found]] = connection.execute("PRAGMA user_version")
-            if found == 0:
-                connection.executescript(_SCHEMA)
+            for script in _MIGRATIONS[found:]:
+                connection.executescript(script)
         if found > FORMAT:
             connection.close()
             raise newer_format(f"the store at {self.home}", found)
