@@ -149,8 +149,8 @@ class _Explorer:
     def _inspect(self, inspection: Inspection) -> Value:
         """A sample sheet is read, for the paths that it names. A source is not read just to be
         checked or joined, which a run will do."""
-        if inspection.kind in ("check", "concat") and any(f.source for f in inspection.files):
-            return True if inspection.kind == "check" else Unknown()
+        if inspection.kind not in ("rows", "text") and any(f.source for f in inspection.files):
+            return {"check": True, "suffix": ""}.get(inspection.kind, Unknown())
         self._sources.recall(unread := [file for file in inspection.files if not file.digest])
         for file in (file for file in unread if not file.digest):
             self._sources.identify(file)

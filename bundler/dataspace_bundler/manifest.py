@@ -11,10 +11,12 @@ from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from dataspace_evaluator.diagnostics import printable
 from dataspace_evaluator.digests import DIGEST_PATTERN, Digest
 from dataspace_evaluator.errors import DamagedError, UsageError, newer_format
+from dataspace_evaluator.filenames import may_be_gzipped, suffix_of_format, suffix_of_url
 from dataspace_evaluator.language.numbers import parse_digits
 from dataspace_evaluator.language.syntax.lexer import encode_text
 from dataspace_evaluator.language.types.modules import Interface
@@ -123,9 +125,38 @@ def read_manifest(repository: Repository, digest: Digest, name: str) -> Manifest
         data = json.loads(text, parse_int=parse_digits)
         if isinstance(data, dict) and data.get("format", FORMAT) != FORMAT:
             raise newer_format(f"the bundle {name}", data["format"])
-        return msgspec.convert(data, Manifest)
+        return _with_suffixes(msgspec.convert(data, Manifest))
     except (ValueError, OverflowError, msgspec.ValidationError, RecursionError) as error:
         raise damaged(name, f"its manifest is not valid: {error}") from None
+
+
+def _with_suffixes(manifest: Manifest) -> Manifest:
+    """Fill in the suffixes that follow from paths and types, which a manifest need not state."""
+    of_types = {
+        data.content.digest: suffix_of_format(data.refinement.format)
+        for data in manifest.data
+        if data.refinement and not may_be_gzipped(data.refinement.format)
+    }
+
+    def completed(stored: Stored, url: str) -> Stored:
+        if stored.kind != "file" or stored.suffix or stored.name:
+            return stored
+        suffix = suffix_of_url(encode_text(url)) or of_types.get(stored.digest, "")
+        return replace(stored, suffix=suffix)
+
+    def completed_params(module: ModuleEntry) -> dict[str, FrozenParam]:
+        return {
+            name: replace(param, tokens=[completed(t, param.url) for t in param.tokens])
+            if param.url
+            else param
+            for name, param in module.params.items()
+        }
+
+    return replace(
+        manifest,
+        modules=[replace(module, params=completed_params(module)) for module in manifest.modules],
+        data=[replace(data, content=completed(data.content, data.url)) for data in manifest.data],
+    )
 
 
 def manifests_of(repository: Repository, bundle: Digest, name: str) -> dict[Digest, Manifest]:

@@ -18,9 +18,18 @@ def spec_of(attempt: Attempt, repository: Repository, sources: Sources) -> ExecS
     finder = _Finder(repository, sources)
     tokens = {digest: finder.token(named, attempt) for digest, named in inputs.items()}
 
+    # Two inputs may have the same bytes and other names. A record of release 0.1 has no names.
+    names = iter(made_of.input_names)
+
+    def named(token: Token) -> Token:
+        if isinstance(token, Dir):
+            return token
+        suffix, name = next(names, ("", ""))
+        return token.with_name(name) if name else token.with_suffix(suffix)
+
     def part(encoded: bytes | int | list[tuple[str, Digest]]) -> bytes | Inputs | Output:
         if isinstance(encoded, list):
-            return Inputs(tuple(tokens[digest] for _, digest in encoded))
+            return Inputs(tuple(named(tokens[digest]) for _, digest in encoded))
         return Output(encoded) if isinstance(encoded, int) else encoded
 
     mounts = [(path, tokens[digest]) for path, digest in made_of.mounts]
@@ -40,6 +49,8 @@ def spec_of(attempt: Attempt, repository: Repository, sources: Sources) -> ExecS
         aws=attempt.aws,
         secrets=made_of.secrets,
         network=made_of.network,
+        names=made_of.output_names,
+        suffixes=made_of.output_suffixes,
     )
 
 

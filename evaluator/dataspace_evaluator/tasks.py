@@ -59,7 +59,11 @@ class Resources(Struct, frozen=True):
 
 
 class Inputs(Struct, frozen=True):
-    """In a script: the paths of these tokens, separated by spaces."""
+    """In a script: the paths of these tokens, separated by spaces.
+
+    A whole name may need quoting, so a file that has one comes alone. It stands for its directory
+    and a slash, and the script's own text goes on with the name. So does an `Output`'s.
+    """
 
     tokens: tuple[Token, ...]
 
@@ -108,6 +112,10 @@ class ExecSpec(Struct, frozen=True, eq=False):
     """It asked for the host, as opposed to running without the image that it asked for."""
     refinements: tuple[tuple[int, Refinement], ...] = ()
     """What the outputs with these numbers are checked against."""
+    names: tuple[tuple[int, str], ...] = ()
+    """These are the whole names of the outputs with these numbers."""
+    suffixes: tuple[tuple[int, str], ...] = ()
+    """These are the suffixes that the outputs with these numbers get from their types."""
 
     def inputs(self) -> Iterator[Token]:
         for part in self.script:

@@ -1,5 +1,6 @@
 """Files and directories as values: an identity, plus the places that hold the bytes."""
 
+import os
 from collections.abc import Callable, Collection, Iterable, Mapping
 from operator import attrgetter
 from typing import Annotated, Literal
@@ -9,6 +10,7 @@ from msgspec import Meta, Struct, msgpack
 from . import listings
 from .digests import DIGEST_PATTERN, Digest, digest_of
 from .errors import RunError
+from .filenames import Name, Suffix, suffix_of, suffix_of_url
 
 Kind = Literal["file", "dir"]
 
@@ -55,7 +57,7 @@ Place = LocalPath | Inline | Source
 
 
 class File(Struct, eq=False, gc=False):
-    """Nameless content. With no places, it is in the repository.
+    """Content, which is equal to other content by its bytes. With no places, it is stored.
 
     A file that has never been read has no digest yet; whoever first reads it fills one in.
     """
@@ -63,6 +65,29 @@ class File(Struct, eq=False, gc=False):
     size: int
     digest: Digest | None = None
     places: tuple[Place, ...] = ()
+    suffix: str = ""
+    """A script gets a path that ends with this, such as `.fastq.gz`."""
+    name: str = ""
+    """If it has a whole name, a script gets a path with that name. It ends with the suffix."""
+    original: "File | None" = None
+    """This is the file that it is a renamed copy of. The two are read once and have one origin."""
+
+    def with_suffix(self, suffix: str) -> "File":
+        """Return the same bytes with this suffix and no whole name."""
+        if not suffix and (source := self.source):
+            suffix = suffix_of_url(source.url.encode())  # As it would be once stored and loaded.
+        return self._renamed(suffix, "")
+
+    def with_name(self, name: str) -> "File":
+        return self._renamed(suffix_of(os.fsencode(name)), name)
+
+    def named_like(self, other: "File | Stored") -> "File":
+        return self.with_name(other.name) if other.name else self.with_suffix(other.suffix)
+
+    def _renamed(self, suffix: str, name: str) -> "File":
+        if suffix == self.suffix and name == self.name:
+            return self
+        return File(self.size, self.digest, self.places, suffix, name, self.original or self)
 
     @property
     def identity(self) -> Digest:
@@ -95,12 +120,12 @@ class File(Struct, eq=False, gc=False):
         return self.citation < other.citation
 
 
-def inline_file(data: bytes) -> File:
-    return File(len(data), digest_of(data), (Inline(bytes(data)),))
+def inline_file(data: bytes, suffix: str = "") -> File:
+    return File(len(data), digest_of(data), (Inline(bytes(data)),), suffix)
 
 
 def reference_to(source: Source) -> File:
-    return File(source.size, None, (source,))
+    return File(source.size, None, (source,), suffix_of_url(source.url.encode()))
 
 
 class Dir:
@@ -136,6 +161,10 @@ class Dir:
             self._files = {path: self._files[path] for path in sorted(self._files)}
             self._is_sorted = True
         return self._files
+
+    def file_at(self, path: bytes) -> File:
+        """Take a file out. It has its path's suffix, since a listing keeps no other."""
+        return self._files[path].with_suffix(suffix_of(path))
 
     @classmethod
     def union(cls, dirs: Iterable["Dir"]) -> "Dir":
@@ -217,6 +246,13 @@ class Stored(Struct, frozen=True, gc=False, omit_defaults=True):
     size: Annotated[int, Meta(ge=0)]
     by_reference: bool = False
     """If so, the token holds references, and the blob is its JSON."""
+    suffix: Suffix = ""
+    name: Name = ""
+
+    @property
+    def unnamed(self) -> "Stored":
+        """This is equal for tokens that differ only in their suffixes and names."""
+        return Stored(self.kind, self.digest, self.size, self.by_reference)
 
     @property
     def is_index(self) -> bool:

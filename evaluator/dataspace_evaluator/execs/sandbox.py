@@ -2,6 +2,9 @@
 
     script.sh    arg/I/N    return/K    tmp/    work/    mount/M
 
+A file with a suffix is at `arg/I/N.SUFFIX` or `return/K.SUFFIX`, and one with a whole name is at
+`arg/I/N/NAME` or `return/K/NAME`.
+
 A script sees it at its real path on the host, or piece by piece at `/` in a container.
 """
 
@@ -11,6 +14,7 @@ import stat
 
 from ..activity import current_activity
 from ..errors import ExecError, RunError
+from ..filenames import GZIP_SIGNATURE, may_be_gzipped, suffix_of_format
 from ..storage import transfer
 from ..storage.disk import LARGE_SIZE, PACKED_SIZE, SEAL
 from ..storage.store import Store
@@ -38,6 +42,8 @@ class Sandbox:
         self._lender = lender
         self._shape = _shape_of(spec)
         self._may_overlay = False
+        self._names, self._suffixes = dict(spec.names), dict(spec.suffixes)
+        self._name_directories: list[bytes] = []
         given, work = spec.workspace, self.root + b"/work"
         self._workspace = given and Workspace(given, spec.ages, work, repository, shelf)
 
@@ -51,8 +57,10 @@ class Sandbox:
         self._repository.prefetch([file for token in spec.inputs() for file in files_of(token)])
         self._scratch.make(root, self._shape)
         for number, (_, kind) in enumerate(self._returned):
+            if number in self._names:
+                self._make_name_directory(b"/return/%d" % number)
             if kind == "dir":
-                os.mkdir(b"%s/return/%d" % (root, number))
+                os.mkdir(root + self._output_path(number))
         if self._workspace:
             needed = [os.fsencode(name) for name in (*spec.roots, spec.workdir) if name]
             self._workspace.lay_out(self._write_to_workspace, needed)
@@ -66,7 +74,7 @@ class Sandbox:
                 part = b" ".join(seen_at + path for path in self._write_inputs(part, occurrence))
                 occurrence += 1
             elif isinstance(part, Output):
-                part = b"%s/return/%d" % (seen_at, part.number)
+                part = seen_at + self._output_prefix(part.number)
                 occurrence += 1
             elif spec.roots and not spec.image:
                 part = _rerooted(part, spec.roots, root + b"/work")
@@ -86,8 +94,8 @@ class Sandbox:
 
     def open_to_all(self) -> None:
         """For a script that turns into another user, as `apt` does. `root` keeps others out."""
-        dirs = [b"/return/%d" % n for n, (_, kind) in enumerate(self._returned) if kind == "dir"]
-        for directory in (*self._shape, *dirs):
+        dirs = [self._output_path(n) for n, (_, kind) in enumerate(self._returned) if kind == "dir"]
+        for directory in (*self._shape, *self._name_directories, *dirs):
             os.chmod(self.root + directory, 0o1777 if directory == b"/tmp" else 0o777)
 
     def has_started(self) -> None:
@@ -118,10 +126,39 @@ class Sandbox:
         return None
 
     def _write_inputs(self, inputs: Inputs, occurrence: int) -> list[bytes]:
-        paths = [b"/arg/%d/%d" % (occurrence, index) for index in range(len(inputs.tokens))]
-        for token, path in zip(inputs.tokens, paths, strict=True):
-            self._write(token, path)
-        return paths
+        """Return what stands for each token in the script, which is its path less a whole name."""
+        prefixes = []
+        for index, token in enumerate(inputs.tokens):
+            prefix, name = b"/arg/%d/%d" % (occurrence, index), b""
+            if isinstance(token, File) and token.name:
+                self._make_name_directory(prefix)
+                prefix, name = prefix + b"/", os.fsencode(token.name)
+            elif isinstance(token, File):
+                prefix += token.suffix.encode()
+            self._write(token, prefix + name)
+            prefixes.append(prefix)
+        return prefixes
+
+    def _make_name_directory(self, path: bytes) -> None:
+        os.mkdir(self.root + path)
+        self._name_directories.append(path)
+
+    def _output_prefix(self, number: int) -> bytes:
+        ending = "/" if number in self._names else self._suffixes.get(number, "")
+        return b"/return/%d%s" % (number, ending.encode())
+
+    def _output_path(self, number: int) -> bytes:
+        return self._output_prefix(number) + os.fsencode(self._names.get(number, ""))
+
+    def _named_output(self, number: int, file: File) -> File:
+        if number in self._names:
+            return file.with_name(self._names[number])
+        refinement = dict(self.spec.refinements).get(number)
+        if refinement and may_be_gzipped(refinement.format):
+            with self._repository.open(file.identity) as stream:
+                is_gzipped = stream.read(2) == GZIP_SIGNATURE
+            return file.with_suffix(suffix_of_format(refinement.format, is_gzipped=is_gzipped))
+        return file.with_suffix(self._suffixes.get(number, ""))
 
     def _write(self, token: Token, path: bytes) -> None:
         token = transfer.without_references(self._repository, token)
@@ -158,9 +195,10 @@ class Sandbox:
             raise ExecError(cause, "end it with `chmod -R u+rX` on its outputs") from None
 
     def _collect(self, resolve: Resolver) -> tuple[Stored, ...]:
-        outputs = [(n, k, b"/return/%d" % i) for i, (n, k) in enumerate(self._returned)]
+        outputs = [(n, k, self._output_path(i)) for i, (n, k) in enumerate(self._returned)]
         # A script may have replaced `return` itself, and nothing must be moved out of its target.
-        if os.path.islink(self.root + b"/return"):
+        parents = b"/return", *(b"/return/%d" % number for number in self._names)
+        if any(os.path.islink(self.root + parent) for parent in parents):
             raise ExecError("the script replaced the directory of its outputs with a link")
         trees = [self._list(name, kind, self.root + path, resolve) for name, kind, path in outputs]
         entries = {id(entry): entry for tree in trees for entry in tree.files.values()}
@@ -171,9 +209,11 @@ class Sandbox:
         ordered = sorted(entries.values(), key=lambda entry: not entry.is_linked)
         files = {id(entry): self._store(entry) for entry in ordered}
         stored = []
-        for (_, kind, _), tree in zip(outputs, trees, strict=True):
+        for number, ((_, kind, _), tree) in enumerate(zip(outputs, trees, strict=True)):
             found = {path: files[id(entry)] for path, entry in tree.files.items()}
-            token: File | Dir = found[b"."] if kind == "file" else tree.to_dir(found)
+            token: File | Dir = (
+                self._named_output(number, found[b"."]) if kind == "file" else tree.to_dir(found)
+            )
             stored.append(transfer.shorten(self._repository, token))
         if self._workspace:
             if self.overlay:
@@ -190,7 +230,7 @@ class Sandbox:
                 return Tree({b".": entry})
             if kind == "dir":
                 return walk(entry, name.encode(), resolve)
-        except FileNotFoundError:
+        except (FileNotFoundError, NotADirectoryError):
             if kind == "dir" and not os.path.lexists(path):
                 return Tree()
             cause = f"the script did not write its output `{name}`"

@@ -259,7 +259,7 @@ class Engine:
         try:
             self._imports.prepare(each for each in effects if isinstance(each, Import))
             self._sources.recall(files := unidentified(effects))
-            has_unread = any(file.digest is None for file in files)
+            has_unread = bool(files and unidentified(effects))
             for node in effects:
                 if has_unread and (reads := self._reads.needed_by(node)):
                     self._graph.wait(node, reads)

@@ -6,7 +6,7 @@ from msgspec import Struct, msgpack
 
 from ..digests import Digest
 from ..tasks import Environment, ExecSpec, Inputs, Output
-from ..tokens import Dir, Kind, Stored, Token
+from ..tokens import Dir, File, Kind, Stored, Token
 
 _Input = tuple[Kind, Digest]
 
@@ -15,7 +15,7 @@ class Ingredients(Struct, frozen=True, array_like=True, tag="exec/2"):
     """Encoded as MessagePack, which delimits every field. A change here needs a new tag.
 
     Resources and the timeout are left out: asking for more must not orphan finished work. So are
-    labels, positions and the names of outputs, which no script can see.
+    labels, positions and the labels of outputs, which no script can see.
     """
 
     environment: tuple[tuple[str, str], ...]
@@ -37,6 +37,11 @@ class Ingredients(Struct, frozen=True, array_like=True, tag="exec/2"):
     refinements: list[tuple[int, str]]
     roots: tuple[str, ...]
     ages: tuple[int, ...]
+
+    input_names: list[tuple[str, str]] = []
+    """These are the suffix and the whole name of each file in the script, in order."""
+    output_names: tuple[tuple[int, str], ...] = ()
+    output_suffixes: tuple[tuple[int, str], ...] = ()
 
 
 class _FirstIngredients(Ingredients, frozen=True, tag="exec/1"):
@@ -72,6 +77,9 @@ def ingredients_of(spec: ExecSpec, environment: Environment) -> bytes:
             [(number, str(refinement)) for number, refinement in spec.refinements],
             spec.roots,
             spec.ages,
+            input_names=[(f.suffix, f.name) for f in spec.inputs() if isinstance(f, File)],
+            output_names=spec.names,
+            output_suffixes=spec.suffixes,
         )
     )
 

@@ -5,7 +5,7 @@ index is built only when it is asked, which a run that finds everything cached n
 """
 
 from ..language.eval.effects import Import
-from ..tokens import Dir, Token
+from ..tokens import Dir, File, Token
 from .imports import Imports
 from .work import Task
 
@@ -30,13 +30,19 @@ class Origins:
             for number, output in enumerate(outputs):
                 self._enter(output, task, number)
         self._indexed_imports, self._indexed_outputs = len(self._imports.made), len(self._made)
-        return self._index.get(id(token))
+        return self._index.get(_id_of(token))
 
     def maker(self, token: Token) -> Task | None:
         origin = self.of(token)
         return origin[0] if origin and isinstance(origin[0], Task) else None
 
     def _enter(self, token: Token, source: Task | Import, number: int) -> None:
-        self._index[id(token)] = source, number, b""
+        self._index[_id_of(token)] = source, number, b""
         if isinstance(token, Dir):
-            self._index.update({id(f): (source, number, path) for path, f in token.files.items()})
+            files = token.files.items()
+            self._index.update({_id_of(file): (source, number, path) for path, file in files})
+
+
+def _id_of(token: Token) -> int:
+    """A renamed file came from wherever its original did."""
+    return id(token.original or token) if isinstance(token, File) else id(token)

@@ -48,10 +48,20 @@ class Reads:
 
 
 def unidentified(nodes: Iterable[Delayed]) -> list[File]:
-    """The files that need digests before these effects can go ahead."""
+    """The files that need digests before these effects can go ahead.
+
+    A renamed file is not read. Its original is, and it gets that digest on a later call.
+    """
     distinct = {id(token): token for node in nodes for token in _tokens_of(node)}.values()
     files = (file for t in distinct for file in (t.unidentified() if isinstance(t, Dir) else (t,)))
-    return [file for file in files if file.digest is None]
+    unread = []
+    for file in (file for file in files if file.digest is None):
+        original = file.original or file
+        if original.digest:
+            file.digest = original.digest
+        else:
+            unread.append(original)
+    return unread
 
 
 def _tokens_of(node: Delayed) -> Iterable[Token]:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from ..diagnostics import printable
 from ..errors import ContentError, DeniedError
+from ..filenames import GZIP_SIGNATURE, suffix_of_format
 from ..inspections import Finding, Inspection
 from ..refinements import Refinement
 from ..tokens import File, LocalPath
@@ -31,6 +32,7 @@ class StoredContents:
         found: dict[Inspection, Finding | None] = {c: True for c in checks if checks[c] in verdicts}
         made = derived.look_up(self._store, list(map(_derived, joins)))
         found |= {join: files[0] for join, files in zip(joins, made, strict=True) if files}
+        found |= self._recall_suffixes([each for each in inspections if each.kind == "suffix"])
         return [found.get(each) for each in inspections]
 
     def inspect(self, inspection: Inspection) -> Finding:
@@ -43,6 +45,13 @@ class StoredContents:
             check_file(store, files[0], refinement, inspection.what)
             self.vouch_for(files[0], refinement)
             return True
+        if inspection.kind == "suffix":
+            with store.peek(files[0]) as stream:
+                is_gzipped = stream.read(2) == GZIP_SIGNATURE
+            suffix = suffix_of_format(refinement.format, is_gzipped=is_gzipped)
+            with suppress(DeniedError):
+                store.assoc.put([_has_suffix(files[0], suffix).record(is_shared=True)])
+            return suffix
         from ..formats import tables
 
         if inspection.kind == "rows":
@@ -64,6 +73,22 @@ class StoredContents:
         verdict = _derived(Inspection("check", (file,), refinement)).record(is_shared=True)
         with suppress(DeniedError):  # A mere reader of a shared store will check it again.
             self._store.assoc.put([verdict])
+
+    def _recall_suffixes(self, inspections: list[Inspection]) -> dict[Inspection, Finding | None]:
+        """They are on record, so that a file that is gone need not be rebuilt to be named."""
+        candidates = [
+            (each, suffix, _has_suffix(each.files[0], suffix).key)
+            for each in inspections
+            if each.refinement
+            for is_gzipped in (False, True)
+            for suffix in [suffix_of_format(each.refinement.format, is_gzipped=is_gzipped)]
+        ]
+        recorded = self._store.assoc.get({key for *_, key in candidates}) if candidates else {}
+        return {each: suffix for each, suffix, key in candidates if key in recorded}
+
+
+def _has_suffix(file: File, suffix: str) -> Derived:
+    return Derived("suffix/1", suffix, (file.identity,))
 
 
 def _derived(inspection: Inspection) -> Derived:

@@ -6,8 +6,11 @@ import re
 import stat
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from ..diagnostics import did_you_mean
 from ..errors import NotFoundError, RefusedError, RunError
+from ..filenames import suffix_of, suffix_of_url
 from ..tokens import (
     INPUT_SCHEME,
     Dir,
@@ -60,7 +63,7 @@ class AllSources:
         if found != kind:
             raise RunError(f"`{shown}` is a {found}, not a {kind}")
         if kind == "file":
-            return local_file(entry.path, entry.status)
+            return replace(local_file(entry.path, entry.status), suffix=suffix_of(url))
         tree = walk(entry, url, resolve_on_host, skip=self._store_status())
         return tree.to_dir({name: local_file(e.path, e.status) for name, e in tree.files.items()})
 
@@ -141,7 +144,8 @@ class AllSources:
             return reference_to(remote.s3.look_up(url))
         if kind == "dir":
             raise RunError("a web server cannot list a dir", "name each file, for `dirs.Make`")
-        return remote.web.look_up(url, self._repository.put)
+        found = remote.web.look_up(url, self._repository.put)
+        return replace(found, suffix=suffix_of_url(url.encode()))
 
     def _refuse_purged(self, files: Sequence[File]) -> None:
         """Running on the user's own copy would bring back all that was derived from it."""

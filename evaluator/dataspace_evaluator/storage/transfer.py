@@ -19,7 +19,6 @@ from ..tokens import (
     Dir,
     File,
     Inline,
-    Kind,
     LocalPath,
     Source,
     Stored,
@@ -111,14 +110,14 @@ def discard(repository: Repository, digest: Digest) -> DataspaceError:
 
 def load(repository: Repository, stored: Stored, *, with_digests: bool = False) -> Token:
     if not stored.is_index:
-        return File(stored.size, stored.digest)
+        return File(stored.size, stored.digest, (), stored.suffix, stored.name)
     data = read_blob(repository, stored.digest)
     with suppress(ValueError):
         if not stored.by_reference:
             return Dir.from_listing(data)
         token = token_json.decode(data, with_digests=with_digests)
         if isinstance(token, File) == (stored.kind == "file"):
-            return token
+            return token.named_like(stored) if isinstance(token, File) else token
     cause = f"the blob {with_algorithm(stored.digest)} is not the listing of a {stored.kind}"
     raise DamagedError(cause, "make the bundle that cites it again")
 
@@ -136,8 +135,9 @@ def shorten(repository: Repository, token: Token, *, with_digests: bool = False)
         blob = repository.put(io.BytesIO(token_json.encode(token, with_digests=with_digests)))
     else:
         blob = token if isinstance(token, File) else repository.put(io.BytesIO(token.listing()))
-    kind: Kind = "file" if isinstance(token, File) else "dir"
-    return Stored(kind, blob.identity, blob.size, by_reference)
+    if isinstance(token, File):
+        return Stored("file", blob.identity, blob.size, by_reference, token.suffix, token.name)
+    return Stored("dir", blob.identity, blob.size, by_reference)
 
 
 def without_references(repository: Repository, token: Token) -> Token:
@@ -148,7 +148,7 @@ def without_references(repository: Repository, token: Token) -> Token:
     repository.sync()
 
     def stored(file: File) -> File:
-        return File(file.size, file.identity) if file.source else file
+        return File(file.size, file.identity, (), file.suffix, file.name) if file.source else file
 
     if isinstance(token, File):
         return stored(token)

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from ...ages import aged
-from ...diagnostics import printable
+from ...diagnostics import choose_from, printable
 from ...digests import digest_of
 from ...errors import RunError
+from ...filenames import parse_name, suffix_of_format
 from ...tasks import HOST, ExecSpec, Image, Inputs, Output, Step
 from ...tokens import Dir, File, Kind, Source
 from ..syntax import tree
-from ..syntax.lexer import decode_text
+from ..syntax.lexer import decode_text, encode_text
 from ..types.model import TupleType, Type, parts_of, refinement_of
 from ..types.rules import exec_outputs
 from .delayed import Continuation, when
@@ -92,14 +93,21 @@ class Template:
     ) -> ExecSpec:
         remaining = iter(values)
         parts: list[_Part] = []
+        names = self._output_names(options.get("names", {}))
         for part in self.parts:
             parts += _interpolated(next(remaining)) if part is None else (part,)
+            if isinstance(part, Output) and part.number in names:
+                parts.append(Outside(encode_text(names[part.number])))
         if rights:
             rights.admit(parts)
         spec = ExecSpec(
             script=_assemble(parts),
             outputs=self.outputs,
             refinements=self.refinements,
+            names=tuple(sorted(names.items())),
+            suffixes=tuple(
+                (n, suffix_of_format(r.format)) for n, r in self.refinements if n not in names
+            ),
             image=image if isinstance(image, Image) else None,
             aws=b"$aws" in options["image"],
             is_for_this_machine=options["image"] == HOST.encode(),
@@ -107,6 +115,19 @@ class Template:
         )
         spec = with_options(spec, options) if len(options) > 1 else spec
         return _within(rights, spec) if rights else spec
+
+    def _output_names(self, given: dict[bytes, bytes]) -> dict[int, str]:
+        """Return the whole names that the parameter `names` gives, by the outputs' numbers."""
+        names = {}
+        for key, name in given.items():
+            if (label := decode_text(key)) not in self.declared:
+                cause = f"`names` has the key {show_scalar(key)}, which is no output of this exec"
+                raise RunError(cause, choose_from(label, self.declared, "outputs"))
+            if label in self.numbers:
+                if Output(self.numbers[label]) not in self.parts:
+                    raise RunError("a workspace cannot be given a name", "take it out of `names`")
+                names[self.numbers[label]] = parse_name(name)
+        return names
 
     def _result(self, outputs: tuple[Value, ...]) -> Value:
         values = tuple(
@@ -158,10 +179,16 @@ def _links_in(value: Value) -> list[Source]:
     return [f.source for f in files if isinstance(f, File) and f.source and f.source.as_url]
 
 
+def _has_name(value: Value) -> bool:
+    return isinstance(value, File) and bool(value.name)
+
+
 def _interpolated(value: Value) -> Sequence[_Part]:
-    if links := _links_in(value):
-        if isinstance(value, File):
-            return (Outside(links[0].url.encode()),)
+    if isinstance(value, File) and (links := _links_in(value)):
+        return (Outside(links[0].url.encode()),)
+    if _has_name(value):
+        return Inputs((value,)), Outside(encode_text(value.name))
+    if isinstance(value, list) and (_links_in(value) or any(map(_has_name, value))):
         return [part for file in value for part in (b" ", *_interpolated(file))][1:]
     if isinstance(value, File | Dir):
         return (Inputs((value,)),)

@@ -72,7 +72,7 @@ def _step(head: Value, type: Type, path: Sequence[str]) -> tuple[Value, Type, Se
 def _in_dir(head: Dir, path: str) -> tuple[Value, Type]:
     wanted = encode_text(path)
     if wanted in head.files:
-        return head.files[wanted], FILE
+        return head.file_at(wanted), FILE
     inner = head.moved(wanted + b"/", b"")
     if inner.files or inner.empty or wanted in head.empty:
         return inner, DIR

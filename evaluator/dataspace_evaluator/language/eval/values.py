@@ -92,5 +92,5 @@ def sorted_items(entries: dict[Value, Value]) -> list[tuple[Value, Value]]:
 def elements_of(source: Value) -> list[Value]:
     """What iterating over a list, map or dir yields."""
     if isinstance(source, Dir):
-        return [(Outside(path), file) for path, file in source.files.items()]
+        return [(Outside(path), source.file_at(path)) for path in source.files]
     return sorted_items(source) if isinstance(source, dict) else source

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from ...diagnostics import choose_from
 from ...errors import RunError
+from ...filenames import parse_name
 from ...inspections import MAX_READ_SIZE, Inspection
 from ...tokens import Dir, File, Token, inline_file, path_segments, reference_to
 from ..eval.delayed import Continuation, when
@@ -66,11 +67,11 @@ def _pick(_: Site, source: Dir, pattern: bytes) -> tuple[File, bytes]:
     from .globs import compile_glob, is_literal
 
     if pattern in source.files and is_literal(pattern):
-        return source.files[pattern], Outside(pattern)
+        return source.file_at(pattern), Outside(pattern)
     glob = compile_glob(decode_text(pattern))
-    for path, file in source.files.items():
+    for path in source.files:
         if glob.fullmatch(decode_text(path)):
-            return file, Outside(path)
+            return source.file_at(path), Outside(path)
     remedy = "a glob matches the whole path, and `*` does not match `/`"
     raise RunError(f"no path in the dir matches {show_scalar(pattern)}", remedy)
 
@@ -78,7 +79,7 @@ def _pick(_: Site, source: Dir, pattern: bytes) -> tuple[File, bytes]:
 @export(DIRS, "Files", func(ListType(FILE), dir=DIR))
 def _files(_: Site, source: Dir) -> list[File]:
     """The files, in order of path."""
-    return list(source.files.values())
+    return [source.file_at(path) for path in source.files]
 
 
 @export(DIRS, "Copy", func(UNIT, dir=DIR, url=STRING), takes_origin=True)
@@ -104,6 +105,12 @@ def _create(site: Site, data: bytes) -> Value:
     return Continuation(site, (), lambda: inline_file(data))
 
 
+@export(FILES, "Named", func(FILE, file=FILE, name=STRING))
+def _named(_: Site, file: File, name: bytes) -> File:
+    """The same file. A script gets a path that ends in this whole name, such as `ref.fa`."""
+    return file.with_name(parse_name(name))
+
+
 @export(FILES, "Read", func(STRING, file=FILE))
 def _read(site: Site, file: File) -> Value:
     """The text of a file of up to 10 MiB, whole. A script gets it quoted."""
@@ -117,7 +124,7 @@ def _from_fileset(_: Site, fileset: Dir) -> File:
     """The file of a fileset whose only path is a dot."""
     if list(fileset.files) != [b"."]:
         raise RunError("this fileset is not a single file", "convert it with `dirs.Fileset`")
-    return fileset.files[b"."]
+    return fileset.file_at(b".")
 
 
 @export(FILESETS, "File", func(FILESET, file=FILE))
@@ -136,4 +143,5 @@ def _accept(_: Site, file: File, schemes: list[bytes]) -> File:
         )
     if not (source := file.source):
         return file
-    return reference_to(replace(source, as_url=source.url.partition(":")[0].encode() in schemes))
+    as_url = source.url.partition(":")[0].encode() in schemes
+    return reference_to(replace(source, as_url=as_url)).named_like(file)

@@ -5,6 +5,7 @@ import re
 from msgspec.structs import replace
 
 from ...errors import RunError
+from ...filenames import suffix_of_format
 from ...inspections import Cell, Inspection
 from ...refinements import Column, Refinement
 from ...tokens import File, inline_file
@@ -47,7 +48,7 @@ def _from_rows(site: Site, rows: Value, call: FuncType) -> Value:
 
     def write(known: list[dict[str, Value]]) -> File:
         lines = (b",".join(_text(name, row[name]) for name in names) for row in known)
-        return inline_file(b"\n".join([",".join(names).encode(), *lines, b""]))
+        return inline_file(b"\n".join([",".join(names).encode(), *lines, b""]), ".csv")
 
     return Continuation(site, (), lambda: when(site, (deep(site, rows, call.params[0]),), write))
 
@@ -57,7 +58,10 @@ def _concat(site: Site, tables: Value, call: FuncType) -> Value:
     """One table of all their rows, in order, with the columns that their type names."""
 
     def join(*files: File) -> Value:
-        return Inspect(site, Inspection("concat", files, _table(call.result)))
+        refinement = _table(call.result)
+        joined = Inspect(site, Inspection("concat", files, refinement))
+        suffix = suffix_of_format(refinement.format)
+        return when(site, (joined,), lambda table: table.with_suffix(suffix))
 
     return when(site, tables, join)
 

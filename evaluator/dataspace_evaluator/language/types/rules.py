@@ -43,6 +43,7 @@ EXEC_PARAMS = {
     **_RESOURCES,
     "env": (MapType(STRING, STRING),),
     "secrets": (ListType(STRING),),
+    "names": (MapType(STRING, STRING),),
     "timeout": (INT, FLOAT),
     "mounts": (MapType(STRING, DIR),),
     "workspace": (DIR,),
