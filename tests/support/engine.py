@@ -36,7 +36,7 @@ def _as_setuid_root(info):
     return info
 
 
-def import_image(name, texts):
+def import_image(name, texts, entrypoint=None):
     """`texts` are further files, by path. `root-bash -p` stands in for `sudo`."""
     archive = io.BytesIO()
     with tarfile.open(fileobj=archive, mode="w", dereference=True) as tar:
@@ -45,16 +45,19 @@ def import_image(name, texts):
         tar.add(shutil.which("bash"), "bin/root-bash", filter=_as_setuid_root)
         for inside, text in texts.items():
             info = tarfile.TarInfo(inside)
-            info.size = len(text)
+            info.size, info.mode = len(text), 0o755 if text.startswith("#!") else 0o644
             tar.addfile(info, io.BytesIO(text.encode()))
-    return docker("import", "--change", "ENV PATH=/bin", "-", name, input=archive.getvalue())
+    changes = ["--change", "ENV PATH=/bin"]
+    if entrypoint:
+        changes += ["--change", f"ENTRYPOINT {json.dumps(entrypoint)}"]
+    return docker("import", *changes, "-", name, input=archive.getvalue())
 
 
 @contextmanager
-def imported_image(texts=None, name=None):
+def imported_image(texts=None, name=None, entrypoint=None):
     # Under a closed port of this machine, so that no mistake can send a pull anywhere else.
     name = name or f"127.0.0.1:1/dataspace-test:{uuid.uuid4().hex[:12]}"
-    identity = import_image(name, texts or {"etc/profile": "export FROM_PROFILE=yes\n"})
+    identity = import_image(name, texts or {"etc/profile": "export FROM_PROFILE=yes\n"}, entrypoint)
     try:
         yield name
     finally:

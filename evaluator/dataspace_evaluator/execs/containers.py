@@ -3,6 +3,7 @@
 import os
 import posixpath
 import re
+import shlex
 import subprocess
 import sys
 import threading
@@ -19,6 +20,7 @@ from ..tasks import ExecSpec
 from ..tokens import Stored
 from .cgroups import kills_in
 from .container_files import has_foreign_files, resolve_in_container
+from .entrypoints import activation
 from .exits import Exit, deadline
 from .gauges import Gauge
 from .images import Images
@@ -40,6 +42,11 @@ for f in memory.{events,peak} memory/memory.{oom_control,max_usage_in_bytes}; do
 done >&2
 times >&2
 exit $status"""
+_LACKS_INPUT = "an input is not mounted"
+
+
+class _NotStartedError(ExecError):
+    """The container failed before its script began."""
 
 
 class ContainerRunner:
@@ -62,16 +69,16 @@ class ContainerRunner:
         gauge: Gauge,
     ) -> Exit:
         spec = sandbox.spec
-        command = ["-pc", _SUPERVISOR, "bash", *["-l"] * spec.login, *spec.shell_flags, SCRIPT]
+        arguments = [*["-l"] * spec.login, *spec.shell_flags, SCRIPT]
         with self._prepared(sandbox, may_overlay=self._may_overlay):
             while True:
+                supervisor = _check_of_overlay(sandbox) + self._activation(spec) + _SUPERVISOR
+                command = ["-pc", supervisor, "bash", *arguments]
                 with self._container_for(sandbox, command, variables, memory_limit) as container:
                     try:
                         return self._run(container, spec, log, gauge)
-                    except ExecError as error:
-                        if not (
-                            "overlay" in str(error) and sandbox.overlay and sandbox.overlay.files
-                        ):
+                    except _NotStartedError:
+                        if not (sandbox.overlay and sandbox.overlay.files):
                             raise
                 self._may_overlay = False
                 sandbox.copy_instead()
@@ -81,7 +88,8 @@ class ContainerRunner:
         return sandbox.collect(partial(resolve_in_container, on_host))
 
     def shell(self, sandbox: Sandbox, variables: dict[bytes, bytes], args: Sequence[str]) -> int:
-        command = [*["-l"] * sandbox.spec.login, *args]
+        start = self._activation(sandbox.spec) + 'exec /bin/bash "$@"'
+        command = ["-pc", start, "bash", *["-l"] * sandbox.spec.login, *args]
         variables = {b"script": SCRIPT.encode()} | variables
         options = {"stdin_open": True, "tty": sys.stdin.isatty() and sys.stdout.isatty()}
         with (
@@ -98,10 +106,15 @@ class ContainerRunner:
         for container in containers:
             _remove(self._images, container)
 
+    def _activation(self, spec: ExecSpec) -> str:
+        assert spec.image
+        return activation(self._images.require(spec.image).entrypoint)
+
     @contextmanager
     def _prepared(self, sandbox: Sandbox, *, may_overlay: bool) -> Iterator[None]:
         assert sandbox.spec.image
         self._images.require(sandbox.spec.image)
+        may_overlay = may_overlay and self._images.traits().mounts_overlays
         sandbox.prepare(seen_at=b"", may_overlay=may_overlay)
         sandbox.open_to_all()
         sandbox.has_started()
@@ -114,17 +127,16 @@ class ContainerRunner:
     def _take_back(self, sandbox: Sandbox) -> None:
         """Only root can hand over another user's files, and only the engine can be root."""
         assert sandbox.spec.image
-        owner = f"{os.geteuid()}:{os.getegid()}"
         mounts = [Mount("/sandbox", os.fsdecode(sandbox.root), "bind")]
         held = self._images.require(sandbox.spec.image)
         with self._images.engine() as engine, suppress(docker.errors.APIError):
             container = engine.create_container(
                 held.id,
                 platform=held.foreign_platform,
-                entrypoint=["chown", "-hR", owner, "/sandbox"],
+                entrypoint=["chown", "-hR", self._images.traits().user, "/sandbox"],
                 user="0",
                 labels=self._labels,
-                host_config=engine.create_host_config(mounts=mounts, network_mode="none"),
+                host_config=self._host_config(engine, mounts, network_mode="none"),
             )
             try:
                 engine.start(container)
@@ -147,7 +159,8 @@ class ContainerRunner:
             environment = {name.decode(): value.decode() for name, value in variables.items()}
         except UnicodeDecodeError:
             raise ExecError("Docker takes only UTF-8 text in `env` and `secrets`") from None
-        held = self._images.require(spec.image)
+        held, traits = self._images.require(spec.image), self._images.traits()
+        memory_limit = memory_limit if traits.accounts_memory else 0
         defaults = dict.fromkeys(("HOME", "TMPDIR", "tmp"), "/tmp")
         defaults |= {"REANA_WORKSPACE": _WORKSPACE} if spec.workspace else {}
         with self._images.engine() as engine:
@@ -156,12 +169,13 @@ class ContainerRunner:
                 platform=held.foreign_platform,
                 entrypoint=["/bin/bash"],
                 command=command,
-                user=f"{os.geteuid()}:{os.getegid()}",
+                user=traits.user,
                 environment=defaults | environment,
                 working_dir=posixpath.join(_WORKSPACE, spec.workdir) if spec.workspace else None,
                 labels=self._labels,
-                host_config=engine.create_host_config(
-                    mounts=[_mount(sandbox, to, area) for to, area in _areas(spec).items()],
+                host_config=self._host_config(
+                    engine,
+                    [_mount(sandbox, to, area) for to, area in _areas(spec).items()],
                     network_mode=self._network if spec.network else "none",
                     log_config=LogConfig(type="none"),
                     mem_limit=memory_limit or None,
@@ -181,6 +195,15 @@ class ContainerRunner:
                 self._containers.discard(container)
             _remove(self._images, container)
 
+    def _host_config(self, engine: docker.APIClient, mounts: list[Mount], **options: Any) -> Any:
+        traits = self._images.traits()
+        if traits.uses_selinux:
+            # Only this older form of a bind mount can ask for a label that containers may use.
+            options["binds"] = [f"{mount['Source']}:{mount['Target']}:z" for mount in mounts]
+        else:
+            options["mounts"] = mounts
+        return engine.create_host_config(userns_mode=traits.userns_mode, **options)
+
     def _run(self, container: str, spec: ExecSpec, log: Log, gauge: Gauge) -> Exit:
         exit, report = Exit(), b""
         with (
@@ -191,23 +214,27 @@ class ContainerRunner:
                 engine.start(container)
             except docker.errors.APIError as error:
                 remedy = "the image must have /bin/bash, and the engine must be on this machine"
-                detail = str(error.explanation)
-                raise ExecError("the container did not start", remedy, detail=detail) from None
+                cause, detail = "the container did not start", str(error.explanation)
+                raise _NotStartedError(cause, remedy, detail=detail) from None
             gauge.find_process = cache(partial(self._first_process, container))
             with deadline(spec, exit, partial(self._kill, container)):
                 for printed, reported in output:
                     log.write(printed or b"")
                     report = (report + (reported or b""))[-4096:]
                 exit.status = engine.wait(container)["StatusCode"]
-            if b"oom_kill " in report:
-                exit.out_of_memory = kills_in(report) > 0
+            if report.endswith(_LACKS_INPUT.encode()):
+                raise _NotStartedError(_LACKS_INPUT)
+            # Without a control group of its own, it has read the counts of other processes too.
+            counts = report if self._images.traits().accounts_memory else b""
+            if b"oom_kill " in counts:
+                exit.out_of_memory = kills_in(counts) > 0
             else:
                 exit.out_of_memory = engine.inspect_container(container)["State"]["OOMKilled"]
         if not (times := re.findall(rb"(\d+)m(\d+\.\d+)s", report)):
             log.write(report)  # The supervisor did not get that far, and this may say why.
         exit.cpu_seconds = sum(60 * int(minutes) + float(seconds) for minutes, seconds in times)
         # This counts the files that it read and wrote as well, so samples are better.
-        if not gauge.mem and (peak := re.search(rb"^\d+$", report, re.MULTILINE)):
+        if not gauge.mem and (peak := re.search(rb"^\d+$", counts, re.MULTILINE)):
             exit.mem = int(peak[0])
         return exit
 
@@ -244,6 +271,19 @@ def _areas(spec: ExecSpec) -> dict[bytes, bytes]:
     mounts = {path.encode(): b"/mount/%d" % n for n, (path, _) in enumerate(spec.mounts)}
     mounts |= {f"/{name}".encode(): f"/work/{name}".encode() for name in spec.roots}
     return {path: path for path in shared} | {SCRIPT.encode(): b"/script.sh"} | mounts
+
+
+def _check_of_overlay(sandbox: Sandbox) -> str:
+    """Return a command that ends the container if the engine mounted an empty volume instead."""
+    lent = sandbox.overlay.files if sandbox.overlay else {}
+    volumes = [
+        shlex.quote(to.decode())
+        for to, area in _areas(sandbox.spec).items()
+        if any(path.startswith(area + b"/") for path in lent)
+    ]
+    is_empty = "(shopt -s dotglob nullglob; set -- {}/*; (($# == 0)))"
+    leave = f"{{ printf '{_LACKS_INPUT}' >&2; exit 1; }}"
+    return "".join(f"{is_empty.format(volume)} && {leave}\n" for volume in volumes)
 
 
 def _mount(sandbox: Sandbox, to: bytes, area: bytes) -> Mount:

@@ -23,6 +23,7 @@ from ..errors import (
     root_cause,
 )
 from ..tasks import Image
+from .engines import EngineTraits
 from .image_names import Reference, content_id, platform_name, platforms_for, this_platform
 from .registries import look_up
 from .registry_access import Logins, config_path, login_for
@@ -47,6 +48,7 @@ class Held(Struct, frozen=True):
 
     id: str
     foreign_platform: str | None
+    entrypoint: tuple[str, ...]
 
 
 class Images:
@@ -64,6 +66,7 @@ class Images:
         self._always_pull = always_pull
         self._client: docker.DockerClient | None = None
         self._connecting = threading.Lock()
+        self._traits: EngineTraits | None = None
         self._resolved: dict[str, Image] = {}
         self._held: dict[str, Held] = {}
         self._turns: dict[str, threading.Lock] = {}
@@ -80,6 +83,13 @@ class Images:
                 f"cannot reach the Docker engine: {in_words(error)}",
                 "start Docker, check DOCKER_HOST, or use the host's tools with `--runtime host`",
             ) from None
+
+    def traits(self) -> EngineTraits:
+        with self._turns.setdefault("/info", threading.Lock()):
+            if not self._traits:
+                with self.engine() as engine:
+                    self._traits = EngineTraits.of(engine.info())
+            return self._traits
 
     def resolve(self, name: str) -> Image:
         """The engine's image of that name, as with `docker run`, or else the registry's."""
@@ -100,7 +110,8 @@ class Images:
                         f"the image `{image.name}` is for {foreign} and this machine is {here}, "
                         "so it runs only if Docker can emulate that"
                     )
-                self._held[image.id] = Held(found["Id"], foreign)
+                entrypoint = (found.get("Config") or {}).get("Entrypoint") or ()
+                self._held[image.id] = Held(found["Id"], foreign, tuple(entrypoint))
             return self._held[image.id]
 
     def close(self) -> None:
@@ -265,8 +276,9 @@ def _follow(events: Iterable[dict[str, Any]]) -> str | None:
     """Show how a pull is going, and return its error."""
     activity, layers = current_activity(), {}
     for event in events:
-        if "error" in event:
-            return str(event["error"])
+        # Engines are dropping `error` in favor of `errorDetail`.
+        if problem := (event.get("errorDetail") or {}).get("message") or event.get("error"):
+            return str(problem)
         if event.get("status") == "Downloading":
             layers[event["id"]] = event["progressDetail"]
         activity.begin("pulling", sum(layer.get("total", 0) for layer in layers.values()))
