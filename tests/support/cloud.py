@@ -159,7 +159,10 @@ def refusal(status, code, message="injected"):
 
 
 class Wire:
-    """A proxy. `spoil(exchange)` may give `"drop"`, `"cut"`, `"garble"` or a status and a body."""
+    """A proxy. `spoil(exchange)` may give `"drop"`, `"cut"`, `"garble"` or an answer.
+
+    An answer is a status, a body and, optionally, a list of headers.
+    """
 
     def __init__(self, upstream):
         self.exchanges = []
@@ -208,7 +211,7 @@ class Wire:
         )
         fault = self.spoil(exchange)
         if isinstance(fault, tuple):
-            (status, data), headers = fault, []
+            status, data, headers = (*fault, [])[:3]
         else:
             with ExitStack() as stack:
                 stack.callback((upstream := http.client.HTTPConnection(self._upstream)).close)

@@ -1,6 +1,7 @@
 """Calling AWS with the user's standard settings, and saying in our terms why a call failed."""
 
 import os
+import re
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -21,6 +22,13 @@ ATTEMPTS = 8
 """Of a call that is throttled, fails with a 5xx or loses its connection."""
 
 _EXPIRED = {"ExpiredToken", "ExpiredTokenException", "RequestExpired", "TokenRefreshRequired"}
+_LOGIN_FAILURES = (
+    failures.SSOError,
+    failures.TokenRetrievalError,
+    failures.LoginError,
+    failures.CredentialRetrievalError,
+    failures.RefreshWithMFAUnsupportedError,
+)
 _LOG_IN = "set AWS_PROFILE or AWS_ACCESS_KEY_ID, or log in again, as with `aws sso login`"
 
 
@@ -30,6 +38,10 @@ class AwsError(DataspaceError):
 
 
 class AwsUnavailableError(AwsError, UnavailableError): ...
+
+
+class AwsLoginError(AwsUnavailableError):
+    """Credentials are set up, but they have expired or cannot be had."""
 
 
 class AwsDeniedError(AwsError, DeniedError): ...
@@ -45,6 +57,8 @@ class Aws:
         self._lock = threading.RLock()
         self._credentials: list[Any]
         """Empty until they have been looked for, which is slow if there are none."""
+        self.bucket_regions: dict[str, str] = {}
+        """The answers of `region_of` so far."""
         self._start_afresh()
 
     @property
@@ -70,9 +84,10 @@ class Aws:
         *,
         is_anonymous: bool = False,
         is_optional: bool = False,
+        is_virtual_hosted: bool = False,
     ) -> Any:
         """What can be done without is not worth waiting for."""
-        key = service, region, is_anonymous, is_optional
+        key = service, region, is_anonymous, is_optional, is_virtual_hosted
         with self._lock, explained("read AWS's settings"):
             if key not in self._clients:
                 attempts = 2 if is_optional else self.setting("max_attempts") or ATTEMPTS
@@ -81,6 +96,7 @@ class Aws:
                     max_pool_connections=128,
                     connect_timeout=10,
                     signature_version=UNSIGNED if is_anonymous else _SIGNATURES.get(service),
+                    s3={"addressing_style": "virtual"} if is_virtual_hosted else None,
                 )
                 region = region or self.region
                 try:
@@ -90,6 +106,19 @@ class Aws:
                 except ValueError as error:
                     raise UsageError(str(error), "check AWS_ENDPOINT_URL") from None
             return self._clients[key]
+
+    def region_of(self, bucket: str) -> str:
+        """Ask once where a bucket is. The answer is empty if its service does not say."""
+        if bucket not in self.bucket_regions:
+            try:
+                answer = self.client("s3", is_optional=True).head_bucket(Bucket=bucket)
+            except failures.ClientError as error:
+                answer = error.response  # A denial names the region too.
+            except failures.BotoCoreError:
+                return ""
+            headers = answer.get("ResponseMetadata", {}).get("HTTPHeaders", {})
+            self.bucket_regions[bucket] = headers.get("x-amz-bucket-region", "")
+        return self.bucket_regions[bucket]
 
     def call(self, action: str, what: str, /, **params: Any) -> Any:
         """`action` is as in `s3.put_object`, and `what` completes "cannot ..." in an error."""
@@ -122,7 +151,7 @@ class Aws:
     def _start_afresh(self) -> None:
         with self._lock:
             self.session = botocore.session.get_session()
-            self._clients: dict[tuple[str, str, bool, bool], Any] = {}
+            self._clients: dict[tuple[str, str, bool, bool, bool], Any] = {}
             self._credentials = []
 
 
@@ -138,6 +167,11 @@ def _perform(client: Any, operation: str, params: dict[str, Any]) -> Any:
         if operation == "head_object" and error.response["Error"].get("Code") == "400":
             client.get_object(**params, Range="bytes=0-0")["Body"].close()
         raise
+
+
+def is_amazon_s3(endpoint: str) -> bool:
+    """Whether this is one of S3's ordinary addresses, as opposed to another service's."""
+    return bool(re.fullmatch(r"https://s3(\.[\w-]+)?\.amazonaws\.com/?", endpoint))
 
 
 def connect() -> Aws:
@@ -168,8 +202,8 @@ def explained(what: str) -> Iterator[None]:
         raise _refusal(what, error.response) from None
     except (failures.NoCredentialsError, failures.PartialCredentialsError):
         raise AwsDeniedError(f"cannot {what}: there are no AWS credentials", _LOG_IN) from None
-    except (failures.SSOError, failures.TokenRetrievalError) as error:
-        raise AwsUnavailableError(f"cannot {what}: {error}", _LOG_IN) from None
+    except _LOGIN_FAILURES as error:
+        raise AwsLoginError(f"cannot {what}: {error}", _LOG_IN) from None
     except failures.NoRegionError:
         raise UsageError(f"cannot {what}: no AWS region is set", "set AWS_REGION") from None
     except failures.ParamValidationError as error:
@@ -186,7 +220,7 @@ def _refusal(what: str, response: Any) -> AwsError:
     cause = f"cannot {what}: {message or 'AWS refused'} ({code or status})"
     error: AwsError = AwsUnavailableError(cause, "try again later" * (status >= 429))
     if code in _EXPIRED:
-        error = AwsUnavailableError(f"cannot {what}: the AWS credentials have expired", _LOG_IN)
+        error = AwsLoginError(f"cannot {what}: the AWS credentials have expired", _LOG_IN)
     elif code == "InvalidObjectState":  # It comes with a 403.
         remedy = "restore it first, with `aws s3api restore-object`"
         error = AwsUnavailableError(f"cannot {what}: the object is archived", remedy)

@@ -11,11 +11,12 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from contextvars import copy_context
 from datetime import UTC, datetime, timedelta
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from itertools import islice
 from typing import Any, BinaryIO, NamedTuple, TypeVar
 
-from obstore.exceptions import BaseError
+import obstore
+from obstore.exceptions import BaseError, GenericError
 from obstore.store import S3Store
 
 from ...activity import advance
@@ -176,7 +177,11 @@ class Bucket:
     def signed_url(self, name: str, seconds: int) -> str:
         where = {"Bucket": self.name, "Key": self.prefix + name}
         with aws.explained(f"sign a URL for {self.url}"):
-            return str(self.aws.client("s3").generate_presigned_url("get_object", where, seconds))
+            # Otherwise the URL has S3's global host, which newer regions refuse.
+            is_amazon = aws.is_amazon_s3(self.aws.client("s3").meta.endpoint_url)
+            region = self.aws.region_of(self.name)
+            client = self.aws.client("s3", region, is_virtual_hosted=is_amazon)
+            return str(client.generate_presigned_url("get_object", where, seconds))
 
     def _delete(self, objects: list[dict[str, str]]) -> None:
         what = f"delete from {self.url}"
@@ -225,9 +230,12 @@ class Bucket:
         return self.aws.call(f"s3.{operation}", f"{verb} {self.url}", **where, **params)
 
     def _quickly(self, quick: Callable[[S3Store], Result], slow: Callable[[], Result]) -> Result:
-        if os.getpid() == _FIRST_PROCESS and self._store:
+        region = self.aws.bucket_regions.get(self.name, "")
+        if os.getpid() == _FIRST_PROCESS and (store := _quick_store(self.aws, self.name, region)):
             try:
-                return quick(self._store)
+                return quick(store)
+            except GenericError:
+                self.aws.region_of(self.name)  # obstore follows no redirect to another region.
             except BaseError:
                 pass
             except FileNotFoundError as error:
@@ -236,13 +244,9 @@ class Bucket:
                     raise
         return slow()
 
-    @cached_property
-    def _store(self) -> S3Store | None:
-        return _quick_store(self.aws, self.name)
-
 
 @lru_cache(16)
-def _quick_store(connection: aws.Aws, bucket: str) -> S3Store | None:
+def _quick_store(connection: aws.Aws, bucket: str, region: str) -> S3Store | None:
     """Set up from what botocore made of the user's settings. None where obstore cannot follow."""
 
     def credentials() -> Any:
@@ -254,19 +258,28 @@ def _quick_store(connection: aws.Aws, bucket: str) -> S3Store | None:
             "expires_at": datetime.now(UTC) + timedelta(minutes=6),
         }
 
-    client = connection.client("s3").meta
+    client = connection.client("s3", region).meta
     has_own_authority = connection.setting("ca_bundle") and client.endpoint_url.startswith("https:")
     if has_own_authority or not connection.credentials():
         return None
-    is_default = re.fullmatch(r"https://s3(\.[\w-]+)?\.amazonaws\.com", client.endpoint_url)
-    address: Any = {"virtual_hosted_style_request": "." not in bucket} if is_default else {}
-    with suppress(BaseError):  # As where the system has no certificates. botocore brings its own.
-        return S3Store(
-            bucket,
-            region=client.region_name.replace("aws-global", "us-east-1"),
-            client_options={"allow_http": not is_default, "timeout": "120s"},
-            retry_config={"max_retries": 2},
-            credential_provider=credentials,
-            **address or {"endpoint": client.endpoint_url},
-        )
+    endpoint, region = client.endpoint_url.rstrip("/"), client.region_name
+    region = region.replace("aws-global", "us-east-1")
+    ways: dict[str, Any] = {}
+    if aws.is_amazon_s3(endpoint) and "." not in bucket:
+        ways[f"https://{bucket}.s3.{region}.amazonaws.com"] = {"virtual_hosted_style_request": True}
+    ways[f"{endpoint}/{bucket}"] = {"endpoint": endpoint, "virtual_hosted_style_request": False}
+    for expected, address in ways.items():
+        with suppress(BaseError):  # As where the system has no certificates. botocore has its own.
+            store = S3Store(
+                bucket,
+                region=region,
+                client_options={"allow_http": expected.startswith("http:"), "timeout": "120s"},
+                retry_config={"max_retries": 2},
+                credential_provider=credentials,
+                **address,
+            )
+            # obstore reads AWS_ENDPOINT_URL and its like by rules of its own, which can lead to
+            # another bucket. Signing a URL shows where it would go, and sends nothing.
+            if obstore.sign(store, "GET", "k", timedelta(minutes=1)).startswith(f"{expected}/k?"):
+                return store
     return None

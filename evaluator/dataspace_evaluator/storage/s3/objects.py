@@ -107,7 +107,7 @@ class S3Objects:
         return ""
 
     def _call(self, operation: str, url: str, **params: Any) -> Any:
-        """A public bucket is read with no credentials, if there are none or they are refused."""
+        """A public bucket is read with no credentials, if there are none or they do not work."""
         bucket, what = operations.split_url(url)[0], f"read {url}"
 
         def anonymously() -> Any:
@@ -120,7 +120,7 @@ class S3Objects:
                 return anonymously()
         try:
             return self._aws.call(f"s3.{operation}", what, Bucket=bucket, **params)
-        except aws.AwsDeniedError as refusal:
+        except (aws.AwsDeniedError, aws.AwsLoginError) as refusal:
             try:
                 answer = anonymously()
             except aws.AwsDeniedError:
