@@ -13,6 +13,7 @@ from sqlalchemy import (
     Table,
     Text,
     UniqueConstraint,
+    false,
 )
 
 SCHEMA_REVISION = "0002"
@@ -39,6 +40,7 @@ versions = Table(
     Column("content", JSON),
     Column("format", String(16), nullable=False),
     Column("interface", JSON, nullable=False),
+    Column("claims", JSON, nullable=False, server_default="[]"),
     UniqueConstraint("name", "major", "minor", name="uq_versions_number"),
 )
 """No row is ever deleted, so no number is used twice."""
@@ -96,6 +98,25 @@ results = Table(
     Column("member", Text, nullable=False),
     Column("result", LargeBinary, nullable=False),
 )
+
+askers = Table(
+    "askers",
+    metadata,
+    Column("version", String(280), primary_key=True),
+    Column("token", String(16), primary_key=True),
+    Column("params", String(64), primary_key=True),
+)
+"""The tokens that have supplied a version's params without a job, and may see those results."""
+
+assumptions = Table(
+    "assumptions",
+    metadata,
+    Column("version", String(280), primary_key=True),
+    Column("part", String(64), primary_key=True),
+    Column("importer", String(280), primary_key=True),
+    Column("fingerprint", String(64), nullable=False),
+)
+"""What claims took the results of their imports to be, where those were not on record."""
 
 events = Table(
     "events",
@@ -162,4 +183,16 @@ jobs = Table(
     Column("problem", JSON),
     Column("answer", String(64)),
     Column("is_final", Boolean, nullable=False),
+    Column("is_public", Boolean, nullable=False, server_default=false()),
+    Column("params", String(64)),
 )
+"""A public job holds nothing of its caller's. `params` is that of the results that a job read."""
+
+submitters = Table(
+    "submitters",
+    metadata,
+    Column("job", String(16), primary_key=True),
+    Column("token", String(16), primary_key=True, index=True),
+    Column("has_cancelled", Boolean, nullable=False),
+)
+"""Everyone who has asked for a job. The empty token stands for callers who had none."""

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Mapping
 from typing import Literal, Protocol
 
-from msgspec import Struct
+from msgspec import Struct, msgpack
 
 from dataspace_bundler.manifest import own_blobs
-from dataspace_evaluator.digests import Digest
+from dataspace_evaluator.digests import Digest, digest_of
 from dataspace_evaluator.errors import NotFoundError
 from dataspace_evaluator.language.types.model import refinement_of
 from dataspace_evaluator.language.types.modules import Interface, abbreviate
@@ -19,8 +19,26 @@ from .refs import Ref
 State = Literal["", "deprecated", "retired", "withdrawn"]
 Action = Literal[
     "publish", "tag", "tag back", "untag", "deprecate", "reinstate", "retire", "withdraw",
-    "purge", "grant", "revoke grant", "create token", "revoke token",
+    "purge", "grant", "revoke grant", "create token", "revoke token", "cancel", "claim",
 ]  # fmt: skip
+
+NO_PARAMS = digest_of(msgpack.encode(("params/1", [])))
+"""The `params` of the results that a version gives for its default params."""
+
+
+class Claim(Struct, frozen=True):
+    """What a server accepted from a version's publisher, because it could not compute it."""
+
+    version: str
+    """Empty for an import that the caller may not read."""
+    user: str = ""
+    members: tuple[str, ...] = ()
+    """Those whose results for the default params came from the publisher."""
+    checks: tuple[str, ...] = ()
+
+    def subject(self) -> str:
+        found = {"results": self.members, "checks": self.checks}
+        return " and ".join(f"{what} ({', '.join(it)})" for what, it in found.items() if it)
 
 
 class Version(Struct, frozen=True):
@@ -46,6 +64,8 @@ class Version(Struct, frozen=True):
     """That of `content`, such as `csv`, if it has a refined type."""
     warnings: tuple[str, ...] = ()
     """For its readers: it, or something that it imports, is deprecated. Set by `resolve`."""
+    claims: tuple[Claim, ...] = ()
+    """Its own, if it has one. `resolve` adds those of the versions that it imports."""
 
     @property
     def number(self) -> str:
@@ -65,6 +85,15 @@ class Version(Struct, frozen=True):
     def status(self) -> str:
         verb = "was" if self.is_gone else "is"
         return f"{self} {verb} {self.state}" + f": {self.reason}" * bool(self.reason)
+
+    def claim_notes(self) -> Iterator[str]:
+        """Yield a sentence for the version's readers about each claim."""
+        meaning = "are the publisher's claim, which the server did not compute"
+        for claim in self.claims:
+            if claim.version == str(self):
+                yield f"the {claim.subject()} of {self} {meaning}"
+            else:
+                yield f"{self} imports {claim.version or 'a version'}, whose results {meaning}"
 
     def available(self) -> "Version":
         if self.is_gone:
@@ -99,8 +128,21 @@ class Result(Struct, frozen=True):
     def key(self) -> tuple[str, Digest]:
         return self.version, self.part
 
+    @property
+    def fingerprint(self) -> Digest:
+        """A digest of its value and of the bytes that the value cites."""
+        return digest_of(msgpack.encode((self.value, [stored.digest for stored in self.tokens])))
+
     def agrees_with(self, other: "Result") -> bool:
         return (self.value, self.tokens) == (other.value, other.tokens)
+
+
+class Assumption(Struct, frozen=True):
+    """A part of an import that a claim rests on, and that the server could not compute either."""
+
+    version: str
+    part: Digest
+    fingerprint: Digest
 
 
 class Submission(Struct, frozen=True):
@@ -118,6 +160,11 @@ class Submission(Struct, frozen=True):
     """If set, it is refused unless that is the bundle of the version that it would follow."""
     results: tuple[Result, ...] = ()
     """What the publisher computed, for the version to serve."""
+    is_claim: bool = False
+    """Whether a server takes its results and checks on the publisher's word."""
+    assumptions: tuple[Assumption, ...] = ()
+    job: str = ""
+    """The job in which a server has evaluated the bundle, or has failed to."""
 
     @property
     def format(self) -> str:
@@ -161,6 +208,8 @@ class Event(Struct, frozen=True):
             "reinstate": "no longer deprecated",
             "retire": "retired",
             "withdraw": "withdrawn",
+            "claim": "accepted as the publisher's claim",
+            "cancel": "cancelled",
         }.get(self.action, self.action)
         return what + f": {abbreviate(self.text, 100)}" * bool(self.text)
 
@@ -237,5 +286,7 @@ class Catalog(Protocol):
         """By reference as it was asked for. They replace all that the holder had."""
 
     def results(
-        self, version: str, bundle: Digest, params: Digest | None = None
-    ) -> list[Result]: ...
+        self, version: str, bundle: Digest, params: Digest | None = None, encoded: bytes = b""
+    ) -> list[Result]:
+        """Return those that the caller may see. `encoded` is what `params` is the digest of, by
+        which the caller shows a server that it has those params."""

@@ -134,7 +134,9 @@ class SqlCatalog(SqlClient):
         with self._rows("read") as rows:
             lifecycle.set_pins(rows, holder, pins)
 
-    def results(self, version: str, bundle: Digest, params: Digest | None = None) -> list[Result]:
+    def results(
+        self, version: str, bundle: Digest, params: Digest | None = None, encoded: bytes = b""
+    ) -> list[Result]:
         return [r for r in self.results_after(version, params, "", None) if r.bundle == bundle]
 
     def results_after(

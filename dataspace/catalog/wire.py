@@ -14,7 +14,7 @@ from dataspace_evaluator.language.types.modules import Interface
 from dataspace_evaluator.tokens import Stored
 
 from .jobs import Problem
-from .protocol import Link, State, Version
+from .protocol import Claim, Link, State, Version
 
 Item = TypeVar("Item")
 
@@ -51,6 +51,7 @@ class VersionInfo(Struct):
     content: Stored | None
     format: str
     warnings: tuple[str, ...]
+    claims: tuple[Claim, ...]
 
     @classmethod
     def of(cls, version: Version) -> "VersionInfo":

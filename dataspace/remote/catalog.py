@@ -87,7 +87,9 @@ class RemoteCatalog:
         ]
         self._server.call("PUT", "pins", NoneType, {"holder": holder, "pins": listed})
 
-    def results(self, version: str, bundle: Digest, params: Digest | None = None) -> list[Result]:
+    def results(
+        self, version: str, bundle: Digest, params: Digest | None = None, encoded: bytes = b""
+    ) -> list[Result]:
         found = self._server.pages(f"results/{version}", Result, params=params)
         for result in (found := [result for result in found if result.bundle == bundle]):
             self._repository.offer(result.tokens, version)

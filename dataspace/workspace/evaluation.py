@@ -6,6 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from dataspace_evaluator.digests import Digest
 from dataspace_evaluator.errors import DamagedError, NotFoundError
 from dataspace_evaluator.flow.engine import Engine, Plan
 from dataspace_evaluator.flow.progress import Progress
@@ -23,7 +24,7 @@ from dataspace_evaluator.language.types.modules import Module
 
 from ..catalog.protocol import Result
 from ..runs.records import Run, RunJournal
-from .serving import Ledger, StartOver
+from .serving import ImportedPart, Ledger, StartOver
 from .session import RunOptions, Session
 from .targets import Program
 
@@ -75,6 +76,16 @@ class Evaluation:
     def offered(self) -> list[Result]:
         """What an unpublished program would serve."""
         return self._ledger.offered
+
+    @property
+    def imported(self) -> list[ImportedPart]:
+        """The parts of an unpublished program's imports that were evaluated in this run."""
+        return self._ledger.imported
+
+    @property
+    def params_digest(self) -> Digest | None:
+        """The digest that the target's results are recorded under, if it has any."""
+        return self._ledger.params_of(self._request.program.name)
 
     @property
     def is_final(self) -> bool:

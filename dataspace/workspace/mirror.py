@@ -109,7 +109,7 @@ class SqlMirror(_Shelf):
         return self._stored(version, bundle, params)
 
     def fetch_results(
-        self, version: str, bundle: Digest, params: Digest | None = None
+        self, version: str, bundle: Digest, params: Digest | None = None, encoded: bytes = b""
     ) -> list[Result]:
         with self._unless_offline(bundle):
             self._keep(found := self._catalog().results(version, bundle, params))
@@ -183,10 +183,10 @@ class ServerMirror(_Shelf):
         return []
 
     def fetch_results(
-        self, version: str, bundle: Digest, params: Digest | None = None
+        self, version: str, bundle: Digest, params: Digest | None = None, encoded: bytes = b""
     ) -> list[Result]:
         with self._unless_offline(bundle):
-            found = self._catalog.results(version, bundle, params)
+            found = self._catalog.results(version, bundle, params, encoded)
             self._offline.discard(bundle)
             self._keep(found if params is None else [])  # Only `pin --fetch` gets their bytes too.
             return found

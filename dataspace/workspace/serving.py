@@ -33,8 +33,6 @@ from ..catalog.protocol import Result
 from .mirror import Mirror
 from .parts import Path, decode, encode, is_data
 
-NO_PARAMS = digest_of(msgpack.encode(("params/1", [])))
-
 _SITE = Site()
 _Key = tuple[str, Digest]
 """A version, and a part."""
@@ -52,6 +50,10 @@ class _Scope(Struct, eq=False):
     params: Digest
     inputs: list[Token]
     recorded: dict[Digest, Result]
+    given: dict[str, Value]
+    """The params that differ from their defaults."""
+    encoded: bytes
+    """What `params` is the digest of."""
     has_asked_catalog: bool = False
 
 
@@ -65,10 +67,18 @@ class _Reader(Struct, frozen=True):
 
 class _Fresh(Struct, frozen=True):
     scope: _Scope
-    member: str
+    path: Path
     value: bytes
     tokens: list[Token]
     maker: str
+
+
+class ImportedPart(Struct, frozen=True):
+    """A part of an import that was evaluated in this run, because it was not on record."""
+
+    result: Result
+    path: Path
+    params: dict[str, Value]
 
 
 class Ledger:
@@ -93,6 +103,8 @@ class Ledger:
         self.unpublished = ""
         """A version whose results are only gathered, in `offered`, for its publisher to submit."""
         self.offered: list[Result] = []
+        self.imported: list[ImportedPart] = []
+        """What `offered` rests on, beyond what its imports had served."""
         self.begin()
 
     def begin(self) -> None:
@@ -131,6 +143,10 @@ class Ledger:
             )
         )
 
+    def params_of(self, version: str) -> Digest | None:
+        """Return the digest of the params that the version was first read with, if it was read."""
+        return next((s.params for s in self._scopes.values() if s.version == version), None)
+
     def tokens_to_record(self) -> list[Token]:
         return [token for fresh in self._fresh.values() for token in fresh.tokens]
 
@@ -149,6 +165,11 @@ class Ledger:
         tokens = (stored for result in results for stored in result.tokens)
         self._preserve(blob for stored in tokens for blob in blobs_in(self._repository, stored))
         self.offered = [result for result in results if result.version == self.unpublished]
+        self.imported = [
+            ImportedPart(result, fresh.path, fresh.scope.given)
+            for result, fresh in zip(results, self._fresh.values(), strict=True)
+            if self.unpublished not in ("", result.version)
+        ]
         if self._mirror.record([r for r in results if r.version != self.unpublished]):
             self._fresh = {}
             return
@@ -199,10 +220,11 @@ class Ledger:
             if default is None or encoded != _param_key(default, type)[0]:
                 chosen.append((name, encoded))
                 inputs += tokens
-        params = digest_of(msgpack.encode(("params/1", chosen)))
-        key = loaded.version, loaded.bundle, params
+        encoded = msgpack.encode(("params/1", chosen))
+        key = loaded.version, loaded.bundle, digest_of(encoded)
         if key not in self._scopes:
-            self._scopes[key] = _Scope(*key, inputs, self._known_here(*key))
+            values = {name: given[name] for name, _ in chosen}
+            self._scopes[key] = _Scope(*key, inputs, self._known_here(*key), values, encoded)
         return self._scopes[key]
 
     def _thawed(self, value: Value, type: Type) -> Value:
@@ -254,7 +276,7 @@ class Ledger:
             cited: list[Token] = []
             encoded = encode(head, type, citing(cited))
             self._fresh[scope.version, part] = _Fresh(
-                scope, path[0], msgpack.encode(encoded), cited, maker
+                scope, path, msgpack.encode(encoded), cited, maker
             )
             return self._wrap_members(reader, path, head, type)
 
@@ -281,7 +303,7 @@ class Ledger:
         return {result.part: result for result in self._mirror.results(version, bundle, params)}
 
     def _ask_catalog(self, scope: _Scope) -> None:
-        found = self._mirror.fetch_results(scope.version, scope.bundle, scope.params)
+        found = self._mirror.fetch_results(scope.version, scope.bundle, scope.params, scope.encoded)
         scope.recorded |= {result.part: result for result in found}
         scope.has_asked_catalog = True
 
@@ -292,7 +314,7 @@ class Ledger:
             scope.bundle,
             scope.params,
             part,
-            fresh.member,
+            fresh.path[0],
             fresh.value,
             tokens,
             inputs,

@@ -7,12 +7,11 @@ from typing import Any
 from flask import Blueprint, redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 
-from dataspace.catalog.protocol import Version
+from dataspace.catalog.protocol import NO_PARAMS, Version
 from dataspace.catalog.refs import parse_ref
 from dataspace.service import inspecting
 from dataspace.service.locating import required, root_of
 from dataspace.workspace.parts import is_data
-from dataspace.workspace.serving import NO_PARAMS
 from dataspace.workspace.targets import Target
 from dataspace_bundler.loader import CATALOG_SCHEME
 from dataspace_evaluator.errors import DataspaceError, NotFoundError
