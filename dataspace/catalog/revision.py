@@ -3,6 +3,8 @@
 import os
 import sqlite3
 import threading
+from contextlib import ExitStack
+from weakref import WeakSet
 
 
 class RevisionReader:
@@ -11,6 +13,7 @@ class RevisionReader:
         self._lock = threading.Lock()
         self._connection: sqlite3.Connection | None = None
         self._inode = 0
+        _readers.add(self)
 
     def read(self) -> str | None:
         """Never the same again after a change. None if the catalog is absent or out of order."""
@@ -31,3 +34,21 @@ class RevisionReader:
         if self._connection:
             self._connection.close()
             self._connection = None
+
+
+_readers: WeakSet[RevisionReader] = WeakSet()
+_held_for_fork = ExitStack()
+
+
+def _close_for_fork() -> None:
+    """A child that inherits a connection believes that it holds its locks on the catalog."""
+    for reader in list(_readers):
+        _held_for_fork.enter_context(reader._lock)
+        reader.close()
+
+
+os.register_at_fork(
+    before=_close_for_fork,
+    after_in_parent=_held_for_fork.close,
+    after_in_child=_held_for_fork.close,
+)

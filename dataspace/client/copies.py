@@ -1,54 +1,141 @@
-"""Paths for libraries that want one. They lead to copies: a path to a blob could be written to."""
+"""Paths for libraries that want one. They lead to copies: a path to a blob could be written to.
 
-import atexit
+A process and its forks share one directory of copies, in the store's `tmp`. Each holds a shared
+lock on the directory's `owner` file while it lives. The last to exit removes the directory. If
+that one is killed, the next process to use the store from Python removes it, and so does `gc`.
+"""
+
 import os
 import tempfile
 import threading
-from functools import cache
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from itertools import cycle, islice
 
-from dataspace_evaluator.execs.scratch import remove_tree
-from dataspace_evaluator.protocols import Repository
+from msgspec import msgpack
+
+from dataspace_evaluator.digests import digest_of
+from dataspace_evaluator.execs.scratch import OWNER, PREFIX, remove_tree
 from dataspace_evaluator.storage import transfer
 from dataspace_evaluator.storage.fingerprints import inode_and_stamp
+from dataspace_evaluator.storage.locks import Locks
 from dataspace_evaluator.tokens import Token
 
+from ..workspace.session import Session
+
 _LONG_AGO = 946_684_800
+_CHECKED_AT_ONCE = 32
+_COPIES_PREFIX = PREFIX + b"copies-"
+_DIRECTORY_NAME = _COPIES_PREFIX + os.urandom(8).hex().encode()
+"""Chosen on import, so that forks inherit it."""
 
-_lock = threading.Lock()
-_copies: dict[tuple[type, str], tuple[bytes, list[object]]] = {}
-
-
-def private_copy(repository: Repository, token: Token) -> str:
-    """The same copy each time, unless something has touched it since."""
-    key = type(token), token.identity
-    with _lock:
-        path, stamps = _copies.get(key, (b"", []))
-        if not stamps or stamps != _stamps(path):
-            path = os.path.join(tempfile.mkdtemp(dir=_directory()), token.identity[:16].encode())
-            transfer.write_new(repository, token, path)
-            for entry in _entries(path):
-                # With a time long past, any write shows, however coarse the clock.
-                os.utime(entry, (_LONG_AGO, _LONG_AGO))
-            _copies[key] = path, _stamps(path)
-    return os.fsdecode(path)
+_owners: dict[bytes, Locks] = {}
+"""The lock that this process holds on each directory of copies."""
+_owners_lock = threading.Lock()
 
 
-@cache
-def _directory() -> bytes:
-    path, owner = tempfile.mkdtemp(prefix=b"dataspace-"), os.getpid()
+class Copy:
+    """A file or a directory on disk, and the state that each of its entries is in."""
 
-    @atexit.register
-    def remove() -> None:
-        if os.getpid() == owner:  # A fork that ends leaves its parent's copies alone.
-            remove_tree(path)
+    def __init__(self, path: bytes) -> None:
+        self.path = path
+        self._stamps = [(entry, _stamp(entry)) for entry in _entries(path)]
+        self._rotation = cycle(self._stamps)
 
+    @property
+    def state(self) -> bytes:
+        """A digest that changes if any entry does."""
+        return digest_of(msgpack.encode(self._stamps)).encode()
+
+    def seems_untouched(self) -> bool:
+        """Check the root and the next few entries, which takes the same time at any size."""
+        some = islice(self._rotation, min(_CHECKED_AT_ONCE, len(self._stamps) - 1))
+        return all(_stamp(entry) == stamp for entry, stamp in [self._stamps[0], *some])
+
+
+def private_copy(session: Session, token: Token) -> Copy:
+    """Return the copy that this process or a fork made earlier, or a new one if that changed."""
+    directory, name = _directory(session), token.identity[:16].encode()
+    key = digest_of(type(token).__name__.encode() + token.identity.encode()).encode()
+    index = os.path.join(directory, key)
+    with _locked(index):
+        with open(index, "rb") as stream:
+            state, _, path = stream.read().partition(b" ")
+        if path and (earlier := Copy(path)).state == state:
+            return earlier
+        path = os.path.join(tempfile.mkdtemp(dir=directory), name)
+        try:
+            transfer.write_new(session.repository, token, path)
+        except BaseException:
+            remove_tree(os.path.dirname(path))
+            raise
+        for entry in _entries(path):
+            # With a time long past, any write shows, however coarse the clock.
+            os.utime(entry, (_LONG_AGO, _LONG_AGO))
+        copy = Copy(path)
+        with open(index, "wb") as out:
+            out.write(copy.state + b" " + path)
+    return copy
+
+
+def release_copies(home: str) -> None:
+    """Give up this process's claim on its copies in a store, and remove what nobody claims."""
+    parent = os.fsencode(os.path.join(home, "tmp"))
+    if owner := _owners.pop(os.path.join(parent, _DIRECTORY_NAME), None):
+        os.close(owner.descriptor)  # Unlocking would also take the lock from this one's forks.
+    _remove_abandoned(parent)
+
+
+def _remove_abandoned(parent: bytes) -> None:
+    with suppress(OSError):
+        for name in os.listdir(parent):
+            if name.startswith(_COPIES_PREFIX):
+                path = os.path.join(parent, name)
+                with suppress(OSError), closing(Locks(path + OWNER)) as owner:
+                    if owner.acquire():
+                        remove_tree(path)
+
+
+def _directory(session: Session) -> bytes:
+    parent = os.fsencode(session.database.directory("tmp"))
+    path = os.path.join(parent, _DIRECTORY_NAME)
+    with _owners_lock:
+        # Another process may remove the directory before it is locked, or the whole store after.
+        while not (path in _owners and os.fstat(_owners[path].descriptor).st_nlink):
+            if stale := _owners.pop(path, None):
+                os.close(stale.descriptor)
+            os.makedirs(path, 0o700, exist_ok=True)
+            with suppress(FileNotFoundError):
+                _owners[path] = Locks(path + OWNER)
+                _owners[path].acquire(shared=True, wait=True)
+                _remove_abandoned(parent)
     return path
+
+
+@contextmanager
+def _locked(path: bytes) -> Iterator[None]:
+    """Keep other threads and processes out, so that they make one copy between them."""
+    with closing(Locks(path)) as locks:
+        locks.acquire(wait=True)
+        yield
 
 
 def _entries(path: bytes) -> list[bytes]:
     below = (os.path.join(d, name) for d, dirs, files in os.walk(path) for name in dirs + files)
-    return [path, *below] if os.path.lexists(path) else []
+    return [path, *sorted(below)]
 
 
-def _stamps(path: bytes) -> list[object]:
-    return [(entry, inode_and_stamp(os.lstat(entry))) for entry in _entries(path)]
+def _stamp(path: bytes) -> object:
+    try:
+        return inode_and_stamp(os.lstat(path))
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def _reset_after_fork() -> None:
+    """The thread that held the lock, if any, does not exist in the child."""
+    global _owners_lock
+    _owners_lock = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_reset_after_fork)

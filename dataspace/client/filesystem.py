@@ -1,10 +1,13 @@
 """`dataspace://REF`, for pandas, Dask, DuckDB and whatever else speaks fsspec."""
 
+import os
+import threading
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from typing import Any, BinaryIO, NoReturn
+from typing import Any, NoReturn
 
 from fsspec import AbstractFileSystem
+from fsspec.spec import AbstractBufferedFile
 
 from dataspace_evaluator.digests import digest_of
 from dataspace_evaluator.errors import NotFoundError, RefusedError, UsageError
@@ -15,6 +18,38 @@ from .values import Dir, File
 
 class MissingPathError(NotFoundError, FileNotFoundError):
     pass
+
+
+class OpenFile(AbstractBufferedFile):  # type: ignore[misc]
+    """A file as fsspec expects one. It keeps its bytes even if its name gets a new version."""
+
+    def __init__(
+        self, files: AbstractFileSystem, path: str, file: File, block_size: int | None
+    ) -> None:
+        self._file, self._stream, self._lock = file, file.open(), threading.Lock()
+        # The stream has a buffer of its own.
+        super().__init__(files, path, "rb", block_size, cache_type="none", size=file.size)
+        self.details = _entry(path, file)
+
+    def _fetch_range(self, start: int, end: int) -> bytes:
+        with self._lock:
+            self._stream.seek(start)
+            return self._stream.read(max(min(end, self.size) - start, 0))
+
+    def readline(self, size: int | None = -1) -> bytes:
+        """fsspec's own would read a whole block for each line."""
+        with self._lock:
+            self._stream.seek(self.tell())
+            line = self._stream.readline(-1 if size is None else size)
+        self.seek(len(line), os.SEEK_CUR)
+        return line
+
+    def close(self) -> None:
+        super().close()
+        self._stream.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return OpenFile, (self.fs, self.path, self._file, self.blocksize), {"loc": self.tell()}
 
 
 class DataspaceFileSystem(AbstractFileSystem):  # type: ignore[misc]
@@ -56,8 +91,12 @@ class DataspaceFileSystem(AbstractFileSystem):  # type: ignore[misc]
         self._value(self._strip_protocol(path))
         return datetime.now(UTC)
 
-    def _open(self, path: str, mode: str = "rb", **_: Any) -> BinaryIO:
-        return self._file(path).open() if mode == "rb" else self._rm(path)
+    def _open(
+        self, path: str, mode: str = "rb", block_size: int | None = None, **_: Any
+    ) -> OpenFile:
+        if mode != "rb":
+            self._rm(path)
+        return OpenFile(self, self._strip_protocol(path), self._file(path), block_size)
 
     def _rm(self, path: str) -> NoReturn:
         raise RefusedError("`dataspace://` is only for reading", "use `dataspace.publish`")

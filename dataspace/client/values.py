@@ -4,7 +4,7 @@ import io
 import os
 from collections.abc import Iterator, Mapping
 from itertools import islice
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from dataspace_evaluator import tokens
 from dataspace_evaluator.diagnostics import show_size
@@ -15,6 +15,7 @@ from dataspace_evaluator.storage.store import Store
 
 from ..workspace.guard import guarded
 from ..workspace.settings import Settings
+from .copies import Copy, private_copy
 from .sessions import session_for
 
 StrPath = str | os.PathLike[str]
@@ -22,6 +23,8 @@ StrPath = str | os.PathLike[str]
 
 class Content:
     """What files and dirs share. Two are equal if their digests are."""
+
+    _copy: Copy | None = None
 
     def __init__(self, settings: Settings, token: tokens.Token) -> None:
         self._settings = settings
@@ -55,18 +58,25 @@ class Content:
     @guarded
     def __fspath__(self) -> str:
         """The path of a private copy, which lasts until this process ends."""
-        from .copies import private_copy
-
-        _ = self.digest
-        return private_copy(self._repository, self._token)
+        if not (self._copy and self._copy.seems_untouched()):
+            _ = self.digest
+            self._copy = private_copy(session_for(self._settings), self._token)
+        return os.fsdecode(self._copy.path)
 
     @guarded
-    def __getstate__(self) -> dict[str, object]:
-        """Another process would not know which version to ask the server for its bytes through."""
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds no bytes. It names the version through which a server gives each file."""
+        state = {name: value for name, value in vars(self).items() if name != "_copy"}
         if self._settings.url:
-            stored = [file for file in tokens.files_of(self._token) if not file.source]
-            transfer.fetch(self._repository, stored)
-        return vars(self)
+            stored = [file.identity for file in tokens.files_of(self._token) if not file.source]
+            state["offers"] = session_for(self._settings).remote().repository.offers_of(stored)
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        offers = state.pop("offers", None)
+        vars(self).update(state)
+        if offers:
+            session_for(self._settings).remote().repository.accept_offers(offers)
 
     def __eq__(self, other: object) -> bool:
         is_alike = isinstance(other, Content) and type(other._token) is type(self._token)

@@ -1,5 +1,6 @@
 """Requests to a server. Its errors are raised as the ones that it met."""
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -28,11 +29,20 @@ class Connection:
                 "DATASPACE_TOKEN is not a token", "`dataspace token create` prints one"
             )
         self.url = url
-        self._http = requests.Session()
-        # Without this, `requests` would send whatever ~/.netrc has for the host.
-        self._http.auth = lambda request: request
-        if token:
-            self._http.headers["Authorization"] = f"Bearer {token}"
+        self._token = token
+        self._clients: dict[int, requests.Session] = {}
+
+    @property
+    def _http(self) -> requests.Session:
+        """This process's client. A fork that used its parent's sockets would get its replies."""
+        if not (client := self._clients.get(os.getpid())):
+            client = requests.Session()
+            # Without this, `requests` would send whatever ~/.netrc has for the host.
+            client.auth = lambda request: request
+            if self._token:
+                client.headers["Authorization"] = f"Bearer {self._token}"
+            self._clients[os.getpid()] = client
+        return client
 
     def close(self) -> None:
         self._http.close()

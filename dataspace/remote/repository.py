@@ -7,7 +7,7 @@ was *offered* by. Whatever arrives is stored under its own digest, so a wrong bl
 import io
 import threading
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import BinaryIO, cast
 
@@ -52,6 +52,20 @@ class RemoteRepository(Store):
         for stored in tokens:
             self._offer(stored.digest, through, stored)
 
+    def offers_of(self, digests: Collection[Digest]) -> dict[Digest, str]:
+        """Return the version through which the server gives each of these blobs, if it does."""
+        self._open_offers()
+        return {digest: self._offered[digest] for digest in digests if digest in self._offered}
+
+    def accept_offers(self, offers: Mapping[Digest, str]) -> None:
+        """Take over what `offers_of` returned in another process."""
+        with self._offering:
+            self._offered |= offers
+
+    def inherit_offers(self, parent: "RemoteRepository") -> None:
+        """Take over all offers from the repository of the process that this one is a fork of."""
+        self._offered, self._unopened = dict(parent._offered), dict(parent._unopened)
+
     def open(self, digest: Digest) -> BinaryIO:
         try:
             return super().open(digest)
@@ -62,6 +76,7 @@ class RemoteRepository(Store):
             response.raw.decode_content = True
             found = self.put(cast(BinaryIO, response.raw))
         _require_digest(found, digest)
+        self.sync()
         return super().open(digest)
 
     def pass_through(self, file: File) -> BinaryIO | None:
@@ -152,9 +167,10 @@ class RemoteRepository(Store):
         with self._offering:
             while here := self._unopened.keys() - self.missing_here(list(self._unopened)):
                 for digest in here:
-                    stored, through = self._unopened.pop(digest), self._offered[digest]
                     with suppress(NotFoundError, DamagedError, DeniedError):
-                        self._open_offer(digest, stored, through)
+                        self._open_offer(digest, self._unopened[digest], self._offered[digest])
+                    # Only now, or a fork made meanwhile would never learn of its contents.
+                    self._unopened.pop(digest, None)
 
     def _open_offer(self, digest: Digest, stored: Stored | None, through: str) -> None:
         if stored:

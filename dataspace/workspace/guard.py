@@ -1,5 +1,6 @@
 """The boundary inside which every failure that a user can cause becomes a `DataspaceError`."""
 
+import os
 import sys
 import threading
 from contextlib import ContextDecorator
@@ -18,6 +19,11 @@ class _Guard(ContextDecorator):
         self._lock = threading.Lock()
         self._users = 0
         self._limit = 0
+        os.register_at_fork(after_in_child=self._reset_lock)
+
+    def _reset_lock(self) -> None:
+        """The thread that held it, if any, does not exist in a fork."""
+        self._lock = threading.Lock()
 
     def __enter__(self) -> None:
         with self._lock:

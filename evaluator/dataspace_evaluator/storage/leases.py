@@ -13,7 +13,7 @@ from contextlib import closing, suppress
 
 from ..digests import Digest
 from .database import Database
-from .locks import COLLECTING, Locks, holding
+from .locks import COLLECTING, Locks, holding, store_locks
 
 
 class Lease:
@@ -73,16 +73,29 @@ def _remove(path: str, locks: Locks, owner: int) -> None:
 
 def leased_blobs(database: Database) -> set[Digest]:
     """Also removes what dead processes left. The caller holds the lock for collecting."""
-    directory = database.directory("leases")
-    names = os.listdir(directory)
-    alive, held = set(), set()
+    held: set[Digest] = set()
+    for path in _remove_abandoned(database.directory("leases")):
+        with suppress(FileNotFoundError), open(path) as stream:
+            held |= {Digest(line[-64:]) for line in stream.read().split()}
+    return held
+
+
+def remove_abandoned_leases(home: str) -> None:
+    """Remove the leases and temporary files of dead processes, unless the store is busy."""
+    if os.path.isdir(directory := os.path.join(home, "leases")):
+        with suppress(OSError), closing(store_locks(home)) as locks:
+            if locks.acquire(COLLECTING):
+                _remove_abandoned(directory)
+
+
+def _remove_abandoned(directory: str) -> list[str]:
+    """Return the paths of the leases that are still held."""
+    names, alive = os.listdir(directory), set()
     for name in (name for name in names if "." not in name):
-        path = os.path.join(directory, name)
-        with suppress(FileNotFoundError), open(path) as stream, closing(Locks(path)) as locks:
+        with closing(Locks(os.path.join(directory, name))) as locks:
             if locks.is_taken():
                 alive.add(name)
-                held |= {Digest(line[-64:]) for line in stream.read().split()}
     for name in (name for name in names if name.partition(".")[0] not in alive):
         with suppress(FileNotFoundError):
             os.unlink(os.path.join(directory, name))
-    return held
+    return [os.path.join(directory, name) for name in alive]
