@@ -12,6 +12,7 @@ from dataspace_evaluator.language.types.model import refinement_of
 from dataspace_evaluator.language.types.modules import Interface, abbreviate
 from dataspace_evaluator.protocols import Repository
 from dataspace_evaluator.storage import transfer
+from dataspace_evaluator.text_sources import TextSources
 from dataspace_evaluator.tokens import Stored
 
 from .refs import Ref
@@ -20,6 +21,7 @@ State = Literal["", "deprecated", "retired", "withdrawn"]
 Action = Literal[
     "publish", "tag", "tag back", "untag", "deprecate", "reinstate", "retire", "withdraw",
     "purge", "grant", "revoke grant", "create token", "revoke token", "cancel", "claim",
+    "drop check",
 ]  # fmt: skip
 
 NO_PARAMS = digest_of(msgpack.encode(("params/1", [])))
@@ -57,7 +59,7 @@ class Version(Struct, frozen=True):
     reason: str = ""
     """For its state."""
     checks: tuple[str, ...] = ()
-    """The members that had to be true for it to be published."""
+    """The members that had to be true for it to be published, and so must for the next."""
     content: Stored | None = None
     """`Main`, if it is plain data."""
     format: str = ""
@@ -123,6 +125,8 @@ class Result(Struct, frozen=True):
     """The files and dirs among the params, for `purge` to follow. Only listings are kept."""
     maker: str = ""
     """Equal for the parts that one exec gave, which count as one exec that was cached."""
+    text_sources: TextSources | None = None
+    """The data from which an importer may have taken the params, for `purge` to follow."""
 
     @property
     def key(self) -> tuple[str, Digest]:
@@ -165,6 +169,8 @@ class Submission(Struct, frozen=True):
     assumptions: tuple[Assumption, ...] = ()
     job: str = ""
     """The job in which a server has evaluated the bundle, or has failed to."""
+    dropped_checks: tuple[str, ...] = ()
+    """The name's checks that are to apply no longer. All its others must be among `checks`."""
 
     @property
     def format(self) -> str:
@@ -208,6 +214,7 @@ class Event(Struct, frozen=True):
             "reinstate": "no longer deprecated",
             "retire": "retired",
             "withdraw": "withdrawn",
+            "drop check": "dropped a check",
             "claim": "accepted as the publisher's claim",
             "cancel": "cancelled",
         }.get(self.action, self.action)

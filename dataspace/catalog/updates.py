@@ -7,11 +7,12 @@ from dataspace_evaluator.diagnostics import printable
 from dataspace_evaluator.errors import RefusedError, UsageError
 from dataspace_evaluator.language.types.modules import Interface
 
+from .checks import inherited_checks, require_checked, updated_checks
 from .compatibility import breaks, changed_defaults
 from .models import imports, versions
 from .protocol import Publication, Submission, Version
-from .refs import parse_ref
-from .rows import Rows, now
+from .refs import Ref, parse_ref
+from .rows import NEWEST_FIRST, VERSIONS, Rows, now
 
 
 def publish(rows: Rows, submission: Submission) -> Publication:
@@ -23,17 +24,15 @@ def publish(rows: Rows, submission: Submission) -> Publication:
     found = rows.find(ref) if ref.major is None or is_first else rows.require(ref)
     id, previous = found or (0, None)
     if previous and previous.bundle == submission.bundle and not previous.is_gone:
-        if submission.checks and not submission.dry_run:
-            rows.execute(
-                versions.update().where(versions.c.id == id), {"checks": submission.checks}
-            )
-        return Publication(previous, is_new=False)
+        return Publication(_with_checks_updated(rows, id, previous, submission), is_new=False)
     if submission.based_on not in (None, previous and previous.bundle):
         raise RefusedError(f"{ref} was published again meanwhile", "try again")
     imported = _imported(rows, submission)
     notes: list[str] = []
     if previous:
         notes = _compare(rows, previous, rows.interface(id), submission)
+    checks = updated_checks(inherited_checks(_last_versions(rows, ref), submission), submission)
+    require_checked(checks, submission)
     if previous and not submission.breaking:
         number = previous.major, _highest(rows, ref.name, previous.major)[1] + 1
     else:
@@ -45,13 +44,37 @@ def publish(rows: Rows, submission: Submission) -> Publication:
         _summary(submission.interface) or _inherited_summary(previous, submission),
         printable(submission.message),
         now(),
-        checks=submission.checks,
+        checks=checks,
         content=submission.content,
         format=submission.format,
     )
     if not submission.dry_run:
         _insert(rows, version, submission.interface, imported)
+        _log_dropped_checks(rows, version, submission)
     return Publication(version, is_new=True, notes=tuple(notes))
+
+
+def _last_versions(rows: Rows, ref: Ref) -> list[Version]:
+    """Return the name's last version, and that of the major in `ref`, even if they are gone."""
+    last = VERSIONS.where(versions.c.name == ref.name).order_by(*NEWEST_FIRST).limit(1)
+    found = rows.versions(last)
+    if ref.major is not None:
+        found += rows.versions(last.where(versions.c.major == ref.major))
+    return found
+
+
+def _with_checks_updated(rows: Rows, id: int, version: Version, submission: Submission) -> Version:
+    """Publishing the newest bundle again can change nothing but its checks."""
+    checks = updated_checks(version.checks, submission)
+    if checks != version.checks and not submission.dry_run:
+        rows.execute(versions.update().where(versions.c.id == id), {"checks": checks})
+        _log_dropped_checks(rows, version, submission)
+    return msgspec.structs.replace(version, checks=checks)
+
+
+def _log_dropped_checks(rows: Rows, version: Version, submission: Submission) -> None:
+    for check in submission.dropped_checks:
+        rows.log("drop check", version, text=check)
 
 
 def _inherited_summary(previous: Version | None, submission: Submission) -> str:

@@ -48,7 +48,18 @@ _materialize = click.option(
 @click.option("--breaking", is_flag=True, help="Start the next major version.")
 @click.option("--dry-run", is_flag=True, help="Print the version that it would get, and stop.")
 @click.option(
-    "--check", "checks", multiple=True, metavar="MEMBER", help="Refuse unless it is true."
+    "--check",
+    "checks",
+    multiple=True,
+    metavar="MEMBER",
+    help="Refuse this and later versions unless it is true.",
+)
+@click.option(
+    "--drop-check",
+    "dropped_checks",
+    multiple=True,
+    metavar="MEMBER",
+    help="Stop requiring this check.",
 )
 @_materialize
 @options.copy_sources
@@ -122,7 +133,7 @@ def refresh(
     """Publish NAME again from its own bundle, on what its imports and sources are now.
 
     It prints each new version. Its module's files are not needed. Images move only with --pull.
-    The checks that it was published with have to hold again.
+    The name's checks have to hold again.
 
     \b
     dataspace refresh penguins/summary

@@ -134,6 +134,7 @@ class Client:
         message: str = "",
         breaking: bool = False,
         check: str | Sequence[str] = (),
+        drop_check: str | Sequence[str] = (),
         materialize: bool | None = None,
         copy_sources: bool = False,
         **table: Any,
@@ -142,7 +143,8 @@ class Client:
         return its `NAME@VERSION`.
 
         `params` are frozen as the module's defaults. `breaking` starts the next major version. It
-        is refused unless each member in `check` is true. `materialize` computes its exports now.
+        is refused unless each member in `check` is true, and so is every later version until one
+        names that member in `drop_check`. `materialize` computes its exports now.
         `copy_sources` keeps the bytes of what is in S3 or on the web, and not only references.
         The other keywords say how to read a table, as the command line's options do: `schema`,
         `raw`, `encoding`, `sheet`, `dates` and so on.
@@ -154,7 +156,10 @@ class Client:
             cause = f"`publish` takes a name first, not a {type(name).__name__}"
             raise UsageError(cause, 'write `publish("penguins/raw", data)`')
         checks = (check,) if isinstance(check, str) else tuple(check)
-        how = PublishOptions(message, breaking, checks=checks, materialize=materialize)
+        dropped = (drop_check,) if isinstance(drop_check, str) else tuple(drop_check)
+        how = PublishOptions(
+            message, breaking, checks=checks, dropped_checks=dropped, materialize=materialize
+        )
         what = data, params or {}, table, copy_sources
         return publish(self._session(), parse_ref(name), *what, how, self._options)
 

@@ -19,6 +19,7 @@ from dataspace_evaluator.language.types.model import RecordType, kind_of
 from dataspace_evaluator.language.types.modules import Module
 from dataspace_evaluator.tokens import is_remote
 
+from ..catalog.checks import bool_exports, inherited_checks
 from ..catalog.protocol import Catalog, CatalogImport, Publication, Submission
 from ..catalog.refs import Ref, parse_ref
 from .evaluation import Evaluation, Request, rights_here
@@ -35,6 +36,7 @@ class PublishOptions(Struct, frozen=True):
     checks: tuple[str, ...] = ()
     materialize: bool | None = None
     based_on: Digest | None = None
+    dropped_checks: tuple[str, ...] = ()
 
 
 def bundle(
@@ -104,7 +106,11 @@ def publish(
         how.checks,
         checked_content(session, manifest),
         how.based_on,
+        dropped_checks=how.dropped_checks,
     )
+    # A dry run of `refresh` evaluates nothing, since its imports may not have been published.
+    if not (how.dry_run and how.based_on):
+        submission = replace(submission, checks=_checks_to_run(session.catalog, submission))
     # A refresh runs someone's published module, and not the user's own files.
     rights = rights_here(session, options, "" if how.based_on else ref.name)
     materialize = how.materialize
@@ -115,11 +121,11 @@ def publish(
             and not program.required_params()
         )
     session.repository.sync()
-    if how.checks or (materialize and not how.dry_run):
+    if submission.checks or (materialize and not how.dry_run):
         version = session.catalog.publish(replace(submission, dry_run=True)).version
         program = replace(program, loaded=replace(program.loaded, version=str(version)))
         request = Request("get", program, {}, options, rights=rights, is_unpublished=True)
-        for member in how.checks:
+        for member in submission.checks:
             _check(session, request, member, progress)
         if materialize and not how.dry_run:
             evaluation = Evaluation(session, replace(request, members=data_of(program)), progress)
@@ -143,6 +149,15 @@ def data_of(program: Program) -> RecordType:
 
 def catalog_imports(session: Session, digest: Digest) -> tuple[CatalogImport, ...]:
     return tuple(sorted(set(_imports(session, digest))))
+
+
+def _checks_to_run(catalog: Catalog, submission: Submission) -> tuple[str, ...]:
+    """Add the name's checks to those that were asked for. The catalog refuses any left out."""
+    if not (runnable := bool_exports(submission.interface) - set(submission.dropped_checks)):
+        return submission.checks
+    inherited = inherited_checks(catalog.versions(submission.ref.name), submission)
+    checks = [check for check in inherited if check in runnable]
+    return tuple(dict.fromkeys([*checks, *submission.checks]))
 
 
 def _check(session: Session, request: Request, member: str, progress: Progress) -> None:

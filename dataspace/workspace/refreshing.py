@@ -127,8 +127,7 @@ class Refresher:
         program = Program(Target(version.name), self._loader.thaw(manifest, str(version)))
         digest = bundle(session, program, {}, self._options, copy_sources=manifest.copies_sources)
         message = self._how.message or f"refresh: {'; '.join(outcome.changes)}"
-        checks = () if self._how.dry_run else version.checks
-        how = replace(self._how, message=message, checks=checks, based_on=version.bundle)
+        how = replace(self._how, message=message, based_on=version.bundle)
         ref = Ref(version.name, version.major)
         outcome.after = publish(session, ref, digest, how, self._options, self._progress).version
         if how.dry_run:
