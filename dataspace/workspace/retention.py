@@ -183,13 +183,13 @@ class Retention:
         fetched = {bundle for (bundle,) in self._database.scan("fetched", "bundle")}
         results = [*self._catalog.all_results(), *self._mirror.all_results()]
         bundles, retired = Bundles(self._repository), []
-        yield from self._fetched_sources(
-            bundles.readable(fetched).values(), (r for r in results if r.bundle in fetched)
-        )
-        for version in self._catalog.versions():
-            if version.state == "withdrawn":
+        versions = self._catalog.versions()
+        live = fetched | {version.bundle for version in versions if not version.is_gone}
+        yield from self._copies_of_references(bundles.readable(live).values(), results)
+        for version in versions:
+            if version.state == "withdrawn" and not version.content:
                 fetched.add(version.bundle)  # What is left of it is what `refresh` needs.
-            elif version.state == "retired":
+            elif version.is_gone:
                 retired.append(version.bundle)
             else:
                 try:
@@ -206,10 +206,10 @@ class Retention:
         yield from self._blobs_in(tokens)
         yield from (stored.digest for r in results for stored in r.inputs if stored.is_index)
 
-    def _fetched_sources(
+    def _copies_of_references(
         self, manifests: Iterable[Manifest], results: Iterable[Result]
     ) -> Iterator[Digest]:
-        """`pin --fetch` keeps the bytes of references too."""
+        """Yield what has been read of them. It is the last copy once an object is replaced."""
         tokens = {stored for manifest in manifests for stored in manifest.inputs()}
         tokens.update(stored for result in results for stored in result.tokens)
         for stored in (stored for stored in tokens if stored.by_reference):
