@@ -4,7 +4,7 @@ import logging
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import cast
 
 from sqlalchemy import URL, Connection, NullPool, create_engine, inspect, make_url
@@ -12,6 +12,7 @@ from sqlalchemy.exc import ArgumentError, DBAPIError
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 
 from dataspace_evaluator.errors import UnavailableError, UsageError, newer_format
+from dataspace_evaluator.storage.permissions import make_file
 
 from .models import SCHEMA_REVISION
 
@@ -88,9 +89,11 @@ class CatalogDatabase:
     @contextmanager
     def _connected(self) -> Iterator[Connection]:
         if self.is_sqlite and not self._is_current:
-            os.makedirs(
-                os.path.dirname(os.path.abspath(self._name or "")), mode=0o700, exist_ok=True
-            )
+            path = os.path.abspath(self._name or "")
+            os.makedirs(os.path.dirname(path), mode=0o700, exist_ok=True)
+            # SQLite's own message says best why a file cannot be made.
+            with suppress(OSError):
+                make_file(path)
         try:
             with self._engine.connect() as connection:
                 yield connection

@@ -25,6 +25,7 @@ from dataspace_evaluator.storage.contents import StoredContents
 from dataspace_evaluator.storage.database import Database
 from dataspace_evaluator.storage.fingerprints import Fingerprints
 from dataspace_evaluator.storage.locks import LocalClaims
+from dataspace_evaluator.storage.permissions import prepare_home
 from dataspace_evaluator.storage.sources import AllSources
 from dataspace_evaluator.storage.store import Store
 from dataspace_evaluator.tokens import is_remote
@@ -78,6 +79,8 @@ class Remote(Struct, frozen=True):
 def open_catalog_database(settings: Settings, *, is_pooled: bool = False) -> CatalogDatabase:
     from ..catalog.database import CatalogDatabase, sqlite_url
 
+    if not settings.database:
+        prepare_home(settings.home)
     url = settings.database or sqlite_url(os.path.join(settings.home, _EMBEDDED))
     return CatalogDatabase(url, is_pooled=is_pooled)
 

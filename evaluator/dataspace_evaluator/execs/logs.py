@@ -50,9 +50,15 @@ class Log:
             if self._spooled == self._size < MAX_LOG_SIZE:
                 # The disk may be full, which is when the end of the log matters most.
                 with suppress(OSError):
-                    self._spool = self._spool or open(self._path, "w+b", buffering=0)  # noqa: SIM115
+                    self._spool = self._spool or self._open_spool()
                     self._spooled += self._spool.write(chunk)
             self._size += len(chunk)
+
+    def _open_spool(self) -> BinaryIO:
+        spool = open(self._path, "w+b", buffering=0)  # noqa: SIM115
+        with suppress(OSError):
+            os.fchmod(spool.fileno(), 0o640)  # The mode of its directory decides who can read it.
+        return spool
 
     def excerpt(self) -> str:
         lines = self.tail[-(8 << 10) :].decode(errors="replace").splitlines()[-TAIL_LINES:]

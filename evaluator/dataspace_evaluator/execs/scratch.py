@@ -6,10 +6,12 @@ So a finished one is emptied and handed, under a new name, to the next exec of t
 
 import os
 import re
+import stat
 from contextlib import suppress
 from itertools import count
 
 from ..storage.locks import Locks
+from ..storage.permissions import is_shared
 
 PREFIX = b"dataspace-"
 OWNER = b"/owner"
@@ -40,6 +42,9 @@ class Scratch:
         self._owner.acquire()
         os.rename(self.path + b"/new", self.path + OWNER)
         self._mode = os.stat(self.path).st_mode
+        if is_shared(parent):
+            # The store's other users may follow the logs of running execs, and see nothing else.
+            os.chmod(self.path, self._mode | stat.S_IXGRP)
         self._numbers = count()
         self._spare: dict[Shape, list[bytes]] = {}
         self._used: list[tuple[bytes, Shape]] = []

@@ -12,6 +12,7 @@ from contextlib import closing, contextmanager, suppress
 
 from ..digests import Digest
 from ..errors import RefusedError
+from .permissions import make_file, prepare_home
 
 SETTING_UP, COLLECTING, _PROBE = range(3)
 _MACHINES, RUNS, _KEYS = 1 << 32, 1 << 33, 1 << 60
@@ -27,7 +28,11 @@ class Locks:
     """Two of these exclude each other, even within one process."""
 
     def __init__(self, path: str | bytes) -> None:
-        self.descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o666)
+        try:
+            self.descriptor = os.open(path, os.O_RDWR | os.O_APPEND)
+        except FileNotFoundError:
+            make_file(path)
+            self.descriptor = os.open(path, os.O_RDWR | os.O_APPEND)
 
     def acquire(self, byte: int = 0, *, shared: bool = False, wait: bool = False) -> bool:
         command = fcntl.F_OFD_SETLKW if wait else fcntl.F_OFD_SETLK
@@ -68,6 +73,7 @@ def holding(home: str, byte: int, *, shared: bool = False) -> Iterator[None]:
 
 def enter_store(home: str) -> Locks:
     """Refuse a store whose locks would not keep it safe. The result marks it as this machine's."""
+    prepare_home(home)
     locks = store_locks(home)
     try:
         if not _locks_work(home, locks):
