@@ -36,6 +36,16 @@ class Problem(Struct, frozen=True):
         return error
 
 
+class Candidate(Struct, frozen=True):
+    """A bundle that a server evaluates before it becomes a version."""
+
+    bundle: Digest
+    checks: tuple[str, ...]
+    materialize: bool
+    imports: tuple[str, ...]
+    """The versions that it imports, through any number of others."""
+
+
 class Question(Struct, frozen=True):
     """Equal questions share one job."""
 
@@ -47,8 +57,17 @@ class Question(Struct, frozen=True):
     command: Literal["get", "run"] = "get"
     frozen: bool = False
     """Whether an open input that the caller did not pass is an error."""
+    candidate: Candidate | None = None
+    """If set, `version` is the one that the candidate is about to get."""
+
+    @property
+    def is_public(self) -> bool:
+        """Whether it holds nothing of its caller's, so that any reader might have asked it."""
+        return not (self.params or self.selectors or self.candidate)
 
     def __str__(self) -> str:
+        if self.candidate:
+            return f"{self.version} (to be published)"
         return "/".join([f"{self.version}:{self.member}", *self.selectors])
 
 
@@ -76,6 +95,7 @@ class Job(Struct, frozen=True):
     question: Question
     state: JobState
     user: str
+    """Its first submitter, for an admin. Any other caller is told only its own name."""
     submitted: float
     cached_only: bool = False
     inputs: tuple[Stored, ...] = ()

@@ -10,10 +10,11 @@ from sqlalchemy import select
 
 from dataspace_evaluator.digests import Digest
 
-from .models import results
+from .models import askers, results
 from .protocol import Result
 from .refs import parse_ref
 from .rows import Rows
+from .visibility import readable_results
 
 _decode = msgpack.Decoder(Result).decode
 
@@ -24,12 +25,23 @@ def find(
     params: Digest | None,
     after: str = "",
     limit: int | None = None,
+    *,
+    only_readable: bool = False,
 ) -> list[Result]:
     query = select(results.c.result).where(results.c.part > after)
+    if only_readable:
+        query = query.where(readable_results(rows.principal, version or ""))
     query = query.where(results.c.version == version) if version else query
     query = query.where(results.c.params == params) if params else query
     query = query.order_by(results.c.part).limit(limit) if limit else query
     return list(map(_decode, rows.execute(query).scalars()))
+
+
+def add_asker(rows: Rows, version: str, params: Digest) -> None:
+    """Let the caller see the version's results for these params."""
+    row = {"version": version, "token": rows.principal.token, "params": params}
+    rows.execute(askers.delete().filter_by(**row))
+    rows.execute(askers.insert(), row)
 
 
 def members(rows: Rows, version: str, params: Digest) -> set[str]:

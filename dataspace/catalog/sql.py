@@ -10,6 +10,7 @@ from sqlalchemy import ColumnElement, select
 from dataspace_evaluator.diagnostics import printable
 from dataspace_evaluator.digests import Digest
 from dataspace_evaluator.language.types.modules import Interface
+from dataspace_evaluator.tokens import Stored
 
 from . import finding, lifecycle, recording, tagging, updates
 from .models import events, imports, versions
@@ -144,7 +145,19 @@ class SqlCatalog(SqlClient):
     ) -> list[Result]:
         self._principal.require("read", version)
         with self._rows() as rows:
-            return recording.find(rows, version, params, after, limit)
+            return recording.find(rows, version, params, after, limit, only_readable=True)
+
+    def inputs_of_results(self, version: str, params: Digest) -> tuple[Stored, ...] | None:
+        """Return the files and dirs among these params, or None if they have no results. This
+        is for the server to decide who has supplied them, and not to be shown."""
+        self._principal.require("read", version)
+        with self._rows() as rows:
+            found = recording.find(rows, version, params, limit=1)
+        return found[0].inputs if found else None
+
+    def add_asker(self, version: str, params: Digest) -> None:
+        with self._rows("read", version) as rows:
+            recording.add_asker(rows, version, params)
 
     def members_served(self, version: str, params: Digest) -> set[str]:
         self._principal.require("read", version)

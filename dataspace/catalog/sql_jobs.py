@@ -7,15 +7,18 @@ from collections.abc import Collection
 from typing import Any
 
 import msgspec
-from sqlalchemy import ColumnElement, Text, cast, func, select
+from msgspec.structs import replace
+from sqlalchemy import ColumnElement, Row, bindparam, func, select
 
 from dataspace_evaluator.digests import Digest, digest_of
-from dataspace_evaluator.errors import NotFoundError, RunError, UnavailableError
+from dataspace_evaluator.errors import DeniedError, NotFoundError, RunError, UnavailableError
 from dataspace_evaluator.tokens import Stored
 
+from .access import Principal
 from .jobs import Job, JobState, Problem, Question, Status
-from .models import jobs
+from .models import jobs, submitters
 from .rows import Rows, SqlClient
+from .visibility import listed_jobs, readable_jobs
 
 LEASE = 10.0
 """Seconds."""
@@ -23,7 +26,12 @@ MAX_ATTEMPTS = 5
 MAX_QUEUED = 1000
 """Of each kind: those that may compute, and those that only look."""
 
-_JOBS = select(*(jobs.c[field] for field in Job.__struct_fields__))
+_JOBS = select(
+    *(jobs.c[field] for field in Job.__struct_fields__), submitters.c.has_cancelled
+).outerjoin_from(
+    jobs, submitters, (submitters.c.job == jobs.c.id) & (submitters.c.token == bindparam("caller"))
+)
+"""`has_cancelled` is null unless the caller has submitted the job."""
 _IS_ACTIVE = jobs.c.state.in_(("queued", "running"))
 
 
@@ -34,56 +42,70 @@ class SqlJobs(SqlClient):
         self._principal.require("read" if only_looks else "run", question.version)
         key = key_of(question)
         is_shared = jobs.c.is_final | (_IS_ACTIVE & (jobs.c.cached_only == cached_only))
-        for role in (None, "read"):  # Only a new job waits for the lock.
-            with self._rows(role) as rows:
-                if found := _select(rows, jobs.c.key == key, is_shared, limit=1):
-                    return found[0]
-                if role:
-                    job = Job(
-                        secrets.token_hex(6),
-                        question,
-                        "queued",
-                        self._principal.name,
-                        time.time(),
-                        cached_only,
-                        tuple(inputs),
-                    )
-                    _insert(rows, job, key)
-        return job
+        shared = jobs.c.key == key, is_shared
+        with self._rows() as rows:  # Only a new job or a new submitter waits for the lock.
+            for row in _rows_of(rows, *shared, limit=1):
+                is_for_all = question.is_public and row.state == "done"
+                if row.has_cancelled is False or (is_for_all and row.has_cancelled is None):
+                    return _as_seen_by(self._principal, row)
+        with self._rows("read") as rows:
+            if found := _rows_of(rows, *shared, limit=1):
+                id = found[0].id
+            else:
+                id, user = secrets.token_hex(6), self._principal.name
+                job = Job(id, question, "queued", user, time.time(), cached_only, tuple(inputs))
+                _insert(rows, job, key)
+            _set_submitter(rows, id, has_cancelled=False)
+            return _select(rows, jobs.c.id == id)[0]
 
     def get(self, id: str) -> Job:
         with self._rows() as rows:
-            found = (
-                _select(rows, jobs.c.id == id, rows.visible(jobs.c.name)) if id.isalnum() else []
-            )
+            readable = readable_jobs(self._principal)
+            found = _select(rows, jobs.c.id == id, readable) if id.isalnum() else []
         if not found:
-            raise NotFoundError(f"there is no job {id!r}", "`dataspace runs` lists them")
+            raise _no_job(id)
         return found[0]
 
     def recent(self, limit: int, offset: int = 0) -> list[Job]:
-        """Newest first, without those that only looked, or that were given another's files."""
-        listed = [~jobs.c.cached_only]
-        if not self._principal.may("admin"):
-            listed += [(jobs.c.user == self._principal.name) | (cast(jobs.c.inputs, Text) == "[]")]
+        """Return the newest first, without those that only looked in the cache."""
         with self._rows() as rows:
-            return _select(rows, rows.visible(jobs.c.name), *listed, limit=limit, offset=offset)
+            listed = listed_jobs(self._principal), ~jobs.c.cached_only
+            return _select(rows, *listed, limit=limit, offset=offset)
 
-    def answered(self, version: str, limit: int | None = None) -> list[Job]:
+    def answered(
+        self, version: str, limit: int | None = None, *, only_listed: bool = False
+    ) -> list[Job]:
+        """Return the version's jobs whose values the caller may read, newest first."""
         self._principal.require("read", version)
+        seen = (listed_jobs if only_listed else readable_jobs)(self._principal)
         with self._rows() as rows:
-            return _select(rows, jobs.c.version == version, jobs.c.state == "done", limit=limit)
+            done = jobs.c.version == version, jobs.c.state == "done"
+            return _select(rows, *done, seen, limit=limit)
 
     def cancel(self, id: str) -> Job:
-        self._principal.require("run")
-        with self._rows("run", self.get(id).question.version) as rows:
-            _update(rows, jobs.c.id == id, _IS_ACTIVE, state="cancelled", ended=time.time())
-        return self.get(id)
+        """Cancel a job for the caller. It goes on if another submitter still waits for it, unless
+        the caller is an admin."""
+        principal, is_admin = self._principal, self._principal.may("admin")
+        with self._rows("run") as rows:
+            seen = rows.visible(jobs.c.name) if is_admin else readable_jobs(principal)
+            if not (id.isalnum() and (found := _rows_of(rows, jobs.c.id == id, seen))):
+                raise _no_job(id)
+            job = _as_seen_by(principal, found[0])
+            if job.is_active and found[0].has_cancelled is None and not is_admin:
+                raise DeniedError(f"only the submitters of job {id}, and admins, can cancel it")
+            if job.is_active:
+                _cancel(rows, job)
+            if readable := _select(rows, jobs.c.id == id, readable_jobs(principal)):
+                return readable[0]
+        # An admin may stop a job whose inputs it may not read.
+        question = Question(job.question.version, job.question.member)
+        return Job(id, question, "cancelled" if job.is_active else job.state, "", job.submitted)
 
     def census(self) -> dict[str, int]:
         with self._rows() as rows:
             counted = rows.execute(
                 select(jobs.c.state, func.count())
-                .where(rows.visible(jobs.c.name))
+                .where(listed_jobs(self._principal))
                 .group_by(jobs.c.state)
             )
             return dict(counted.all())
@@ -128,11 +150,20 @@ class SqlJobs(SqlClient):
     def abandon(self, job: Job) -> None:
         self._change(job, state="queued", leased_until=0)
 
-    def finish(self, job: Job, result: Digest | Problem, *, is_final: bool = False) -> None:
+    def finish(
+        self,
+        job: Job,
+        result: Digest | Problem,
+        *,
+        is_final: bool = False,
+        params: Digest | None = None,
+    ) -> None:
+        """`params` is that of the results that it read, which its submitters may now see."""
         if isinstance(result, Problem):
             self._change(job, state="failed", ended=time.time(), problem=result)
         else:
-            self._change(job, state="done", ended=time.time(), answer=result, is_final=is_final)
+            outcome = {"answer": result, "is_final": is_final, "params": params}
+            self._change(job, state="done", ended=time.time(), **outcome)
 
     def all(self) -> list[Job]:
         with self._rows() as rows:
@@ -142,6 +173,7 @@ class SqlJobs(SqlClient):
         with self._rows("read") as rows:
             for id in ids:
                 rows.execute(jobs.delete().where(jobs.c.id == id))
+                rows.execute(submitters.delete().filter_by(job=id))
 
     def _change(self, job: Job, **values: Any) -> None:
         with self._rows("admin") as rows:
@@ -155,7 +187,30 @@ class SqlJobs(SqlClient):
 
 
 def key_of(question: Question) -> Digest:
-    return digest_of(json.dumps(msgspec.to_builtins(question), sort_keys=True).encode())
+    fields = {k: v for k, v in msgspec.to_builtins(question).items() if v is not None}
+    return digest_of(json.dumps(fields, sort_keys=True).encode())
+
+
+def _no_job(id: str) -> NotFoundError:
+    return NotFoundError(f"there is no job {id!r}", "`dataspace runs` lists them")
+
+
+def _set_submitter(rows: Rows, id: str, *, has_cancelled: bool) -> None:
+    row = {"job": id, "token": rows.principal.token}
+    rows.execute(submitters.delete().filter_by(**row))
+    rows.execute(submitters.insert(), row | {"has_cancelled": has_cancelled})
+
+
+def _cancel(rows: Rows, job: Job) -> None:
+    text = f"job {job.id} of {job.question.version}"
+    others = select(submitters.c.token).filter_by(job=job.id, has_cancelled=False)
+    others = others.where(submitters.c.token != rows.principal.token)
+    if rows.principal.may("admin") or not rows.execute(others).first():
+        _update(rows, jobs.c.id == job.id, state="cancelled", ended=time.time())
+    else:
+        _set_submitter(rows, job.id, has_cancelled=True)
+        text += ", which goes on for its other submitters"
+    rows.audit("cancel", job.question.version.partition("@")[0], text)
 
 
 def _held(job: Job) -> tuple[ColumnElement[bool], ...]:
@@ -165,8 +220,24 @@ def _held(job: Job) -> tuple[ColumnElement[bool], ...]:
 def _select(
     rows: Rows, *conditions: ColumnElement[bool], limit: int | None = None, offset: int = 0
 ) -> list[Job]:
+    found = _rows_of(rows, *conditions, limit=limit, offset=offset)
+    return [_as_seen_by(rows.principal, row) for row in found]
+
+
+def _rows_of(
+    rows: Rows, *conditions: ColumnElement[bool], limit: int | None = None, offset: int = 0
+) -> list[Row[Any]]:
     query = _JOBS.where(*conditions).order_by(jobs.c.submitted.desc()).limit(limit).offset(offset)
-    return [msgspec.convert(row, Job, from_attributes=True) for row in rows.execute(query)]
+    return list(rows.execute(query, {"caller": rows.principal.token}))
+
+
+def _as_seen_by(principal: Principal, row: Row[Any]) -> Job:
+    job = msgspec.convert(row, Job, from_attributes=True)
+    if not principal.may("admin"):
+        job = replace(job, user="" if row.has_cancelled is None else principal.name)
+    if row.has_cancelled:
+        return replace(job, state="cancelled", answer=None, problem=None)
+    return job
 
 
 def _update(
@@ -186,5 +257,6 @@ def _insert(rows: Rows, job: Job, key: Digest) -> None:
         raise UnavailableError(f"{MAX_QUEUED:,} jobs are already waiting", "try again later")
     version = job.question.version
     filed = {"key": key, "name": version.partition("@")[0], "version": version}
+    public = {"is_public": job.question.is_public}
     unleased = {"is_final": False, "leased_until": 0, "hand_backs": 0}
-    rows.execute(jobs.insert(), msgspec.to_builtins(job) | filed | unleased)
+    rows.execute(jobs.insert(), msgspec.to_builtins(job) | filed | public | unleased)

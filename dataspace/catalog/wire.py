@@ -105,6 +105,11 @@ class Published(Struct):
     notes: tuple[str, ...]
 
 
+class Supplied(Struct):
+    has_results: bool
+    """Whether there are results for these params, and the caller has the files among them."""
+
+
 class Lineage(Struct):
     version: str
     upstream: list[Link]

@@ -38,7 +38,7 @@ class Job:
 
     @guarded
     def cancel(self) -> None:
-        """For everyone who is waiting for it."""
+        """Stop it, unless another caller is still waiting for it. An admin stops it for all."""
         session_for(self._settings).remote().jobs.cancel(self.id)
 
     def __repr__(self) -> str:

@@ -10,9 +10,9 @@ from dataspace_evaluator.language.types.modules import Interface
 
 from ..catalog.access import Grant, Role, Token
 from ..catalog.jobs import ExecLog, Job, Question
-from ..catalog.protocol import Event, Link, Pin, Publication, Result, Submission, Version
+from ..catalog.protocol import NO_PARAMS, Event, Link, Pin, Publication, Result, Submission, Version
 from ..catalog.refs import Ref
-from ..catalog.wire import Described, Lineage, NewToken, Published, VersionInfo
+from ..catalog.wire import Described, Lineage, NewToken, Published, Supplied, VersionInfo
 from .connection import Connection
 from .repository import RemoteRepository
 
@@ -90,7 +90,14 @@ class RemoteCatalog:
     def results(
         self, version: str, bundle: Digest, params: Digest | None = None, encoded: bytes = b""
     ) -> list[Result]:
-        found = self._server.pages(f"results/{version}", Result, params=params)
+        path = f"results/{version}"
+        found = self._server.pages(path, Result, params=params)
+        if not found and encoded and params != NO_PARAMS:
+            # Someone else may have asked. The params are sent only if the server has them already.
+            body = {"params": params, "through": [version]}
+            if self._server.call("POST", path, Supplied, body).has_results:
+                self._server.call("POST", path, Supplied, body | {"encoded": encoded})
+                found = self._server.pages(path, Result, params=params)
         for result in (found := [result for result in found if result.bundle == bundle]):
             self._repository.offer(result.tokens, version)
         return found
@@ -137,6 +144,7 @@ class RemoteJobs:
         """`through` has the names by which the files among its params can be read."""
         body = msgspec.structs.asdict(question) | {"through": through, "cached_only": cached_only}
         body["ref"] = body.pop("version")
+        del body["candidate"]
         return self._server.call("POST", "jobs", Job, body)
 
     def get(self, id: str) -> Job:

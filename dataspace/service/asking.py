@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from dataspace_evaluator.attempts import Attempt
 from dataspace_evaluator.diagnostics import printable
-from dataspace_evaluator.digests import Digest, parse_digest
-from dataspace_evaluator.errors import NotFoundError
+from dataspace_evaluator.digests import Digest, digest_of, parse_digest
+from dataspace_evaluator.errors import DataspaceError, NotFoundError
 from dataspace_evaluator.language.eval.plain import from_plain
 from dataspace_evaluator.tokens import File, Kind, Stored
 
@@ -60,6 +60,27 @@ def ask(
     return shown(visit, job)
 
 
+def supply_params(
+    visit: Visit, version: str, params: Digest, encoded: bytes | None, through: Sequence[str]
+) -> bool:
+    """Let a caller see the results for params that it has, as if it had submitted a job.
+
+    Returns whether there are any. A caller asks first without `encoded`, so that it never sends
+    params that the server does not have already.
+    """
+    inputs = visit.catalog.inputs_of_results(version, params)
+    # Anyone can write down a reference, which shows nothing of being able to read it.
+    if inputs is None or any(stored.by_reference for stored in inputs):
+        return False
+    try:
+        _inputs(visit, [(stored.kind, stored.digest) for stored in inputs], through)
+    except DataspaceError:
+        return False
+    if encoded is not None and digest_of(encoded) == params:
+        visit.catalog.add_asker(version, params)
+    return True
+
+
 def digest_in(data: Any) -> Digest | None:
     text = data.get("digest") if isinstance(data, Mapping) else None
     return parse_digest(text) if isinstance(text, str) else None
@@ -68,7 +89,9 @@ def digest_in(data: Any) -> Digest | None:
 def shown(visit: Visit, job: Job) -> Job:
     """What a job prints may quote the sources and data of all that its version imports."""
     if _may_see_inside(visit, job):
-        return job
+        redact = visit.service.redactor.struct
+        problem = job.problem and redact(job.problem)
+        return replace(job, problem=problem, status=redact(job.status))
     hidden = "its details are hidden, since it imports a name that this token cannot read"
     if problem := job.problem:
         is_miss = problem.kind == "NotCached"
@@ -100,6 +123,8 @@ def _inputs(visit: Visit, cited: list[tuple[Kind, Digest]], through: Sequence[st
 
 
 def _may_see_inside(visit: Visit, job: Job) -> bool:
+    if candidate := job.question.candidate:
+        return all(map(visit.principal.may_see, candidate.imports))
     return not visit.principal.prefixes or visit.catalog.sees_all_imports(
         parse_ref(job.question.version)
     )
@@ -111,6 +136,8 @@ def _tail(visit: Visit, attempt: Attempt) -> str:
         suppress(NotFoundError, FileNotFoundError),
         repository.glance(log) if log else open(attempt.spool or os.devnull, "rb") as stream,
     ):
-        stream.seek(max(stream.seek(0, os.SEEK_END) - LOG_TAIL, 0))
-        return printable(stream.read(LOG_TAIL).decode(errors="replace"))
+        # It is cut after it is redacted, so that the cut leaves no part of a path.
+        stream.seek(max(stream.seek(0, os.SEEK_END) - 2 * LOG_TAIL, 0))
+        text = visit.service.redactor.text(stream.read(2 * LOG_TAIL).decode(errors="replace"))
+        return printable(text.encode()[-LOG_TAIL:].decode(errors="ignore"))
     return ""

@@ -125,5 +125,5 @@ def _require_held(visit: Visit, through: str, digests: Collection[Digest]) -> No
 
 
 def _held(visit: Visit, version: Version, digests: Collection[Digest]) -> set[Digest]:
-    repository = visit.session.repository
-    return visit.service.reach.held(repository, visit.catalog, visit.jobs, version, digests)
+    repository, reach = visit.session.repository, visit.service.reach
+    return reach.held(visit.principal, repository, visit.catalog, visit.jobs, version, digests)

@@ -79,14 +79,15 @@ def perform(
                 session.repository.sync()
             outcome: Any = answer
             is_final = evaluation.is_final and job.question.command == "get"
+            params = evaluation.params_digest
         except DataspaceError as error:
-            outcome, is_final = Problem.of(error), False
+            outcome, is_final, params = Problem.of(error), False, None
         finally:
             done.set()
             thread.join()
         before_finishing()
         jobs.report(job, reporter.status())
-        jobs.finish(job, outcome, is_final=is_final)
+        jobs.finish(job, outcome, is_final=is_final, params=params)
 
 
 def _request(session: Session, job: Job) -> Request:

@@ -1,6 +1,7 @@
 """Which blobs a version holds. A caller can read a blob only through a version that does.
 
-Those of its imports are not among them: they are read through their own names.
+Those of its imports are not among them: they are read through their own names. Nor are those
+that it has served to others, for their own params.
 """
 
 import threading
@@ -14,8 +15,9 @@ from dataspace_evaluator.errors import DamagedError, NotFoundError
 from dataspace_evaluator.protocols import Repository
 from dataspace_evaluator.storage import transfer
 
+from ..catalog.access import Principal
 from ..catalog.jobs import Job
-from ..catalog.protocol import Result, Version
+from ..catalog.protocol import NO_PARAMS, Result, Version
 from ..catalog.sql import SqlCatalog
 from ..catalog.sql_jobs import SqlJobs
 from ..workspace.answers import read_answer
@@ -33,6 +35,7 @@ class Reach:
 
     def held(
         self,
+        principal: Principal,
         repository: Repository,
         catalog: SqlCatalog,
         jobs: SqlJobs,
@@ -40,31 +43,45 @@ class Reach:
         digests: Collection[Digest],
     ) -> set[Digest]:
         """Those of the digests that it holds. It may have served more since it was last asked."""
-        known = self._known.get(key := f"{version} {version.bundle}", set())
-        if not known.issuperset(digests):
+        public_key = f"{version} {version.bundle}"
+        own_key = f"{public_key} {principal.token}"
+        public, own = (self._known.get(key, set()) for key in (public_key, own_key))
+        if wanted := set(digests) - public - own:
             # Nearly always, the caller is reading what a job has just given.
-            latest = jobs.answered(str(version), LATEST_JOBS) if known else []
-            known = known.union(_served(repository, latest))
-            if not known.issuperset(digests):
-                known = set(_blobs_of(repository, catalog, jobs, version))
-            self._remember(key, known)
-        return known.intersection(digests)
+            latest = jobs.answered(str(version), LATEST_JOBS) if public else []
+            own = own.union(_served(repository, latest))
+            if not own.issuperset(wanted):
+                public, own = _blobs_of(repository, catalog, jobs, version)
+                self._remember(public_key, public)
+            self._remember(own_key, own)
+        return {digest for digest in digests if digest in public or digest in own}
 
     def _remember(self, key: str, known: set[Digest]) -> None:
         with self._lock:
             self._size += len(known) - len(self._known.pop(key, ()))
-            self._known[key] = known
+            if known:
+                self._known[key] = known
             while self._size > MAX_REMEMBERED and len(self._known) > 1:
                 self._size -= len(self._known.popitem(last=False)[1])
 
 
 def _blobs_of(
     repository: Repository, catalog: SqlCatalog, jobs: SqlJobs, version: Version
-) -> Iterator[Digest]:
+) -> tuple[set[Digest], set[Digest]]:
+    """Return those that every reader may read, and those that only this caller may."""
+    public: set[Digest] = set()
     with suppress(NotFoundError, DamagedError):
-        yield from own_blobs(repository, version.bundle, str(version))
-    results = catalog.results(str(version), version.bundle)
-    yield from _served(repository, jobs.answered(str(version)), results)
+        public.update(own_blobs(repository, version.bundle, str(version)))
+    results, answered = catalog.results(str(version), version.bundle), jobs.answered(str(version))
+
+    def served(*, is_public: bool) -> Iterator[Digest]:
+        return _served(
+            repository,
+            (job for job in answered if job.question.is_public == is_public),
+            (result for result in results if (result.params == NO_PARAMS) == is_public),
+        )
+
+    return public.union(served(is_public=True)), set(served(is_public=False))
 
 
 def _served(

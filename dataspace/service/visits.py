@@ -13,6 +13,7 @@ from ..catalog.sql_jobs import SqlJobs
 from ..workspace.session import Session, open_catalog_database
 from ..workspace.settings import Settings
 from .reach import Reach
+from .redaction import PathRedactor
 
 ANONYMOUS = Principal("anonymous", "read", is_anonymous=True)
 
@@ -25,6 +26,7 @@ class Service:
         self.store = Database(settings.home)
         self.database: CatalogDatabase = open_catalog_database(settings, is_pooled=True)
         self.reach = Reach()
+        self.redactor = PathRedactor(settings)
 
     def authenticate(self, token: str) -> Principal | None:
         return SqlAccess(self.database, ANONYMOUS).authenticate(token)

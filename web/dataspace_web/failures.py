@@ -48,7 +48,9 @@ def _problem(error: Exception) -> tuple[Problem, int]:
         current_app.logger.error("%s", error)
         return Problem("Unavailable", "the server cannot use its catalog", _IN_THE_LOG), 503
     if isinstance(error, DataspaceError):
-        problem = Problem.of(error)
+        problem = current_app.extensions["dataspace"].redactor.struct(Problem.of(error))
+        if problem != Problem.of(error):
+            current_app.logger.error("%s", error)  # The operator needs the paths.
         is_unknown = (
             isinstance(error, DeniedError) and "visit" in g and g.visit.principal.is_anonymous
         )

@@ -6,10 +6,18 @@ from typing import Any
 import msgspec
 from marshmallow import Schema, fields, validate
 
-from dataspace.catalog.protocol import Event, Pin, Result, Submission, Version
+from dataspace.catalog.protocol import NO_PARAMS, Event, Pin, Result, Submission, Version
 from dataspace.catalog.refs import parse_prefix, parse_ref, parse_tag
-from dataspace.catalog.wire import Described, Documentation, Lineage, Page, Published, VersionInfo
-from dataspace.service import intake
+from dataspace.catalog.wire import (
+    Described,
+    Documentation,
+    Lineage,
+    Page,
+    Published,
+    Supplied,
+    VersionInfo,
+)
+from dataspace.service import asking, intake
 from dataspace_evaluator.digests import Digest
 from dataspace_evaluator.errors import UsageError
 from dataspace_evaluator.language.types.model import ModuleType
@@ -204,10 +212,23 @@ class ResultsQuery(Paging):
 
 @routes.add("GET /results/<path:ref>", Page[Result], query=ResultsQuery)
 def results(ref: str, params: Digest | None, cursor: str, limit: int) -> Page[Result]:
-    """The records of what a version has served, for a client that evaluates its importers"""
+    """The records of what a version has served, for its default params and for the caller's"""
     catalog, parsed = visit().catalog, parse_ref(ref)
     version = catalog.resolve(parsed) if parsed.minor is None else parsed
+    if visit().principal.is_anonymous:  # Such callers cannot be told apart.
+        params = params or NO_PARAMS
     found = catalog.results_after(str(version), params, cursor, limit + 1)
-    # What came of someone's own files is only for those who have them, and so can name `params`.
-    shown = [result for result in found[:limit] if params or not result.inputs]
-    return Page(shown, found[limit - 1].part if found[limit:] else None)
+    return Page(found[:limit], found[limit - 1].part if found[limit:] else None)
+
+
+class SupplyBody(Schema):
+    params = digest_field(required=True)
+    encoded = Structured(bytes | None, load_default=None)
+    through = through_field()
+
+
+@routes.add("POST /results/<path:ref>", Supplied, body=SupplyBody)
+def supply(ref: str, params: Digest, encoded: bytes | None, through: list[str]) -> Supplied:
+    """Show that the caller has these params, by what they are the digest of, to see the results"""
+    version = visit().catalog.resolve(parse_ref(ref))
+    return Supplied(asking.supply_params(visit(), str(version), params, encoded, through))

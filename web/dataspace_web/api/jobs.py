@@ -43,7 +43,7 @@ def submit(ref: str, member: str, selectors: list[str], **given: Any) -> Job:
 
 @routes.add("GET /jobs", Page[Job], query=Paging)
 def recent(cursor: str, limit: int) -> Page[Job]:
-    """The jobs, newest first"""
+    """The jobs that the caller may see, newest first"""
 
     def find(offset: int, count: int) -> list[Job]:
         return [asking.shown(visit(), job) for job in visit().jobs.recent(count, offset)]
@@ -59,7 +59,7 @@ def job(id: str) -> Job:
 
 @routes.add("DELETE /jobs/<id>", Job)
 def cancel(id: str) -> Job:
-    """Cancel a job"""
+    """Cancel a job. It goes on for its other submitters, unless the caller is an admin"""
     return asking.shown(visit(), visit().jobs.cancel(id))
 
 

@@ -95,4 +95,5 @@ class PurgeBody(Schema):
 @routes.add("POST /purges", PurgeReport, body=PurgeBody)
 def purge(**order: Any) -> PurgeReport:
     """Delete data and all that came of it, or report what that would do"""
-    return purging.purge(visit().session, visit().catalog, visit().principal, PurgeOrder(**order))
+    report = purging.purge(visit().session, visit().catalog, visit().principal, PurgeOrder(**order))
+    return visit().service.redactor.struct(report)

@@ -58,7 +58,12 @@ def jobs() -> str:
 @routes.get("/jobs/<id>")
 def job(id: str) -> str:
     found = jobs_api.job(id)
-    version = visit().catalog.resolve(parse_ref(found.question.version))
+    ref = parse_ref(found.question.version)
+    if candidate := found.question.candidate:
+        version = Version(ref.name, ref.major or 0, ref.minor or 0, candidate.bundle)
+        logs = asking.logs(visit(), found)
+        return render_tab("job.html", version, job=found, logs=logs, view=None)
+    version = visit().catalog.resolve(ref)
     place = None if version.is_gone else place_of(visit(), found)
     view = place and view_of(visit(), version.name, place)
     return render_tab("job.html", version, job=found, logs=asking.logs(visit(), found), view=view)

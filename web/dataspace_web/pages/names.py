@@ -62,10 +62,8 @@ def overview(ref: str) -> ResponseReturnValue:
                 visit(), version.name, required(root_of(visit(), Target.of(version))), size=_PREVIEW
             )
     members = [name for name, type in interface.exports.fields.items() if is_data(type)]
-    jobs = visit().jobs.answered(str(version), 50)
-    plain = {
-        job.question.member for job in jobs if not (job.question.params or job.question.selectors)
-    }
+    jobs = visit().jobs.answered(str(version), 50, only_listed=True)
+    plain = {job.question.member for job in jobs if job.question.is_public}
     return render_tab(
         "overview.html",
         version,
