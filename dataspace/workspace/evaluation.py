@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from dataspace_evaluator.digests import Digest
 from dataspace_evaluator.errors import DamagedError, NotFoundError
+from dataspace_evaluator.flow.effects import EffectLog, Effects
 from dataspace_evaluator.flow.engine import Engine, Plan
 from dataspace_evaluator.flow.progress import Progress
 from dataspace_evaluator.flow.search import Comparison
@@ -42,6 +43,8 @@ class Request(Struct, frozen=True):
     """The program has the version that it is about to get, and its results are to go with it."""
     arguments: Mapping[str, Value] | None = None
     """If the target selects a function, what to call it with, in order."""
+    effect_log: EffectLog | None = None
+    """If it is a job, this has the effects that earlier attempts at the job began."""
 
 
 def rights_here(session: Session, options: RunOptions, own_name: str = "") -> Rights | None:
@@ -60,6 +63,7 @@ class Evaluation:
         self._session = session
         self._request = request
         self._progress = progress
+        self._effects = Effects(request.effect_log)
         self._ledger = Ledger(
             session.mirror, session.repository, session.sources(), progress.counts, session.preserve
         )
@@ -176,7 +180,9 @@ class Evaluation:
             is_frozen=self._session.settings.is_frozen,
         )
         with self._session.backends(options, self._journal, self._progress.counts) as backends:
-            yield Engine(backends, policy, self._progress, self._session.notify)
+            yield Engine(
+                backends, policy, self._progress, self._session.notify, None, self._effects
+            )
 
 
 def _call(function: Function, type: FuncType, arguments: Mapping[str, Value]) -> Value:

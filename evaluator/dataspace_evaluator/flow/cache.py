@@ -35,9 +35,12 @@ class Cache:
             with suppress(NotFoundError, DamagedError):
                 found[key] = self.load(record.outputs)
                 self._superseded.remove(key)
-        tokens = (token for outputs in found.values() for token in outputs)
-        self._repository.hold([file.identity for token in tokens for file in files_of(token)])
+        self.hold(found.values())
         return found
+
+    def hold(self, results: Iterable[tuple[Token, ...]]) -> None:
+        tokens = (token for outputs in results for token in outputs)
+        self._repository.hold([file.identity for token in tokens for file in files_of(token)])
 
     def load(self, outputs: Iterable[Stored]) -> tuple[Token, ...]:
         return tuple([self._sources.load(stored) for stored in outputs])

@@ -43,6 +43,12 @@ class Owner(Protocol):
 
     def describe(self, work: Work) -> Attempt: ...
 
+    def starting(self, work: Work, attempt: Attempt) -> None:
+        """Hear that a try is about to start. Raising an error prevents it."""
+
+    def stopped(self, work: Work, outcome: Outcome) -> None:
+        """Hear of an exec that had ended unnoticed when the run was stopped."""
+
     def ended(
         self, work: Work, attempt: Attempt, outcome: Outcome, outputs: tuple[Token, ...]
     ) -> None:
@@ -111,10 +117,11 @@ class Dispatcher:
         """End what is still running. Its log is kept, since that may be why it was stopped."""
         if self.running or self.reading:
             self._cluster.close()
-        for running in self.running.values():
+        for work, running in self.running.items():
             attempt, future = running.attempt, running.future
             if future and future.done() and not future.exception():
                 attempt.usage, attempt.log = future.result().usage, future.result().log
+                self._owner.stopped(work, future.result())
             attempt.state = "stopped"
             self._journal.note(attempt)
 
@@ -192,6 +199,7 @@ class Dispatcher:
         verb = {"rebuild": "rebuilding", "verify": "verifying"}.get(work.purpose, "running")
         self._say_once(f"{verb} {attempt.step.label}")
         try:
+            self._owner.starting(work, attempt)
             future = alloc.submit(spec, size, memory_limit(spec, size, alloc.capacity), activity)
         except DataspaceError as error:
             self._ended(work, Outcome(error=error))
@@ -225,7 +233,10 @@ class Dispatcher:
 
     def _start_again(self, work: Work, attempt: Attempt) -> bool:
         """An effect may have been half done, so it is not."""
-        if work.task.node.spec.effect or work.losses >= MAX_LOSSES:
+        if work.task.node.spec.effect:
+            attempt.problem += "; it is an effect that may be half done, so it is not repeated"
+            return False
+        if work.losses >= MAX_LOSSES:
             attempt.problem += f" ({work.losses + 1} tries)" * bool(work.losses)
             return False
         work.losses += 1

@@ -18,7 +18,15 @@ from msgspec import Struct
 from ..activity import Activity
 from ..attempts import Attempt
 from ..diagnostics import counted, printable
-from ..errors import DataspaceError, RefusedError, UnavailableError, explain
+from ..digests import Digest
+from ..errors import (
+    DamagedError,
+    DataspaceError,
+    NotFoundError,
+    RefusedError,
+    UnavailableError,
+    explain,
+)
 from ..language.eval.delayed import NEVER, Delayed
 from ..language.eval.effects import (
     Exec,
@@ -38,15 +46,17 @@ from ..tasks import HOST, Step
 from ..tokens import File, LocalPath, Source, Token, files_of
 from .accounts import Accounts
 from .cache import Cache
+from .effects import Effects
 from .events import Events
 from .failures import Failures
 from .graph import Graph
 from .imports import Imports
 from .origins import Origins
+from .pending import tokens_awaiting_use
 from .progress import Progress
 from .reads import Fetch, Read, Reads, unidentified
 from .search import Comparison, Search
-from .work import Need, Policy, Reading
+from .work import Need, Policy, Reading, Versions
 
 if TYPE_CHECKING:
     from concurrent.futures import Future, ThreadPoolExecutor
@@ -86,7 +96,13 @@ class Engine:
     """Serves one run. `build` makes the value afresh, since a run may have to start over."""
 
     def __init__(
-        self, backends: Backends, policy: Policy, progress: Progress, notify: Callable[[str], None]
+        self,
+        backends: Backends,
+        policy: Policy,
+        progress: Progress,
+        notify: Callable[[str], None],
+        versions: Versions | None = None,
+        effects: Effects | None = None,
     ) -> None:
         self.has_open_inputs = False
         """Whether a bundle has read a URL that it did not freeze."""
@@ -98,6 +114,7 @@ class Engine:
         self._cache = Cache(backends.repository, backends.assoc, backends.claims, backends.sources)
         self._imports = Imports(backends.sources)
         self._events = Events()
+        self._effects = effects or Effects()
         self._failures = Failures(fail_fast=policy.fail_fast)
         origins = Origins(self._imports)
         self._search = Search(
@@ -111,6 +128,8 @@ class Engine:
             progress,
             policy,
             notify,
+            versions,
+            self._effects,
         )
         self._in_background = 0
         self._cleanup = ExitStack()
@@ -134,6 +153,7 @@ class Engine:
                         raise
             return False
 
+        self._effects.require_all_finished()
         with self._running():
             while (value := self._settle(build)) is None or not hand_over(value):
                 if self._failures.fatal or not self._search.is_outdated:
@@ -189,11 +209,18 @@ class Engine:
         self._copies: list[str] = []
         self._search.begin(graph)
         self._progress.backlog = partial(self._search.dispatcher.backlog, graph.upcoming)
-        if not isinstance(value := build(), Delayed):
-            return value
-        graph.demand(value)
-        self._work()
-        return None if self._search.is_outdated else value.value
+        self._effect_batches = 0
+        self._root = value = build()
+        if isinstance(value, Delayed):
+            graph.demand(value)
+            self._work()
+            if self._search.is_outdated:
+                return None
+            value = value.value
+        if not self._effects.may_start_more:
+            self._failures.raise_any()
+            self._effects.require_all_reached()
+        return value
 
     def _obtain(self, tokens: list[Token]) -> bool:
         need = Need(tokens, lambda: None)
@@ -218,12 +245,37 @@ class Engine:
                     has_warned = True
                     self._warn_of(self._failures.fatal)
             elif self._policy.mode != "plan":
+                self._start_effects()
                 search.dispatcher.start_what_fits()
-                if self._failures.fatal or (self._graph.has_ready and not search.is_outdated):
+                may_advance = self._graph.has_ready or self._may_start_effects()
+                if self._failures.fatal or (may_advance and not search.is_outdated):
                     continue
             if not (self._in_background or self._awaits_execs()):
                 return
             self._events.handle_next(self._cache.due)
+
+    def _may_start_effects(self) -> bool:
+        """Effects wait for rebuilds, because a rebuild may change their inputs."""
+        search = self._search
+        must_wait = search.is_outdated or search.is_rebuilding or self._failures.fatal
+        return bool(search.due_effects) and self._effects.may_start_more and not must_wait
+
+    def _start_effects(self) -> None:
+        search = self._search
+        if not self._may_start_effects():
+            return
+        try:
+            # Looking ahead before each of a long series of effects would take quadratic time.
+            if self._effect_batches.bit_count() <= 1 and not self._policy.cached_only:
+                search.provide([Need(list(tokens_awaiting_use([self._root])), lambda: None)])
+            self._commit_if_due(by=math.inf)  # Another machine's result may take the place of ours.
+            if self._may_start_effects():
+                self._effect_batches += 1
+                due, search.due_effects = search.due_effects, []
+                for start in due:
+                    start()
+        except (DataspaceError, OSError) as error:
+            self._failures.add(explain(error), is_fatal=True)
 
     def _awaits_execs(self) -> bool:
         if self._search.is_outdated and not self._failures.fatal:
@@ -315,7 +367,7 @@ class Engine:
             case Export():
                 if node.origin.rights:
                     node.origin.rights.require("copy")
-                self._search.provide([Need([node.token], partial(self._export, node))])
+                self._reach_copy(node)
             case Inspect():
                 inspect = partial(self._inspect, self._graph, node)
                 self._search.provide([Need(list(node.inspection.files), inspect)])
@@ -335,16 +387,38 @@ class Engine:
         if graph is self._graph:
             self._fail(node, error) if error else graph.settle(node, ())
 
-    def _export(self, node: Export) -> None:
+    def _reach_copy(self, node: Export) -> None:
+        id = self._effects.id_of_copy(node.token, node.url)
+        need = Need([node.token], partial(self._copy, node, id))
+        if self._policy.mode != "run":
+            self._search.provide([need])
+        elif self._effects.reach(id):
+            self._graph.settle(node, ())
+        else:
+            self._search.due_effects.append(partial(self._search.provide, [need]))
+
+    def _copy(self, node: Export, id: Digest) -> None:
         self._commit_if_due(by=math.inf)  # Another machine's result may take the place of ours.
         url = printable(decode_text(node.url))
+
+        def copy() -> None:
+            self._effects.start(id, f"the copy to {url}")
+            try:
+                self._sources.export(node.token, node.url)
+            except (NotFoundError, DamagedError):
+                self._effects.cancel(id)  # It is made once the lost bytes have been rebuilt.
+                raise
+            self._effects.finish(id)
+
+        def again() -> None:
+            self._search.provide([Need([node.token], partial(self._copy, node, id))])
+
         if self._policy.mode != "run":
             self._copies.append(url)
             self._graph.settle(node, ())
         elif not (self._search.is_outdated or self._failures.fatal):
             activity = Activity(url, "copying", sum(file.size for file in files_of(node.token)))
-            work = partial(self._sources.export, node.token, node.url)
-            self._hand_off(node, activity, work, [node.token])
+            self._hand_off(node, activity, copy, [node.token], again)
 
     def _inspect(self, graph: Graph, node: Inspect) -> None:
         if graph is self._graph:
@@ -359,6 +433,7 @@ class Engine:
         activity: Activity,
         work: Callable[[], Value],
         inputs: Sequence[Token] = (),
+        again: Callable[[], None] | None = None,
     ) -> None:
         """If one of the `inputs` turns out to be lost, it is made again, and so is the node."""
 
@@ -368,7 +443,7 @@ class Engine:
                 self._graph.settle(node, () if (result := future.result()) is None else result)
             except (DataspaceError, OSError) as error:
                 if inputs and self._search.can_mend(explain(error), list(inputs)):
-                    self._perform_one(node)
+                    again() if again else self._perform_one(node)
                 else:
                     self._fail(node, error)
 

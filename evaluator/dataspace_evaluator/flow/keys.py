@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterator
 
 from msgspec import Struct, msgpack
+from msgspec.structs import replace
 
-from ..digests import Digest
+from ..digests import Digest, digest_of
 from ..tasks import Environment, ExecSpec, Inputs, Output
 from ..tokens import Dir, File, Kind, Stored, Token
 
@@ -51,6 +52,13 @@ class _FirstIngredients(Ingredients, frozen=True, tag="exec/1"):
     """
 
 
+_FIRST_FIELDS = Ingredients.__struct_fields__[: Ingredients.__struct_fields__.index("ages") + 1]
+_LATER_FIELDS = Ingredients.__struct_fields__[len(_FIRST_FIELDS) :]
+"""These count in an `execution_id` only if they are not empty, so that more can be added. Whatever
+depends on the machine or the caller belongs among the environment's facts instead."""
+_FIRST_FIELDS = tuple(field for field in _FIRST_FIELDS if field != "network")
+"""A version keeps its executions when it is granted the network, or loses it."""
+
 _encode = msgpack.Encoder().encode
 decode_ingredients: Callable[[bytes], Ingredients] = msgpack.Decoder(
     Ingredients | _FirstIngredients
@@ -59,29 +67,57 @@ decode_ingredients: Callable[[bytes], Ingredients] = msgpack.Decoder(
 
 def ingredients_of(spec: ExecSpec, environment: Environment) -> bytes:
     """Every input must have its digest."""
-    return _encode(
-        Ingredients(
-            environment.facts,
-            [_part(part) for part in spec.script],
-            [kind for _, kind in spec.outputs],
-            spec.env,
-            spec.shell_flags,
-            spec.login,
-            spec.workdir,
-            [(path, mounted.identity) for path, mounted in spec.mounts],
-            spec.workspace.identity if spec.workspace else None,
-            spec.repeat,
-            spec.secrets,
-            spec.effect,
-            spec.network,
-            [(number, str(refinement)) for number, refinement in spec.refinements],
-            spec.roots,
-            spec.ages,
-            input_names=[(f.suffix, f.name) for f in spec.inputs() if isinstance(f, File)],
-            output_names=spec.names,
-            output_suffixes=spec.suffixes,
-        )
+    return _encode(_ingredients(spec, environment))
+
+
+def _ingredients(spec: ExecSpec, environment: Environment) -> Ingredients:
+    return Ingredients(
+        environment.facts,
+        [_part(part) for part in spec.script],
+        [kind for _, kind in spec.outputs],
+        spec.env,
+        spec.shell_flags,
+        spec.login,
+        spec.workdir,
+        [(path, mounted.identity) for path, mounted in spec.mounts],
+        spec.workspace.identity if spec.workspace else None,
+        spec.repeat,
+        spec.secrets,
+        spec.effect,
+        spec.network,
+        [(number, str(refinement)) for number, refinement in spec.refinements],
+        spec.roots,
+        spec.ages,
+        input_names=[(f.suffix, f.name) for f in spec.inputs() if isinstance(f, File)],
+        output_names=spec.names,
+        output_suffixes=spec.suffixes,
     )
+
+
+def execution_id(spec: ExecSpec, *, as_first_release: bool = False) -> Digest:
+    """Identify an exec by what its program says, leaving out what depends on who runs it where.
+
+    Versions record these for good, so no change to keys may change them.
+    """
+    facts = [("image", spec.image.id)] if spec.image else []
+    facts += [(f"source {link.url}", digest_of(link.state)) for link in spec.links]
+    made_of = _ingredients(spec, Environment(tuple(facts), hermetic=True))
+    return _execution_id(made_of, () if as_first_release else _LATER_FIELDS)
+
+
+def first_release_id(ingredients: bytes) -> Digest | None:
+    """Return the `execution_id` of an exec that release 0.1 ran, or None for any other record."""
+    if b"exec/1" not in ingredients[:10]:
+        return None
+    made_of = decode_ingredients(ingredients)
+    facts = (f for f in made_of.environment if f[0] == "image" or f[0].startswith("source "))
+    return _execution_id(replace(made_of, environment=tuple(facts)), ())
+
+
+def _execution_id(made_of: Ingredients, later_fields: tuple[str, ...]) -> Digest:
+    first = [getattr(made_of, field) for field in _FIRST_FIELDS]
+    later = [(field, value) for field in later_fields if (value := getattr(made_of, field))]
+    return digest_of(_encode(("execution/1", first, later)))
 
 
 def inputs_in(ingredients: bytes) -> Iterator[Stored]:

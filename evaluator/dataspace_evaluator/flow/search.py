@@ -2,10 +2,12 @@
 
 A record is enough to go on with, even if its blobs are gone. A blob is rebuilt only when its bytes
 are needed. If it then comes out different, everything computed from the old one is *outdated*, and
-the program is evaluated again: one result never mixes two generations.
+the program is evaluated again: one result never mixes two generations. If a version's results rest
+on the old one, the run fails instead.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 
 from msgspec import Struct
@@ -22,6 +24,7 @@ from ..errors import (
     RefusedError,
     UnavailableError,
 )
+from ..executions import Execution
 from ..language.eval.effects import Exec
 from ..protocols import Cluster, Journal
 from ..tasks import Outcome, Record
@@ -29,13 +32,14 @@ from ..tokens import File, Token, files_of
 from .accounts import Accounts
 from .cache import Cache
 from .dispatch import Dispatcher
+from .effects import Effects
 from .events import Events
 from .failures import Failures
 from .graph import Graph
-from .keys import ingredients_of
+from .keys import execution_id, ingredients_of
 from .origins import Origins
 from .progress import Progress
-from .work import Need, Policy, Reading, Task, Work
+from .work import Need, Policy, Reading, Task, Versions, Work
 
 MAX_REBUILDS = 3
 """Of one exec in one run. More would mean a disk that loses whatever it is given."""
@@ -65,10 +69,14 @@ class Search:
         progress: Progress,
         policy: Policy,
         notify: Callable[[str], None],
+        versions: Versions | None,
+        effects: Effects,
     ) -> None:
         self.tasks: dict[str, Task] = {}
         self.is_outdated = False
         self.comparisons: list[Comparison] = []
+        self.due_effects: list[Callable[[], None]] = []
+        """Each of these starts an effect. The engine decides when that is safe."""
         self.dispatcher = Dispatcher(
             self, cluster, cache, journal, events, progress, policy.max_running, notify
         )
@@ -81,6 +89,8 @@ class Search:
         self._counts = progress.counts
         self._policy = policy
         self._notify = notify
+        self._versions = versions
+        self._effects = effects
         self._generation = -1
         self._rebuilding: set[Work] = set()
 
@@ -89,6 +99,11 @@ class Search:
         self._graph, self.is_outdated = graph, False
         self._generation += 1
         self._counts.cached = self._counts.cached_on_host = 0
+        for work in self.dispatcher.waiting:
+            if work.purpose == "effect":  # It has yet to start, or has asked to be tried again.
+                self._effects.cancel(execution_id(work.task.node.spec))
+        self._effects.begin_evaluation()
+        self.due_effects.clear()
         self.dispatcher.withdraw_waiting()
         self._rebuilding.clear()
         for task in self.tasks.values():
@@ -104,6 +119,10 @@ class Search:
         return bool(self.dispatcher.waiting or self.dispatcher.reading) or any(running)
 
     @property
+    def is_rebuilding(self) -> bool:
+        return bool(self._rebuilding)
+
+    @property
     def may_start_over(self) -> bool:
         """Doing so after each of a thousand rebuilds would take quadratic time. And an effect must
         not be cut short, or end after the one that takes its place."""
@@ -115,18 +134,21 @@ class Search:
     def find(self, nodes: Sequence[Exec]) -> None:
         """Settle each node now, or when its exec has run."""
         for batch in batched(nodes, _BATCH):
-            fresh = [task for node in batch if (task := self._enrol(node))]
-            hits = self._cache.look_up([task.key for task in fresh if not task.node.spec.effect])
-            self._journal.reused(hits)
+            bound = self._versions.executions_for(batch) if self._versions else {}
+            fresh = [task for node in batch if (task := self._enrol(node, bound.get(node)))]
+            known = self._known_outputs(fresh)
+            self._journal.reused([task.node.key for task in known])
             wanted = []
             for task in fresh:
-                if task.key in hits:
+                if task in known:
                     self._count_as_cached(task)
-                    self._complete(task, hits[task.key])
+                    self._complete(task, known[task])
                 elif not task.node.spec.effect:
                     wanted.append(self._want(task, "new"))
-                elif self._policy.mode != "verify":
+                elif self._policy.mode == "plan":
                     wanted.append(self._want(task, "effect"))
+                elif self._policy.mode == "run":
+                    self.due_effects.append(partial(self._start_effect, task))
             self.provide(wanted)
 
     def read(self, node: Exec, reading: Reading) -> None:
@@ -137,7 +159,8 @@ class Search:
     def adopt(self, winners: dict[Digest, tuple[Token, ...]]) -> None:
         """Another machine recorded these first, and every machine has to go on from the same."""
         for key, outputs in winners.items():
-            self._outdate(self.tasks[key], outputs, "was also run elsewhere, with another result")
+            if (task := self.tasks.get(key)) and task.outputs and _differ(task.outputs, outputs):
+                self._outdate(task, outputs, "was also run elsewhere, with another result")
 
     def provide(self, needs: list[Need]) -> None:
         """Rebuild what these need and the store lacks, and what that needs in turn."""
@@ -191,7 +214,9 @@ class Search:
             return True
         if work.purpose in ("effect", "verify"):
             return self.is_outdated
-        if outputs is None or (work.purpose == "rebuild" and self._cache.lost(outputs)):
+        if outputs is None or not task.accepts(outputs):
+            return False
+        if work.purpose == "rebuild" and self._cache.lost(outputs):
             return False
         self._cache.claims.release(task.key)
         if work.purpose == "new":
@@ -204,18 +229,35 @@ class Search:
         spec = work.task.node.spec
         return self._accounts.attempt(work, ingredients_of(spec, self._cluster.environment(spec)))
 
+    def starting(self, work: Work, attempt: Attempt) -> None:
+        if work.purpose == "effect":
+            self._effects.start(execution_id(work.task.node.spec), f"the effect {attempt.title}")
+
+    def stopped(self, work: Work, outcome: Outcome) -> None:
+        if work.purpose == "effect" and not outcome.error:
+            self._effects.finish(execution_id(work.task.node.spec), outcome.outputs)
+
     def ended(
         self, work: Work, attempt: Attempt, outcome: Outcome, outputs: tuple[Token, ...]
     ) -> None:
         task, is_recorded = work.task, work.purpose in ("new", "rebuild") and not outcome.error
-        if is_recorded:
+        if work.purpose == "effect" and not outcome.error:
+            self._effects.finish(execution_id(task.node.spec), outcome.outputs)
+        if task.execution and is_recorded and not task.accepts(outputs):
+            self._cache.claims.release(task.key)
+            self._refuse(work, task.execution)
+            return
+        # A version's execution never takes the place of what the key gives to everyone else.
+        if is_recorded and not (task.execution and task.key in self.tasks):
             label, seconds = attempt.step.label, outcome.usage.seconds
             record = Record(task.key, attempt.ingredients, outcome.outputs, label, task.hermetic)
-            self._cache.add(record, seconds, replace=work.purpose == "rebuild")
+            self._cache.add(
+                record, seconds, replace=work.purpose == "rebuild" and not task.execution
+            )
         elif work.purpose != "verify":
             self._cache.claims.release(task.key)
         if outcome.error:
-            self._failed(work, attempt, outcome.error)
+            self._failed(work, attempt, outcome)
         elif work.purpose == "verify":
             assert task.outputs is not None
             self.comparisons.append(Comparison(attempt, task.outputs, outputs))
@@ -227,7 +269,7 @@ class Search:
 
     # Tasks
 
-    def _enrol(self, node: Exec) -> Task | None:
+    def _enrol(self, node: Exec, execution: Execution | None) -> Task | None:
         """Join the node to the task with its key, and return that if it has to be looked up."""
         try:
             if node.spec.effect and not self._policy.may_export:
@@ -236,19 +278,52 @@ class Search:
         except DataspaceError as error:
             raise error.at(node.site.span) from None
         key = digest_of(ingredients_of(node.spec, environment))
-        if (task := self.tasks.get(key)) is None:
-            task = self.tasks[key] = Task(key, node, environment.hermetic)
+        node.key = execution.key if execution else key
+        name = " ".join([key, *(each.digest for each in execution.outputs)]) if execution else key
+        if (task := self.tasks.get(name)) is None:
+            task = self.tasks[name] = Task(key, node, environment.hermetic, execution)
         if is_first := task.generation != self._generation:
             task.generation, task.node = self._generation, node
             self._accounts.meet(task)
             if task.is_cached:
                 self._count_as_cached(task)
+            if node.spec.effect:
+                self._recall_effect(task)
         if task.outputs is not None:
             self._graph.settle(node, task.outputs)
             return None
         task.waiting = task.waiting or []
         task.waiting.append(node)
         return task if is_first and not (task.work or task.has_failed) else None
+
+    def _recall_effect(self, task: Task) -> None:
+        effect = self._effects.reach(execution_id(task.node.spec))
+        if effect and effect.outputs is not None and task.outputs is None:
+            self._complete(task, self._cache.load(effect.outputs))
+
+    def _known_outputs(self, tasks: list[Task]) -> dict[Task, tuple[Token, ...]]:
+        """Return the outputs that a version or the cache has for each task that has any."""
+        known = {}
+        for task in tasks:
+            if task.execution and task.execution.is_trusted:
+                with suppress(NotFoundError, DamagedError):
+                    known[task] = self._cache.load(task.execution.outputs)
+        self._cache.hold(known.values())
+        others = [task for task in tasks if task not in known and not task.node.spec.effect]
+        hits = self._cache.look_up([task.key for task in others])
+        return known | {t: hits[t.key] for t in others if t.key in hits and t.accepts(hits[t.key])}
+
+    def _refuse(self, work: Work, execution: Execution) -> None:
+        assert self._versions
+        task = work.task
+        task.work, task.has_failed = None, True
+        self._rebuilding.discard(work)
+        self._counts.failed += 1
+        error = self._versions.mismatch(task.node, execution)
+        self._failures.add(error.at(task.node.site.span), is_fatal=True)
+
+    def _start_effect(self, task: Task) -> None:
+        self.provide([self._want(task, "effect")])
 
     def _count_as_cached(self, task: Task, change: int = 1) -> None:
         task.is_cached = change > 0
@@ -293,7 +368,7 @@ class Search:
         self._rebuilding.discard(work)
         if task.outputs is None:
             self._complete(task, outputs)
-        elif [t.identity for t in outputs] != [t.identity for t in task.outputs]:
+        elif _differ(outputs, task.outputs):
             self._outdate(task, outputs, "came out different this time")
         else:
             for need in work.needed_by:
@@ -313,10 +388,14 @@ class Search:
             self._graph.settle(node, outputs)
         task.outputs, task.waiting = outputs, None
 
-    def _failed(self, work: Work, attempt: Attempt, error: DataspaceError) -> None:
-        task, again = work.task, self._inputs_of(work)
+    def _failed(self, work: Work, attempt: Attempt, outcome: Outcome) -> None:
+        task, again, error = work.task, self._inputs_of(work), outcome.error
+        assert error
+        may_repeat = work.purpose != "effect" or _lacked_an_input(outcome)
+        if work.purpose == "effect" and may_repeat:
+            self._effects.cancel(execution_id(task.node.spec))
         is_wanted = task.generation == self._generation and not self.is_outdated
-        if task.mends < MAX_MENDS and self.can_mend(error, again.tokens):
+        if may_repeat and task.mends < MAX_MENDS and self.can_mend(error, again.tokens):
             attempt.state, task.mends = "retried", task.mends + 1
             if is_wanted:
                 self.provide([again])
@@ -325,6 +404,7 @@ class Search:
             return
         if work.purpose != "verify":
             task.work, task.has_failed = None, True
+        self._rebuilding.discard(work)
         self._counts.failed += 1
         found, cause = error.diagnostics[0], f"{attempt.title}: {attempt.problem}"
         detail = f"{found.detail}\nits id, for `dataspace logs` and `shell`, is {attempt.id}"
@@ -335,3 +415,13 @@ class Search:
         )
         if self.is_busy:
             self._notify(f"failed: {cause}")
+
+
+def _differ(these: tuple[Token, ...], those: tuple[Token, ...]) -> bool:
+    return [token.identity for token in these] != [token.identity for token in those]
+
+
+def _lacked_an_input(outcome: Outcome) -> bool:
+    """Tell whether an exec failed for want of a blob, before its script could do anything."""
+    has_run = bool(outcome.usage.cpu_seconds or outcome.log)
+    return isinstance(outcome.error, NotFoundError | DamagedError) and not has_run

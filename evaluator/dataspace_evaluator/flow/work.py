@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from math import inf
-from typing import Literal
+from typing import Literal, Protocol
 
 from msgspec import Struct
 
 from ..attempts import Purpose
 from ..digests import Digest
 from ..errors import DataspaceError
+from ..executions import Execution, short_forms
 from ..language.eval.effects import Exec
 from ..tasks import Resources, Trait
 from ..tokens import File, Token
@@ -28,12 +29,28 @@ class Policy(Struct, frozen=True):
     """Whether a bundle's open inputs are errors, unless the caller chose them."""
 
 
+class Versions(Protocol):
+    """This tells a run what the published versions in it are bound to."""
+
+    @property
+    def tokens_read(self) -> Sequence[tuple[Token, str]]:
+        """These are the tokens that were read from served results, each with its reference."""
+
+    def executions_for(self, nodes: Sequence[Exec]) -> dict[Exec, Execution]:
+        """Return the execution that each node has to use, for those that have one."""
+
+    def mismatch(self, node: Exec, execution: Execution) -> DataspaceError:
+        """Return the error for an exec that no longer gives what a version's results rest on."""
+
+
 class Task(Struct, eq=False):
-    """All the nodes of this run that have one key."""
+    """All the nodes of this run that have one key, and are bound to the same outputs, if any."""
 
     key: Digest
     node: Exec
     hermetic: bool
+    execution: Execution | None = None
+    """If this is set, a version accepts no other outputs."""
     generation: int = -1
     """The last evaluation of the program that asked for it."""
     waiting: list[Exec] | None = None
@@ -44,6 +61,9 @@ class Task(Struct, eq=False):
     has_failed: bool = False
     rebuilds: int = 0
     mends: int = 0
+
+    def accepts(self, outputs: tuple[Token, ...]) -> bool:
+        return not self.execution or self.execution.gave(short_forms(outputs))
 
 
 class Need(Struct, eq=False):

@@ -8,13 +8,29 @@ might supply. Code that uses `when` need not know about either.
 import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
+from contextvars import ContextVar
 from itertools import product
 
+from msgspec import Struct
+
 from ...errors import DataspaceError, RunError
-from .values import Site, Value
+from ..types.modules import Loaded
+from .values import Origin, Site, Value
 
 MAX_OPTIONS = 256
 ALWAYS, NEVER = 1 << 30, -1
+
+
+class Instance(Struct, frozen=True, eq=False):
+    """This is one instance of a published version."""
+
+    loaded: Loaded
+    origin: Origin
+    outer: "Instance | None"
+
+
+current_instance: ContextVar[Instance | None] = ContextVar("current_instance", default=None)
+"""This is the version that is being evaluated. A function works for the version that calls it."""
 
 
 class Pending:
@@ -24,10 +40,21 @@ class Pending:
 class Delayed(Pending):
     """A node of the flow graph. All attributes but `site` belong to the graph."""
 
-    __slots__ = ("behind", "fixed_to", "needs", "rank", "site", "unmet", "value", "waiters")
+    __slots__ = (
+        "behind",
+        "fixed_to",
+        "instance",
+        "needs",
+        "rank",
+        "site",
+        "unmet",
+        "value",
+        "waiters",
+    )
 
     def __init__(self, site: Site) -> None:
         self.site = site
+        self.instance = current_instance.get()
         self.value: Value = None
         """Once it is settled; never itself delayed."""
         self.needs: Sequence[Delayed] = ()
@@ -46,7 +73,7 @@ class Delayed(Pending):
 class Continuation(Delayed):
     """Calls a function once its operands are known, and takes on the result."""
 
-    __slots__ = ("function", "operands")
+    __slots__ = ("function", "operands", "sequel")
 
     def __init__(
         self, site: Site, operands: Sequence[Value], function: Callable[..., Value]
@@ -55,12 +82,18 @@ class Continuation(Delayed):
         self.operands = operands
         self.function: Callable[..., Value] | None = function
         self.needs = [operand for operand in operands if isinstance(operand, Delayed)]
+        self.sequel: Value = None
+        """This is what it will return, if that is known already, as it is for `~>`."""
 
     def resume(self) -> Value:
         function, operands = self.function, self.operands
         assert function, "a continuation resumes once"
         self.function, self.operands = None, ()
-        return function(*[o.value if isinstance(o, Delayed) else o for o in operands])
+        previous = current_instance.set(self.instance)
+        try:
+            return function(*[o.value if isinstance(o, Delayed) else o for o in operands])
+        finally:
+            current_instance.reset(previous)
 
 
 class Unknown(Pending):

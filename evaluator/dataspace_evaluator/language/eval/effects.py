@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
+from ...digests import Digest
 from ...errors import NotFoundError
 from ...inspections import Inspection
 from ...tasks import HOST, ExecSpec, Image, Step
@@ -135,7 +136,7 @@ class FindImage(Lookup):
 class Exec(Delayed):
     """The tuple of an exec's outputs, by number."""
 
-    __slots__ = ("expressions", "spec", "values")
+    __slots__ = ("expressions", "key", "spec", "values")
 
     def __init__(
         self, site: Site, spec: ExecSpec, expressions: Sequence[str], values: Sequence[Value]
@@ -143,6 +144,8 @@ class Exec(Delayed):
         """`expressions` are those in its script, as they were written, and `values` are theirs."""
         super().__init__(site)
         self.spec, self.expressions, self.values = spec, expressions, values
+        self.key = Digest("")
+        """This is the key under which its outputs were made, once the engine has looked it up."""
         if spec.effect:
             self.fixed_to = NEVER
 

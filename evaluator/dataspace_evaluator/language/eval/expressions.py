@@ -18,7 +18,7 @@ from ..types.modules import Loaded, Module
 from . import operators, patterns
 from .builtins import BUILTINS, Call, Notify, concatenate, guess_join, join_lists, possible_elements
 from .casts import checked
-from .delayed import Pending, Unknown, branch, fingerprint, needing, when
+from .delayed import Continuation, Pending, Unknown, branch, fingerprint, needing, when
 from .equality import equal
 from .forcing import deep, with_digests
 from .frames import Code, Frame, Layout
@@ -187,7 +187,10 @@ class Compiler:
             # In a loop it is often one long list, which is then gone through only once.
             if (last := barriers.get(node)) is None or last[0] is not left:
                 last = barriers[node] = left, deep(site, left, type)
-            return when(site, (last[1],), lambda _: result, lambda _: result)
+            waiting = when(site, (last[1],), lambda _: result, lambda _: result)
+            if isinstance(waiting, Continuation) and waiting is not result:
+                waiting.sequel = result
+            return waiting
 
         return sequence
 

@@ -15,7 +15,7 @@ from ..types.model import kind_of
 from ..types.modules import Loaded, Module, SystemModule
 from .builtins import Notify, importer
 from .casts import checked
-from .delayed import Unknown, when
+from .delayed import Instance, Unknown, current_instance, when
 from .expressions import ORIGIN, Compiler
 from .frames import Frame, Layout
 from .rights import Rights
@@ -132,10 +132,14 @@ class Interpreter:
         depth, rights = (made_by.depth + 1, made_by.rights) if made_by else (0, self._rights)
         rights = rights.within(loaded.version, depth) if rights and loaded.version else rights
         origin = Origin(module.frozen, made_by, depth, args, rights)
-        exports = compiled.exports(compiled.bind_params(origin, argument))
-        if self._serve and loaded.version:
-            return self._serve(loaded, origin, defaults, exports)
-        return exports
+        if not (self._serve and loaded.version):
+            return compiled.exports(compiled.bind_params(origin, argument))
+        previous = current_instance.set(Instance(loaded, origin, current_instance.get()))
+        try:
+            exports = compiled.exports(compiled.bind_params(origin, argument))
+        finally:
+            current_instance.reset(previous)
+        return self._serve(loaded, origin, defaults, exports)
 
     def _compile(self, module: Module) -> _Compiled:
         label = splitext(basename(module.syntax.source.path))[0]
