@@ -18,6 +18,7 @@ from dataspace_evaluator.tokens import Stored, Token
 
 from .explore import explore
 from .manifest import (
+    DATA_FORMAT,
     FORMAT,
     BundleImport,
     FrozenData,
@@ -34,7 +35,7 @@ def freeze_data(repository: Repository, *data: FrozenData, copy_sources: bool = 
     """`Main`, and then perhaps `Raw`."""
     modules = [ModuleEntry("data.rf", put_bytes(repository, _plain_source(data)))]
     return write_manifest(
-        repository, Manifest(FORMAT, modules, data=list(data), copies_sources=copy_sources)
+        repository, Manifest(DATA_FORMAT, modules, data=list(data), copies_sources=copy_sources)
     )
 
 

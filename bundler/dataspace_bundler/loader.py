@@ -167,6 +167,7 @@ class Loader:
             {image.name: image for image in manifest.images},
             any(open_input.kind == "image" for open_input in manifest.open_inputs),
             not manifest.open_inputs,
+            rounds_defaults=manifest.format == 1,
         )
         modules: list[Loaded] = []
 
@@ -222,10 +223,10 @@ def _from_workflow(path: str, data: bytes) -> Loaded:
 def _with_defaults(loaded: Loaded, values: dict[str, Value]) -> Loaded:
     params = dict(loaded.interface.params)
     for name, value in values.items():
-        is_path = isinstance(value, Import)
-        text = (
-            f"{value.kind}({show_scalar(value.url)})" if is_path else show(value, params[name].type)
-        )
+        if isinstance(value, Import):
+            text = f"{value.kind}({show_scalar(value.url)})"
+        else:
+            text = show(value, params[name].type, exact=True)
         params[name] = params[name].with_default(text)
     interface = replace(loaded.interface, params=params)
     return replace(loaded, interface=interface, defaults=loaded.defaults | values)

@@ -26,7 +26,9 @@ from dataspace_evaluator.storage import transfer
 from dataspace_evaluator.tasks import Image
 from dataspace_evaluator.tokens import Stored
 
-FORMAT = 1
+FORMAT = 2
+DATA_FORMAT = 1
+"""Plain data needs nothing of a later format, and so keeps its digest when published again."""
 
 
 class BundleImport(Struct, frozen=True, omit_defaults=True):
@@ -123,7 +125,7 @@ def read_manifest(repository: Repository, digest: Digest, name: str) -> Manifest
         if "\\ud" in text.lower():  # JSON can hold half a character, which stands for no bytes.
             encode_text(json.dumps(json.loads(text, parse_int=str), ensure_ascii=False))
         data = json.loads(text, parse_int=parse_digits)
-        if isinstance(data, dict) and data.get("format", FORMAT) != FORMAT:
+        if isinstance(data, dict) and data.get("format", FORMAT) not in range(1, FORMAT + 1):
             raise newer_format(f"the bundle {name}", data["format"])
         return _with_suffixes(msgspec.convert(data, Manifest))
     except (ValueError, OverflowError, msgspec.ValidationError, RecursionError) as error:

@@ -57,8 +57,9 @@ def _as_token(value: Value, type: Type) -> Token:
     if isinstance(value, File | Dir):
         return value
     if (members := named_members(value, type)) is None:
-        is_string = isinstance(value, bytes)
-        return inline_file(value if is_string else encode_text(show(value, type)) + b"\n")
+        if isinstance(value, bytes):
+            return inline_file(value)
+        return inline_file(encode_text(show(value, type, exact=True)) + b"\n")
     parts = []
     for key, member in members.items():
         path, token = encode_text(key), _as_token(*member)

@@ -48,7 +48,7 @@ DAMAGE = {
     "no-modules": (lambda m: edited(m, modules=[]), "manifest is not valid"),
     "mistyped-param": (lambda m: with_params(m, n="x"), "does not fit"),
     "unknown-param": (lambda m: with_params(m, z=1), "does not fit"),
-    "newer-format": (lambda m: edited(m, format=2), "format 2"),
+    "newer-format": (lambda m: edited(m, format=3), "format 3"),
 }  # fmt: skip
 
 

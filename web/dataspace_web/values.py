@@ -135,4 +135,4 @@ def _part(name: str, value: Value, type: Type) -> Part:
 
 
 def _scalar(value: Value, type: Type) -> str:
-    return str(type) if kind_of(type) == "func" else show(value, type)
+    return str(type) if kind_of(type) == "func" else show(value, type, exact=True)

@@ -4,6 +4,8 @@ import math
 import re
 from decimal import Decimal
 
+PRINTED_DIGITS = 10
+"""The printed form of a value gives a float this many significant digits, as Reflow's does."""
 MAX_INT_BITS = 1 << 20
 INT_TOO_LARGE = f"an int may have at most {MAX_INT_BITS:,} bits"
 
@@ -43,7 +45,12 @@ def parse_float(text: str, *, prefixes: bool = False) -> float:
     return -magnitude if match["sign"] == "-" else magnitude
 
 
-def format_float(number: float, precision: int = 10) -> str:
+def format_exactly(number: float) -> str:
+    """Return the fewest digits that give the same float when read. `2.0` is written as `2`."""
+    return format_float(number) if math.isinf(number) else repr(number).removesuffix(".0")
+
+
+def format_float(number: float, precision: int = PRINTED_DIGITS) -> str:
     """C's `%g`. A negative precision gives the fewest digits that identify the number."""
     if math.isinf(number):
         return "+Inf" if number > 0 else "-Inf"
@@ -57,5 +64,5 @@ def format_float(number: float, precision: int = 10) -> str:
 
 
 def as_flag(number: float) -> float:
-    """Reflow passes the floats of the module being run through their printed form."""
-    return float(f"{number:.10g}")
+    """Round a float as printing does."""
+    return float(format_float(number))

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from ...errors import UsageError
-from ..numbers import as_flag, parse_digits, parse_float
+from ..numbers import parse_digits, parse_float
 from ..syntax.lexer import KEYWORDS, encode_text
 from ..types.model import SCALARS, kind_of
 from ..types.modules import Param
@@ -59,7 +59,7 @@ def parse_flag(name: str, param: Param, text: str) -> Value:
             case "int" if re.fullmatch(r"[+-]?[0-9]+", text):
                 return parse_digits(text)
             case "float":
-                return as_flag(parse_float(text, prefixes=True))
+                return parse_float(text, prefixes=True)
             case "bool" if text in _BOOLS:
                 return _BOOLS[text]
             case "file" | "dir":

@@ -2,10 +2,11 @@
 
 import re
 import unicodedata
+from functools import partial
 
 from ...diagnostics import printable
 from ...tokens import Dir, File
-from ..numbers import format_float, format_int
+from ..numbers import format_exactly, format_float, format_int
 from ..syntax.lexer import LETTER_ESCAPES, decode_text
 from ..types.model import (
     ListType,
@@ -23,24 +24,28 @@ _ESCAPES = {chr(byte): f"\\{chr(letter)}" for letter, byte in LETTER_ESCAPES.ite
 _MAY_NEED_ESCAPING = re.compile(r"[^ !#-\[\]-~]")
 
 
-def show(value: Value, type: Type) -> str:
+def show(value: Value, type: Type, *, exact: bool = False) -> str:
+    """Return the printed form of a value, in which floats are rounded unless `exact` is set."""
+    each = partial(show, exact=exact)
     match type:
         case ListType():
-            return f"[{', '.join([show(element, type.element) for element in value])}]"
+            return f"[{', '.join([each(element, type.element) for element in value])}]"
         case TupleType():
-            return f"({', '.join(map(show, value, type.members))})"
+            return f"({', '.join(map(each, value, type.members))})"
         case MapType():
-            entries = (f"{show_scalar(k)}: {show(v, type.value)}" for k, v in sorted_items(value))
+            entries = (
+                f"{each(k, type.key)}: {each(v, type.value)}" for k, v in sorted_items(value)
+            )
             return f"[{', '.join(entries)}]"
         case RecordType():
-            fields = (f"{name}: {show(value[name], t)}" for name, t in type.fields.items())
+            fields = (f"{name}: {each(value[name], t)}" for name, t in type.fields.items())
             return f"{{{', '.join(fields)}}}"
         case ModuleType():
-            exports = (f"val {name} = {show(value[name], t)}" for name, t in type.fields.items())
+            exports = (f"val {name} = {each(value[name], t)}" for name, t in type.fields.items())
             return f"module{{{'; '.join(exports)}}}"
         case SumType():
             payload = type.tags[value.tag]
-            return f"#{value.tag}({show(value.value, payload)})" if payload else f"#{value.tag}"
+            return f"#{value.tag}({each(value.value, payload)})" if payload else f"#{value.tag}"
     match kind_of(type):
         case "func":
             return str(type)
@@ -48,17 +53,18 @@ def show(value: Value, type: Type) -> str:
             return "()"
         case "fileset":
             return _show_fileset(value)
-    return show_scalar(value)
+    return format_float(value) if isinstance(value, float) and not exact else show_scalar(value)
 
 
 def show_scalar(value: bool | int | float | bytes | File | Dir) -> str:
+    """Return the text of a value for a script or a message. A float keeps every digit."""
     match value:
         case bool():
             return "true" if value else "false"
         case int():
             return format_int(value)
         case float():
-            return format_float(value)
+            return format_exactly(value)
         case bytes():
             return f'"{_MAY_NEED_ESCAPING.sub(_escape, decode_text(value))}"'
         case File():

@@ -44,7 +44,6 @@ def named_members(head: Value, type: Type) -> dict[str, tuple[Value, Type]] | No
         case ListType():
             return {format_int(i): (member, type.element) for i, member in enumerate(head)}
         case MapType():
-            # Floats print rounded, so two keys could otherwise share a name.
             name = repr if kind_of(type.key) == "float" else key_text
             return {name(key): (member, type.value) for key, member in head.items()}
         case TupleType():

@@ -46,6 +46,9 @@ class Frozen(Struct, frozen=True):
     has_open_images: bool = False
     is_closed: bool = False
     """Whether it has no open input, so that no importer can choose one for it."""
+    rounds_defaults: bool = False
+    """A bundle of format 1 rounds its float defaults as printing does. A version with no exec has
+    no record of its results, so only this keeps them as they were served."""
 
 
 class Module(Struct, frozen=True, eq=False):
