@@ -125,7 +125,7 @@ def test_arguments_of_make(cli, library, args, printed):
     ("text", "flags", "printed"),
     [
         ("param a = delay(1)\nparam b = a + 1\nparam c = b + 1\nMain := c", ["-a", "5"], "7"),
-        ("param f = 1.0 / 3.0\nMain := f == 0.3333333333", [], "true"),
+        ("param f = 1.0 / 3.0\nMain := f == 1.0 / 3.0", [], "true"),
         ("param f float\nMain := f == 0.12345678901", ["-f", "0.12345678901"], "true"),
         ("param f float\nMain := f", ["--f=0x1.8p1"], "3"),
         ('param f = file("absent")\nunused := dir("absent")\nMain := 1', [], "1"),

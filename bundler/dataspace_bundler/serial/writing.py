@@ -8,7 +8,6 @@ from collections import Counter
 
 from dataspace_evaluator.diagnostics import Source, Span, printable
 from dataspace_evaluator.language.eval.printing import show_scalar
-from dataspace_evaluator.language.numbers import as_flag
 from dataspace_evaluator.language.syntax.lexer import KEYWORDS, encode_text
 from dataspace_evaluator.language.types.builtins import SIZES
 
@@ -75,12 +74,7 @@ class _Writer:
             text, hole = str(value).lower(), f"{self._serial}.Bool({name})"
         elif isinstance(value, int):
             text = str(value)
-        elif (
-            isinstance(value, float)
-            and math.isfinite(value)
-            and as_flag(value) == value
-            and (value or str(value) == "0.0")
-        ):
+        elif isinstance(value, float) and math.isfinite(value) and (value or str(value) == "0.0"):
             text, hole = repr(value), f"{self._serial}.Float({name})"
         else:
             text = _string(str(value))

@@ -61,8 +61,3 @@ def format_float(number: float, precision: int = PRINTED_DIGITS) -> str:
         return f"{shortest:f}"
     digits, _, exponent = f"{shortest:e}".partition("e")
     return f"{digits}e{int(exponent):+03d}"
-
-
-def as_flag(number: float) -> float:
-    """Round a float as printing does."""
-    return float(format_float(number))

@@ -8,7 +8,7 @@ from posixpath import basename, splitext
 from msgspec import Struct
 
 from ...errors import DeniedError, RunError
-from ..numbers import as_flag
+from ..numbers import format_float
 from ..syntax import tree
 from ..types.builtins import SIZES
 from ..types.model import kind_of
@@ -87,16 +87,15 @@ class Interpreter:
         if isinstance(module, SystemModule):
             maker = made_by or Origin(None)
             return {n: v.to(maker) if isinstance(v, Bound) else v for n, v in module.values.items()}
-        # A bundle is the module being run even when imported, so both ways give one result.
-        is_main = made_by is None or loaded.bundle is not None
+        rounds_defaults = bool(loaded.bundle and module.frozen and module.frozen.rounds_defaults)
 
         def default_of(name: str, evaluate: Callable[[], Value]) -> Value:
             if name in loaded.defaults:
                 if rights:
                     rights.require_sources(loaded.defaults[name])
                 return loaded.defaults[name]
-            if is_main and kind_of(module.interface.params[name].type) == "float":
-                return when(Site(), (evaluate(),), as_flag)
+            if rounds_defaults and kind_of(module.interface.params[name].type) == "float":
+                return when(Site(), (evaluate(),), lambda number: float(format_float(number)))
             return evaluate()
 
         def argument(name: str, default: Callable[[], Value]) -> Value:
