@@ -223,7 +223,7 @@ def _print_log(session: Session, run: Run, attempt: Attempt, follow: bool) -> No
         elif attempt.log and session.repository.missing([attempt.log]):
             notify(f"the log of {attempt.title} has been collected")
         elif attempt.log:
-            shutil.copyfileobj(stack.enter_context(session.repository.open(attempt.log)), out)
+            shutil.copyfileobj(stack.enter_context(session.repository.peek_blob(attempt.log)), out)
         else:
             was_killed = attempt.state == "stopped" and not attempt.usage
             notify(f"{attempt.title} {'has no log' if was_killed else 'printed nothing'}")

@@ -37,6 +37,11 @@ class BlobReader:
         with self._server.stream("GET", self._path, headers=span, through=self._through) as answer:
             yield from range_of(answer, start, body_of(self._server.url, answer))
 
+    def checksums(self) -> bytes:
+        """Fetch the checksums by which the parts that are read can be verified."""
+        with self._server.stream("GET", f"{self._path}/checksums", through=self._through) as answer:
+            return answer.content
+
     def _signed_url(self) -> str | None:
         if time.monotonic() > self._expires:
             self._link = self._server.call(

@@ -89,6 +89,11 @@ class RemoteRepository(Store):
             return transfer.checked(self, file, ranges.seekable(reader.read, file.size))
         return super().peek(file)
 
+    def checksums(self, file: File) -> bytes | None:
+        if not (known := super().checksums(file)) and (reader := self._reader_of(file)):
+            return reader.checksums()
+        return known
+
     def missing(self, digests: Collection[Digest]) -> set[Digest]:
         if (absent := super().missing(digests)) - self._offered.keys():
             self._open_offers()

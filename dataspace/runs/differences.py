@@ -77,7 +77,9 @@ class Differences:
         reasons += _environment(old, new, dict(was.environment), dict(now.environment))
         reasons += [r for f, r in _OTHER_FIELDS.items() if getattr(was, f) != getattr(now, f)]
         if was.workspace == now.workspace and was.ages != now.ages:
-            reasons.append("the workspace's files were written in another order")
+            reasons.append(
+                "the workspace's files have other modes, or were written in another order"
+            )
         fields = (f for f in was.__struct_fields__ if getattr(was, f) != getattr(now, f))
         return first_reasons(list(dict.fromkeys(reasons)) or [f"its {f} changed" for f in fields])
 

@@ -103,7 +103,9 @@ def open_listing(visit: Visit, stored: Stored | Dir) -> Listing:
     if isinstance(stored, Dir):
         return Listing(io.BytesIO(stored.cited_listing()))
     try:
-        return Listing(visit.streams.enter_context(visit.session.repository.open(stored.digest)))
+        return Listing(
+            visit.streams.enter_context(visit.session.repository.peek_blob(stored.digest))
+        )
     except ValueError:
         raise DamagedError("this dir's listing is damaged") from None
 

@@ -57,7 +57,22 @@ class Repository(Blobs, Protocol):
         read once, in pieces of its own size, which is neither checked nor kept."""
 
     def peek(self, file: File) -> BinaryIO:
-        """A seekable stream. Of a large file that is elsewhere, it fetches only what is read."""
+        """Return a seekable stream that raises rather than give a damaged byte.
+
+        Of a large file that is elsewhere, it fetches only what is read.
+        """
+
+    def is_sound(self, file: File) -> bool:
+        """Read the whole blob, and return whether it is intact."""
+
+    def checksums(self, file: File) -> bytes | None:
+        """Return the checksums of a large file's blocks, or None if nobody has computed them."""
+
+    def keep_checksums(self, file: File, checksums: bytes) -> None:
+        """Remember checksums that were computed from bytes that have the file's digest."""
+
+    def quarantine(self, digest: Digest) -> None:
+        """Set this machine's damaged copy of a blob aside, after which it counts as absent."""
 
     def recall(self, files: Iterable[File]) -> None:
         """Fill in the digests of references that have been read before, by anyone."""

@@ -9,7 +9,7 @@ from msgspec.structs import astuple
 from .digests import Digest
 from .errors import DataspaceError
 from .refinements import Refinement
-from .tokens import Dir, Kind, Source, Stored, Token
+from .tokens import Dir, Kind, PackedAttributes, Source, Stored, Token
 
 HOST = "host"
 """The image name that means no container."""
@@ -92,8 +92,8 @@ class ExecSpec(Struct, frozen=True, eq=False):
     """A dir in which the script starts. What it leaves there is the last of its outputs."""
     roots: tuple[str, ...] = ()
     """Directories of the workspace that the script also finds at `/NAME`."""
-    ages: tuple[int, ...] = ()
-    """Those of the workspace's files."""
+    attributes: PackedAttributes | None = None
+    """The times and modes of what is in the workspace."""
     resources: Resources = Resources()
     aws: bool = False
     deterministic: bool = True
@@ -116,6 +116,10 @@ class ExecSpec(Struct, frozen=True, eq=False):
     """These are the whole names of the outputs with these numbers."""
     suffixes: tuple[tuple[int, str], ...] = ()
     """These are the suffixes that the outputs with these numbers get from their types."""
+
+    @property
+    def ages(self) -> tuple[int, ...]:
+        return tuple(bytes.fromhex(self.attributes.digest)) if self.attributes else ()
 
     def inputs(self) -> Iterator[Token]:
         for part in self.script:

@@ -128,6 +128,14 @@ def reference_to(source: Source) -> File:
     return File(source.size, None, (source,), suffix_of_url(source.url.encode()))
 
 
+class PackedAttributes(Struct, frozen=True, gc=False):
+    """A workspace's times and modes, as `execs/attributes.py` encodes them."""
+
+    digest: Digest
+    """This covers what the next command's result may depend on, and goes into its key."""
+    data: bytes
+
+
 class Dir:
     """Files by relative path, in byte order.
 
@@ -135,7 +143,15 @@ class Dir:
     but the language cannot.
     """
 
-    __slots__ = ("_digest", "_files", "_is_sorted", "_references", "ages", "empty", "executable")
+    __slots__ = (
+        "_digest",
+        "_files",
+        "_is_sorted",
+        "_references",
+        "attributes",
+        "empty",
+        "executable",
+    )
 
     def __init__(
         self,
@@ -149,8 +165,8 @@ class Dir:
         self.empty = frozenset(empty)
         if self.empty:
             self.empty -= files.keys() | _ancestors([*files, *self.empty])
-        self.ages: tuple[int, ...] = ()
-        """Of a workspace: see `ages.py`. They are no part of its digest, and are not stored."""
+        self.attributes: PackedAttributes | None = None
+        """Only a workspace that an exec has just left has these. They are not in its digest."""
         self._digest: Digest | None = None
         self._references: list[File] | None = None
 
@@ -248,6 +264,7 @@ class Stored(Struct, frozen=True, gc=False, omit_defaults=True):
     """If so, the token holds references, and the blob is its JSON."""
     suffix: Suffix = ""
     name: Name = ""
+    attributes: PackedAttributes | None = None
 
     @property
     def unnamed(self) -> "Stored":

@@ -7,8 +7,11 @@ import sys
 import pytest
 
 from dataspace_evaluator.execs import sandbox
+from dataspace_evaluator.execs.attributes import Attributes, before_now
 from serial.workflows import run, workflow
 from support import write
+from support.engine import run_counted
+from support.store import rot
 
 LARGE = "x" * 70_000
 READ_THEN_WRITE = "import mmap; f = open('a', 'r+b'); m = mmap.mmap(f.fileno(), 0); m[0] = m[0] + 1"
@@ -29,17 +32,84 @@ def test_a_result_does_not_depend_on_whether_the_last_command_was_cached(cli, is
     workflow("echo 1 > a; ln a b; ln -s $$PWD here", "echo 2 >> here/a; rm here")
     if is_resumed:
         cli.ok("run", "reana.yaml:Steps/s1")
-    assert run(cli)[0] == {"a": "1\n2\n", "b": "1\n"}
+    assert run(cli)[0] == {"a": "1\n2\n", "b": "1\n2\n"}
 
 
 @pytest.mark.parametrize("cached", [None, "s1", "s2", "s3"])
 def test_a_file_is_newer_than_those_that_earlier_commands_wrote(cli, any_image, lent, cached):
     make = "for f in d/a d/b prog z; do [ $$f -nt prog ] && echo $$f; done > newer; true"
-    steps = "cp d/a prog; echo > z", "echo edit >> d/a", "echo > other", make
+    steps = "echo > z; cp d/a prog", "echo edit >> d/a", "echo > other", make
     workflow(*steps, image=any_image, inputs=lent)
     if cached:
         cli.ok("run", f"reana.yaml:Steps/{cached}")
     assert run(cli)[0]["newer"] == "d/a\n"
+
+
+@pytest.mark.parametrize("is_resumed", [False, True])
+@pytest.mark.parametrize(
+    ("change", "look", "seen"),
+    [
+        ("echo > out; sleep .05; touch d/a", "[ d/a -nt out ] && echo stale", "stale"),
+        ("touch d/a; sleep .05; echo > out", "[ out -nt d/a ] && echo fresh", "fresh"),
+        ("touch -d @1234567890.5 d/a", "stat -c %.1Y d/a", "1234567890.5"),
+        ("touch -d @1600000000 old", "[ d/b -nt old ] && echo older", "older"),
+        ("touch -d @4000000000 d/e", "stat -c %Y d/e", "4000000000"),
+        ("stat -c %y d/a d/e > t", "stat -c %y d/a d/e | cmp - t && echo same", "same"),
+        ("echo > new", "find new d/a -mmin -30", "new d/a"),
+        ("echo > key; chmod 600 key; chmod 444 d/a", "stat -c %a key d/a d/b", "600 444 644"),
+        ("chmod 555 d/e; mkdir -m 2770 g", "stat -c %a d/e g", "555 2770"),
+        ("echo > x; chmod 0 x; mkdir -m 0 y", "stat -c %a x y", "0 0"),
+        ("ln d/a d/e/same", "echo -n more >> d/a; tail -c 4 d/e/same", "more"),
+        ("mkfifo -m 640 d/pipe", "stat -c %F:%a d/pipe", "fifo:640"),
+    ],
+)
+def test_times_and_modes_carry_over(cli, lent, change, look, seen, is_resumed):
+    workflow(change, "true", f"s=$$({look}); echo $$s > seen", inputs=lent)
+    if is_resumed:
+        cli.ok("run", "reana.yaml:Steps/s2")
+    assert run(cli)[0]["seen"] == f"{seen}\n"
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "reruns"),
+    [
+        ("echo > a", "echo > a # at a later time", False),
+        ("echo > a; chmod 600 a", "echo > a; chmod 640 a", True),
+        ("touch -d @1000 a", "touch -d @2000 a", True),
+        ("echo > a; cp a b", "echo > a; ln a b", True),
+        ("touch a; sleep .1; touch b", "touch b; sleep .1; touch a", True),
+    ],
+)
+def test_which_attributes_make_the_next_command_run_again(cli, first, second, reruns):
+    for command in (first, second):
+        workflow(command, "echo > next")
+        executed, _, _ = run_counted(cli, "reana.yaml")
+    assert executed == (2 if reruns else 1)
+
+
+def test_times_from_a_clock_that_is_ahead_are_moved_into_the_past():
+    file = stat.S_IFREG | 0o644
+    given = {
+        b"a": Attributes(file, 150, 0),
+        b"b": Attributes(file, 170, 1),
+        b"set": Attributes(file, 900, None),
+    }
+    assert [each.mtime for each in before_now(given, 100).values()] == [80, 100, 900]
+
+
+def test_every_command_borrows_its_large_files(cli, lent):
+    count = "stat -c %h d/a made >> links"
+    workflow("cp d/a made; echo >> made", "true", count, count, inputs=lent)
+    cli.ok("run", "reana.yaml:Steps/s2")
+    assert run(cli)[0]["links"].split() == ["2"] * 4
+
+
+def test_a_damaged_blob_is_not_lent(cli, home, lent):
+    for version in (1, 2):
+        workflow("tr x y < d/a > made", f"tr -d y < made > rest # {version}", inputs=lent)
+        assert run(cli)[0]["rest"] == "a"
+        [blob] = (p for p in home.glob("blobs/*/*") if p.read_bytes().startswith(b"ay"))
+        rot(blob, 1000)
 
 
 def test_the_same_files_written_in_another_order_are_another_workspace(cli):

@@ -123,8 +123,8 @@ def test_a_stream_is_checked_as_it_is_read(repository, home, size):
         stream.seek(-1, os.SEEK_END)
         assert (stream.read(), stream.seek(0), len(stream.read())) == (b"y", 0, size)
     damage_blobs(home)
-    with transfer.open_checked(repository, file) as stream, pytest.raises(DamagedError):
-        stream.read(size)
+    with pytest.raises(DamagedError):
+        transfer.open_checked(repository, file)
 
 
 def test_a_blob_that_is_no_listing_is_no_dir(repository):

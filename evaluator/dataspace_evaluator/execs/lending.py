@@ -6,9 +6,11 @@ copies it if the script ever changes it.
 """
 
 import os
+import shutil
 import stat
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
 from ..digests import Digest
@@ -19,6 +21,7 @@ from ..storage.streams import create, hashed, reflink
 from ..tokens import File, Inline
 
 MAX_DIRECTORIES = 128
+LENT_MODE = 0o644
 
 
 class Lender:
@@ -28,6 +31,7 @@ class Lender:
         self._repository = repository
         self._fingerprints = fingerprints
         self._locks: dict[Digest, threading.Lock] = {}
+        self._verified: set[Digest] = set()
 
     def clone(self, file: File, path: bytes, mode: int) -> bool:
         if file.places and isinstance(file.places[0], Inline):
@@ -40,20 +44,30 @@ class Lender:
             os.unlink(path)
         return is_cloned
 
-    def link(self, file: File, path: bytes) -> bool:
-        """A user's own file is stored first: a link would change its ctime, and show its edits."""
+    def link(self, file: File, path: bytes, mtime: int | None = None) -> bool:
+        """Link the file's blob to the path, with that time if one is given, or return False.
+
+        A user's own file is stored first: a link would change its ctime, and show its edits.
+        """
         with self._turn(file):
-            if file.places:
+            if file.places and file.identity not in self._verified:
                 store = self._repository
                 if store.missing_here([file.identity]) or not store.is_sound(file):
                     transfer.put_local_file(store, self._fingerprints, file)
-            else:
-                self._vouch(file)
-        try:
+                self._verified.add(file.identity)
+            self._vouch(file)
+        with suppress(OSError):
             self._repository.link(file.identity, path)
-        except OSError:
-            return False
-        return True
+            # A mode and a time belong to the blob and not to the name, so only a blob that nobody
+            # else has borrowed can be given a time.
+            if mtime is None or os.stat(path).st_nlink == 2:
+                os.chmod(path, LENT_MODE)
+                if mtime is not None:
+                    os.utime(path, ns=(mtime, mtime))
+                return True
+        with suppress(FileNotFoundError):
+            os.unlink(path)
+        return False
 
     def _clone(self, file: File, out: BinaryIO) -> bool:
         with self._repository.open(file.identity) as blob:
@@ -73,8 +87,9 @@ class Lender:
         return True
 
     def _vouch(self, file: File) -> None:
-        if not self._repository.is_sound(file):
-            raise transfer.discard(self._repository, file.identity)
+        if file.identity not in self._verified:
+            transfer.require_sound(self._repository, file)
+            self._verified.add(file.identity)
 
     def _turn(self, file: File) -> threading.Lock:
         """Execs that start together and share an input read it once between them."""
@@ -93,13 +108,13 @@ class Overlay:
         self._digests: set[Digest] = set()
         self._directories: dict[bytes, int] = {}
 
-    def add(self, file: File, path: bytes) -> bool:
+    def add(self, file: File, path: bytes, mtime: int | None = None) -> bool:
         directory = os.path.dirname(path)
         # Two links to one blob would show, as to `tar`, where two copies do not.
         if file.identity in self._digests or len(self._directories) >= MAX_DIRECTORIES:
             return False
-        os.makedirs(self.path + b"/lower" + directory, exist_ok=True)
-        if not self._lender.link(file, self.path + b"/lower" + path):
+        os.makedirs(self._lower(directory), exist_ok=True)
+        if not self._lender.link(file, self._lower(path), mtime):
             return False
         if directory not in self._directories:
             self._directories[directory] = os.open(self._root + directory, os.O_PATH)
@@ -108,7 +123,7 @@ class Overlay:
         return True
 
     def inode_of(self, path: bytes) -> int | None:
-        return os.stat(self.path + b"/lower" + path).st_ino if path in self.files else None
+        return os.stat(self._lower(path)).st_ino if path in self.files else None
 
     def options(self, area: bytes) -> str | None:
         """Those of a mount that shows this part of the sandbox whole; None if it needs none."""
@@ -122,26 +137,47 @@ class Overlay:
 
     def merge(self) -> None:
         """Once the mount is gone, make the sandbox itself look as the script left it."""
-        for path in self.files:
-            directory, name = os.path.split(path)
-            # The script changed or removed the file, or removed its directory.
-            with suppress(FileExistsError, FileNotFoundError):
-                _link_into(self._directories[directory], name, self.path + b"/lower" + path)
-        for path in self.files:
-            while path != b"/":
-                _remove_whiteout(self._root + path)
-                path = os.path.dirname(path)
+        with self._changing_directories():
+            for path in self.files:
+                directory, name = os.path.split(path)
+                # The script changed or removed the file, or removed its directory.
+                with suppress(FileExistsError, FileNotFoundError):
+                    os.link(self._lower(path), name, dst_dir_fd=self._directories[directory])
+            for path in self.files:
+                while path != b"/":
+                    _remove_whiteout(self._root + path)
+                    path = os.path.dirname(path)
         self.files = {}
+
+    def copy_files(self, repository: Store) -> int:
+        """Put copies in place of the lent files, which need no mount. Return their size."""
+        size = sum(file.size for file in self.files.values())
+        with self._changing_directories():
+            while self.files:
+                path, file = self.files.popitem()
+                transfer.write_file(repository, file, self._root + path, LENT_MODE)
+                shutil.copystat(self._lower(path), self._root + path)
+        return size
 
     def close(self) -> None:
         while self._directories:
             os.close(self._directories.popitem()[1])
 
+    def _lower(self, path: bytes) -> bytes:
+        return self.path + b"/lower" + path
 
-def _link_into(directory: int, name: bytes, source: bytes) -> None:
-    if (mode := os.fstat(directory).st_mode) & stat.S_IRWXU != stat.S_IRWXU:
-        os.chmod(f"/proc/self/fd/{directory}", mode | stat.S_IRWXU)
-    os.link(source, name, dst_dir_fd=directory)
+    @contextmanager
+    def _changing_directories(self) -> Iterator[None]:
+        """Make the lent files' directories writable, and then restore their modes and times."""
+        paths = (f"/proc/self/fd/{descriptor}" for descriptor in self._directories.values())
+        statuses = {path: os.stat(path) for path in paths}
+        for path, status in statuses.items():
+            if status.st_mode & stat.S_IRWXU != stat.S_IRWXU:
+                os.chmod(path, status.st_mode | stat.S_IRWXU)
+        yield
+        for path, status in statuses.items():
+            os.chmod(path, status.st_mode)
+            os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
 def _remove_whiteout(path: bytes) -> None:

@@ -12,11 +12,13 @@ import os
 import re
 import stat
 
+from msgspec.structs import replace
+
 from ..activity import current_activity
 from ..errors import ExecError, RunError
 from ..filenames import GZIP_SIGNATURE, may_be_gzipped, suffix_of_format
 from ..storage import transfer
-from ..storage.disk import LARGE_SIZE, PACKED_SIZE, SEAL
+from ..storage.disk import LARGE_SIZE, PACKED_SIZE
 from ..storage.store import Store
 from ..storage.streams import create
 from ..storage.trees import Entry, Resolver, Tree, examine, walk
@@ -45,7 +47,7 @@ class Sandbox:
         self._names, self._suffixes = dict(spec.names), dict(spec.suffixes)
         self._name_directories: list[bytes] = []
         given, work = spec.workspace, self.root + b"/work"
-        self._workspace = given and Workspace(given, spec.ages, work, repository, shelf)
+        self._workspace = given and Workspace(given, spec.attributes, work, repository, shelf)
 
     def prepare(self, seen_at: bytes, *, may_overlay: bool) -> None:
         """Write the inputs, and a script whose paths start with `seen_at`."""
@@ -86,11 +88,7 @@ class Sandbox:
     def copy_instead(self) -> None:
         """For when the overlay cannot be mounted after all."""
         assert self.overlay
-        while self.overlay.files:
-            path, file = self.overlay.files.popitem()
-            transfer.write_file(self._repository, file, self.root + path, 0o666)
-            os.utime(self.root + path, ns=(SEAL, SEAL))
-            self.disk_used += file.size
+        self.disk_used += self.overlay.copy_files(self._repository)
 
     def open_to_all(self) -> None:
         """For a script that turns into another user, as `apt` does. `root` keeps others out."""
@@ -115,12 +113,14 @@ class Sandbox:
     def _returned(self) -> tuple[tuple[str, Kind], ...]:
         return self.spec.outputs[:-1] if self._workspace else self.spec.outputs
 
-    def _write_to_workspace(self, file: File, path: bytes, mode: int, time: int) -> int | None:
-        """In a large one, all that can be is lent, on trust: most commands read little of it."""
+    def _write_to_workspace(self, file: File, path: bytes, mtime: int | None) -> int | None:
+        """Lend all that can be lent to a large workspace, since most commands read little of it."""
+        mode = 0o600
         if file.size > PACKED_SIZE and self.input_size >= 4 * LARGE_SIZE:
-            self._repository.trust_seal(file)
-            if self._lend(file, path, mode, may_link=time == SEAL):
-                return self.overlay.inode_of(path.removeprefix(self.root)) if self.overlay else None
+            if self._lender.clone(file, path, mode):
+                return None
+            if mtime is not None and (overlay := self._link(file, path, mtime)):
+                return overlay.inode_of(path.removeprefix(self.root))
         transfer.write_file(self._repository, file, path, mode)
         self.disk_used += file.size
         return None
@@ -169,13 +169,17 @@ class Sandbox:
             transfer.write_file(self._repository, file, path, mode)
             self.disk_used += file.size
 
-    def _lend(self, file: File, path: bytes, mode: int, *, may_link: bool = True) -> bool:
+    def _lend(self, file: File, path: bytes, mode: int) -> bool:
         if self._lender.clone(file, path, mode):
             return True
-        if not (may_link and self._may_overlay) or mode & stat.S_IXUSR:
-            return False
+        return not mode & stat.S_IXUSR and self._link(file, path) is not None
+
+    def _link(self, file: File, path: bytes, mtime: int | None = None) -> Overlay | None:
+        """Add the file to the overlay and return that, or return None if it has to be copied."""
+        if not self._may_overlay:
+            return None
         self.overlay = self.overlay or Overlay(self.root, self._lender)
-        return self.overlay.add(file, path.removeprefix(self.root))
+        return self.overlay if self.overlay.add(file, path.removeprefix(self.root), mtime) else None
 
     def collect(self, resolve: Resolver) -> tuple[Stored, ...]:
         """Check the outputs, then move them into the repository."""
@@ -218,7 +222,9 @@ class Sandbox:
         if self._workspace:
             if self.overlay:
                 self.overlay.merge()
-            stored.append(transfer.shorten(self._repository, self._workspace.collect(resolve)))
+            left = self._workspace.collect(resolve)
+            listing = transfer.shorten(self._repository, left)
+            stored.append(replace(listing, attributes=left.attributes))
             self._workspace.shelve()
         return tuple(stored)
 

@@ -112,24 +112,26 @@ def check_file(store: Store, file: File, refinement: Refinement, what: str) -> N
 
 @contextmanager
 def readable(store: Store, file: File) -> Iterator[str]:
-    """A path for a library to read. Afterwards, the bytes there must still be the file's."""
+    """Yield a path for a library to read.
+
+    A blob is verified first, since a reader may stop early and keep what it has. A user's own file
+    is verified afterwards, since it may change while it is read.
+    """
+    is_blob = not file.places or bool(file.source)
     with ExitStack() as stack:
         stream = stack.enter_context(transfer.open_file(store, file))
+        if is_blob:
+            transfer.require_sound(store, file)
         if isinstance(stream, io.BytesIO):
-            data, stream = (
-                stream.getvalue(),
-                stack.enter_context(open(os.memfd_create("blob"), "wb")),
-            )
+            data = stream.getvalue()
+            stream = stack.enter_context(open(os.memfd_create("blob"), "wb"))
             stream.write(data)
             stream.flush()
         try:
             yield f"/proc/self/fd/{stream.fileno()}"
         except ContentError:
-            require_sound(store, file)
+            if not is_blob:
+                transfer.copy_file(store, file, len)
             raise
-        require_sound(store, file)
-
-
-def require_sound(store: Store, file: File) -> None:
-    if (file.places and not file.source) or not store.is_sound(file):
-        transfer.copy_file(store, file, len)
+        if not is_blob:
+            transfer.copy_file(store, file, len)

@@ -50,6 +50,7 @@ COMMIT;
 """
 _UPGRADE_TO_2 = """
 BEGIN;
+CREATE TABLE checksums (digest TEXT NOT NULL UNIQUE, checksums BLOB NOT NULL);
 PRAGMA user_version = 2;
 COMMIT;
 """

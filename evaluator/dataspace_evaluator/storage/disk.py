@@ -1,30 +1,31 @@
 """The repository on a local disk.
 
 A small blob is a row of the store's database, where thousands share one fsync. A large one is a
-file, `blobs/ab/abcdef...`, written under another name and renamed.
+file, `blobs/ab/abcdef...`, written under another name and renamed. A blob that turns out to be
+damaged is moved to `quarantine/`, since it may be the only copy.
 """
 
 import errno
 import io
 import os
 import threading
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Set
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
 from ..digests import Digest, digest_of, with_algorithm
-from ..errors import NotFoundError
+from ..errors import NotFoundError, UnavailableError
 from ..tokens import File
+from .checksums import copy_with_checksums, has_checksums, matches
 from .database import Database
 from .leases import Lease
 from .purged import Bans
-from .streams import create, hashed, hashed_copy, may_have_writer, sync_path
+from .streams import create, may_have_writer, replacing, sync_path
 
 PACKED_SIZE = 64 << 10
 LARGE_SIZE = 16 << 20
 """From here on, it is worth some trouble not to copy a file."""
-SEAL = 946_684_800 * 10**9
-"""A time long past, given to each blob so that any write to it shows."""
+QUARANTINE = "quarantine"
 _BUFFER_SIZE = 16 << 20
 _READ = "SELECT digest, CAST(data AS BLOB) FROM blobs WHERE digest IN ({})"
 _INSERT_OR_MEND = """INSERT INTO blobs VALUES (?, ?)
@@ -41,7 +42,6 @@ class DiskRepository:
         self._unsynced_directories: set[str] = set()
         self._lease = Lease(database)
         self.bans = Bans(database)
-        self._sound: dict[Digest, tuple[int, int, int]] = {}
 
     def close(self) -> None:
         self._lease.close()
@@ -54,8 +54,8 @@ class DiskRepository:
             return self._pack(start)
         with self.temporary() as temporary:
             with create(temporary) as out:
-                file = hashed_copy(data, out.write, start)
-            return self._install(temporary, file)
+                file, checksums = copy_with_checksums(data, out.write, start)
+            return self._install(temporary, file, checksums)
 
     def adopt(self, path: bytes) -> File:
         """Like `put`, but may move the file, which must have no other name."""
@@ -64,33 +64,59 @@ class DiskRepository:
                 with self.temporary() as temporary:
                     # A daemon that a script left behind could still write to it.
                     if _move(path, temporary) and not may_have_writer(data):
-                        return self._install(temporary, hashed(data))
+                        return self._install(temporary, *copy_with_checksums(data))
             return self.put(data)
 
     def is_sound(self, file: File) -> bool:
-        """Whether a blob has its digest. A large one is not read again unless it is touched."""
+        """Read the whole blob, and return whether it is intact."""
         with self.open(file.identity) as stream:
-            if isinstance(stream, io.BytesIO):
-                return digest_of(stream.getvalue()) == file.digest
-            stamp = _stamp(os.fstat(stream.fileno()))
-            if self._sound.get(file.identity) != stamp and not hashed(stream).has_bytes_of(file):
-                return False
-        self._sound[file.identity] = stamp
-        return True
+            # Comparing checksums is several times quicker than hashing.
+            if (known := self._checksums_here(file)) and matches(stream, known):
+                return True
+            stream.seek(0)
+            found, checksums = copy_with_checksums(stream)
+        if found.has_bytes_of(file):
+            self.keep_checksums(found, checksums)
+        return found.has_bytes_of(file)
 
-    def trust_seal(self, file: File) -> None:
-        """Take a large blob as sound if nothing has written to it, as with a user's file."""
+    def checksums(self, file: File) -> bytes | None:
+        return self._checksums_here(file)
+
+    def keep_checksums(self, file: File, checksums: bytes) -> None:
+        if has_checksums(file.size):
+            # They can be computed again, so a full disk need not fail a read.
+            with suppress(UnavailableError), self._database.transaction(durable=False) as database:
+                sql = "INSERT OR REPLACE INTO checksums VALUES (?, ?)"
+                database.execute(sql, (file.identity, checksums))
+
+    def quarantine(self, digest: Digest) -> None:
+        self.sync()
+        target = f"{self._database.directory(QUARANTINE)}/{digest}"
+        for _, data in self._database.select(_READ, [digest]):
+            with replacing(os.fsencode(target), 0o444) as out:
+                out.write(data)
+            sync_path(target)
         with suppress(FileNotFoundError):
-            status = os.stat(self._path(file.identity))
-            if (status.st_size, status.st_mtime_ns) == (file.size, SEAL):
-                self._sound[file.identity] = _stamp(status)
+            os.replace(self._path(digest), target)
+        sync_path(os.path.dirname(target))
+        self._delete_rows([digest])
+
+    def quarantined(self) -> set[Digest]:
+        """Return the digests that the files in quarantine ought to have had."""
+        with suppress(FileNotFoundError):
+            names = os.listdir(f"{self._database.home}/{QUARANTINE}")
+            return {Digest(name) for name in names if not name.startswith(".")}
+        return set()
+
+    def prune(self, intact: Set[Digest], wanted: Set[Digest]) -> None:
+        """Delete the checksums of absent blobs, and damaged copies that nobody could need."""
+        self._delete_quarantined([d for d in self.quarantined() if d in intact or d not in wanted])
+        rows = [row for row in self._database.scan("checksums", "digest") if row[0] not in intact]
+        self._database.write("DELETE FROM checksums WHERE digest = ?", rows)
 
     def link(self, digest: Digest, path: bytes) -> None:
-        """Another name for a large, sound blob, for the lower layer of an overlay alone."""
+        """Give a large, intact blob another name, for the lower layer of an overlay alone."""
         os.link(self._path(digest), path)
-        # A mode belongs to the blob and not to the name, and a script may change its inputs.
-        os.chmod(path, 0o644)
-        os.utime(path, ns=(SEAL, SEAL))
 
     @contextmanager
     def at_hand(self, files: Iterable[File]) -> Iterator[None]:
@@ -146,10 +172,8 @@ class DiskRepository:
         for digest in digests:
             with suppress(FileNotFoundError):
                 os.unlink(self._path(digest))
-        with self._database.transaction() as connection:
-            rows = [(digest,) for digest in digests]
-            connection.executemany("DELETE FROM blobs WHERE digest = ?", rows)
-            connection.executemany("INSERT OR IGNORE INTO dropped VALUES (?)", rows)
+        self._delete_quarantined(self.quarantined().intersection(digests))
+        self._delete_rows(digests)
 
     def dropped(self) -> set[Digest]:
         return {digest for (digest,) in self._database.scan("dropped", "digest")}
@@ -176,6 +200,23 @@ class DiskRepository:
                 sync_path(directory)
             self._unsynced_directories.clear()
 
+    def _checksums_here(self, file: File) -> bytes | None:
+        sql = "SELECT checksums FROM checksums WHERE digest = ?"
+        rows = self._database.query(sql, file.identity) if has_checksums(file.size) else []
+        return rows[0][0] if rows else None
+
+    def _delete_quarantined(self, digests: Iterable[Digest]) -> None:
+        for digest in digests:
+            with suppress(FileNotFoundError):
+                os.unlink(f"{self._database.home}/{QUARANTINE}/{digest}")
+
+    def _delete_rows(self, digests: Collection[Digest]) -> None:
+        with self._database.transaction() as connection:
+            rows = [(digest,) for digest in digests]
+            connection.executemany("DELETE FROM blobs WHERE digest = ?", rows)
+            connection.executemany("DELETE FROM checksums WHERE digest = ?", rows)
+            connection.executemany("INSERT OR IGNORE INTO dropped VALUES (?)", rows)
+
     def _pack(self, data: bytes) -> File:
         digest = digest_of(data)
         self.bans.refuse(digest)
@@ -186,17 +227,15 @@ class DiskRepository:
             self.sync()
         return File(len(data), digest)
 
-    def _install(self, path: bytes, file: File) -> File:
+    def _install(self, path: bytes, file: File, checksums: bytes) -> File:
         self.bans.refuse(file.identity)
         blobs, target = self._database.directory("blobs"), self._path(file.identity)
         os.makedirs(os.path.dirname(target), exist_ok=True)
         os.chmod(path, 0o444)
-        os.utime(path, ns=(SEAL, SEAL))
         sync_path(path)
         self._lease.hold([file.identity])
-        if file.size >= LARGE_SIZE:
-            self._sound[file.identity] = _stamp(os.stat(path))
         os.replace(path, target)
+        self.keep_checksums(file, checksums)
         with self._lock:
             self._unsynced_directories |= {self._database.home, blobs, os.path.dirname(target)}
         return file
@@ -228,8 +267,3 @@ def _move(source: bytes, target: bytes) -> bool:
             raise
         return False
     return True
-
-
-def _stamp(status: os.stat_result) -> tuple[int, int, int]:
-    """Without ctime, which a new link changes."""
-    return status.st_ino, status.st_size, status.st_mtime_ns

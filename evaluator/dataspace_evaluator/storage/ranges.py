@@ -4,6 +4,7 @@ import io
 import os
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, BinaryIO, cast
 
 from ..errors import UnavailableError
@@ -62,7 +63,7 @@ def as_stream(pieces: Iterator[bytes]) -> BinaryIO:
 
 
 def seekable(read: ReadRange, size: int) -> BinaryIO:
-    """Fetches what is read, and little more. No digest can vouch for a part of a file."""
+    """Return a stream that fetches what is read, and little more. It verifies nothing."""
     return io.BufferedReader(_Ranges(read, size), _READ_AHEAD)
 
 
@@ -74,30 +75,37 @@ class _Pieces:
         return next(self._pieces, b"")
 
 
-class _Ranges(io.RawIOBase):
-    """Reading on from where it stopped asks for more each time, so a long read is not slow."""
+class SeekableStream(io.RawIOBase):
+    """A read-only stream of a known size, whose subclass supplies the bytes at a position."""
 
-    def __init__(self, read: ReadRange, size: int) -> None:
-        self._read, self._size = read, size
-        self._position = self._run = 0
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self.read_since_seek = 0
+        self._position = 0
         self._ahead = memoryview(b"")
 
+    def read_from(self, position: int, wanted: int) -> memoryview:
+        """Return at least `wanted` bytes that start at the position. That many are left."""
+        raise NotImplementedError
+
     def readinto(self, buffer: Any) -> int:
-        if not self._ahead:
-            wanted = max(len(buffer), min(self._run // 2, PART_SIZE))
-            end = min(self._position + wanted, self._size)
-            self._ahead = memoryview(b"".join(in_parts(self._read, self._position, end)))
+        if not self._ahead and (wanted := min(len(buffer), self.size - self._position)) > 0:
+            self._ahead = self.read_from(self._position, wanted)
         size = min(len(buffer), len(self._ahead))
         buffer[:size], self._ahead = self._ahead[:size], self._ahead[size:]
-        self._position, self._run = self._position + size, self._run + size
+        self._position += size
+        self.read_since_seek += size
         return size
 
+    def readall(self) -> bytes:
+        return b"".join(iter(partial(self.read, PART_SIZE), b""))
+
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        position = offset + (0, self._position, self._size)[whence]
+        position = offset + (0, self._position, self.size)[whence]
         if position < 0:
             raise ValueError("a position cannot be negative")
         if position != self._position:
-            self._position, self._run, self._ahead = position, 0, memoryview(b"")
+            self._position, self.read_since_seek, self._ahead = position, 0, memoryview(b"")
         return position
 
     def readable(self) -> bool:
@@ -105,3 +113,16 @@ class _Ranges(io.RawIOBase):
 
     def seekable(self) -> bool:
         return True
+
+
+class _Ranges(SeekableStream):
+    """Reading on from where it stopped asks for more each time, so a long read is not slow."""
+
+    def __init__(self, read: ReadRange, size: int) -> None:
+        super().__init__(size)
+        self._read = read
+
+    def read_from(self, position: int, wanted: int) -> memoryview:
+        wanted = max(wanted, min(self.read_since_seek // 2, PART_SIZE))
+        end = min(position + wanted, self.size)
+        return memoryview(b"".join(in_parts(self._read, position, end)))

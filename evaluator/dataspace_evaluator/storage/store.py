@@ -6,6 +6,7 @@ What a source's bytes turned out to be is an *alias*: a record whose ingredients
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
@@ -22,7 +23,7 @@ from ..tokens import File, Stored
 from . import ranges, transfer
 from .assoc import LocalAssoc, SharedAssoc
 from .database import Database
-from .disk import LARGE_SIZE, DiskRepository
+from .disk import DiskRepository
 from .purged import purged
 from .remote import Remote, SourceChangedError
 
@@ -144,11 +145,28 @@ class Store(DiskRepository):
     def upload(self, file: File) -> None:
         """To the shared repository, whether or not it has the file."""
         assert self.shared
-        is_vouched_for = file.size >= LARGE_SIZE and not file.places and self.is_sound(file)
-        with (transfer.open_file if is_vouched_for else transfer.open_checked)(
-            self, file
-        ) as stream:
+        with transfer.open_checked(self, file) as stream:
             self.shared.upload(file, stream)
+        if checksums := super().checksums(file):
+            self.shared.write_checksums(file.identity, checksums)
+
+    def checksums(self, file: File) -> bytes | None:
+        known = super().checksums(file)
+        if not known and self._is_large_and_shared(file) and self.shared:
+            return self.shared.read_checksums(file.identity)
+        return known
+
+    def keep_checksums(self, file: File, checksums: bytes) -> None:
+        super().keep_checksums(file, checksums)
+        if self._is_large_and_shared(file) and self.shared:
+            with suppress(DeniedError):
+                self.shared.write_checksums(file.identity, checksums)
+
+    def peek_blob(self, digest: Digest) -> BinaryIO:
+        """Do as `peek` does, for a blob whose size the caller does not know."""
+        with self.glance(digest) as stream:
+            size = stream.seek(0, os.SEEK_END)
+        return self.peek(File(size, digest))
 
     def erase(self, digests: Collection[Digest]) -> None:
         """Here and in the shared repository, with any old versions."""

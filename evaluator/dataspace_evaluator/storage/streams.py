@@ -2,16 +2,14 @@
 
 import fcntl
 import hashlib
-import io
 import os
 import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import IO, Any, BinaryIO
+from typing import IO, BinaryIO
 
 from ..activity import advance
-from ..digests import CHUNK_SIZE, Digest, with_algorithm
-from ..errors import DamagedError
+from ..digests import CHUNK_SIZE, Digest
 from ..tokens import File
 
 _FICLONE = 0x40049409
@@ -46,48 +44,6 @@ def hashed_copy(source: IO[bytes], write: Callable[[bytes], object], start: byte
 
 def hashed(source: IO[bytes]) -> File:
     return hashed_copy(source, len)
-
-
-class CheckedStream(io.RawIOBase):
-    """Hashes what is read in order from the start, and holds back the end of a damaged file."""
-
-    def __init__(self, source: BinaryIO, file: File, damaged: Callable[[], Exception]) -> None:
-        self._source, self._file, self._damaged = source, file, damaged
-        self._hasher, self._hashed = hashlib.sha256(), 0
-        size = source.seek(0, os.SEEK_END)
-        source.seek(0)
-        if size != file.size:
-            # Anyone's bundle can cite a blob, so a sound one must not be dropped on its word.
-            if hashed(source).digest != file.digest:
-                raise damaged()
-            cause = f"the blob {with_algorithm(file.identity)} has {size:,} bytes"
-            remedy = "make the bundle that cites it again"
-            raise DamagedError(f"{cause}, and is cited as having {file.size:,}", remedy)
-
-    def readinto(self, buffer: Any) -> int:
-        start, data = self._source.tell(), self._source.read(len(buffer))
-        if not start:  # A user's file may have changed since an earlier pass.
-            self._hasher, self._hashed = hashlib.sha256(), 0
-        if start <= self._hashed < start + len(data):
-            self._hasher.update(memoryview(data)[self._hashed - start :])
-            self._hashed = start + len(data)
-        if self._hashed == self._file.size and self._hasher.hexdigest() != self._file.digest:
-            raise self._damaged()
-        buffer[: len(data)] = data
-        return len(data)
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        return self._source.seek(offset, whence)
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def close(self) -> None:
-        self._source.close()
-        super().close()
 
 
 def create(path: bytes, mode: int = 0o666) -> BinaryIO:

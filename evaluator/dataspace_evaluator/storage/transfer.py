@@ -1,12 +1,12 @@
 """Moving a token's bytes into the repository, or out of wherever they are.
 
-What leaves is checked against its digest on the way, and is always a copy.
+What leaves is verified on the way, and is always a copy.
 """
 
 import io
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from functools import partial
 from typing import BinaryIO
 
@@ -27,9 +27,10 @@ from ..tokens import (
     path_segments,
     references_in,
 )
+from .checksums import are_well_formed, copy_with_checksums, has_checksums, verifying
 from .fingerprints import Fingerprints, changed
 from .ranges import PART_SIZE
-from .streams import CheckedStream, create, hashed, hashed_copy, replacing
+from .streams import create, hashed, hashed_copy, replacing
 
 _AT_HAND = 64
 """Small blobs read in one query. Each exec that is starting holds so many in memory."""
@@ -55,7 +56,7 @@ def copy_file(repository: Repository, file: File, write: Callable[[bytes], objec
 def _not_as_promised(repository: Repository, file: File) -> DataspaceError:
     if file.places and isinstance(file.places[0], LocalPath):
         return changed(file.places[0])
-    return discard(repository, file.identity)
+    return discard(repository, file)
 
 
 def check(repository: Repository, files: Iterable[File], budget: int) -> None:
@@ -67,7 +68,13 @@ def check(repository: Repository, files: Iterable[File], budget: int) -> None:
         if (budget := budget - max(file.size, 64 << 10)) < 0:
             return
         if not file.places:
-            copy_file(repository, file, len)
+            require_sound(repository, file)
+
+
+def require_sound(repository: Repository, file: File) -> None:
+    """Raise DamagedError unless the repository's copy of the file is intact."""
+    if not repository.is_sound(file):
+        raise discard(repository, file)
 
 
 def fetch(repository: Repository, files: Collection[File]) -> None:
@@ -83,27 +90,53 @@ def open_checked(repository: Repository, file: File) -> BinaryIO:
 
 
 def checked(repository: Repository, file: File, stream: BinaryIO) -> BinaryIO:
-    """If the file is damaged, reading it through raises."""
+    """Wrap a stream of the file's bytes in one that raises rather than give a damaged byte."""
     damaged = partial(_not_as_promised, repository, file)
-    return io.BufferedReader(CheckedStream(stream, file, damaged))
+    with ExitStack() as closer:
+        closer.enter_context(stream)
+        size = stream.seek(0, os.SEEK_END)
+        stream.seek(0)
+        if size != file.size:
+            # Anyone's bundle can cite a blob, so a sound one must not be set aside on its word.
+            if hashed(stream).digest != file.digest:
+                raise damaged()
+            cause = f"the blob {with_algorithm(file.identity)} has {size:,} bytes"
+            remedy = "make the bundle that cites it again"
+            raise DamagedError(f"{cause}, and is cited as having {file.size:,}", remedy)
+        if not has_checksums(size):
+            if digest_of(data := stream.read()) != file.digest:
+                raise damaged()
+            return io.BufferedReader(io.BytesIO(data))
+        checksums = repository.checksums(file)
+        if not (checksums and are_well_formed(checksums, size)):
+            found, checksums = copy_with_checksums(stream)
+            if not found.has_bytes_of(file):
+                raise damaged()
+            repository.keep_checksums(file, checksums)
+        closer.pop_all()
+    return verifying(stream, size, checksums, damaged)
 
 
 def read_blob(repository: Repository, digest: Digest) -> bytes:
     with repository.open(digest) as stream:
         data = stream.read()
     if digest_of(data) != digest:
-        raise discard(repository, digest)
+        raise discard(repository, File(len(data), digest))
     return data
 
 
-def discard(repository: Repository, digest: Digest) -> DataspaceError:
-    """Once a damaged blob is gone, whatever made it is made again. One bad read is no proof."""
-    with suppress(NotFoundError, DamagedError), repository.open(digest) as stream:
-        if hashed(stream).digest == digest:
-            return UnavailableError(f"the blob {with_algorithm(digest)} was misread", "try again")
-    repository.delete(digest)
+def discard(repository: Repository, file: File) -> DataspaceError:
+    """Quarantine a blob that was read wrong, and return the error to raise.
+
+    One bad read is no proof, so it is read again. Once it is gone, whatever made it is run again.
+    """
+    name = with_algorithm(file.identity)
+    with suppress(NotFoundError, DamagedError):
+        if repository.is_sound(file):
+            return UnavailableError(f"the blob {name} was misread", "try again")
+    repository.quarantine(file.identity)
     return DamagedError(
-        f"the stored blob {with_algorithm(digest)} was damaged, and has been dropped",
+        f"the stored blob {name} was damaged, and has been quarantined",
         "run again to rebuild a result, or publish again to restore data",
     )
 
@@ -114,7 +147,9 @@ def load(repository: Repository, stored: Stored, *, with_digests: bool = False) 
     data = read_blob(repository, stored.digest)
     with suppress(ValueError):
         if not stored.by_reference:
-            return Dir.from_listing(data)
+            listed = Dir.from_listing(data)
+            listed.attributes = stored.attributes
+            return listed
         token = token_json.decode(data, with_digests=with_digests)
         if isinstance(token, File) == (stored.kind == "file"):
             return token.named_like(stored) if isinstance(token, File) else token

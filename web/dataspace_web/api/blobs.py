@@ -1,5 +1,6 @@
 """Bytes by their SHA-256. Each is read through a version that holds it."""
 
+import os
 from types import NoneType
 from typing import Annotated, Any, BinaryIO, cast
 
@@ -12,6 +13,7 @@ from dataspace.catalog.wire import Digests, Signed
 from dataspace.service import blobs
 from dataspace_evaluator.digests import Digest
 from dataspace_evaluator.errors import UsageError
+from dataspace_evaluator.tokens import File
 
 from ..downloads import download
 from ..visitors import visit
@@ -40,6 +42,16 @@ def blob(digest: str, through: str) -> Response:
 def link(digest: str, through: str) -> Signed:
     """A signed URL from which the blob, or a `Range` of it, can be read without the server"""
     return Signed(blobs.signed_url(visit(), through, parse_digest(digest)))
+
+
+@routes.add("GET /blobs/<digest>/checksums", _BYTES, query=ThroughQuery)
+def checksums(digest: str, through: str) -> Response:
+    """The XXH3-64 checksum of each 64 KiB of a blob of over 4 MiB, for verifying its ranges"""
+    store = visit().session.repository
+    with blobs.open_blob(visit(), through, wanted := parse_digest(digest)) as stream:
+        blob = File(stream.seek(0, os.SEEK_END), wanted)
+    store.peek(blob).close()  # This computes them for a blob that has none yet.
+    return Response(store.checksums(blob) or b"", mimetype=_BYTES)
 
 
 @routes.add("POST /blobs", _MSGPACK, query=ThroughQuery, body=_MSGPACK)

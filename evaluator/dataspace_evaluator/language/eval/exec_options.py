@@ -56,7 +56,9 @@ def _with_workspace(spec: ExecSpec, options: dict[str, Value]) -> ExecSpec:
         raise RunError(f"{cause} or each other")
     workdir = decode_text(b"/".join(path_segments(options.get("workdir", b""))))
     given = options["workspace"]
-    return replace(spec, workspace=given, ages=given.ages, roots=tuple(roots), workdir=workdir)
+    return replace(
+        spec, workspace=given, attributes=given.attributes, roots=tuple(roots), workdir=workdir
+    )
 
 
 def _check_variable(name: bytes, value: bytes, *, is_twice: bool) -> None:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from ...ages import aged
 from ...diagnostics import choose_from, printable
 from ...digests import digest_of
 from ...errors import RunError
@@ -76,9 +75,7 @@ class Template:
             if not spec.network and origin.rights:
                 # An importer that takes the network away must not settle what its import serves.
                 node.fixed_to = min(node.fixed_to, origin.rights.withheld_at("network") or 0)
-            if (given := spec.workspace) is None:
-                return when(site, (node,), self._result)
-            return when(site, (node,), lambda o: self._result((*o[:-1], aged(o[-1], given))))
+            return when(site, (node,), self._result)
 
         operands = [deep(site, value, type) for value, type in zip(values, self.types, strict=True)]
         operands += [deep(site, option) for option in options.values()]

@@ -8,18 +8,22 @@ from collections.abc import Callable, Iterable, Iterator
 from math import inf
 
 from ...batching import batched
-from ...digests import DIGEST_PATTERN, Digest, pack_digests, unpack_digests
+from ...digests import Digest, pack_digests, unpack_digests
 from ...errors import UnavailableError
 from ...parallel import in_parallel
 from .bucket import Entry
 from .leases import COLLECTING, DONE, LEASES, NOTICE_LIFETIME, SILENCE
-from .repository import BLOBS, ROOTS, S3Repository, roots_of
+from .repository import BLOBS, CHECKSUMS, QUARANTINED, ROOTS, S3Repository, roots_of
 
 UPLOAD_TIME = 86400.0
 """Seconds for which a new blob may wait for the live run that it belongs to to hold it."""
 
 _BATCH = 1000
-_OURS = {BLOBS: DIGEST_PATTERN, LEASES: r"[0-9a-f]{24}/\w+\Z", ROOTS: r"[0-9a-f]{16}/[0-9a-f.]+\Z"}
+_OURS = {
+    BLOBS: rf"[0-9a-f]{{64}}(|\{CHECKSUMS}|\{QUARANTINED})\Z",
+    LEASES: r"[0-9a-f]{24}/\w+\Z",
+    ROOTS: r"[0-9a-f]{16}/[0-9a-f.]+\Z",
+}
 """The bucket may hold other things under the same names, which are not for us to delete."""
 
 
@@ -33,6 +37,8 @@ class Collection:
         self._spent: list[str] = []
         """Leases and roots that no longer count."""
         self._live: set[str] = set()
+        self._sidecars: list[str] = []
+        """Checksums and damaged copies, which go when their blob is not wanted."""
 
     def survey(
         self, catalog: str | None, reached: Callable[[], Iterable[Digest]], also: Iterable[Digest]
@@ -56,7 +62,12 @@ class Collection:
         self._wanted.update(self._reached, also)
         self._catch_up()
         for name, size, modified in self._entries(BLOBS):
-            yield Digest(name), size, name not in self._wanted and modified < self._since
+            digest, _, ending = name.partition(".")
+            is_garbage = digest not in self._wanted and modified < self._since
+            if not ending:
+                yield Digest(digest), size, is_garbage
+            elif is_garbage:
+                self._sidecars.append(name)
 
     def remove(self, garbage: list[Digest]) -> set[Digest]:
         """Returns those that went. Any of them may have come into use since the survey."""
@@ -77,6 +88,8 @@ class Collection:
                 removed |= doomed
         finally:
             self._bucket.delete([notice])
+        unwanted = (name for name in self._sidecars if name.partition(".")[0] not in self._wanted)
+        self._bucket.delete([BLOBS + name for name in unwanted])
         return removed
 
     def _entries(self, directory: str) -> Iterator[Entry]:

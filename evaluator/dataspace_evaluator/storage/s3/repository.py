@@ -1,6 +1,9 @@
 """The repository that machines share.
 
 store.json    blobs/DIGEST    records/KEY    banned/DIGEST    leases/    roots/    collecting/
+
+Beside a blob may be its checksums, or a damaged copy. They are under `blobs/` too, since that is
+where a cluster's machines may write.
 """
 
 import io
@@ -26,6 +29,7 @@ from .leases import Lease
 
 FORMAT = 1
 BLOBS, BANNED, ROOTS, HEADER = "blobs/", "banned/", "roots/", "store.json"
+CHECKSUMS, QUARANTINED = ".checksums", ".quarantined"
 TABLE = "table"
 """Says where else records are kept, so that a purge cannot overlook them."""
 
@@ -92,16 +96,24 @@ class S3Repository:
         return ranges.seekable(partial(self._read_range, digest), self._size(digest))
 
     def download(self, digest: Digest, put: Callable[[BinaryIO], File], *, is_small: bool) -> None:
-        """A blob that comes wrong twice is damaged, and is dropped so that it is made again."""
+        """A blob that comes wrong twice is damaged, and is set aside so that it is made again."""
         for _ in range(2):
             if put(self.whole(digest, is_small=is_small)).digest == digest:
                 return
-        with suppress(DeniedError):
+        with suppress(DeniedError, NotFoundError):
+            name = BLOBS + digest + QUARANTINED
+            self.bucket.upload(name, self.open(digest), self._size(digest))
             self.delete(digest)
         raise DamagedError(
-            f"the blob {with_algorithm(digest)} in {self.url} was damaged, and has been dropped",
+            f"the blob {with_algorithm(digest)} in {self.url} was damaged, and is not used",
             "run again to rebuild a result, or publish again to restore data",
         )
+
+    def read_checksums(self, digest: Digest) -> bytes | None:
+        return self.bucket.read(BLOBS + digest + CHECKSUMS)
+
+    def write_checksums(self, digest: Digest, checksums: bytes) -> None:
+        self.bucket.write(BLOBS + digest + CHECKSUMS, checksums)
 
     def sizes_of(self, digests: Collection[Digest]) -> dict[Digest, int]:
         """Of those that are here."""
@@ -118,7 +130,8 @@ class S3Repository:
         return set(digests) - self.sizes_of(digests).keys()
 
     def digests(self) -> Iterator[Digest]:
-        return (Digest(entry.name) for entry in self.bucket.entries(BLOBS))
+        names = (entry.name for entry in self.bucket.entries(BLOBS))
+        return (Digest(name) for name in names if "." not in name)
 
     def is_known(self, digest: Digest) -> bool:
         """To be here, without asking."""
@@ -177,7 +190,8 @@ class S3Repository:
         self._bans = 0.0, set()
 
     def erase(self, digests: Collection[Digest]) -> None:
-        self.bucket.erase([BLOBS + digest for digest in digests])
+        endings = "", CHECKSUMS, QUARANTINED
+        self.bucket.erase([BLOBS + digest + ending for digest in digests for ending in endings])
         self.forget()
 
     def _size(self, digest: Digest) -> int:
