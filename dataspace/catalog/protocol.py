@@ -138,7 +138,9 @@ class Result(Struct, frozen=True):
         return digest_of(msgpack.encode((self.value, [stored.digest for stored in self.tokens])))
 
     def agrees_with(self, other: "Result") -> bool:
-        return (self.value, self.tokens) == (other.value, other.tokens)
+        """Files are compared by their bytes, since the records of release 0.1 have no suffixes."""
+        ours, theirs = ([stored.unnamed for stored in each.tokens] for each in (self, other))
+        return self.value == other.value and ours == theirs
 
 
 class Assumption(Struct, frozen=True):

@@ -11,6 +11,7 @@ from dataspace_evaluator.storage.ranges import PART_SIZE
 from dataspace_evaluator.tokens import Dir, File, Stored
 
 from ..catalog.protocol import Version
+from ..workspace.published_data import content_of
 from ..workspace.session import Session
 from ..workspace.targets import Target
 
@@ -26,13 +27,15 @@ def recall(
 ) -> Answer | None:
     if (content := version.content) and target.member in ("", "Main") and not params:
         if not target.selectors:
-            return session.sources().load(content), session.content_type(version)
+            return session.sources().load(content_of(session, version)), session.content_type(
+                version
+            )
         # Of a long listing, a server's job finds one file sooner than all of it could be fetched.
         is_near = content.size <= PART_SIZE or not session.settings.url
         if content.kind == "dir" and is_near:
             path = encode_text("/".join(target.selectors))
-            if file := _files_in(session, content).get(path):
-                return file, FILE
+            if path in (directory := _load_dir(session, content)).files:
+                return directory.file_at(path), FILE
     answer = _remembered.get(_question(session, version, target, params))
     is_lost = (
         answer
@@ -44,10 +47,10 @@ def recall(
 
 
 @lru_cache(maxsize=2)
-def _files_in(session: Session, listing: Stored) -> Mapping[bytes, File]:
+def _load_dir(session: Session, listing: Stored) -> Dir:
     directory = session.sources().load(listing)
     assert isinstance(directory, Dir)
-    return directory.files
+    return directory
 
 
 def remember(

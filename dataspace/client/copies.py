@@ -19,7 +19,7 @@ from dataspace_evaluator.execs.scratch import OWNER, PREFIX, remove_tree
 from dataspace_evaluator.storage import transfer
 from dataspace_evaluator.storage.fingerprints import inode_and_stamp
 from dataspace_evaluator.storage.locks import Locks
-from dataspace_evaluator.tokens import Token
+from dataspace_evaluator.tokens import File, Token
 
 from ..workspace.session import Session
 
@@ -56,7 +56,9 @@ class Copy:
 def private_copy(session: Session, token: Token) -> Copy:
     """Return the copy that this process or a fork made earlier, or a new one if that changed."""
     directory, name = _directory(session), token.identity[:16].encode()
-    key = digest_of(type(token).__name__.encode() + token.identity.encode()).encode()
+    if isinstance(token, File):
+        name = os.fsencode(token.name) or name + token.suffix.encode()
+    key = digest_of(type(token).__name__.encode() + token.identity.encode() + name).encode()
     index = os.path.join(directory, key)
     with _locked(index):
         with open(index, "rb") as stream:

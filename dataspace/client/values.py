@@ -87,9 +87,14 @@ class Content:
 
 
 class File(Content):
-    """Nameless, immutable content."""
+    """Immutable content. As a path, it ends with its suffix or its whole name."""
 
     _token: tokens.File
+
+    @property
+    def suffix(self) -> str:
+        """The ending that tells its format, such as `.csv.gz`. It is empty if none is known."""
+        return self._token.suffix
 
     @property
     def url(self) -> str | None:
@@ -127,9 +132,9 @@ class Dir(Content, Mapping[str, File]):
     _token: tokens.Dir
 
     def __getitem__(self, path: str) -> File:
-        if not isinstance(path, str) or (token := self._token.files.get(os.fsencode(path))) is None:
+        if not isinstance(path, str) or os.fsencode(path) not in self._token.files:
             raise KeyError(path)
-        return File(self._settings, token)
+        return File(self._settings, self._token.file_at(os.fsencode(path)))
 
     def __iter__(self) -> Iterator[str]:
         return map(os.fsdecode, self._token.files)

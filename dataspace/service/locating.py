@@ -8,6 +8,7 @@ from functools import partial
 from msgspec import Struct
 
 from dataspace_evaluator.errors import DamagedError, NotFoundError, RunError, UnavailableError
+from dataspace_evaluator.filenames import suffix_of
 from dataspace_evaluator.language.eval.selecting import named_members
 from dataspace_evaluator.language.eval.values import Value
 from dataspace_evaluator.language.syntax.lexer import encode_text
@@ -19,6 +20,7 @@ from dataspace_evaluator.tokens import Dir, File, Stored, Token
 from ..catalog.jobs import Job
 from ..catalog.protocol import Version
 from ..workspace.answers import read_answer
+from ..workspace.published_data import content_of
 from ..workspace.targets import Target
 from .asking import ask, shown
 from .visits import Visit
@@ -48,7 +50,8 @@ def root_of(visit: Visit, target: Target, job_id: str | None = None) -> Root:
     """The value of that job, or else of the target with its default params, if it is cached."""
     version = visit.catalog.resolve(target.ref()).available()
     if version.content and target.member in ("", "Main") and not job_id:
-        whole = Place(_light(visit, version.content), visit.session.content_type(version))
+        content = content_of(visit.session, version)
+        whole = Place(_light(visit, content), visit.session.content_type(version))
         return Root(version, None, descend(visit, whole, target.selectors))
     if version.format and target.member == "Raw" and not job_id:
         raw = visit.session.manifest(version.bundle).data[1:]
@@ -114,7 +117,8 @@ def _in_dir(visit: Visit, place: Place, path: bytes) -> Place:
     listing, path = open_listing(visit, place.value), place.directory + path
     if (entry := listing.find(path)) and entry.mark != EMPTY_DIRECTORY:
         is_loaded = isinstance(place.value, Dir)
-        return Place(place.value.files[path] if is_loaded else File(entry.size, entry.digest), FILE)
+        file = place.value.files[path] if is_loaded else File(entry.size, entry.digest)
+        return Place(file.with_suffix(suffix_of(path)), FILE)
     below = next(listing.entries(path + b"/"), None)
     if not (entry or (below and below.path.startswith(path + b"/"))):
         raise NotFoundError(f"there is no `{path.decode(errors='replace')}` in this dir")

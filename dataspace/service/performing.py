@@ -19,7 +19,7 @@ from dataspace_evaluator.tokens import Kind
 
 from ..catalog.jobs import Doing, Job, Problem, Status
 from ..catalog.refs import parse_ref
-from ..workspace.answers import store_answer
+from ..workspace.answers import named_as_in, store_answer
 from ..workspace.evaluation import Evaluation, Request
 from ..workspace.guard import guarded
 from ..workspace.session import RunOptions, Session
@@ -97,7 +97,8 @@ def _request(session: Session, job: Job) -> Request:
     inputs = {(stored.kind, stored.digest): stored for stored in job.inputs}
 
     def load(data: Any, kind: Kind) -> Value:
-        return sources.load(inputs[kind, digest]) if (digest := digest_in(data)) else None
+        digest = digest_in(data)
+        return named_as_in(data, sources.load(inputs[kind, digest])) if digest else None
 
     params = {n: from_plain(v, program.param_type(n), n, load) for n, v in question.params.items()}
     # A module can read any text at all out of a caller's file.

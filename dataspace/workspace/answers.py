@@ -5,17 +5,18 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from msgspec import Raw, Struct, msgpack
+from msgspec import Raw, Struct, ValidationError, convert, msgpack
 
 from dataspace_evaluator.digests import Digest, with_algorithm
-from dataspace_evaluator.errors import DamagedError, NotFoundError
+from dataspace_evaluator.errors import DamagedError, NotFoundError, UsageError
+from dataspace_evaluator.filenames import Name, Suffix
 from dataspace_evaluator.language.eval.plain import citing, to_plain
 from dataspace_evaluator.language.eval.values import Value
 from dataspace_evaluator.language.types.model import Type
 from dataspace_evaluator.language.types.modules import Interface
 from dataspace_evaluator.protocols import Repository, Sources
 from dataspace_evaluator.storage import transfer
-from dataspace_evaluator.tokens import Stored, Token
+from dataspace_evaluator.tokens import File, Stored, Token
 
 from ..catalog.jobs import Job
 from .parts import decode, encode
@@ -30,6 +31,11 @@ class Answer(Struct, frozen=True, array_like=True, tag="answer/1", tag_field="fo
         return decode(
             msgpack.decode(self.encoded), self.type, list(map(load, self.tokens)), _function
         )
+
+
+class _Naming(Struct):
+    suffix: Suffix = ""
+    name: Name = ""
 
 
 def store_answer(repository: Repository, sources: Sources, value: Value, type: Type) -> Digest:
@@ -57,11 +63,28 @@ def params_as_json(
     params: Mapping[str, Value], interface: Interface, digest_of: Callable[[Token], Digest]
 ) -> dict[str, Any]:
     def cite(token: Token, _: Type) -> dict[str, str]:
-        return {"digest": with_algorithm(digest_of(token))}
+        cited = {"digest": with_algorithm(digest_of(token))}
+        if isinstance(token, File) and token.name:
+            cited["name"] = token.name
+        elif isinstance(token, File) and token.suffix:
+            cited["suffix"] = token.suffix
+        return cited
 
     return {
         n: to_plain(v, interface.params[n].type, cite, for_json=True) for n, v in params.items()
     }
+
+
+def named_as_in(data: Mapping[str, Any], token: Token) -> Token:
+    """Give a file the `name` or `suffix` that a param's JSON has for it."""
+    if not isinstance(token, File):
+        return token
+    try:
+        given = convert(data, _Naming)
+    except ValidationError:
+        remedy = 'give a `suffix` such as ".csv.gz", or a `name` with no `/`'
+        raise UsageError("a file's `suffix` or `name` is not valid", remedy) from None
+    return token.with_name(given.name) if given.name else token.with_suffix(given.suffix)
 
 
 def _function(*_: object) -> Value:

@@ -126,7 +126,7 @@ def _inputs(
         if stored.by_reference and isinstance(file := transfer.load(repository, stored), File):
             assert file.source
             return printable(f"ETag {file.source.etag}, {show_size(file.size)}")
-        return f"{stored.digest[:8]}, " + (
+        return f"{stored.digest[:8]}{stored.suffix}, " + (
             show_size(stored.size) if stored.kind == "file" else "a dir"
         )
 

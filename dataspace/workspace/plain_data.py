@@ -13,6 +13,7 @@ from dataspace_bundler.tables.options import DEFAULTS, TableOptions, kind_of_fil
 from dataspace_evaluator.activity import current_activity
 from dataspace_evaluator.digests import Digest
 from dataspace_evaluator.errors import NotFoundError, RefusedError, RunError, UsageError
+from dataspace_evaluator.filenames import is_suffix_of_format
 from dataspace_evaluator.language.types.model import FILE, Type, refinement_of
 from dataspace_evaluator.protocols import Sources
 from dataspace_evaluator.refinements import Refinement
@@ -27,7 +28,7 @@ Report = Callable[[Refinement, int | None, list[str]], None]
 
 
 class DataBundler:
-    """A local file's own name is left out, so the same bytes are the same bundle."""
+    """Of a local file's name only the suffix is kept, so renaming it makes no other bundle."""
 
     def __init__(
         self,
@@ -58,7 +59,9 @@ class DataBundler:
             content = sources.store(token)
         sources.note_copy(token, os.fsencode(path))
         if content.kind == "file" and previous:
-            return self._typed(File(content.size, content.digest), path, previous.result())
+            return self._typed(
+                File(content.size, content.digest, suffix=content.suffix), path, previous.result()
+            )
         return freeze_data(repository, FrozenData("data", content))
 
     def frame(self, frame: Any) -> Digest:
@@ -79,8 +82,11 @@ class DataBundler:
         current_activity().begin("checking every row")
         found = import_file(repository, raw, name, self.options, refinement_of(previous))
         self._report(found.refinement, found.rows, found.notes)
-        main = FrozenData("data", transfer.shorten(repository, found.main), found.refinement)
-        return freeze_data(repository, main, FrozenData("raw", transfer.shorten(repository, raw)))
+        main, original = (transfer.shorten(repository, file) for file in (found.main, raw))
+        if not is_suffix_of_format(main.suffix, found.refinement.format):
+            main = main.unnamed  # It gets its type's suffix when it is read.
+        typed = FrozenData("data", main, found.refinement)
+        return freeze_data(repository, typed, FrozenData("raw", original))
 
     def _previous(self) -> Type:
         with suppress(NotFoundError):

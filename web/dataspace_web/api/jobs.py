@@ -23,7 +23,10 @@ class JobBody(Schema):
     params = fields.Dict(
         fields.String(),
         load_default=dict,
-        metadata={"description": 'A file or dir is `{"digest": "sha256:..."}`.'},
+        metadata={
+            "description": 'A file or dir is `{"digest": "sha256:..."}`. '
+            "A file may also have a `suffix`, such as `.csv.gz`, or a whole `name`."
+        },
     )
     command = fields.String(load_default="get", validate=validate.OneOf(["get", "run"]))
     through = through_field()

@@ -86,4 +86,5 @@ def file(target: str, job: str | None, at: str) -> Response:
         raise UsageError(f"this is {place.type}, and not a file", "select one, as in `:Main/PATH`")
     names = root.version.name, parsed.member, *parsed.selectors, *steps
     name = [each for each in names if each not in ("", "Main")][-1].rpartition("/")[2]
+    name = found.name or name.removesuffix(found.suffix) + found.suffix
     return download(open_file(visit(), root.version.name, found), found.citation, name)

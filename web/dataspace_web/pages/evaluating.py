@@ -15,6 +15,7 @@ from dataspace.workspace.parts import is_data
 from dataspace.workspace.targets import Target, parse_name
 from dataspace_evaluator.digests import with_algorithm
 from dataspace_evaluator.errors import UsageError
+from dataspace_evaluator.filenames import suffix_of
 from dataspace_evaluator.language.eval.flags import parse_flag
 from dataspace_evaluator.language.eval.plain import citing, to_plain
 from dataspace_evaluator.language.types.model import SumType, kind_of
@@ -122,7 +123,8 @@ def _given(name: str, param: Param) -> list[Any]:
     kind, text = kind_of(param.type), request.form.get(f"param.{name}", "")
     if kind == "file" and (upload := request.files.get(f"param.{name}")):
         [digest] = blobs.receive(visit(), [cast(BinaryIO, upload.stream)])
-        return [{"digest": with_algorithm(digest)}]
+        suffix = suffix_of((upload.filename or "").encode(errors="replace"))
+        return [{"digest": with_algorithm(digest), "suffix": suffix}]
     if kind == "string":
         return [text] if text or param.default is None else []
     if not (text := text.strip()):

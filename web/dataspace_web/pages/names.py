@@ -144,6 +144,8 @@ def _snippets(version: Version, interface: Interface, members: list[str]) -> dic
     call = f'dataspace.get("{target}"{keywords})'
     is_table = refinement and refinement.is_table
     suffix = f".{refinement.format}" if refinement and is_table else ""
+    if version.content and member == "Main":
+        suffix = version.content.suffix or suffix
     output = f" -o ./{version.name.rpartition('/')[2]}{suffix}" * is_saved
     python = "import dataspace\n" + (f"t = {call}\nt.to_pandas()" if is_table else call)
     return {"Python": python, "Shell": f"dataspace get {target}{flags}{output}"} | found

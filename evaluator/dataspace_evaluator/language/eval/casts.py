@@ -4,7 +4,7 @@ from ...filenames import is_suffix_of_format, may_be_gzipped, suffix_of_format
 from ...inspections import Inspection
 from ...tokens import File
 from ..types.model import FileType, FuncType, Type, parts_of, refinement_of
-from .delayed import when
+from .delayed import Pending, when
 from .effects import Inspect
 from .forcing import map_members
 from .values import Site, Value
@@ -24,12 +24,21 @@ def checked(site: Site, value: Value, type: Type, what: str = "this file") -> Va
             return map_members(head, type, lambda _, part, its: checked(site, part, its, what))
         assert isinstance(type, FileType)
         verdict = Inspect(site, Inspection("check", (head,), type.refinement, what))
-        return when(site, (verdict,), lambda _: with_suffix_of_type(site, head, type))
+        return when(site, (verdict,), lambda _: _with_suffix_of_type(site, head, type))
 
     return when(site, (value,), check) if has_refinements(type) else value
 
 
-def with_suffix_of_type(site: Site, file: File, type: Type) -> Value:
+def with_suffixes_of_types(value: Value, type: Type) -> Value:
+    """Give each refined file in the value that has no suffix that of its type."""
+    if isinstance(value, Pending) or not has_refinements(type):
+        return value
+    if isinstance(value, File):
+        return value if value.suffix else _with_suffix_of_type(Site(), value, type)
+    return map_members(value, type, lambda _, *member: with_suffixes_of_types(*member))
+
+
+def _with_suffix_of_type(site: Site, file: File, type: Type) -> Value:
     """Give a refined file its type's suffix, unless it has a whole name or a suffix that fits."""
     refinement = refinement_of(type)
     if not refinement or file.name or is_suffix_of_format(file.suffix, refinement.format):
