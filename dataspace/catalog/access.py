@@ -1,5 +1,7 @@
 """Who may do what: tokens bound people, and grants bound their modules."""
 
+import hashlib
+import hmac
 import re
 from typing import Literal, Protocol, get_args
 
@@ -30,6 +32,22 @@ def parse_grant(text: str) -> str:
             "they are host, network, copy, aws, secret:NAME and source:URL",
         )
     return text
+
+
+def token_id(token: str) -> str:
+    """Return the part of a token that is not secret, which is empty if it is not a token."""
+    _, _, id = token.rpartition("_")[0].partition("_")
+    return id if id.isalnum() else ""
+
+
+def token_hash(token: str) -> str:
+    """A token is too random to guess, so its hash need not be slow."""
+    return hashlib.sha256(token.encode(errors="replace")).hexdigest()
+
+
+def issuer_proof(hash: str, nonce: str) -> str:
+    """Only a token's holder, and the server that keeps its hash, can compute this."""
+    return hmac.new(hash.encode(), f"issuer {nonce}".encode(), "sha256").hexdigest()
 
 
 class Principal(Struct, frozen=True):

@@ -1,6 +1,5 @@
 """Tokens, grants, uploads and the audit log, in the catalog's database."""
 
-import hashlib
 import hmac
 import secrets
 import time
@@ -15,7 +14,17 @@ from dataspace_evaluator.diagnostics import printable
 from dataspace_evaluator.digests import Digest
 from dataspace_evaluator.errors import DeniedError, NotFoundError
 
-from .access import Grant, Principal, Role, Token, is_under, parse_grant
+from .access import (
+    Grant,
+    Principal,
+    Role,
+    Token,
+    is_under,
+    issuer_proof,
+    parse_grant,
+    token_hash,
+    token_id,
+)
 from .models import events, grants, tokens, uploads
 from .protocol import Event
 from .rows import SqlClient, now, under
@@ -30,15 +39,21 @@ _BATCH = 500
 
 class SqlAccess(SqlClient):
     def authenticate(self, text: str) -> Principal | None:
-        _, _, id = text.rpartition("_")[0].partition("_")
+        id = token_id(text)
         with self._rows() as rows:
-            row = rows.execute(_BY_ID, {"id": id}).first() if id.isalnum() else None
-        if not (row and hmac.compare_digest(row.hash, _hash(text))):
+            row = rows.execute(_BY_ID, {"id": id}).first() if id else None
+        if not (row and hmac.compare_digest(row.hash, token_hash(text))):
             return None
         if row.is_revoked or (row.expires and row.expires <= now()):
             return None
         name = f"{row.label} ({id})".lstrip()
         return Principal(name, row.role, tuple(row.prefixes), id, expires=row.expires)
+
+    def prove_issuer(self, id: str, nonce: str) -> str:
+        """The proof for an unknown id is random, so that it does not show which ids exist."""
+        with self._rows() as rows:
+            row = rows.execute(_BY_ID, {"id": id}).first()
+        return issuer_proof(row.hash if row else secrets.token_hex(32), nonce)
 
     def create_token(
         self, label: str, role: Role, prefixes: tuple[str, ...], lifetime: float | None
@@ -51,7 +66,7 @@ class SqlAccess(SqlClient):
         if (own_end := self._principal.expires) and (not expires or expires > own_end):
             cause = f"this token expires at {own_end}, and cannot create one that outlasts it"
             raise DeniedError(cause, "give the new one an earlier expiry")
-        row = {"id": id, "hash": _hash(text), "label": printable(label), "role": role}
+        row = {"id": id, "hash": token_hash(text), "label": printable(label), "role": role}
         with self._rows("admin") as rows:
             times = {"created": now(), "expires": expires, "is_revoked": False}
             rows.execute(tokens.insert(), row | times | {"prefixes": prefixes})
@@ -125,8 +140,3 @@ class SqlAccess(SqlClient):
         with self._rows("admin", "") as rows:
             rows.execute(uploads.delete().where(uploads.c.time < time.time() - UPLOADS_LAST))
             return set(rows.execute(select(uploads.c.digest)).scalars())
-
-
-def _hash(token: str) -> str:
-    """A token is too random to guess, so its hash need not be slow."""
-    return hashlib.sha256(token.encode(errors="replace")).hexdigest()

@@ -18,6 +18,10 @@ from .protocol import Claim, Link, State, Version
 
 Item = TypeVar("Item")
 
+PROTOCOL = 2
+"""This is raised whenever a client or a server could misread what a newer one sends."""
+PROTOCOL_HEADER = "Dataspace-Protocol"
+
 
 def dumps(value: object) -> str:
     """The standard library, as msgspec cannot write the escapes that stand for non-UTF-8 bytes."""
@@ -134,6 +138,10 @@ class Signed(Struct):
 
 class Digests(Struct):
     digests: list[Digest]
+
+
+class IssuerProof(Struct):
+    proof: str
 
 
 class NewToken(Struct):

@@ -1,7 +1,6 @@
 """Requests to a server. Its errors are raised as the ones that it met."""
 
 import os
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -11,9 +10,10 @@ import msgspec
 import requests
 import urllib3
 
-from dataspace_evaluator.errors import UnavailableError, UsageError, in_words
+from dataspace_evaluator.errors import DeniedError, RefusedError, UnavailableError, in_words
 
 from ..catalog import wire
+from .credentials import Credentials
 
 Item = TypeVar("Item")
 
@@ -23,13 +23,13 @@ _PAGE = 1000
 
 
 class Connection:
-    def __init__(self, url: str, token: str) -> None:
-        if not re.fullmatch(r"[!-~]*", token):
-            raise UsageError(
-                "DATASPACE_TOKEN is not a token", "`dataspace token create` prints one"
-            )
-        self.url = url
-        self._token = token
+    def __init__(self, credentials: Credentials) -> None:
+        self.url = credentials.url
+        self._credentials = credentials
+        self._token: str | None = None
+        """The one to send, once that has been decided."""
+        self._is_confirmed = False
+        """Whether the server has answered a request with the token, in this client's protocol."""
         self._clients: dict[int, requests.Session] = {}
 
     @property
@@ -39,8 +39,7 @@ class Connection:
             client = requests.Session()
             # Without this, `requests` would send whatever ~/.netrc has for the host.
             client.auth = lambda request: request
-            if self._token:
-                client.headers["Authorization"] = f"Bearer {self._token}"
+            client.headers[wire.PROTOCOL_HEADER] = str(wire.PROTOCOL)
             self._clients[os.getpid()] = client
         return client
 
@@ -75,8 +74,29 @@ class Connection:
         headers: dict[str, str] | None = None,
         **query: Any,
     ) -> Iterator[requests.Response]:
-        url = f"{self.url}/api/v1/{quote(path, '/@:', errors='replace')}"
+        if self._token is None:
+            self._token = self._credentials.choose(self._challenge)
+        if method != "GET" and not self._is_confirmed:
+            # An older server would make the change before its answer showed that it is older.
+            self._challenge("", "")
         headers = {"Content-Type": kind, **(headers or {})}
+        if self._token:
+            headers["Authorization"] = f"Bearer {self._token}"
+        with self._request(method, path, data, headers, query) as response:
+            if not self._is_confirmed and self._token and self._token == self._credentials.token:
+                self._credentials.note_accepted()
+            self._is_confirmed = True
+            yield response
+
+    def _challenge(self, id: str, nonce: str) -> str:
+        with self._request("GET", "issuer", None, {}, {"id": id, "nonce": nonce}) as response:
+            return wire.loads(response.content, wire.IssuerProof).proof
+
+    @contextmanager
+    def _request(
+        self, method: str, path: str, data: Any, headers: dict[str, str], query: dict[str, Any]
+    ) -> Iterator[requests.Response]:
+        url = f"{self.url}/api/v1/{quote(path, '/@:', errors='replace')}"
         query |= {k: v.encode(errors="surrogatepass") for k, v in query.items() if type(v) is str}
         try:
             with self._http.request(
@@ -89,8 +109,7 @@ class Connection:
                 stream=True,
                 allow_redirects=False,
             ) as response:
-                if response.status_code >= 300:
-                    raise wire.loads(response.content, wire.Failure).error.error()
+                self._require_success(response)
                 yield response
         except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
             raise self._unreachable(error) from None
@@ -101,6 +120,19 @@ class Connection:
             raise UnavailableError(
                 cause, "check DATASPACE_URL, and that the server is up"
             ) from None
+
+    def _require_success(self, response: requests.Response) -> None:
+        # Every answer of the first protocol has this policy, and none of them names a protocol.
+        policy = response.headers.get("Content-Security-Policy", "")
+        if wire.PROTOCOL_HEADER not in response.headers and "default-src 'none'" in policy:
+            cause = f"{self.url} runs an older Dataspace than this client"
+            raise RefusedError(cause, "ask its operator to upgrade it, or use its release here")
+        if response.status_code == 401 and self._credentials.token and self._token == "":
+            cause = f"the token was not sent to {self.url}, which a dataspace.toml names"
+            remedy = "if it is that server's token, set DATASPACE_URL to this address once"
+            raise DeniedError(f"{cause}: {self._credentials.why_withheld()}", remedy)
+        if response.status_code >= 300:
+            raise wire.loads(response.content, wire.Failure).error.error()
 
     def _unreachable(self, error: BaseException) -> UnavailableError:
         remedy = "check DATASPACE_URL, and that the server is up"

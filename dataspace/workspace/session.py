@@ -88,9 +88,12 @@ def open_catalog_database(settings: Settings, *, is_pooled: bool = False) -> Cat
 def _connect(settings: Settings, store: Database) -> Remote:
     from ..remote.catalog import RemoteAccess, RemoteCatalog, RemoteJobs
     from ..remote.connection import Connection
+    from ..remote.credentials import Credentials
     from ..remote.repository import RemoteRepository
 
-    server = Connection(settings.url, settings.token)
+    known = os.path.join(settings.own_home or settings.home, "servers")
+    tokens = settings.token, settings.is_token_bound, settings.project_token
+    server = Connection(Credentials(settings.url, *tokens, known))
     blobs = RemoteRepository(store, server, settings.repository, settings.assoc)
     return Remote(
         server, blobs, RemoteCatalog(server, blobs), RemoteAccess(server), RemoteJobs(server)

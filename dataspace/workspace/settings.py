@@ -15,6 +15,7 @@ from .project import nearest
 
 FILE_NAME = "dataspace.toml"
 
+_USUAL_HOME = "~/.dataspace"
 _MAX_SIZE = 64 << 10
 _CLOUD = {
     "repository": (
@@ -50,10 +51,16 @@ class Settings(Struct, frozen=True):
     """Where its records are, if not in it."""
     cluster: str = ""
     cluster_key: str = ""
+    is_token_bound: bool = True
+    """False if `url` comes from a project's file and `token` does not, so may be another's."""
+    project_token: str = ""
+    """The file's own token, for when `token` turns out to be another server's."""
+    own_home: str = ""
+    """`home` as it would be if no project's file could choose it."""
 
     def for_server(self) -> "Settings":
         """A server uses its own catalog, and leaves it to each caller what is frozen."""
-        return msgspec.structs.replace(self, is_frozen=False, url="", token="")
+        return msgspec.structs.replace(self, is_frozen=False, url="", token="", project_token="")
 
     def __repr__(self) -> str:
         return f"<Settings of {self.url or self.home}>"
@@ -76,14 +83,18 @@ def read_settings(
 ) -> Settings:
     """What is given comes first, then the environment, and then the nearest `dataspace.toml`."""
     variable, file = os.environ.get, _read(path) if (path := nearest(FILE_NAME)) else _File()
-    home = os.path.expanduser(home or variable("DATASPACE_HOME") or file.home or "~/.dataspace")
+    own_home = home or variable("DATASPACE_HOME")
+    home = os.path.expanduser(own_home or file.home or _USUAL_HOME)
     usual = variable("DATASPACE_URL", file.url).rstrip("/")
+    is_url_chosen = "DATASPACE_URL" in os.environ or (url is not None and token is not None)
     url = usual if url is None else url.rstrip("/")
     if url and not re.fullmatch(r"https?://[^/?#@\s]+(/[^?#\s]*)?", url):
         where = f"the `url` in {path}" if url == file.url else "DATASPACE_URL"
         raise UsageError(f"{where} is not the address of a server", "write `https://HOST[:PORT]`")
+    project_token = file.token.strip() if token is None and url == file.url else ""
     if token is None:  # A token goes only to the server that it was set for.
-        token = variable("DATASPACE_TOKEN", "") * (url == usual) or file.token * (url == file.url)
+        token = variable("DATASPACE_TOKEN", "") if url == usual else ""
+    token = token.strip() or project_token
     if (
         is_frozen := _SWITCH.get((variable("DATASPACE_FROZEN") or str(file.frozen)).lower())
     ) is None:
@@ -91,7 +102,17 @@ def read_settings(
     database = variable("DATASPACE_DATABASE", file.database)
     cloud = {name: variable(f"DATASPACE_{name.upper()}", getattr(file, name)) for name in _CLOUD}
     cloud = {name: check_setting(name, value) for name, value in cloud.items() if value}
-    return Settings(os.path.abspath(home), is_frozen, url, token.strip(), database, **cloud)
+    return Settings(
+        os.path.abspath(home),
+        is_frozen,
+        url,
+        token,
+        database,
+        **cloud,
+        is_token_bound=is_url_chosen or token == project_token,
+        project_token=project_token,
+        own_home=os.path.abspath(os.path.expanduser(own_home or _USUAL_HOME)),
+    )
 
 
 def check_setting(name: str, value: str) -> str:

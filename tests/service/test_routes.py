@@ -79,6 +79,7 @@ ROWS = [
     Row("GET jobs/$job", "read", HIDDEN),
     Row("DELETE jobs/$job", "run", HIDDEN),
     Row("GET jobs/$job/logs", "read", HIDDEN),
+    Row("GET issuer?id=0&nonce=0", None, FILTERED),
     Row("GET tokens", "admin", FILTERED),
     Row("POST tokens", "admin", DENIED, {"role": "read", "prefixes": ["a/data"]}),
     Row("POST tokens", "admin", WHOLE, {"role": "read"}),

@@ -6,11 +6,12 @@ from functools import partial
 from flask import Flask, Response
 from flask.typing import ResponseReturnValue
 
+from dataspace.catalog.wire import PROTOCOL, PROTOCOL_HEADER
 from dataspace.service.visits import Service
 from dataspace.workspace.guard import guarded
 from dataspace.workspace.settings import read_settings
 
-from . import api, failures, health, pages, visitors
+from . import api, clients, failures, health, pages, visitors
 
 MAX_REQUEST_SIZE = 64 << 20
 """Routes that take files set their own."""
@@ -23,6 +24,7 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "same-origin",
     "Cache-Control": "no-store",
+    PROTOCOL_HEADER: str(PROTOCOL),
 }
 
 
@@ -39,6 +41,7 @@ def create_app(*, public_read: bool = False) -> Flask:
     app.url_map.merge_slashes = False
     app.extensions["dataspace"] = service
     app.before_request(partial(visitors.admit, service, public_read=public_read))
+    app.before_request(clients.require_current_client)
     app.teardown_request(visitors.see_off)
     app.after_request(_add_headers)
     app.register_error_handler(Exception, failures.answer)

@@ -14,6 +14,7 @@ OPEN = frozenset(
         "static",
         "health.healthz",
         "api-docs.openapi_json",
+        "operator.issuer",
         "login.form",
         "login.enter",
         "login.leave",

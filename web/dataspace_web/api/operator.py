@@ -4,12 +4,14 @@ from functools import partial
 from types import NoneType
 from typing import Any
 
+from flask import current_app
 from marshmallow import Schema, fields, validate
 
 from dataspace.catalog.access import ROLES, Grant, Role, Token
 from dataspace.catalog.protocol import Event
 from dataspace.catalog.refs import parse_prefix
-from dataspace.catalog.wire import NewToken, Page, PurgeOrder, PurgeReport
+from dataspace.catalog.wire import IssuerProof, NewToken, Page, PurgeOrder, PurgeReport
+from dataspace.service.visits import ANONYMOUS, Visit
 from dataspace.workspace import purging
 
 from ..visitors import visit
@@ -22,6 +24,18 @@ routes = Routes("operator", __doc__)
 def tokens(cursor: str, limit: int) -> Page[Token]:
     """The tokens, without their secrets"""
     return page_of(visit().access.tokens(), cursor, limit)
+
+
+class ChallengeQuery(Schema):
+    id = Text(16, required=True, metadata={"description": "The token's id."})
+    nonce = Text(100, required=True)
+
+
+@routes.add("GET /issuer", IssuerProof, query=ChallengeQuery)
+def issuer(id: str, nonce: str) -> IssuerProof:
+    """Proof that this server issued a token, for a client that has yet to send it"""
+    access = Visit(current_app.extensions["dataspace"], ANONYMOUS).access
+    return IssuerProof(access.prove_issuer(id, nonce))
 
 
 class TokenBody(Schema):
