@@ -10,6 +10,7 @@ from weakref import WeakSet
 
 from ..errors import UnavailableError, newer_format
 from .locks import SETTING_UP, Locks, enter_store, holding
+from .permissions import make_directory, make_file
 
 FORMAT = 2
 _BATCH = 500
@@ -51,6 +52,7 @@ COMMIT;
 _UPGRADE_TO_2 = """
 BEGIN;
 CREATE TABLE checksums (digest TEXT NOT NULL UNIQUE, checksums BLOB NOT NULL);
+CREATE TABLE prefix_bans (digest TEXT NOT NULL, prefix TEXT NOT NULL, UNIQUE (digest, prefix));
 PRAGMA user_version = 2;
 COMMIT;
 """
@@ -123,7 +125,7 @@ class Database:
         """A subdirectory of the store, once the store is known to be in a format of ours."""
         path = os.path.join(self.home, name)
         with self._connected():
-            os.makedirs(path, exist_ok=True)
+            make_directory(path)
         return path
 
     def close(self) -> None:
@@ -155,11 +157,11 @@ class Database:
                 raise UnavailableError(f"cannot use {self._path}: {cause}", remedy) from None
 
     def _connect(self) -> sqlite3.Connection:
-        os.makedirs(self.home, mode=0o700, exist_ok=True)
         self._presence = enter_store(self.home)
         _tend_reserve(self.home)
         # SQLite does not wait for a rival while it switches a new file to WAL.
         with holding(self.home, SETTING_UP):
+            make_file(self._path)
             connection = sqlite3.connect(
                 self._path, timeout=120, isolation_level="IMMEDIATE", check_same_thread=False
             )

@@ -19,6 +19,7 @@ from ..tokens import File
 from .checksums import copy_with_checksums, has_checksums, matches
 from .database import Database
 from .leases import Lease
+from .permissions import make_directory
 from .purged import Bans
 from .streams import create, may_have_writer, replacing, sync_path
 
@@ -230,7 +231,7 @@ class DiskRepository:
     def _install(self, path: bytes, file: File, checksums: bytes) -> File:
         self.bans.refuse(file.identity)
         blobs, target = self._database.directory("blobs"), self._path(file.identity)
-        os.makedirs(os.path.dirname(target), exist_ok=True)
+        make_directory(os.path.dirname(target))
         os.chmod(path, 0o444)
         sync_path(path)
         self._lease.hold([file.identity])

@@ -1,0 +1,123 @@
+"""A store is private to its owner, or works for the group that shares it."""
+
+import os
+import shutil
+import stat
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from support import write
+from support.engine import one_exec
+
+LARGE = "x" * 100_000
+GROUP, OWNER, MEMBER, STRANGER = 4000, 4001, 4002, 4003
+
+
+def modes(home):
+    return {path.name: stat.S_IMODE(path.stat().st_mode) for path in [home, *home.iterdir()]}
+
+
+def expected(home, directory, file):
+    names = home.name, "blobs", "leases", "tmp"
+    return dict.fromkeys(names, directory) | dict.fromkeys(["store.db", "catalog.db", "lock"], file)
+
+
+@pytest.fixture
+def use(cli):
+    def use(umask):
+        write({"data": LARGE, "m.rf": one_exec("echo 1 > {{out}}")})
+        before = os.umask(umask)
+        try:
+            cli.ok("publish", "data", "data")
+            cli.ok("run", "m.rf")
+            cli.ok("get", "data", "-o", f"got{umask}")
+        finally:
+            os.umask(before)
+
+    return use
+
+
+@pytest.mark.parametrize("umask", [0, 0o077])
+@pytest.mark.parametrize(
+    ("before", "directory", "file"),
+    [
+        (None, 0o700, 0o600),
+        (0o755, 0o700, 0o600),
+        (0o777, 0o700, 0o600),
+        (0o2775, 0o2770, 0o660),
+    ],
+)
+def test_modes_follow_the_directory_and_not_the_umask(use, home, umask, before, directory, file):
+    if before:
+        home.mkdir()
+        home.chmod(before)
+    use(umask)
+    assert modes(home).items() >= expected(home, directory, file).items()
+    assert {stat.S_IMODE(path.stat().st_mode) for path in home.glob("blobs/*")} == {directory}
+    assert stat.S_IMODE(os.stat(f"got{umask}").st_mode) == 0o666 & ~umask
+
+
+@pytest.mark.parametrize(
+    ("mode", "directory", "file"), [(0o755, 0o700, 0o600), (0o2775, 0o2770, 0o660)]
+)
+def test_any_command_corrects_an_existing_store(cli, use, home, mode, directory, file):
+    use(0o022)
+    for path in home.rglob("*"):
+        path.chmod(0o755 if path.is_dir() else 0o644)
+    home.chmod(mode)
+    cli.ok("ls")
+    assert modes(home).items() >= expected(home, directory, file).items()
+    assert {stat.S_IMODE(path.stat().st_mode) for path in home.glob("blobs/*")} == {directory}
+
+
+def test_a_directory_that_holds_other_things_keeps_its_mode(use, home):
+    write({home / "notes.txt": "not the store's"})
+    home.chmod(0o755)
+    use(0o022)
+    assert modes(home).items() >= (expected(home, 0o700, 0o600) | {"home": 0o755}).items()
+
+
+@pytest.fixture
+def open_home(monkeypatch):
+    if os.geteuid():
+        pytest.skip("needs root, to act as several users")
+    monkeypatch.chdir(path := tempfile.mkdtemp())
+    monkeypatch.setenv("DATASPACE_HOME", "home")
+    os.chmod(path, 0o777)
+    os.mkdir("home")
+    os.chown("home", OWNER, GROUP)
+    write({"a": LARGE, "b": LARGE + "b", "m.rf": one_exec("echo said; echo 1 > {{out}}")})
+    yield Path("home")
+    shutil.rmtree(path)
+
+
+def run_as(user, *args):
+    """The user may read anything, wherever Python is installed, but writes by its own rights."""
+    groups = "--clear-groups" if user == STRANGER else f"--groups={GROUP}"
+    reading = ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
+    command = ["setpriv", f"--reuid={user}", f"--regid={user}", groups, *reading, "dataspace"]
+    return subprocess.run([*command, *args], capture_output=True, text=True, umask=0o077)
+
+
+def test_every_member_of_the_group_can_do_everything(open_home):
+    open_home.chmod(0o2775)
+    for user, command in [
+        (OWNER, "publish a a"),
+        (MEMBER, "publish b b"),
+        (MEMBER, "run m.rf"),
+        (OWNER, "purge b --yes"),
+        (MEMBER, "gc --keep 0"),
+    ]:
+        done = run_as(user, *command.split())
+        assert done.returncode == 0, done.stderr
+    assert "cannot write to" in run_as(STRANGER, "publish", "c", "a").stderr
+
+
+def test_neither_another_user_nor_root_locks_the_owner_out(cli, open_home):
+    cli.ok("publish", "a", "a")
+    assert "cannot write to" in run_as(MEMBER, "publish", "b", "b").stderr
+    done = run_as(OWNER, "publish", "b", "b")
+    assert done.stdout == "b@1.0\n", done.stderr
