@@ -15,6 +15,8 @@ from msgspec import DecodeError, Struct, msgpack
 from dataspace_evaluator.digests import Digest, digest_of
 from dataspace_evaluator.errors import DamagedError, NotFoundError, RunError
 from dataspace_evaluator.flow.progress import Counts
+from dataspace_evaluator.flow.read_records import ReadRecorder
+from dataspace_evaluator.language.eval.data_reads import DataReads, current_reads, note_reads
 from dataspace_evaluator.language.eval.delayed import Continuation, Delayed, Pending, when
 from dataspace_evaluator.language.eval.effects import Exec, Import
 from dataspace_evaluator.language.eval.forcing import complete, map_members
@@ -23,10 +25,11 @@ from dataspace_evaluator.language.eval.plain import citing
 from dataspace_evaluator.language.eval.rights import Rights
 from dataspace_evaluator.language.eval.values import Origin, Site, Value, Variant, members_of
 from dataspace_evaluator.language.syntax import tree
-from dataspace_evaluator.language.types.model import FuncType, RecordType, Type
+from dataspace_evaluator.language.types.model import FuncType, RecordType, Type, kind_of
 from dataspace_evaluator.language.types.modules import Loaded, Module
 from dataspace_evaluator.protocols import Repository, Sources
 from dataspace_evaluator.storage.transfer import blobs_in
+from dataspace_evaluator.text_sources import NO_TEXT
 from dataspace_evaluator.tokens import File, Stored, Token, files_of, references_in
 
 from ..catalog.protocol import Result
@@ -71,6 +74,7 @@ class _Fresh(Struct, frozen=True):
     value: bytes
     tokens: list[Token]
     maker: str
+    reads: DataReads
 
 
 class ImportedPart(Struct, frozen=True):
@@ -97,6 +101,7 @@ class Ledger:
         self._repository = repository
         self._sources = sources
         self._counts = counts
+        self._read_recorder = ReadRecorder(sources)
         self._has_execs: dict[Module, bool] = {}
         self._lost: set[_Key] = set()
         self._scopes: dict[tuple[str, Digest, Digest], _Scope] = {}
@@ -258,6 +263,10 @@ class Ledger:
         if (result := scope.recorded.get(part)) and (tokens := self._tokens(result)) is not None:
             if reader.rights:
                 reader.rights.require_sources(tokens)
+            if kind_of(type) not in ("file", "dir"):
+                # Its text may come from anything in its bundle, or in any file of its params.
+                digests = [scope.bundle, *(stored.digest for stored in result.inputs)]
+                note_reads(Stored("file", digest, 0) for digest in digests)
 
             def fill(inner: Path, type: Type) -> Value:
                 return self._wrap(reader, path + inner, _member(scope, real, inner), type)
@@ -276,7 +285,7 @@ class Ledger:
             cited: list[Token] = []
             encoded = encode(head, type, citing(cited))
             self._fresh[scope.version, part] = _Fresh(
-                scope, path, msgpack.encode(encoded), cited, maker
+                scope, path, msgpack.encode(encoded), cited, maker, current_reads.get()
             )
             return self._wrap_members(reader, path, head, type)
 
@@ -319,6 +328,7 @@ class Ledger:
             tokens,
             inputs,
             fresh.maker,
+            self._read_recorder.of_params(fresh.reads) if scope.given else NO_TEXT,
         )
 
     def _cite(self, token: Token) -> Stored:

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from .digests import Digest
 from .tasks import Image, Resources, Step, Usage
+from .text_sources import TextSources
 from .tokens import Kind, Stored
 
 ID_LENGTH = 10
@@ -57,6 +58,7 @@ class Attempt(Struct, omit_defaults=True):
     problem: str = ""
     log: Digest | None = None
     spool: bytes = b""
+    text_sources: TextSources | None = None
 
     @property
     def id(self) -> str:

@@ -9,6 +9,7 @@ from msgspec.structs import astuple
 from .digests import Digest
 from .errors import DataspaceError
 from .refinements import Refinement
+from .text_sources import TextSources
 from .tokens import Dir, Kind, PackedAttributes, Source, Stored, Token
 
 HOST = "host"
@@ -187,3 +188,4 @@ class Record(Struct, frozen=True):
     outputs: tuple[Stored, ...]
     label: str
     hermetic: bool
+    text_sources: TextSources | None = None

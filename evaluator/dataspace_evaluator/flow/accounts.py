@@ -19,6 +19,7 @@ from ..protocols import Sources
 from ..tasks import Step
 from ..tokens import Dir, File, Inline, Token, files_of
 from .origins import Origins
+from .read_records import ReadRecorder
 from .work import Task, Work
 
 MAX_TEXT = 4096
@@ -29,6 +30,7 @@ class Accounts:
     def __init__(self, origins: Origins, sources: Sources) -> None:
         self._origins = origins
         self._sources = sources
+        self._reads = ReadRecorder(sources)
         self._siblings: dict[Step, dict[Task, Sequence[Value]]] = {}
         self._dirs: dict[int, tuple[Dir, Named]] = {}
 
@@ -54,6 +56,7 @@ class Accounts:
             outputs,
             spec.image,
             spec.aws,
+            text_sources=self._reads.of_exec(node, self._origins),
         )
 
     def subject(self, task: Task) -> str:

@@ -8,9 +8,11 @@ from collections import Counter, deque
 from collections.abc import Callable, Sequence
 
 from ..errors import DataspaceError
+from ..language.eval.data_reads import NOTHING, combined, current_reads
 from ..language.eval.delayed import Continuation, Delayed
-from ..language.eval.effects import Exec
+from ..language.eval.effects import Exec, Inspect
 from ..language.eval.values import Site, Value
+from ..tokens import Stored
 
 
 class Graph:
@@ -20,6 +22,7 @@ class Graph:
         self._ready: deque[Delayed] = deque()
         self.upcoming: Counter[Site] = Counter()
         """How many continuations are waiting at each site that leads to execs."""
+        current_reads.set(NOTHING)
 
     @property
     def has_ready(self) -> bool:
@@ -39,6 +42,9 @@ class Graph:
         node.value = value
         if isinstance(node, Exec):
             node.behind = node
+        elif isinstance(node, Inspect) and node.inspection.kind in ("rows", "text"):
+            read = frozenset(Stored("file", file.identity, 0) for file in node.inspection.files)
+            node.reads = combined(node.reads, read)
         node.needs = ()
         for waiter in node.waiters or ():
             waiter.unmet -= 1
@@ -62,17 +68,23 @@ class Graph:
                     behind.append(need.behind)
                 if need.fixed_to < node.fixed_to:
                     node.fixed_to = need.fixed_to
+                if need.reads is not node.reads:
+                    node.reads = combined(node.reads, need.reads)
             node.behind = behind[0] if len(behind) == 1 else tuple(behind) or None
+            if node.reads is not current_reads.get():
+                current_reads.set(node.reads)
             try:
                 # Once resumed, a continuation only stands for the node that it returned.
                 result = node.resume() if node.function else node.needs[0].value
             except DataspaceError as error:
                 self._on_error(node, error.at(node.site.span))
                 continue
+            node.reads = current_reads.get()
             if isinstance(result, Delayed):
                 self.wait(node, (result,))
             else:
                 self.settle(node, result)
+        current_reads.set(NOTHING)
         return effects
 
     def _admit(self, node: Delayed) -> list[Delayed]:

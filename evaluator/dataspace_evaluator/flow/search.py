@@ -250,7 +250,8 @@ class Search:
         # A version's execution never takes the place of what the key gives to everyone else.
         if is_recorded and not (task.execution and task.key in self.tasks):
             label, seconds = attempt.step.label, outcome.usage.seconds
-            record = Record(task.key, attempt.ingredients, outcome.outputs, label, task.hermetic)
+            made = attempt.ingredients, outcome.outputs
+            record = Record(task.key, *made, label, task.hermetic, attempt.text_sources)
             self._cache.add(
                 record, seconds, replace=work.purpose == "rebuild" and not task.execution
             )

@@ -15,6 +15,7 @@ from msgspec import Struct
 
 from ...errors import DataspaceError, RunError
 from ..types.modules import Loaded
+from .data_reads import current_reads
 from .values import Origin, Site, Value
 
 MAX_OPTIONS = 256
@@ -46,6 +47,7 @@ class Delayed(Pending):
         "instance",
         "needs",
         "rank",
+        "reads",
         "site",
         "unmet",
         "value",
@@ -68,6 +70,8 @@ class Delayed(Pending):
         this value. NEVER if it comes of an effect, or of an image that no bundle froze."""
         self.rank: tuple[float, float] | None = None
         """How much work waits for it, once that has been asked."""
+        self.reads = current_reads.get()
+        """The data that had been read when it was made and, once it settles, for its value."""
 
 
 class Continuation(Delayed):

@@ -22,6 +22,7 @@ from ...tasks import Step
 from ...tokens import Dir
 from ..syntax import tree
 from ..types.modules import Frozen
+from .data_reads import note_reads
 from .rights import Rights
 from .strings import Outside
 
@@ -92,5 +93,6 @@ def sorted_items(entries: dict[Value, Value]) -> list[tuple[Value, Value]]:
 def elements_of(source: Value) -> list[Value]:
     """What iterating over a list, map or dir yields."""
     if isinstance(source, Dir):
+        note_reads([source])
         return [(Outside(path), source.file_at(path)) for path in source.files]
     return sorted_items(source) if isinstance(source, dict) else source

@@ -9,6 +9,7 @@ from ...errors import RunError
 from ...filenames import parse_name
 from ...inspections import MAX_READ_SIZE, Inspection
 from ...tokens import Dir, File, Token, inline_file, path_segments, reference_to
+from ..eval.data_reads import note_reads
 from ..eval.delayed import Continuation, when
 from ..eval.effects import Export, Inspect
 from ..eval.printing import show_scalar
@@ -33,6 +34,7 @@ def _groups(_: Site, source: Dir, pattern: bytes) -> dict[bytes, Dir]:
     """The entries whose paths match re, filed under the text of its one group."""
     from .regexp import compile_pattern
 
+    note_reads([source])
     compiled = compile_pattern(pattern)
     groups: dict[bytes, dict[bytes, File]] = defaultdict(dict)
     for path, file in source.files.items():
@@ -68,6 +70,7 @@ def _pick(_: Site, source: Dir, pattern: bytes) -> tuple[File, bytes]:
 
     if pattern in source.files and is_literal(pattern):
         return source.file_at(pattern), Outside(pattern)
+    note_reads([source])
     glob = compile_glob(decode_text(pattern))
     for path in source.files:
         if glob.fullmatch(decode_text(path)):

@@ -1,0 +1,51 @@
+"""Turning what a program has read into the form that records and results keep."""
+
+from ..language.eval.data_reads import DataReads
+from ..language.eval.effects import Exec
+from ..protocols import Sources
+from ..text_sources import NO_TEXT, TextSources
+from ..tokens import Dir, File, Stored, Token
+from .origins import Origins
+
+
+class ReadRecorder:
+    """Stores the listing of each dir whose paths were read, once in a run."""
+
+    def __init__(self, sources: Sources) -> None:
+        self._sources = sources
+        self._listings: dict[Dir, Stored] = {}
+
+    def of_exec(self, node: Exec, origins: Origins) -> TextSources | None:
+        if node.reads is None:
+            return None
+        if not node.reads:
+            return NO_TEXT
+        spec = node.spec
+        built = {token.identity for token in spec.inputs() if not origins.of(token)}
+        is_named = any(isinstance(token, File) and token.name for token in spec.inputs())
+        has_options = spec.env or spec.names or spec.workdir or spec.mounts or spec.links
+        if built or is_named or has_options or not all(map(_is_tokens, node.values)):
+            return TextSources(self._stored(node.reads), True, tuple(sorted(built)))
+        # Only the names that `why` shows for it can come from the data.
+        return TextSources(tuple(each for each in node.reads if isinstance(each, Stored)))
+
+    def of_params(self, reads: DataReads) -> TextSources | None:
+        return None if reads is None else TextSources(self._stored(reads), has_text=True)
+
+    def _stored(self, reads: frozenset[Stored | Dir]) -> tuple[Stored, ...]:
+        return tuple(self._listing(each) if isinstance(each, Dir) else each for each in reads)
+
+    def _listing(self, listed: Dir) -> Stored:
+        """A file that was never read is left out, since no purge can know it by its digest."""
+        if listed not in self._listings:
+            known = listed
+            if listed.unidentified():
+                known = Dir({path: file for path, file in listed.files.items() if file.digest})
+            self._sources.store_listing(known)
+            self._listings[listed] = Stored("dir", known.identity, 0)
+        return self._listings[listed]
+
+
+def _is_tokens(value: object) -> bool:
+    values = value if isinstance(value, list) else [value]
+    return all(isinstance(each, Token) for each in values)
