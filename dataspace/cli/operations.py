@@ -5,6 +5,7 @@ import msgspec
 
 from dataspace_evaluator.diagnostics import counted, show_size
 from dataspace_evaluator.errors import DamagedError
+from dataspace_evaluator.storage.disk import QUARANTINE
 
 from ..workspace.retention import Collected, Retention
 from ..workspace.session import Session
@@ -65,7 +66,7 @@ def _described(found: Collected, dry_run: bool) -> str:
 
 
 @click.command(short_help="Check the store.")
-@click.option("--repair", is_flag=True, help="Drop what is damaged, so that it is made again.")
+@click.option("--repair", is_flag=True, help="Set aside what is damaged, so that it is made again.")
 @options.as_json
 @click.pass_obj
 def fsck(session: Session, repair: bool, wants_json: bool) -> None:
@@ -80,9 +81,12 @@ def fsck(session: Session, repair: bool, wants_json: bool) -> None:
     else:
         blobs = f"{counted(found.blobs, 'blob')} ({show_size(found.bytes)})"
         rest = f"{counted(found.records, 'record')} and {counted(found.versions, 'version')}"
-        problems = [problem + "; dropped" * repair for problem in found.problems]
-        emit("\n".join([*problems, *found.losses, f"checked {blobs}, {rest}"]))
+        problems = [f"{problem}; set aside" if repair else problem for problem in found.problems]
+        kept = [f"a damaged copy is kept as {QUARANTINE}/{digest}" for digest in found.quarantined]
+        emit("\n".join([*problems, *found.losses, *kept, f"checked {blobs}, {rest}"]))
     if left := len(found.losses) + len(found.problems) * (not repair):
         can_repair = found.problems and not repair
-        remedy = "`--repair` drops what is damaged, and runs then rebuild it" if can_repair else ""
+        remedy = (
+            "`--repair` sets aside what is damaged, and runs then rebuild it" if can_repair else ""
+        )
         raise DamagedError(f"the store has {counted(left, 'problem')}", remedy)

@@ -2,10 +2,12 @@
 
 import json
 import os
+import shutil
 import sys
 from collections.abc import Sequence
 from typing import Any
 
+from dataspace_evaluator.digests import CHUNK_SIZE
 from dataspace_evaluator.errors import RunError, UsageError
 from dataspace_evaluator.language.eval.plain import to_plain
 from dataspace_evaluator.language.eval.printing import show
@@ -45,7 +47,8 @@ def write_value(session: Session, value: Value, type: Type, path: str) -> None:
         session.sources().save(token, os.fsencode(path))
     elif isinstance(token, File):
         transfer.fetch(session.repository, [] if token.places and not token.source else [token])
-        transfer.copy_file(session.repository, token, sys.stdout.buffer.write)
+        with transfer.open_checked(session.repository, token) as stream:
+            shutil.copyfileobj(stream, sys.stdout.buffer, CHUNK_SIZE)
         sys.stdout.buffer.flush()
     else:
         remedy = "select one file, as in `:Main/PATH`, or write it all with `-o DIR`"

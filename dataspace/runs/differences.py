@@ -76,7 +76,7 @@ class Differences:
         reasons = [*_script(old, new), *self._holes(old, new), *self._env(was, now)]
         reasons += _environment(old, new, dict(was.environment), dict(now.environment))
         reasons += [r for f, r in _OTHER_FIELDS.items() if getattr(was, f) != getattr(now, f)]
-        if was.workspace == now.workspace and was.ages != now.ages:
+        if was.workspace == now.workspace and was.attributes != now.attributes:
             reasons.append(
                 "the workspace's files have other modes, or were written in another order"
             )

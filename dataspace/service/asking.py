@@ -134,7 +134,7 @@ def _tail(visit: Visit, attempt: Attempt) -> str:
     log, repository = attempt.log, visit.session.repository
     with (
         suppress(NotFoundError, FileNotFoundError),
-        repository.glance(log) if log else open(attempt.spool or os.devnull, "rb") as stream,
+        repository.peek_blob(log) if log else open(attempt.spool or os.devnull, "rb") as stream,
     ):
         # It is cut after it is redacted, so that the cut leaves no part of a path.
         stream.seek(max(stream.seek(0, os.SEEK_END) - 2 * LOG_TAIL, 0))

@@ -27,7 +27,7 @@ GRANT_REMEDY = (
 
 def open_blob(visit: Visit, through: str, digest: Digest) -> BinaryIO:
     _require_held(visit, through, [digest])
-    return visit.session.repository.glance(digest)
+    return visit.session.repository.peek_blob(digest)
 
 
 def signed_url(visit: Visit, through: str, digest: Digest) -> str | None:
@@ -48,7 +48,7 @@ def small_blobs(visit: Visit, through: str, digests: Sequence[Digest]) -> list[b
     _require_held(visit, through, digests)
     found = []
     for digest in digests:
-        with suppress(NotFoundError), visit.session.repository.open(digest) as stream:
+        with suppress(NotFoundError), visit.session.repository.peek_blob(digest) as stream:
             if len(data := stream.read(PACKED_SIZE + 1)) <= PACKED_SIZE:
                 found.append(data)
     return found

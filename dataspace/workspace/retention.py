@@ -56,6 +56,8 @@ class Checked(Struct):
     """What `repair` mends, by dropping it so that it is made again."""
     losses: list[str] = []
     """What it cannot."""
+    quarantined: list[Digest] = []
+    """The digests of blobs of which only a damaged copy is left."""
 
 
 class _Inspected(Store):
@@ -99,6 +101,7 @@ class Retention:
                 return totals
             self._jobs.delete(old_jobs)
             self._repository.delete_all(garbage)
+            self._repository.prune(present, wanted)
             self._repository.forget_dropped(self._repository.dropped() - (cited - present))
         old = runs[RUNS_REMEMBERED:]
         self._history.prune([r.id for r in old if r.updated < since and r.state != "running"])
@@ -157,8 +160,11 @@ class Retention:
                     f"{name} has lost bytes that it served; `get` tries to remake them"
                 )
             if repair:
-                self._repository.delete_all(damaged | lost)
+                for digest in damaged:
+                    self._repository.quarantine(digest)
+                self._repository.delete_all(lost - self._repository.quarantined())
                 self._assoc.delete([key for key, record in records.items() if not record])
+        found.quarantined = sorted(self._repository.quarantined() - sound)
         found.records, found.versions = len(records), len(versions)
         return found
 

@@ -14,7 +14,7 @@ from dataspace_evaluator.digests import digest_of
 from dataspace_evaluator.flow.keys import ingredients_of
 from dataspace_evaluator.refinements import Refinement
 from dataspace_evaluator.tasks import Environment, ExecSpec, Inputs, Output, Resources
-from dataspace_evaluator.tokens import Dir, File, inline_file
+from dataspace_evaluator.tokens import Dir, File, PackedAttributes, inline_file
 from support import write
 from support.engine import imported_image, one_exec, run_counted
 
@@ -43,7 +43,7 @@ def test_the_encoding_is_stable():
         ({"mounts": (("/data", Dir({})),)}, True),
         ({"workspace": Dir({})}, True),
         ({"roots": ("code",)}, True),
-        ({"ages": (0, 1)}, True),
+        ({"attributes": PackedAttributes("0" * 64, b"")}, True),
         ({"refinements": ((0, Refinement("bam")),)}, True),
         ({"repeat": 1}, True),
         ({"secrets": ("TOKEN",)}, True),

@@ -8,6 +8,7 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from hashlib import sha256
 from pathlib import Path
 
 import pytest
@@ -16,7 +17,7 @@ import dataspace
 from dataspace.service.visits import Service
 from dataspace.workspace.settings import read_settings
 from support import read_tree
-from support.engine import as_json, run_counted
+from support.engine import as_json
 
 SAMPLES = sorted(Path(__file__).parent.glob("local-*.tar.xz"))
 LARGE = "".join(f"{n}\n" for n in range(20_000))
@@ -64,10 +65,14 @@ def test_the_token_and_the_grant_hold(cli):
     assert as_json(cli, "grant") == [{"prefix": "sample", "grant": "network"}]
 
 
-def test_a_rerun_is_cached_and_past_runs_are_listed(cli):
+def test_past_runs_are_listed_and_their_results_are_traced(cli):
     assert [run["executed"] for run in as_json(cli, "runs")] == [2, 2]
-    assert run_counted(cli, "tail.dsb", "-lines", "3", "-o", "out") == (0, 2, 0)
-    assert Path("out").read_text() == "19997\n19998\n19999\n"
+    digest = sha256(b"19997\n19998\n19999\n").hexdigest()
+    assert "tail.Parts" in cli.ok("lineage", f"sha256:{digest}")
+
+
+def test_an_exec_that_the_first_release_cached_runs_again(cli):
+    assert "would run:\n  tail.Parts" in cli.ok("plan", "tail.dsb", "-lines", "3")
 
 
 def test_the_bundle_runs_with_no_store_and_no_catalog(cli, tmp_path, monkeypatch):

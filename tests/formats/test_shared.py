@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from contextlib import closing
 from hashlib import sha256
 from pathlib import Path
 
@@ -9,10 +10,14 @@ import pytest
 from msgspec import msgpack
 
 from dataspace_evaluator.allocs.ec2.deployment import read_deployment
+from dataspace_evaluator.flow.keys import decode_ingredients
+from dataspace_evaluator.storage.database import Database
 from dataspace_evaluator.storage.s3.bucket import Bucket
+from dataspace_evaluator.storage.store import Store
+from dataspace_evaluator.storage.transfer import read_blob
 from support import write
 from support.cloud import create_table
-from support.engine import as_json, run_counted
+from support.engine import as_json
 
 SAMPLES = sorted(Path(__file__).parent.glob("shared-*.tar.xz"))
 LARGE = "".join(f"{n}\n" for n in range(20_000))
@@ -31,11 +36,15 @@ def sample(request, shared, aws, home, monkeypatch):
     aws("dynamodb").delete_table(TableName="records")
 
 
-@pytest.mark.parametrize(("assoc", "lines"), [("", 3), ("dynamodb://records", 4)])
-def test_a_rerun_is_cached(cli, monkeypatch, assoc, lines):
-    monkeypatch.setenv("DATASPACE_ASSOC", assoc)
-    assert run_counted(cli, "tail.dsb", "-lines", lines, "-o", "out") == (0, 2, 0)
-    assert Path("out").read_text().split() == LARGE.split()[-lines:]
+@pytest.mark.parametrize(("table", "lines"), [("", 3), ("dynamodb://records", 4)])
+def test_records_and_their_results_are_readable(shared, home, table, lines):
+    with closing(Store(Database(str(home)), shared.url("store"), table)) as store:
+        results = [
+            read_blob(store, record.outputs[0].digest).decode().split()
+            for _, record in store.assoc.scan()
+            if record.label == "tail.Main" and decode_ingredients(record.ingredients).script
+        ]
+    assert LARGE.split()[-lines:] in results
 
 
 def test_collection_keeps_what_another_machine_published(cli, shared, monkeypatch):

@@ -37,8 +37,8 @@ class Ingredients(Struct, frozen=True, array_like=True, tag="exec/2"):
     network: bool
     refinements: list[tuple[int, str]]
     roots: tuple[str, ...]
-    ages: tuple[int, ...]
-
+    attributes: str | tuple[int, ...]
+    """This is the digest of the workspace's modes and times. Release 0.1 had ranks here."""
     input_names: list[tuple[str, str]] = []
     """These are the suffix and the whole name of each file in the script, in order."""
     output_names: tuple[tuple[int, str], ...] = ()
@@ -52,7 +52,9 @@ class _FirstIngredients(Ingredients, frozen=True, tag="exec/1"):
     """
 
 
-_FIRST_FIELDS = Ingredients.__struct_fields__[: Ingredients.__struct_fields__.index("ages") + 1]
+_FIRST_FIELDS = Ingredients.__struct_fields__[
+    : Ingredients.__struct_fields__.index("attributes") + 1
+]
 _LATER_FIELDS = Ingredients.__struct_fields__[len(_FIRST_FIELDS) :]
 """These count in an `execution_id` only if they are not empty, so that more can be added. Whatever
 depends on the machine or the caller belongs among the environment's facts instead."""
@@ -87,7 +89,7 @@ def _ingredients(spec: ExecSpec, environment: Environment) -> Ingredients:
         spec.network,
         [(number, str(refinement)) for number, refinement in spec.refinements],
         spec.roots,
-        spec.ages,
+        spec.attributes.digest if spec.attributes else (),
         input_names=[(f.suffix, f.name) for f in spec.inputs() if isinstance(f, File)],
         output_names=spec.names,
         output_suffixes=spec.suffixes,
