@@ -11,6 +11,7 @@ from sqlalchemy import URL, Connection, NullPool, create_engine, inspect, make_u
 from sqlalchemy.exc import ArgumentError, DBAPIError
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 
+from dataspace_evaluator.digests import digest_of
 from dataspace_evaluator.errors import UnavailableError, UsageError, newer_format
 from dataspace_evaluator.storage.permissions import make_file
 
@@ -71,6 +72,15 @@ class CatalogDatabase:
                 connection.exec_driver_sql(_WRITE_LOCK[connection.dialect.name])
             yield connection
             connection.commit()
+
+    def location(self) -> str:
+        """Return a digest that differs for a copy of the catalog, once it is in another place."""
+        url = self._url
+        where: list[object] = [url.host or url.query.get("host"), url.port, url.database]
+        if self.is_sqlite:
+            path = os.path.realpath(self._name or "")
+            where = [os.stat(each).st_ino for each in (os.path.dirname(path), path)]
+        return digest_of(repr(where).encode())
 
     def erase_deleted(self) -> None:
         """The bytes of deleted rows stay in a database's files until they are rewritten."""

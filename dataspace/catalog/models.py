@@ -118,6 +118,14 @@ assumptions = Table(
 )
 """What claims took the results of their imports to be, where those were not on record."""
 
+roots = Table(
+    "roots",
+    metadata,
+    Column("name", String(100), primary_key=True),
+    Column("location", String(64), nullable=False),
+)
+"""The objects that keep this catalog's blobs in a shared store, and where it was at the time."""
+
 events = Table(
     "events",
     metadata,

@@ -20,6 +20,11 @@ from .output import emit, emit_json
 @click.option(
     "--forget-catalogs", is_flag=True, help="Let go of the data of catalogs that are gone."
 )
+@click.option(
+    "--forget-copies",
+    is_flag=True,
+    help="In a shared store, keep nothing for other copies of this catalog.",
+)
 @options.as_json
 @click.pass_obj
 def gc(
@@ -28,6 +33,7 @@ def gc(
     results_only: bool,
     dry_run: bool,
     forget_catalogs: bool,
+    forget_copies: bool,
     wants_json: bool,
 ) -> None:
     """Remove blobs that no published version, live run or recent run needs.
@@ -44,7 +50,9 @@ def gc(
         session.own_mirror.forget_catalogs()
     retention, url = Retention(session), session.repository.url
     found = retention.collect(seconds, results_only=results_only, dry_run=dry_run)
-    shared = retention.collect_shared(seconds, dry_run=dry_run) if url else None
+    shared = None
+    if url:
+        shared = retention.collect_shared(seconds, dry_run=dry_run, forget_copies=forget_copies)
     if wants_json:
         emit_json(
             msgspec.to_builtins(found) | msgspec.to_builtins({"shared": shared} if url else {})

@@ -22,14 +22,20 @@ class Bundles:
         self._manifest = cache(lambda digest: read_manifest(repository, digest, digest))
         self._listed: set[Digest | Stored] = set()
 
-    def readable(self, bundles: Iterable[Digest]) -> dict[Digest, Manifest]:
-        """Of bundles that may have been purged or collected in part, and of their imports."""
+    def readable(
+        self, bundles: Iterable[Digest], *, with_versions: bool = True
+    ) -> dict[Digest, Manifest]:
+        """Return the manifests that can still be read, of these bundles and of their imports.
+
+        Without `with_versions`, the only imports that are followed are those of `.dsb` files.
+        """
         found: dict[Digest, Manifest] = {}
         for digest in (waiting := list(bundles)):
             if digest not in found:
                 with suppress(NotFoundError, DamagedError):
                     found[digest] = self._manifest(digest)
-                    waiting += [entry.bundle for _, entry in found[digest].bundle_imports()]
+                    entries = (entry for _, entry in found[digest].bundle_imports())
+                    waiting += [e.bundle for e in entries if with_versions or not e.version]
         return found
 
     def further_blobs(self, version: Version) -> Iterator[Digest]:

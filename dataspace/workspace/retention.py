@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import chain
 from typing import BinaryIO
 
 from msgspec import Struct
@@ -22,6 +23,7 @@ from dataspace_evaluator.storage.locks import COLLECTING, holding
 from dataspace_evaluator.storage.store import Store
 from dataspace_evaluator.storage.streams import hashed
 from dataspace_evaluator.tasks import Record
+from dataspace_evaluator.text_sources import TextSources
 from dataspace_evaluator.tokens import Stored, references_in
 
 from ..catalog.jobs import Job
@@ -74,6 +76,7 @@ class Retention:
         self._assoc, self._history = session.repository.local_assoc, session.history
         self._catalog, self._mirror = session.own_catalog, session.own_mirror
         self._jobs, self._access = session.own_jobs, session.own_access
+        self._shared_roots = session.shared_roots
 
     def collect(self, keep: float, *, results_only: bool, dry_run: bool) -> Collected:
         """Keep what versions, live processes, and runs of the last `keep` seconds reach."""
@@ -88,7 +91,7 @@ class Retention:
             recent = [run for run in runs if run.updated >= since or run.state == "running"]
             jobs = self._jobs.all()
             old_jobs = {job.id for job in jobs if job.ended and job.ended < since}
-            wanted.update(self._published(), self._used(recent, results_only))
+            wanted.update(self.published(), self._withdrawn(), self._used(recent, results_only))
             wanted.update(
                 self._access.recent_uploads(),
                 self._of_jobs(j for j in jobs if j.id not in old_jobs),
@@ -108,21 +111,28 @@ class Retention:
         self._database.shrink()
         return totals
 
-    def collect_shared(self, keep: float, *, dry_run: bool) -> Collected:
-        """Keep what any machine's catalog reaches, or was used in the last `keep` seconds."""
+    def collect_shared(
+        self, keep: float, *, dry_run: bool, forget_copies: bool = False
+    ) -> Collected:
+        """Keep what any machine's catalog reaches, or was used in the last `keep` seconds.
+
+        With `forget_copies`, what other copies of this catalog have published is not kept.
+        """
         from dataspace_evaluator.storage.s3.collecting import Collection
 
         def reached() -> Iterator[Digest]:
-            yield from self._published()
+            yield from self.published()
             yield from self._of_jobs(self._jobs.all())
 
         assert self._store.shared
         collection, totals = Collection(self._store.shared, keep), Collected()
         listings = (d for _, r in self._store.assoc.scan() if r for d in _listings_in(r))
         garbage: dict[Digest, int] = {}
-        for digest, size, is_garbage in collection.survey(
-            self._catalog.identity(), reached, listings
-        ):
+        if (roots := self._shared_roots()) and forget_copies:
+            roots.adopt_copies()
+        # No root lists what is left of a purge, lest it stop another machine from purging it too.
+        unrooted = chain(listings, self._withdrawn())
+        for digest, size, is_garbage in collection.survey(roots, reached, unrooted):
             garbage.update({digest: size}) if is_garbage else totals.count(size, is_garbage=False)
         removed = garbage.keys() if dry_run else collection.remove(list(garbage))
         for digest, size in garbage.items():
@@ -180,7 +190,8 @@ class Retention:
                 found.problems.append(f"the blob {with_algorithm(digest)} is damaged")
         return sound, damaged
 
-    def _published(self) -> Iterator[Digest]:
+    def published(self) -> Iterator[Digest]:
+        """Yield the blobs that versions, their results and fetched pins need."""
         self._mirror.catch_up()
         if self._mirror.catalogs() - {self._catalog.identity()}:
             cause = "this store holds the data of a catalog that is not the one in use"
@@ -193,11 +204,9 @@ class Retention:
         live = fetched | {version.bundle for version in versions if not version.is_gone}
         yield from self._copies_of_references(bundles.readable(live).values(), results)
         for version in versions:
-            if version.state == "withdrawn" and not version.content:
-                fetched.add(version.bundle)  # What is left of it is what `refresh` needs.
-            elif version.is_gone:
+            if version.state == "retired":
                 retired.append(version.bundle)
-            else:
+            elif not version.is_gone:
                 try:
                     yield from bundles.further_blobs(version)
                 except (NotFoundError, DamagedError):
@@ -211,6 +220,16 @@ class Retention:
             tokens.update(manifest.inputs(), (module.source for module in manifest.modules))
         yield from self._blobs_in(tokens)
         yield from (stored.digest for r in results for stored in r.inputs if stored.is_index)
+        yield from (digest for r in results for digest in _listings_read(r.text_sources))
+
+    def _withdrawn(self) -> Iterator[Digest]:
+        """Yield what is left of withdrawn modules, which `refresh` needs."""
+        withdrawn = [v for v in self._catalog.versions() if v.state == "withdrawn"]
+        bundles = Bundles(self._repository)
+        yield from _indexes(bundles.readable(v.bundle for v in withdrawn))
+        modules = (version.bundle for version in withdrawn if not version.content)
+        for manifest in bundles.readable(modules, with_versions=False).values():
+            yield from self._blobs_in(manifest.inputs())
 
     def _copies_of_references(
         self, manifests: Iterable[Manifest], results: Iterable[Result]
@@ -240,6 +259,7 @@ class Retention:
             lists.update(run.reused if keeps_all else ())
             for attempt in self._history.attempts(run):
                 yield from filter(None, [attempt.log])
+                yield from _listings_read(attempt.text_sources)
                 inputs = (named for hole in attempt.holes for named in hole.inputs)
                 yield from (named.digest for named in inputs if keeps_all or named.kind == "dir")
                 keys.update([attempt.key] * keeps_all)
@@ -280,7 +300,12 @@ def _indexes(manifests: dict[Digest, Manifest]) -> Iterator[Digest]:
 
 
 def _listings_in(record: Record) -> Iterator[Digest]:
-    return (s.digest for s in (*record.outputs, *inputs_in(record.ingredients)) if s.is_index)
+    yield from (s.digest for s in (*record.outputs, *inputs_in(record.ingredients)) if s.is_index)
+    yield from _listings_read(record.text_sources)
+
+
+def _listings_read(sources: TextSources | None) -> list[Digest]:
+    return [stored.digest for stored in sources.read if stored.is_index] if sources else []
 
 
 def _listed(digests: set[Digest]) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Literal
 
@@ -16,7 +16,7 @@ from dataspace_bundler.manifest import Manifest, read_manifest
 from dataspace_evaluator.allocs.local import LocalAlloc
 from dataspace_evaluator.allocs.machine import ThisMachine
 from dataspace_evaluator.digests import Digest
-from dataspace_evaluator.errors import UsageError
+from dataspace_evaluator.errors import DamagedError, RefusedError, UsageError
 from dataspace_evaluator.flow.engine import Backends
 from dataspace_evaluator.flow.progress import Counts
 from dataspace_evaluator.language.types.model import DIR, FILE, FileType, Type
@@ -48,6 +48,7 @@ if TYPE_CHECKING:
     from ..remote.connection import Connection
     from ..remote.repository import RemoteRepository
     from ..runs.history import History
+    from .shared_roots import SharedRoots
 
 _EMBEDDED = "catalog.db"
 
@@ -226,10 +227,26 @@ class Session:
 
     def preserve(self, digests: Iterable[Digest]) -> None:
         """Keep these in the shared store for the catalog, whichever machine collects it."""
-        if (shared := self.repository.shared) and not self._remote:
+        if self.repository.shared and not self._remote:
             self.repository.share(wanted := set(digests))
-            if catalog := self.own_catalog.identity():
-                shared.add_roots(catalog, wanted)
+            if roots := self.shared_roots():
+                if roots.is_new_copy():
+                    from .retention import Retention
+
+                    # The original may retire what it has in common with this copy.
+                    with suppress(DamagedError, RefusedError):
+                        wanted.update(Retention(self).published())
+                roots.add(wanted)
+
+    def shared_roots(self) -> SharedRoots | None:
+        """Return None if there is no shared store, or nothing has been published yet."""
+        if not ((shared := self.repository.shared) and (identity := self.own_catalog.identity())):
+            return None
+        from ..catalog.sql_roots import SqlRoots
+        from .shared_roots import SharedRoots
+
+        written, location = SqlRoots(*self._as_owner), self._as_owner[0].location()
+        return SharedRoots(shared, written, identity, location)
 
     def manifest(self, bundle: Digest) -> Manifest:
         return read_manifest(self.repository, bundle, bundle)

@@ -8,13 +8,14 @@ from hashlib import sha256
 from io import BytesIO
 from itertools import count
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 import dataspace
 from dataspace_evaluator.digests import digest_of
 from dataspace_evaluator.storage.s3 import collecting, leases
-from dataspace_evaluator.storage.s3.repository import S3Repository
+from dataspace_evaluator.storage.s3.repository import S3Repository, roots_of
 from support import write
 from support.cloud import refusal
 from support.engine import as_json, one_exec, run_counted, started, wait_for
@@ -328,11 +329,12 @@ def test_gc_keeps_the_roots_of_a_publish_that_starts_while_it_looks(shared, monk
 
     def then_publish():
         since = sort_leases()
-        publisher.add_roots("catalog", [digest_of(b"new")])
+        publisher.write_root(publisher.new_root_name(roots_of("catalog")), [digest_of(b"new")])
         return since
 
     monkeypatch.setattr(collection, "_sort_leases", then_publish)
-    assert [is_garbage for *_, is_garbage in collection.survey("catalog", list, [])] == [False]
+    roots = SimpleNamespace(own=list, add=len, forget=len)
+    assert [is_garbage for *_, is_garbage in collection.survey(roots, list, [])] == [False]
     collection.remove([])
     publisher.close()
     assert collect(publisher.url)[1] == []

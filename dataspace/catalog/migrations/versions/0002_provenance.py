@@ -12,6 +12,15 @@ down_revision = "0001"
 def upgrade() -> None:
     _add_claims()
     _add_submitters()
+    _add_roots()
+
+
+def _add_roots() -> None:
+    op.create_table(
+        "roots",
+        sa.Column("name", sa.String(100), primary_key=True),
+        sa.Column("location", sa.String(64), nullable=False),
+    )
 
 
 def _add_claims() -> None:

@@ -5,7 +5,9 @@ import re
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Collection as Items
 from math import inf
+from typing import Protocol
 
 from ...batching import batched
 from ...digests import Digest, pack_digests, unpack_digests
@@ -13,7 +15,7 @@ from ...errors import UnavailableError
 from ...parallel import in_parallel
 from .bucket import Entry
 from .leases import COLLECTING, DONE, LEASES, NOTICE_LIFETIME, SILENCE
-from .repository import BLOBS, CHECKSUMS, QUARANTINED, ROOTS, S3Repository, roots_of
+from .repository import BLOBS, CHECKSUMS, QUARANTINED, ROOTS, S3Repository
 
 UPLOAD_TIME = 86400.0
 """Seconds for which a new blob may wait for the live run that it belongs to to hold it."""
@@ -22,9 +24,20 @@ _BATCH = 1000
 _OURS = {
     BLOBS: rf"[0-9a-f]{{64}}(|\{CHECKSUMS}|\{QUARANTINED})\Z",
     LEASES: r"[0-9a-f]{24}/\w+\Z",
-    ROOTS: r"[0-9a-f]{16}/[0-9a-f.]+\Z",
 }
 """The bucket may hold other things under the same names, which are not for us to delete."""
+
+
+class Roots(Protocol):
+    """The roots of the collector's own catalog."""
+
+    def own(self, names: Items[str]) -> list[str]:
+        """Return those that the catalog may replace."""
+
+    def add(self, digests: Items[Digest]) -> None: ...
+
+    def forget(self, names: Items[str]) -> None:
+        """Note that these have been deleted."""
 
 
 class Collection:
@@ -41,7 +54,7 @@ class Collection:
         """Checksums and damaged copies, which go when their blob is not wanted."""
 
     def survey(
-        self, catalog: str | None, reached: Callable[[], Iterable[Digest]], also: Iterable[Digest]
+        self, roots: Roots | None, reached: Callable[[], Iterable[Digest]], also: Iterable[Digest]
     ) -> Iterator[tuple[Digest, int, bool]]:
         """Each blob, its size, and whether it is garbage.
 
@@ -49,13 +62,13 @@ class Collection:
         """
         # A run that starts after this moment is not among the leases, and its uploads are new.
         now = self._clock()
-        self._catalog, own = catalog, roots_of(catalog or "")
+        self._roots = roots
         # Roots first: whoever wrote one had taken a lease by then.
-        roots = [ROOTS + entry.name for entry in self._entries(ROOTS)]
+        own = roots.own(self._repository.root_names()) if roots else []
         self._since = min(self._sort_leases(), now)
-        for name in (name for name in roots if name.startswith(own)):
+        for name in own:
             # A live process may be about to tell the catalog of what it has just rooted.
-            if name.removeprefix(own).partition(".")[0] not in self._live:
+            if name.rpartition("/")[2].partition(".")[0] not in self._live:
                 self._spent.append(name)
         self._seen.update(self._spent)
         self._reached = set(reached())
@@ -71,9 +84,11 @@ class Collection:
 
     def remove(self, garbage: list[Digest]) -> set[Digest]:
         """Returns those that went. Any of them may have come into use since the survey."""
-        if self._catalog:
-            self._repository.add_roots(self._catalog, self._reached)
+        if self._roots:
+            self._roots.add(self._reached)
         self._bucket.delete(self._spent)
+        if self._roots:
+            self._roots.forget([name for name in self._spent if name.startswith(ROOTS)])
         removed: set[Digest] = set()
         notice = COLLECTING + os.urandom(8).hex()
         try:
@@ -122,7 +137,8 @@ class Collection:
     def _catch_up(self) -> None:
         """Another collector may be replacing its roots, so it looks until nothing is new."""
         while True:
-            names = (d + entry.name for d in (LEASES, ROOTS) for entry in self._entries(d))
+            names = [LEASES + entry.name for entry in self._entries(LEASES)]
+            names += self._repository.root_names()
             if not (fresh := [name for name in names if name not in self._seen]):
                 return
             self._seen.update(fresh)

@@ -8,6 +8,7 @@ where a cluster's machines may write.
 
 import io
 import os
+import re
 import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
@@ -17,7 +18,7 @@ from typing import BinaryIO, cast
 
 from msgspec import DecodeError, Struct, json
 
-from ...digests import Digest, digest_of, pack_digests, with_algorithm
+from ...digests import Digest, digest_of, pack_digests, unpack_digests, with_algorithm
 from ...errors import DamagedError, DeniedError, NotFoundError, newer_format
 from ...parallel import in_parallel
 from ...tokens import File
@@ -34,6 +35,7 @@ TABLE = "table"
 """Says where else records are kept, so that a purge cannot overlook them."""
 
 _BANS_FRESH_FOR = 10.0
+_ROOT_NAME = re.compile(r"[0-9a-f]{16}/[0-9a-f.]+")
 
 
 class _Header(Struct):
@@ -163,11 +165,23 @@ class S3Repository:
     def close(self) -> None:
         self.lease.close()
 
-    def add_roots(self, catalog: str, digests: Collection[Digest]) -> None:
-        """Keep these until a collection with that catalog finds that it no longer needs them."""
-        name = f"{roots_of(catalog)}{self.lease.id}.{os.urandom(4).hex()}"
+    def new_root_name(self, directory: str) -> str:
+        """It holds the lease's id, so that a collection can tell whether its writer has ended."""
+        return f"{directory}{self.lease.id}.{os.urandom(4).hex()}"
+
+    def write_root(self, name: str, digests: Collection[Digest]) -> None:
+        """Keep these blobs until the catalog that they are for replaces this root."""
         self.lease.begin()
         self.bucket.write(name, pack_digests(digests))
+
+    def root_names(self) -> list[str]:
+        entries = self.bucket.entries(ROOTS)
+        return [ROOTS + entry.name for entry in entries if _ROOT_NAME.fullmatch(entry.name)]
+
+    def rooted(self, names: Collection[str]) -> set[Digest]:
+        """Return the digests that these roots list."""
+        roots = in_parallel(self.bucket.read, list(names))
+        return {digest for root in roots for digest in unpack_digests(root or b"")}
 
     def signed_url(self, digest: Digest, seconds: int) -> str:
         return self.bucket.signed_url(BLOBS + digest, seconds)
