@@ -17,6 +17,8 @@ ROLES: tuple[Role, ...] = get_args(Role)
 
 _GRANT = re.compile(
     r"host|network|copy|aws|secret:[A-Za-z_][A-Za-z0-9_]{0,199}|source:(\*|(s3|https?)://[!-~]{1,240})"
+    r"|image:(\*|(?=.{1,240}$)([A-Za-z0-9][\w.-]*|\[[0-9a-f:]+\])(:\d{1,5})?(/[a-z0-9._-]+)*/?)",
+    re.ASCII,
 )
 
 
@@ -29,7 +31,7 @@ def parse_grant(text: str) -> str:
     if not _GRANT.fullmatch(text):
         raise UsageError(
             f"{text!r} is not a grant",
-            "they are host, network, copy, aws, secret:NAME and source:URL",
+            "they are host, network, copy, aws, secret:NAME, source:URL and image:PREFIX (no tag)",
         )
     return text
 

@@ -85,7 +85,8 @@ def grant(
 ) -> None:
     """Give the modules under PREFIX each GRANT when the server runs them. With no GRANT, list them.
 
-    A GRANT is host, network, copy, aws, secret:NAME, or source:URL for all that is under a URL.
+    A GRANT is host, network, copy, aws, secret:NAME, source:URL for all that is under a URL, or
+    image:PREFIX for the private images under a registry or a repository.
     The PREFIX `/` means every name.
 
     \b

@@ -39,7 +39,7 @@ def signed_url(visit: Visit, through: str, digest: Digest) -> str | None:
 def open_file(visit: Visit, name: str, file: File) -> BinaryIO:
     """A reference is read with the server's credentials, and so only by a name that may."""
     if file.source:
-        Rights(visit.access.grants_of, GRANT_REMEDY).within(name, 0).require_source(file.source.url)
+        Rights(visit.access.grants_of, GRANT_REMEDY).within(name, 0).require_sources(file)
     return visit.session.repository.peek(file)
 
 

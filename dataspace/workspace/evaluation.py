@@ -13,11 +13,12 @@ from dataspace_evaluator.flow.engine import Engine, Plan
 from dataspace_evaluator.flow.progress import Progress
 from dataspace_evaluator.flow.search import Comparison
 from dataspace_evaluator.flow.work import Policy
+from dataspace_evaluator.grants import ANY_IMAGE, ANY_SOURCE
 from dataspace_evaluator.language.eval.casts import checked
 from dataspace_evaluator.language.eval.delayed import when
 from dataspace_evaluator.language.eval.forcing import complete, files_in
 from dataspace_evaluator.language.eval.interpreter import Interpreter, Serve
-from dataspace_evaluator.language.eval.rights import ANY_SOURCE, Rights
+from dataspace_evaluator.language.eval.rights import Rights
 from dataspace_evaluator.language.eval.selecting import select
 from dataspace_evaluator.language.eval.values import Function, Site, Value
 from dataspace_evaluator.language.types.model import FuncType, RecordType, Type
@@ -53,7 +54,8 @@ def rights_here(session: Session, options: RunOptions, own_name: str = "") -> Ri
         return None
     remedy = "it comes from a server; if you trust it as you would a program, pass `--trust`"
     return Rights(
-        lambda name: None if name == own_name else frozenset({"network", ANY_SOURCE}), remedy
+        lambda name: None if name == own_name else frozenset({"network", ANY_SOURCE, ANY_IMAGE}),
+        remedy,
     )
 
 

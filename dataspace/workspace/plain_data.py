@@ -18,7 +18,7 @@ from dataspace_evaluator.language.types.model import FILE, Type, refinement_of
 from dataspace_evaluator.protocols import Sources
 from dataspace_evaluator.refinements import Refinement
 from dataspace_evaluator.storage import transfer
-from dataspace_evaluator.tokens import File, Stored, Token, files_of, is_remote
+from dataspace_evaluator.tokens import File, Stored, Token, files_of, is_remote, trimmed
 
 from ..catalog.refs import Ref
 from .session import Session
@@ -47,7 +47,9 @@ class DataBundler:
             refuse_table_options(self.options, "a URL, which is kept by reference")
             content = sources.store(_at_url(sources, path), copy_sources=copy_sources)
             return freeze_data(
-                repository, FrozenData(path.rstrip("/"), content), copy_sources=copy_sources
+                repository,
+                FrozenData(os.fsdecode(trimmed(os.fsencode(path))), content),
+                copy_sources=copy_sources,
             )
         token = sources.look_up("dir" if os.path.isdir(path) else "file", os.fsencode(path))
         if not isinstance(token, File):
@@ -104,7 +106,7 @@ def refuse_table_options(options: TableOptions, what: str) -> None:
 
 def _at_url(sources: Sources, url: str) -> Token:
     """In S3, what is no object may be a prefix."""
-    plain, is_s3 = os.fsencode(url.rstrip("/")), url.startswith("s3:")
+    plain, is_s3 = trimmed(os.fsencode(url)), url.startswith("s3:")
     if not (is_s3 and url.endswith("/")):
         try:
             return sources.look_up("file", plain)

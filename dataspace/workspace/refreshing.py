@@ -14,7 +14,7 @@ from dataspace_evaluator.flow.progress import Progress
 from dataspace_evaluator.language.syntax.lexer import encode_text
 from dataspace_evaluator.parallel import in_parallel
 from dataspace_evaluator.tasks import Image
-from dataspace_evaluator.tokens import Stored, is_remote
+from dataspace_evaluator.tokens import File, Stored, is_remote
 
 from ..catalog.compatibility import breaks
 from ..catalog.protocol import Version
@@ -173,9 +173,26 @@ class Refresher:
         found = sources.store(
             sources.look_up(stored.kind, encode_text(url)), copy_sources=is_copied
         )
-        if found != stored:
-            outcome.changes.append(f"{printable(url)} changed")
+        if found == stored or (url.startswith("http") and self._is_same_file(stored, found)):
+            return stored
+        outcome.changes.append(f"{printable(url)} changed")
         return found
+
+    def _is_same_file(self, old: Stored, new: Stored) -> bool:
+        """A file that was frozen before its ETag was reliable has not changed by gaining one."""
+        sources = self._session.sources()
+        before, after = sources.load(old), sources.load(new)
+        if not (isinstance(before, File) and isinstance(after, File) and after.source):
+            return False
+        if before.source and replace(before.source, confirmed=True) != after.source:
+            return False
+        if before.size != after.size:
+            return False
+        sources.recall([file for file in (before, after) if file.source])
+        if not before.digest:
+            return True  # Whoever reads it gets what is there now.
+        sources.identify(after)
+        return before.digest == after.digest
 
     def _import(self, text: str, entry: BundleImport, outcome: Refreshed) -> BundleImport:
         """It keeps the interface that it was written against, so no minor can break it."""
@@ -220,7 +237,7 @@ class Refresher:
 
 def _name_or_url(text: str) -> str:
     if is_remote(encode_text(text)):
-        return text.rstrip("/")
+        return text.rstrip("/") if text.startswith("s3:") else text
     return parse_ref(text.removeprefix(CATALOG_SCHEME)).name
 
 

@@ -10,6 +10,7 @@ from .activity import Activity
 from .attempts import Attempt
 from .digests import Digest
 from .errors import DataspaceError
+from .grants import Grantee
 from .inspections import Finding, Inspection
 from .tasks import Environment, ExecSpec, Image, Outcome, Record, Resources, Trait, Usage
 from .tokens import Dir, File, Kind, Stored, Token
@@ -170,6 +171,9 @@ class Cluster(Protocol):
     def resolve(self, image: str) -> Image:
         """What an image's name means now. Safe to call from any thread."""
 
+    def resolve_for(self, name: str, frozen: Image | None, grantees: Sequence[Grantee]) -> Image:
+        """Return the frozen image, or else resolve the name, if all the grantees may use it."""
+
     def environment(self, spec: ExecSpec) -> Environment:
         """What else the result of running `spec` would depend on."""
 
@@ -195,10 +199,11 @@ class Cluster(Protocol):
 class Sources(Protocol):
     """Data outside the repository."""
 
-    def look_up(self, kind: Kind, url: bytes) -> Token:
+    def look_up(self, kind: Kind, url: bytes, readers: tuple[Grantee, ...] = ()) -> Token:
         """A token for what is there now. Safe to call from any thread.
 
         It reads no content, unless there is no other way to tell whether that has changed.
+        It follows a redirect only if the grants of all the `readers` cover it.
         """
 
     def recall(self, files: Sequence[File]) -> None:

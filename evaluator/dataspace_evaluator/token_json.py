@@ -36,6 +36,8 @@ def to_json(token: Token, *, with_digests: bool = False) -> dict[str, Any]:
         files = token.files.items()
         return {os.fsdecode(p): to_json(file, with_digests=with_digests) for p, file in files}
     described = msgspec.to_builtins(token.source) if token.source else {}
+    if not with_digests:
+        described.pop("readers", None)
     if not described or (with_digests and token.digest):
         described |= {"digest": with_algorithm(token.identity), "size": token.size}
     return described
@@ -61,7 +63,7 @@ def decode(data: bytes, *, with_digests: bool = False) -> Token:
             if not (digest := parse_digest(content.digest)):
                 raise ValueError("not a digest")
             return File(content.size, digest)
-        source = msgspec.convert(described, Source)
+        source = msgspec.convert(described if with_digests else described | {"readers": ()}, Source)
         if not (is_remote(source.url.encode()) and source.etag):
             raise ValueError("not a source")
         digest = parse_digest(described.get("digest", "")) if with_digests else None

@@ -11,6 +11,7 @@ from . import listings
 from .digests import DIGEST_PATTERN, Digest, digest_of
 from .errors import RunError
 from .filenames import Name, Suffix, suffix_of, suffix_of_url
+from .grants import Grantee
 
 Kind = Literal["file", "dir"]
 
@@ -21,6 +22,13 @@ INPUT_SCHEME = b"input://"
 
 def is_remote(url: bytes) -> bool:
     return url.startswith((b"s3://", b"http://", b"https://"))
+
+
+def trimmed(url: bytes) -> bytes:
+    """Drop the slashes that end a path, unless it is on the web, where they name another file."""
+    return (
+        bytes(url) if url.startswith((b"http://", b"https://")) else url.rstrip(b"/") or bytes(url)
+    )
 
 
 class LocalPath(Struct, frozen=True, gc=False):
@@ -47,10 +55,18 @@ class Source(Struct, frozen=True, gc=False, omit_defaults=True):
     version: str = ""
     as_url: bool = False
     """Whether a script is given its URL, in place of a path."""
+    confirmed: bool = False
+    """Whether a GET of this very URL showed a reliable ETag. It is set for the web alone.
+
+    A reference that was frozen without that check shares no remembered digest with one that has it.
+    """
+    readers: tuple[Grantee, ...] = ()
+    """The names whose grants must cover any redirect. They last for one run, and are not stored."""
 
     @property
     def state(self) -> bytes:
-        return msgpack.encode(("source/1", self.url, self.size, self.etag, self.version))
+        tag = "source/2" if self.confirmed else "source/1"
+        return msgpack.encode((tag, self.url, self.size, self.etag, self.version))
 
 
 Place = LocalPath | Inline | Source

@@ -3,12 +3,13 @@
 import os
 import random
 import shutil
+from contextlib import nullcontext
 
 import pytest
 import requests
 
 import dataspace
-from dataspace_evaluator.language.eval.rights import may_read
+from dataspace_evaluator.language.eval.rights import Rights
 from support import write
 from support.engine import one_exec
 from support.server import Server
@@ -48,7 +49,9 @@ def fetch(server, path, **headers):
     ],
 )
 def test_what_a_grant_covers(grant, url, may):
-    assert may_read(frozenset({f"source:{grant}", "network"}), url) is may
+    rights = Rights(lambda _: frozenset({f"source:{grant}", "network"}), "").within("a@1.0", 0)
+    with nullcontext() if may else pytest.raises(dataspace.DeniedError):
+        rights.require_source(url)
 
 
 def test_the_server_reads_a_source_only_for_a_name_that_may(

@@ -302,8 +302,8 @@ def test_a_strong_etag_tells_states_of_one_url_apart_and_no_more(cli, another_ma
         cli.ok("publish", "b", f"http://{second}/a")
         main(f'file("http://{first}/a")')
         cli.ok("bundle", "main.rf", "-o", "a.dsb")
-        assert one.gets == 0
-        one.cut = 1
+        assert one.gets == 2  # Each look-up confirms its HEAD, and reads no further.
+        one.cut, one.gets = 1, 0
         assert [cli.ok("get", name, "-o", "-") for name in "aab"] == ["one", "one", "two"]
         assert one.gets == 2
         one.data, one.etag = b"new", '"2"'

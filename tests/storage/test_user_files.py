@@ -35,7 +35,6 @@ def test_a_digest_is_remembered_once_settled(cli, monkeypatch, size, settling_ti
 def test_writes_through_a_memory_map_are_seen(cli, monkeypatch, mount, in_memory):
     monkeypatch.setattr(fingerprints, "SETTLING_TIME_NS", 0)
     path = mount("-t", "tmpfs", "x") / "data" if in_memory else Path("data")
-    fingerprints.devices_in_memory.cache_clear()
     write({"main.rf": one_exec(f'cp {{{{file("{path}")}}}} {{{{out}}}}'), path: "0"})
     with open(path, "r+b") as stream, mmap.mmap(stream.fileno(), 0) as mapped:
         for expected in "123":

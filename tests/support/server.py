@@ -15,6 +15,7 @@ import psutil
 import pytest
 import requests
 
+from dataspace.catalog.access import Grant
 from dataspace.workspace.session import Session
 from dataspace.workspace.settings import Settings
 
@@ -38,6 +39,8 @@ class Server:
 
     def __enter__(self):
         self.start()
+        with self.session() as session:  # The tests' images are named under a port of loopback.
+            session.access.set_grant(Grant("", "image:127.0.0.1:1"), is_given=True)
         return self
 
     def __exit__(self, *_):

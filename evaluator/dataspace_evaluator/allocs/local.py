@@ -16,6 +16,7 @@ from ..digests import digest_of
 from ..errors import ContentError, DataspaceError, ExecError, explain
 from ..execs.programs import HostPrograms
 from ..execs.secrets import Secrets
+from ..grants import Grantee
 from ..parallel import in_parallel
 from ..storage import transfer
 from ..storage.contents import check_file
@@ -78,6 +79,13 @@ class LocalAlloc:
         with self._making_images:
             images = self._images
         return images.resolve(image)
+
+    def resolve_for(self, name: str, frozen: Image | None, grantees: Sequence[Grantee]) -> Image:
+        from ..execs.image_grants import resolve_for
+
+        with self._making_images:
+            images = self._images
+        return resolve_for(images, name, frozen, grantees)
 
     def environment(self, spec: ExecSpec) -> Environment:
         found = Environment((("image", spec.image.id),), True) if spec.image else None
@@ -230,7 +238,8 @@ class LocalAlloc:
     def _images(self) -> Images:
         from ..execs.images import Images
 
-        images = Images(self._notify, always_pull=self._always_pull)
+        listings = os.path.join(self._database.home, "images")
+        images = Images(self._notify, always_pull=self._always_pull, cache_directory=listings)
         return self._to_release.enter_context(closing(images))
 
     @cached_property

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from ..grants import Grantee
 from ..protocols import Want, Watcher
 from ..tasks import Environment, ExecSpec, Image, Resources, Trait
 from .local import MAX_RUNNING, LocalAlloc
@@ -16,6 +17,9 @@ class ThisMachine:
 
     def resolve(self, image: str) -> Image:
         return self.local.resolve(image)
+
+    def resolve_for(self, name: str, frozen: Image | None, grantees: Sequence[Grantee]) -> Image:
+        return self.local.resolve_for(name, frozen, grantees)
 
     def environment(self, spec: ExecSpec) -> Environment:
         return self.local.environment(spec)

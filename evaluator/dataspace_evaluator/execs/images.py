@@ -4,6 +4,7 @@ import socket
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import docker
@@ -25,7 +26,8 @@ from ..errors import (
 from ..tasks import Image
 from .engines import EngineTraits
 from .image_names import Reference, content_id, platform_name, platforms_for, this_platform
-from .registries import look_up
+from .listing_cache import Listing, ListingCache
+from .registries import NotPublicError, UnreachableRegistryError, look_up
 from .registry_access import Logins, config_path, login_for
 
 # The client lets urllib3's errors through while it streams a pull.
@@ -37,6 +39,7 @@ _UNREACHABLE = (
 _NOBODY_THERE = (FileNotFoundError, ConnectionRefusedError, PermissionError, socket.gaierror)
 
 _Inspection = dict[str, Any]
+_LookUp = Callable[[Reference, str], Listing]
 
 
 class NoEngineError(UnavailableError):
@@ -60,14 +63,16 @@ class Images:
         *,
         always_pull: bool = False,
         logins: Logins = login_for,
+        cache_directory: str = "",
     ) -> None:
-        self._logins = logins
+        self._listings = ListingCache(cache_directory)
+        self.logins = logins
         self._notify = notify
         self._always_pull = always_pull
         self._client: docker.DockerClient | None = None
         self._connecting = threading.Lock()
         self._traits: EngineTraits | None = None
-        self._resolved: dict[str, Image] = {}
+        self._resolved: dict[tuple[str, bool], Image] = {}
         self._held: dict[str, Held] = {}
         self._turns: dict[str, threading.Lock] = {}
 
@@ -91,18 +96,22 @@ class Images:
                     self._traits = EngineTraits.of(engine.info())
             return self._traits
 
-    def resolve(self, name: str) -> Image:
+    def resolve(self, name: str, *, is_public: bool = False) -> Image:
         """The engine's image of that name, as with `docker run`, or else the registry's."""
         with self._turns.setdefault(name, threading.Lock()):
-            if name not in self._resolved:
-                self._resolved[name] = self._resolve(name, Reference.parse(name))
-            return self._resolved[name]
+            if (key := (name, is_public)) not in self._resolved:
+                ask = partial(self.look_up, is_public=is_public)
+                self._resolved[key] = self._resolve(name, Reference.parse(name), ask)
+            return self._resolved[key]
+
+    def look_up(self, reference: Reference, platform: str, *, is_public: bool = False) -> Listing:
+        return look_up(reference, platform, self.logins, self._listings, is_public=is_public)
 
     def require(self, image: Image) -> Held:
         """Make sure that the engine has this very image. Execs that share it pull it once."""
         with self._turns.setdefault(image.id, threading.Lock()):
             if image.id not in self._held:
-                found = self._find(image) or self._restore(image)
+                found = self.find(image) or self._restore(image)
                 platform, here = _platform(found), this_platform()
                 foreign = None if platform in platforms_for(here) else platform
                 if foreign:
@@ -127,28 +136,29 @@ class Images:
                 raise RefusedError("cannot read Docker's settings", remedy) from None
             return self._client
 
-    def _resolve(self, name: str, reference: Reference) -> Image:
+    def _resolve(self, name: str, reference: Reference, ask: _LookUp) -> Image:
         if reference.digest:
             return _pinned(name, reference, this_platform())
         if self._always_pull:
-            return _from_registry(name, reference, "", "if you built it, leave out `--pull`")
+            return _from_registry(ask, name, reference, "", "if you built it, leave out `--pull`")
         try:
             found = self._inspect(name)
         except NoEngineError as error:
             hint = "if you built it, start Docker or check DOCKER_HOST"
-            image = _from_registry(name, reference, error.diagnostics[0].cause, hint)
+            image = _from_registry(ask, name, reference, error.diagnostics[0].cause, hint)
             # A stopped engine may hold another image under this tag.
             self._notify(f"no Docker engine answers, so `{name}` is the registry's image")
             return image
         if not found:
             hint = f"if it is your own, run `docker build -t {name} .` first"
-            return _from_registry(name, reference, "Docker lacks it", hint)
-        locator = _locator(reference, found)
+            return _from_registry(ask, name, reference, "Docker lacks it", hint)
+        locator = _locator(ask, reference, found)
         return Image(name, _id(found), locator, _platform(found), "" if locator else found["Id"])
 
-    def _find(self, image: Image) -> _Inspection | None:
+    def find(self, image: Image) -> _Inspection | None:
+        """Return what the engine says of this very image, if it has it."""
         # `docker load` brings an image's tag, but no locator, and its id may change.
-        others = () if _is_pinned(image) else (image.engine_id, image.name)
+        others = () if is_pinned(image) else (image.engine_id, image.name)
         for handle in filter(None, (image.locator, *others)):
             Reference.parse(handle)  # It may come from anyone's bundle, and goes into a URL.
             if (found := self._inspect(handle)) and _is(image, found):
@@ -166,8 +176,8 @@ class Images:
             if _is(image, found):
                 return found
         reference = Reference.parse(image.locator)
-        listing = look_up(reference, image.platform, self._logins)
-        if not _is_pinned(image) and listing.id != image.id:
+        listing = self.look_up(reference, image.platform)
+        if not is_pinned(image) and listing.id != image.id:
             cause = f"{lacking}, and {image.locator} is another"
             raise NotFoundError(cause, "freeze the bundle again")
         exact = reference.at(listing.platform_digest)
@@ -182,7 +192,7 @@ class Images:
 
     def _pull(self, image: Image, locator: str, platform: str) -> _Inspection:
         self._notify(f"pulling {locator}")
-        login = self._logins(Reference.parse(locator).registry)
+        login = self.logins(Reference.parse(locator).registry)
         with self.engine() as engine:
             try:
                 problem = _follow(
@@ -207,19 +217,23 @@ def _pinned(name: str, reference: Reference, platform: str) -> Image:
     return Image(name, f"{reference.digest} {platform}", reference.at(reference.digest), platform)
 
 
-def _is_pinned(image: Image) -> bool:
+def is_pinned(image: Image) -> bool:
     return image.id == f"{image.locator.partition('@')[2]} {image.platform}"
 
 
 def _is(image: Image, found: _Inspection) -> bool:
-    if _is_pinned(image):
+    if is_pinned(image):
         return _platform(found) == image.platform
     return _id(found) == image.id
 
 
-def _from_registry(name: str, reference: Reference, why_asked: str, hint: str) -> Image:
+def _from_registry(
+    ask: _LookUp, name: str, reference: Reference, why_asked: str, hint: str
+) -> Image:
     try:
-        listing = look_up(reference, this_platform())
+        listing = ask(reference, this_platform())
+    except NotPublicError:
+        raise
     except DataspaceError as error:
         [said] = error.diagnostics
         remedy = "; ".join(filter(None, (said.remedy, hint)))
@@ -228,34 +242,35 @@ def _from_registry(name: str, reference: Reference, why_asked: str, hint: str) -
     return Image(name, listing.id, reference.at(listing.digest), listing.platform)
 
 
-def _locator(reference: Reference, found: _Inspection) -> str:
+def _locator(ask: _LookUp, reference: Reference, found: _Inspection) -> str:
     """Always in the repository that the module names, whatever else the image is tagged as."""
     digests = sorted(
         {
             known.digest
-            for known in _references(found.get("RepoDigests") or [])
+            for known in references(found.get("RepoDigests") or [])
             if known.repository == reference.repository
         }
     )
     if found["Id"] in digests:
         # This is containerd's store, which lists a digest for every tag, pushed or not.
         sources = (found.get("Identity") or {}).get("Pull") or []
-        pulled = _references(source.get("Repository", "") for source in sources)
+        pulled = references(source.get("Repository", "") for source in sources)
         if not any(source.repository == reference.repository for source in pulled):
             try:
-                look_up(replace(reference, digest=found["Id"]), _platform(found))
-            except DataspaceError:
+                ask(replace(reference, digest=found["Id"]), _platform(found))
+            # A registry that is busy or failing may well have it.
+            except (NotFoundError, NotPublicError, UnreachableRegistryError):
                 return ""
         return reference.at(found["Id"])
     if len(digests) > 1:
         # It came by way of several indexes, and a registry may drop those that lost their tag.
         with suppress(DataspaceError):
-            if (current := look_up(reference, _platform(found))).id == _id(found):
+            if (current := ask(reference, _platform(found))).id == _id(found):
                 return reference.at(current.digest)
     return reference.at(digests[0]) if digests else ""
 
 
-def _references(names: Iterable[str]) -> Iterator[Reference]:
+def references(names: Iterable[str]) -> Iterator[Reference]:
     for name in names:
         with suppress(NotFoundError):
             yield Reference.parse(name)

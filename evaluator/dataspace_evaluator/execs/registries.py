@@ -6,8 +6,10 @@ over plain HTTP on loopback.
 
 import base64
 import hashlib
+import re
 import ssl
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from typing import Annotated, Any, TypeVar
 from urllib.parse import urlsplit
 
@@ -21,6 +23,7 @@ from requests.utils import parse_dict_header
 from ..errors import (
     DamagedError,
     DataspaceError,
+    DeniedError,
     NotFoundError,
     RefusedError,
     UnavailableError,
@@ -28,10 +31,21 @@ from ..errors import (
     root_cause,
 )
 from .image_names import Reference, Sha256, content_id, is_loopback, platform_name, platforms_for
-from .registry_access import Logins, login_for, tls_for
+from .listing_cache import Listing, ListingCache
+from .registry_access import Logins, is_private_host, login_for, tls_for
 
 TIMEOUT = 15.0
 MAX_DOCUMENT = 16 << 20
+RETRIES = urllib3.Retry(
+    3,
+    connect=False,
+    read=False,
+    other=0,
+    backoff_factor=0.5,
+    status_forcelist=(500, 502, 503, 504),
+    raise_on_status=False,
+    respect_retry_after_header=False,
+)
 
 _MANIFEST_TYPES = (
     "application/vnd.oci.image.index.v1+json",
@@ -43,14 +57,12 @@ _T = TypeVar("_T")
 _HeaderText = Annotated[str, Meta(pattern=r"\A[!-~]*\Z")]
 
 
-class Listing(Struct, frozen=True):
-    """The image that a reference means on one platform."""
+class NotPublicError(DeniedError):
+    """A look-up that was to stay public would need a login, or a private address."""
 
-    id: str
-    platform: str
-    digest: str
-    """Of what the reference names, which may be an index."""
-    platform_digest: str
+
+class UnreachableRegistryError(UnavailableError):
+    """No registry answered, as opposed to one that is in trouble."""
 
 
 class _Platform(Struct):
@@ -86,16 +98,40 @@ class _Grant(Struct):
     access_token: _HeaderText | None = None
 
 
-def look_up(reference: Reference, platform: str, logins: Logins = login_for) -> Listing:
-    with closing(_Repository(reference, logins)) as repository:
-        manifest, digest = repository.manifest(reference.digest or reference.tag)
-        platform_digest = digest
-        if manifest.manifests is not None:
-            manifest, platform_digest = repository.manifest(_choose(manifest.manifests, platform))
-        if not manifest.config:
-            remedy = "if it is an image in an old format, push it again with a current Docker"
-            raise NotFoundError(f"what {reference.registry} has there is not an image", remedy)
-        found = repository.configuration(manifest.config.digest)
+def look_up(
+    reference: Reference,
+    platform: str,
+    logins: Logins = login_for,
+    cache: ListingCache | None = None,
+    *,
+    is_public: bool = False,
+) -> Listing:
+    """With `is_public`, it uses no login or client certificate, and asks no private address."""
+    cache = cache or ListingCache()
+
+    def key(digest: str) -> str:
+        return f"{reference.at(digest)} {platform} {'public' if is_public else 'any'}"
+
+    if reference.digest and (listing := cache.get(key(reference.digest))):
+        return listing
+    with closing(_Repository(reference, logins, is_public=is_public)) as repository:
+        # Docker Hub counts a GET of a manifest against its limit on pulls, and not a HEAD.
+        digest = reference.digest or repository.digest_of(reference.tag)
+        if not (listing := cache.get(key(digest)) if digest else None):
+            listing = _read_listing(repository, digest or reference.tag, platform)
+            cache.put(key(listing.digest), listing)
+    return listing
+
+
+def _read_listing(repository: "_Repository", version: str, platform: str) -> Listing:
+    manifest, digest = repository.manifest(version)
+    platform_digest = digest
+    if manifest.manifests is not None:
+        manifest, platform_digest = repository.manifest(_choose(manifest.manifests, platform))
+    if not manifest.config:
+        remedy = "if it is an image in an old format, push it again with a current Docker"
+        raise NotFoundError(f"what {repository.registry} has there is not an image", remedy)
+    found = repository.configuration(manifest.config.digest)
     identity = content_id(str(found), found.rootfs.diff_ids or [], found.config)
     return Listing(identity, str(found), digest, platform_digest)
 
@@ -120,12 +156,16 @@ def may_ask(url: str, registry: str) -> bool:
 
 
 class _Transport(HTTPAdapter):
-    def __init__(self, registry: str) -> None:
-        super().__init__()
+    def __init__(self, registry: str, *, is_public: bool) -> None:
+        super().__init__(max_retries=RETRIES)
         self._registry = registry
-        self._tls = tls_for(registry)
+        self._is_public = is_public
+        self._tls = tls_for(registry, is_anonymous=is_public)
 
     def build_connection_pool_key_attributes(self, request: Any, *args: Any, **more: Any) -> Any:
+        # A name that then resolves differently gains nothing, since it must have a certificate.
+        if self._is_public and is_private_host(request.url):
+            raise NotPublicError(f"{self._registry} leads to a private address")
         if not may_ask(request.url, self._registry):
             cause = f"{self._registry} sends its clients to a server without TLS"
             raise RefusedError(cause, "`docker pull` the image if you trust that")
@@ -134,17 +174,27 @@ class _Transport(HTTPAdapter):
 
 
 class _Repository:
-    def __init__(self, reference: Reference, logins: Logins) -> None:
+    def __init__(self, reference: Reference, logins: Logins, *, is_public: bool) -> None:
         self._logins = logins
+        self._is_public = is_public
         self._reference = reference
-        self._registry = reference.registry
+        self.registry = reference.registry
         self._scheme = "https"
         self._authorization = ""
         self._login: dict[str, str] = {}
         self._session = requests.Session()
-        transport = _Transport(reference.registry)
+        transport = _Transport(reference.registry, is_public=is_public)
         for prefix in ("https://", "http://"):
             self._session.mount(prefix, transport)
+
+    def digest_of(self, tag: str) -> str:
+        """Return what the tag means now, or "" if only a GET can tell."""
+        with self._reaching(), self._authorized("HEAD", f"manifests/{tag}") as response:
+            digest = response.headers.get("Docker-Content-Digest", "")
+            if response.status_code >= 429 and response.status_code != 501:
+                raise self._refusal(response.status_code)
+        is_known = response.status_code == 200 and re.fullmatch("sha256:[0-9a-f]{64}", digest)
+        return digest if is_known else ""
 
     def manifest(self, version: str) -> tuple[_Manifest, str]:
         document, digest = self._fetch("manifests", version)
@@ -157,33 +207,42 @@ class _Repository:
         self._session.close()
 
     def _fetch(self, kind: str, version: str) -> tuple[bytes, str]:
-        try:
-            response = self._get(f"{kind}/{version}")
-            if response.status_code == 401 and not response.history:
-                response.close()
-                self._log_in(response.headers.get("WWW-Authenticate", ""))
-                response = self._get(f"{kind}/{version}")
+        with self._reaching():
+            response = self._authorized("GET", f"{kind}/{version}")
             document = self._read(response)
-        except (requests.RequestException, urllib3.exceptions.HTTPError, OSError) as error:
-            raise self._unreachable(error) from None
         digest = f"sha256:{hashlib.sha256(document).hexdigest()}"
         promised = version if ":" in version else response.headers.get("Docker-Content-Digest")
         if promised not in (None, digest):
-            cause = f"what {self._registry} sent does not match its digest"
+            cause = f"what {self.registry} sent does not match its digest"
             raise DamagedError(cause, "push the image again, and check any proxy on the way")
         return document, digest
 
-    def _get(self, path: str) -> requests.Response:
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
+        try:
+            yield
+        except (requests.RequestException, urllib3.exceptions.HTTPError, OSError) as error:
+            raise self._unreachable(error) from None
+
+    def _authorized(self, method: str, path: str) -> requests.Response:
+        response = self._ask(method, path)
+        if response.status_code == 401 and not response.history:
+            response.close()
+            self._log_in(response.headers.get("WWW-Authenticate", ""))
+            response = self._ask(method, path)
+        return response
+
+    def _ask(self, method: str, path: str) -> requests.Response:
         url = f"{self._scheme}://{self._reference.server}/v2/{self._reference.path}/{path}"
         try:
             accept = {"Accept": ", ".join(_MANIFEST_TYPES)}
-            return self._request("GET", url, self._authorization, headers=accept)
+            return self._request(method, url, self._authorization, headers=accept)
         except requests.exceptions.SSLError as error:
             untrusted = isinstance(root_cause(error), ssl.SSLCertVerificationError)
             if untrusted or self._scheme == "http" or self._authorization or not is_loopback(url):
                 raise
         self._scheme = "http"
-        return self._get(path)
+        return self._ask(method, path)
 
     def _request(self, method: str, url: str, authorization: str, **more: Any) -> requests.Response:
         # As a plain header, it would give way to whatever ~/.netrc holds for the host.
@@ -197,7 +256,7 @@ class _Repository:
         )
 
     def _log_in(self, challenge: str) -> None:
-        self._login = login = self._logins(self._registry)
+        self._login = login = {} if self._is_public else self._logins(self.registry)
         pair = f"{login.get('username', '')}:{login.get('password', '')}".encode()
         basic = f"Basic {base64.b64encode(pair).decode()}" if "password" in login else ""
         scheme, _, rest = challenge.partition(" ")
@@ -227,21 +286,23 @@ class _Repository:
                 document += chunk
                 if len(document) > MAX_DOCUMENT:
                     limit = f"{MAX_DOCUMENT >> 20} MiB"
-                    raise RefusedError(f"{self._registry} sent a document of over {limit}")
+                    raise RefusedError(f"{self.registry} sent a document of over {limit}")
         return bytes(document)
 
     def _decode(self, document: bytes, shape: type[_T], what: str) -> _T:
         try:
             return msgspec.json.decode(document, type=shape)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-            cause = f"what {self._registry} sent is no {what}"
+            cause = f"what {self.registry} sent is no {what}"
             raise DamagedError(cause, "check that the name is that of an image") from None
 
     def _refusal(self, status: int) -> DataspaceError:
         """Never with the server's own words, which may repeat what it was sent."""
-        registry, log_in = self._registry, f"`docker login {self._registry}`"
+        registry, log_in = self.registry, f"`docker login {self.registry}`"
         if status == 404:
             return NotFoundError(f"{registry} has no such image", "check its name and tag")
+        if status in (401, 403) and self._is_public:
+            return NotPublicError(f"{registry} has no public image of that name")
         if status in (401, 403):
             # Registries answer thus for a repository that does not exist, too.
             whom = "to your login" if self._login else "without a login"
@@ -254,11 +315,11 @@ class _Repository:
         cause = root_cause(error)
         if isinstance(cause, ssl.SSLCertVerificationError):
             return RefusedError(
-                f"the certificate of {self._registry} is not trusted: {cause.verify_message}",
-                f"put its authority's in /etc/docker/certs.d/{self._registry}/ca.crt",
+                f"the certificate of {self.registry} is not trusted: {cause.verify_message}",
+                f"put its authority's in /etc/docker/certs.d/{self.registry}/ca.crt",
             )
         reason = f"no answer in {TIMEOUT:g} s" if isinstance(cause, TimeoutError) else ""
-        return UnavailableError(
-            f"cannot reach {self._registry}: {reason or in_words(cause)}",
+        return UnreachableRegistryError(
+            f"cannot reach {self.registry}: {reason or in_words(cause)}",
             "check its name and the network, or `docker pull` it",
         )

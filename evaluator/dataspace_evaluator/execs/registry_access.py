@@ -1,14 +1,17 @@
 """The logins and certificates that the user has set up for Docker."""
 
 import base64
+import ipaddress
 import json
 import os
 import re
 import shutil
+import socket
 import ssl
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import docker.auth
 import docker.errors
@@ -61,7 +64,22 @@ def _docker_login(registry: str) -> dict[str, str]:
     return {name.lower(): value for name, value in found.items() if value}
 
 
-def tls_for(registry: str) -> ssl.SSLContext:
+def is_private_host(url: str) -> bool:
+    """Whether the URL's host has an address that the internet cannot reach, such as loopback."""
+    try:
+        host = (urlsplit(url).hostname or "").rstrip(".")
+        if f".{host}".endswith(".localhost"):
+            return True
+        found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
+    except socket.gaierror:
+        return False  # Only a proxy could reach it.
+    except ValueError:
+        return True
+    addresses = [ipaddress.ip_address(entry[4][0]) for entry in found]
+    return not all((getattr(each, "ipv4_mapped", None) or each).is_global for each in addresses)
+
+
+def tls_for(registry: str, *, is_anonymous: bool = False) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.load_default_certs()
     rootless = Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"), "docker")
@@ -70,7 +88,7 @@ def tls_for(registry: str) -> ssl.SSLContext:
             try:
                 if path.suffix == ".crt":
                     context.load_verify_locations(path)
-                elif path.suffix == ".cert":
+                elif path.suffix == ".cert" and not is_anonymous:
                     context.load_cert_chain(path, path.with_suffix(".key"), password="")
             except OSError as error:
                 cause = f"cannot use the certificate {path}: {error.strerror}"

@@ -27,6 +27,7 @@ from ..errors import (
     UnavailableError,
     explain,
 )
+from ..grants import IMAGE
 from ..language.eval.delayed import NEVER, Delayed
 from ..language.eval.effects import (
     Exec,
@@ -345,12 +346,8 @@ class Engine:
             case FindImage() if not self._policy.use_images:
                 node.fixed_to = NEVER
                 self._graph.settle(node, False)
-            case FindImage() if image := node.frozen():
-                self._graph.settle(node, image)
             case FindImage():
-                self._require_open_input(node, "the image")
-                activity = Activity(node.name, "finding")
-                self._hand_off(node, activity, partial(self._cluster.resolve, node.name))
+                self._find_image(node)
             case Read(file=File(places=[LocalPath(path=path)], size=size)):
                 activity = Activity(printable(decode_text(path)), "hashing", size)
                 self._hand_off(node, activity, partial(self._sources.identify, node.file))
@@ -377,6 +374,19 @@ class Engine:
             case _:
                 assert isinstance(node, Identify), node
                 self._graph.settle(node, ())
+
+    def _find_image(self, node: FindImage) -> None:
+        """Grants are checked here, before any exec's key is made from the image."""
+        if not (frozen := node.frozen()):
+            self._require_open_input(node, "the image")
+        activity, rights = Activity(node.name, "finding"), node.origin.rights
+        if rights and (grantees := rights.grantees(IMAGE)):
+            find = partial(self._cluster.resolve_for, node.name, frozen, grantees)
+            self._hand_off(node, activity, find)
+        elif frozen:
+            self._graph.settle(node, frozen)
+        else:
+            self._hand_off(node, activity, partial(self._cluster.resolve, node.name))
 
     def _require_open_input(self, node: Lookup, what: str) -> None:
         if self._policy.is_frozen and not node.is_callers_choice():

@@ -4,10 +4,13 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from ..errors import DataspaceError
+from ..grants import SOURCE, Grantee
 from ..language.eval.effects import Import
 from ..parallel import in_parallel
 from ..protocols import Sources
 from ..tokens import Kind, Stored, Token, is_remote
+
+_Key = tuple[Kind, bytes, tuple[Grantee, ...]]
 
 
 class Imports:
@@ -17,41 +20,48 @@ class Imports:
         self.made: list[tuple[Token, Import]] = []
         """Each token, with the first node that asked for it."""
         self._sources = sources
-        self._tokens: dict[tuple[Kind, bytes] | Stored, Token] = {}
-        self._early: dict[tuple[Kind, bytes], Token | DataspaceError] = {}
+        self._tokens: dict[_Key | Stored, Token] = {}
+        self._early: dict[_Key, Token | DataspaceError] = {}
 
     def prepare(self, nodes: Iterable[Import]) -> None:
         """Look up all their URLs at once. What goes wrong is left for `token` to raise."""
-        wanted: dict[tuple[Kind, bytes], None] = {}
+        wanted: dict[_Key, None] = {}
         for node in (node for node in nodes if is_remote(node.url) and not node.frozen()):
             with suppress(DataspaceError):
                 _require_leave(node)
-                wanted[node.kind, node.url] = None
+                wanted[_key_of(node)] = None
         keys = [key for key in wanted if key not in self._tokens]
         self._early |= zip(keys, in_parallel(self._try, keys), strict=True)
 
     def token(self, node: Import) -> Token:
         if not (stored := node.frozen()):
             _require_leave(node)
-        if (key := stored or (node.kind, node.url)) not in self._tokens:
-            token = self._sources.load(stored) if stored else self._look_up((node.kind, node.url))
+        if (key := stored or _key_of(node)) not in self._tokens:
+            token = self._sources.load(stored) if stored else self._look_up(_key_of(node))
             self._tokens[key] = token
             self.made.append((token, node))
         if stored and stored.by_reference and node.origin and node.origin.rights:
             node.origin.rights.require_sources(self._tokens[key])
         return self._tokens[key]
 
-    def _look_up(self, key: tuple[Kind, bytes]) -> Token:
+    def _look_up(self, key: _Key) -> Token:
         found = self._early.pop(key) if key in self._early else self._sources.look_up(*key)
         if isinstance(found, DataspaceError):
             raise found
         return found
 
-    def _try(self, key: tuple[Kind, bytes]) -> Token | DataspaceError:
+    def _try(self, key: _Key) -> Token | DataspaceError:
         try:
             return self._sources.look_up(*key)
         except DataspaceError as error:
             return error
+
+
+def _key_of(node: Import) -> _Key:
+    """Names with different grants may follow different redirects, so they share no look-up."""
+    rights = node.origin.rights if node.origin else None
+    is_on_web = node.url.startswith((b"http://", b"https://"))
+    return node.kind, node.url, rights.grantees(SOURCE) if rights and is_on_web else ()
 
 
 def _require_leave(node: Import) -> None:

@@ -1,35 +1,30 @@
 """Remembering the digests of users' own files, so that an unchanged one is not read again."""
 
 import os
-import re
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
 from typing import BinaryIO
 
 from ..errors import RunError
 from ..tokens import File, LocalPath
 from .database import Database
+from .filesystems import current_status, volume_of
 from .streams import hashed, may_have_writer
 
 SETTLING_TIME_NS = 2_000_000_000
 """The coarsest timestamps in common use. Two writes closer than this may share a stamp."""
 
 
-@cache
-def devices_in_memory() -> frozenset[int]:
-    """On these, a write through a memory map can leave a file's times as they were."""
-    with open("/proc/self/mountinfo", "rb") as mounts:
-        found = re.findall(rb"^\d+ \d+ (\d+):(\d+) .* - (?:tmpfs|ramfs) ", mounts.read(), re.M)
-    return frozenset(os.makedev(int(major), int(minor)) for major, minor in found)
-
-
 def local_file(path: bytes, status: os.stat_result) -> File:
+    status = current_status(path, status)
     # Tools restore mtime, but nothing can set ctime.
-    age = time.time_ns() - status.st_ctime_ns
-    settled = age > SETTLING_TIME_NS and status.st_dev not in devices_in_memory()
-    return File(status.st_size, None, (LocalPath(path, *inode_and_stamp(status), settled),))
+    settled_before = time.time_ns() - SETTLING_TIME_NS
+    is_old = status.st_ctime_ns < settled_before
+    volume = volume_of(path, status, settled_before) if is_old else None
+    inode, stamp = inode_and_stamp(status)
+    place = LocalPath(path, inode, f"{stamp}@{volume or ''}", volume is not None)
+    return File(status.st_size, None, (place,))
 
 
 def inode_and_stamp(status: os.stat_result) -> tuple[str, str]:
@@ -46,7 +41,7 @@ def local_place(file: File) -> LocalPath:
 
 
 def is_untouched(place: LocalPath, status: os.stat_result) -> bool:
-    return inode_and_stamp(status) == (place.inode, place.stamp)
+    return inode_and_stamp(status) == (place.inode, place.stamp.partition("@")[0])
 
 
 def changed(place: LocalPath) -> RunError:
@@ -63,11 +58,11 @@ class Fingerprints:
         """Fill in the digests that are remembered, and return the files that still lack one."""
         unknown = [(file, local_place(file)) for file in files if file.digest is None]
         sql = "SELECT inode, stamp, digest FROM file_digests WHERE inode IN ({})"
-        rows = self._database.select(sql, {place.inode for _, place in unknown})
+        rows = self._database.select(sql, {place.inode for _, place in unknown if place.settled})
         remembered = {(inode, stamp): digest for inode, stamp, digest in rows}
         for file, place in unknown:
             # Never write None back: another thread may have just finished reading the file.
-            if digest := remembered.get((place.inode, place.stamp)):
+            if place.settled and (digest := remembered.get((place.inode, place.stamp))):
                 file.digest = digest
         return [file for file, _ in unknown if file.digest is None]
 

@@ -1,15 +1,14 @@
 """Sources on the web."""
 
 import re
+import string
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
-from typing import Any, BinaryIO
-from urllib.parse import urljoin, urlsplit
+from typing import Any, BinaryIO, NamedTuple
+from urllib.parse import quote, urljoin, urlsplit
 
 import requests
 import urllib3
-from requests.adapters import HTTPAdapter
 
 from ..digests import CHUNK_SIZE
 from ..errors import (
@@ -20,10 +19,13 @@ from ..errors import (
     UsageError,
     in_words,
 )
+from ..grants import Grantee
 from ..parallel import REQUESTS
 from ..tokens import File, Source, reference_to
 from . import ranges
+from .etags import is_reliable
 from .remote import SourceChangedError
+from .request_targets import ExactAdapter, restore_target, target_of
 
 MAX_REDIRECTS = 10
 RETRIES = urllib3.Retry(
@@ -35,7 +37,15 @@ RETRIES = urllib3.Retry(
 )
 
 _TIMEOUTS = 10, 120
-_STRONG_ETAG = re.compile(r'"[!#-~]*"')
+_FIRST_BYTE = {"Range": "bytes=0-0"}
+
+
+class _Address(NamedTuple):
+    url: str
+    readers: tuple[Grantee, ...] = ()
+    """Each of them needs a grant for every redirect."""
+    is_exact: bool = True
+    """False for a stored reference that was looked up with its URL normalized."""
 
 
 class WebObjects:
@@ -47,82 +57,80 @@ class WebObjects:
         self._http.headers["Accept-Encoding"] = "identity"
         self._http.auth = lambda request: request  # Someone's module must not get ~/.netrc.
         for scheme in ("http://", "https://"):
-            self._http.mount(scheme, HTTPAdapter(pool_maxsize=REQUESTS, max_retries=RETRIES))
+            self._http.mount(scheme, ExactAdapter(pool_maxsize=REQUESTS, max_retries=RETRIES))
 
-    def look_up(self, url: str, put: Callable[[BinaryIO], File]) -> File:
-        """With no strong ETag there is no telling whether it has changed, so it is read at once."""
-        if (source := self._ask("HEAD", url)) and self._lasts("HEAD", source):
-            return reference_to(source)
+    def look_up(
+        self, url: str, put: Callable[[BinaryIO], File], readers: tuple[Grantee, ...] = ()
+    ) -> File:
+        """A file with no reliable ETag is read at once, since only its bytes can show a change."""
+        address = _Address(url, readers)
+        # Some servers give HEAD another length or ETag than GET, or one that is new each time.
+        promised = self._ask("HEAD", address)
+        if promised and promised == self._ask("GET", address, _FIRST_BYTE):
+            return reference_to(promised)
         for _ in ranges.PAUSES:
-            # A server may refuse HEAD, as S3 does for a signed URL.
-            with suppress(ranges.CutShortError), self._request("GET", url) as response:
-                source = _source_of(url, _checked(url, response))
-                if source and self._lasts("GET", source):
+            with suppress(ranges.CutShortError), self._request("GET", address) as response:
+                source = _source_of(address, _checked(url, response))
+                # A server may refuse HEAD, as S3 does for a signed URL.
+                if source and not promised and source == self._ask("GET", address, _FIRST_BYTE):
                     return reference_to(source)
                 return put(ranges.as_stream(body_of(url, response)))
         raise _cut_short(url)
 
     def read(self, source: Source, start: int, end: int) -> Iterator[bytes]:
-        conditions = {"If-Match": source.etag}
-        return self.read_range(source.url, start, end, conditions, partial(_require_same, source))
+        headers = {"Range": ranges.header_for(start, end), "If-Match": source.etag}
+        with self._request("GET", _address_of(source), headers) as response:
+            _require_same(source, response)
+            yield from range_of(
+                _checked(source.url, response), start, body_of(source.url, response)
+            )
 
-    def read_range(
-        self,
-        url: str,
-        start: int,
-        end: int,
-        conditions: dict[str, str] | None = None,
-        check: Callable[[requests.Response], None] = lambda _: None,
-    ) -> Iterator[bytes]:
-        with self._request(
-            "GET", url, {"Range": ranges.header_for(start, end), **(conditions or {})}
-        ) as response:
-            check(response)
+    def read_range(self, url: str, start: int, end: int) -> Iterator[bytes]:
+        headers = {"Range": ranges.header_for(start, end)}
+        with self._request("GET", _Address(url), headers) as response:
             yield from range_of(_checked(url, response), start, body_of(url, response))
 
     def confirm(self, source: Source) -> None:
-        with self._request(
-            "GET", source.url, {"Range": "bytes=0-0"} if source.size else {}
-        ) as response:
+        headers = _FIRST_BYTE if source.size else {}
+        with self._request("GET", _address_of(source), headers) as response:
             _require_same(source, response)
             _checked(source.url, response)
 
-    def _ask(self, method: str, url: str) -> Source | None:
-        with self._request(method, url) as response:
-            return _source_of(url, response)
-
-    def _lasts(self, method: str, source: Source) -> bool:
-        """A redirect that leads somewhere new each time could not be read later."""
-        return not source.version or source == self._ask(method, source.url)
+    def _ask(self, method: str, address: _Address, headers: Any = None) -> Source | None:
+        with self._request(method, address, headers) as response:
+            if response.status_code == 206 and response.headers.get("Content-Length") == "1":
+                response.raw.drain_conn()  # So that the connection can be used again.
+            return _source_of(address, response)
 
     @contextmanager
-    def _request(self, method: str, url: str, headers: Any = None) -> Iterator[requests.Response]:
-        address = url
+    def _request(
+        self, method: str, address: _Address, headers: Any = None
+    ) -> Iterator[requests.Response]:
+        url = address.url
         for _ in range(MAX_REDIRECTS):
-            with self._send(method, url, address, headers) as response:
+            with self._send(method, address, url, headers) as response:
                 if not response.is_redirect:
                     yield response
                     return
-                address = _followed(address, response.headers["Location"])
-        raise UnavailableError(f"{_shown(url)} redirects without end")
+                url = _followed(url, response.headers["Location"])
+            for reader in address.readers:
+                reader.require_source(url, redirected_from=_shown(address.url))
+        raise UnavailableError(f"{_shown(address.url)} redirects without end")
 
-    def _send(self, method: str, url: str, address: str, headers: Any) -> requests.Response:
+    def _send(self, method: str, address: _Address, url: str, headers: Any) -> requests.Response:
         try:
-            if "@" in urlsplit(address).netloc:
+            if "@" in urlsplit(url).netloc:
                 remedy = "it would be frozen into bundles; fetch it in an exec, with `secrets`"
                 raise RefusedError("a source's URL cannot hold a user or a password", remedy)
-            return self._http.request(
-                method,
-                address,
-                headers=headers,
-                timeout=_TIMEOUTS,
-                stream=True,
-                allow_redirects=False,
-            )
+            request = self._http.prepare_request(requests.Request(method, url, headers))
+            if address.is_exact:
+                restore_target(request, url)
+            settings = self._http.merge_environment_settings(request.url, {}, True, None, None)
+            return self._http.send(request, timeout=_TIMEOUTS, allow_redirects=False, **settings)
         except ValueError:
-            raise UsageError(f"`{url}` is not a URL") from None
+            raise UsageError(f"`{address.url}` is not a URL") from None
         except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
-            cause = f"cannot read {_shown(url)}: {in_words(error)}"
+            cause = f"cannot read {_shown(address.url)}: {in_words(error)}"
             raise UnavailableError(cause, "check the address and the network") from None
 
 
@@ -139,6 +147,7 @@ def range_of(response: requests.Response, start: int, body: Iterator[bytes]) -> 
 
 def _followed(address: str, location: str) -> str:
     """Another host must have TLS, which a cloud's metadata service and the like do not."""
+    location = quote(location, safe=string.punctuation, encoding="latin-1")  # As the bytes came.
     before, after = urlsplit(address), urlsplit(target := urljoin(address, location))
     is_same_host = after.scheme == before.scheme and after.netloc == before.netloc
     if not (after.scheme == "https" or is_same_host):
@@ -147,25 +156,39 @@ def _followed(address: str, location: str) -> str:
     return target
 
 
-def _source_of(url: str, response: requests.Response) -> Source | None:
-    etag, size = (response.headers.get(name, "") for name in ("ETag", "Content-Length"))
-    is_known = response.status_code == 200 and _STRONG_ETAG.fullmatch(etag) and size.isdecimal()
-    return Source(url, int(size), etag, _version_of(url, response)) if is_known else None
+def _address_of(source: Source) -> _Address:
+    return _Address(source.url, source.readers, is_exact=source.confirmed)
 
 
-def _version_of(url: str, response: requests.Response) -> str:
+def _source_of(address: _Address, response: requests.Response) -> Source | None:
+    size, headers = _whole_size(response), response.headers
+    if response.status_code in (200, 206) and size.isdecimal() and is_reliable(headers, int(size)):
+        version, etag = _version_of(address, response), headers["ETag"]
+        return Source(
+            address.url, int(size), etag, version, confirmed=True, readers=address.readers
+        )
+    return None
+
+
+def _whole_size(response: requests.Response) -> str:
+    if response.status_code == 206:
+        return response.headers.get("Content-Range", "").partition("/")[2]
+    return response.headers.get("Content-Length", "")
+
+
+def _version_of(address: _Address, response: requests.Response) -> str:
     """Where a redirect led, since two files may share an ETag. Hosts and queries come and go."""
-    path = urlsplit(response.url).path
-    return "" if path == requests.Request("GET", url).prepare().path_url.partition("?")[0] else path
+    path, url = urlsplit(response.url).path, address.url
+    asked = target_of(url) if address.is_exact else requests.Request("GET", url).prepare().path_url
+    return "" if path == asked.partition("?")[0] else path
 
 
 def _require_same(source: Source, response: requests.Response) -> None:
     """Not every server heeds a condition."""
-    status, headers = response.status_code, response.headers
-    whole = headers.get("Content-Range", "").partition("/")[2] if status == 206 else ""
-    size = whole if status == 206 else headers.get("Content-Length", "")
-    differs = headers.get("ETag") != source.etag or size not in ("", "*", str(source.size))
-    differs |= _version_of(source.url, response) != source.version
+    status = response.status_code
+    differs = response.headers.get("ETag") != source.etag
+    differs |= _whole_size(response) not in ("", "*", str(source.size))
+    differs |= _version_of(_address_of(source), response) != source.version
     if status in (404, 410, 412, 416) or (status in (200, 206) and differs):
         raise SourceChangedError.about(source)
 

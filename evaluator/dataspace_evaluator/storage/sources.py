@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from ..diagnostics import did_you_mean
 from ..errors import NotFoundError, RefusedError, RunError
 from ..filenames import suffix_of, suffix_of_url
+from ..grants import Grantee
 from ..tokens import (
     INPUT_SCHEME,
     Dir,
@@ -49,9 +50,9 @@ class AllSources:
         self._fingerprints = fingerprints
         self._directory = directory
 
-    def look_up(self, kind: Kind, url: bytes) -> Token:
+    def look_up(self, kind: Kind, url: bytes, readers: tuple[Grantee, ...] = ()) -> Token:
         if is_remote(url):
-            return self._look_up_remote(kind, _as_text(url))
+            return self._look_up_remote(kind, _as_text(url), readers)
         if kind == "dir" and url.startswith(INPUT_SCHEME):
             return self._upload(url.removeprefix(INPUT_SCHEME))
         path, shown = self._path(url), os.fsdecode(url)
@@ -135,7 +136,7 @@ class AllSources:
             )
             raise NotFoundError(f"there is no input `{os.fsdecode(name)}`", remedy) from None
 
-    def _look_up_remote(self, kind: Kind, url: str) -> Token:
+    def _look_up_remote(self, kind: Kind, url: str, readers: tuple[Grantee, ...]) -> Token:
         remote = self._repository.remote
         if url.startswith("s3:") and kind == "dir":
             listed = remote.s3.listing(url).items()
@@ -144,7 +145,7 @@ class AllSources:
             return reference_to(remote.s3.look_up(url))
         if kind == "dir":
             raise RunError("a web server cannot list a dir", "name each file, for `dirs.Make`")
-        found = remote.web.look_up(url, self._repository.put)
+        found = remote.web.look_up(url, self._repository.put, readers)
         return replace(found, suffix=suffix_of_url(url.encode()))
 
     def _refuse_purged(self, files: Sequence[File]) -> None:

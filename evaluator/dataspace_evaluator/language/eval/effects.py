@@ -7,7 +7,7 @@ from ...digests import Digest
 from ...errors import NotFoundError
 from ...inspections import Inspection
 from ...tasks import HOST, ExecSpec, Image, Step
-from ...tokens import File, Kind, Stored, Token, is_remote
+from ...tokens import File, Kind, Stored, Token, is_remote, trimmed
 from ..syntax.lexer import decode_text
 from ..types.modules import Frozen
 from .delayed import NEVER, Delayed
@@ -58,7 +58,7 @@ class Import(Lookup):
     def __init__(self, site: Site, origin: Origin | None, kind: Kind, url: bytes) -> None:
         super().__init__(site)
         self.origin, self.kind = origin, kind
-        self.url = url.rstrip(b"/") or bytes(url)
+        self.url = trimmed(url)
         if origin and origin.frozen and is_remote(url):
             self._note_freezer()
 
@@ -73,7 +73,7 @@ class Import(Lookup):
         freezer = self._freezer() if is_remote(self.url) else self.origin
         if not (freezer and freezer.frozen):
             return None
-        if stored := freezer.frozen.data.get((self.kind, self.url)):
+        if stored := self._stored_in(freezer.frozen):
             return stored
         raise NotFoundError(
             f"the {self.kind} `{self.name}` is not in this bundle",
@@ -81,7 +81,14 @@ class Import(Lookup):
         )
 
     def _is_in(self, frozen: Frozen) -> bool:
-        return (self.kind, self.url) in frozen.data
+        return self._stored_in(frozen) is not None
+
+    def _stored_in(self, frozen: Frozen) -> Stored | None:
+        stored = frozen.data.get((self.kind, self.url))
+        if not stored and self.url.endswith(b"/") and not self.is_callers_choice():
+            # The first bundles froze a web address without its last slashes.
+            return frozen.data.get((self.kind, self.url.rstrip(b"/")))
+        return stored
 
 
 class Identify(Delayed):

@@ -7,16 +7,14 @@ a module could hand code of its own to an import that has more rights.
 import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
-from urllib.parse import unquote
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from ...errors import DeniedError
+from ...grants import SOURCE, Grantee
 from ...tokens import Dir, File, references_in
 from .strings import Outside
-
-SOURCE, ANY_SOURCE = "source:", "source:*"
 
 _PLAIN = frozenset(b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_@%+=:,./ ")
 _DASH = ord("-")
@@ -59,18 +57,31 @@ class Rights(Struct, frozen=True):
             cause = f"{name} lacks the grant `{grant}`, which it needs to {wants}"
             raise DeniedError(cause, self.remedy.format(name=name, grant=grant))
 
+    def grantees(self, kind: str) -> tuple[Grantee, ...]:
+        """Return the names in the chain that have less than all of `source:` or of `image:`."""
+        return tuple(
+            Grantee(
+                each.name,
+                tuple(sorted(g.removeprefix(kind) for g in each.grants if g.startswith(kind))),
+                self.remedy,
+            )
+            for each in self.chain
+            if f"{kind}*" not in each.grants
+        )
+
     def require_source(self, url: str) -> None:
-        for name in (each.name for each in self.chain if not may_read(each.grants, url)):
-            grant = SOURCE + "/".join(url.split("/")[:3])
-            cause = f"{name} lacks a grant such as `{grant}`, which it needs to read {url}"
-            raise DeniedError(cause, self.remedy.format(name=name, grant=grant))
+        for reader in self.grantees(SOURCE):
+            reader.require_source(url)
 
     def require_sources(self, value: Any) -> None:
-        """Of the references in a value that the module brings with it, or claims to have made."""
+        """Of the references in a value that the module brings with it, or claims to have made.
+
+        From then on, reading one of them follows only the redirects that these grants cover.
+        """
         if isinstance(value, File | Dir):
-            for file in references_in(value) if self.chain else ():
-                assert file.source
-                self.require_source(file.source.url)
+            readers = self.grantees(SOURCE)
+            for file in references_in(value) if readers else ():
+                _restrict(file, readers)
         else:
             for member in _members(value):
                 self.require_sources(member)
@@ -93,13 +104,17 @@ class Rights(Struct, frozen=True):
         return None
 
 
-def may_read(grants: frozenset[str], url: str) -> bool:
-    """A grant covers whole segments, and no path that could climb out of them."""
-    if ANY_SOURCE in grants:
-        return True
-    prefixes = (grant.removeprefix(SOURCE) for grant in grants if grant.startswith(SOURCE))
-    climbs = re.search(r"[/\\]\.\.([/\\?#;]|$)", unquote(url))
-    return not climbs and any(f"{url}/".startswith(f"{p.rstrip('/')}/") for p in prefixes)
+def _restrict(file: File, readers: tuple[Grantee, ...]) -> None:
+    source = file.source
+    assert source
+    is_on_web = not source.url.startswith("s3:")
+    for reader in readers:
+        reader.require_source(source.url)
+        if is_on_web and source.version:  # The store may have its bytes, and then nobody is asked.
+            reader.require_redirected_path(source.url, source.version)
+    if is_on_web:
+        all_readers = tuple(dict.fromkeys((*source.readers, *readers)))
+        file.places = (replace(source, readers=all_readers), *file.places[1:])
 
 
 def caller_bytes(value: Any) -> frozenset[int]:

@@ -1,0 +1,44 @@
+"""Whether a web server's ETag will change when its file does."""
+
+import re
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from email.utils import mktime_tz, parsedate_tz
+
+SETTLING_SECONDS = 2
+"""Any ETag may be made from `Last-Modified`, which counts whole seconds."""
+SETTLING_SECONDS_OF_TIMES = 60
+"""For an ETag that plainly is. It allows for a file server's clock, as RFC 7232 advises."""
+
+_STRONG = re.compile(r'"[!#-~]*"')
+_YEAR_1981 = 347_155_200
+_DAY = 86_400
+
+
+def is_reliable(headers: Mapping[str, str], size: int) -> bool:
+    """Many ETags are made of a file's size and time, and miss a rewrite in the same second."""
+    if not _STRONG.fullmatch(etag := headers.get("ETag", "")):
+        return False
+    now = _seconds(headers.get("Date", "")) or time.time()
+    numbers = _numbers_in(etag)
+    times = (number // unit for number in numbers for unit in (1, 10**3, 10**6, 10**9))
+    if any(-_DAY < now - moment < SETTLING_SECONDS_OF_TIMES for moment in times):
+        return False
+    if (modified := _seconds(headers.get("Last-Modified", ""))) is None:
+        return True
+    # Reproducible builds give every file one early time, which leaves only the size.
+    is_size_alone = modified < _YEAR_1981 and size in numbers
+    return now - modified >= SETTLING_SECONDS and not is_size_alone
+
+
+def _numbers_in(etag: str) -> set[int]:
+    words = re.findall(r"\b[0-9A-Fa-f]{1,20}\b", etag)
+    return {int(word, 16) for word in words} | {int(word) for word in words if word.isdecimal()}
+
+
+def _seconds(date: str) -> int | None:
+    with suppress(ValueError, OverflowError):
+        if parsed := parsedate_tz(date):
+            return mktime_tz(parsed)
+    return None
