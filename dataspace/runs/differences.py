@@ -22,6 +22,7 @@ MAX_REASONS = 8
 _HOLE = re.compile(r"\{\{.*?\}\}")
 _OTHER_FIELDS = {
     "refinements": "the type of an output changed",
+    "output_names": "the name of an output changed",
     "outputs": "its outputs are declared differently",
     "secrets": "it is given other secrets",
     "repeat": "it is a deliberate repetition",
@@ -80,6 +81,8 @@ class Differences:
             reasons.append(
                 "the workspace's files have other modes, or were written in another order"
             )
+        if was.script == now.script and was.input_names != now.input_names:
+            reasons += _renamed(was, now, new)
         fields = (f for f in was.__struct_fields__ if getattr(was, f) != getattr(now, f))
         return first_reasons(list(dict.fromkeys(reasons)) or [f"its {f} changed" for f in fields])
 
@@ -157,6 +160,17 @@ class Differences:
             and (now is None or _times_in(new, now) > _times_in(old, now) or new == now)
         ]
         return f", from the param -{names[0]}," if names else ""
+
+
+def _renamed(was: Ingredients, now: Ingredients, attempt: Attempt) -> Iterator[str]:
+    """Yield a reason for each input that has the same bytes and another suffix or name."""
+    files = [(hole, n) for hole in attempt.holes for n in hole.inputs if n.kind == "file"]
+    for (hole, named), old, new in zip(files, was.input_names, now.input_names, strict=False):
+        if old != new:
+            what = _title(named) if named.name else _braced(hole)
+            before, after = (name or suffix or "none" for suffix, name in (old, new))
+            changed = "name" if old[1] or new[1] else "suffix"
+            yield f"the {changed} of {what} {_was_now(before, after)}"
 
 
 def _times_in(text: str, word: str) -> int:

@@ -12,11 +12,11 @@ from dataspace_evaluator.diagnostics import printable
 from dataspace_evaluator.digests import Digest, digest_of, parse_digest
 from dataspace_evaluator.errors import DataspaceError, NotFoundError
 from dataspace_evaluator.language.eval.plain import from_plain
-from dataspace_evaluator.tokens import File, Kind, Stored
+from dataspace_evaluator.tokens import File, Kind, Stored, Token
 
 from ..catalog.jobs import ExecLog, Job, Problem, Question
 from ..catalog.refs import parse_ref
-from ..workspace.answers import params_as_json
+from ..workspace.answers import named_as_in, params_as_json
 from ..workspace.targets import Program, Target
 from .blobs import require_citable, require_tokens
 from .visits import Visit
@@ -42,11 +42,11 @@ def ask(
     program.require_params(params)
     cited: list[tuple[Kind, Digest]] = []
 
-    def cite(data: Any, kind: Kind) -> File | None:
+    def cite(data: Any, kind: Kind) -> Token | None:
         if not (digest := digest_in(data)):
             return None
         cited.append((kind, digest))
-        return File(0, digest)
+        return named_as_in(data, File(0, digest)) if kind == "file" else File(0, digest)
 
     values = {n: from_plain(v, program.param_type(n), n, cite) for n, v in params.items()}
     inputs = _inputs(visit, cited, through)
