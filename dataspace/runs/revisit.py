@@ -45,6 +45,7 @@ def spec_of(attempt: Attempt, repository: Repository, sources: Sources) -> ExecS
         tuple((path, mounted) for path, mounted in mounts if isinstance(mounted, Dir)),
         workspace if isinstance(workspace, Dir) else None,
         made_of.roots,
+        attributes=attempt.workspace_attributes,
         aws=attempt.aws,
         secrets=made_of.secrets,
         network=made_of.network,

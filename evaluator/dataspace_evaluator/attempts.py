@@ -7,7 +7,7 @@ from msgspec import Struct
 from .digests import Digest
 from .tasks import Image, Resources, Step, Usage
 from .text_sources import TextSources
-from .tokens import Kind, Stored
+from .tokens import Kind, PackedAttributes, Stored
 
 ID_LENGTH = 10
 
@@ -58,6 +58,7 @@ class Attempt(Struct, omit_defaults=True):
     problem: str = ""
     log: Digest | None = None
     spool: bytes = b""
+    workspace_attributes: PackedAttributes | None = None
     text_sources: TextSources | None = None
 
     @property

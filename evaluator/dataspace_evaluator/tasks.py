@@ -118,10 +118,6 @@ class ExecSpec(Struct, frozen=True, eq=False):
     suffixes: tuple[tuple[int, str], ...] = ()
     """These are the suffixes that the outputs with these numbers get from their types."""
 
-    @property
-    def ages(self) -> tuple[int, ...]:
-        return tuple(bytes.fromhex(self.attributes.digest)) if self.attributes else ()
-
     def inputs(self) -> Iterator[Token]:
         for part in self.script:
             if isinstance(part, Inputs):

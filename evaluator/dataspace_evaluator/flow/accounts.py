@@ -56,6 +56,7 @@ class Accounts:
             outputs,
             spec.image,
             spec.aws,
+            workspace_attributes=spec.attributes,
             text_sources=self._reads.of_exec(node, self._origins),
         )
 
