@@ -8,7 +8,7 @@ from sqlalchemy import bindparam, select
 from dataspace_evaluator.diagnostics import printable
 from dataspace_evaluator.errors import DeniedError, RefusedError, UsageError
 
-from .models import imports, pins, results, versions
+from .models import executions, imports, pins, results, versions
 from .protocol import Action, State, Version
 from .refs import Ref
 from .rows import VERSIONS, Rows, version_of
@@ -80,6 +80,7 @@ def _mark(
     rows.execute(versions.update().where(versions.c.id == id), changes)
     if version.is_gone:
         rows.execute(results.delete().filter_by(version=str(version)))
+        rows.execute(executions.delete().filter_by(version=str(version)))
     rows.index(version.name)
     rows.log(action, version, text=reason)
     return version

@@ -97,6 +97,17 @@ results = Table(
     Column("part", String(64), primary_key=True),
     Column("member", Text, nullable=False),
     Column("result", LargeBinary, nullable=False),
+    Column("is_traced", Boolean, nullable=False, server_default=false()),
+)
+"""A result is traced if the executions behind it are on record, as none were in release 0.1."""
+
+executions = Table(
+    "executions",
+    metadata,
+    Column("version", String(280), primary_key=True),
+    Column("id", String(64), primary_key=True),
+    Column("params", String(64), nullable=False),
+    Column("execution", LargeBinary, nullable=False),
 )
 
 askers = Table(
@@ -204,3 +215,11 @@ submitters = Table(
     Column("has_cancelled", Boolean, nullable=False),
 )
 """Everyone who has asked for a job. The empty token stands for callers who had none."""
+
+effects = Table(
+    "effects",
+    metadata,
+    Column("job", String(16), primary_key=True),
+    Column("id", String(64), primary_key=True),
+    Column("effect", LargeBinary, nullable=False),
+)

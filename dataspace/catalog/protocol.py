@@ -1,13 +1,15 @@
 """The catalog's contract. The command line and the Python client know it by this alone."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Literal, Protocol
 
 from msgspec import Struct, msgpack
+from msgspec.structs import replace
 
 from dataspace_bundler.manifest import own_blobs
 from dataspace_evaluator.digests import Digest, digest_of
 from dataspace_evaluator.errors import NotFoundError
+from dataspace_evaluator.executions import Execution
 from dataspace_evaluator.language.types.model import refinement_of
 from dataspace_evaluator.language.types.modules import Interface, abbreviate
 from dataspace_evaluator.protocols import Repository
@@ -127,10 +129,24 @@ class Result(Struct, frozen=True):
     """Equal for the parts that one exec gave, which count as one exec that was cached."""
     text_sources: TextSources | None = None
     """The data from which an importer may have taken the params, for `purge` to follow."""
+    executions: tuple[Execution, ...] | None = None
+    """These are to be recorded with it, and are kept apart once they are. It is None for a result
+    of release 0.1, which recorded none."""
 
     @property
     def key(self) -> tuple[str, Digest]:
         return self.version, self.part
+
+    def without_executions(self) -> "Result":
+        return replace(self, executions=()) if self.executions else self
+
+    def for_version(self, version: str) -> "Result":
+        """Give a result that was computed before its version was published the actual number."""
+        executions = self.executions and tuple(
+            replace(each, version=version) if each.version == self.version else each
+            for each in self.executions
+        )
+        return replace(self, version=version, executions=executions)
 
     @property
     def fingerprint(self) -> Digest:
@@ -299,3 +315,8 @@ class Catalog(Protocol):
     ) -> list[Result]:
         """Return those that the caller may see. `encoded` is what `params` is the digest of, by
         which the caller shows a server that it has those params."""
+
+    def executions(
+        self, version: str, bundle: Digest, ids: Collection[Digest] | None = None
+    ) -> list[Execution]:
+        """Return the version's executions with these ids, or else those for its default params."""

@@ -4,12 +4,14 @@ They belong to a version and not to its bundle, which anyone might publish under
 """
 
 from collections.abc import Collection, Sequence
+from functools import cache
 
 from msgspec import msgpack
 from sqlalchemy import select
 
 from dataspace_evaluator.digests import Digest
 
+from . import executions
 from .models import askers, results
 from .protocol import Result
 from .refs import parse_ref
@@ -37,6 +39,12 @@ def find(
     return list(map(_decode, rows.execute(query).scalars()))
 
 
+def untraced(rows: Rows, version: str) -> list[Result]:
+    """Return the version's results for which no executions were recorded."""
+    query = select(results.c.result).filter_by(version=version, is_traced=False)
+    return list(map(_decode, rows.execute(query).scalars()))
+
+
 def add_asker(rows: Rows, version: str, params: Digest) -> None:
     """Let the caller see the version's results for these params."""
     row = {"version": version, "token": rows.principal.token, "params": params}
@@ -51,18 +59,29 @@ def members(rows: Rows, version: str, params: Digest) -> set[str]:
 
 def record(rows: Rows, offered: Sequence[Result]) -> list[Result] | None:
     known: dict[tuple[str, Digest], Result] = {}
-    served = set()
-    for version, bundle, params in {(r.version, r.bundle, r.params) for r in offered}:
+
+    @cache
+    def is_served(version: str, bundle: Digest) -> bool:
         found = rows.find(parse_ref(version))
-        if found and found[1].bundle == bundle and not found[1].is_gone:
-            served.add((version, bundle))
+        return bool(found and found[1].bundle == bundle and not found[1].is_gone)
+
+    for version, bundle, params in {(r.version, r.bundle, r.params) for r in offered}:
+        if is_served(version, bundle):
             known |= {result.key: result for result in find(rows, version, params)}
-    accepted = {r.key: r for r in offered if (r.version, r.bundle) in served}
+    accepted = {r.key: r for r in offered if is_served(r.version, r.bundle)}
     if not all(result.agrees_with(known.get(key, result)) for key, result in accepted.items()):
         return None
+    behind = (each for result in offered for each in result.executions or ())
+    if not executions.record(rows, (e for e in behind if is_served(e.version, e.bundle))):
+        return None
+    accepted = {key: result.without_executions() for key, result in accepted.items()}
     if new := [result for key, result in accepted.items() if key not in known]:
         fields = "version", "params", "part", "member"
-        values = [{f: getattr(r, f) for f in fields} | {"result": msgpack.encode(r)} for r in new]
+        values = [
+            {f: getattr(r, f) for f in fields}
+            | {"result": msgpack.encode(r), "is_traced": r.executions is not None}
+            for r in new
+        ]
         rows.execute(results.insert(), values)
     return list(accepted.values())
 
@@ -71,3 +90,4 @@ def drop(rows: Rows, dropped: Collection[Result]) -> None:
     """With all the other parts that were served for the same params."""
     for version, params in {(result.version, result.params) for result in dropped}:
         rows.execute(results.delete().filter_by(version=version, params=params))
+        executions.release_outputs(rows, version, params)

@@ -4,17 +4,17 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import msgspec
-from msgspec.structs import replace
 from sqlalchemy import ColumnElement, select
 
 from dataspace_evaluator.diagnostics import printable
 from dataspace_evaluator.digests import Digest
+from dataspace_evaluator.executions import Execution
 from dataspace_evaluator.language.types.modules import Interface
 from dataspace_evaluator.tokens import Stored
 
-from . import finding, lifecycle, recording, tagging, updates
+from . import executions, finding, lifecycle, recording, tagging, updates
 from .models import events, imports, versions
-from .protocol import Changes, Event, Link, Pin, Publication, Result, Submission, Version
+from .protocol import NO_PARAMS, Changes, Event, Link, Pin, Publication, Result, Submission, Version
 from .refs import Ref
 from .rows import VERSIONS, SqlClient
 
@@ -79,7 +79,7 @@ class SqlCatalog(SqlClient):
             published = updates.publish(rows, submission)
             if not submission.dry_run:
                 version = str(published.version)
-                recording.record(rows, [replace(r, version=version) for r in submission.results])
+                recording.record(rows, [r.for_version(version) for r in submission.results])
         return published
 
     def tags(self, name: str) -> dict[str, str]:
@@ -147,6 +147,17 @@ class SqlCatalog(SqlClient):
         with self._rows() as rows:
             return recording.find(rows, version, params, after, limit, only_readable=True)
 
+    def executions(
+        self, version: str, bundle: Digest, ids: Collection[Digest] | None = None
+    ) -> list[Execution]:
+        self._principal.require("read", version)
+        with self._rows() as rows:
+            if ids is None:
+                found = executions.for_params(rows, version, NO_PARAMS)
+            else:
+                found = executions.find(rows, version, ids)
+        return [each for each in found if each.bundle == bundle]
+
     def inputs_of_results(self, version: str, params: Digest) -> tuple[Stored, ...] | None:
         """Return the files and dirs among these params, or None if they have no results. This
         is for the server to decide who has supplied them, and not to be shown."""
@@ -171,8 +182,24 @@ class SqlCatalog(SqlClient):
         with self._rows() as rows:
             return recording.find(rows, None, None)
 
+    def all_executions(self) -> list[Execution]:
+        self._principal.require("admin", "")
+        with self._rows() as rows:
+            return executions.select_where(rows)
+
+    def has_executions(self, version: str) -> bool:
+        self._principal.require("admin", "")
+        with self._rows() as rows:
+            return executions.exist(rows, version)
+
+    def untraced_results(self, version: str) -> list[Result]:
+        self._principal.require("admin", "")
+        with self._rows() as rows:
+            return recording.untraced(rows, version)
+
     def record(self, results: Sequence[Result]) -> list[Result] | None:
-        """The first writer wins: None, and nothing is recorded, if a part has another value.
+        """The first writer wins: None, and nothing is recorded, if a part has another value or
+        an exec has other outputs.
         Otherwise those that are on record, which leaves out versions that this catalog lacks."""
         with self._rows("admin", "") as rows:
             return recording.record(rows, results)

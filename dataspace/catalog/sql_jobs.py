@@ -16,7 +16,7 @@ from dataspace_evaluator.tokens import Stored
 
 from .access import Principal
 from .jobs import Job, JobState, Problem, Question, Status
-from .models import jobs, submitters
+from .models import effects, jobs, submitters
 from .rows import Rows, SqlClient
 from .visibility import listed_jobs, readable_jobs
 
@@ -174,6 +174,7 @@ class SqlJobs(SqlClient):
             for id in ids:
                 rows.execute(jobs.delete().where(jobs.c.id == id))
                 rows.execute(submitters.delete().filter_by(job=id))
+                rows.execute(effects.delete().filter_by(job=id))
 
     def _change(self, job: Job, **values: Any) -> None:
         with self._rows("admin") as rows:

@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from dataspace_evaluator.digests import Digest, with_algorithm
+from dataspace_evaluator.executions import Execution
 from dataspace_evaluator.language.numbers import parse_digits
 from dataspace_evaluator.language.types.model import Type
 from dataspace_evaluator.language.types.modules import Interface
@@ -40,6 +41,10 @@ class Page(Struct, Generic[Item]):
     items: list[Item]
     next: str | None = None
     """The `cursor` of the next page, if there is one."""
+
+
+class Executions(Struct):
+    executions: list[Execution]
 
 
 class VersionInfo(Struct):

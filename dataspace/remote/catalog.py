@@ -1,18 +1,27 @@
 """A server's catalog, tokens and jobs, behind the same contracts as a local one's."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from types import NoneType
 
 import msgspec
 
 from dataspace_evaluator.digests import Digest
+from dataspace_evaluator.executions import Execution
 from dataspace_evaluator.language.types.modules import Interface
 
 from ..catalog.access import Grant, Role, Token
 from ..catalog.jobs import ExecLog, Job, Question
 from ..catalog.protocol import NO_PARAMS, Event, Link, Pin, Publication, Result, Submission, Version
 from ..catalog.refs import Ref
-from ..catalog.wire import Described, Lineage, NewToken, Published, Supplied, VersionInfo
+from ..catalog.wire import (
+    Described,
+    Executions,
+    Lineage,
+    NewToken,
+    Published,
+    Supplied,
+    VersionInfo,
+)
 from .connection import Connection
 from .repository import RemoteRepository
 
@@ -101,6 +110,12 @@ class RemoteCatalog:
         for result in (found := [result for result in found if result.bundle == bundle]):
             self._repository.offer(result.tokens, version)
         return found
+
+    def executions(
+        self, version: str, bundle: Digest, ids: Collection[Digest] | None = None
+    ) -> list[Execution]:
+        body = {"bundle": bundle, "ids": None if ids is None else list(ids)}
+        return self._server.call("POST", f"executions/{version}", Executions, body).executions
 
     def _versions(self, path: str, **query: str) -> list[Version]:
         return [info.to_version() for info in self._server.pages(path, VersionInfo, None, **query)]

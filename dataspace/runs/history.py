@@ -46,6 +46,9 @@ class History:
         sql = "SELECT attempt FROM attempts WHERE run = ? ORDER BY number"
         return _of_run(run, self._database.query(sql, run.id))
 
+    def all_attempts(self) -> Iterator[Attempt]:
+        return _decoded(data for (data,) in self._database.scan("attempts", "attempt"))
+
     def telling_attempts(self, run: Run, most: int) -> list[Attempt]:
         """Those that did not succeed, or have yet to, and then the latest."""
         sql = """SELECT attempt FROM attempts WHERE rowid IN (SELECT rowid FROM attempts

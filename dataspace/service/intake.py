@@ -39,12 +39,34 @@ def publish(visit: Visit, claimed: Submission, through: Sequence[str]) -> Public
         interface = interface_within_limits(session.settings, claimed.bundle, name)
     imports = catalog_imports(session, claimed.bundle)
     results = tuple(replace(result, bundle=claimed.bundle, inputs=()) for result in claimed.results)
+    results = claimed_executions(results)
     checked = replace(
         claimed, interface=interface, imports=imports, content=content, results=results
     )
     published = commit(session, visit.catalog, checked)
     session.own_mirror.catch_up()  # The store notes whose data it holds, for `gc`.
     return published
+
+
+def claimed_executions(results: tuple[Result, ...]) -> tuple[Result, ...]:
+    """Limit a publisher's executions to its own version, and trust only outputs that it sent."""
+    sent = {stored.digest for result in results for stored in result.tokens}
+
+    def limited(result: Result) -> Result:
+        executions = result.executions and tuple(
+            replace(
+                each,
+                bundle=result.bundle,
+                params=result.params,
+                is_kept=False,
+                is_trusted=all(stored.digest in sent for stored in each.outputs),
+            )
+            for each in result.executions
+            if each.version == result.version
+        )
+        return replace(result, executions=executions)
+
+    return tuple(map(limited, results))
 
 
 def _is_well_formed(result: Result) -> bool:

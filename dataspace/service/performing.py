@@ -27,6 +27,7 @@ from ..workspace.settings import Settings
 from ..workspace.targets import Target
 from .asking import digest_in
 from .blobs import GRANT_REMEDY
+from .job_effects import JobEffects
 
 _REPORT_INTERVAL = 0.4
 _MAX_LINES, _MAX_LINE, _MAX_ACTIVITIES = 200, 2000, 20
@@ -105,4 +106,11 @@ def _request(session: Session, job: Job) -> Request:
     given = [*params.values(), bytes(range(256)) * bool(job.inputs)]
     rights = Rights(session.own_access.grants_of, GRANT_REMEDY, caller_bytes(given))
     options = RunOptions(allow_aws=True, cached_only=job.cached_only)
-    return Request(question.command, program, params, options, rights=rights)
+    return Request(
+        question.command,
+        program,
+        params,
+        options,
+        rights=rights,
+        effect_log=JobEffects(session, job),
+    )

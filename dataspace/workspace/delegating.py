@@ -2,22 +2,27 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from typing import Literal
 
 from msgspec.structs import replace
 
 from dataspace_evaluator.activity import Activity
 from dataspace_evaluator.digests import Digest
-from dataspace_evaluator.errors import RunError, UnavailableError
+from dataspace_evaluator.errors import DataspaceError, RunError, UnavailableError
 from dataspace_evaluator.flow.progress import Counts, Progress
+from dataspace_evaluator.language.eval.selecting import key_text
 from dataspace_evaluator.language.eval.values import Value
 from dataspace_evaluator.language.types.model import Type
 from dataspace_evaluator.storage import transfer
 from dataspace_evaluator.tokens import Stored, Token
 
 from ..catalog.jobs import Job, Question, Status
+from ..catalog.refs import parse_ref
 from .answers import params_as_json, read_answer
 from .evaluation import Evaluation, Request
+from .serving import WantedPart
 from .session import RunOptions, Session
 
 PATIENCE = 600.0
@@ -90,8 +95,24 @@ def evaluate(
 ) -> tuple[Value, Type]:
     """Wherever it belongs."""
     if not is_for_server(request):
-        return Evaluation(session, request, progress).evaluate(deliver)
+        ask = partial(_ask_server, session, request) if session.settings.url else None
+        return Evaluation(session, request, progress).evaluate(deliver, ask)
     return wait_for(session, submit(session, request), progress, deliver)
+
+
+def _ask_server(session: Session, request: Request, part: WantedPart) -> bool:
+    """Have the server record a part that needs bytes which only it has. Return whether it has."""
+    selectors = tuple(step if isinstance(step, str) else key_text(step) for step in part.path[1:])
+    with suppress(DataspaceError):
+        interface = session.catalog.interface(parse_ref(part.version))
+        params = params_as_json(part.params, interface, lambda token: token.identity)
+        question = Question(part.version, part.path[0], selectors, params)
+        session.notify(f"asking the server for {question}, since only it has the inputs")
+        for cached_only in dict.fromkeys([True, request.options.cached_only]):
+            job = session.remote().jobs.submit(question, [], cached_only=cached_only)
+            if follow(session, job, Progress()).answer:
+                return True
+    return False
 
 
 def wait_for(

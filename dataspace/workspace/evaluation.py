@@ -7,7 +7,7 @@ from typing import Literal
 from msgspec import Struct
 
 from dataspace_evaluator.digests import Digest
-from dataspace_evaluator.errors import DamagedError, NotFoundError
+from dataspace_evaluator.errors import DamagedError, NotFoundError, RunError
 from dataspace_evaluator.flow.effects import EffectLog, Effects
 from dataspace_evaluator.flow.engine import Engine, Plan
 from dataspace_evaluator.flow.progress import Progress
@@ -26,7 +26,9 @@ from dataspace_evaluator.language.types.modules import Module
 
 from ..catalog.protocol import Result
 from ..runs.records import Run, RunJournal
-from .serving import ImportedPart, Ledger, StartOver
+from .executions import Executions
+from .first_release import FirstRelease
+from .serving import ImportedPart, Ledger, StartOver, WantedPart
 from .session import RunOptions, Session
 from .targets import Program
 
@@ -66,8 +68,15 @@ class Evaluation:
         self._request = request
         self._progress = progress
         self._effects = Effects(request.effect_log)
+        first_release = FirstRelease(session.database, session.repository)
+        self._executions = Executions(session.mirror, first_release)
         self._ledger = Ledger(
-            session.mirror, session.repository, session.sources(), progress.counts, session.preserve
+            session.mirror,
+            session.repository,
+            session.sources(),
+            progress.counts,
+            session.preserve,
+            self._executions,
         )
         self._journal = RunJournal(
             session.database, program.run(request.command, request.params, progress.counts)
@@ -99,9 +108,16 @@ class Evaluation:
         return self._ledger.is_final
 
     def evaluate(
-        self, deliver: Callable[[Value, Type], None] = lambda *_: None
+        self,
+        deliver: Callable[[Value, Type], None] = lambda *_: None,
+        ask_server: Callable[[WantedPart], bool] | None = None,
     ) -> tuple[Value, Type]:
-        """The complete value. `deliver` is called again if it finds a file damaged."""
+        """The complete value. `deliver` is called again if it finds a file damaged.
+
+        `ask_server` is called for each part that cannot be made here to fit what a server has
+        served. It returns whether the server has recorded the part.
+        """
+        asked: list[WantedPart] = []
         ledger, build = self._ledger, self._builder(self._ledger.serve)
 
         def with_what_is_served() -> Value:
@@ -119,6 +135,13 @@ class Evaluation:
                     except (NotFoundError, DamagedError):
                         ledger.distrust_lost()
                         raise
+                    except RunError:
+                        parts = [part for part in ledger.parts_in_doubt() if part not in asked]
+                        asked += parts
+                        if not (ask_server and parts and all(map(ask_server, parts))):
+                            raise
+                        ledger.forget_what_was_recorded()
+                        continue
                     self._journal.results = (f.digest for f in files_in(value) if f.digest)
                     ledger.is_final &= not engine.has_open_inputs
                     return value, type
@@ -183,7 +206,12 @@ class Evaluation:
         )
         with self._session.backends(options, self._journal, self._progress.counts) as backends:
             yield Engine(
-                backends, policy, self._progress, self._session.notify, None, self._effects
+                backends,
+                policy,
+                self._progress,
+                self._session.notify,
+                self._executions,
+                self._effects,
             )
 
 

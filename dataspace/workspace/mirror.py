@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
@@ -10,6 +10,7 @@ from msgspec import DecodeError, msgpack
 
 from dataspace_evaluator.digests import Digest
 from dataspace_evaluator.errors import UnavailableError
+from dataspace_evaluator.executions import Execution
 from dataspace_evaluator.storage.database import Database
 
 from ..catalog.protocol import Catalog, Result, Version
@@ -26,6 +27,10 @@ _KEEP = "REPLACE INTO served VALUES (?, ?, ?, ?, ?, ?)"
 _FIND = "SELECT result FROM served WHERE server = ? AND version = ? AND bundle = ? AND params = ?"
 _DROP_UNFETCHED = "DELETE FROM served WHERE bundle NOT IN (SELECT bundle FROM fetched)"
 
+_EXECUTIONS = "executions"
+"""The rows of `served` that have this for their params hold the executions of fetched bundles."""
+
+_decode_execution = msgpack.Decoder(Execution).decode
 _decode_version = msgpack.Decoder(Version).decode
 _decode_result = msgpack.Decoder(Result).decode
 
@@ -54,8 +59,32 @@ class _Shelf:
             first = {r.key: r for scope in scopes for r in self._stored(*scope)}
             if not all(result.agrees_with(first.get(result.key, result)) for result in results):
                 return False
+            behind = [each for result in results for each in result.executions or ()]
+            versions = {(each.version, each.bundle) for each in behind}
+            bound = {(e.version, e.id): e for v in versions for e in self._stored_executions(*v)}
+            if not all(bound.get((e.version, e.id), e).gave(e.outputs) for e in behind):
+                return False
             connection.executemany(_KEEP, map(self._row, results))
+            connection.executemany(_KEEP, map(self._execution_row, behind))
         return True
+
+    def _stored_executions(self, version: str, bundle: Digest) -> list[Execution]:
+        rows = self._database.query(_FIND, self._server, version, bundle, _EXECUTIONS)
+        return [_decode_execution(data) for (data,) in rows]
+
+    def _stored_among(
+        self, version: str, ids: Collection[Digest], bundle: Digest
+    ) -> list[Execution]:
+        sql, values = f"{_FIND} AND part = ?", (self._server, version, bundle, _EXECUTIONS)
+        rows = (row for id in ids for row in self._database.query(sql, *values, id))
+        return [_decode_execution(data) for (data,) in rows]
+
+    def _keep_executions(self, executions: Iterable[Execution]) -> None:
+        if rows := list(map(self._execution_row, executions)):
+            self._database.write(_KEEP, rows)
+
+    def _execution_row(self, e: Execution) -> tuple[object, ...]:
+        return self._server, e.version, e.bundle, _EXECUTIONS, e.id, msgpack.encode(e)
 
     def _fetched(self, bundles: Collection[Digest]) -> set[Digest]:
         sql = "SELECT DISTINCT bundle FROM fetched WHERE bundle IN ({})"
@@ -71,7 +100,14 @@ class _Shelf:
                 raise
 
     def _row(self, r: Result) -> tuple[object, ...]:
-        return self._server, r.version, r.bundle, r.params, r.part, msgpack.encode(r)
+        return (
+            self._server,
+            r.version,
+            r.bundle,
+            r.params,
+            r.part,
+            msgpack.encode(r.without_executions()),
+        )
 
 
 class SqlMirror(_Shelf):
@@ -113,7 +149,24 @@ class SqlMirror(_Shelf):
     ) -> list[Result]:
         with self._unless_offline(bundle):
             self._keep(found := self._catalog().results(version, bundle, params))
+            if self._fetched([bundle]):
+                self._keep_executions(self._catalog().executions(version, bundle))
             return found
+        return []
+
+    def may_have_executions(self, version: str, bundle: Digest) -> bool:
+        return bool(self._fetched([bundle])) or self._catalog().has_executions(version)
+
+    def executions(self, version: str, bundle: Digest, ids: Collection[Digest]) -> list[Execution]:
+        """Return those with these ids. The catalog's come last, since they take precedence."""
+        found = self._stored_among(version, ids, bundle) if self._fetched([bundle]) else []
+        with self._unless_offline(bundle):
+            found += self._catalog().executions(version, bundle, ids)
+        return found
+
+    def untraced_results(self, version: str, bundle: Digest) -> list[Result]:
+        with self._unless_offline(bundle):
+            return self._catalog().untraced_results(version)
         return []
 
     def record(self, results: Sequence[Result]) -> bool:
@@ -123,6 +176,9 @@ class SqlMirror(_Shelf):
             if (recorded := self._catalog().record(results) if results else []) is None:
                 return False
             self._keep(recorded)
+            behind = [each for r in recorded for each in left[r.key].executions or ()]
+            fetched = self._fetched({each.bundle for each in behind})
+            self._keep_executions(each for each in behind if each.bundle in fetched)
             for result in recorded:
                 del left[result.key]
         fetched = self._fetched({result.bundle for result in left.values()})
@@ -142,10 +198,15 @@ class SqlMirror(_Shelf):
 
     def all_results(self) -> list[Result]:
         """Those that were fetched from servers too."""
-        return _decoded(self._database.query("SELECT result FROM served"))
+        sql = "SELECT result FROM served WHERE params != ?"
+        return _decoded(self._database.query(sql, _EXECUTIONS))
+
+    def all_executions(self) -> list[Execution]:
+        rows = self._database.query("SELECT result FROM served WHERE params = ?", _EXECUTIONS)
+        return [_decode_execution(data) for (data,) in rows]
 
     def drop_results(self, results: Collection[Result]) -> None:
-        scopes = {(result.version, result.params) for result in results}
+        scopes = {(r.version, params) for r in results for params in (r.params, _EXECUTIONS)}
         self._database.write("DELETE FROM served WHERE version = ? AND params = ?", scopes)
 
     def _catch_up(self, known: str) -> str:
@@ -175,6 +236,7 @@ class ServerMirror(_Shelf):
         super().__init__(database, url)
         self._catalog = catalog
         self._offline: set[Digest] = set()
+        self._listed: set[str] = set()
 
     def resolve(self, ref: Ref) -> Version:
         return self._catalog.resolve(ref)
@@ -189,9 +251,28 @@ class ServerMirror(_Shelf):
             found = self._catalog.results(version, bundle, params, encoded)
             self._offline.discard(bundle)
             self._keep(found if params is None else [])  # Only `pin --fetch` gets their bytes too.
+            if params is None:
+                self._keep_executions(self._catalog.executions(version, bundle))
             return found
         self._offline.add(bundle)
         return self._stored(version, bundle, params) if params else []
+
+    def may_have_executions(self, version: str, bundle: Digest) -> bool:
+        return True
+
+    def executions(self, version: str, bundle: Digest, ids: Collection[Digest]) -> list[Execution]:
+        with self._unless_offline(bundle):
+            found = self._catalog.executions(version, bundle, ids)
+            if found and version not in self._listed:
+                # An output that any of its results holds can be fetched instead of rebuilt.
+                self._catalog.results(version, bundle)
+                self._listed.add(version)
+            return found
+        return self._stored_among(version, ids, bundle)
+
+    def untraced_results(self, version: str, bundle: Digest) -> list[Result]:
+        """Return none, since the records that would lead back from them are the server's."""
+        return []
 
     def record(self, results: Sequence[Result]) -> bool:
         return self._keep_if_first([result for result in results if result.bundle in self._offline])

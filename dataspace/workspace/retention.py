@@ -31,6 +31,7 @@ from ..catalog.protocol import Result
 from ..runs.records import Run
 from .answers import tokens_of_job
 from .bundles import Bundles
+from .first_release import FirstRelease
 from .session import Session
 
 RUNS_REMEMBERED = 1000
@@ -76,6 +77,7 @@ class Retention:
         self._assoc, self._history = session.repository.local_assoc, session.history
         self._catalog, self._mirror = session.own_catalog, session.own_mirror
         self._jobs, self._access = session.own_jobs, session.own_access
+        self._effects = session.own_effects
         self._shared_roots = session.shared_roots
 
     def collect(self, keep: float, *, results_only: bool, dry_run: bool) -> Collected:
@@ -219,6 +221,7 @@ class Retention:
             yield digest
             tokens.update(manifest.inputs(), (module.source for module in manifest.modules))
         yield from self._blobs_in(tokens)
+        yield from self._outputs_still_needed(results)
         yield from (stored.digest for r in results for stored in r.inputs if stored.is_index)
         yield from (digest for r in results for digest in _listings_read(r.text_sources))
 
@@ -230,6 +233,18 @@ class Retention:
         modules = (version.bundle for version in withdrawn if not version.content)
         for manifest in bundles.readable(modules, with_versions=False).values():
             yield from self._blobs_in(manifest.inputs())
+
+    def _outputs_still_needed(self, results: list[Result]) -> Iterator[Digest]:
+        """Yield the outputs of execs that versions and jobs may yet go on from."""
+        for execution in (*self._catalog.all_executions(), *self._mirror.all_executions()):
+            yield from (stored.digest for stored in execution.outputs if stored.is_index)
+            if execution.is_kept:
+                yield from self._blobs_in(execution.outputs)
+        for effect in self._effects.of_active_jobs():
+            yield from self._blobs_in(effect.outputs or ())
+        if untraced := [result for result in results if result.executions is None]:
+            first_release = FirstRelease(self._database, self._repository)
+            yield from self._blobs_in(first_release.outputs_to_keep(untraced))
 
     def _copies_of_references(
         self, manifests: Iterable[Manifest], results: Iterable[Result]

@@ -4,20 +4,23 @@ Whoever reads a version, with `get` or by importing it, sees each pending part o
 through a *ledger*. A part that is on record is read from there, and its execs are not even looked
 up. Any other is evaluated, and recorded if the run succeeds. A collection's record has holes for
 its pending members, which are parts of their own, so nothing is computed that was not asked for.
+`executions.py` sees to it that parts which are computed at different times fit together.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 
 from msgspec import DecodeError, Struct, msgpack
+from msgspec.structs import replace
 
 from dataspace_evaluator.digests import Digest, digest_of
 from dataspace_evaluator.errors import DamagedError, NotFoundError, RunError
+from dataspace_evaluator.executions import Execution
 from dataspace_evaluator.flow.progress import Counts
 from dataspace_evaluator.flow.read_records import ReadRecorder
 from dataspace_evaluator.language.eval.data_reads import DataReads, current_reads, note_reads
-from dataspace_evaluator.language.eval.delayed import Continuation, Delayed, Pending, when
+from dataspace_evaluator.language.eval.delayed import ALWAYS, Continuation, Delayed, Pending, when
 from dataspace_evaluator.language.eval.effects import Exec, Import
 from dataspace_evaluator.language.eval.forcing import complete, map_members
 from dataspace_evaluator.language.eval.interpreter import Defaults
@@ -33,6 +36,7 @@ from dataspace_evaluator.text_sources import NO_TEXT
 from dataspace_evaluator.tokens import File, Stored, Token, files_of, references_in
 
 from ..catalog.protocol import Result
+from .executions import Executions, Owner
 from .mirror import Mirror
 from .parts import Path, decode, encode, is_data
 
@@ -60,12 +64,31 @@ class _Scope(Struct, eq=False):
     has_asked_catalog: bool = False
 
 
-class _Reader(Struct, frozen=True):
+class _Reader(Struct, eq=False):
     """One instance of a version."""
 
     scope: Delayed
-    depth: int
+    owner: Owner
     rights: Rights | None
+    exports: dict[str, Value]
+    type: Type
+    replay: Delayed | None = None
+    """This settles once the parts that release 0.1 served have been evaluated again."""
+
+
+class _Part(Struct, frozen=True):
+    """This is a pending part of an export, as it is evaluated and as its readers see it."""
+
+    reader: _Reader
+    path: Path
+    real: Delayed
+    seen: Delayed
+
+
+class WantedPart(Struct, frozen=True):
+    version: str
+    path: Path
+    params: dict[str, Value]
 
 
 class _Fresh(Struct, frozen=True):
@@ -75,6 +98,7 @@ class _Fresh(Struct, frozen=True):
     tokens: list[Token]
     maker: str
     reads: DataReads
+    real: Delayed
 
 
 class ImportedPart(Struct, frozen=True):
@@ -95,7 +119,9 @@ class Ledger:
         sources: Sources,
         counts: Counts,
         preserve: Callable[[Iterable[Digest]], None],
+        executions: Executions,
     ) -> None:
+        self._executions = executions
         self._preserve = preserve
         self._mirror = mirror
         self._repository = repository
@@ -120,6 +146,10 @@ class Ledger:
         self._fresh: dict[_Key, _Fresh] = {}
         self._makers_read = {""}
         self._makers: dict[Exec, str] = {}
+        self._parts: list[_Part] = []
+        self._repeated: list[Delayed] = []
+        self._unrepeated: dict[Delayed, str] = {}
+        self._executions.begin()
 
     def serve(
         self,
@@ -136,17 +166,35 @@ class Ledger:
         if not is_data(types):
             self.is_final = False
             return exports
-        find_scope = partial(self._scope, loaded, types, defaults)
+        assert loaded.bundle
+        owner = Owner(loaded.version, loaded.bundle, origin.depth, bool(module.interface.params))
+        self._executions.add_owner(origin, owner)
+
+        def find_scope(given: dict[str, Value]) -> _Scope:
+            found = self._scope(loaded, types, defaults, given)
+            owner.params = found.params
+            return found
+
         scope = Continuation(
             _SITE,
             (),
             lambda: when(_SITE, (complete(_SITE, dict(origin.given), types),), find_scope),
         )
-        return dict(
-            self._wrap(
-                _Reader(scope, origin.depth, origin.rights), (), exports, module.interface.exports
-            )
-        )
+        reader = _Reader(scope, owner, origin.rights, exports, module.interface.exports)
+        return dict(self._wrap(reader, (), exports, reader.type))
+
+    def parts_in_doubt(self) -> list[WantedPart]:
+        """Return the parts that the run wanted of a version whose execution it could not repeat."""
+        return [
+            WantedPart(scope.version, part.path, scope.given)
+            for part in self._parts
+            if part.seen.waiters is not None and (scope := part.reader.scope.value)
+            if scope.version == self._executions.lost and not scope.inputs
+            if _part_id(scope, part.path) not in scope.recorded
+        ]
+
+    def forget_what_was_recorded(self) -> None:
+        self._scopes.clear()
 
     def params_of(self, version: str) -> Digest | None:
         """Return the digest of the params that the version was first read with, if it was read."""
@@ -166,7 +214,12 @@ class Ledger:
         results = [
             self._result(part, each, inputs[each.scope]) for (_, part), each in self._fresh.items()
         ]
+        reals = [fresh.real for fresh in self._fresh.values()]
+        self._executions.require_traced(reals, self._unrepeated)
+        executions = self._executions.behind([*reals, *self._repeated], self._unserved())
+        results = _with_executions(results, executions)
         self._repository.sync()
+        self._preserve(self._blobs_to_keep(executions))
         tokens = (stored for result in results for stored in result.tokens)
         self._preserve(blob for stored in tokens for blob in blobs_in(self._repository, stored))
         self.offered = [result for result in results if result.version == self.unpublished]
@@ -201,6 +254,28 @@ class Ledger:
         if lost := {part for part, digests in files.items() if digests & gone}:
             self._lost |= lost
             raise StartOver from None
+
+    def _unserved(self) -> dict[Owner, list[Value]]:
+        """Return the parts that will not be on record, or that may have such parts inside."""
+        unserved: dict[Owner, list[Value]] = {}
+        for part in self._parts:
+            if part.seen.value is None:
+                scope = part.reader.scope.value
+                result = scope and scope.recorded.get(_part_id(scope, part.path))
+                if not (result and result.maker):
+                    unserved.setdefault(part.reader.owner, []).append(part.real)
+        return unserved
+
+    def _blobs_to_keep(self, executions: list[Execution]) -> Iterator[Digest]:
+        """Yield the outputs that are kept and the listings of the rest, if they are still here."""
+        blobs: set[Digest] = set()
+        for execution in executions:
+            for stored in execution.outputs:
+                if execution.is_kept:
+                    blobs.update(blobs_in(self._repository, stored))
+                elif stored.is_index:
+                    blobs.add(stored.digest)
+        yield from blobs - self._repository.missing(blobs)
 
     def _may_vary(self, module: Module) -> bool:
         """Without an exec, the bundle itself is all the record that is needed."""
@@ -247,7 +322,9 @@ class Ledger:
             return value
         if not isinstance(value, Delayed):
             return self._wrap_members(reader, path, value, type)
-        return Continuation(_SITE, (reader.scope,), partial(self._part, reader, path, value, type))
+        seen = Continuation(_SITE, (reader.scope,), partial(self._part, reader, path, value, type))
+        self._parts.append(_Part(reader, path, value, seen))
+        return seen
 
     def _wrap_members(self, reader: _Reader, path: Path, head: Value, type: Type) -> Value:
         return map_members(
@@ -255,9 +332,7 @@ class Ledger:
         )
 
     def _part(self, reader: _Reader, path: Path, real: Delayed, type: Type, scope: _Scope) -> Value:
-        part = digest_of(
-            msgpack.encode(("part/1", scope.bundle, scope.params, list(map(_step_key, path))))
-        )
+        part = _part_id(scope, path)
         if part not in scope.recorded and not scope.has_asked_catalog:
             self._ask_catalog(scope)
         if (result := scope.recorded.get(part)) and (tokens := self._tokens(result)) is not None:
@@ -277,7 +352,7 @@ class Ledger:
                 raise DamagedError(f"a result of {scope.version} does not have its type") from None
 
         def note(head: Value) -> Value:
-            if real.fixed_to < reader.depth:
+            if real.fixed_to < reader.owner.depth:
                 self.is_final = False
                 return head
             has_holes = any(isinstance(member, Delayed) for member in members_of(head))
@@ -285,11 +360,51 @@ class Ledger:
             cited: list[Token] = []
             encoded = encode(head, type, citing(cited))
             self._fresh[scope.version, part] = _Fresh(
-                scope, path, msgpack.encode(encoded), cited, maker, current_reads.get()
+                scope, path, msgpack.encode(encoded), cited, maker, current_reads.get(), real
             )
             return self._wrap_members(reader, path, head, type)
 
-        return Continuation(_SITE, (real,), note)
+        evaluated = Continuation(_SITE, (real,), note)
+        reader.replay = reader.replay or self._replay(reader, scope)
+        return Continuation(_SITE, (reader.replay,), lambda _: evaluated)
+
+    def _replay(self, reader: _Reader, scope: _Scope) -> Delayed:
+        """Evaluate again the parts that release 0.1 served, to learn which execs are behind them.
+
+        The records of that release stand in for the execs, so usually nothing runs.
+        """
+
+        def repeat(path: Path, value: Value, type: Type) -> Value:
+            if isinstance(type, FuncType):
+                return ()
+            if not isinstance(value, Delayed):
+                members: list[Value] = []
+                map_members(value, type, lambda s, *m: members.append(repeat((*path, s), *m)))
+                return when(_SITE, members, lambda *_: ())
+            result = scope.recorded.get(_part_id(scope, path))
+            if not result or result.executions is not None:
+                return ()
+            return when(_SITE, (value,), partial(compare, path, value, type, result))
+
+        def compare(path: Path, real: Delayed, type: Type, result: Result, head: Value) -> Value:
+            if _is_like(head, type, result):
+                self._repeated.append(real)
+                return repeat(path, head, type)
+            self._unrepeated[real] = f"{scope.version}:{path[0]}"
+            return ()
+
+        def finish(_: object) -> Value:
+            self._executions.replaying.discard(scope.version)
+            # The parts that wait for this do not come of what it evaluated.
+            replay.behind, replay.fixed_to = None, ALWAYS
+            return ()
+
+        repeated = ()
+        if any(result.executions is None for result in scope.recorded.values()):
+            self._executions.replaying.add(scope.version)
+            repeated = repeat((), reader.exports, reader.type)
+        replay = Continuation(_SITE, (repeated,), finish)
+        return replay
 
     def _maker_of(self, real: Delayed, part: Digest) -> str:
         last = real.behind
@@ -302,6 +417,8 @@ class Ledger:
         if (key := result.key) not in self._read and key not in self._lost:
             with suppress(NotFoundError, DamagedError):
                 self._read[key] = [self._sources.load(stored) for stored in result.tokens]
+                name = f"{result.version}:{result.member}"
+                self._executions.tokens_read += [(token, name) for token in self._read[key]]
                 self._counts.cached += result.maker not in self._makers_read
                 self._makers_read.add(result.maker)
         if key not in self._read:
@@ -329,6 +446,7 @@ class Ledger:
             inputs,
             fresh.maker,
             self._read_recorder.of_params(fresh.reads) if scope.given else NO_TEXT,
+            executions=(),
         )
 
     def _cite(self, token: Token) -> Stored:
@@ -338,6 +456,33 @@ class Ledger:
             return Stored("file", token.identity, token.size)
         self._sources.store_listing(token)
         return Stored("dir", token.identity, 0)
+
+
+def _part_id(scope: _Scope, path: Path) -> Digest:
+    steps = list(map(_step_key, path))
+    return digest_of(msgpack.encode(("part/1", scope.bundle, scope.params, steps)))
+
+
+def _with_executions(results: list[Result], executions: list[Execution]) -> list[Result]:
+    """Attach each execution to a result of its version, or else to any."""
+    first = {result.version: result.key for result in reversed(results)}
+    attached: dict[_Key, list[Execution]] = {}
+    for execution in executions:
+        attached.setdefault(first.get(execution.version, results[0].key), []).append(execution)
+    return [
+        replace(r, executions=tuple(attached[r.key])) if r.key in attached else r for r in results
+    ]
+
+
+def _is_like(head: Value, type: Type, result: Result) -> bool:
+    """Tell whether a value is the one on record, as far as the outputs of execs go."""
+    cited: list[Token] = []
+    if msgpack.encode(encode(head, type, citing(cited))) != result.value:
+        return False
+    return all(
+        any(file.places for file in files_of(token)) or token.identity == stored.digest
+        for token, stored in zip(cited, result.tokens, strict=True)
+    )
 
 
 def _param_key(value: Value, type: Type) -> tuple[bytes, list[Token]]:

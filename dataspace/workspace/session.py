@@ -43,6 +43,7 @@ if TYPE_CHECKING:
     from ..catalog.database import CatalogDatabase
     from ..catalog.sql import SqlCatalog
     from ..catalog.sql_access import SqlAccess
+    from ..catalog.sql_effects import SqlEffects
     from ..catalog.sql_jobs import SqlJobs
     from ..remote.catalog import RemoteAccess, RemoteCatalog, RemoteJobs
     from ..remote.connection import Connection
@@ -167,6 +168,12 @@ class Session:
         from ..catalog.sql_jobs import SqlJobs
 
         return SqlJobs(*self._as_owner)
+
+    @cached_property
+    def own_effects(self) -> SqlEffects:
+        from ..catalog.sql_effects import SqlEffects
+
+        return SqlEffects(*self._as_owner)
 
     @cached_property
     def _as_owner(self) -> tuple[CatalogDatabase, Principal]:

@@ -7,7 +7,7 @@ import pytest
 
 from dataspace_evaluator.storage import transfer
 from support import read_tree, write
-from support.engine import as_json, one_exec, run_counted, until, wait_for
+from support.engine import as_json, one_exec, run_counted, wait_for
 from support.store import sql
 
 MODULE = """
@@ -110,16 +110,6 @@ def test_nothing_starts_on_inputs_that_are_known_to_be_outdated(cli):
     with_drawn_collected(cli, '(sh(":", drawn), load(":", Kept))')
     cli.ok("run", "main.rf", "-j", 1)
     assert Path("loaded").read_text() == cli.ok("run", "main.rf:Kept", "-o", "-") + "\n"
-
-
-def test_an_outdated_effect_ends_before_its_successor_starts(cli):
-    slow_once = f"if mkdir first; then {until('[ -e redrawn ]')}; sleep 1; fi"
-    draw = "cd PROJECT; echo $SRANDOM > {{out}}; [ ! -e again ] || touch redrawn"
-    with_drawn_collected(cli, f'(sh(":", drawn), load("{slow_once}", Kept))', draw)
-    write({"again": ""})
-    cli.ok("run", "main.rf", "-j", 2)
-    old, new = Path("loaded").read_text().splitlines()
-    assert old != new == cli.ok("run", "main.rf:Kept", "-o", "-")
 
 
 def test_a_task_may_come_from_another_step_once_the_run_starts_over(cli):

@@ -62,6 +62,7 @@ ROWS = [
     Row("GET pins?name=a/data", "read"),
     Row("PUT pins", "any token", FILTERED, {"holder": "other", "pins": []}, 204),
     Row("GET results/a/sum@1.0", "read"),
+    Row("POST executions/a/sum@1.0", "read", DENIED, {"bundle": BLOB, "ids": [BLOB]}),
     Row("POST results/a/sum@1.0", "read", DENIED, {"params": BLOB}),
     Row("GET source/a/sum", "read"),
     Row("GET diff?old=a/data&new=a/sum", "read"),

@@ -161,7 +161,9 @@ def test_lost_bytes_are_made_again_or_reported_but_never_replaced(cli, home, scr
         assert cli.ok("get", "m", "-o", "-") == "steady"
         cli.ok("fsck")
     else:
-        assert "bytes that m@1.0 served are lost" in cli.fails("get", "m", "-o", "-")
+        assert "m@1.0 has served results that rest on an output of m.Main" in cli.fails(
+            "get", "m", "-o", "-"
+        )
 
 
 def test_an_open_image_is_revalidated_unless_an_importer_froze_it(cli, image, lose_the_cache):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from msgspec import Struct, msgpack
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from ..digests import Digest, digest_of
 from ..tasks import Environment, ExecSpec, Inputs, Output
@@ -101,10 +101,13 @@ def execution_id(spec: ExecSpec, *, as_first_release: bool = False) -> Digest:
 
     Versions record these for good, so no change to keys may change them.
     """
-    facts = [("image", spec.image.id)] if spec.image else []
-    facts += [(f"source {link.url}", digest_of(link.state)) for link in spec.links]
-    made_of = _ingredients(spec, Environment(tuple(facts), hermetic=True))
-    return _execution_id(made_of, () if as_first_release else _LATER_FIELDS)
+    return _execution_id(_portable_ingredients(spec), () if as_first_release else _LATER_FIELDS)
+
+
+def first_release_key(spec: ExecSpec) -> Digest:
+    """Return the key that release 0.1 gave to an exec with an image."""
+    fields = astuple(_portable_ingredients(spec))[: -len(_LATER_FIELDS)]
+    return digest_of(_encode(("exec/1", *fields)))
 
 
 def first_release_id(ingredients: bytes) -> Digest | None:
@@ -114,6 +117,12 @@ def first_release_id(ingredients: bytes) -> Digest | None:
     made_of = decode_ingredients(ingredients)
     facts = (f for f in made_of.environment if f[0] == "image" or f[0].startswith("source "))
     return _execution_id(replace(made_of, environment=tuple(facts)), ())
+
+
+def _portable_ingredients(spec: ExecSpec) -> Ingredients:
+    facts = [("image", spec.image.id)] if spec.image else []
+    facts += [(f"source {link.url}", digest_of(link.state)) for link in spec.links]
+    return _ingredients(spec, Environment(tuple(facts), hermetic=True))
 
 
 def _execution_id(made_of: Ingredients, later_fields: tuple[str, ...]) -> Digest:

@@ -11,6 +11,7 @@ from dataspace.catalog.refs import parse_prefix, parse_ref, parse_tag
 from dataspace.catalog.wire import (
     Described,
     Documentation,
+    Executions,
     Lineage,
     Page,
     Published,
@@ -219,6 +220,21 @@ def results(ref: str, params: Digest | None, cursor: str, limit: int) -> Page[Re
         params = params or NO_PARAMS
     found = catalog.results_after(str(version), params, cursor, limit + 1)
     return Page(found[:limit], found[limit - 1].part if found[limit:] else None)
+
+
+class ExecutionsBody(Schema):
+    bundle = digest_field(required=True)
+    ids = fields.List(digest_field(), load_default=None, validate=validate.Length(max=10_000))
+
+
+@routes.add("POST /executions/<path:ref>", Executions, body=ExecutionsBody)
+def executions(ref: str, bundle: Digest, ids: list[Digest] | None) -> Executions:
+    """The digests of what these execs gave to a version, for a client that evaluates it"""
+    catalog, parsed = visit().catalog, parse_ref(ref)
+    version = catalog.resolve(parsed) if parsed.minor is None else parsed
+    found = catalog.executions(str(version), bundle, ids)
+    # The params that an exec first ran for may be someone else's.
+    return Executions([msgspec.structs.replace(each, params="") for each in found])
 
 
 class SupplyBody(Schema):

@@ -12,6 +12,7 @@ down_revision = "0001"
 def upgrade() -> None:
     _add_claims()
     _add_submitters()
+    _add_executions()
     _add_roots()
 
 
@@ -64,3 +65,21 @@ def _add_submitters() -> None:
             execute(submitters.insert(), {"job": id, "token": token[1], "has_cancelled": False})
         if not (question["params"] or question["selectors"]):
             execute(jobs.update().where(jobs.c.id == id).values(is_public=True))
+
+
+def _add_executions() -> None:
+    is_traced = sa.Column("is_traced", sa.Boolean, nullable=False, server_default=sa.false())
+    op.add_column("results", is_traced)
+    op.create_table(
+        "executions",
+        sa.Column("version", sa.String(280), primary_key=True),
+        sa.Column("id", sa.String(64), primary_key=True),
+        sa.Column("params", sa.String(64), nullable=False),
+        sa.Column("execution", sa.LargeBinary, nullable=False),
+    )
+    op.create_table(
+        "effects",
+        sa.Column("job", sa.String(16), primary_key=True),
+        sa.Column("id", sa.String(64), primary_key=True),
+        sa.Column("effect", sa.LargeBinary, nullable=False),
+    )

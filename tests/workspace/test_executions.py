@@ -1,0 +1,211 @@
+"""All of a version's results come from the same executions."""
+
+import os
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+from dataspace.workspace import executions
+from dataspace_evaluator.flow.keys import execution_id
+from dataspace_evaluator.tasks import ExecSpec, Output
+from support import write
+from support.engine import as_json, started, until, wait_for
+from support.store import sql
+
+MODULE = """
+PARAMS
+val (a, b) = exec(image := "IMAGE") (a, b file) {"
+    n=DRAW; echo $n a > {{a}}; echo $n b > {{b}}
+"}
+func after(f file, word string) = exec(image := "IMAGE") (out file) {"
+    echo $(< {{f}}) {{word}} > {{out}}
+"}
+val middle = after(a, "middle")
+val Train = a
+val Test = b
+val Left = after(middle, "left")
+val Right = after(middle, "right")
+val List = [after(b, word) | word <- delay(["x", "y"])]
+val Map = ["x": after(b, "x"), "y": after(b, "y")]
+val Hidden = if delay(true) { after(middle, "hidden") } else { a }
+val Tuned = after(a, word)
+func Then(word string) = after(middle, word)
+"""
+IMPORTER = """
+val m = make("dataspace://m")
+func draw(n int) = exec(image := "host") (out file) {" echo $SRANDOM own > {{out}} "}
+val Train = m.Train
+val Called = m.Then("called")
+val Own = draw(1)
+val Again = exec(image := "host") (out file) {" cat {{draw(1)}} > {{out}} "}
+"""
+
+
+def publish(cli, *flags, params='param word = "w"', draw="$SRANDOM", image="host"):
+    source = MODULE.replace("PARAMS", params).replace("DRAW", draw).replace("IMAGE", image)
+    write({"m.rf": source, "user.rf": IMPORTER})
+    cli.ok("publish", "m", "m.rf", *flags)
+
+
+def drawn(cli, command):
+    return cli.ok(*command.split(), "-o", "-").split()[0]
+
+
+@pytest.fixture
+def install_a_package(tmp_path, monkeypatch):
+    def install():
+        write({tmp_path / "env/lib/python3/site-packages/x-1.dist-info": ""})
+        monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{tmp_path}/env/bin")
+
+    return install
+
+
+@pytest.fixture
+def lose_the_cache(cli, home, install_a_package):
+    def lose():
+        install_a_package()
+        sql(home, "DELETE FROM records")
+        cli.ok("gc", "--keep", "0")
+
+    return lose
+
+
+@pytest.mark.parametrize(
+    ("first", "later"),
+    [
+        ("get m:Train", "get m:Test"),
+        ("get m:Left", "get m:Right"),
+        ("get m:Left", "get m:Hidden"),
+        ("get m:List/0", "get m:List/1"),
+        ("get m:Map/x", "get m:Map/y"),
+        ("get m:Tuned -word one", "get m:Tuned -word two"),
+        ("get m:Tuned -word one", "run m:Test"),
+        ("run user.rf:Train", "get m:Test"),
+        ("get m:Test", "run user.rf:Called"),
+        ("get user:Called", "get m:Right"),
+        ("get user:Own", "get user:Again"),
+    ],
+)
+def test_a_later_result_uses_the_executions_of_an_earlier_one(cli, lose_the_cache, first, later):
+    publish(cli)
+    cli.ok("publish", "user", "user.rf")
+    number = drawn(cli, first)
+    lose_the_cache()
+    assert drawn(cli, later) == number
+    cli.ok("fsck")
+
+
+def test_forget_does_not_reach_a_version(cli, any_image):
+    publish(cli, image=any_image)
+    number = drawn(cli, "get m:Train")
+    cli.ok("forget", "m.a")
+    assert drawn(cli, "run m.rf:Test") != number
+    assert drawn(cli, "get m:Test") == number
+
+
+def test_two_versions_in_one_run_keep_their_own_executions(cli, lose_the_cache):
+    publish(cli)
+    first = drawn(cli, "get m:Train")
+    lose_the_cache()
+    publish(cli, params='param word = "changed"')
+    second = drawn(cli, "get m:Train")
+    tests = " ".join(f'{{{{make("dataspace://m@1.{minor}").Test}}}}' for minor in (0, 1))
+    write({"both.rf": f'val Main = exec(image := "host") (o file) {{" cat {tests} > {{{{o}}}} "}}'})
+    assert first != second
+    assert cli.ok("run", "both.rf", "-o", "-").split() == [first, "b", second, "b"]
+
+
+def test_what_a_function_returns_to_a_local_module_is_not_recorded(cli, lose_the_cache):
+    write({
+        "lib.rf": 'func Draw(n int) = exec(image := "host") (o file) {" echo $SRANDOM > {{o}} "}',
+        "main.rf": 'val Main = make("dataspace://lib").Draw(1)',
+    })  # fmt: skip
+    cli.ok("publish", "lib", "lib.rf")
+    cli.ok("publish", "user", "main.rf")
+    served = drawn(cli, "get user")
+    lose_the_cache()
+    assert drawn(cli, "run main.rf") != served
+
+
+@pytest.mark.parametrize("draw", ["7", "$SRANDOM"])
+def test_an_output_that_was_collected_is_rebuilt_and_checked(
+    cli, lose_the_cache, monkeypatch, draw
+):
+    monkeypatch.setattr(executions, "SPARE_BYTES", 0)
+    write({"m.rf": MODULE.partition("val Train")[0] + """
+        val Left = after(middle, "left")
+        val Right = after(middle, "right")
+        val Hidden = if delay(true) { after(b, "hidden") } else { a }
+    """})  # fmt: skip
+    source = Path("m.rf").read_text().replace("PARAMS", "").replace("IMAGE", "host")
+    write({"m.rf": source.replace("DRAW", draw)})
+    cli.ok("publish", "m", "m.rf")
+    number = drawn(cli, "get m:Left")
+    lose_the_cache()
+    assert as_json(cli, "plan", "m:Right")["would_run"] == 1
+    assert drawn(cli, "get m:Right") == number
+    assert as_json(cli, "plan", "m:Hidden")["would_run"] == 2
+    if draw == "7":
+        assert drawn(cli, "get m:Hidden") == "7"
+    else:
+        assert "rest on an output of m.a" in cli.fails("get", "m:Hidden")
+
+
+def test_a_version_that_has_served_everything_keeps_only_its_results(cli, home):
+    publish(cli, "--materialize", params='val word = "w"', draw="7")
+    cli.ok("gc", "--keep", "0")
+    kept = {data for (data,) in sql(home, "SELECT data FROM blobs")}
+    assert b"7 a middle left\n" in kept
+    assert b"7 a middle\n" not in kept
+
+
+def test_retiring_a_version_lets_its_executions_go(cli, home):
+    publish(cli, draw="7")
+    cli.ok("get", "m:Train")
+    cli.ok("retire", "m@1.0")
+    cli.ok("gc", "--keep", "0")
+    assert (b"7 b\n",) not in sql(home, "SELECT data FROM blobs")
+
+
+def test_what_was_materialized_binds_other_params(cli, lose_the_cache):
+    publish(cli, "--materialize")
+    lose_the_cache()
+    assert drawn(cli, "get m:Tuned -word other") == drawn(cli, "get m:Test")
+
+
+def test_readers_who_race_for_different_members_agree(cli, install_a_package):
+    wait = f"cd {os.getcwd()}; mktemp here-XXXX; {until('[ -e go ]')}"
+    publish(cli, draw=f"$SRANDOM; {wait}")
+    with ExitStack() as stack:
+        runs = [stack.enter_context(started("get", "m:Left", "-o", "-"))]
+        install_a_package()
+        runs.append(stack.enter_context(started("get", "m:Test", "-o", "-")))
+        wait_for(lambda: len(list(Path().glob("here-*"))) == 2)
+        write({"go": ""})
+        assert len({run.communicate()[0].split()[0] for run in runs}) == 1
+
+
+def test_a_client_goes_on_from_what_the_server_has_served(cli, server):
+    cli.ok("grant", "m", "host")
+    publish(cli, "--no-materialize")
+    number = drawn(cli, "get m:Train")
+    write({"local.rf": 'val Main = make("dataspace://m").Map["y"]'})
+    for command in ("get m:Test", "get m:Left", "get m:Tuned -word x", "run local.rf"):
+        assert drawn(cli, f"{command} --trust") == number
+
+
+def test_a_fetched_pin_keeps_to_its_executions_with_no_catalog(cli, server, lose_the_cache):
+    cli.ok("grant", "m", "host")
+    publish(cli, "--no-materialize")
+    number = drawn(cli, "get m:Train")
+    cli.ok("pin", "m")
+    cli.ok("pin", "--fetch")
+    server.stop()
+    assert drawn(cli, "get m:Left --trust") == number
+    assert "rest on an output of m.a" in cli.fails("get", "m:Test", "--trust")
+
+
+def test_the_id_of_an_execution_never_changes():
+    spec = ExecSpec((b"date > ", Output(0)), (("out", "file"),))
+    assert execution_id(spec) == "be3de2c23a8cc51564272ba8b9e48623daf32be9adac8501cb0faeedcd3e0115"
