@@ -19,7 +19,7 @@ from dataspace_evaluator.language.eval.printing import show
 from dataspace_evaluator.language.eval.values import Value
 from dataspace_evaluator.language.types.model import Type
 from dataspace_evaluator.storage import transfer
-from dataspace_evaluator.tokens import File, inline_file
+from dataspace_evaluator.tokens import File
 
 from ..workspace import delegating
 from ..workspace.evaluation import Request
@@ -137,8 +137,9 @@ def show_value(
     finally:
         summarise(progress)
         if report:
-            content = inline_file(msgspec.json.encode(progress.counts) + b"\n")
-            transfer.save(session.repository, content, os.fsencode(report))
+            os.makedirs(os.path.dirname(report) or ".", exist_ok=True)
+            with transfer.open_target(os.fsencode(report)) as out:
+                out.write(msgspec.json.encode(progress.counts) + b"\n")
     if output == "-":
         write_value(session, value, type, output)
     elif wants_json:

@@ -44,7 +44,8 @@ def as_json(value: Value, type: Type) -> Any:
 def write_value(session: Session, value: Value, type: Type, path: str) -> None:
     token = _as_token(value, type)
     if path != "-":
-        session.sources().save(token, os.fsencode(path))
+        for note in session.sources().save(token, os.fsencode(path)):
+            session.notify(f"note: {note}")
     elif isinstance(token, File):
         transfer.fetch(session.repository, [] if token.places and not token.source else [token])
         with transfer.open_checked(session.repository, token) as stream:

@@ -52,8 +52,10 @@ class Content:
 
     @guarded
     def save(self, path: StrPath) -> None:
-        """Write a copy. Files already there are replaced, and others are left alone."""
-        session_for(self._settings).sources().save(self._token, os.fsencode(path))
+        """Write a copy, as `-o` does. Files of an earlier save that this lacks are removed."""
+        session = session_for(self._settings)
+        for note in session.sources().save(self._token, os.fsencode(path)):
+            session.notify(f"note: {note}")
 
     @guarded
     def __fspath__(self) -> str:

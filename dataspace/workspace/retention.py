@@ -20,6 +20,7 @@ from dataspace_evaluator.storage import transfer
 from dataspace_evaluator.storage.derived import SUMMARY
 from dataspace_evaluator.storage.leases import leased_blobs
 from dataspace_evaluator.storage.locks import COLLECTING, holding
+from dataspace_evaluator.storage.output_records import prune_records
 from dataspace_evaluator.storage.store import Store
 from dataspace_evaluator.storage.streams import hashed
 from dataspace_evaluator.tasks import Record
@@ -110,6 +111,7 @@ class Retention:
             self._repository.forget_dropped(self._repository.dropped() - (cited - present))
         old = runs[RUNS_REMEMBERED:]
         self._history.prune([r.id for r in old if r.updated < since and r.state != "running"])
+        prune_records(self._database)
         self._database.shrink()
         return totals
 

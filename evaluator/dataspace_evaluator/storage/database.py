@@ -53,6 +53,7 @@ _UPGRADE_TO_2 = """
 BEGIN;
 CREATE TABLE checksums (digest TEXT NOT NULL UNIQUE, checksums BLOB NOT NULL);
 CREATE TABLE prefix_bans (digest TEXT NOT NULL, prefix TEXT NOT NULL, UNIQUE (digest, prefix));
+CREATE TABLE outputs (path BLOB NOT NULL UNIQUE, record BLOB NOT NULL);
 PRAGMA user_version = 2;
 COMMIT;
 """

@@ -15,7 +15,7 @@ from ..errors import RefusedError
 from .permissions import make_file, prepare_home
 
 SETTING_UP, COLLECTING, _PROBE = range(3)
-_MACHINES, RUNS, _KEYS = 1 << 32, 1 << 33, 1 << 60
+_MACHINES, RUNS, OUTPUTS, _KEYS = 1 << 32, 1 << 33, 1 << 58, 1 << 60
 
 _FLOCK = struct.Struct("hhqqi4x")
 _LOCAL_ONLY = re.compile(

@@ -49,8 +49,14 @@ class AllSources:
         self._repository = repository
         self._fingerprints = fingerprints
         self._directory = directory
+        self._inputs: list[Token] = []
+        """These are the tokens that have been looked up, which a `Copy` may overwrite."""
 
     def look_up(self, kind: Kind, url: bytes, readers: tuple[Grantee, ...] = ()) -> Token:
+        self._inputs.append(token := self._look_up(kind, url, readers))
+        return token
+
+    def _look_up(self, kind: Kind, url: bytes, readers: tuple[Grantee, ...]) -> Token:
         if is_remote(url):
             return self._look_up_remote(kind, _as_text(url), readers)
         if kind == "dir" and url.startswith(INPUT_SCHEME):
@@ -106,16 +112,28 @@ class AllSources:
 
             copy_to(self._repository, token, _as_text(url))
         elif url.startswith(b"localfile://"):
-            self.save(token, self._path(url))
+            self.save(token, self._path(url), removes_stale=False)
         else:
             remedy = "write `s3://BUCKET/KEY`, or `localfile://PATH` for a path on this machine"
             needs = "cannot write to" if _SCHEME.match(url) else "needs a URL with a scheme, not"
             raise RunError(f"`Copy` {needs} `{os.fsdecode(url)}`", remedy)
 
-    def save(self, token: Token, path: bytes) -> None:
-        transfer.save(self._repository, token, path)
+    def save(self, token: Token, path: bytes, *, removes_stale: bool = True) -> list[str]:
+        """Write the token at a user's path, and return the notes that the user should be shown."""
+        from .saving import save
+
+        notes = save(
+            self._database,
+            self._repository,
+            self._fingerprints,
+            token,
+            path,
+            removes_stale=removes_stale,
+            inputs=self._inputs,
+        )
         self.note_copy(token, path)
         self._repository.sync()
+        return notes
 
     def note_copy(self, token: Token, path: bytes) -> None:
         note_copy(self._database, path, (file.identity for file in files_of(token)))

@@ -28,11 +28,10 @@ from ..tokens import (
     references_in,
 )
 from .checksums import are_well_formed, copy_with_checksums, has_checksums, verifying
-from .fingerprints import Fingerprints, changed
-from .ranges import PART_SIZE
+from .fingerprints import Fingerprints, changed, is_untouched
 from .streams import create, hashed, hashed_copy, replacing
 
-_AT_HAND = 64
+AT_HAND = 64
 """Small blobs read in one query. Each exec that is starting holds so many in memory."""
 
 
@@ -40,11 +39,20 @@ def open_file(repository: Repository, file: File) -> BinaryIO:
     match file.places:
         case [Inline(data), *_]:
             return io.BytesIO(data)
-        case [LocalPath(path), *_]:
-            return open(path, "rb", 0)
+        case [LocalPath() as place, *_]:
+            if not _is_stored_instead(repository, file, place):
+                return open(place.path, "rb", 0)
         case [Source(), *_]:
             repository.fetch(file)
     return repository.open(file.identity)
+
+
+def _is_stored_instead(repository: Repository, file: File, place: LocalPath) -> bool:
+    """Say whether a local file has been replaced, as by a `Copy`, which stores it first."""
+    with suppress(FileNotFoundError):
+        if is_untouched(place, os.stat(place.path)):
+            return False
+    return bool(file.digest) and not repository.missing([file.identity])
 
 
 def copy_file(repository: Repository, file: File, write: Callable[[bytes], object]) -> None:
@@ -220,29 +228,7 @@ def write_file(repository: Repository, file: File, path: bytes, mode: int) -> No
         copy_file(repository, file, out.write)
 
 
-def save(repository: Repository, token: Token, path: bytes) -> None:
-    """Write the token at a user's path. Each file is replaced whole; nothing else is removed."""
-
-    def write(file: File, target: bytes, mode: int) -> None:
-        if file.size > PART_SIZE and _is_replaceable(target):
-            with suppress(DamagedError):  # The usual way finds out whose fault it is.
-                if stream := repository.pass_through(file):
-                    with open_target(target, mode) as out:
-                        if hashed_copy(stream, out.write).has_bytes_of(file):
-                            return
-                        raise DamagedError("the download is not what was asked for")
-        with open_target(target, mode) as out:
-            copy_file(repository, file, out.write)
-
-    if isinstance(token, File) and (path.endswith(b"/") or os.path.isdir(path)):
-        cause = f"{os.fsdecode(path)} is a directory, and the value is one file"
-        raise RunError(cause, "a file has no name of its own, so give it one")
-    os.makedirs(os.path.dirname(path) or b".", exist_ok=True)
-    repository.prefetch([f for f in files_of(token) if f.source or f.size <= PART_SIZE])
-    lay_out(repository, token, path, write)
-
-
-def _is_replaceable(path: bytes) -> bool:
+def is_replaceable(path: bytes) -> bool:
     """Renaming over a device, a pipe or the file behind `/dev/stdout` would destroy it."""
     is_special = not os.path.isfile(path) or path.startswith((b"/dev/std", b"/dev/fd/"))
     return not (is_special and os.path.exists(path))
@@ -251,12 +237,16 @@ def _is_replaceable(path: bytes) -> bool:
 def open_target(path: bytes, mode: int = 0o666) -> AbstractContextManager[BinaryIO]:
     """A user's path, to be written anew."""
     if os.path.exists(path):
-        if not _is_replaceable(path):
+        if not is_replaceable(path):
             return open(path, "ab")
-        # Whoever was kept out of the old file is kept out of the new one.
-        allowed = os.stat(path).st_mode & 0o066
-        mode &= 0o700 | allowed | (allowed & 0o044) >> 2
+        mode = no_more_open_than(os.stat(path), mode)
     return replacing(os.path.realpath(path), mode)
+
+
+def no_more_open_than(old: os.stat_result, mode: int) -> int:
+    """Return a new file's mode, so that whoever was kept out of the old file is still kept out."""
+    allowed = old.st_mode & 0o066
+    return mode & (0o700 | allowed | (allowed & 0o044) >> 2)
 
 
 def lay_out(
@@ -266,22 +256,31 @@ def lay_out(
     if isinstance(token, File):
         write(token, root, 0o666)
         return
-    targets = {path: b"/".join([root, *path_segments(path)]) for path in token.files}
-    directories = {b"/".join([root, *path_segments(path)]) for path in token.empty}
-    for target in [*targets.values(), *directories]:
-        while target != root and (target := target.rpartition(b"/")[0]) not in directories:
-            directories.add(target)
-    taken = set(directories)
-    for path, target in targets.items():
-        if target in taken:
-            cause = (
-                f"the dir cannot be written out: `{os.fsdecode(path)}` clashes with another path"
-            )
+    targets, directories = layout_of(token)
+    for directory in sorted(directories):
+        os.makedirs(root + directory, exist_ok=True)
+    for batch in batched(targets.items(), AT_HAND):
+        with repository.at_hand(file for _, (file, _) in batch):
+            for path, (file, mode) in batch:
+                write(file, root + path, mode)
+
+
+def layout_of(token: Token) -> tuple[dict[bytes, tuple[File, int]], set[bytes]]:
+    """Return the token's files with their modes, and its directories, as they are written out.
+
+    Each path is to be appended to that of the token itself, so it is empty or starts with a slash.
+    """
+    if isinstance(token, File):
+        return {b"": (token, 0o666)}, set()
+    paths = {entry: b"/".join([b"", *path_segments(entry)]) for entry in token.files}
+    directories = {b"/".join([b"", *path_segments(entry)]) for entry in token.empty}
+    for path in [*paths.values(), *directories]:
+        while path and (path := path.rpartition(b"/")[0]) not in directories:
+            directories.add(path)
+    targets = {}
+    for entry, path in paths.items():
+        if path in directories or path in targets:
+            cause = f"`{os.fsdecode(entry)}` clashes with another path of the dir"
             raise RunError(cause, "a path cannot be both a file and a directory, or be there twice")
-        taken.add(target)
-    for directory in sorted(directories if targets else {root, *directories}):
-        os.makedirs(directory, exist_ok=True)
-    for batch in batched(token.files.items(), _AT_HAND):
-        with repository.at_hand(file for _, file in batch):
-            for path, file in batch:
-                write(file, targets[path], 0o777 if path in token.executable else 0o666)
+        targets[path] = token.files[entry], 0o777 if entry in token.executable else 0o666
+    return targets, directories if targets else {b"", *directories}
