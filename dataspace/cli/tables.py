@@ -15,6 +15,7 @@ _MAX_LISTED = 40
 _OPTIONS = [
     click.option("--raw", is_flag=True, help="Publish a table as it is, with no columns."),
     click.option("--schema", metavar="TYPE", help="Its type, such as `id int, name string?`."),
+    click.option("--types", metavar="COLUMNS", help="Those of some columns, as in `zip string?`."),
     click.option("--encoding", metavar="NAME", help="That of a table's text."),
     click.option("--delimiter", metavar="CHARACTER", help="What is between its cells, or `tab`."),
     click.option("--sheet", metavar="NAME", help="Which of a workbook's sheets to read."),
@@ -31,6 +32,11 @@ _OPTIONS = [
     ),
     click.option(
         "--missing", multiple=True, metavar="TEXT", help="This means a missing cell, and no other."
+    ),
+    click.option(
+        "--merged-cells",
+        type=click.Choice(["repeat", "once"]),
+        help="Whether a cell that is merged over rows is in each.",
     ),
     click.option("--pad-rows", is_flag=True, help="Take a short row's last cells as missing."),
     click.option("--drop-repeated-headers", is_flag=True, help="Leave out each later header."),

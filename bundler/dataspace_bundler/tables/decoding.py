@@ -2,8 +2,10 @@
 
 import gzip
 import os
+import re
 import shutil
 import zlib
+from collections import Counter
 from functools import partial
 
 from dataspace_evaluator.activity import advance
@@ -18,6 +20,9 @@ MAX_EXPANSION, FREE_SIZE = 200, 256 << 20
 _ENCODINGS = {"utf_8": "UTF-8", "utf_16": "UTF-16", "cp1252": "Windows-1252"}
 """In order of trust: text that is valid UTF-8 is hardly ever anything else."""
 _CHUNK = 64 << 10
+_NOT_ASCII, _STRAY = re.compile(rb"[\x80-\xff]+"), re.compile("[\udc80-\udcff]")
+_SURELY_UTF_8 = (b"\xef\xbb\xbf", b"\xc2", b"\xc3", b"\xe2\x80", b"\xe2\x82")
+"""The starts of its mark, accented letters and punctuation. As Windows-1252 they are nonsense."""
 
 
 def require_modest(unpacked: int, packed: int) -> None:
@@ -44,6 +49,8 @@ def unzipped(path: str, work: Work) -> str:
 
 def as_utf8(path: str, work: Work) -> str:
     encoding = work.options.encoding or _encoding_of(path)
+    if encoding == "cp1252" and not work.options.encoding:
+        _require_western(path)
     if encoding == "utf_8":
         return path
     if not work.options.encoding:
@@ -77,7 +84,36 @@ def _encoding_of(path: str) -> str:
     possible = {name for match in found for name in match.could_be_from_charset}
     for encoding in (each for each in _ENCODINGS if each in possible):
         return encoding
-    raise ContentError("it is not UTF-8, UTF-16 or Windows-1252 text", "name its `--encoding`")
+    cause = "it is not UTF-8, UTF-16 or Windows-1252 text"
+    raise at_line(_first_stray_line(path), cause, "correct that line, or name its `--encoding`")
+
+
+def _require_western(path: str) -> None:
+    """Refuse a file that is plainly not all Windows-1252, which takes nearly any bytes as text."""
+    sequences = others = 0
+    is_mixed = False
+    with open(path, "rb") as stream:
+        while chunk := stream.read(16 * _CHUNK) + stream.readline(_CHUNK):
+            for run, count in Counter(_NOT_ASCII.findall(chunk)).items():
+                text = run.decode("utf-8", "surrogateescape")
+                strays = len(_STRAY.findall(text))
+                # In German, `ß` before a closing quote is valid UTF-8 by chance.
+                valid = 0 if run.startswith(b"\xdf") else len(text) - strays
+                sequences, others = sequences + count * valid, others + count * strays
+                is_mixed = is_mixed or (not strays and run.startswith(_SURELY_UTF_8))
+                if strays > 2 and len(run) > 5 and len(set(run)) > 4:
+                    cause = "it is not UTF-8, and does not look like Windows-1252 text"
+                    remedy = "name its `--encoding`, such as `windows-1251` or `shift-jis`"
+                    raise at_line(_first_stray_line(path), cause, remedy)
+    if is_mixed or sequences >= others:
+        cause = "it has a byte that is not UTF-8, in a file that otherwise has UTF-8 text"
+        remedy = "correct that line, or pass `--encoding windows-1252` if no part is UTF-8"
+        raise at_line(_first_stray_line(path), cause, remedy)
+
+
+def _first_stray_line(path: str) -> int:
+    with open(path, encoding="utf-8", errors="surrogateescape") as text:
+        return next((n for n, line in enumerate(text, 1) if _STRAY.search(line)), 1)
 
 
 def _undecodable(path: str, encoding: str) -> ContentError:

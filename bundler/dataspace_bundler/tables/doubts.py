@@ -2,18 +2,25 @@
 
 import re
 
+from msgspec.structs import replace
+
 from dataspace_evaluator.errors import ContentError
 from dataspace_evaluator.formats.problems import quoted
 
 from .guesses import Guess
+from .habits import Habit
 from .layout import Layout
 from .options import TableOptions
-from .readings import PLAIN_MARKERS, SHORT_DATE
-from .survey import Survey
+from .readings import PLAIN_MARKERS, SHORT_DATE, SURE_MARKERS, Reading, readings
+from .survey import Survey, Trial
 
 _NO_LIST = re.compile(r",0[0-9]|\.[0-9]{3},|^-0,|,[0-9]+[eE]")
 """A list of whole numbers would not be written so."""
 _SHORT_DATE = re.compile(rf"(?:{SHORT_DATE})\b")
+_YEAR_FIRST = r"\s*(?:00|3[2-9]|[4-9][0-9])[-/].*"
+_DATES = ("date", "timestamp")
+_CODES = {"NA": "[A-Z]{2}", "NULL": "[A-Z][A-Z '-]*", "-": "[+]"}
+"""Among values that all have its pattern, a marker is one more code or name, such as Namibia's."""
 _DECIMALS = "pass `--decimal point` or `--decimal comma`"
 _ORDERS = "pass `--dates dmy` (day first), `--dates mdy` (month first)"
 _AS_TEXT = "`--dates text` to keep it as it is"
@@ -26,40 +33,75 @@ def settle_conventions(
     delimiter = layout.dialect.delimiter
     if delimiter != ";" and not options.decimal:
         _tell_lists_from_numbers(guesses, layout, survey)
-    seen = {guess.rivals[0].convention for guess in guesses if len(guess.rivals) == 1}
-    for guess in guesses:
-        rivals = {reading.convention: reading for reading in guess.rivals}
-        if len(rivals) == 2 and (cell := guess.facts.disputed):
-            called_for = seen & rivals.keys()
-            is_date = "dmy" in rivals
-            chosen = _order(cell, called_for) if is_date else _mark(cell, called_for, delimiter)
-            if not chosen:
-                remedy = f"{_ORDERS} or {_AS_TEXT}" if is_date else _DECIMALS
-                raise _ambiguous(layout, guess, cell, "can be read in two ways", remedy)
+    disputes = {guess: _dispute(guess, layout, survey, options) for guess in guesses}
+    seen = {g.rivals[0].convention for g in guesses if len(g.rivals) == 1 and not disputes[g]}
+    for guess, dispute in disputes.items():
+        if not dispute:
+            continue
+        cell, rivals = dispute
+        called_for = seen & rivals.keys()
+        is_date = guess.column.type in _DATES
+        chosen = _order(cell, called_for) if is_date else _mark(cell, called_for, delimiter)
+        if chosen:
             guess.read_as([rivals[chosen]])
-        if guess.column.type in ("date", "timestamp") and not options.dates:
-            for cell in filter(_SHORT_DATE.match, guess.cells):
-                how = "has a year of two digits, which may come first or last"
-                remedy = f"{_ORDERS}, `--dates ymd` or {_AS_TEXT}"
-                raise _ambiguous(layout, guess, cell, how, remedy)
+        elif "ymd" in rivals:
+            raise _year_in_doubt(layout, guess, cell)
+        else:
+            remedy = f"{_ORDERS} or {_AS_TEXT}" if is_date else _DECIMALS
+            raise _ambiguous(layout, guess, cell, "can be read in two ways", remedy)
 
 
 def settle_markers(guesses: list[Guess], survey: Survey) -> list[tuple[Guess, str]]:
-    """In a column of text, `NA` may be Namibia or North America, and `-` a strand. Gives those."""
+    """Decide which markers mean a missing value in each column of text.
+
+    There `NA` may be North America, `Null` a name and `-` a strand. So a marker is missing only if
+    the file also has it among numbers or dates. Returns the markers that are kept as text.
+    """
     used = {marker for guess in guesses if guess.reading for marker in guess.markers}
-    likes = {"NA": "[A-Z]{2}" if "NA" in used else "[A-Z]{2,5}", "-": "[+]"}
     codes = []
     for guess in (guess for guess in guesses if not guess.reading):
-        meant = set() if guess.is_required else {*used, *PLAIN_MARKERS}
-        guess.markers = [marker for marker in guess.markers if marker in meant]
-        for marker, like in likes.items():
-            may_be_code = marker in guess.markers and all(
-                re.fullmatch(like, c) for c in guess.cells
-            )
-            if may_be_code and survey.all_match(guess.index, like):
-                guess.markers.remove(marker)
-                codes.append((guess, marker))
+        has_text = bool(guess.cells or guess.facts.values)
+        meant = {*used, *(SURE_MARKERS if has_text else PLAIN_MARKERS)}
+        for marker, like in _CODES.items():
+            if (
+                marker in meant.intersection(guess.markers)
+                and all(re.fullmatch(like, cell) for cell in guess.cells)
+                and survey.all_match(guess.index, like)
+            ):
+                meant.remove(marker)
+        kept = [marker for marker in guess.markers if guess.is_required or marker not in meant]
+        guess.markers = [marker for marker in guess.markers if marker not in kept]
+        codes += [(guess, marker) for marker in kept if marker in ("NA", *PLAIN_MARKERS)]
     return codes
+
+
+def _dispute(
+    guess: Guess, layout: Layout, survey: Survey, options: TableOptions
+) -> tuple[str, dict[str, Reading]] | None:
+    """Find a cell on which the readings that fit a whole column disagree, and those readings."""
+    rivals = {reading.convention: reading for reading in guess.rivals}
+    cell = guess.facts.disputed if len(rivals) == 2 else None
+    is_guessed = guess.column.type in _DATES and not options.dates
+    if is_guessed and (short := next(filter(_SHORT_DATE.match, guess.cells), None)):
+        if "ymd" in rivals:
+            # Otherwise one mistake, such as `31/02/24`, would turn every day into a year.
+            if not survey.first_match(guess.index, _YEAR_FIRST):
+                raise _year_in_doubt(layout, guess, short)
+            return None
+        wanted = guess.column.type if guess.keeps_its_type else None
+        given = readings(replace(options, dates="ymd"), wanted)
+        year_first = next(reading for reading in given if reading.type == guess.column.type)
+        if all(map(year_first.pattern.fullmatch, guess.cells)):
+            trial = Trial((year_first, guess.rivals[0]), Habit())
+            facts = survey.examine({guess.index: trial})[guess.index]
+            if facts.disputed and not any(facts.misfits):
+                cell, rivals["ymd"] = facts.disputed, year_first
+    return (cell, rivals) if cell else None
+
+
+def _year_in_doubt(layout: Layout, guess: Guess, cell: str) -> ContentError:
+    how = "has a year of two digits, which may come first or last"
+    return _ambiguous(layout, guess, cell, how, f"{_ORDERS}, `--dates ymd` or {_AS_TEXT}")
 
 
 def _tell_lists_from_numbers(guesses: list[Guess], layout: Layout, survey: Survey) -> None:
@@ -82,7 +124,8 @@ def _tell_lists_from_numbers(guesses: list[Guess], layout: Layout, survey: Surve
 def _order(cell: str, called_for: set[str]) -> str | None:
     if len(called_for) == 1:
         return called_for.pop()
-    return "dmy" if re.match(r"[0-9]+\.", cell) else None  # Nobody puts the month first with dots.
+    has_dots = re.match(r"[0-9]+\.[0-9]+\.[0-9]{4}", cell)  # Nobody puts the month first with dots.
+    return "dmy" if has_dots else None
 
 
 def _mark(cell: str, called_for: set[str], delimiter: str) -> str | None:

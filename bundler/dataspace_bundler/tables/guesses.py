@@ -3,24 +3,38 @@
 import re
 from collections.abc import Iterable
 
+from msgspec import Struct
+
 from dataspace_evaluator.refinements import Column
 
 from . import spellings
 from .habits import Habit, commonest
 from .readings import TELLING_DATE, Reading, markers_for, readings
+from .sifting import Source
 from .survey import Choice, Facts, Survey, Trial
 from .work import Work
 
 _DIGIT_COMMA = re.compile("[0-9],[0-9]")
 _RIVALS = ({"point", "comma"}, {"dmy", "mdy"})
+_WIDE = 32
+
+
+class Loss(Struct, frozen=True):
+    """Why a column that looks typed is kept as text."""
+
+    cell: str
+    reason: str
+    """A phrase whose subject is the cell."""
 
 
 class Guess:
     def __init__(
-        self, index: int, name: str, sample: Iterable[str], delimiter: str, work: Work
+        self, index: int, name: str, sample: Iterable[str], source: Source, work: Work
     ) -> None:
         self.index, self.name, self.expected = index, name, work.expected.get(name)
-        self._work, self._delimiter = work, delimiter
+        self.is_stated = work.states(name)
+        self._work, self._delimiter = work, source.dialect.delimiter
+        self._is_wide = len(source.header) > _WIDE
         seen, markers = dict.fromkeys(filter(None, sample)), markers_for(work.options)
         self.cells = [cell for cell in seen if cell not in markers]
         """Values from its sample, and those that have refuted a reading since."""
@@ -29,10 +43,16 @@ class Guess:
         self.refuted: dict[Reading, str] = {}
         self.rivals: list[Reading] = []
         self.facts, self._habit = Facts(), Habit()
+        self.loss: Loss | None = None
 
     @property
     def reading(self) -> Reading | None:
         return self.rivals[0] if self.rivals else None
+
+    @property
+    def keeps_its_type(self) -> bool:
+        """Whether it is read as the type that is expected of it."""
+        return bool(self.expected and self.expected.type == self.column.type)
 
     @property
     def is_required(self) -> bool:
@@ -53,6 +73,8 @@ class Guess:
             choices: tuple[spellings.Spelling, ...] = (spellings.text(markers, self._delimiter),)
         else:  # Between rivals, any cell may be the one that decides.
             choices = rivals[0].spellings if len(rivals) == 1 else ()
+        if self._is_wide and rivals and rivals[0].type == "float":
+            choices = tuple(each for each in choices if len(each.pattern) < spellings.LONG_PATTERN)
         spelling = commonest(choices, self.cells, set(markers) - set(self.markers))
         self._habit = Habit(spelling, (*self.markers, *[""] * (not self.is_required)))
         return Trial(tuple(rivals), self._habit)
@@ -60,10 +82,10 @@ class Guess:
     def candidates(self) -> list[Reading]:
         """The first reading that fits what is known, and its rival under another convention."""
         wanted, options = self.expected.type if self.expected else None, self._work.options
-        if wanted == "string" or (not wanted and _are_codes(self.cells)):
+        if wanted == "string" or self.loss or (not wanted and _are_codes(self.cells)):
             return []
-        choices = readings(options, wanted) if wanted else ()
-        if not (wanted and self._work.is_stated):
+        choices = readings(options, wanted, self.is_stated) if wanted else ()
+        if not self.is_stated:
             choices += readings(options)
         found: list[Reading] = []
         for reading in (each for each in choices if each not in self.refuted):

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Collection, Sequence
+from functools import lru_cache
+from itertools import islice
 
 from msgspec import Struct
 
@@ -37,7 +39,16 @@ def commonest(
     spellings: Sequence[Spelling], cells: Collection[str], unseen_markers: Collection[str]
 ) -> Spelling:
     """A marker such as `-999` must not pass for a value."""
-    safe = [each for each in spellings if not any(map(each.has, unseen_markers))] if cells else []
+    safe = _without(tuple(spellings), frozenset(unseen_markers)) if cells else []
     if len(safe) == 1:
         return safe[0]
-    return max(safe, key=lambda each: sum(map(each.has, cells)), default=_NOTHING)
+    for spelling in safe:
+        if all(map(re.compile(spelling.either).fullmatch, cells)):
+            return spelling
+    some = list(islice(cells, 100))
+    return max(safe, key=lambda each: sum(map(each.has, some)), default=_NOTHING)
+
+
+@lru_cache(maxsize=256)
+def _without(spellings: tuple[Spelling, ...], markers: frozenset[str]) -> list[Spelling]:
+    return [spelling for spelling in spellings if not any(map(spelling.has, markers))]

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import count, islice, pairwise
 
+from dataspace_evaluator.diagnostics import choose_from
 from dataspace_evaluator.errors import ContentError
 from dataspace_evaluator.formats.lines import Row
 from dataspace_evaluator.formats.problems import at_line, quoted
@@ -13,6 +14,7 @@ from .layout import Layout
 from .readings import MARKERS, looks_typed
 from .work import Work
 
+_DIGIT = re.compile("[0-9]")
 _COUNT = re.compile("[0-9]{1,9}")
 _PERIOD = re.compile(r"(?:19|20|21)[0-9]{2}(?:-[0-9]{2}-[0-9]{2})?|[0-9]+[/.][0-9]+[/.][0-9]{2,4}")
 _MEASUREMENT = re.compile(r"[0-9<>]|(?:ND|n\.d\.|BDL|BLQ|LOD|Undetermined)$")
@@ -44,6 +46,9 @@ def name_columns(layout: Layout, kept: Sequence[int], work: Work) -> list[str]:
         raise ContentError(
             f"it lacks the column {quoted(stated[len(given)])}, which `--schema` names"
         )
+    for name in sorted(work.typed - names.keys()):
+        cause = f"it lacks the column {quoted(name)}, which `--types` names"
+        raise ContentError(cause, choose_from(name, names, "columns"))
     return list(names)
 
 
@@ -53,7 +58,7 @@ def _other_names(name: str, place: int) -> Iterable[str]:
 
 def require_plausible(layout: Layout, sample: list[Row], work: Work) -> None:
     """Taking the wrong line for the header would lose a row, or make every column a string."""
-    if work.options.header is not None or not sample:
+    if work.options.header is not None:
         return
     line, header = layout.header_line, layout.header
     keep = f"`--header {line}` if it is right as it stands"
@@ -63,6 +68,15 @@ def require_plausible(layout: Layout, sample: list[Row], work: Work) -> None:
     is_like_data = bool(names) and all(map(looks_typed, names)) and not is_known
     if is_like_data or not typed:
         _require_several_columns(layout, work, is_like_data=is_like_data)
+    if not is_known:
+        _require_no_table_above(layout)
+    if not (is_known or names):  # No word above a column of numbers shows it to be the header.
+        _require_plain_titles(layout, sample)
+        if cell := _like_its_column(header, sample, typed):
+            remedy = f"pass `--header 0` if there is no header, or {keep}"
+            raise at_line(line, f"the header looks like data: {quoted(cell)}", remedy)
+    if not sample:
+        return
     if is_like_data and _are_labels(layout, names, typed):
         work.notes.append(f"took line {line} for the header; `--header 0` makes it a row")
     elif is_like_data:
@@ -84,13 +98,68 @@ def require_plausible(layout: Layout, sample: list[Row], work: Work) -> None:
 def _require_several_columns(layout: Layout, work: Work, *, is_like_data: bool) -> None:
     """One column whose cells hold a delimiter looks like a title and several columns."""
     delimiter = layout.dialect.delimiter
-    if layout.header_line != 2 or [len(cells) for _, cells in layout.titles] != [1]:
+    titles = [cells for _, cells in layout.titles]
+    if not titles or any(len(cells) > 1 for cells in titles) or _is_set_apart(layout):
         return
     is_doubtful = is_like_data or delimiter != layout.usual_delimiter
     if is_doubtful and not (layout.is_workbook or work.options.delimiter):
         other = "," if delimiter == "\t" else "tab"
-        remedy = f"pass `--header 2` if it is a title, or `--delimiter {other}` if it is the header"
-        raise at_line(1, "this may be a title, or the name of the only column", remedy)
+        remedy = f"pass `--header {layout.header_line}` if it is a title,"
+        remedy += f" or `--delimiter {other}` if it is the header"
+        cause = "this may be a title, or the name of the only column"
+        raise at_line(layout.titles[0][0], cause, remedy)
+
+
+def _is_set_apart(layout: Layout) -> bool:
+    """Tell whether the lines above the header are comments, or one or two before an empty line."""
+    titles = [(line, cells) for line, cells in layout.titles if not cells[0].startswith("#")]
+    return not titles or (len(titles) <= 2 and titles[-1][0] + 1 < layout.header_line)
+
+
+def _require_plain_titles(layout: Layout, sample: list[Row]) -> None:
+    """Above a table of text, leave out only what cannot well be its header and its first rows."""
+    if _is_set_apart(layout):
+        return
+    titles = [(line, " ".join(cells).strip()) for line, cells in layout.titles]
+    has_gap = titles[-1][0] + 1 < layout.header_line
+    are_phrases = all(" " in text for _, text in titles) and (has_gap or len(titles) <= 2)
+    if are_phrases and len(sample) > 1 and (has_gap or not layout.has_spaced_header):
+        return
+    first, text = titles[0]
+    remedy = f"pass `--header {layout.header_line}` if it is a title, or `--header {first}`"
+    if not layout.is_workbook and len(layout.titles[0][1]) == 1:
+        other = "," if layout.dialect.delimiter == "\t" else "tab"
+        remedy += f" and `--delimiter {other}`"
+    cause = f"{quoted(text)} may be a title, or the header"
+    raise at_line(first, cause, f"{remedy} if it is the header")
+
+
+def _require_no_table_above(layout: Layout) -> None:
+    """Refuse to leave out lines that are a narrower table: a name, and numbers under it."""
+    titles = [(line, cells) for line, cells in layout.titles if not cells[0].startswith("#")]
+    for place, (line, names) in enumerate(titles[:2]):
+        rows = [
+            (at, (cells + [""] * len(names))[: len(names)]) for at, cells in titles[place + 1 :]
+        ]
+        typed = [index for index, cells in _typed_columns(rows).items() if len(cells) > 1]
+        if _are_words(_values(names, typed)):
+            remedy = f"pass `--header {layout.header_line}` to leave it out, or"
+            remedy += f" `--header {line} --skip {layout.header_line}-` to read it"
+            raise at_line(line, "it looks like the header of another table", remedy)
+
+
+def _like_its_column(
+    header: list[str], sample: list[Row], typed: dict[int, list[str]]
+) -> str | None:
+    """Find a cell of the header that is a marker above numbers, or a code like those under it."""
+    for index, name in enumerate(header):
+        if index in typed and name in MARKERS:
+            return name
+        shape = _DIGIT.sub("0", name)
+        under = (_DIGIT.sub("0", cells[index]) for _, cells in sample[:50])
+        if "00" in shape and len(sample) > 1 and all(each == shape for each in under):
+            return name
+    return None
 
 
 def _header_after_gap(sample: list[Row]) -> int | None:

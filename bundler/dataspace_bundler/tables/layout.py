@@ -58,6 +58,13 @@ class Layout:
                 line.endswith("\r") or line.count('"') % 2 for line in lines
             )
 
+    @property
+    def has_spaced_header(self) -> bool:
+        """Whether a space follows a delimiter in the header's line, as it does in prose."""
+        with open_text(self.path) as text:
+            line = next(islice(lines_of(text), self.header_line - 1, None), "")
+        return f"{self.dialect.delimiter} " in line and not self.is_workbook
+
     def sample(self) -> list[Row]:
         return list(_some(self.rows()))
 
@@ -179,6 +186,8 @@ class Layout:
         widths = [len(cells) for _, cells in rows]
         usual = median_high(widths[len(widths) // 2 :] or [0])
         is_titled = usual > 1 and widths[0] != usual
+        if is_titled and widths.count(usual) == 1:  # It is one cell that holds the character.
+            return 0
         return (widths.count(usual) - 0.5 * is_titled) / len(widths) if usual > 1 else 0
 
     def _find_header(self, start: list[Row]) -> tuple[int, list[str]]:
@@ -189,11 +198,13 @@ class Layout:
         margin = min(next(i for i, cell in enumerate(cells) if cell) for cells in later)
         if (wanted := self._options.header) == 0:
             return 0, [""] * max(len(cells) for _, cells in start)
+        usual_length = median_high(map(len, later))
         for line, cells in start:
             is_narrow = 2 * sum(map(bool, cells)) <= width - margin and _extent(cells) < width
+            # A header may start with `#` too, and a workbook's rows may differ in length.
+            is_uneven = len(cells) != usual_length and not self.is_workbook
             is_comment = cells[0].startswith("#") and (
-                len(cells) != len(later[-1])
-                or (cells[0].startswith(("# ", "##")) and _extent(cells) < width)
+                is_uneven or (cells[0].startswith(("# ", "##")) and _extent(cells) < width)
             )
             if line == wanted or not (wanted or is_narrow or is_comment):
                 widest = max(len(row) for at, row in start if at >= line) * self.is_workbook

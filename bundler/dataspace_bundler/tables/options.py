@@ -20,6 +20,8 @@ _LINES = re.compile(r"([0-9]{1,15})(-([0-9]{0,15}))?")
 class TableOptions(Struct, frozen=True, kw_only=True):
     raw: bool = False
     schema: str | None = None
+    types: str | None = None
+    """The types of some columns, wherever they are, as in `zip string?, price float?`."""
     encoding: str | None = None
     delimiter: str | None = None
     sheet: str | None = None
@@ -30,6 +32,8 @@ class TableOptions(Struct, frozen=True, kw_only=True):
     decimal: Literal["point", "comma"] | None = None
     dates: Literal["dmy", "mdy", "ymd", "text"] | None = None
     missing: tuple[str, ...] | None = None
+    merged_cells: Literal["repeat", "once"] | None = None
+    """Whether a cell that is merged over several rows is in each of them, or only in the first."""
     pad_rows: bool = False
     drop_repeated_headers: bool = False
     number_repeated_names: bool = False
@@ -42,6 +46,8 @@ class TableOptions(Struct, frozen=True, kw_only=True):
     def validate(self) -> None:
         if self.raw and (others := self.given()[1:]):
             raise UsageError(f"`--raw` reads nothing, so it cannot go with `{others[0]}`")
+        if self.schema is not None and self.types is not None:
+            raise UsageError("`--types` cannot go with `--schema`", "name the columns in one")
         if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n'):
             raise UsageError("`--delimiter` is one character other than a quote, or `tab`")
         try:

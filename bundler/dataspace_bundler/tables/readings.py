@@ -16,9 +16,13 @@ from . import spellings
 from .options import DEFAULTS, TableOptions
 from .spellings import EXACT, EXPONENT, Spelling, Sql, iso
 
-PLAIN_MARKERS = ("NA", "N/A", "n/a", "#N/A", "NULL", "null", "NaN", "nan", "\\N", "<NA>", "NaT")
+SURE_MARKERS = ("#N/A", "\\N", "<NA>", "NULL")
+"""Programs write these for a missing value, and people do not write them among ordinary text."""
+PLAIN_MARKERS = (*SURE_MARKERS, "N/A", "n/a", "null", "NaN", "nan", "NaT")
+"""A column that has nothing but these is empty."""
 MARKERS = (
     *PLAIN_MARKERS,
+    "NA",
     "None",
     "none",
     "na",
@@ -33,14 +37,14 @@ MARKERS = (
     ".",
     "?",
 )
-"""For a missing value. In a column of text, the latter ones are as likely to mean themselves."""
+"""These mean a missing value among numbers and dates. Among text, most may mean themselves."""
 
 _MINUS = "\u2212"
 _WHOLE = "(?:0|[1-9][0-9]*)"
 _GROUP_MARKS = " '\xa0\u202f\u2019"
 _MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[A-Za-z]{0,6}"
 _CLOCK = "[0-9]{1,2}:[0-9]{2}(?::[0-9]{2})?"
-_TIME = rf"(?:T|,? +){_CLOCK}(?:\.[0-9]{{1,9}})?(?: ?[AaPp][Mm])?"
+_TIME = r"(?:T|,? +)[0-9]{1,2}:[0-9]{2}(?::[0-9]{2}(?:\.[0-9]{1,9})?)?(?: ?[AaPp][Mm])?"
 _CLEAR_DATES = {
     r"[0-9]{4}(?:[-/][0-9]{1,2}[-/][0-9]{1,2}|\.[0-9]{2}\.[0-9]{2})": ["%Y %m %d"],
     rf"[0-9]{{1,2}}[-./ ]+{_MONTH}[-./, ]+[0-9]{{4}}": ["%d %b %Y", "%d %B %Y"],
@@ -75,9 +79,10 @@ class Reading(Struct, frozen=True, eq=False):
 
 
 @cache
-def readings(options: TableOptions, wanted: ColumnType | None = None) -> tuple[Reading, ...]:
+def readings(
+    options: TableOptions, wanted: ColumnType | None = None, is_stated: bool = False
+) -> tuple[Reading, ...]:
     """In order of preference. A type that is wanted is also read where it would not be guessed."""
-    is_stated = bool(wanted) and options.schema is not None
     marks = [options.decimal] if options.decimal else ["point", "comma"]
     found = [
         _bool(_LOOSE_TRUTHS if wanted else _TRUTHS),
@@ -86,8 +91,11 @@ def readings(options: TableOptions, wanted: ColumnType | None = None) -> tuple[R
         *(_float(mark, is_wanted=bool(wanted), any_digits=is_stated) for mark in marks),
     ]
     if options.dates != "text":
-        orders = [options.dates] if options.dates else ["", "dmy", "mdy"]
-        forms = {order: _date_forms(order, is_wanted=bool(wanted)) for order in orders}
+        orders = [options.dates] if options.dates else ["", "dmy", "mdy", "ymd"]
+        forms = {
+            order: _date_forms(order, is_wanted=bool(wanted), is_given=bool(options.dates))
+            for order in orders
+        }
         found += [_date(forms[order], order, at_midnight=bool(wanted)) for order in orders]
         found += [*(_timestamp(forms[order], order) for order in orders), _zoned()]
     return tuple(reading for reading in found if wanted in (None, reading.type))
@@ -122,8 +130,8 @@ def _int(*, any_digits: bool) -> Reading:
 def _marks(convention: str) -> tuple[str, str, str]:
     """Patterns for the decimal mark, a mark between thousands, and digits that are so grouped."""
     decimal, other = (r"\.", ",") if convention == "point" else (",", ".")
-    group = f"[{other}{_GROUP_MARKS}]"
-    return decimal, group, f"[1-9][0-9]{{0,2}}(?:{group}[0-9]{{3}})+"
+    groups = "|".join(f"(?:[{marks}][0-9]{{3}})+" for marks in (other, _GROUP_MARKS))
+    return decimal, f"[{other}{_GROUP_MARKS}]", f"[1-9][0-9]{{0,2}}(?:{groups})"
 
 
 def _without(cell: str, pattern: str) -> str:
@@ -159,13 +167,17 @@ def _float(convention: str, *, is_wanted: bool, any_digits: bool) -> Reading:
     )
 
 
-def _date_forms(order: str, *, is_wanted: bool) -> dict[str, list[str]]:
+def _date_forms(order: str, *, is_wanted: bool, is_given: bool) -> dict[str, list[str]]:
     """Each pattern, with what `strptime` makes of it once its separators are spaces."""
     forms, short = dict(_CLEAR_DATES), " ".join(f"%{part}" for part in order)
     if order in _YEAR_LAST:
         forms[_YEAR_LAST[order]] = [short.replace("y", "Y")]
     if order:
-        forms[SHORT_DATE] = [short]
+        # Versions have dots too, so those are guessed only in the order that is usual with dots.
+        marks = "-." if is_given or order == "dmy" else "-"
+        first = "[0-9]{2}" if order == "ymd" else "[0-9]{1,2}"
+        slashed = f"{first}/[0-9]{{1,2}}/[0-9]{{2}}"
+        forms[f"{slashed}|[0-9]{{2}}[{marks}][0-9]{{2}}[{marks}][0-9]{{2}}"] = [short]
     return forms | ({"[0-9]{8}": ["%Y%m%d"]} if is_wanted else {})
 
 

@@ -12,13 +12,13 @@ from dataspace_evaluator.refinements import Column
 
 from .guesses import Guess
 from .layout import Layout
-from .readings import Reading, looks_typed, readings
+from .readings import SHORT_DATE, Reading, looks_typed, readings
 from .survey import respelled
 from .work import Work
 
 _QUICK_TO_SEARCH, _MOST_SEARCHES = 16 << 20, 10
 _NUMBER = re.compile(r"[-+]?[0-9]+")
-_SHORT_YEAR = re.compile(r"[0-9]+[-/ ][A-Za-z]+[-/ ][0-9]{2}\b")
+_SHORT_YEAR = re.compile(rf"(?:[0-9]+[-/ ][A-Za-z]+[-/ ][0-9]{{2}}|{SHORT_DATE})\b")
 
 
 class Remarks:
@@ -38,7 +38,7 @@ class Remarks:
         """One for all the columns of which the same is said."""
         names = defaultdict(list)
         for guess, code in codes:
-            names[f"kept {quoted(code)} as a code; `--missing` overrides that"].append(guess.name)
+            names[f"kept {quoted(code)} as text; `--missing` overrides that"].append(guess.name)
         for guess in guesses:
             for remark in self._about(guess):
                 names[remark].append(guess.name)
@@ -48,14 +48,19 @@ class Remarks:
         reading, expected = guess.reading, guess.expected
         if guess.markers:
             yield f"read {_listed(guess.markers)} as missing"
-        if expected and expected.type != guess.column.type:
+        if loss := guess.loss:
+            what = f"no longer {expected.type}" if expected else "kept as text"
+            why = f"{self._placed(guess, loss.cell)} {loss.reason}"
+            yield f"{what}, as {why}; `--types` overrides that"
+        elif expected and expected.type != guess.column.type:
             cell = self._misfit(guess, expected)
             yield f"no longer {expected.type}, for {self._placed(guess, cell)}"
         elif not (reading or expected) and (spoiler := self._spoiler(guess)):
             yield f"kept as text, for {self._placed(guess, spoiler)}"
         elif reading and (example := self._example(guess, reading)):
             yield example
-        if reading and any(map(_SHORT_YEAR.match, guess.cells)):
+        has_dates = guess.column.type in ("date", "timestamp")
+        if has_dates and any(map(_SHORT_YEAR.match, guess.cells)):
             yield "took its years of two digits to be from 1969 to 2068"
 
     def _example(self, guess: Guess, reading: Reading) -> str | None:
@@ -68,7 +73,7 @@ class Remarks:
         return self._examples.setdefault(kind, example)
 
     def _misfit(self, guess: Guess, expected: Column) -> str:
-        tried = readings(self._work.options, expected.type)
+        tried = readings(self._work.options, expected.type, guess.is_stated)
         unread = (c for c in guess.cells if not any(r.pattern.fullmatch(c) for r in tried))
         refuting = (guess.refuted[reading] for reading in tried if reading in guess.refuted)
         return next(unread, None) or next(refuting, None) or next(iter(guess.cells), "")
@@ -82,6 +87,7 @@ class Remarks:
             return words[0] if words else max(cells, key=len)
         if 2 * len(words) > len(cells) or self._work.options.dates == "text":
             return None
+        words += [cell for cell in cells if len(cell) > 15 and _NUMBER.fullmatch(cell)]
         return words[0] if words else next(reversed(guess.refuted.values()), cells[-1])
 
     def _placed(self, guess: Guess, cell: str) -> str:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from functools import cache
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from dataspace_evaluator.formats.sql import literals
 
@@ -35,6 +36,8 @@ class Spelling(Struct, frozen=True):
     with_commas: str = ""
     """The pattern of its other cells."""
     is_canonical: bool = False
+    is_lossless: bool = True
+    """Whether its type holds each such cell exactly, and no two of them may be different codes."""
 
     @property
     def either(self) -> str:
@@ -54,10 +57,42 @@ BOOLS = (
 )
 INTS = (Spelling(_INT, is_canonical=True),)
 INTS_WITH_ZEROS = (Spelling(rf"{_INT}(?:\.0)?", "replace({}, '.0', '')".format),)
+
+
+def _shortest_floats() -> Spelling:
+    """Describe floats as Python and R print them: 17 digits at most, and no zeros to fill them."""
+    fractions = ""
+    for whole in range(13, 0, -1):
+        longer = f"|[0-9](?:{fractions})?" if fractions else ""
+        fractions = rf"\.(?:0|[0-9]{{0,{16 - whole}}}[1-9]){longer}"
+    small = r"0(?:\.(?:0|0{0,20}[1-9](?:[0-9]{0,15}[1-9])?))?"
+    exponent = r"[1-9](?:\.[0-9]{1,14})?[eE][-+][12]?[0-9]{1,2}|[1-9]\.[0-9]{15,16}e-[0-9]{2}"
+    return Spelling(f"-?(?:[1-9](?:{fractions})?|{small}|{exponent})", is_canonical=True)
+
+
+def _fixed_floats(places: int) -> Spelling:
+    """Describe floats that all have that many decimal places, as prices do."""
+    whole = f"(?:0|[1-9][0-9]{{0,{min(16 - places, 12)}}})"
+    return Spelling(rf"-?{whole}(?:\.[0-9]{{{places}}})?", is_canonical=True)
+
+
+LONG_PATTERN = 200
+"""A line of many patterns of that length has more states than RE2 keeps, and is slow to match."""
+
 FLOATS = {
-    "point": (Spelling(rf"-?{EXACT}(?:\.[0-9]+)?{EXPONENT}?", is_canonical=True),),
+    "point": (
+        _shortest_floats(),
+        Spelling(r"-?(?:0|[1-9][0-9]{0,7})(?:\.(?:0|[0-9]{0,8}[1-9]))?", is_canonical=True),
+        *map(_fixed_floats, range(2, 16)),
+        Spelling(rf"-?{EXACT}(?:\.[0-9]+)?{EXPONENT}?", is_canonical=True, is_lossless=False),
+    ),
     "comma": (
-        Spelling(f"-?{EXACT}", "replace({}, ',', '.')".format, f"-?{EXACT},[0-9]+{EXPONENT}?"),
+        Spelling(
+            f"-?{EXACT}",
+            "replace({}, ',', '.')".format,
+            f"-?{EXACT},[0-9]+{EXPONENT}?",
+            is_lossless=False,
+        ),
     ),
 }
 
@@ -76,12 +111,8 @@ def timestamps(order: str) -> tuple[Spelling, ...]:
         pattern = f"{day} (?:[01]?[0-9]|2[0-3]):[0-5][0-9](?::[0-5][0-9])?"
         return Spelling(pattern, lambda cell: iso(f"try_strptime({cell}, [{formats}])"))
 
-    day = _days("{y}-{m}-{d}")
-    return (
-        Spelling(rf"{day}T{_CLOCK}(?:\.[0-9]{{0,8}}[1-9])?", is_canonical=True),
-        Spelling(rf"{day}[T ]{_CLOCK}(?:\.[0-9]{{1,9}})?", _tidy_time),
-        *(spelling(*form) for form in _local_days(order)),
-    )
+    local = (spelling(*form) for form in _local_days(order))
+    return (*_iso_times(6), *_iso_times(9), *local)
 
 
 def utc_timestamps() -> tuple[Spelling, ...]:
@@ -89,10 +120,21 @@ def utc_timestamps() -> tuple[Spelling, ...]:
         local = f"nullif(rtrim(split_part({cell}, '+', 1), 'Z'), '')"
         return f"{_tidy_time(local)} || 'Z'"
 
-    canonical, loose = timestamps("")
+    found = []
+    for canonical, loose in (_iso_times(6), _iso_times(9)):
+        found.append(replace(canonical, pattern=f"{canonical.pattern}Z"))
+        found.append(replace(loose, pattern=rf"{loose.pattern}(?:Z|\+00|\+00:00)", convert=convert))
+    return tuple(found)
+
+
+def _iso_times(places: int) -> tuple[Spelling, Spelling]:
+    """Give the canonical and the loose spelling of times with up to that many decimal places."""
+    day, is_lossless = _days("{y}-{m}-{d}"), places <= 6
+    canonical = rf"{day}T{_CLOCK}(?:\.[0-9]{{0,{places - 1}}}[1-9])?"
+    loose = rf"{day}[T ]{_CLOCK}(?:\.[0-9]{{1,{places}}})?"
     return (
-        Spelling(f"{canonical.pattern}Z", is_canonical=True),
-        Spelling(rf"{loose.pattern}(?:Z|\+00|\+00:00)", convert),
+        Spelling(canonical, is_canonical=True, is_lossless=is_lossless),
+        Spelling(loose, _tidy_time, is_lossless=is_lossless),
     )
 
 

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 from msgspec import Struct
 
@@ -91,6 +92,32 @@ class Survey:
             query = f"SELECT {_trimmed(f'c{index}')} FROM {self._scan(path)} WHERE {test} LIMIT 1"
             return next((str(cell) for (cell,) in connection.execute(query).fetchall()), None)
 
+    def aggregate(
+        self, columns: list[Choice], aggregates: list[str], where: str = "true"
+    ) -> dict[int, list[Any]]:
+        """Compute SQL aggregates over the values `v` of each of those columns."""
+        found: dict[int, list[Any]] = {column.index: [None] * len(aggregates) for column in columns}
+        for values in self._values(columns) if aggregates else ():
+            query = f"SELECT i, {', '.join(aggregates)} FROM ({values}) WHERE {where} GROUP BY i"
+            with connect(self._source.path, self._width) as connection:
+                found |= {index: row for index, *row in connection.execute(query).fetchall()}
+        return found
+
+    def twins(self, columns: list[Choice], key: str, is_rare: str) -> dict[int, list[str]]:
+        """Find two different values with one key in each column that has such a pair.
+
+        `key` and `is_rare` are SQL about a value `v`. One of a pair is rare, and only the rare
+        values are held in memory.
+        """
+        found: dict[int, list[str]] = {}
+        for values in self._values(columns):
+            rare = f"SELECT i, {key} AS k, max(v) AS r FROM ({values}) WHERE {is_rare} GROUP BY ALL"
+            query = f"""SELECT i, min([r, v]) FROM (SELECT *, {key} AS k FROM ({values}))
+                JOIN ({rare}) USING (i, k) WHERE v <> r GROUP BY i"""
+            with connect(self._source.path, self._width) as connection:
+                found |= dict(connection.execute(query).fetchall())
+        return found
+
     def write(self, choices: list[Choice], names: list[str], path: str) -> None:
         line = "concat({})".format(", ',', ".join(map(_written, choices)))
         if len(choices) == 1:  # Most readers would skip an empty line.
@@ -105,6 +132,17 @@ class Survey:
 
     def _scan(self, path: str) -> str:
         return scan(path, self._source.dialect, self._width)
+
+    def _values(self, columns: list[Choice]) -> Iterator[str]:
+        """Give SQL for batches of columns, with a row for each value `v` and its column `i`."""
+        for batch in batched(columns, COLUMNS_AT_ONCE):
+            indexes = [column.index for column in batch]
+            stacked = f"""SELECT unnest([{", ".join(f"c{index}" for index in indexes)}]) AS c,
+                unnest({indexes}) AS i FROM {self._scan(self._source.path)}"""
+            cell = _trimmed("c") if any(column.has_odd_cells for column in batch) else "c"
+            markers = sorted({"", *(marker for column in batch for marker in column.markers)})
+            trimmed = f"SELECT i, {cell} AS v FROM ({stacked})"
+            yield f"FROM ({trimmed}) WHERE v NOT IN ({literals(markers)})"
 
     def _count(self, path: str) -> int:
         """Of its rows. The first cell rules out most of them as strays."""

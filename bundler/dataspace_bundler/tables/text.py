@@ -8,19 +8,23 @@ from contextlib import suppress
 from itertools import islice
 
 import duckdb
+from msgspec.structs import replace
 
 from dataspace_evaluator.formats.lines import CSV, Row, csv_line, too_long
 from dataspace_evaluator.formats.problems import quoted
+from dataspace_evaluator.language.syntax.refinements import parse_schema
 from dataspace_evaluator.refinements import Column
 
 from .doubts import settle_conventions, settle_markers
 from .guesses import Guess, try_until_they_hold
 from .headers import name_columns, require_plausible
 from .layout import Layout
+from .losses import keep_as_text_what_would_lose
 from .readings import markers_for
 from .remarks import Remarks
 from .sifting import Source
 from .survey import StrayRows, Survey
+from .text_cells import keep_text_cells
 from .work import Work
 
 Tidied = tuple[str, list[Column], int]
@@ -32,6 +36,9 @@ _TAIL = 64 << 10
 
 def tidy(layout: Layout, work: Work) -> Tidied:
     """DuckDB reads most files as they are. Any other is first put in order, line by line."""
+    if work.options.types is not None:
+        typed = {column.name: column for column in parse_schema(work.options.types).columns}
+        work = replace(work, expected={**work.expected, **typed}, typed=frozenset(typed))
     require_plausible(layout, sample := layout.sample(), work)
     before, indexes = len(work.notes), list(range(len(layout.header)))
     is_used = (name or any(row[i] for _, row in sample) for i, name in enumerate(layout.header))
@@ -85,15 +92,17 @@ def _typed(
     work.notes.extend(layout.describe())
     names = name_columns(layout, indexes, work)
     guesses = [
-        Guess(index, name, (cells[index] for _, cells in sample), source.dialect.delimiter, work)
+        Guess(index, name, (cells[index] for _, cells in sample), source, work)
         for index, name in zip(indexes, names, strict=True)
     ]
+    keep_text_cells(guesses, layout.header_line, work)
     survey = Survey(source, markers_for(work.options), work.new_path)
     try_until_they_hold(guesses, survey, layout.dialect.delimiter)
     settle_conventions(guesses, layout, survey, work.options)
+    keep_as_text_what_would_lose(guesses, layout, survey, work)
     codes = settle_markers(guesses, survey) if work.options.missing is None else []
     remarks = Remarks(layout, work)
-    for guess in guesses if work.is_stated else ():
+    for guess in (guess for guess in guesses if guess.is_stated):
         remarks.require_as_stated(guess)
     work.notes.extend(remarks.notes(guesses, codes))
     path, choices = source.path, [guess.choice for guess in guesses]

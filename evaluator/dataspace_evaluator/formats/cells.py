@@ -11,6 +11,7 @@ FLOAT = r"[+-]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?|(?i:inf(?:ini
 DATE = r"[0-9]{4}-[0-9]{2}-[0-9]{2}"
 TIME = r"(?:[01][0-9]|2[0-3]):[0-9]{2}(?::[0-9]{2}(?:\.[0-9]{1,9})?)?"
 ZONE = r"(?:Z|[+-][0-9]{2}(?::?[0-9]{2})?)"
+NANOSECONDS = r":[0-9]{2}\.[0-9]{6}0*[1-9]"
 
 EXAMPLES: dict[ColumnType, str] = {
     "int": "a whole number that fits in 64 bits",
@@ -47,6 +48,16 @@ def value(cell: str, column: Column) -> str:
 def in_utc(cell: str) -> str:
     with_seconds = rf"regexp_replace({cell}, '^(.{{16}})([Z+-])', '\1:00\2')"
     return f"make_timestamp(epoch_us(try_cast({with_seconds} AS TIMESTAMPTZ)))"
+
+
+def has_nanoseconds(cell: str) -> str:
+    """Give SQL for whether a time has digits past its microseconds."""
+    return f"CASE WHEN strlen({cell}) > 21 THEN regexp_matches({cell}, '{NANOSECONDS}') END"
+
+
+def fits_nanoseconds(cell: str) -> str:
+    """Give SQL for whether an ISO time is in a year that 64 bits of nanoseconds reach."""
+    return f"(({cell})[:4] BETWEEN '1678' AND '2261')"
 
 
 def is_wrong(cell: str, column: Column) -> str:
