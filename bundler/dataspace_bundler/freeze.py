@@ -34,8 +34,10 @@ from .manifest import (
 def freeze_data(repository: Repository, *data: FrozenData, copy_sources: bool = False) -> Digest:
     """`Main`, and then perhaps `Raw`."""
     modules = [ModuleEntry("data.rf", put_bytes(repository, _plain_source(data)))]
+    has_later_types = any(d.refinement and not d.refinement.has_only_text_types for d in data)
+    format = FORMAT if has_later_types else DATA_FORMAT
     return write_manifest(
-        repository, Manifest(DATA_FORMAT, modules, data=list(data), copies_sources=copy_sources)
+        repository, Manifest(format, modules, data=list(data), copies_sources=copy_sources)
     )
 
 

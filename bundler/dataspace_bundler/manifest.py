@@ -28,7 +28,7 @@ from dataspace_evaluator.tokens import Stored
 
 FORMAT = 2
 DATA_FORMAT = 1
-"""Plain data needs nothing of a later format, and so keeps its digest when published again."""
+"""That of plain data which needs no later one, so that it keeps its digest when published again."""
 
 
 class BundleImport(Struct, frozen=True, omit_defaults=True):

@@ -6,13 +6,15 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from dataspace_bundler.tables.columnar import conform, write_frame
+from dataspace_bundler.tables.columnar import conform
+from dataspace_bundler.tables.frames import write_frame
 from dataspace_bundler.tables.options import DEFAULTS
 from dataspace_bundler.tables.work import Work
 from dataspace_evaluator.errors import ContentError, UsageError
 from dataspace_evaluator.formats import cells, sql
 from dataspace_evaluator.formats.delimited import write_lines
 from dataspace_evaluator.formats.lines import csv_line
+from dataspace_evaluator.formats.pandas_metadata import UNNAMED_INDEX, RowNumbers
 from dataspace_evaluator.formats.parquet import Parquet
 from dataspace_evaluator.refinements import Refinement
 from dataspace_evaluator.storage.store import Store
@@ -26,8 +28,10 @@ def store_frame(store: Store, frame: Any, wanted: Refinement, name: str) -> File
         def new_path() -> str:
             return os.fsdecode(stack.enter_context(store.temporary()))
 
-        write_frame(frame, path := new_path())
         expected = {column.name: column for column in wanted.columns}
+        # A script that names its columns did not ask for the row numbers of a filtered frame.
+        unasked: RowNumbers = "never" if expected else "unless default"
+        write_frame(frame, path := new_path(), "always" if UNNAMED_INDEX in expected else unasked)
         try:
             path, *_ = conform(path, Work(DEFAULTS, expected, new_path))
             (table := Parquet(path, replace(wanted, format="parquet"))).check()

@@ -38,31 +38,25 @@ class Table(File):
     @guarded
     def to_arrow(self, columns: Iterable[str] | None = None) -> pyarrow.Table:
         """Those columns, or all. Of a Parquet file that is elsewhere, only they are fetched."""
-        names = [columns] if isinstance(columns, str) else columns
-        return self._stored.read(None if names is None else list(names))
+        return self._stored.read(_names(columns))
 
     def to_polars(self, columns: Iterable[str] | None = None) -> polars.DataFrame:
         frame: polars.DataFrame = _library("polars").from_arrow(self.to_arrow(columns))
         return frame
 
-    def to_pandas(self, columns: Iterable[str] | None = None) -> pandas.DataFrame:
-        """An int or bool column with a gap becomes `Int64` or `boolean`, and so stays exact."""
-        import pyarrow
+    @guarded
+    def to_pandas(
+        self, columns: Iterable[str] | None = None, *, original: bool = False
+    ) -> pandas.DataFrame:
+        """An int or bool column with a gap becomes `Int64` or `boolean`, and so stays exact.
 
-        pandas = _library("pandas")
+        `original` gives a published frame its index, its labels and its Python objects again.
+        """
+        _library("pandas")
+        from dataspace_bundler.tables.pandas_frames import from_arrow
 
-        def exact(type: pyarrow.DataType) -> Any:
-            if pyarrow.types.is_integer(type):
-                return pandas.api.types.pandas_dtype(str(type).replace("u", "U").replace("i", "I"))
-            return pandas.BooleanDtype() if pyarrow.types.is_boolean(type) else None
-
-        table = self.to_arrow(columns)
-        frame = table.to_pandas(date_as_object=False, ignore_metadata=True)
-        for index, column in enumerate(table.columns):
-            if (column.null_count and exact(column.type)) or pyarrow.types.is_nested(column.type):
-                values = column.to_pandas(types_mapper=exact, integer_object_nulls=True)
-                frame.isetitem(index, values)
-        return frame
+        table = self._stored.read(_names(columns), with_metadata=True)
+        return from_arrow(table, is_original=original, is_whole=columns is None)
 
     if not TYPE_CHECKING:  # Or a type checker would accept any attribute.
 
@@ -92,6 +86,10 @@ class Table(File):
         caption = f"Table of {counted(page.width, 'column')}, {show_size(self.size)}"
         caption += f"; the first {len(page.rows)} rows" * (page.following is not None)
         return html_table(caption, [f"{n}\n{types.get(n, '')}" for n in page.names], page.rows)
+
+
+def _names(columns: Iterable[str] | None) -> list[str] | None:
+    return [columns] if isinstance(columns, str) else None if columns is None else list(columns)
 
 
 def _library(name: str) -> Any:

@@ -1,11 +1,11 @@
 """Bundles of plain data: a file, a directory, a URL or a data frame."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import copy_context
-from typing import Any
+from typing import Any, NamedTuple
 
 from dataspace_bundler.freeze import freeze_data, plain_data
 from dataspace_bundler.manifest import FrozenData, Manifest
@@ -14,7 +14,7 @@ from dataspace_evaluator.activity import current_activity
 from dataspace_evaluator.digests import Digest
 from dataspace_evaluator.errors import NotFoundError, RefusedError, RunError, UsageError
 from dataspace_evaluator.filenames import is_suffix_of_format
-from dataspace_evaluator.language.types.model import FILE, Type, refinement_of
+from dataspace_evaluator.language.types.model import FILE, refinement_of
 from dataspace_evaluator.protocols import Sources
 from dataspace_evaluator.refinements import Refinement
 from dataspace_evaluator.storage import transfer
@@ -22,9 +22,17 @@ from dataspace_evaluator.tokens import File, Stored, Token, files_of, is_remote,
 
 from ..catalog.refs import Ref
 from .session import Session
+from .unlisted_columns import with_all_columns
 
 Report = Callable[[Refinement, int | None, list[str]], None]
 """Hears of the type that was found, the number of rows, and what was done to get them."""
+
+
+class _Previous(NamedTuple):
+    """The type of the version that a table follows, and its file if it is plain data."""
+
+    refinement: Refinement
+    content: Stored | None
 
 
 class DataBundler:
@@ -67,36 +75,50 @@ class DataBundler:
         return freeze_data(repository, FrozenData("data", content))
 
     def frame(self, frame: Any) -> Digest:
-        from dataspace_bundler.tables.columnar import write_frame
+        from dataspace_bundler.tables.frames import write_frame
+        from dataspace_evaluator.formats.pandas_metadata import UNNAMED_INDEX
 
-        repository = self._session.repository
+        repository, previous = self._session.repository, self._previous()
+        # A filter that happens to keep every row must not take a column away.
+        has_index = previous and any(c.name == UNNAMED_INDEX for c in previous.refinement.columns)
         with repository.temporary() as path:
-            write_frame(frame, os.fsdecode(path))
+            notes = write_frame(
+                frame, os.fsdecode(path), "always" if has_index else "unless default"
+            )
             file = repository.adopt(path)
         if self.options.raw:
             return freeze_data(repository, FrozenData("data", transfer.shorten(repository, file)))
-        return self._typed(file, "the data frame", self._previous())
+        return self._typed(file, "the data frame", previous, notes)
 
-    def _typed(self, raw: File, name: str, previous: Type) -> Digest:
+    def _typed(
+        self, raw: File, name: str, previous: _Previous | None, notes: Sequence[str] = ()
+    ) -> Digest:
         from dataspace_bundler.tables.importing import import_file
 
-        repository = self._session.repository
+        repository, listed = self._session.repository, previous.refinement if previous else None
         current_activity().begin("checking every row")
-        found = import_file(repository, raw, name, self.options, refinement_of(previous))
-        self._report(found.refinement, found.rows, found.notes)
+        found = import_file(repository, raw, name, self.options, listed)
+        if previous and any(previous.refinement.shortfalls(found.refinement)):
+            # A column that seems new may be one that the previous type left out.
+            whole = with_all_columns(repository, previous.content, previous.refinement, {})
+            if whole != listed and any(found.refinement.shortfalls(whole)):
+                found = import_file(repository, raw, name, self.options, whole)
+        self._report(found.refinement, found.rows, [*notes, *found.notes])
         main, original = (transfer.shorten(repository, file) for file in (found.main, raw))
         if not is_suffix_of_format(main.suffix, found.refinement.format):
             main = main.unnamed  # It gets its type's suffix when it is read.
         typed = FrozenData("data", main, found.refinement)
         return freeze_data(repository, typed, FrozenData("raw", original))
 
-    def _previous(self) -> Type:
+    def _previous(self) -> _Previous | None:
         with suppress(NotFoundError):
             if self._follows:
                 catalog = self._session.catalog
-                interface = catalog.interface(catalog.resolve(self._follows).ref)
-                return interface.exports.fields.get("Main", FILE)
-        return FILE
+                version = catalog.resolve(self._follows)
+                main = catalog.interface(version.ref).exports.fields.get("Main", FILE)
+                if refinement := refinement_of(main):
+                    return _Previous(refinement, None if version.is_gone else version.content)
+        return None
 
 
 def refuse_table_options(options: TableOptions, what: str) -> None:

@@ -27,6 +27,7 @@ from .parts import is_data
 from .plain_data import DataBundler, checked_content, refuse_table_options
 from .session import RunOptions, Session
 from .targets import Program, Target
+from .unlisted_columns import refuse_unlisted_breaks
 
 
 class PublishOptions(Struct, frozen=True):
@@ -74,6 +75,8 @@ def bundle(
 
 def commit(session: Session, catalog: Catalog, submission: Submission) -> Publication:
     """With a shared store, its blobs are there before anyone can ask for them."""
+    if not session.settings.url:  # A server does this itself.
+        refuse_unlisted_breaks(session.repository, catalog, submission)
     if submission.dry_run or not session.repository.url or session.settings.url:
         return catalog.publish(submission)
     is_first = not session.own_catalog.identity()

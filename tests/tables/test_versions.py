@@ -129,9 +129,10 @@ def test_a_parquet_file_is_kept_as_it_is(cli):
     pyarrow.parquet.write_table(
         pyarrow.table({"tags": [[1]], "n": pyarrow.array([1], "int8")}), "t.parquet"
     )
-    assert "`tags`: kept, but not in the type" in cli("publish", "t", "t.parquet").err
+    cli.ok("publish", "t", "t.parquet")
     table = dataspace.get("t")
-    assert (table.columns, table.read_bytes()) == ({"n": "int?"}, Path("t.parquet").read_bytes())
+    assert table.columns == {"tags": "[int?]?", "n": "int?"}
+    assert table.read_bytes() == Path("t.parquet").read_bytes()
     assert table.to_arrow().to_pylist() == [{"tags": [1], "n": 1}]
 
 
@@ -142,7 +143,8 @@ def test_an_unsigned_column_is_an_int_only_if_it_fits(cli):
     assert "does not fit" in cli.fails("publish", "t", "t.parquet", "--schema", "hash int")
     cli.ok("publish", "t", "t.parquet")
     table = dataspace.get("t")
-    assert (table.columns, table.to_arrow().to_pydict()) == ({"n": "int?"}, values)
+    assert table.columns == {"hash": "decimal?", "n": "int?"}
+    assert table.to_arrow().to_pydict() == values
 
 
 def test_a_data_frame_goes_round_and_a_gap_is_no_break():
@@ -169,7 +171,10 @@ def test_frames_of_other_kinds():
     frame = pandas.DataFrame({"k": list("aab"), "v": [1, 2, 3]})
     for name, (given, expected) in {
         "grouped": (frame.groupby("k").v.sum(), {"k": ["a", "b"], "v": [3, 3]}),
-        "filtered": (frame[frame.v != 2].astype({"k": "category"}), {"k": ["a", "b"], "v": [1, 3]}),
+        "filtered": (
+            frame[frame.v != 2],
+            {"k": ["a", "b"], "v": [1, 3], "__index_level_0__": [0, 2]},
+        ),
         "polars": (
             polars.DataFrame({"k": ["a", None]}, {"k": polars.Categorical}),
             {"k": ["a", None]},
@@ -178,5 +183,5 @@ def test_frames_of_other_kinds():
     }.items():
         dataspace.publish(name, given)
         assert dataspace.get(name).to_arrow().to_pydict() == expected
-    with pytest.raises(dataspace.UsageError, match="column k"):
+    with pytest.raises(dataspace.UsageError, match="column `k`"):
         dataspace.publish("mixed", pandas.DataFrame({"k": [1, "a"]}))

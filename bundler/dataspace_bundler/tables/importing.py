@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from dataspace_evaluator.diagnostics import printable
 from dataspace_evaluator.errors import ContentError, UsageError
 from dataspace_evaluator.language.syntax.refinements import parse_schema
-from dataspace_evaluator.refinements import TABLE_FORMATS, Column, Refinement
+from dataspace_evaluator.refinements import TABLE_FORMATS, TEXT_TYPES, Column, Refinement, is_within
 from dataspace_evaluator.storage.contents import StoredContents, readable
 from dataspace_evaluator.storage.store import Store
 from dataspace_evaluator.tokens import File
@@ -51,12 +51,22 @@ def import_file(
             raise ContentError(f"{name}: {first.cause}", first.remedy, detail=detail) from None
         main = raw if path == original else store.adopt(os.fsencode(path))
     named = stated.columns if stated and stated.columns else tuple(columns)
+    if stated and kind == "parquet":
+        named = _with_the_rest(stated.columns, columns)
     refinement = Refinement("parquet" if kind == "parquet" else "csv", named)
     if kind == "parquet":
         contents.require(main, refinement, name)
     else:
         contents.vouch_for(main, refinement)  # Every cell has been read, or written, as its type.
     return Imported(main, refinement, rows, work.notes)
+
+
+def _with_the_rest(stated: tuple[Column, ...], found: list[Column]) -> tuple[Column, ...]:
+    """Return the stated columns, with any further fields that they have, and then the others."""
+    rest = {column.name: column for column in found}
+    own = [rest.pop(column.name, column) for column in stated]
+    first = (o if is_within(o, s) else s for o, s in zip(own, stated, strict=True))
+    return (*first, *rest.values())
 
 
 def _read(path: str, name: str, work: Work) -> tuple[Kind, tuple[str, list[Column], int]]:
@@ -74,6 +84,11 @@ def _read(path: str, name: str, work: Work) -> tuple[Kind, tuple[str, list[Colum
     from .layout import Layout
     from .text import tidy
 
+    for column in work.expected.values():
+        if work.is_stated and column.type not in TEXT_TYPES:
+            remedy = f"use one of {', '.join(TEXT_TYPES)}, or publish a Parquet file"
+            raise UsageError(f"`{column.label}`: a column of text cannot be {column.type}", remedy)
+    work = replace(work, expected={n: c for n, c in work.expected.items() if c.type in TEXT_TYPES})
     if kind == "text":
         return kind, tidy(Layout(as_utf8(path, work), suffix_of(name), work), work)
     from .workbooks import sheet_as_csv

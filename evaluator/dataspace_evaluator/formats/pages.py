@@ -1,7 +1,6 @@
 """A few rows from anywhere in a table, as text. Little more than those is read."""
 
 import csv
-import datetime
 from collections.abc import Iterator
 from itertools import islice
 from typing import BinaryIO
@@ -55,29 +54,30 @@ def _of_parquet(
     stream: BinaryIO, refinement: Refinement, start: int, rows: int, columns: int
 ) -> Page:
     from .parquet import Parquet
+    from .scalars import shown_values
 
     table, found = Parquet(stream, refinement), list[list[str | None]]()
     names, metadata, skipped, first = table.schema.names, table.file.metadata, start, 0
     while first < metadata.num_row_groups and skipped >= metadata.row_group(first).num_rows:
         skipped, first = skipped - metadata.row_group(first).num_rows, first + 1
-    shown, groups = list(dict.fromkeys(names))[:columns], range(first, metadata.num_row_groups)
-    for batch in (
-        table.batches(shown, groups, most=rows if skipped < 1000 else None) if groups else ()
-    ):
+    shown = list(dict.fromkeys(names))[:columns]
+    # One row group at a time, so that no later one is looked at.
+    groups = (range(group, group + 1) for group in range(first, metadata.num_row_groups))
+    most = rows if skipped < 1000 else None
+    for batch in (batch for group in groups for batch in table.batches(shown, group, most)):
         wanted, skipped = (
             batch.slice(min(skipped, len(batch)), rows - len(found)),
             max(skipped - len(batch), 0),
         )
-        found += ([_text(cell) for cell in row] for row in table.as_rows(wanted))
+        cells = zip(*map(shown_values, wanted.columns), strict=True)
+        found += ([_text(cell) for cell in row] for row in cells)
         if len(found) == rows:
             break
     end = start + len(found)
     return Page(shown, found, len(names), end if end < metadata.num_rows else None)
 
 
-def _text(value: object) -> str | None:
-    if isinstance(value, datetime.date):
-        return value.isoformat()
-    if value is None or isinstance(value, bool):
-        return None if value is None else str(value).lower()
-    return (text := str(value))[:MAX_CELL_LENGTH] + "..." * (len(text) > MAX_CELL_LENGTH)
+def _text(value: str | None) -> str | None:
+    if value is None or len(value) <= MAX_CELL_LENGTH:
+        return value
+    return f"{value[:MAX_CELL_LENGTH]}..."

@@ -40,9 +40,14 @@ def open_table(path: str, refinement: Refinement) -> Delimited | Parquet:
 
 
 def rows(path: str, refinement: Refinement) -> list[tuple[Cell, ...]]:
-    most = MAX_CELLS // len(refinement.columns)
-    if len(found := open_table(path, refinement).rows(most + 1)) > most:
-        raise RunError(f"`Rows` takes at most {MAX_CELLS:,} cells", "pass the table to an exec")
+    columns = refinement.columns
+    most = MAX_CELLS // max(len(columns), 1)
+    limit = MAX_CELLS if refinement.format == "parquet" else most + 1
+    if (found := open_table(path, refinement).rows(limit)) is None or len(found) > most:
+        cause = f"`Rows` takes at most {MAX_CELLS:,} cells"
+        if len(columns) == 1:
+            cause += f", and the column {quoted(columns[0].name)} holds more"
+        raise RunError(cause, "pass the table to an exec")
 
     def cell(value: Any, index: int) -> Cell:
         if isinstance(value, float) and math.isnan(value):
@@ -61,7 +66,8 @@ def batches(source: str | BinaryIO, refinement: Refinement, names: Sequence[str]
 
     if refinement.format == "parquet":
         file = Parquet(source, refinement)
-        return selected(file.schema, names)[1], file.batches(names)
+        schema = selected(file.exact_schema(names), names)[1]
+        return schema.with_metadata(file.metadata), file.batches(names)
     from .delimited import Delimited
 
     assert isinstance(source, str)
@@ -115,10 +121,33 @@ def _tidy_lines(path: str, header: bytes, refinement: Refinement) -> bytes | Non
 def _concat_parquet(tables: Iterable[Opener], refinement: Refinement, path: str) -> None:
     from pyarrow.parquet import ParquetWriter
 
-    from .parquet import Parquet, schema_of
+    from .parquet import Parquet
 
-    with ParquetWriter(path, schema_of(refinement.columns)) as writer:
+    schema = _joined_schema(tables := list(tables), refinement)
+    with ParquetWriter(path, schema) as writer:
         for table in tables:
             with table() as source:
-                for batch in Parquet(source, refinement).declared():
+                for batch in Parquet(source, refinement).converted(schema):
                     writer.write_batch(batch)
+
+
+def _joined_schema(tables: Sequence[Opener], refinement: Refinement) -> pyarrow.Schema:
+    """Return a schema that keeps every digit of the tables' decimals and times, and their zones."""
+    import pyarrow
+
+    from .columns import arrow_type
+    from .parquet import Parquet
+
+    sources: dict[str, list[pyarrow.DataType]] = {column.name: [] for column in refinement.columns}
+    units = dict.fromkeys(sources, "us")
+    for table in tables:
+        with table() as source:
+            file = Parquet(source, refinement)
+            for name, types in sources.items():
+                if (type := file.schema.field(name).type) not in types:
+                    types.append(type)
+                if units[name] == "us" and file.has_nanoseconds(name):
+                    units[name] = "ns"
+    return pyarrow.schema(
+        (c.name, arrow_type(c.type, sources[c.name], units[c.name])) for c in refinement.columns
+    )

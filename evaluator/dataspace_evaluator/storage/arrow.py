@@ -29,9 +29,10 @@ class StoredTable:
     def __init__(self, store: Store, file: File, refinement: Refinement) -> None:
         self._store, self._file, self._refinement = store, file, refinement
 
-    def read(self, names: Sequence[str] | None) -> pyarrow.Table:
+    def read(self, names: Sequence[str] | None, *, with_metadata: bool = False) -> pyarrow.Table:
+        """Without a Parquet file's metadata, every library takes each column as a column."""
         if not self._may_have_twin:
-            return self._parse(names).read_all()
+            return self._parse(names, with_metadata=with_metadata).read_all()
         if (twin := self._twin(names)) is not None:
             return twin
         parsed = self._parse(None)
@@ -46,7 +47,9 @@ class StoredTable:
         twin = self._twin(names) if self._may_have_twin else None
         return self._parse(names) if twin is None else twin.to_reader()
 
-    def _parse(self, names: Sequence[str] | None) -> pyarrow.RecordBatchReader:
+    def _parse(
+        self, names: Sequence[str] | None, *, with_metadata: bool = False
+    ) -> pyarrow.RecordBatchReader:
         def batches() -> Iterator[pyarrow.Schema | pyarrow.RecordBatch]:
             with ExitStack() as stack:
                 if names and self._refinement.format == "parquet" and self._is_far():
@@ -56,7 +59,7 @@ class StoredTable:
                     transfer.fetch(self._store, [self._file])
                     path = stack.enter_context(readable(self._store, self._file))
                     schema, found = tables.batches(path, self._refinement, names)
-                yield schema
+                yield schema if with_metadata else schema.remove_metadata()
                 yield from found
 
         return pyarrow.RecordBatchReader.from_batches(next(rest := batches()), rest)

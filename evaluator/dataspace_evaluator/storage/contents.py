@@ -92,7 +92,8 @@ def _has_suffix(file: File, suffix: str) -> Derived:
 
 
 def _derived(inspection: Inspection) -> Derived:
-    return Derived.of(f"{inspection.kind}/1", inspection.refinement, *inspection.files)
+    kind = "concat/2" if inspection.kind == "concat" else f"{inspection.kind}/1"
+    return Derived.of(kind, inspection.refinement, *inspection.files)
 
 
 def check_file(store: Store, file: File, refinement: Refinement, what: str) -> None:

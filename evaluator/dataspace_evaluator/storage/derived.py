@@ -13,7 +13,7 @@ from ..tasks import Record
 from ..tokens import File, Stored
 from .store import Store
 
-SUMMARY = "summary/1"
+SUMMARY = "summary/2"
 """`gc` keeps one for as long as it keeps its table."""
 
 

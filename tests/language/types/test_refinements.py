@@ -8,10 +8,10 @@ from dataspace_evaluator.language.syntax.refinements import parse_schema
 from dataspace_evaluator.language.types.generics import field_names
 from dataspace_evaluator.language.types.model import FileType
 from dataspace_evaluator.language.types.subtyping import is_subtype, mismatches, unify
-from dataspace_evaluator.refinements import COLUMN_TYPES, Column, Refinement
+from dataspace_evaluator.refinements import TEXT_TYPES, Column, Refinement
 
 
-def refinements(names, types=COLUMN_TYPES):
+def refinements(names, types=TEXT_TYPES):
     column = st.builds(Column, names, st.sampled_from(types), st.booleans())
     columns = st.lists(column, max_size=3, unique_by=lambda c: c.name).map(tuple)
     tables = st.builds(Refinement, st.sampled_from(["csv", "parquet"]), columns)
@@ -60,10 +60,10 @@ def test_a_type_reads_back_as_it_prints(language, refinement):
 
 @given(refinements(ANY_NAMES).filter(lambda r: r.columns))
 def test_every_column_gets_a_field_that_can_be_written(language, refinement):
-    fields = ", ".join(f"r.{name}" for name in field_names(refinement))
+    fields = ", ".join(f"r.{name}" for name in field_names(refinement.columns))
     rows = 'make("$/tables").Rows(f)'
     found = language.type(f"param f file({refinement})\nval Main = [(0, {fields}) | r <- {rows}]")
-    assert len(set(field_names(refinement))) == len(found.element.members) - 1
+    assert len(set(field_names(refinement.columns))) == len(found.element.members) - 1
 
 
 @pytest.mark.parametrize(

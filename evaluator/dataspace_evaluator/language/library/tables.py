@@ -1,13 +1,18 @@
 """`$/tables`."""
 
+import math
 import re
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
 
 from msgspec.structs import replace
 
-from ...errors import RunError
+from ...errors import ContentError, RunError
 from ...filenames import suffix_of_format
+from ...formats.problems import quoted
 from ...inspections import Cell, Inspection
-from ...refinements import Column, Refinement
+from ...refinements import TEXT_TYPES, Column, ColumnType, ListOf, Refinement, StructOf
 from ...tokens import File, inline_file
 from ..eval.delayed import Continuation, when
 from ..eval.effects import Inspect
@@ -30,15 +35,26 @@ def _generic(name: str, result: Type, **param: Type) -> FuncType:
 
 @export(TABLES, "Rows", _generic("Rows", ListType(TOP), table=FILE))
 def _rows(site: Site, table: File, call: FuncType) -> Value:
-    """A record for each row. A cell that may be missing is `#Some(T) | #None`, and a date or a time
-    is its ISO text."""
+    """A record for each row. A cell that may be missing is `#Some(T) | #None`. A date, a time, a
+    duration and a decimal are text, and a struct is a record."""
     refinement = _table(call.params[0])
-    fields = list(zip(field_names(refinement), refinement.columns, strict=True))
+    fields = dict(zip(field_names(refinement.columns), refinement.columns, strict=True))
+    # The other columns can be huge or have no value, so each is read only if a cell is needed.
+    simple = {name: column for name, column in fields.items() if column.type in TEXT_TYPES}
+
+    def read(*columns: Column) -> Value:
+        return Inspect(site, Inspection("rows", (table,), replace(refinement, columns=columns)))
 
     def records(rows: list[tuple[Cell, ...]]) -> list[Value]:
-        return [{n: _value(c, cell) for (n, c), cell in zip(fields, r, strict=True)} for r in rows]
+        found = [_record(simple, row) for row in rows]
+        for name, column in fields.items():
+            if name not in simple:
+                cells = read(column)
+                for number, record in enumerate(found):
+                    record[name] = when(site, (cells,), partial(_cell_at, column, number))
+        return found
 
-    return when(site, (Inspect(site, Inspection("rows", (table,), refinement)),), records)
+    return when(site, (read(*simple.values()),), records)
 
 
 @export(TABLES, "FromRows", _generic("FromRows", FILE, rows=ListType(TOP)))
@@ -72,9 +88,51 @@ def _table(type: Type) -> Refinement:
     return refinement
 
 
-def _value(column: Column, cell: Cell) -> Value:
-    value = Outside(cell.encode()) if isinstance(cell, str) else cell
-    return value if not column.is_nullable else _NONE if cell is None else Variant("Some", value)
+def _cell_at(column: Column, number: int, rows: list[tuple[Cell, ...]]) -> Value:
+    try:
+        return _value(column, rows[number][0])
+    except ContentError as error:
+        cause, remedy = error.diagnostics[0].cause, error.diagnostics[0].remedy
+        where = f"row {number + 1:,}, column {quoted(column.name)}"
+        raise ContentError(f"{where}: {cause}", remedy) from None
+
+
+def _record(fields: dict[str, Column], cells: Iterable[Any]) -> dict[str, Value]:
+    return {name: _value(c, cell) for (name, c), cell in zip(fields.items(), cells, strict=True)}
+
+
+def _value(column: Column, cell: Any) -> Value:
+    if isinstance(cell, float) and math.isnan(cell):
+        if not column.is_nullable:
+            raise ContentError("it holds NaN", "declare it as `float?`, and NaN is `#None`")
+        return _NONE
+    if cell is None:
+        return _NONE
+    value = _present(column.type, cell)
+    return Variant("Some", value) if column.is_nullable else value
+
+
+def _present(type: ColumnType, cell: Any) -> Value:
+    match type:
+        case "decimal":  # It may be stored as an unsigned integer.
+            return Outside(str(cell).encode())
+        case str():
+            if isinstance(cell, str):
+                return Outside(cell.encode())
+            return Outside(cell) if isinstance(cell, bytes) else cell
+        case StructOf(parts):
+            fields = dict(zip(field_names(parts), parts, strict=True))
+            return _record(fields, (cell[part.name] for part in parts))
+        case ListOf():
+            [element] = type.parts
+            return [_value(element, each) for each in cell]
+    keys, values = type.parts
+    pairs = [(_value(keys, key), _value(values, value)) for key, value in cell]
+    if not isinstance(keys.type, str):
+        return pairs
+    if len(found := dict(pairs)) < len(pairs):
+        raise ContentError("the map has a key twice", "pass the table to an exec")
+    return found
 
 
 def _text(name: str, value: Value) -> bytes:

@@ -4,7 +4,19 @@ from typing import TypeVar
 
 from ...diagnostics import Source, Span, choose_from
 from ...errors import CheckError
-from ...refinements import COLUMN_TYPES, FORMATS, MAX_COLUMNS, TABLE_FORMATS, Column, Refinement
+from ...refinements import (
+    FORMATS,
+    MAX_COLUMNS,
+    SCALAR_TYPES,
+    TABLE_FORMATS,
+    TEXT_TYPES,
+    Column,
+    ColumnType,
+    ListOf,
+    MapOf,
+    Refinement,
+    StructOf,
+)
 from .cursor import Cursor
 from .lexer import KEYWORDS, scan
 
@@ -12,11 +24,20 @@ Word = TypeVar("Word", bound=str)
 
 
 def parse_schema(text: str) -> Refinement:
-    """`file(csv{a int})`, `csv{a int}`, or only columns, which are those of a CSV file."""
-    text = " ".join(text.splitlines()).strip()
-    first = text.partition("{")[0].strip()
-    if not text.startswith("file("):
-        text = f"file({text})" if first in FORMATS else f"file(csv{{{text.strip('{}')}}})"
+    """Parse `file(csv{a int})`, `csv{a int}`, or only columns.
+
+    Columns alone are those of a CSV file, unless one has a type that only Parquet can hold.
+    """
+    text = text.replace("\r", " ").replace("\n", " ").strip()
+    if text.startswith("file("):
+        return _parse(text)
+    if text.partition("{")[0].strip() in FORMATS:
+        return _parse(f"file({text})")
+    found = _parse(f"file(parquet{text})" if text.startswith("{") else f"file(parquet{{{text}}})")
+    return Refinement("csv", found.columns) if found.has_only_text_types else found
+
+
+def _parse(text: str) -> Refinement:
     cursor = Cursor(Source("--schema", text), scan(text, 0, len(text), insert_semicolons=False))
     cursor.expect("file")
     found = refinement(cursor)
@@ -30,7 +51,7 @@ def refinement(cursor: Cursor) -> Refinement:
     cursor.expect("(")
     found = Refinement(format := _one_of(cursor, FORMATS, "format"))
     if format in TABLE_FORMATS and cursor.accept("{"):
-        found = Refinement(format, _columns(cursor))
+        found = Refinement(format, _columns(cursor, is_text=format != "parquet"))
     elif format == "bam" and cursor.accept("{"):
         _one_of(cursor, ("sorted",), "property")
         cursor.expect("}")
@@ -39,14 +60,18 @@ def refinement(cursor: Cursor) -> Refinement:
     return found
 
 
-def _columns(cursor: Cursor) -> tuple[Column, ...]:
+def _columns(cursor: Cursor, *, is_text: bool = False) -> tuple[Column, ...]:
     columns: dict[str, Column] = {}
 
     def group() -> None:
         names = [_column_name(cursor)]
         while cursor.accept(","):
             names.append(_column_name(cursor))
-        type, is_nullable = _one_of(cursor, COLUMN_TYPES, "column type"), cursor.accept("?")
+        start, type = cursor.token.start, _column_type(cursor)
+        if is_text and type not in TEXT_TYPES:
+            remedy = f"use `parquet`, or one of {', '.join(TEXT_TYPES)}"
+            raise CheckError(f"a column of text cannot be {type}", remedy, cursor.since(start))
+        is_nullable = cursor.accept("?")
         for name, span in names:
             if name in columns:
                 raise CheckError(f"the column `{name}` appears twice", "remove one", span)
@@ -56,6 +81,32 @@ def _columns(cursor: Cursor) -> tuple[Column, ...]:
 
     cursor.separated(group, "}")
     return tuple(columns.values())
+
+
+def _column_type(cursor: Cursor) -> ColumnType:
+    span = cursor.span_of(cursor.token)
+    if span.text.startswith('{"'):
+        start = Span(span.source, span.start, span.start + 2)
+        raise CheckError('`{"` starts a script', 'put a space between them: `{ "a b" int }`', start)
+    if cursor.token.kind not in ("[", "{"):
+        return _one_of(cursor, SCALAR_TYPES, "column type")
+    cursor.descend()
+    type = StructOf(_columns(cursor)) if cursor.advance().kind == "{" else _list_or_map(cursor)
+    cursor.depth -= 1
+    return type
+
+
+def _list_or_map(cursor: Cursor) -> ListOf | MapOf:
+    first = _column_type(cursor)
+    if cursor.token.kind == "?" and cursor.peek() == ":":
+        raise CheckError("a map's key is never null", "remove `?`", cursor.span_of(cursor.token))
+    type: ListOf | MapOf
+    if cursor.accept(":"):
+        type = MapOf(first, _column_type(cursor), cursor.accept("?"))
+    else:
+        type = ListOf(first, cursor.accept("?"))
+    cursor.expect("]")
+    return type
 
 
 def _column_name(cursor: Cursor) -> tuple[str, Span]:

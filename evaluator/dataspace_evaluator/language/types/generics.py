@@ -1,30 +1,32 @@
 """The types of `$/tables`, which depend on the columns of what they are given."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from ...diagnostics import Span
 from ...errors import CheckError
-from ...refinements import COLUMN_TYPES, Column, Refinement
+from ...refinements import TEXT_TYPES, Column, ListOf, MapOf, Refinement, StructOf
 from ..syntax.lexer import KEYWORDS
 from .model import (
     SCALARS,
     STRING,
     FileType,
     ListType,
+    MapType,
     RecordType,
     SumType,
+    TupleType,
     Type,
     kind_of,
     refinement_of,
 )
 
 
-def field_names(table: Refinement) -> list[str]:
+def field_names(columns: Sequence[Column]) -> list[str]:
     """Each column's, as a name that a program can write: `Mass (g)` is `Mass_g`."""
     names: dict[str, None] = {}
-    exact = {column.name for column in table.columns}
-    for column in table.columns:
+    exact = {column.name for column in columns}
+    for column in columns:
         name = re.sub(r"\W+", "_", column.name)
         name = name if name == column.name else name.strip("_")
         name = name if re.match(r"[^\W\d_]", name) else f"column_{name}"
@@ -35,13 +37,27 @@ def field_names(table: Refinement) -> list[str]:
 
 
 def _rows(table: Type, span: Span) -> Type:
-    def cell(column: Column) -> Type:
-        type = SCALARS.get(column.type, STRING)
-        return SumType({"Some": type, "None": None}) if column.is_nullable else type
+    return ListType(_record(_with_columns(table, span, "the argument of `Rows`").columns))
 
-    refinement = _with_columns(table, span, "the argument of `Rows`")
-    names = field_names(refinement)
-    return ListType(RecordType(dict(zip(names, map(cell, refinement.columns), strict=True))))
+
+def _record(columns: Sequence[Column]) -> RecordType:
+    return RecordType(dict(zip(field_names(columns), map(_cell, columns), strict=True)))
+
+
+def _cell(column: Column) -> Type:
+    type: Type
+    match column.type:
+        case StructOf(fields):
+            type = _record(fields)
+        case ListOf():
+            type = ListType(_cell(column.type.parts[0]))
+        case MapOf():
+            key, value = map(_cell, column.type.parts)
+            is_keyed = isinstance(column.type.key, str)
+            type = MapType(key, value) if is_keyed else ListType(TupleType((key, value)))
+        case scalar:
+            type = SCALARS.get(scalar, STRING)
+    return SumType({"Some": type, "None": None}) if column.is_nullable else type
 
 
 def _from_rows(rows: Type, span: Span) -> Type:
@@ -49,7 +65,7 @@ def _from_rows(rows: Type, span: Span) -> Type:
         is_nullable = isinstance(type, SumType) and not type.tags.get("None")
         if isinstance(type, SumType) and is_nullable and type.tags.keys() <= {"Some", "None"}:
             type = type.tags.get("Some") or type
-        for kind in COLUMN_TYPES:
+        for kind in TEXT_TYPES:
             if kind == kind_of(type):
                 return Column(name, kind, is_nullable)
         remedy = "a cell is an int, float, string or bool, or `#Some` of one, or `#None`"
