@@ -1,6 +1,7 @@
 """Outside text stays text. Bash itself is the judge."""
 
 import os
+import re
 import subprocess
 
 import pytest
@@ -9,7 +10,7 @@ from hypothesis import strategies as st
 
 from dataspace_evaluator.errors import RunError
 from dataspace_evaluator.language.eval.quoting import is_plain, quote_outside
-from dataspace_evaluator.language.eval.strings import Outside
+from dataspace_evaluator.language.eval.strings import Outside, OutsideWords
 from support import write
 
 # None uses `;`, which bash 5.2 loses after a here-document in `$(...)`.
@@ -30,6 +31,7 @@ QUOTABLE = {
     "counted": "n=$(($(printf '<%s>' § > out && echo 4) / 4)) && cat out",
     "compared": "[[ $(printf '<%s>' § > out && wc -c <<< §) -gt 0 ]] && cat out",
     "default": 'v=${unset:-$(printf \'<%s>\' "§")} && printf %s "$v"',
+    "after-a-hash": "v=$(echo '<')#§\nprintf '<%s>' \"${v#<#}\"",
     "comment": "# it's §\nprintf '<%s>' § # and §\n:",
 }
 DOCUMENTS = {
@@ -72,9 +74,12 @@ FRAGMENTS = [
 texts = st.lists(st.sampled_from(FRAGMENTS), max_size=6).map(b"".join)
 
 
-def fill(template, text):
-    pieces = [p for code in template.split("§") for p in (Outside(text), code.encode())]
-    return b"".join(quote_outside(pieces[1:]))
+def fill(template, text, mark=Outside):
+    """The text is also in the variable E."""
+    pieces = [p for code in template.split("§") for p in (mark(text), code.encode())]
+    return b"".join(
+        quote_outside(pieces[1:], {b"E": Outside(text)} if re.search(r"\bE\b", template) else {})
+    )
 
 
 def assert_arrives(template, text):
@@ -133,7 +138,6 @@ def test_ordinary_scripts_are_not_refused(before):
         ("cat <<-EOF\n\t§\nEOF", b"\ta", "drop its tabs"),
         ("cat <<§\na\n", b"a b", "hard to follow"),
         ("v=$(cat <<EOF\na\nEOF)\necho §", b"a b", "hard to follow"),
-        ("echo $(echo a)#§", b"a b", "hard to follow"),
         ("echo §", b"a\x01b", "0x01"),
         ("echo §", b"a\0b", "NUL"),
     ],
@@ -142,6 +146,110 @@ def test_where_text_is_refused(template, text, where):
     with pytest.raises(RunError) as refusal:
         fill(template, text)
     assert where in str(refusal.value)
+
+
+EVALUATING = [
+    "n=§; echo $((n + 1))",
+    "n=§; m=$n; ((m > 1))",
+    'n="§"; m=n; echo $[m]',
+    "n=§; for ((i = 0; i < n; i++)); do :; done",
+    "for n in 1 §; do echo $((n)); done",
+    "g() { local k=$1; echo $((k)); }; g §",
+    "set -- §; echo $(($1))",
+    "n=$(echo §); echo $((n))",
+    "n=§; echo `echo $((n))`",
+    "n=§; cat <<END\n$((n))\nEND",
+    ": ${n:=$(echo §)}; echo $((n))",
+    "echo § > f; read -r n < f; echo $((n))",
+    "cat > f <<END\n§\nEND\necho $(($(cat f)))",
+    "printf -v n %s §; echo $((n))",
+    'let "n = § + 1"',
+    "n=§; let n++",
+    "declare -i n=§",
+    "declare -i n; n=§",
+    "declare -n r=§; echo $r",
+    "declare §=1",
+    'n=§; declare -a b="($n)"',
+    "n=§; [[ $n -gt 1 ]]",
+    "n=§; [[ 1 -le n ]]",
+    '[[ "§ + 1" -gt 1 ]]',
+    "n=§; b=(1); echo ${b[n]}",
+    "n=§; b[$n]=1",
+    "n=§; b=([n]=1)",
+    "n=§; s=abc; echo ${s:n}",
+    'n=§; s=abc; echo "${s:0:$n}"',
+    "n=§; echo ${!n}",
+    "n=§; echo ${n@P}",
+    "printf -v § %s 1",
+    "read § <<< 1",
+    "a=(1); unset §",
+    "test -v §",
+    'n=§; [[ -v "$n" ]]',
+    "OPTIND=§",
+    "echo $((E + 1))",
+    "n=$E; echo $((n))",
+    'let "$E"',
+]
+
+
+@pytest.mark.parametrize("template", EVALUATING)
+@pytest.mark.parametrize("text", [b"a[$(touch marker)]", b"a[`touch marker`]"])
+def test_text_that_bash_would_evaluate_is_refused(template, text):
+    with pytest.raises(RunError, match="could run as code"):
+        fill(template, text)
+    for harmless in (b"a b", b"it's", b"x[1]", b"^[a-z]+$", b"1 + 2"):
+        fill(template, harmless)
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "v=§; i=0; i=$((i + 1)); printf '<%s>' \"$v\"",
+        "v=§; n=$((${#v} + 1)); printf '<%s>' \"${v:0:n}\"",
+        'v=§; n=$(echo "$v" | wc -c); ((n > 0)); printf \'<%s>\' "$v"',
+        "declare -A m; k=§; m[$k]=$k; printf '<%s>' \"${m[$k]}\"",
+        'g() { local v=$1; printf -v w \'<%s>\' "$v"; unset v; }; g §; printf %s "$w"',
+        'read -r v <<< §; export v; [ -n "$v" ] && [[ $v != x ]] && printf \'<%s>\' "$v"',
+    ],
+)
+def test_such_text_arrives_where_it_is_not_evaluated(template):
+    assert_arrives(template, b"a[$(touch marker)]")
+
+
+def test_texts_that_only_run_together_are_refused():
+    pieces = [b"n=", Outside(b"a[$"), Outside(b"(touch marker)]"), b"; echo $((n))"]
+    with pytest.raises(RunError, match="could run as code"):
+        quote_outside(pieces)
+
+
+@pytest.mark.parametrize("env", [{Outside(b"BASH_ENV"): b"x"}, {b"PS4": Outside(b"$(x)")}])
+def test_outside_text_cannot_choose_what_bash_loads(env):
+    with pytest.raises(RunError, match="code"):
+        quote_outside([b"true"], env)
+
+
+@pytest.mark.parametrize(
+    ("template", "text", "printed"),
+    [
+        ("p §", "-k 19  -M", "<-k><19><-M>"),
+        ("p a §", "", "<a>"),
+        ("p a§b", " x ", "<a><x><b>"),
+        ("p §", "-k 1; touch marker $HOME *", "<-k><1;><touch><marker><$HOME><*>"),
+        ("p §", r"""-R '@RG\tID:a b' --x="c \"d" e\ f ''""", r'<-R><@RG\tID:a b><--x=c "d><e f><>'),
+        ("p §", "it's Jo's", "<it's><Jo's>"),
+        ("p a §#'b\n'", "", "<a><#b\n>"),
+        ('v=(§); p "${v[@]}"', "a b", "<a><b>"),
+        ('for v in §; do p "$v"; done', "a b", "<a><b>"),
+        ('v=$(p §); echo "$v"', "a b", "<a><b>"),
+        ("p \"§\" '§'", "a  b", "<a  b><a  b>"),
+        ('v=§; export w=§; p "$v" "$w"', "a b", "<a b><a b>"),
+        ('p "$(cat <<< §)"', "a b", "<a b>"),
+        ("[[ § == a* ]] && case § in a?b) p y;; esac", "a b", "<y>"),
+    ],
+)
+def test_words_are_split_only_where_the_same_code_would_be(template, text, printed):
+    script = b"p() { printf '<%s>' \"$@\"; }; " + fill(template, text.encode(), OutsideWords)
+    assert subprocess.check_output(["bash", "-ec", script], text=True).strip() == printed
 
 
 def test_plain_text_is_written_as_it_is_anywhere():

@@ -9,13 +9,20 @@ from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from operator import itemgetter
 
-Spans = Sequence[tuple[int, int]]
-
 
 class Outside(bytes):
     """Wholly from outside."""
 
     __slots__ = ()
+
+
+class OutsideWords(Outside):
+    """Outside text that stands for any number of words, where a script does not quote it."""
+
+    __slots__ = ()
+
+
+Spans = Sequence[tuple[int, int, type[Outside]]]
 
 
 class _Mixed(bytes):
@@ -24,16 +31,16 @@ class _Mixed(bytes):
 
 def outside_spans(text: bytes) -> Spans:
     """In order. A span may be empty, since an empty argument is still an argument."""
-    if type(text) is bytes:
-        return ()
-    return text.spans if isinstance(text, _Mixed) else ((0, len(text)),)
+    if isinstance(text, Outside):
+        return ((0, len(text), type(text)),)
+    return text.spans if isinstance(text, _Mixed) else ()
 
 
 def _marked(text: bytes, spans: Spans) -> bytes:
     if not spans:
         return text
-    if spans == [(0, len(text))]:
-        return Outside(text)
+    if len(spans) == 1 and spans[0][:2] == (0, len(text)):
+        return spans[0][2](text)
     mixed = _Mixed(text)
     mixed.spans = spans
     return mixed
@@ -41,12 +48,12 @@ def _marked(text: bytes, spans: Spans) -> bytes:
 
 def join(parts: Iterable[bytes], separator: bytes = b"") -> bytes:
     pieces = [piece for part in parts for piece in (separator, part)][1:]
-    spans: list[tuple[int, int]] = []
+    spans: list[tuple[int, int, type[Outside]]] = []
     offset = 0
     for piece in pieces:
         if type(piece) is not bytes:
             own = outside_spans(piece)
-            spans += [(offset + start, offset + end) for start, end in own] if offset else own
+            spans += [(offset + s, offset + e, mark) for s, e, mark in own] if offset else own
         offset += len(piece)
     # `bytes` drops the marks of a lone piece, which `join` may hand back as it is.
     return _marked(bytes(b"".join(pieces)), spans)
@@ -56,19 +63,25 @@ def cut(text: bytes, start: int, end: int) -> bytes:
     spans = outside_spans(text)
     kept = []
     for index in range(bisect_left(spans, start, key=itemgetter(1)), len(spans)):
-        low, high = spans[index]
+        low, high, mark = spans[index]
         if low > end:
             break
         if max(low, start) < min(high, end) or start == end or low == high:
-            kept.append((max(low, start) - start, min(high, end) - start))
+            kept.append((max(low, start) - start, min(high, end) - start, mark))
     return _marked(text[start:end], kept[:1] if start == end else kept)
 
 
 def runs(text: bytes) -> Iterator[bytes]:
     """The text in pieces, each either `Outside` or plain `bytes`."""
     position = 0
-    for start, end in outside_spans(text):
+    for start, end, mark in outside_spans(text):
         yield text[position:start]
-        yield Outside(text[start:end])
+        yield mark(text[start:end])
         position = end
     yield text[position:]
+
+
+def as_words(text: bytes) -> bytes:
+    """Return the same text, with its outside parts marked as `OutsideWords`."""
+    spans = [(start, end, OutsideWords) for start, end, _ in outside_spans(text)]
+    return _marked(bytes(text), spans)

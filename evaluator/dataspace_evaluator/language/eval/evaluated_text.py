@@ -1,0 +1,277 @@
+"""Refusing outside text that bash would run although it is quoted.
+
+Bash evaluates a variable's value as an expression in arithmetic, and expands the subscript in a
+variable's name. Either runs the command in `a[$(command)]`. Text that holds such an expansion is
+followed through the script's variables, in any order of execution, to the places that evaluate it.
+"""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate, pairwise
+
+from ...errors import RunError
+from ..syntax.bash_commands import ASSIGNMENT, DECLARATIONS, Command, parse, walk
+from ..syntax.bash_tokens import Scanner, Substitution, Token
+from .printing import show_scalar
+from .strings import Outside, outside_spans
+
+_EXPANSION = re.compile(rb"\$[({\[]|`|[<>]\(|\[[^\]]*\$")
+_IN_SUBSCRIPT = re.compile(rb"\[.*(?:\$[({\[\w]|`)", re.DOTALL)
+"""Matches text that needs no help from the script's own brackets."""
+_NAME = re.compile(rb"[A-Za-z_]\w*")
+_LITERAL = re.compile(rb"[\w-]+")
+_ARGUMENT = re.compile(rb"\$\{?!?[1-9@*]")
+_LENGTH = re.compile(rb"\$\{#\w+(?:\[[@*]\])?\}")
+_EVALUATED_EXPANSION = re.compile(
+    rb"#?(?P<array>\w+)\[(?P<subscript>[^\]]*)\](?::(?![-=+?])(?P<slice>.*))?"
+    rb"|[\w@*]+:(?![-=+?])(?P<offset>.*)|!(?P<indirect>\w+)(?!\w|\[[@*])|(?P<prompt>\w+)@P",
+    re.DOTALL,
+)
+_ARGUMENTS = b"@"
+"""The name under which all positional parameters are followed."""
+_COMPARISONS = (b"-eq", b"-ne", b"-lt", b"-le", b"-gt", b"-ge")
+_READERS = (b"read", b"mapfile", b"readarray", b"getopts")
+_SET_BY_BASH = (b"_", b"REPLY", b"MAPFILE", b"OPTARG", b"BASH_REMATCH")
+_EVALUATED_VARIABLES = (b"RANDOM", b"SRANDOM", b"SECONDS", b"OPTIND", b"HISTCMD", b"PS4")
+_COUNTER = re.compile(rb"(?:wc|nproc|\w*grep(?: -\w+)* -[a-z]*c[a-z]*)(?: |$)")
+_LOADS_CODE = re.compile(rb"BASH_ENV|ENV|PS4|PATH|SHELLOPTS|BASHOPTS|LD_\w+")
+
+_Span = tuple[int, int]
+
+
+def could_run(text: bytes) -> bool:
+    return _EXPANSION.search(text) is not None
+
+
+def refuse_evaluated_text(
+    pieces: Sequence[bytes], quoted: Sequence[bytes], env: Mapping[bytes, bytes]
+) -> None:
+    """Raise if outside text could run. `quoted` has the pieces as the script will hold them."""
+    for name in env:
+        if outside_spans(name) and _LOADS_CODE.fullmatch(name):
+            cause = f"outside text cannot name the variable {name.decode()}, which can load code"
+            raise RunError(cause, "write that name in the module")
+    variables = {n: v for n, v in env.items() if outside_spans(v) and _outside_could_run(v)}
+    for name in variables.keys() & {b"BASH_ENV", b"ENV", b"PS4"}:
+        raise _refusal(variables[name], f"as the variable {name.decode()}")
+    offsets = pairwise(accumulate(map(len, quoted), initial=0))
+    outside = {span: p for span, p in zip(offsets, pieces, strict=True) if isinstance(p, Outside)}
+    # Two harmless texts may meet, in a word or in a variable, and make an expansion.
+    is_split = could_run(b"".join(text for text in outside.values() if not could_run(text)))
+    texts = {s: t for s, t in outside.items() if could_run(t) or (is_split and b"$" in t)}
+    if not (texts or variables):
+        return
+    all_texts = [*texts.values(), *variables.values()]
+    is_complete = is_split or any(_IN_SUBSCRIPT.search(text) for text in all_texts)
+    flow = _Flow(b"".join(quoted), list(texts), env, set(variables), follows_files=is_complete)
+    if place := flow.find_evaluation():
+        raise _refusal(all_texts[0], f"in {show_scalar(place[:60])}")
+
+
+def _outside_could_run(value: bytes) -> bool:
+    return could_run(b"".join(value[start:end] for start, end, _ in outside_spans(value)))
+
+
+def _refusal(text: bytes, where: str) -> RunError:
+    return RunError(
+        f"the outside text {show_scalar(text[:60])} could run as code {where}",
+        "bash evaluates arithmetic and the names of variables; for a number, use an `int`",
+    )
+
+
+class _Flow:
+    """Finds which variables may hold the text, and whether bash evaluates any of them."""
+
+    def __init__(
+        self,
+        script: bytes,
+        texts: list[_Span],
+        env: Mapping[bytes, bytes],
+        holders: set[bytes],
+        *,
+        follows_files: bool,
+    ) -> None:
+        self._script = script
+        self._scanner = Scanner(script)
+        self._commands = list(walk(parse(self._scanner.tokens)))
+        self._functions = {
+            c.words[0].text for c in self._commands if c.name == b"function" and c.words
+        }
+        self._substitutions = [s for command in self._commands for s in command.substitutions]
+        self._texts = texts
+        self._env = env
+        self._holders = holders
+        self._follows_files = follows_files
+        self._is_in_files = follows_files and bool(holders)
+        """Whether a program may have it, so that whatever the script reads may be the text."""
+
+    def find_evaluation(self) -> bytes:
+        """Return the part of the script that may evaluate the text, if there is one."""
+        known = None
+        while known != (len(self._holders), self._is_in_files):
+            known = len(self._holders), self._is_in_files
+            self._spread()
+        integers = {*_EVALUATED_VARIABLES, *self._declared(b"i"), *self._declared(b"n")}
+        for name in sorted(integers & self._holders):
+            return name + b"=..."
+        spans = (*self._evaluated_brackets(), *self._evaluated_words())
+        return next((self._script[s:e] for s, e in spans if self._has_text(s, e)), b"")
+
+    def _spread(self) -> None:
+        # In arithmetic, a variable that holds another's name has that one's value.
+        for name, value in self._env.items():
+            if not self._holders.isdisjoint(_NAME.findall(value)):
+                self._holders.add(name)
+        for brackets in self._scanner.brackets:
+            default = re.match(rb"(\w+):?=", self._script[brackets.start : brackets.end])
+            if brackets.opener == b"${" and default and self._has_text(*brackets[1:]):
+                self._holders.add(default[1])
+        for command in self._commands:
+            self._holders.update(self._assigned_by(command))
+            if self._follows_files and self._passes_text(command):
+                self._is_in_files = True
+                self._holders.update(_SET_BY_BASH)
+
+    def _assigned_by(self, command: Command) -> Iterator[bytes]:
+        """Yield the variables to which the command may give the text."""
+        for word in command.words:
+            match = re.match(rb"""["']?""" + ASSIGNMENT.pattern, word.text, re.DOTALL)
+            if match and self._has_text(word.start + match.end(), word.end):
+                yield match[1]
+        words = command.words if command.keyword else command.arguments[1:]
+        if command.name in _READERS and (self._is_in_files or self._passes_text(command)):
+            yield from _names_in(words)
+        elif command.name in (b"for", b"select") and words:
+            if self._any_has_text(words[2:]) or (len(words) == 1 and _ARGUMENTS in self._holders):
+                yield words[0].text
+        elif command.name == b"printf" and self._any_has_text(words):
+            yield from _names_in(_operands(words, b"-v"))
+            yield from (word.text[2:] for word in words[:1] if word.text.startswith(b"-v"))
+        elif (command.name == b"set" or command.name in self._functions) and self._any_has_text(
+            words
+        ):
+            yield _ARGUMENTS
+
+    def _passes_text(self, command: Command) -> bool:
+        """Whether it gives the text to a program, a file or a builtin."""
+        if command.name in (*DECLARATIONS, b"function") and command.name != b"export":
+            return False
+        documents = [t.document for _, t in command.redirections if t.document]
+        words = [*command.words, *(target for _, target in command.redirections)]
+        return bool(command.name) and (
+            self._any_has_text(words) or any(self._has_text(d.start, d.end) for d in documents)
+        )
+
+    def _declared(self, attribute: bytes) -> Iterator[bytes]:
+        """Yield the variables that are declared with an option such as `-i`."""
+        for command in self._commands:
+            words = [word.text for word in command.arguments[1:]]
+            options = b"".join(word for word in words if word.startswith(b"-"))
+            if command.name in DECLARATIONS and attribute in options:
+                yield from _names_in(command.arguments[1:])
+
+    def _evaluated_brackets(self) -> Iterator[_Span]:
+        # The key of an associative array is text, except within arithmetic.
+        maps = set(self._declared(b"A"))
+        for opener, start, end in self._scanner.brackets:
+            if opener != b"${":
+                is_assigned = self._script.startswith((b"=", b"+="), end)
+                if opener.endswith((b"((", b"$[")) or (is_assigned and opener[:-1] not in maps):
+                    yield start - len(opener), end
+            elif match := _EVALUATED_EXPANSION.match(self._script, start, end):
+                parts = {"slice", "offset", "indirect", "prompt"}
+                if match["array"] not in maps:
+                    parts.add("subscript")
+                yield from (match.span(part) for part in sorted(parts) if match[part])
+                if (match["indirect"] or match["prompt"] or b"").isdigit():
+                    yield start - len(opener), end
+
+    def _evaluated_words(self) -> Iterator[_Span]:
+        arrays = {*self._declared(b"a"), *self._declared(b"A")}
+        for command in self._commands:
+            found = [target for operator, target in command.redirections if b">&" in operator.text]
+            words = command.arguments
+            while words and words[0].text in (b"builtin", b"command"):
+                words = words[1:]
+            name = command.keyword or b"".join(word.text for word in words[:1])
+            words = command.words if command.keyword else words[1:]
+            if name in (b"let", b"unset", b"wait"):
+                found += words
+            elif name in _READERS:
+                skipped = {
+                    w for option in b"-d -p -t -u -n -N".split() for w in _operands(words, option)
+                }
+                found += [word for word in words if word not in skipped]
+            elif name == b"printf":
+                found += _operands(words, b"-v")
+                found += [w for w in words[:1] if self._follows_files and len(words) > 1]
+            elif name in (b"test", b"[", b"[["):
+                found += self._test_operands(name, words)
+            elif name in DECLARATIONS:
+                yield from (_evaluated_in_declaration(word, arrays) for word in words)
+            is_arithmetic = name in (b"let", b"[[")
+            # Elsewhere a variable's own name stands for the variable, and not for its value.
+            found = [word for word in found if is_arithmetic or not _LITERAL.fullmatch(word.text)]
+            yield from ((word.start, word.end) for word in found)
+
+    def _test_operands(self, name: bytes, words: list[Token]) -> list[Token]:
+        found = _operands(words, b"-v")
+        if name == b"[[":
+            for left, right in pairwise(words):
+                if left.text in _COMPARISONS or right.text in _COMPARISONS:
+                    found += (left, right)
+        elif self._follows_files:
+            # An unquoted variable may split into `-v` and a name.
+            found += [word for word in words if word.text.startswith(b"$")]
+        return found
+
+    def _any_has_text(self, words: Sequence[Token]) -> bool:
+        return any(self._has_text(word.start, word.end) for word in words)
+
+    def _has_text(self, start: int, end: int) -> bool:
+        """Whether this part of the script may expand to the text, or to a name for it."""
+        for substitution in self._substitutions:
+            if start < substitution.start and substitution.end < end:
+                return (
+                    self._prints_text(substitution)
+                    or self._has_text(start, substitution.start - len(substitution.opener))
+                    or self._has_text(substitution.end + 1, end)
+                )
+        code = _LENGTH.sub(b"", self._script[start:end])
+        return (
+            any(low < end and start < high for low, high in self._texts)
+            or not self._holders.isdisjoint(_NAME.findall(code))
+            or (_ARGUMENTS in self._holders and _ARGUMENT.search(code) is not None)
+        )
+
+    def _prints_text(self, substitution: Substitution) -> bool:
+        for pipeline in parse(substitution.tokens):
+            last = pipeline.commands[-1]
+            is_redirected = any(op.text in (b">", b">>") for op, _ in last.redirections)
+            if is_redirected or _COUNTER.match(b" ".join(word.text for word in last.arguments)):
+                continue
+            if last.name in (b"echo", b"printf"):
+                if self._any_has_text(last.words):
+                    return True
+            elif self._is_in_files or self._has_text(pipeline.start, pipeline.end):
+                return True
+        return False
+
+
+def _names_in(words: Sequence[Token]) -> list[bytes]:
+    return [match[0] for word in words if (match := _NAME.match(word.text.lstrip(b"\"'")))]
+
+
+def _operands(words: Sequence[Token], option: bytes) -> list[Token]:
+    """Return the words that hold the value of an option."""
+    joined = [word for word in words if word.text.startswith(option) and word.text != option]
+    return joined + [w for before, w in pairwise(words) if before.text.strip(b"\"'") == option]
+
+
+def _evaluated_in_declaration(word: Token, arrays: set[bytes]) -> _Span:
+    """`declare` evaluates a name's subscript, and an array's value if that is given as text."""
+    match = re.match(rb"""["']?([A-Za-z_]\w*)\+?=""", word.text)
+    is_text = match and (match[1] not in arrays or word.text.startswith(b"(", match.end()))
+    if is_text or _LITERAL.fullmatch(word.text):
+        return word.start, word.start
+    return word.start, word.end
