@@ -69,7 +69,7 @@ _CONVERSIONS = {
     ("int", "string"): 'convert it with `make("$/strings").FromInt(...)`',
     ("string", "file"): "name the file with `file(...)`",
     ("string", "dir"): "name the directory with `dir(...)`",
-    ("file", "string"): "a file is content and has no name; a script can read it",
+    ("file", "string"): "a file is content and not a path; a script can read it",
 }
 _WAYS_IN = {
     "tuple": "take a tuple apart with `val (a, b) = ...`",
