@@ -14,7 +14,7 @@ from dataspace_evaluator.errors import DataspaceError, RunError, UnavailableErro
 from dataspace_evaluator.flow.graph import Graph
 from dataspace_evaluator.flow.imports import Imports
 from dataspace_evaluator.inspections import Inspection
-from dataspace_evaluator.language.eval.delayed import Delayed, Unknown
+from dataspace_evaluator.language.eval.delayed import Delayed, Unknown, one_value
 from dataspace_evaluator.language.eval.effects import (
     Exec,
     Export,
@@ -24,6 +24,15 @@ from dataspace_evaluator.language.eval.effects import (
     OpenInput,
 )
 from dataspace_evaluator.language.eval.forcing import typed_members
+from dataspace_evaluator.language.eval.guards import (
+    CERTAIN,
+    IMPOSSIBLE,
+    Guard,
+    both,
+    either,
+    implies,
+    widened,
+)
 from dataspace_evaluator.language.eval.interpreter import Interpreter
 from dataspace_evaluator.language.eval.values import Function, Site, Value
 from dataspace_evaluator.language.types.model import TOP, FuncType, ListType, Type
@@ -31,6 +40,11 @@ from dataspace_evaluator.language.types.modules import Loaded
 from dataspace_evaluator.protocols import Contents, Sources
 from dataspace_evaluator.tasks import HOST, Image
 from dataspace_evaluator.tokens import Kind, Stored, Token
+
+_MAX_EXACT_VISITS, _MAX_GUARDED_VISITS = 4, 12
+"""A value that is reached in more ways than these is visited under weaker guards, or none."""
+
+_Visit = tuple[Value, Type | None, Guard]
 
 
 class Findings(Struct):
@@ -84,24 +98,25 @@ class _Explorer:
 
         A value is visited at a type, so that hidden fields are not; with None, only its head is.
         """
-        stack: list[tuple[Value, Type | None]] = [(root, root_type)]
-        seen = {}
+        stack: list[_Visit] = [(root, root_type, CERTAIN)]
+        visited = _Visited()
         while stack:
-            value, type = visit = stack.pop()
-            if (id(value), id(type)) in seen:
+            value, type, guard = stack.pop()
+            if not (guard := visited.admit(value, type, guard)):
                 continue
-            seen[id(value), id(type)] = visit
             if isinstance(value, Delayed):
                 self._settle(value, is_guessing)
-                stack.append((value.value, type))
+                stack.append((value.value, type, guard))
             elif isinstance(value, Unknown):
-                stack += _within(value, type) if is_guessing else ()
+                stack += _within(value, type, guard) if is_guessing else ()
             elif isinstance(value, Function) and type and is_guessing:
                 with suppress(RunError):
-                    result = value.call(Site(), [Unknown() for _ in range(value.arity)])
-                    stack.append((result, type.result if isinstance(type, FuncType) else TOP))
+                    args = [one_value(Unknown()) for _ in range(value.arity)]
+                    result_type = type.result if isinstance(type, FuncType) else TOP
+                    stack.append((value.call(Site(), args), result_type, guard))
             elif type:
-                stack += reversed(list(zip(*typed_members(value, type), strict=False)))
+                members = zip(*typed_members(value, type), strict=False)
+                stack += reversed([(*member, guard) for member in members])
 
     def _settle(self, root: Delayed, is_guessing: bool) -> None:
         self._graph.demand(root)
@@ -167,10 +182,32 @@ class _Explorer:
         return Unknown()
 
 
-def _within(value: Unknown, type: Type | None) -> Iterator[tuple[Value, Type | None]]:
-    yield from ((option, type) for option in value.options)
-    yield from ((need, None) for need in value.needs)
-    yield from ((part, TOP) for part in value.parts)
+class _Visited:
+    """Remembers under which guards each value has been visited at each type."""
+
+    def __init__(self) -> None:
+        # The value and the type are kept, so that their ids are not used again.
+        self._visits: dict[tuple[int, int], tuple[Value, Type | None, Guard, int]] = {}
+
+    def admit(self, value: Value, type: Type | None, guard: Guard) -> Guard:
+        """Return the guard under which to visit the value, or IMPOSSIBLE if there is no need."""
+        key = id(value), id(type)
+        *_, earlier, times = self._visits.get(key, (IMPOSSIBLE, 0))
+        if implies(guard, earlier):
+            return IMPOSSIBLE
+        guard = either(earlier, guard)
+        if times >= _MAX_EXACT_VISITS:
+            guard = widened(guard) if times < _MAX_GUARDED_VISITS else CERTAIN
+        self._visits[key] = value, type, guard, times + 1
+        return guard
+
+
+def _within(value: Unknown, type: Type | None, guard: Guard) -> Iterator[_Visit]:
+    guard = both(guard, value.guard)
+    for option, own_guard in zip(value.options, value.guards, strict=True):
+        yield option, type, both(guard, own_guard)
+    yield from ((need, None, guard) for need in value.needs)
+    yield from ((part, TOP, guard) for part in value.parts)
     element_type = type.element if isinstance(type, ListType) else TOP
     if type:
-        yield from ((element, element_type) for element in value.elements or ())
+        yield from ((element, element_type, guard) for element in value.elements or ())

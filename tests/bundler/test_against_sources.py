@@ -20,11 +20,22 @@ type Choice #A | #B(int)
 val strings = make("$/strings")
 val made = exec(image := "host") (o file) {" echo > {{o}} "}
 val s = "f0"
+val big = len(made) > n
 """
 # By type. `<type>` is an expression of that type, and `<path>` names a file not yet named.
 LEAVES = {
     "int": ["0", "2", "n", "delay(n)", "len(made)", "len(file(<path>))"],
-    "bool": ["b", "false", "(n > 1)", "(b && len(made) > 0)", "(!b || len(made) > 1)"],
+    "bool": [
+        "b",
+        "false",
+        "(n > 1)",
+        "!b",
+        "(n == 2)",
+        "(2 >= n)",
+        "big",
+        "(b && len(made) > 0)",
+        "(!b || len(made) > 1)",
+    ],
     "string": ["<path>", "s"],
     "file": ["file(<path>)"],
     "[int]": ["[0, 2]", "ns"],
@@ -41,7 +52,11 @@ FORMS = {
         "(<bool> || <bool>)",
         "(<[file]> == <[file]>)",
     ],
-    "string": ['strings.Join([<string>], "")', "(<[string]> + [<path>])[0]"],
+    "string": [
+        '((if <bool> { "f1" } else { "f2" }) + ["0", "1"][<int> % 2])',
+        'strings.Join([<string>], "")',
+        "(<[string]> + [<path>])[0]",
+    ],
     "file": [
         "file(<string>)",
         "<{f file}>.f",

@@ -76,6 +76,42 @@ def test_what_is_frozen(cli, source, frozen, is_open):
     assert ("Open inputs" in cli.ok("doc", "m.dsb")) is is_open
 
 
+def paths(first, second):
+    """An expression that names `ax` or `by` if the conditions agree, and otherwise `ay` or `bx`."""
+    return f'file((if {first} {{ "a" }} else {{ "b" }}) + (if {second} {{ "x" }} else {{ "y" }}))'
+
+
+CORRELATED = {
+    "bool": (f"param p = false; val Main = {paths('p', 'p')}", "ax by"),
+    "negated": (f"param p = false; val Main = {paths('p', '!p')}", "ay bx"),
+    "compared-to-bool": (f"param p bool; val Main = {paths('p == true', 'p != false')}", "ax by"),
+    "independent": (f"param p bool; param q bool; val Main = {paths('p', 'q')}", "ax ay bx by"),
+    "conjunction": (f"param p bool; param q bool; val Main = {paths('p && q', 'q')}", "ax bx by"),
+    "strings": ('param s = "u"; val Main = ' + paths('s == "u"', 's == "v"'), "ay bx by"),
+    "thresholds": (f"param n = 1; val Main = {paths('n > 5', '3 < n')}", "ax bx by"),
+    "arithmetic": (f"param n = 1; val Main = {paths('n % 2 == 0', 'n % 2 == 0')}", "ax by"),
+    "field": (f"param r {{full bool}}; val Main = {paths('r.full', 'r.full')}", "ax by"),
+    "size-of-a-param": (f"param f file; val Main = {paths('len(f) > 9', 'len(f) <= 9')}", "ay bx"),
+    "exec": (f"val big = len({EXEC}) > 9; val Main = {paths('big', 'big')}", "ax by"),
+    "function": (f"func F(p bool) = {paths('p', 'p')}", "ax by"),
+    "two-calls": (f"param p bool; param q bool; func f(p, q bool) = {paths('p', 'q')}; val Main = (f(p, p), f(q, q))", "ax by"),
+    "nested": ('param p bool; val d = if p { "a" } else { "b" }; val Main = if p { file(d + "x") } else { file(d + "y") }', "ax by"),
+    "delayed": ('param p bool; val d = delay(if p { "a" } else { "b" }); val Main = if p { file(d + "x") } else { file(d + "y") }', "ax by"),
+    "filter": ('param p bool; val d = if p { "a" } else { "b" }; val Main = [file(d + s) | s <- ["x", "y"], if p]', "ax ay"),
+    "look-ups": ('param k string; val Main = file(["u": "a", "v": "b"][k] + ["u": "x", "v": "y"][k])', "ax by"),
+    "variant": ('param v #A | #B; val Main = file((switch v { case #A: "a" case #B: "b" }) + (switch v { case #A: "x" case #B: "y" }))', "ax by"),
+    "default": ('param s = "ay"; val Main = if s == "ay" { file("ax") } else { file(s) }', "ax"),
+    "two-elements": (f"param ps [bool]; val qs = [p | p <- ps]; val Main = [{paths('p', 'q')} | p <- qs, q <- qs]", "ax ay bx by"),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize(("source", "frozen"), CORRELATED.values(), ids=CORRELATED)
+def test_a_path_that_needs_contradictory_conditions_is_not_frozen(cli, source, frozen):
+    write({"m.rf": source} | {name: name for name in ("ax", "ay", "bx", "by")})
+    cli.ok("bundle", "m.rf", "-o", "m.dsb")
+    assert [data["url"] for data in manifest()["data"]] == frozen.split()
+
+
 def test_branching_at_every_call_takes_linear_time(cli):
     steps = (
         f"func f{i + 1}(n int) = if n > {i} {{ f{i}(n + 1) }} else {{ f{i}(n) }}" for i in range(60)

@@ -22,7 +22,7 @@ from ..types.model import (
     kind_of,
 )
 from ..types.subtyping import is_subtype
-from .delayed import Continuation, Delayed, Pending, Unknown, once_settled, when
+from .delayed import Continuation, Delayed, Pending, Unknown, assuming, once_settled, when
 from .effects import Import, OpenInput
 from .forcing import complete, deep, typed_members
 from .operators import require_length
@@ -90,7 +90,12 @@ def possible_elements(site: Site, source: Value) -> list[Value]:
     if not isinstance(source, Unknown):
         return list(source)
     others = [Unknown()] if source.is_open and source.elements is None else source.elements or []
-    return [*(e for option in source.options for e in possible_elements(site, option)), *others]
+    found = [
+        assuming(guard, element)
+        for guard, option in zip(source.guards, source.options, strict=True)
+        for element in possible_elements(site, option)
+    ]
+    return found + others
 
 
 def map_from_pairs(site: Site, pairs: list[Value]) -> Value:
@@ -104,7 +109,7 @@ def map_from_pairs(site: Site, pairs: list[Value]) -> Value:
 
 
 def _on_heads(function: Callable[..., Value]) -> Callable[..., Value]:
-    return lambda call, *args: when(call.site, args, function)
+    return lambda call, *args: when(call.site, args, function, None, function.__name__)
 
 
 def _len(value: Value) -> int:

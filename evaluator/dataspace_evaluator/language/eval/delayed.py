@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
+from functools import cache, reduce
 from itertools import product
 
 from msgspec import Struct
@@ -16,7 +17,8 @@ from msgspec import Struct
 from ...errors import DataspaceError, RunError
 from ..types.modules import Loaded
 from .data_reads import current_reads
-from .values import Origin, Site, Value
+from .guards import CERTAIN, IMPOSSIBLE, Guard, Term, both, derive, either
+from .values import Origin, Site, Value, Variant
 
 MAX_OPTIONS = 256
 ALWAYS, NEVER = 1 << 30, -1
@@ -105,9 +107,12 @@ class Unknown(Pending):
 
     A real run might need the heads of `needs`, and all of `parts`, so freezing visits those.
     An open value that is known to be a list of nothing but `elements` says so.
+
+    A run comes to this value only if `guard` holds, and to an option only if its own in `guards`
+    does. `term` is set if the value is the same wherever it is used.
     """
 
-    __slots__ = ("elements", "is_open", "needs", "options", "parts")
+    __slots__ = ("elements", "guard", "guards", "is_open", "needs", "options", "parts", "term")
 
     def __init__(
         self,
@@ -117,19 +122,26 @@ class Unknown(Pending):
         parts: Iterable[Value] = (),
         elements: list[Value] | None = None,
         is_open: bool = True,
+        guard: Guard = CERTAIN,
     ) -> None:
-        self.needs, self.parts = list(needs), list(parts)
+        self.needs, self.parts, self.guard = list(needs), list(parts), guard
+        self.term: Term | None = None
         openings = [elements] if is_open else []
         distinct: dict[Hashable, Value] = {}
-        for option in options:
+        guards: dict[Hashable, Guard] = {}
+        for option in (options := list(options)):
             if isinstance(option, Unknown):
                 self.needs.append(option)
                 openings += [option.elements] if option.is_open else []
-            for member in option.options if isinstance(option, Unknown) else (option,):
-                distinct[fingerprint(member)] = member
+                self.term = option.term if len(options) == 1 and not is_open else None
+            for own_guard, member in _choices(option, with_open=False):
+                if combined := both(guard, own_guard):
+                    distinct[key := fingerprint(member)] = member
+                    guards[key] = either(guards.get(key, IMPOSSIBLE), combined)
         self.options: list[Value] = list(distinct.values())
+        self.guards = list(guards.values())
         if len(self.options) > MAX_OPTIONS:
-            self.parts, self.options = self.parts + self.options, []
+            self.parts, self.options, self.guards = self.parts + self.options, [], []
             openings.append(None)
         self.is_open: bool = bool(openings)
         known = list({id(e): e for each in openings for e in each or ()}.values())
@@ -138,6 +150,33 @@ class Unknown(Pending):
             self.parts += known
         elif openings:
             self.elements = known
+
+
+def assuming(guard: Guard, value: Value) -> Value:
+    """Return the value, marked as one that a run comes to only if the guard holds."""
+    return value if guard == CERTAIN else Unknown((value,), is_open=False, guard=guard)
+
+
+def one_value(value: Value, *, is_open: bool = False) -> Unknown:
+    """Give a term to a value that is the same throughout a run, such as a param.
+
+    If it is open, the value that is passed is only one of its possibilities.
+    """
+    term, options = Term(), []
+    for guard, option in _choices(value, with_open=False):
+        if isinstance(option, bytes | int | float):
+            guard = both(guard, term.equals(option))
+        elif isinstance(option, Variant) and (tag := derive("tag", term)):
+            guard = both(guard, tag.equals(option.tag))
+        options.append(assuming(guard, option))
+    if not isinstance(value, Unknown):
+        result = Unknown(options, is_open=is_open)
+    else:
+        elements = None if is_open else value.elements
+        is_open = is_open or value.is_open
+        result = Unknown(options, needs=(value,), elements=elements, is_open=is_open)
+    result.term = term
+    return result
 
 
 def fingerprint(value: Value) -> Hashable:
@@ -152,20 +191,28 @@ def when(
     operands: Sequence[Value],
     function: Callable[..., Value],
     guess: Callable[..., Value] | None = None,
+    operation: str = "",
 ) -> Value:
     """`function(*operands)`: now if their heads are known, and otherwise when they are.
 
     An operand that is delayed counts as such even if it has been settled, so that what a program
     evaluates never depends on timing. `guess` stands in for `function` if an operand is open.
+    `operation` names a function that depends on nothing but its operands.
     """
     is_unknown = False
     for operand in operands:
         if isinstance(operand, Pending):
             if isinstance(operand, Delayed):
-                return Continuation(site, operands, lambda *o: when(site, o, function, guess))
+                return Continuation(
+                    site, operands, lambda *o: when(site, o, function, guess, operation)
+                )
             is_unknown = True
     if is_unknown:
-        return _explore(site, operands, function, guess)
+        result = _explore(site, operands, function, guess)
+        terms = [o.term if isinstance(o, Unknown) else o for o in operands]
+        if operation and all(isinstance(term, Term | bytes | int | float) for term in terms):
+            result.term = derive(operation, *terms)
+        return result
     try:
         return function(*operands)
     except DataspaceError as error:
@@ -191,10 +238,20 @@ def branch(site: Site, condition: Value, function: Callable[[bool], Value]) -> V
     if isinstance(condition, Delayed):
         return Continuation(site, (condition,), lambda known: branch(site, known, function))
     if isinstance(condition, Unknown):
-        if condition.is_open or any(isinstance(option, Delayed) for option in condition.options):
-            condition = Unknown((True, False), needs=(condition,), is_open=False)
-        return _explore(site, (condition,), function, None)
+        return _explore_branches(site, condition, cache(function))
     return function(condition)
+
+
+def _explore_branches(site: Site, condition: Unknown, function: Callable[[bool], Value]) -> Unknown:
+    choices = _choices(condition, with_open=False)
+    if condition.is_open:
+        term = condition.term
+        choices = [(term.equals(holds) if term else CERTAIN, holds) for holds in (True, False)]
+    options = []
+    for guard, option in choices:
+        with suppress(RunError):
+            options.append(assuming(guard, branch(site, option, function)))
+    return Unknown(options, needs=(condition,), is_open=False)
 
 
 def _explore(
@@ -211,21 +268,28 @@ def _explore(
     parts = [o for o in operands if len(opened) > 1 or o is not opened[0]] if is_open else []
     parts += [operand.elements for operand in opened if operand.elements and not guess]
     if math.prod(map(len, choices)) > MAX_OPTIONS + 1:
-        choices = [[Unknown() if isinstance(o, Unknown) else o] for o in operands]
+        choices = [[(CERTAIN, Unknown() if isinstance(o, Unknown) else o)] for o in operands]
         is_open, parts = not guess, list(operands)
     options = []
-    for chosen in product(*choices):
+    for combination in product(*choices):
+        guards, chosen = zip(*combination, strict=True)
+        if not (guard := reduce(both, guards)):
+            continue
         # A combination may be one that no run can reach, so its errors prove nothing.
         with suppress(RunError):
             if not any(isinstance(operand, Unknown) for operand in chosen):
-                options.append(when(site, chosen, function, guess))
+                options.append(assuming(guard, when(site, chosen, function, guess)))
             elif guess:
-                options.append(once_settled(site, chosen, guess))
+                options.append(assuming(guard, once_settled(site, chosen, guess)))
     return Unknown(options, needs=operands, parts=parts, is_open=is_open)
 
 
-def _choices(operand: Value, *, with_open: bool) -> list[Value]:
+def _choices(operand: Value, *, with_open: bool) -> list[tuple[Guard, Value]]:
     if not isinstance(operand, Unknown):
-        return [operand]
-    anything_else = [Unknown(elements=operand.elements)] if with_open and operand.is_open else []
-    return [*operand.options, *anything_else]
+        return [(CERTAIN, operand)]
+    choices = list(zip(operand.guards, operand.options, strict=True))
+    if with_open and operand.is_open:
+        anything_else = Unknown(elements=operand.elements)
+        anything_else.term = operand.term
+        choices.append((operand.guard, anything_else))
+    return choices

@@ -47,7 +47,10 @@ def _compare(site: Site, work: _Pair | None) -> Value:
 
 
 def _compare_later(site: Site, work: _Pair) -> Value:
-    return when(site, work[:2], lambda a, b: _compare(site, _Pair(a, b, work.type, work.rest)))
+    def resume(left: Value, right: Value) -> Value:
+        return _compare(site, _Pair(left, right, work.type, work.rest))
+
+    return when(site, work[:2], resume, operation="" if work.rest else "==")
 
 
 def _compare_once_read(site: Site, work: _Pair, unread: list[File]) -> Value:

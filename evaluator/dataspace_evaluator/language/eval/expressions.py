@@ -18,7 +18,17 @@ from ..types.modules import Loaded, Module
 from . import operators, patterns
 from .builtins import BUILTINS, Call, Notify, concatenate, guess_join, join_lists, possible_elements
 from .casts import checked
-from .delayed import Continuation, Pending, Unknown, branch, fingerprint, needing, when
+from .delayed import (
+    Continuation,
+    Delayed,
+    Pending,
+    Unknown,
+    branch,
+    fingerprint,
+    needing,
+    one_value,
+    when,
+)
 from .equality import equal
 from .forcing import deep, with_digests
 from .frames import Code, Frame, Layout
@@ -27,6 +37,9 @@ from .values import Function, Origin, Site, Value, Variant, elements_of
 
 ORIGIN = "$origin"
 """The name, which no program can write, of the slot that holds the module's `Origin`."""
+
+_MAX_CALLS_ALIKE = 16
+"""Freezing tells this many calls of a function apart by their arguments' guards alone."""
 
 Instantiate = Callable[[Loaded, dict[str, Value], Origin], Value]
 _Step = Callable[[Value, Frame], Value]
@@ -50,14 +63,19 @@ class Compiler:
 
     # Declarations
 
-    def declarations(self, nodes: Sequence[tree.Val], layout: Layout) -> Callable[[Frame], Frame]:
+    def declarations(
+        self, nodes: Sequence[tree.Val], layout: Layout, *, are_top_level: bool = False
+    ) -> Callable[[Frame], Frame]:
         """Code that extends a frame with what the declarations bind."""
         codes = []
         for node in nodes:
             outer = self._label
             if first := next(iter(tree.bound_names(node.pattern)), None):
                 self._label += f".{first.text}"
-            codes.append(self._bindings(node, layout))
+            code = self._bindings(node, layout)
+            if are_top_level and self._memoise:
+                code = partial(_with_terms, code, layout.reader(ORIGIN))
+            codes.append(code)
             self._label = outer
             layout.add_pattern(node.pattern)
 
@@ -105,13 +123,14 @@ class Compiler:
                 return self._chain(node, layout)
             case tree.Select():
                 target, field = self.compile(node.target, layout), itemgetter(node.field.text)
-                return lambda frame: when(site, (target(frame),), field)
+                selection = f".{node.field.text}"
+                return lambda frame: when(site, (target(frame),), field, None, selection)
             case tree.Index():
                 target, key = self.compile(node.target, layout), self.compile(node.index, layout)
                 return lambda frame: operators.index(site, target(frame), key(frame))
             case tree.Unary():
                 operand, apply = self.compile(node.operand, layout), operators.UNARY[node.operator]
-                return lambda frame: when(site, (operand(frame),), apply)
+                return lambda frame: when(site, (operand(frame),), apply, None, node.operator)
             case tree.Tuple():
                 members = self._each(node.members, layout)
                 return lambda frame: tuple(members(frame))
@@ -169,7 +188,9 @@ class Compiler:
         site, right = self.site(node), self.compile(node.operand, layout)
         if apply := operators.BINARY.get(node.operator):
             guess = partial(guess_join, site) if node.operator == "+" else None
-            return lambda left, frame: when(site, (left, right(frame)), apply, guess)
+            return lambda left, frame: when(site, (left, right(frame)), apply, guess, node.operator)
+        if node.operator in ("&&", "||") and self._memoise:
+            right = partial(_decided, site, right)
         if node.operator == "&&":
             return lambda left, frame: branch(site, left, lambda holds: holds and right(frame))
         if node.operator == "||":
@@ -178,7 +199,9 @@ class Compiler:
         if node.operator == "==":
             return lambda left, frame: equal(site, left, right(frame), type)
         if node.operator == "!=":
-            return lambda left, frame: when(site, (equal(site, left, right(frame), type),), not_)
+            return lambda left, frame: when(
+                site, (equal(site, left, right(frame), type),), not_, None, "!"
+            )
 
         origin = layout.reader(ORIGIN)
 
@@ -317,16 +340,46 @@ def _cast(site: Site, value: Code, type: Type, frame: Frame) -> Value:
     return checked(site, value(frame), type)
 
 
+def _decided(site: Site, condition: Code, frame: Frame) -> Value:
+    """Split an open condition into its two outcomes, which keep their guards when merged."""
+    return branch(site, condition(frame), bool)
+
+
+def _with_terms(bindings: Code, origin: Code, frame: Frame) -> list[Value]:
+    """Give a term to each unknown at the top of the entry point, which is evaluated only once."""
+
+    def with_term(value: Value) -> Value:
+        if isinstance(value, Delayed):
+            return Continuation(value.site, (value,), with_term)
+        return one_value(value) if isinstance(value, Unknown) and not value.term else value
+
+    values: list[Value] = bindings(frame)
+    return values if origin(frame).importer else list(map(with_term, values))
+
+
 def _memoised(body: Callable[[Sequence[Value]], Value]) -> Callable[[Site, Sequence[Value]], Value]:
     """Exploring both sides of every condition would otherwise take exponential time."""
-    calls: dict[Hashable, tuple[Sequence[Value], Value]] = {}
+    calls: dict[Hashable, dict[Hashable, tuple[Sequence[Value], Value]]] = {}
 
     def call(_: Site, args: Sequence[Value]) -> Value:
-        key = tuple(map(fingerprint, args))
-        if key not in calls:
-            calls[key] = args, body(args)
-            return calls[key][1]
+        alike = calls.setdefault(tuple(map(fingerprint, args)), {})
+        passed = args
+        if _facts_of(args) not in alike and len(alike) >= _MAX_CALLS_ALIKE:
+            passed = list(map(_without_facts, args))
+        if (key := _facts_of(passed)) not in alike:
+            alike[key] = passed, body(passed)
+            return alike[key][1]
         # An unknown may have come from elsewhere than its like in the first call.
-        return needing(args, calls[key][1])
+        return needing(args, alike[key][1])
 
     return call
+
+
+def _facts_of(args: Sequence[Value]) -> Hashable:
+    return tuple((a.term, a.guard, *a.guards) for a in args if isinstance(a, Unknown))
+
+
+def _without_facts(value: Value) -> Value:
+    if not isinstance(value, Unknown):
+        return value
+    return Unknown(value.options, needs=(value,), elements=value.elements, is_open=value.is_open)

@@ -15,7 +15,7 @@ from ..types.model import kind_of
 from ..types.modules import Loaded, Module, SystemModule
 from .builtins import Notify, importer
 from .casts import checked
-from .delayed import Instance, Unknown, current_instance, when
+from .delayed import Instance, Unknown, current_instance, one_value, when
 from .expressions import ORIGIN, Compiler
 from .frames import Frame, Layout
 from .rights import Rights
@@ -110,7 +110,8 @@ class Interpreter:
             if made_by is None or name not in args:  # The checker has seen only to `make`.
                 param, what = module.interface.params[name], f"the param `{name}`"
                 value = checked(Site(), value, param.type, what)
-            return Unknown((value,)) if is_open else value
+            is_required = made_by is None and isinstance(value, Unknown) and not value.term
+            return one_value(value, is_open=is_open) if is_open or is_required else value
 
         def defaults(given: Mapping[str, Value]) -> dict[str, Value]:
             found = {}
@@ -149,7 +150,7 @@ class Interpreter:
             defaults[param.name] = param.default and compiler.compile(param.default, layout)
             layout.add(param.name)
         values = [node for node in module.syntax.declarations if isinstance(node, tree.Val)]
-        declare = compiler.declarations(values, layout)
+        declare = compiler.declarations(values, layout, are_top_level=True)
         exports = {name: layout.reader(name) for name in module.interface.exports.fields}
 
         def bind_params(origin: Origin, argument: _Arguments) -> Frame:

@@ -10,7 +10,7 @@ from ...errors import RunError
 from ...tokens import Dir, File
 from ..numbers import INT_TOO_LARGE, MAX_INT_BITS, format_int
 from ..syntax.lexer import decode_text
-from .delayed import MAX_OPTIONS, Unknown, when
+from .delayed import MAX_OPTIONS, Unknown, assuming, when
 from .forcing import with_digests
 from .printing import show_scalar
 from .strings import join
@@ -84,13 +84,20 @@ def index(site: Site, target: Value, key: Value) -> Value:
             return with_digests(site, (key,), lambda: member_at(target, key))
         return member_at(target, key)
 
-    def any_member(target: Value, _: Value) -> Unknown:
+    def any_member(target: Value, key: Value) -> Unknown:
         members = target.elements if isinstance(target, Unknown) else target
         if members is None or len(members) > MAX_OPTIONS:
             return Unknown(parts=(target,))
-        return Unknown(members_of(members), is_open=False)
+        options = members_of(members)
+        if members is target and isinstance(key, Unknown) and (term := key.term):
+            keys = target if isinstance(target, dict) else range(len(target))
+            options = [
+                assuming(term.equals(each), option) if isinstance(each, bytes | int) else option
+                for each, option in zip(keys, options, strict=True)
+            ]
+        return Unknown(options, is_open=False)
 
-    return when(site, (target, key), look_up, any_member)
+    return when(site, (target, key), look_up, any_member, "[]")
 
 
 def member_at(target: list[Value] | dict[Value, Value], key: Value) -> Value:

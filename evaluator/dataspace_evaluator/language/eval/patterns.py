@@ -5,7 +5,8 @@ from operator import itemgetter
 from ...diagnostics import counted
 from ...errors import RunError
 from ..syntax import tree
-from .delayed import Pending, Unknown, when
+from .delayed import Pending, Unknown, assuming, when
+from .guards import derive
 from .values import Site, Value, Variant, members_of
 
 _Work = list[tuple[tree.Pattern, Value]]
@@ -55,7 +56,12 @@ def _match_later(
 ) -> Value:
     def guess(anything: Unknown) -> Unknown:
         names = [Unknown() for _ in tree.bound_names(pattern)]
-        outcomes = _match(site, [*stack], bound + names), False
+        outcomes = [_match(site, [*stack], bound + names), False]
+        tag = anything.term and derive("tag", anything.term)
+        if tag and isinstance(pattern, tree.VariantPattern):
+            outcomes[0] = assuming(tag.equals(pattern.tag), outcomes[0])
+            if all(isinstance(p, tree.Name | tree.Wildcard) for p in tree.subpatterns(pattern)):
+                outcomes[1] = assuming(tag.differs(pattern.tag), False) if not stack else False
         return Unknown(outcomes, parts=(anything,), is_open=False)
 
     return when(site, (value,), lambda h: _match(site, [*stack, (pattern, h)], [*bound]), guess)
