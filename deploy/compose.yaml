@@ -51,6 +51,8 @@ services:
   database:
     image: ${POSTGRES_IMAGE:-postgres:15}
     environment:
+      # From version 18 on, the image would otherwise keep its data outside the volume.
+      PGDATA: /var/lib/postgresql/data
       POSTGRES_USER: dataspace
       POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?set it in .env}
     healthcheck:

@@ -72,8 +72,8 @@ def setup(
     if dry_run:
         notify("dry run: nothing was made")
         return
-    if not plan.check():
-        notify("warning: IAM would not say what the role may do, so that was not checked")
+    for warning in plan.check():
+        notify(f"warning: {warning}")
     wanted = {"repository": url, "assoc": assoc or settings.assoc, "cluster": "ec2"}
     if lacking := {
         name: value for name, value in wanted.items() if getattr(settings, name) != value

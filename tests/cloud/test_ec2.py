@@ -557,3 +557,86 @@ def test_ecr_is_logged_in_to_with_aws_credentials(aws, monkeypatch):
         "password",
     }
     assert login_for("123456789012.dkr.ecr.eu-west-1.amazonaws.com.example.org") == {}
+
+
+def test_an_organizations_denial_is_not_taken_for_the_roles(cli, api, setup, aws, s3):
+    aws("iam").create_role(RoleName=s3.name, AssumeRolePolicyDocument="{}")
+    detail = "<AllowedByOrganizations>false</AllowedByOrganizations>"
+    detail = f"<OrganizationsDecisionDetail>{detail}</OrganizationsDecisionDetail></member>"
+
+    def spoil(exchange):
+        answer = simulation(lambda _: "explicitDeny")(exchange)
+        return answer and (200, answer[1].replace(b"</member>", detail.encode()))
+
+    api.spoil = spoil
+    setup("--role", s3.name)
+    access.check_source(connection.connect(), read_deployment(Bucket(s3.url("store"))), s3.url("a"))
+    asked = api.asked("SimulatePrincipalPolicy")
+    assert {a["ContextEntries.member.1.ContextKeyValues.member.1"] for a in asked} == {"us-east-1"}
+
+
+def test_the_role_may_use_the_keys_of_its_buckets(cli, aws, s3, moto, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL_S3", moto)
+    keys = {}
+    for bucket, field in ((s3.name, "Arn"), (source := f"{s3.name}-source", "KeyId")):
+        keys[bucket] = (key := aws("kms").create_key()["KeyMetadata"])["Arn"]
+        default = {"SSEAlgorithm": "aws:kms", "KMSMasterKeyID": key[field]}
+        rules = {"Rules": [{"ApplyServerSideEncryptionByDefault": default}]}
+        aws("s3").create_bucket(Bucket=bucket)
+        aws("s3").put_bucket_encryption(Bucket=bucket, ServerSideEncryptionConfiguration=rules)
+    cli.ok("cluster", "setup", "--repository", s3.url("store"), "--source", f"{source}/reads/")
+    assert cli.ok("cluster", "setup") == ""
+    name = name_of(Bucket(s3.url("store")))
+    policy = aws("iam").get_role_policy(RoleName=name, PolicyName="dataspace")["PolicyDocument"]
+    allowed = {" ".join(each["Action"]): each["Resource"] for each in policy["Statement"]}
+    assert allowed["kms:Decrypt kms:GenerateDataKey"] == [keys[s3.name]]
+    assert allowed["kms:Decrypt"] == [keys[source]]
+    assert allowed["s3:GetObject s3:GetObjectVersion"] == [f"arn:aws:s3:::{source}/reads/*"]
+
+
+@pytest.mark.parametrize("architecture", ["x86_64", "arm64"])
+def test_a_base_image_must_suit_and_gets_room(cli, api, setup, s3, architecture):
+    root = "<deviceName>/dev/sda1</deviceName><ebs><volumeSize>30</volumeSize></ebs>"
+    item = (
+        f"<imageId>ami-1</imageId><architecture>{architecture}</architecture><rootDeviceName>"
+        f"/dev/sda1</rootDeviceName><blockDeviceMapping><item>{root}</item></blockDeviceMapping>"
+    )
+    answer = 200, f"<R><imagesSet><item>{item}</item></imagesSet></R>".encode()
+    api.spoil = lambda e: answer if b"DescribeImages" in e.body else no_capacity("any")(e)
+    if architecture != offers.architecture():
+        said = cli("cluster", "setup", "--repository", s3.url("store"), "--image-id", "ami-1").err
+        assert f"is for {architecture}" in said
+        return
+    setup("--image-id", "ami-1", "--boot", "1s")
+    write({"main.rf": one_exec(": {{out}}", image=PINNED)})
+    cli.fails("run", "main.rf")
+    disk = "LaunchTemplateData.BlockDeviceMapping.1.Ebs."
+    [template] = api.asked("CreateLaunchTemplate")
+    assert (template[disk + "VolumeSize"], template[disk + "Throughput"]) == ("30", "125")
+
+
+@pytest.mark.parametrize(
+    ("status", "code", "warning"),
+    [
+        (400, "InvalidParameterCombination", "m7i-flex.large"),
+        (403, "UnauthorizedOperation", "Unauth"),
+    ],
+)
+def test_setup_warns_of_a_launch_that_would_be_refused(cli, api, setup, status, code, warning):
+    setup()
+    assert [asked["DryRun"] for asked in api.asked("RunInstances")] == ["true"]
+    assert "warning" not in cli("cluster", "setup").err
+    api.spoil = lambda e: refusal(status, code)(e) if b"RunInstances" in e.body else None
+    assert warning in cli("cluster", "setup").err
+
+
+def test_the_oldest_client_makes_room_in_the_security_group(cli, aws, s3, monkeypatch):
+    cli.ok("cluster", "setup", "--repository", s3.url("store"))
+    deployment, addresses = read_deployment(Bucket(s3.url("store"))), iter([1, 2, 3, 3, 4])
+    monkeypatch.setattr(access, "MAX_CLIENT_RULES", 3)
+    with serve_http(lambda _: (200, {}, b"198.51.100.%d" % next(addresses))) as host:
+        monkeypatch.setattr(access, "OWN_ADDRESS_URL", f"http://{host}")
+        for _ in range(5):
+            access.admit_this_machine(connection.connect(), deployment)
+    admitted = access.admitted(connection.connect(), deployment.security_group)
+    assert sorted(admitted) == [f"198.51.100.{n}/32" for n in (2, 3, 4)]

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from dataspace_evaluator.errors import DataspaceError, NotFoundError
 from dataspace_evaluator.execs import registries
 from dataspace_evaluator.execs.image_names import Reference, this_platform
+from dataspace_evaluator.execs.listing_cache import ListingCache
 from support import write
 from support.registry import (  # noqa: F401
     BASIC,
@@ -289,3 +290,25 @@ def test_a_server_that_never_answers(monkeypatch):
     monkeypatch.setattr(registries, "TIMEOUT", 0.1)
     with socket.create_server(("127.0.0.1", 0)) as server:
         assert "no answer in 0.1 s" in refusal(f"127.0.0.1:{server.getsockname()[1]}/a")
+
+
+def test_a_known_tag_costs_one_head_and_a_passing_failure_is_retried(tmp_path):
+    config = json.dumps({"os": "linux", "architecture": "amd64", "rootfs": {}}).encode()
+    manifest, asked, failures = {"config": {"digest": digest_of(config)}}, [], [503]
+
+    def answer(request):
+        asked.append(request.command)
+        body = config if "/blobs/" in request.path else json.dumps(manifest).encode()
+        headers = {"Docker-Content-Digest": digest_of(body)}
+        return failures.pop() if failures else 200, headers, body * (request.command == "GET")
+
+    def digest():
+        asked.clear()
+        cache = ListingCache(str(tmp_path / "listings"))
+        return registries.look_up(Reference.parse(f"{host}/a"), "linux/amd64", cache=cache).digest
+
+    with serve_http(answer) as host:
+        first = digest()
+        assert (digest(), asked) == (first, ["HEAD"])
+        manifest["annotations"] = {}
+        assert digest() != first

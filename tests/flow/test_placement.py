@@ -153,4 +153,5 @@ def test_two_clients_agree_which_machines_are_past_the_cap_and_a_run_is_charged_
     roster.update([old], now=3601)
     assert (roster.past(6), roster.past(3)) == ([], [new])
     roster.used.add("b")
-    assert roster.dollars(7200, idle_seconds=1800) == pytest.approx(2.56 + 1.5 * 2.56)
+    rate = 2.56 + (875 * 0.05 + 13_000 * 0.006) / 730  # With its disk's speed.
+    assert roster.dollars(7200, idle_seconds=1800) == pytest.approx(rate + 1.5 * rate)

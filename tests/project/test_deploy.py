@@ -95,6 +95,7 @@ def deployment(docker_engine, tmp_path, monkeypatch):
 
 def test_it_serves_and_is_restored_from_a_backup(deployment, image, cli, tmp_path, monkeypatch):
     token = compose("exec", "-T", "server", "dataspace", "token", "create", "--role", "publish")
+    compose("exec", "-T", "server", "dataspace", "grant", "/", "image:127.0.0.1:1")
     monkeypatch.setenv("DATASPACE_TOKEN", token)
     script = "wc -c <{{table}} >{{out}}; id -u >>{{out}}; echo $RANDOM$RANDOM >>{{out}}"
     before = 'val table = file("table")'

@@ -35,6 +35,8 @@ _LOG_IN = "set AWS_PROFILE or AWS_ACCESS_KEY_ID, or log in again, as with `aws s
 class AwsError(DataspaceError):
     code = ""
     """AWS's own name for it."""
+    message = ""
+    """AWS's own words for it."""
 
 
 class AwsUnavailableError(AwsError, UnavailableError): ...
@@ -228,5 +230,5 @@ def _refusal(what: str, response: Any) -> AwsError:
         error = AwsDeniedError(cause, "check which AWS credentials are in use, and their policies")
     elif status == 404 or "NotFound" in code:
         error = AwsNotFoundError(cause)
-    error.code = code
+    error.code, error.message = code, message
     return error

@@ -2,6 +2,7 @@
 
 import ipaddress
 import json
+import time
 from contextlib import suppress
 from typing import Any
 
@@ -16,6 +17,9 @@ from .deployment import NOTES, PORT, SOFTWARE, Deployment, key_parameter
 
 OWN_ADDRESS_URL = "https://checkip.amazonaws.com"
 CLIENT_RULE = "a Dataspace client"
+"""How the description of such a rule starts. The time at which it was made follows."""
+MAX_CLIENT_RULES = 50
+"""A security group holds 60 rules by default."""
 
 
 def policy_for(bucket: Bucket, deployment: Deployment, caller_arn: str) -> dict[str, Any]:
@@ -37,8 +41,10 @@ def policy_for(bucket: Bucket, deployment: Deployment, caller_arn: str) -> dict[
         "s3:GetObject s3:GetObjectVersion": [
             f"{s3}{n}/{f'{key}/' * bool(key)}*" for n, key in sources
         ],
-        "kms:Decrypt kms:GenerateDataKey": [deployment.kms_key] * bool(deployment.kms_key),
-        "kms:Decrypt": deployment.source_keys,
+        "kms:Decrypt kms:GenerateDataKey": sorted(
+            {deployment.kms_key, deployment.store_key} - {""}
+        ),
+        "kms:Decrypt": list(dict.fromkeys(deployment.source_keys + deployment.source_bucket_keys)),
     }
     statements = [
         {"Effect": "Allow", "Action": actions.split(), "Resource": resources}
@@ -81,7 +87,20 @@ def admit_this_machine(aws: Aws, deployment: Deployment) -> None:
         remedy = "name your network, with `dataspace cluster setup --allow CIDR`"
         cause = f"cannot learn this machine's address: {in_words(error)}"
         raise UnavailableError(cause, remedy) from None
-    allow(aws, deployment.security_group, rule_for(f"{address}/32", CLIENT_RULE))
+    group, network = deployment.security_group, f"{address}/32"
+    if network in (rules := admitted(aws, group)):
+        return
+    # A client whose rule is dropped admits itself again, the next time that it connects.
+    clients = sorted((about, each) for each, about in rules.items() if is_clients(about))
+    for about, oldest in clients[: -(MAX_CLIENT_RULES - 1)]:
+        shut_out(aws, group, oldest, about)
+    now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+    allow(aws, group, rule_for(network, f"{CLIENT_RULE} since {now}"))
+
+
+def is_clients(description: str) -> bool:
+    """Whether a client made the rule with this description for itself."""
+    return description.startswith(CLIENT_RULE)
 
 
 def rule_for(network: str, description: str) -> dict[str, Any]:
@@ -116,11 +135,34 @@ def shut_out(aws: Aws, group: str, network: str, description: str) -> None:
 def _denied(
     aws: Aws, deployment: Deployment, actions: list[str], resource: str
 ) -> list[str] | None:
+    """Return the actions that the role may not perform, or None if IAM cannot tell."""
+    region = {"ContextKeyName": "aws:RequestedRegion", "ContextKeyType": "string"}
     with suppress(AwsError), explained(""):
         answer = aws.client("iam", is_optional=True).simulate_principal_policy(
-            PolicySourceArn=deployment.role_arn, ActionNames=actions, ResourceArns=[resource]
+            PolicySourceArn=deployment.role_arn,
+            ActionNames=actions,
+            ResourceArns=[resource],
+            ContextEntries=[{**region, "ContextKeyValues": [deployment.region]}],
         )
         # What depends on a condition, such as the network, cannot be judged from here.
         results = (r for r in answer["EvaluationResults"] if not r.get("MissingContextValues"))
-        return [r["EvalActionName"] for r in results if r["EvalDecision"] != "allowed"]
+        denied = [result for result in results if result["EvalDecision"] != "allowed"]
+        # An organization's policies have conditions too, whose keys are never listed as missing.
+        details = (result.get("OrganizationsDecisionDetail", {}) for result in denied)
+        if not all(detail.get("AllowedByOrganizations", True) for detail in details):
+            return None
+        is_implicit = all(result["EvalDecision"] == "implicitDeny" for result in denied)
+        if denied and is_implicit and _is_in_bucket_policy(aws, deployment.role_arn, resource):
+            return []
+        return [result["EvalActionName"] for result in denied]
     return None
+
+
+def _is_in_bucket_policy(aws: Aws, role_arn: str, resource: str) -> bool:
+    """A bucket's own policy may allow a role more, and the simulator leaves that out."""
+    if resource.split(":")[2] == "s3":
+        with suppress(AwsError), explained(""):
+            bucket = resource.partition(":::")[2].partition("/")[0]
+            policy = aws.client("s3", is_optional=True).get_bucket_policy(Bucket=bucket)["Policy"]
+            return f'"{role_arn}"' in policy
+    return False

@@ -95,7 +95,8 @@ def _best(
             left, used = _pack(wants, Room(capacity, is_spot))
             disk = max(ceil((used.disk + SYSTEM_DISK) / USABLE_DISK / GiB) * GiB, MIN_DISK)
             if offer.rate(disk) <= budget:
-                cost = offer.rate(disk, is_spot=is_spot) / _weight(used)
+                # The few cents for a faster disk are no reason to rent many small machines.
+                cost = (offer.rate(disk, is_spot=is_spot) - offer.disk_speed_price) / _weight(used)
                 is_huge = offer.cpus > _MAX_CPUS and used != wants[0].size
                 options.append(((is_huge, cost, offer.price), offer, left, used, disk))
     if not options:
@@ -110,7 +111,7 @@ def _best(
 
 
 def _largest_disk(offer: Offer, budget: float) -> int:
-    return min(int((budget - offer.price) / DISK_PRICE) * GiB, MAX_DISK)
+    return min(int((budget - offer.rate(0)) / DISK_PRICE) * GiB, MAX_DISK)
 
 
 def _pack(wants: list[Want], room: Room) -> tuple[list[Want], Resources]:

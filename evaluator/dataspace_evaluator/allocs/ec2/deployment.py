@@ -26,6 +26,10 @@ class Deployment(Struct, kw_only=True):
     """The buckets, or prefixes in them, that workers may read."""
     kms_key: str = ""
     source_keys: list[str] = []
+    store_key: str = ""
+    """The KMS key with which the store's bucket encrypts, if it is not `kms_key` or AWS's own."""
+    source_bucket_keys: list[str] = []
+    """Likewise for the buckets of the sources."""
     allow: list[str] = []
     """The networks that clients connect from. If there are none, each client admits itself."""
     instance_types: list[str] = []

@@ -12,13 +12,14 @@ from msgspec import Struct
 
 from ...batching import batched
 from ...diagnostics import printable
-from ...errors import NotFoundError, UnavailableError
-from ...storage.aws import AwsError, explained, tolerating
+from ...errors import NotFoundError, UsageError
+from ...storage.aws import AwsDeniedError, AwsError, explained, tolerating
 from ...storage.s3.bucket import Bucket
 from .. import software
-from .choosing import Order
+from .choosing import MIN_DISK, Order
 from .deployment import NOTES, Deployment, name_of, read_note
-from .offers import GiB, architecture
+from .offers import SYSTEM_DISK, GiB, architecture, disk_speed
+from .refusals import FREE_PLAN, Refusal, chief
 from .startup import script_for
 
 CLUSTER, SOFTWARE, SCHEDULER, DISK = (
@@ -27,22 +28,7 @@ CLUSTER, SOFTWARE, SCHEDULER, DISK = (
 
 _IMAGE = "/aws/service/ami-amazon-linux-latest/al2023-ami-kernel-default-{}"
 _PAUSES = 1.0, 2.0, 4.0
-_SPOT_ROLE = "run `aws iam create-service-linked-role --aws-service-name spot.amazonaws.com`"
-_SCARCE = {
-    "InsufficientInstanceCapacity",
-    "InsufficientCapacity",
-    "InsufficientFreeAddressesInSubnet",
-    "InvalidFleetConfiguration",
-    "MaxSpotInstanceCountExceeded",
-    "InstanceLimitExceeded",
-    "VcpuLimitExceeded",
-    "SpotMaxPriceTooLow",
-    "UnfulfillableCapacity",
-    "Unsupported",
-    "InternalError",
-    "RequestLimitExceeded",
-}
-"""Reasons for a launch to fail that need not hold for another type, zone or moment."""
+_WRONG_TYPE = "InvalidParameterCombination"
 
 
 class Machine(Struct, frozen=True):
@@ -79,7 +65,7 @@ class Machines:
         )
         return sorted(map(_machine, found), key=lambda machine: (machine.launched, machine.id))
 
-    def launch(self, order: Order, scheduler: str) -> tuple[list[Machine], str]:
+    def launch(self, order: Order, scheduler: str) -> tuple[list[Machine], Refusal | None]:
         """Those that started, and why any others did not. Raises if trying again cannot help."""
         tags = {"Name": self._name, CLUSTER: self._name, SOFTWARE: software.digest()}
         tags |= {DISK: str(order.disk // GiB), **({SCHEDULER: scheduler} if scheduler else {})}
@@ -93,9 +79,10 @@ class Machines:
         try:
             answer = self._aws.call("ec2.create_fleet", what, **self._fleet(order, name))
         except AwsError as error:
-            if error.code not in _SCARCE and not _is_new_template(error.code):
-                raise
-            return [], error.diagnostics[0].cause
+            refusal = Refusal(error.code, error.message)
+            if refusal.reason == "lasting":
+                raise refusal.as_error() if error.code == _WRONG_TYPE else error from None
+            return [], refusal
         finally:
             with suppress(AwsError):
                 self._aws.call("ec2.delete_launch_template", what, LaunchTemplateName=name)
@@ -112,16 +99,38 @@ class Machines:
             for each in answer.get("Instances", ())
             for id in each["InstanceIds"]
         ]
-        unsaid = {"ErrorCode": "InsufficientCapacity", "ErrorMessage": "it gave no reason"}
-        errors = answer.get("Errors") or [unsaid]
-        lasting = [error for error in errors if not _may_pass(error)]
-        why = "{} ({})".format(*(map((lasting or errors)[0].get, ("ErrorMessage", "ErrorCode"))))
-        if lasting and not started:
-            remedy = "`dataspace cluster setup` checks access"
-            raise UnavailableError(
-                f"cannot {what}: {why}", _SPOT_ROLE if "ServiceLinkedRole" in why else remedy
+        errors = answer.get("Errors", ())
+        refusal = chief(
+            [Refusal(e.get("ErrorCode", ""), e.get("ErrorMessage", "")) for e in errors]
+        )
+        if refusal.reason == "lasting" and not started:
+            raise refusal.as_error()
+        return started, refusal if len(started) < order.number else None
+
+    def try_launch(self) -> str:
+        """Ask EC2 whether it would launch a worker, and return why not, if that is certain."""
+        deployment = self._deployment
+        usual = "m6g.large" if architecture() == "arm64" else "m5.large"
+        try:
+            self._aws.call(
+                "ec2.run_instances",
+                "launch machines",
+                DryRun=True,
+                MinCount=1,
+                MaxCount=1,
+                ImageId=self.image["ImageId"],
+                InstanceType=next(iter(deployment.instance_types), usual),
+                SubnetId=deployment.subnets[0],
+                SecurityGroupIds=[deployment.security_group],
+                IamInstanceProfile={"Arn": deployment.profile_arn},
+                **self._launch_settings(MIN_DISK, 2, [{"Key": CLUSTER, "Value": self._name}]),
             )
-        return started, why if len(started) < order.number else ""
+        except AwsError as error:
+            if error.code == _WRONG_TYPE:
+                return f"{error.diagnostics[0].cause}; {FREE_PLAN}"
+            if isinstance(error, AwsDeniedError):
+                return error.diagnostics[0].cause
+        return ""
 
     def terminate(self, ids: Collection[str]) -> None:
         for batch in batched(ids, 500):
@@ -177,16 +186,25 @@ class Machines:
         }
 
     def _template(self, order: Order, scheduler: str, tags: list[dict[str, str]]) -> dict[str, Any]:
-        deployment, image = self._deployment, self.image
-        disk: dict[str, Any] = {"VolumeSize": order.disk // GiB, "VolumeType": "gp3"}
-        disk |= {"Encrypted": True, "DeleteOnTermination": True}
-        disk |= {"KmsKeyId": deployment.kms_key} if deployment.kms_key else {}
+        deployment, cpus = self._deployment, min(offer.cpus for offer in order.offers)
         script = script_for(self._bucket, deployment, scheduler)
         return {
-            "ImageId": image["ImageId"],
+            "ImageId": self.image["ImageId"],
             "UserData": base64.b64encode(script.encode()).decode(),
             "IamInstanceProfile": {"Arn": deployment.profile_arn},
             "SecurityGroupIds": [deployment.security_group],
+            **self._launch_settings(order.disk, cpus, tags),
+        }
+
+    def _launch_settings(self, size: int, cpus: int, tags: list[dict[str, str]]) -> dict[str, Any]:
+        image, key = self.image, self._deployment.kms_key
+        # EC2 refuses a disk that is smaller than its image, and execs must keep their room.
+        extra = max(_root_size(image) - SYSTEM_DISK // GiB, 0)
+        disk: dict[str, Any] = {"VolumeSize": size // GiB + extra, "VolumeType": "gp3"}
+        disk["Throughput"], disk["Iops"] = disk_speed(cpus)
+        disk |= {"Encrypted": True, "DeleteOnTermination": True}
+        disk |= {"KmsKeyId": key} if key else {}
+        return {
             "BlockDeviceMappings": [{"DeviceName": image["RootDeviceName"], "Ebs": disk}],
             "InstanceInitiatedShutdownBehavior": "terminate",
             # With one hop, no container on Docker's bridge can reach the metadata service.
@@ -203,19 +221,18 @@ class Machines:
             found = self._aws.call("ssm.get_parameter", what, Name=_IMAGE.format(architecture()))
             return {"ImageId": found["Parameter"]["Value"], "RootDeviceName": "/dev/xvda"}
         for image in self._aws.call("ec2.describe_images", what, ImageIds=[id])["Images"]:
+            if (built_for := image.get("Architecture")) not in (None, architecture()):
+                cause = f"the base image {id} is for {built_for}, and machines are {architecture()}"
+                raise UsageError(cause, "they have the architecture of the machine that rents them")
             return dict(image)
         raise NotFoundError(f"there is no image {id} in {self._deployment.region}")
 
 
-def _may_pass(error: dict[str, str]) -> bool:
-    """A new role takes a little while to be known to EC2."""
-    is_new_role = "instance profile" in error.get("ErrorMessage", "").lower()
-    code = error.get("ErrorCode", "")
-    return code in _SCARCE or is_new_role or _is_new_template(code)
-
-
-def _is_new_template(code: str) -> bool:
-    return code.startswith("InvalidLaunchTemplate") and "NotFound" in code
+def _root_size(image: dict[str, Any]) -> int:
+    """Return the size of an image's root volume in GiB, or 0 if it is not known."""
+    mappings = image.get("BlockDeviceMappings", ())
+    roots = (each for each in mappings if each["DeviceName"] == image["RootDeviceName"])
+    return int(next(roots, {}).get("Ebs", {}).get("VolumeSize", 0))
 
 
 def _machine(instance: Any) -> Machine:

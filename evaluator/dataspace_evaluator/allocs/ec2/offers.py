@@ -18,6 +18,9 @@ from ...tasks import Resources
 GiB = 1 << 30
 DISK_PRICE = 0.1 / 730
 """Dollars for a GiB of gp3 for an hour, in a dear region."""
+THROUGHPUT_PRICE, IOPS_PRICE = 0.05 / 730, 0.006 / 730
+"""Likewise for each MiB/s, and each operation a second, beyond what every disk has."""
+BASE_THROUGHPUT, BASE_IOPS = 125, 3000
 SYSTEM_DISK, MAX_DISK = 24 * GiB, 16384 * GiB
 USABLE_DISK = 0.97
 """The file system keeps the rest."""
@@ -42,7 +45,13 @@ class Offer(Struct, frozen=True):
         return Resources(self.cpus, int(0.92 * self.mem) - GiB // 2, room)
 
     def rate(self, disk: int, *, is_spot: bool = False) -> float:
-        return (self.spot_price if is_spot else self.price) + DISK_PRICE * disk / GiB
+        own = self.spot_price if is_spot else self.price
+        return own + DISK_PRICE * disk / GiB + self.disk_speed_price
+
+    @property
+    def disk_speed_price(self) -> float:
+        throughput, iops = disk_speed(self.cpus)
+        return THROUGHPUT_PRICE * (throughput - BASE_THROUGHPUT) + IOPS_PRICE * (iops - BASE_IOPS)
 
 
 class Offers(Struct, frozen=True):
@@ -58,6 +67,12 @@ class Offers(Struct, frozen=True):
     def for_schedulers(self) -> list[Offer]:
         found = (offer for name, offer in self.by_name.items() if _FOR_SCHEDULERS.fullmatch(name))
         return sorted(found, key=lambda offer: offer.price)
+
+
+def disk_speed(cpus: int) -> tuple[int, int]:
+    """Return the MiB/s and the operations a second to rent for a machine with so many cores."""
+    throughput = min(max(BASE_THROUGHPUT * cpus // 4, BASE_THROUGHPUT), 1000)
+    return throughput, min(max(250 * cpus, BASE_IOPS), 16_000)
 
 
 def architecture() -> str:

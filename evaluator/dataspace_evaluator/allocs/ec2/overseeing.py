@@ -45,6 +45,6 @@ def take_down(url: str) -> int:
     machines.terminate(ids)
     bucket.delete([NOTES + entry.name for entry in bucket.entries(NOTES)])
     for network, about in access.admitted(bucket.aws, deployment.security_group).items():
-        if about == access.CLIENT_RULE:
+        if access.is_clients(about):
             access.shut_out(bucket.aws, deployment.security_group, network, about)
     return len(ids)

@@ -2,6 +2,7 @@
 
 import ipaddress
 import json
+import sys
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,7 +15,7 @@ from msgspec.structs import replace
 
 from ...errors import RefusedError, UsageError
 from ...storage import dynamodb
-from ...storage.aws import AwsNotFoundError, connect, explained, tolerating
+from ...storage.aws import AwsError, AwsNotFoundError, connect, explained, tolerating
 from ...storage.s3.bucket import Bucket
 from ...storage.s3.operations import split_url
 from ...storage.s3.repository import S3Repository
@@ -26,6 +27,8 @@ from .offers import find_offers
 
 WIDEST_NETWORK = 8
 """Bits."""
+NEWEST_PYTHON = 3, 14
+"""That Amazon Linux 2023 is known to have a package of."""
 
 _TRUST = {
     "Version": "2012-10-17",
@@ -77,11 +80,19 @@ class Setup:
         if self.changes or self.deployment != self._before:
             self.changes.append(Change(f"write {url}/{SETTINGS}", self._write_settings))
 
-    def check(self) -> bool:
-        """Once the changes are made. False if IAM would not say what a lab's own role may do."""
-        return not self.deployment.role or access.check_role(
-            self._aws, self.deployment, self._policy
-        )
+    def check(self) -> list[str]:
+        """Return warnings, once the changes are made. Raises if a lab's own role is not enough."""
+        chosen, warnings = self.deployment, []
+        if chosen.role and not access.check_role(self._aws, chosen, self._policy):
+            warnings.append("IAM would not say what the role may do, so that was not checked")
+        if problem := Machines(self._bucket, chosen).try_launch():
+            warnings.append(problem)
+        if not chosen.image_id and sys.version_info[:2] > NEWEST_PYTHON:
+            warnings.append(
+                f"machines install Python 3.{sys.version_info.minor}, which Amazon Linux 2023 may "
+                "lack; if they fail to start, use an older Python, or an `--image-id` that has it"
+            )
+        return warnings
 
     def _settle(self) -> None:
         """Check what was chosen, and fill in the rest."""
@@ -92,7 +103,7 @@ class Setup:
             raise UsageError("`--max-dollars-per-hour` and `--boot` must be more than 0")
         chosen.allow = list(map(_network, chosen.allow))
         chosen.sources = [
-            url.rstrip("/") if "://" in url else f"s3://{url}" for url in chosen.sources
+            (url if "://" in url else f"s3://{url}").rstrip("/") for url in chosen.sources
         ]
         for name, key in map(split_url, chosen.sources):
             if not set("*?$").isdisjoint(key):
@@ -101,6 +112,10 @@ class Setup:
             self._call("s3.list_objects_v2", f"read s3://{name}", **where)
         chosen.kms_key = chosen.kms_key and self._key_arn(chosen.kms_key)
         chosen.source_keys = list(map(self._key_arn, chosen.source_keys))
+        store_key = self._key_of(self._bucket.name) if self._has_bucket else ""
+        chosen.store_key = "" if store_key == chosen.kms_key else store_key
+        keys = {self._key_of(split_url(url)[0]) for url in chosen.sources}
+        chosen.source_bucket_keys = sorted(keys - {""})
         default = {"Filters": [{"Name": "default-for-az", "Values": ["true"]}]}
         which = {"SubnetIds": chosen.subnets} if chosen.subnets else default
         subnets = list(
@@ -243,7 +258,7 @@ class Setup:
         for network in (network for network in chosen.allow if network not in admitted):
             changes.append(Change(f"let {network} reach the scheduler", partial(admit, network)))
         for network, about in admitted.items():
-            if network not in chosen.allow and (chosen.allow or about != access.CLIENT_RULE):
+            if network not in chosen.allow and (chosen.allow or not access.is_clients(about)):
                 close = partial(access.shut_out, aws, chosen.security_group, network, about)
                 changes.append(Change(f"stop {network} from reaching the scheduler", close))
         return changes
@@ -262,6 +277,16 @@ class Setup:
     def _write_settings(self) -> None:
         bucket = S3Repository(self._bucket.url).bucket
         bucket.write(SETTINGS, msgspec.json.format(msgspec.json.encode(self.deployment)))
+
+    def _key_of(self, bucket: str) -> str:
+        """Return the customer's KMS key with which a bucket encrypts, if it has one and says so."""
+        with suppress(AwsError), explained(""):
+            answer = self._aws.client("s3", is_optional=True).get_bucket_encryption(Bucket=bucket)
+            for rule in answer["ServerSideEncryptionConfiguration"]["Rules"]:
+                key = rule.get("ApplyServerSideEncryptionByDefault", {}).get("KMSMasterKeyID", "")
+                if key and not key.endswith("alias/aws/s3"):
+                    return str(key) if ":key/" in key else self._key_arn(key)
+        return ""
 
     def _key_arn(self, key: str) -> str:
         found = self._call("kms.describe_key", f"use the key {key}", KeyId=key)["KeyMetadata"]
