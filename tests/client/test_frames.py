@@ -1,6 +1,7 @@
 """A published data frame reads back as it was, and an equal one makes no new version."""
 
 import datetime as dt
+import itertools
 import random
 import uuid
 from decimal import Decimal
@@ -49,7 +50,10 @@ COLUMNS = {
     "cut": (pandas.cut(Series([1, 99]), [0, 4, 10]), "string"),
     "qcut": (pandas.qcut(Series([0.1, 0.7]), 2), "string"),
     "sparse": (Series([0, 3], dtype="Sparse[int64]"), "int"),
-    "arrow": (Series([[1], None], dtype=pandas.ArrowDtype(pyarrow.list_(pyarrow.int8()))), "[int?]"),
+    "arrow": (
+        Series([[1], None], dtype=pandas.ArrowDtype(pyarrow.list_(pyarrow.int8()))),
+        "[int?]",
+    ),
 }
 OBJECTS = {
     "words": (["a", None], "string"),
@@ -80,7 +84,10 @@ SHAPES = {
     "keys": (PLAIN.set_axis([1990, 2005, 2020]), ["k", "n", "v", "__index_level_0__"]),
     "sliced": (PLAIN[1:], ["k", "n", "v", "__index_level_0__"]),
     "two levels": (PLAIN.set_index(["k", "n"]).rename_axis(["k", None]), ["k", "level_1", "v"]),
-    "bins": (PLAIN.groupby(pandas.cut(PLAIN.n, [0, 2, 4]), observed=False)[["v"]].sum(), ["n", "v"]),
+    "bins": (
+        PLAIN.groupby(pandas.cut(PLAIN.n, [0, 2, 4]), observed=False)[["v"]].sum(),
+        ["n", "v"],
+    ),
     "numbered": (DataFrame(numpy.eye(2)), ["0", "1"]),
     "mixed labels": (PLAIN.set_axis(["k", 1, 2.5], axis=1), ["k", "1", "2.5"]),
     "pivot": (PLAIN.pivot(index="n", columns="k", values="v"), ["n", "a", "b"]),
@@ -225,7 +232,7 @@ def test_equal_frames_give_equal_bytes(seed, monkeypatch):
         }
     )
     cuts = [0, *sorted(chance.sample(range(count), 5)), count]
-    spans = [(start, end - start) for start, end in zip(cuts, cuts[1:], strict=False)]
+    spans = [(start, end - start) for start, end in itertools.pairwise(cuts)]
 
     def encoded(part):
         return part.set_column(3, "c", part["c"].dictionary_encode())

@@ -47,7 +47,13 @@ CASES = {
     "tags": (pa.list_(CATEGORY), ["a"], "[string]", ["a"], '["a"]'),
     "empty": (pa.list_(pa.null()), [], "[string]", [], "[]"),
     "hashes": (pa.list_(pa.uint64()), [2**63], "[decimal]", [str(2**63)], f"[{2**63}]"),
-    "record": (pa.struct({"a b": pa.int8()}), {"a b": 1}, '{ "a b" int }', {"a_b": 1}, '{"a b": 1}'),
+    "record": (
+        pa.struct({"a b": pa.int8()}),
+        {"a b": 1},
+        '{ "a b" int }',
+        {"a_b": 1},
+        '{"a b": 1}',
+    ),
     "map": (INTS_BY_NAME, [("k", 1)], "[string:int]", {"k": 1}, '[["k", 1]]'),
     "pairs": (
         pa.map_(pa.list_(pa.int8()), pa.date32()),
@@ -108,7 +114,11 @@ def test_decimals_times_and_durations_get_histograms():
     table = pa.table({name: counts.cast(type) for name, type in types.items()})
     profiles = summarise(table.to_reader).columns
     assert [[bar.count for bar in profile.bars] for profile in profiles] == [[2] * 12] * 3
-    assert [p.bars[1].label for p in profiles] == ["from 00:00:00.000002", "from PT2S", "from 1.917"]
+    assert [p.bars[1].label for p in profiles] == [
+        "from 00:00:00.000002",
+        "from PT2S",
+        "from 1.917",
+    ]
 
 
 FIRST = {"id": [1], "price": [Decimal("1.5")], "v": [[0.5]], "r": [{"a": 1, "b": "x"}]}
@@ -124,7 +134,9 @@ UPDATES = [
 
 
 @pytest.mark.parametrize("is_served", [False, True])
-@pytest.mark.parametrize("is_listed", [True, False], ids=["typed now", "typed by the first release"])
+@pytest.mark.parametrize(
+    "is_listed", [True, False], ids=["typed now", "typed by the first release"]
+)
 def test_dropping_or_retyping_any_column_is_a_break(is_served, is_listed, request, monkeypatch):
     if is_served:
         request.getfixturevalue("server")

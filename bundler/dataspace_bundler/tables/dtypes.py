@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 import msgspec
+import numpy
 import pandas
 import pyarrow
 import pyarrow.compute
@@ -50,7 +51,10 @@ def _encoded(column: pandas.Series) -> tuple[Any, Dtype | None]:
     if isinstance(dtype, pandas.SparseDtype):
         return _encoded(column.sparse.to_dense())[0], Dtype(str(dtype))
     if pandas.api.types.is_object_dtype(dtype):
-        return array_of(column.where(column.notna(), None).tolist()), Dtype("object")
+        cells = column.where(column.notna(), None).tolist()
+        # pyarrow makes an array of each list by itself.
+        has_arrays = numpy.ndarray in set(map(type, cells))
+        return array_of(cells), None if has_arrays else Dtype("object")
     values = pyarrow.array(column)
     if isinstance(dtype, pandas.ArrowDtype):
         return values, Dtype("arrow")

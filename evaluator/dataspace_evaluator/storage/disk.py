@@ -191,12 +191,14 @@ class DiskRepository:
                     with suppress(FileNotFoundError):
                         yield Digest(name), os.path.getsize(path)
 
+    def flush(self) -> None:
+        """Let other processes see the small blobs, without waiting for the disk."""
+        with self._lock:
+            self._write_small_blobs(durable=False)
+
     def sync(self) -> None:
         with self._lock:
-            if self._unwritten:
-                self._lease.hold(self._unwritten)
-                self._database.write(_INSERT_OR_MEND, self._unwritten.items())
-                self._unwritten, self._unwritten_size = {}, 0
+            self._write_small_blobs(durable=True)
             for directory in self._unsynced_directories:
                 sync_path(directory)
             self._unsynced_directories.clear()
@@ -217,6 +219,13 @@ class DiskRepository:
             connection.executemany("DELETE FROM blobs WHERE digest = ?", rows)
             connection.executemany("DELETE FROM checksums WHERE digest = ?", rows)
             connection.executemany("INSERT OR IGNORE INTO dropped VALUES (?)", rows)
+
+    def _write_small_blobs(self, *, durable: bool) -> None:
+        if self._unwritten:
+            self._lease.hold(self._unwritten)
+            with self._database.transaction(durable=durable) as connection:
+                connection.executemany(_INSERT_OR_MEND, self._unwritten.items())
+            self._unwritten, self._unwritten_size = {}, 0
 
     def _pack(self, data: bytes) -> File:
         digest = digest_of(data)

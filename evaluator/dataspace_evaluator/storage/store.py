@@ -76,6 +76,7 @@ class Store(DiskRepository):
             if not self.url:
                 raise
         self._download(digest, is_small=False)
+        self.flush()
         return super().open(digest)
 
     def glance(self, digest: Digest) -> BinaryIO:

@@ -8,9 +8,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from ...diagnostics import printable
 from ...errors import ContentError, RunError
 from ...filenames import suffix_of_format
-from ...formats.problems import quoted
 from ...inspections import Cell, Inspection
 from ...refinements import TEXT_TYPES, Column, ColumnType, ListOf, Refinement, StructOf
 from ...tokens import File, inline_file
@@ -93,7 +93,7 @@ def _cell_at(column: Column, number: int, rows: list[tuple[Cell, ...]]) -> Value
         return _value(column, rows[number][0])
     except ContentError as error:
         cause, remedy = error.diagnostics[0].cause, error.diagnostics[0].remedy
-        where = f"row {number + 1:,}, column {quoted(column.name)}"
+        where = f"row {number + 1:,}, column `{printable(column.name)}`"
         raise ContentError(f"{where}: {cause}", remedy) from None
 
 

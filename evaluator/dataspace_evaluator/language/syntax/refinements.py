@@ -29,21 +29,17 @@ def parse_schema(text: str) -> Refinement:
     Columns alone are those of a CSV file, unless one has a type that only Parquet can hold.
     """
     text = text.replace("\r", " ").replace("\n", " ").strip()
-    if text.startswith("file("):
-        return _parse(text)
-    if text.partition("{")[0].strip() in FORMATS:
-        return _parse(f"file({text})")
-    found = _parse(f"file(parquet{text})" if text.startswith("{") else f"file(parquet{{{text}}})")
-    return Refinement("csv", found.columns) if found.has_only_text_types else found
-
-
-def _parse(text: str) -> Refinement:
+    is_whole = text.startswith("file(") or text.partition("{")[0].strip() in FORMATS
+    if is_whole:
+        text = text if text.startswith("file(") else f"file({text})"
+    else:
+        text = f"{{ {text.removeprefix('{')}" if text.startswith("{") else f"{{ {text} }}"
     cursor = Cursor(Source("--schema", text), scan(text, 0, len(text), insert_semicolons=False))
-    cursor.expect("file")
-    found = refinement(cursor)
+    cursor.expect("file" if is_whole else "{")
+    found = refinement(cursor) if is_whole else Refinement("csv", _columns(cursor))
     if cursor.token.kind != "end":
         raise cursor.unexpected("the end of the type")
-    return found
+    return found if found.has_only_text_types else Refinement("parquet", found.columns)
 
 
 def refinement(cursor: Cursor) -> Refinement:
