@@ -82,7 +82,7 @@ def test_an_interrupt_does_not_wait_for_a_large_file_to_be_read():
 
 def test_a_daemon_cannot_write_to_a_stored_output(cli, project):
     daemon = f"touch {project}/ready; until [ -e {project}/go ]; do sleep 0.02; done; echo bad >&3; touch {project}/done"
-    script = f"""printf %100000s > {{{{out}}}}; setsid bash -c '{daemon}' 3>> {{{{out}}}} >&- 2>&- &
+    script = f"""printf %100000s > {{{{out}}}}; setsid -f bash -c '{daemon}' 3>> {{{{out}}}} >&- 2>&-
         until [ -e {project}/ready ]; do sleep 0.01; done"""
     write({"main.rf": one_exec(script)})
     cli.ok("run", "main.rf")

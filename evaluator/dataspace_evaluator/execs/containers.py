@@ -73,7 +73,7 @@ class ContainerRunner:
         with self._prepared(sandbox, may_overlay=self._may_overlay):
             while True:
                 supervisor = _check_of_overlay(sandbox) + self._activation(spec) + _SUPERVISOR
-                command = ["-pc", supervisor, "bash", *arguments]
+                command = ["-pc", supervisor, "bash", *sandbox.supervisor, *arguments]
                 with self._container_for(sandbox, command, variables, memory_limit) as container:
                     try:
                         return self._run(container, spec, log, gauge)

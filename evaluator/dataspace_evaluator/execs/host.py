@@ -43,7 +43,6 @@ class HostRunner:
     def run(
         self, sandbox: Sandbox, variables: dict[bytes, bytes], _: int, log: Log, gauge: Gauge
     ) -> Exit:
-        command: list[str | bytes] = [*sandbox.spec.shell_flags, sandbox.root + b"/script.sh"]
         pipe, script_end = os.pipe()
         try:
             try:
@@ -55,6 +54,13 @@ class HostRunner:
                     stderr=script_end,
                     start_new_session=True,
                 )
+                self._prepare(sandbox)
+                script = sandbox.root + b"/script.sh"
+                command: list[str | bytes] = [
+                    *sandbox.supervisor,
+                    *sandbox.spec.shell_flags,
+                    script,
+                ]
                 process = self._start(sandbox, command, variables, start)
             finally:
                 os.close(script_end)
@@ -71,6 +77,7 @@ class HostRunner:
 
     def shell(self, sandbox: Sandbox, variables: dict[bytes, bytes], args: Sequence[str]) -> int:
         variables = {b"script": sandbox.root + b"/script.sh"} | variables
+        self._prepare(sandbox)
         status = self._start(sandbox, ["--norc", *args], variables, subprocess.Popen).wait()
         end_processes(sandbox.root)
         return _as_in_a_shell(status)
@@ -86,6 +93,11 @@ class HostRunner:
     def close(self) -> None:
         self._kills.close()
 
+    def _prepare(self, sandbox: Sandbox) -> None:
+        if sandbox.spec.mounts:
+            raise ExecError("only a container can mount a dir at a fixed path", "give it an image")
+        sandbox.prepare(seen_at=sandbox.root, may_overlay=self._may_overlay)
+
     def _start(
         self,
         sandbox: Sandbox,
@@ -94,9 +106,6 @@ class HostRunner:
         popen: Callable[..., _Process],
     ) -> _Process:
         root, spec, bash = sandbox.root, sandbox.spec, self._programs.bash
-        if spec.mounts:
-            raise ExecError("only a container can mount a dir at a fixed path", "give it an image")
-        sandbox.prepare(seen_at=root, may_overlay=self._may_overlay)
         scratch = dict.fromkeys((b"HOME", b"TMPDIR", b"tmp"), root + b"/tmp")
         scratch |= {b"REANA_WORKSPACE": root + b"/work"} if spec.workspace else {}
         # Without SHELL, bash looks up the user's login shell, which differs and takes time.

@@ -24,9 +24,12 @@ from ..storage.streams import create
 from ..storage.trees import Entry, Resolver, Tree, examine, walk
 from ..tasks import ExecSpec, Inputs, Output
 from ..tokens import Dir, File, Kind, Stored, Token, files_of
+from .guard import guard
 from .lending import Lender, Overlay
 from .scratch import Scratch, Shape, remove_tree
 from .workspaces import Shelf, Workspace
+
+_GUARD = b"/arg/.guard.sh"
 
 
 class Sandbox:
@@ -37,6 +40,8 @@ class Sandbox:
         self.root = scratch.new_path()
         self.overlay: Overlay | None = None
         """Set if it has to be mounted for the script to see all its inputs."""
+        self.supervisor: list[str] = []
+        """Arguments for bash that go before all others, if the script has to be supervised."""
         self.input_size = self.disk_used = 0
         self.is_reusable = False
         self._scratch = scratch
@@ -81,9 +86,19 @@ class Sandbox:
             elif spec.roots and not spec.image:
                 part = _rerooted(part, spec.roots, root + b"/work")
             script.append(part)
-        with create(root + b"/script.sh") as out:
-            out.write(b"".join(script))
+        self._write_script(b"".join(script), seen_at)
         current_activity().begin("running")
+
+    def _write_script(self, script: bytes, seen_at: bytes) -> None:
+        outputs = [seen_at + b"/return"]
+        if self._workspace:
+            outputs += (seen_at + b"/" + os.fsencode(name) for name in ("work", *self.spec.roots))
+        if guarded := guard(script, self.spec.shell_flags, seen_at + _GUARD, outputs):
+            script, self.supervisor = guarded.text, ["-p", os.fsdecode(seen_at + _GUARD)]
+            with create(self.root + _GUARD) as out:
+                out.write(guarded.library)
+        with create(self.root + b"/script.sh") as out:
+            out.write(script)
 
     def copy_instead(self) -> None:
         """For when the overlay cannot be mounted after all."""

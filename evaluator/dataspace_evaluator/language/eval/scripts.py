@@ -98,7 +98,7 @@ class Template:
         if rights:
             rights.admit(parts)
         spec = ExecSpec(
-            script=_assemble(parts),
+            script=_assemble(parts, options.get("env", {})),
             outputs=self.outputs,
             refinements=self.refinements,
             names=tuple(sorted(names.items())),
@@ -196,9 +196,9 @@ def _interpolated(value: Value) -> Sequence[_Part]:
     return list(runs(value)) if isinstance(value, bytes) else (show_scalar(value).encode(),)
 
 
-def _assemble(parts: list[_Part]) -> tuple[_Part, ...]:
+def _assemble(parts: list[_Part], env: dict[bytes, bytes]) -> tuple[_Part, ...]:
     """Quote outside text, then merge runs of text: the key must not show how they were split."""
-    quoted = quote_outside([_as_text(part) for part in parts])
+    quoted = quote_outside([_as_text(part) for part in parts], env)
     script: list[_Part] = []
     start = 0
     for index, part in enumerate(parts):
