@@ -127,6 +127,18 @@ def test_a_full_disk_is_retried_and_a_cut_output_is_never_kept(cli, small_disk, 
     cli.ok("fsck")
 
 
+@pytest.mark.parametrize("options", ["", "serial := true"])
+def test_a_disk_that_was_full_for_a_moment_fails_the_exec(cli, small_disk, options):
+    script = "{ printf %20000000s > $tmp/large; } || : > $tmp/large; echo > {{out}}"
+    write({"main.rf": one_exec(script, options=options)})
+    assert "the disk was full while the script ran" in cli.fails("run", "main.rf")
+
+
+def test_a_disk_with_little_room_is_not_full(cli, small_disk):
+    write({"main.rf": one_exec("head -c 6M /dev/zero > $tmp/large; echo ok > {{out}}")})
+    assert cli.ok("run", "main.rf", "-o", "-") == "ok"
+
+
 def test_a_disk_that_stays_full_gets_a_message_and_loses_nothing(cli, small_disk):
     fits = one_exec("echo > {{out}}").replace("Main", "fits")
     write(

@@ -1,6 +1,5 @@
 """How a script ended, and what that means."""
 
-import re
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,12 +9,12 @@ from msgspec import Struct
 from ..diagnostics import show_duration
 from ..errors import ExecError
 from ..tasks import ExecSpec, Trouble
+from .gauges import Gauge
 from .logs import Log
 
 TEMPORARY_FAILURE = 75
 KILLED = 137
 
-_NO_SPACE = re.compile(rb"No space left on device|Disk quota exceeded")
 _HINTS = {
     127: "a command was not found",
     KILLED: "something killed it",
@@ -51,7 +50,7 @@ def deadline(spec: ExecSpec, exit: Exit, kill: Callable[[], None]) -> Iterator[N
 
 
 def judge(
-    spec: ExecSpec, exit: Exit, log: Log, *, saw_full_disk: bool
+    spec: ExecSpec, exit: Exit, log: Log, gauge: Gauge
 ) -> tuple[ExecError, Trouble | None] | None:
     """None if its outputs can be trusted. A status of 0 is not enough for that."""
     trouble: Trouble | None = None
@@ -61,7 +60,7 @@ def judge(
         remedy = "raise `timeout`, which reruns nothing else"
     elif exit.out_of_memory:
         trouble, cause, remedy = "memory", "the script was killed for lack of memory", ""
-    elif saw_full_disk or (exit.status and _NO_SPACE.search(log.tail)):
+    elif _ran_out_of_disk(exit, log, gauge):
         trouble, cause = "disk", "the disk was full while the script ran"
         remedy = "free some space, as with `dataspace gc`"
     elif exit.status == TEMPORARY_FAILURE:
@@ -74,3 +73,12 @@ def judge(
     if not (spec.network or remedy):
         remedy = "it had no network, since its name lacks the grant `network`"
     return ExecError(cause, remedy, detail=log.excerpt()), trouble
+
+
+def _ran_out_of_disk(exit: Exit, log: Log, gauge: Gauge) -> bool:
+    """A script may only be quoting an error, so its word counts if something else bears it out.
+
+    Nothing else can bear out a quota.
+    """
+    is_plausible = exit.status != 0 or gauge.saw_little_room
+    return gauge.saw_full_disk or log.says_no_quota or (log.says_no_space and is_plausible)

@@ -1,5 +1,6 @@
-"""Measuring scripts while they run. One thread does it, and never looks at a brief one."""
+"""Measuring scripts while they run. One thread samples their use, and another the disk's room."""
 
+import math
 import os
 import threading
 import time
@@ -13,6 +14,10 @@ _SHARE_OF_TIME, _SHARE_FOR_ALL = 0.02, 0.1
 _NO_ROOM = 256 << 10
 _NO_ROOM_FOR_ROOT = 32 << 20
 """Root may use the blocks that are kept from others, but ext4 calls 16 MiB free that nobody can."""
+_LITTLE_ROOM, _FEW_INODES = 1 << 30, 20_000
+_FASTEST_FILL, _FASTEST_CREATION = 8 << 30, 200_000
+"""Bytes and files in a second. The disk is looked at again before this pace could fill it."""
+_MIN_PAUSE = 0.0002
 
 
 class Gauge:
@@ -20,7 +25,7 @@ class Gauge:
 
     def __init__(self, root: bytes) -> None:
         self.mem = self.disk = 0
-        self.saw_full_disk = False
+        self.saw_full_disk = self.saw_little_room = False
         self.find_process: Callable[[], int | None] = lambda: None
         """The ancestor of the script's processes."""
         self.on_sample: Callable[[dict[int, int]], None] = lambda _: None
@@ -30,19 +35,28 @@ class Gauge:
         self._memory_due, self._disk_due = self._started + _TICK, self._started + 1
 
     def sample(self, share_of_time: float) -> None:
-        self.check_room()
         if time.monotonic() >= self._memory_due:
             import_module("psutil")  # Counted as the first sample's cost, it would delay the next.
             self._memory_due = self._timed(self._sample_memory, share_of_time)
         if time.monotonic() >= self._disk_due:
             self._disk_due = self._timed(self._sample_disk, share_of_time)
 
-    def check_room(self) -> None:
-        with suppress(OSError):
-            disk = os.statvfs(self._root)
-            has_reserve = not os.geteuid() and disk.f_bfree * disk.f_frsize > _NO_ROOM_FOR_ROOT
-            is_full = disk.f_blocks and disk.f_bavail * disk.f_frsize < _NO_ROOM and not has_reserve
-            self.saw_full_disk |= bool(is_full or (disk.f_files and not disk.f_ffree))
+    def check_room(self) -> float:
+        """Return the seconds until the disk should be looked at again."""
+        try:
+            # The exec's own directory may not have been made yet.
+            disk = os.statvfs(os.path.dirname(self._root))
+        except OSError:
+            return _TICK
+        room = disk.f_bavail * disk.f_frsize if disk.f_blocks else math.inf
+        if not os.geteuid():
+            room = max(room, disk.f_bfree * disk.f_frsize - _NO_ROOM_FOR_ROOT)
+        inodes = disk.f_favail if disk.f_files else math.inf
+        self.saw_full_disk |= room < _NO_ROOM or not inodes
+        self.saw_little_room |= room < _LITTLE_ROOM or inodes < _FEW_INODES
+        if self.saw_full_disk:
+            return _TICK
+        return max(min(room / _FASTEST_FILL, inodes / _FASTEST_CREATION, _TICK), _MIN_PAUSE)
 
     def _timed(self, sample: Callable[[], None], share_of_time: float) -> float:
         """Returns when it is next due: less often as the script ages, or if it is costly."""
@@ -84,11 +98,15 @@ class Gauges:
         self._gauges: set[Gauge] = set()
         self._closed = threading.Event()
         threading.Thread(target=self._sample, name="gauges", daemon=True).start()
+        self._is_room_short = threading.Event()
+        threading.Thread(target=self._check_room, name="disk", daemon=True).start()
 
     @contextmanager
     def watching(self, root: bytes) -> Iterator[Gauge]:
         gauge = Gauge(root)
         self._gauges.add(gauge)
+        if gauge.check_room() < _TICK:
+            self._is_room_short.set()
         try:
             yield gauge
         finally:
@@ -97,6 +115,13 @@ class Gauges:
 
     def close(self) -> None:
         self._closed.set()
+
+    def _check_room(self) -> None:
+        """Look more often as the disk fills, since a program that fills it may clear up at once."""
+        while not self._closed.is_set():
+            self._is_room_short.clear()
+            pauses = [gauge.check_room() for gauge in list(self._gauges)]
+            self._is_room_short.wait(min(pauses, default=_TICK))
 
     def _sample(self) -> None:
         while not self._closed.wait(_TICK):

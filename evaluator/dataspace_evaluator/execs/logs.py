@@ -2,25 +2,19 @@
 
 import io
 import os
-import re
 from collections.abc import Collection
 from contextlib import suppress
 from typing import BinaryIO
 
 from ..digests import Digest
 from ..protocols import Repository
+from .masking import Masker
 
 MAX_LOG_SIZE = 64 << 20
 TAIL_SIZE = 32 << 10
 TAIL_LINES = 30
-_TELLING_SIZE = 8
 
-
-def _forms(secret: bytes) -> set[bytes]:
-    """As it is, as `set -x` and `echo $SECRET` print it, and each of its lines alone."""
-    whole = secret.strip()
-    lines = {line for line in map(bytes.strip, whole.splitlines()) if len(line) >= _TELLING_SIZE}
-    return {whole, whole.replace(b"'", b"'\\''"), b" ".join(whole.split()), *lines} - {b""}
+_NO_SPACE, _NO_QUOTA = b"No space left on device", b"Disk quota exceeded"
 
 
 class Log:
@@ -28,24 +22,26 @@ class Log:
 
     def __init__(self, spool: bytes, secrets: Collection[bytes]) -> None:
         self.tail = b""
+        self.says_no_space = self.says_no_quota = False
+        """Whether it has the C library's message for that error, which is all a program leaves."""
         self._path = spool
         self._spool: BinaryIO | None = None
         self._size = self._spooled = 0
-        self._undecided = b""
-        hidden = sorted(set().union(*map(_forms, secrets)), key=len, reverse=True)
-        self._secret = re.compile(b"|".join(map(re.escape, hidden))) if hidden else None
-        self._longest = len(hidden[0]) if hidden else 0
+        self._masker = Masker(secrets) if secrets else None
 
     def write(self, chunk: bytes) -> None:
-        self._keep(self._masked(chunk) if self._secret else chunk)
+        self._keep(self._masker.feed(chunk) if self._masker else chunk)
 
     def close(self) -> None:
         """Let through what was held back."""
-        if self._secret:
-            self._keep(self._secret.sub(b"***", self._undecided))
+        if self._masker:
+            self._keep(self._masker.finish())
 
     def _keep(self, chunk: bytes) -> None:
         if chunk:
+            recent = self.tail[-len(_NO_SPACE) :] + chunk
+            self.says_no_space |= _NO_SPACE in recent
+            self.says_no_quota |= _NO_QUOTA in recent
             self.tail = (self.tail + chunk)[-TAIL_SIZE:]
             if self._spooled == self._size < MAX_LOG_SIZE:
                 # The disk may be full, which is when the end of the log matters most.
@@ -86,14 +82,3 @@ class Log:
         if (gap := self._size - self._spooled - len(self.tail)) > 0:
             return f"\n[{gap:,} bytes left out]\n".encode() + self.tail
         return self.tail[-gap:]
-
-    def _masked(self, chunk: bytes) -> bytes:
-        """Holds back what may turn out to be the start of a secret."""
-        assert self._secret
-        text = self._undecided + chunk
-        decided = max(len(text) - self._longest + 1, 0)
-        for match in self._secret.finditer(text):
-            if match.start() < decided:
-                decided = max(decided, match.end())
-        self._undecided = text[decided:]
-        return self._secret.sub(b"***", text[:decided])

@@ -56,7 +56,7 @@ def run_exec(
         try:
             with gauges.watching(sandbox.root) as gauge, closing(log):
                 exit = runner.run(sandbox, variables, memory_limit, log, gauge)
-            if not (failure := judge(sandbox.spec, exit, log, saw_full_disk=gauge.saw_full_disk)):
+            if not (failure := judge(sandbox.spec, exit, log, gauge)):
                 outputs = runner.collect(sandbox)
                 is_brief = time.monotonic() - started < _BRIEF
                 sandbox.is_reusable = is_brief and sandbox.disk_used < LARGE_SIZE
