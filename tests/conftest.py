@@ -41,6 +41,7 @@ def project(tmp_path, monkeypatch):
     directory.mkdir()
     monkeypatch.chdir(directory)
     monkeypatch.setenv("DATASPACE_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     for name in [name for name in os.environ if name.startswith(("AWS_", *_CLOUD_SETTINGS))]:
         monkeypatch.delenv(name)
     for name, value in cloud.NOWHERE.items():

@@ -32,7 +32,7 @@ class Ingredients(Struct, frozen=True, array_like=True, tag="exec/2"):
     workspace: Digest | None
     repeat: int
     secrets: tuple[str, ...]
-    """Their names, since a script can tell that they are set. Never their values."""
+    """Their names. A keyed hash of each value is in `environment`."""
     effect: bool
     network: bool
     refinements: list[tuple[int, str]]
