@@ -125,7 +125,7 @@ class WebObjects:
             request = self._http.prepare_request(requests.Request(method, url, headers))
             if address.is_exact:
                 restore_target(request, url)
-            settings = self._http.merge_environment_settings(request.url, {}, True, None, None)
+            settings = self._http.merge_environment_settings(url, {}, True, None, None)
             return self._http.send(request, timeout=_TIMEOUTS, allow_redirects=False, **settings)
         except ValueError:
             raise UsageError(f"`{address.url}` is not a URL") from None

@@ -230,9 +230,10 @@ class Machines:
 
 def _root_size(image: dict[str, Any]) -> int:
     """Return the size of an image's root volume in GiB, or 0 if it is not known."""
-    mappings = image.get("BlockDeviceMappings", ())
-    roots = (each for each in mappings if each["DeviceName"] == image["RootDeviceName"])
-    return int(next(roots, {}).get("Ebs", {}).get("VolumeSize", 0))
+    for mapping in image.get("BlockDeviceMappings", ()):
+        if mapping["DeviceName"] == image["RootDeviceName"]:
+            return int(mapping.get("Ebs", {}).get("VolumeSize", 0))
+    return 0
 
 
 def _machine(instance: Any) -> Machine:
