@@ -51,7 +51,9 @@ class Visit:
     def session(self) -> Session:
         """Of its own, so that what it holds against `gc` is let go when it ends."""
         shared = self.service.store, self.service.database
-        return Session(self.service.settings, print, print, shared)
+        session = Session(self.service.settings, print, print, shared)
+        session.repository.bans.scope = self.principal.prefixes
+        return session
 
     def close(self) -> None:
         self.streams.close()

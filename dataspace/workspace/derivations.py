@@ -1,29 +1,37 @@
 """Which blobs come of which, as far as the store's records, attempts and results can tell."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Set
 from contextlib import suppress
 
 from msgspec import Struct
 
+from dataspace_evaluator.attempts import Attempt
 from dataspace_evaluator.digests import Digest
 from dataspace_evaluator.errors import DamagedError, NotFoundError
 from dataspace_evaluator.protocols import Repository
 from dataspace_evaluator.storage import transfer
-from dataspace_evaluator.tokens import Stored, files_of
+from dataspace_evaluator.tasks import Record
+from dataspace_evaluator.tokens import Dir, Stored, files_of
+
+from ..catalog.protocol import Result
+from ..runs.records import Run
 
 
 class Derivation(Struct, eq=False):
-    source: object
+    source: Record | Result | tuple[Run, Attempt]
+    inputs: list[Stored]
     outputs: set[Digest]
-    is_whole: bool
-    """Whether its inputs are all that its outputs came of."""
+
+    @property
+    def made(self) -> Record | Result | Attempt:
+        return self.source[1] if isinstance(self.source, tuple) else self.source
 
 
 class Derivations:
     def __init__(self, repository: Repository) -> None:
         self._repository = repository
-        self._all: list[Derivation] = []
+        self.all: list[Derivation] = []
         self._consumers: dict[Digest, list[Derivation]] = defaultdict(list)
         self._listings: dict[Digest, list[Digest]] = defaultdict(list)
         self._files: dict[Digest, set[Digest]] = {}
@@ -40,42 +48,57 @@ class Derivations:
     def is_listing(self, digest: Digest) -> bool:
         return digest in self._files
 
+    def paths(self, listing: Stored) -> dict[bytes, Digest | None]:
+        """Return the digest of the file at each path, or nothing if the listing is gone."""
+        with suppress(NotFoundError, DamagedError):
+            if isinstance(listed := transfer.load(self._repository, listing), Dir):
+                self._repository.recall(listed.references)
+                return {path: file.digest for path, file in listed.files.items()}
+        return {}
+
     def add(
         self,
-        source: object,
+        source: Record | Result | tuple[Run, Attempt],
         inputs: Iterable[Stored],
         outputs: Iterable[Stored],
-        *,
-        is_whole: bool = True,
     ) -> Derivation:
-        self._all.append(derivation := Derivation(source, self.blobs(outputs), is_whole))
-        for stored in inputs:
-            self._consumers[stored.digest].append(derivation)
-            if stored.is_index:
-                self._listed(stored)
+        self.all.append(derivation := Derivation(source, list(inputs), self.blobs(outputs)))
+        for stored in derivation.inputs:
+            self.add_input(derivation, stored)
         return derivation
 
-    def follow(
-        self, seeds: set[Digest], suspects: list[Derivation], innocent: set[Digest]
-    ) -> tuple[set[Digest], list[Derivation]]:
-        """The blobs and derivations that come of the seeds or the suspects, or that give a seed.
+    def add_input(self, derivation: Derivation, stored: Stored) -> None:
+        self._consumers[stored.digest].append(derivation)
+        if stored.is_index:
+            self._listed(stored)
 
-        Bytes that can also be had without them, such as an empty file, tell nothing of them.
+    def makers(self, blobs: Set[Digest]) -> list[Derivation]:
+        """Return the execs that gave one of these."""
+        return [each for each in self.execs() if not each.outputs.isdisjoint(blobs)]
+
+    def execs(self) -> list[Derivation]:
+        return [each for each in self.all if not isinstance(each.source, Result)]
+
+    def follow(
+        self,
+        seeds: Set[Digest],
+        suspects: Collection[Derivation],
+        innocent: Set[Digest],
+        witnesses: Collection[Derivation],
+    ) -> tuple[set[Digest], dict[Derivation, None]]:
+        """Return the blobs and derivations that come of the seeds or the suspects.
+
+        Bytes that one of the `witnesses` gives without the data tell nothing of it, and are left.
         """
-        suspects = suspects + [each for each in self._all if not seeds.isdisjoint(each.outputs)]
         while True:
             blobs, reached = self._reach(seeds, suspects, innocent)
-            others = (d.outputs & blobs for d in self._all if d.is_whole and d not in reached)
+            others = (each.outputs & blobs for each in witnesses if each not in reached)
             if not (cleared := set().union(*others) - seeds - innocent):
-                return blobs, list(reached)
+                return blobs, reached
             innocent = innocent | cleared
 
-    def outputs_apart_from(self, these: list[Derivation]) -> set[Digest]:
-        others = set(self._all).difference(these)
-        return set().union(*(each.outputs for each in others if each.is_whole))
-
     def _reach(
-        self, seeds: set[Digest], suspects: list[Derivation], innocent: set[Digest]
+        self, seeds: Set[Digest], suspects: Collection[Derivation], innocent: Set[Digest]
     ) -> tuple[set[Digest], dict[Derivation, None]]:
         reached = dict.fromkeys(suspects)
         waiting = [*seeds, *(blob for each in suspects for blob in each.outputs - innocent)]

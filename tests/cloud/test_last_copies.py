@@ -60,3 +60,23 @@ def test_a_catalog_restored_in_place_keeps_what_it_has_forgotten(cli, home, in_b
     (home / "catalog.db").write_bytes(backup)
     cli.ok("gc", "--keep", "0")
     assert in_bucket("late")
+
+
+@pytest.mark.parametrize("is_a_copy", [False, True])
+def test_a_purge_spares_another_machine_until_that_purges_too(
+    cli, home, in_bucket, another_machine, is_a_copy
+):
+    publish(cli, "first", "unrelated")
+    if is_a_copy:
+        shutil.copytree(home, home.with_name("other"))
+    publish(cli, "a", "the same bytes")
+    another_machine()
+    publish(cli, "b", "the same bytes")
+    another_machine("home")
+    assert "another machine has published" in cli.ok("purge", "a", "--yes")
+    assert b"the same bytes" not in (home / "store.db").read_bytes()
+    assert in_bucket("the same bytes")
+    another_machine()
+    assert publish(cli, "c", "the same bytes") == "c@1.0"
+    assert "another machine has" not in cli.ok("purge", "b", "c", "--yes")
+    assert not in_bucket("the same bytes")

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from msgspec import DecodeError, Struct, msgpack
 
-from ..digests import Digest
+from ..digests import Digest, digest_of
 from ..errors import UnavailableError
 from .database import Database
 
@@ -31,13 +31,16 @@ class OutputRecord(Struct, omit_defaults=True):
     """A save that has not finished may have written these."""
     staging: list[bytes] = []
     """A save that has not finished may have left these temporary directories, by absolute path."""
+    hidden_files: dict[Digest, SavedFile] = {}
+    hidden_directories: set[Digest] = set()
+    """After a purge, these take the place of the others. Each is known by its path's digest."""
 
 
 def read_record(database: Database, path: bytes) -> OutputRecord:
     """Return an empty record if there is none, which makes all that is there the user's own."""
     with suppress(DecodeError):
         for (encoded,) in database.query("SELECT record FROM outputs WHERE path = ?", path):
-            return msgpack.decode(encoded, type=OutputRecord)
+            return _with_paths(path, msgpack.decode(encoded, type=OutputRecord))
     return OutputRecord()
 
 
@@ -47,6 +50,43 @@ def write_record(database: Database, path: bytes, record: OutputRecord) -> bool:
         connection.execute("REPLACE INTO outputs VALUES (?, ?)", (path, msgpack.encode(record)))
         return True
     return False
+
+
+def hide_paths(database: Database) -> None:
+    """Replace the paths within each record by their digests, since a path can be purged data."""
+    with database.transaction() as connection:
+        connection.execute("BEGIN IMMEDIATE")
+        for root, encoded in connection.execute("SELECT path, record FROM outputs").fetchall():
+            with suppress(DecodeError):
+                record = msgpack.decode(encoded, type=OutputRecord)
+                files = {digest_of(p): file for p, file in (record.pending | record.files).items()}
+                hidden = OutputRecord(
+                    staging=record.staging,
+                    hidden_files=record.hidden_files | files,
+                    hidden_directories={
+                        *record.hidden_directories,
+                        *map(digest_of, record.directories),
+                    },
+                )
+                connection.execute(
+                    "REPLACE INTO outputs VALUES (?, ?)", (root, msgpack.encode(hidden))
+                )
+
+
+def _with_paths(root: bytes, record: OutputRecord) -> OutputRecord:
+    """Find the hidden paths among those that are there now."""
+    if not (record.hidden_files or record.hidden_directories):
+        return record
+    paths = [b""]
+    for parent, directories, names in os.walk(root):
+        paths += [os.path.join(parent, name).removeprefix(root) for name in (*directories, *names)]
+    found = OutputRecord(staging=record.staging)
+    for path in paths:
+        if saved := record.hidden_files.get(digest := digest_of(path)):
+            found.files[path] = saved
+        elif digest in record.hidden_directories:
+            found.directories.add(path)
+    return found
 
 
 def prune_records(database: Database) -> None:
