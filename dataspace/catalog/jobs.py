@@ -41,9 +41,12 @@ class Candidate(Struct, frozen=True):
 
     bundle: Digest
     checks: tuple[str, ...]
-    materialize: bool
+    members: tuple[str, ...]
+    """Those to compute for the default params, and to record with the version."""
     imports: tuple[str, ...]
     """The versions that it imports, through any number of others."""
+    grants: Digest
+    """A digest of its grants and theirs, since a failure says nothing once those have changed."""
 
 
 class Question(Struct, frozen=True):
@@ -109,6 +112,16 @@ class Job(Struct, frozen=True):
     @property
     def is_active(self) -> bool:
         return self.state in ("queued", "running")
+
+    @property
+    def is_cache_miss(self) -> bool:
+        return self.problem is not None and self.problem.kind == "NotCached"
+
+    @property
+    def is_beyond_server(self) -> bool:
+        """Whether it failed for want of a grant, an image or an engine, not by its own fault."""
+        kinds = "Denied", "NotFound", "Unavailable"
+        return self.problem is not None and self.problem.kind in kinds
 
     def seconds(self) -> float:
         return max((self.ended or time.time()) - self.submitted, 0)

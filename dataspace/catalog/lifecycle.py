@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 
 from msgspec.structs import replace
-from sqlalchemy import bindparam, select
+from sqlalchemy import Text, bindparam, cast, select
 
 from dataspace_evaluator.diagnostics import printable
 from dataspace_evaluator.errors import DeniedError, RefusedError, UsageError
 
 from .models import executions, imports, pins, results, versions
-from .protocol import Action, State, Version
+from .protocol import Action, Claim, State, Version
 from .refs import Ref
 from .rows import VERSIONS, Rows, version_of
 
@@ -17,15 +17,23 @@ MAX_HOLDER_SIZE = 2000
 """Bytes. PostgreSQL cannot index much more."""
 
 _IMPORTED = select(imports.c.imported).where(imports.c.importer == bindparam("id"))
-_DEPRECATED_IMPORTS = VERSIONS.where(versions.c.id.in_(_IMPORTED), versions.c.state == "deprecated")
+_NOTABLE_IMPORTS = VERSIONS.where(
+    versions.c.id.in_(_IMPORTED),
+    (versions.c.state == "deprecated") | (cast(versions.c.claims, Text) != "[]"),
+).order_by(versions.c.id)
 
 
 def with_warnings(rows: Rows, id: int, version: Version) -> Version:
-    warnings = [version.status()] * (version.state == "deprecated")
-    for each in map(version_of, rows.execute(_DEPRECATED_IMPORTS, {"id": id})):
-        status = each.status() if rows.principal.may_see(each.name) else "an import is deprecated"
-        warnings.append(f"{status}; {version} is built on it")
-    return replace(version, warnings=tuple(warnings)) if warnings else version
+    """Add what its readers should know: the deprecations and claims that it is built on."""
+    warnings = [version.status()] if version.state == "deprecated" else []
+    claims = list(version.claims)
+    for each in map(version_of, rows.execute(_NOTABLE_IMPORTS, {"id": id})):
+        is_seen = rows.principal.may_see(each.name)
+        if each.state == "deprecated":
+            status = each.status() if is_seen else "an import is deprecated"
+            warnings.append(f"{status}; {version} is built on it")
+        claims += (claim if is_seen else Claim("") for claim in each.claims if claim.members)
+    return replace(version, warnings=tuple(warnings), claims=tuple(dict.fromkeys(claims)))
 
 
 def set_pins(rows: Rows, holder: str, pinned: Mapping[str, Version]) -> None:

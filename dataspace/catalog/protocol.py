@@ -1,14 +1,14 @@
 """The catalog's contract. The command line and the Python client know it by this alone."""
 
 from collections.abc import Collection, Iterator, Mapping
-from typing import Literal, Protocol
+from typing import Annotated, Literal, Protocol
 
-from msgspec import Struct, msgpack
+from msgspec import Meta, Struct, msgpack
 from msgspec.structs import replace
 
 from dataspace_bundler.manifest import own_blobs
-from dataspace_evaluator.digests import Digest, digest_of
-from dataspace_evaluator.errors import NotFoundError
+from dataspace_evaluator.digests import DIGEST_PATTERN, Digest, digest_of
+from dataspace_evaluator.errors import NotFoundError, RefusedError
 from dataspace_evaluator.executions import Execution
 from dataspace_evaluator.language.types.model import refinement_of
 from dataspace_evaluator.language.types.modules import Interface, abbreviate
@@ -41,8 +41,10 @@ class Claim(Struct, frozen=True):
     checks: tuple[str, ...] = ()
 
     def subject(self) -> str:
-        found = {"results": self.members, "checks": self.checks}
-        return " and ".join(f"{what} ({', '.join(it)})" for what, it in found.items() if it)
+        parts = ["results for the default params"] if self.members else []
+        if self.checks:
+            parts.append(f"checks ({', '.join(self.checks)})")
+        return " and ".join(parts)
 
 
 class Version(Struct, frozen=True):
@@ -92,10 +94,10 @@ class Version(Struct, frozen=True):
 
     def claim_notes(self) -> Iterator[str]:
         """Yield a sentence for the version's readers about each claim."""
-        meaning = "are the publisher's claim, which the server did not compute"
+        meaning = "are its publisher's claim, which the server did not compute"
         for claim in self.claims:
             if claim.version == str(self):
-                yield f"the {claim.subject()} of {self} {meaning}"
+                yield f"{self}: its {claim.subject()} {meaning}"
             else:
                 yield f"{self} imports {claim.version or 'a version'}, whose results {meaning}"
 
@@ -103,6 +105,14 @@ class Version(Struct, frozen=True):
         if self.is_gone:
             raise NotFoundError(self.status(), f"`dataspace history {self.name}` lists the others")
         return self
+
+
+def late_claim(version: Version) -> RefusedError:
+    return RefusedError(
+        f"the server cannot compute {version}, and takes a publisher's results and checks only "
+        "when a version is first published",
+        "ask its operator for the grant or the image, or change the module and publish that",
+    )
 
 
 class CatalogImport(Struct, frozen=True, order=True):
@@ -163,8 +173,8 @@ class Assumption(Struct, frozen=True):
     """A part of an import that a claim rests on, and that the server could not compute either."""
 
     version: str
-    part: Digest
-    fingerprint: Digest
+    part: Annotated[Digest, Meta(pattern=DIGEST_PATTERN)]
+    fingerprint: Annotated[Digest, Meta(pattern=DIGEST_PATTERN)]
 
 
 class Submission(Struct, frozen=True):
@@ -182,8 +192,8 @@ class Submission(Struct, frozen=True):
     """If set, it is refused unless that is the bundle of the version that it would follow."""
     results: tuple[Result, ...] = ()
     """What the publisher computed, for the version to serve."""
-    is_claim: bool = False
-    """Whether a server takes its results and checks on the publisher's word."""
+    claim: Claim | None = None
+    """A server sets this if it takes the results or the checks on the publisher's word."""
     assumptions: tuple[Assumption, ...] = ()
     job: str = ""
     """The job in which a server has evaluated the bundle, or has failed to."""

@@ -11,12 +11,12 @@ from sqlalchemy import select
 
 from dataspace_evaluator.digests import Digest
 
-from . import executions
+from . import claims, executions
 from .models import askers, results
 from .protocol import Result
 from .refs import parse_ref
 from .rows import Rows
-from .visibility import readable_results
+from .visibility import readable_params
 
 _decode = msgpack.Decoder(Result).decode
 
@@ -32,7 +32,7 @@ def find(
 ) -> list[Result]:
     query = select(results.c.result).where(results.c.part > after)
     if only_readable:
-        query = query.where(readable_results(rows.principal, version or ""))
+        query = query.where(readable_params(rows.principal, version or "", results.c.params))
     query = query.where(results.c.version == version) if version else query
     query = query.where(results.c.params == params) if params else query
     query = query.order_by(results.c.part).limit(limit) if limit else query
@@ -83,6 +83,7 @@ def record(rows: Rows, offered: Sequence[Result]) -> list[Result] | None:
             for r in new
         ]
         rows.execute(results.insert(), values)
+        claims.deprecate_contradicted(rows, new)
     return list(accepted.values())
 
 

@@ -8,6 +8,7 @@ from sqlalchemy import ColumnElement, select
 
 from dataspace_evaluator.diagnostics import printable
 from dataspace_evaluator.digests import Digest
+from dataspace_evaluator.errors import RefusedError
 from dataspace_evaluator.executions import Execution
 from dataspace_evaluator.language.types.modules import Interface
 from dataspace_evaluator.tokens import Stored
@@ -79,7 +80,10 @@ class SqlCatalog(SqlClient):
             published = updates.publish(rows, submission)
             if not submission.dry_run:
                 version = str(published.version)
-                recording.record(rows, [r.for_version(version) for r in submission.results])
+                offered = [r.for_version(version) for r in submission.results]
+                if recording.record(rows, offered) is None and published.is_new:
+                    cause = "meanwhile an import has served another result than this one rests on"
+                    raise RefusedError(cause, "publish it again")
         return published
 
     def tags(self, name: str) -> dict[str, str]:

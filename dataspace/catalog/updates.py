@@ -7,6 +7,7 @@ from dataspace_evaluator.diagnostics import printable
 from dataspace_evaluator.errors import RefusedError, UsageError
 from dataspace_evaluator.language.types.modules import Interface
 
+from . import claims
 from .checks import inherited_checks, require_checked, updated_checks
 from .compatibility import breaks, changed_defaults
 from .models import imports, versions
@@ -24,6 +25,7 @@ def publish(rows: Rows, submission: Submission) -> Publication:
     found = rows.find(ref) if ref.major is None or is_first else rows.require(ref)
     id, previous = found or (0, None)
     if previous and previous.bundle == submission.bundle and not previous.is_gone:
+        claims.require_nothing_new(previous, submission)
         return Publication(_with_checks_updated(rows, id, previous, submission), is_new=False)
     if submission.based_on not in (None, previous and previous.bundle):
         raise RefusedError(f"{ref} was published again meanwhile", "try again")
@@ -48,8 +50,12 @@ def publish(rows: Rows, submission: Submission) -> Publication:
         content=submission.content,
         format=submission.format,
     )
+    if submission.claim:
+        claim = msgspec.structs.replace(submission.claim, version=str(version))
+        version = msgspec.structs.replace(version, claims=(claim,))
     if not submission.dry_run:
         _insert(rows, version, submission.interface, imported)
+        claims.record(rows, version, submission)
         _log_dropped_checks(rows, version, submission)
     return Publication(version, is_new=True, notes=tuple(notes))
 

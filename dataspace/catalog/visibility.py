@@ -7,7 +7,7 @@ reveal a caller's params, so it is for those who asked, and for admins who may r
 from sqlalchemy import ColumnElement, Text, and_, cast, exists, or_, select, true
 
 from .access import Principal
-from .models import askers, imports, jobs, results, submitters, versions
+from .models import askers, imports, jobs, submitters, versions
 from .protocol import NO_PARAMS
 from .rows import under_any
 
@@ -52,14 +52,15 @@ def listed_jobs(principal: Principal) -> ColumnElement[bool]:
     return under_any(jobs.c.name, principal.prefixes) & or_(*allowed)
 
 
-def readable_results(principal: Principal, version: str) -> ColumnElement[bool]:
-    """Select the results of a version that it may read. A result does not say who it was computed
-    for, so an admin of a prefix sees it only through a job."""
+def readable_params(
+    principal: Principal, version: str, params: ColumnElement[str]
+) -> ColumnElement[bool]:
+    """Select the params for which it may read a version's results and executions. Those do not
+    say who they were computed for, so an admin of a prefix sees them only through a job."""
     if _sees_everything(principal):
         return true()
     supplied = select(askers.c.params).filter_by(version=version, token=principal.token)
     of_jobs = select(jobs.c.params).where(jobs.c.version == version, readable_jobs(principal))
-    params = results.c.params
     return or_(params == NO_PARAMS, params.in_(supplied), params.in_(of_jobs))
 
 

@@ -94,10 +94,13 @@ def doc(session: Session, target: str | None, wants_json: bool) -> None:
         emit_json(
             msgspec.to_builtins(Documentation.of(interface))
             | (bundle_as_json(program.loaded, manifest) if manifest else {})
+            | ({"claims": msgspec.to_builtins(version.claims)} if version else {})
         )
     else:
         if version:
             emit(printable(f"{version}{': ' * bool(version.message)}{version.message}\n"))
+            for note in version.claim_notes():
+                emit(printable(f"Note: {note}.\n"))
         emit(documentation(interface, program.target.member, manifest))
 
 

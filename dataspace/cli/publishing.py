@@ -13,7 +13,6 @@ from dataspace_evaluator.errors import UsageError
 from dataspace_evaluator.flow.progress import Progress
 from dataspace_evaluator.language.eval.values import Value
 
-from ..catalog.protocol import Version
 from ..catalog.refs import parse_ref
 from ..workspace import publishing
 from ..workspace.plain_data import DataBundler
@@ -158,25 +157,10 @@ def refresh(
             notify(f"{each.before} -> {each.after.number}: {'; '.join(each.changes)}")
             if each.plan:
                 notify(f"  {each.plan.summary()}")
-            if _is_left_to_server(context.obj, each.after, how, run_options):
-                notify(
-                    f"note: {each.after} runs execs on the host, which `refresh` leaves to the "
-                    "server unless you pass `--trust`. The server needs the grant `host` for them"
-                )
             emit(str(each.after))
     if how.dry_run:
         notify("dry run: nothing was published")
     context.exit(has_failed)
-
-
-def _is_left_to_server(
-    session: Session, version: Version, how: PublishOptions, running: RunOptions
-) -> bool:
-    """`publish` would have materialized it, so its readers may be used to finding it computed."""
-    is_default = how.materialize is None and not (running.trust or how.dry_run)
-    return (
-        bool(is_default and session.settings.url) and session.manifest(version.bundle).runs_on_host
-    )
 
 
 def _split(given: dict[str, Any]) -> tuple[PublishOptions, RunOptions]:

@@ -19,12 +19,13 @@ from dataspace_evaluator.tokens import Dir, File
 
 from ..runs.differences import compare_dirs, first_reasons
 from ..runs.explain import explain_run
+from ..workspace import verifying
 from ..workspace.evaluation import Evaluation, Request
 from ..workspace.session import RunOptions, Session
 from ..workspace.targets import Program
 from . import options
 from .flags import ModuleCommand
-from .output import emit, emit_json
+from .output import emit, emit_json, notify
 from .progress import Display
 from .reasons import reason_lines, reasons_as_json
 
@@ -107,20 +108,32 @@ def verify(
     """Run each of the target's execs once more, and fail if any gives other bytes.
 
     Each gets the inputs that it had before, so a difference is its own. The cache keeps the first
-    result. Effects, `Copy` and execs marked nondeterministic are left out.
+    result. Effects, `Copy` and execs marked nondeterministic are left out. For a published name,
+    it also fails if the value is not the one that the version has served.
 
     \b
     dataspace verify align.rf
     """
     progress, request = Progress(), Request("verify", program, params, RunOptions(**given))
     with closing(Display(progress)):
-        comparisons = Evaluation(session, request, progress).verify()
+        outcome = verifying.verify(session, request, progress)
+    comparisons, not_as_served = outcome.comparisons, outcome.not_as_served
+    if not_as_served and outcome.may_vary:
+        notify("note: this is not what was served, but it rests on a nondeterministic exec")
+        not_as_served = []
     found = [(each.attempt, first_reasons(list(_differences(each)))) for each in comparisons]
     varying = [(attempt, differences) for attempt, differences in found if differences]
     if wants_json:
-        emit_json({"verified": len(found), "differing": reasons_as_json(varying)})
-    elif varying:
-        emit("\n".join(reason_lines(varying)))
+        emit_json(
+            {
+                "verified": len(found),
+                "differing": reasons_as_json(varying),
+                "not_as_served": not_as_served,
+            }
+        )
+    elif varying or not_as_served:
+        served = (f"{part} is not what was served" for part in not_as_served)
+        emit("\n".join([*reason_lines(varying), *served]))
     else:
         emit(f"{counted(len(found), 'exec')} gave the same bytes again")
     if varying:
@@ -128,6 +141,9 @@ def verify(
         raise RunError(
             f"{len(varying):,} of {counted(len(found), 'exec')} gave other bytes", remedy
         )
+    if not_as_served:
+        cause = f"running {program.name} now gives another value than it has served"
+        raise RunError(cause, "what was served stands; deprecate the version if it is wrong")
 
 
 def _differences(comparison: Comparison) -> Iterator[str]:

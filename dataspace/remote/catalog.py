@@ -57,11 +57,17 @@ class RemoteCatalog:
 
     def publish(self, submission: Submission) -> Publication:
         """The server works out the interface and the imports for itself."""
-        through = self._repository.upload_submission(submission)
-        fields = "bundle", "message", "breaking", "dry_run", "checks", "based_on", "results"
-        body = {field: getattr(submission, field) for field in fields} | {"through": through}
+        fields = "message", "dry_run", "results", "assumptions", "job"
+        body = self._uploaded(submission) | {f: getattr(submission, f) for f in fields}
         found = self._server.call("POST", f"names/{submission.ref}", Published, body)
         return Publication(found.version.to_version(), found.is_new, found.notes)
+
+    def evaluate(
+        self, submission: Submission, members: tuple[str, ...], *, cached_only: bool
+    ) -> Job:
+        """Start a job that evaluates the submission's checks and these members."""
+        body = self._uploaded(submission) | {"members": members, "cached_only": cached_only}
+        return self._server.call("POST", f"candidates/{submission.ref}", Job, body)
 
     def tags(self, name: str) -> dict[str, str]:
         return self._server.call("GET", f"tags/{name}", dict[str, str])
@@ -103,7 +109,7 @@ class RemoteCatalog:
         found = self._server.pages(path, Result, params=params)
         if not found and encoded and params != NO_PARAMS:
             # Someone else may have asked. The params are sent only if the server has them already.
-            body = {"params": params, "through": [version]}
+            body = {"params": params, "through": self._repository.versions_on_offer()}
             if self._server.call("POST", path, Supplied, body).has_results:
                 self._server.call("POST", path, Supplied, body | {"encoded": encoded})
                 found = self._server.pages(path, Result, params=params)
@@ -116,6 +122,12 @@ class RemoteCatalog:
     ) -> list[Execution]:
         body = {"bundle": bundle, "ids": None if ids is None else list(ids)}
         return self._server.call("POST", f"executions/{version}", Executions, body).executions
+
+    def _uploaded(self, submission: Submission) -> dict[str, object]:
+        """Upload its blobs, and return what says which version it would be."""
+        through = self._repository.upload_submission(submission)
+        fields = "bundle", "breaking", "checks", "dropped_checks", "based_on"
+        return {field: getattr(submission, field) for field in fields} | {"through": through}
 
     def _versions(self, path: str, **query: str) -> list[Version]:
         return [info.to_version() for info in self._server.pages(path, VersionInfo, None, **query)]

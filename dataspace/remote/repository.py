@@ -57,6 +57,11 @@ class RemoteRepository(Store):
         self._open_offers()
         return {digest: self._offered[digest] for digest in digests if digest in self._offered}
 
+    def versions_on_offer(self) -> list[str]:
+        """Return the versions through which this process has been offered blobs."""
+        with self._offering:
+            return list(dict.fromkeys(reversed(self._offered.values())))[:MAX_THROUGH]
+
     def accept_offers(self, offers: Mapping[Digest, str]) -> None:
         """Take over what `offers_of` returned in another process."""
         with self._offering:

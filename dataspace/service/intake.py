@@ -1,4 +1,4 @@
-"""Publishing for a caller, of whose claims none is taken on trust."""
+"""Publishing for a caller. The server works out for itself all that it can."""
 
 import re
 from collections.abc import Sequence
@@ -13,6 +13,7 @@ from ..catalog.protocol import Publication, Result, Submission
 from ..catalog.refs import parse_ref
 from ..workspace.plain_data import checked_content
 from ..workspace.publishing import catalog_imports, commit
+from . import candidates
 from .blobs import require_citable, require_tokens
 from .checking import interface_within_limits
 from .visits import Visit
@@ -22,7 +23,14 @@ MAX_NESTED = 100
 
 
 def publish(visit: Visit, claimed: Submission, through: Sequence[str]) -> Publication:
-    """Its interface, imports and content are ignored, and found from its bundle."""
+    submission = candidates.settled(visit, checked(visit, claimed, through))
+    published = commit(visit.session, visit.catalog, submission)
+    visit.session.own_mirror.catch_up()  # The store notes whose data it holds, for `gc`.
+    return published
+
+
+def checked(visit: Visit, claimed: Submission, through: Sequence[str]) -> Submission:
+    """Return the submission with the interface, imports and content that its bundle has."""
     name, session = claimed.ref.name, visit.session
     visit.principal.require("publish", name)
     if not all(map(_is_well_formed, claimed.results)):
@@ -38,14 +46,12 @@ def publish(visit: Visit, claimed: Submission, through: Sequence[str]) -> Public
     else:
         interface = interface_within_limits(session.settings, claimed.bundle, name)
     imports = catalog_imports(session, claimed.bundle)
-    results = tuple(replace(result, bundle=claimed.bundle, inputs=()) for result in claimed.results)
-    results = claimed_executions(results)
-    checked = replace(
-        claimed, interface=interface, imports=imports, content=content, results=results
+    results = tuple(
+        replace(result, bundle=claimed.bundle, inputs=(), text_sources=None)
+        for result in claimed.results
     )
-    published = commit(session, visit.catalog, checked)
-    session.own_mirror.catch_up()  # The store notes whose data it holds, for `gc`.
-    return published
+    results = claimed_executions(results)
+    return replace(claimed, interface=interface, imports=imports, content=content, results=results)
 
 
 def claimed_executions(results: tuple[Result, ...]) -> tuple[Result, ...]:

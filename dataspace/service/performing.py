@@ -10,6 +10,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from dataspace_evaluator.diagnostics import printable
+from dataspace_evaluator.digests import Digest
 from dataspace_evaluator.errors import DataspaceError, UnavailableError
 from dataspace_evaluator.flow.progress import Progress
 from dataspace_evaluator.language.eval.plain import from_plain
@@ -25,6 +26,7 @@ from ..workspace.guard import guarded
 from ..workspace.session import RunOptions, Session
 from ..workspace.settings import Settings
 from ..workspace.targets import Target
+from . import candidates
 from .asking import digest_in
 from .blobs import GRANT_REMEDY
 from .job_effects import JobEffects
@@ -71,16 +73,11 @@ def perform(
         jobs = session.own_jobs
         thread = threading.Thread(target=reporter.keep_reporting, args=(session, job, done))
         thread.start()
+        outcome: Digest | Problem
         try:
             with guarded:
-                evaluation = reporter.evaluation = Evaluation(
-                    session, _request(session, job), reporter.progress
-                )
-                answer = store_answer(session.repository, session.sources(), *evaluation.evaluate())
+                outcome, is_final, params = _answer(session, job, reporter)
                 session.repository.sync()
-            outcome: Any = answer
-            is_final = evaluation.is_final and job.question.command == "get"
-            params = evaluation.params_digest
         except DataspaceError as error:
             outcome, is_final, params = Problem.of(error), False, None
         finally:
@@ -89,6 +86,20 @@ def perform(
         before_finishing()
         jobs.report(job, reporter.status())
         jobs.finish(job, outcome, is_final=is_final, params=params)
+
+
+def _answer(session: Session, job: Job, reporter: _Reporter) -> tuple[Digest, bool, Digest | None]:
+    """Return the answer, whether it can never change, and the params of the results behind it."""
+
+    def start(request: Request) -> Evaluation:
+        reporter.evaluation = Evaluation(session, request, reporter.progress)
+        return reporter.evaluation
+
+    if job.question.candidate:
+        return candidates.perform(session, job, start), False, None
+    evaluation = start(_request(session, job))
+    answer = store_answer(session.repository, session.sources(), *evaluation.evaluate())
+    return answer, evaluation.is_final and job.question.command == "get", evaluation.params_digest
 
 
 def _request(session: Session, job: Job) -> Request:

@@ -48,6 +48,8 @@ class Request(Struct, frozen=True):
     """If the target selects a function, what to call it with, in order."""
     effect_log: EffectLog | None = None
     """If it is a job, this has the effects that earlier attempts at the job began."""
+    observe: Callable[[Value], None] | None = None
+    """This is given what the target selects, which may be pending, each time that it is built."""
 
 
 def rights_here(session: Session, options: RunOptions, own_name: str = "") -> Rights | None:
@@ -186,6 +188,8 @@ class Evaluation:
             exports = interpreter.run(program.loaded, params)
             root = exports if members else exports[program.member]
             found = select(root, type, program.target.selectors)
+            if request.observe:
+                request.observe(found)
             if (arguments := request.arguments) is None:
                 return found
             return when(Site(), (found,), lambda pair: _call(pair[0], pair[1], arguments))

@@ -15,15 +15,15 @@ from dataspace_evaluator.errors import RefusedError, UsageError
 from dataspace_evaluator.flow.progress import Progress
 from dataspace_evaluator.language.eval.effects import Import
 from dataspace_evaluator.language.eval.values import Value
-from dataspace_evaluator.language.types.model import RecordType, kind_of
 from dataspace_evaluator.language.types.modules import Module
 from dataspace_evaluator.tokens import is_remote
 
 from ..catalog.checks import bool_exports, inherited_checks
-from ..catalog.protocol import Catalog, CatalogImport, Publication, Submission
+from ..catalog.protocol import Catalog, CatalogImport, Publication, Submission, late_claim
 from ..catalog.refs import Ref, parse_ref
+from . import claiming
+from .candidates import Outcome, data_of, evaluate_candidate, require_bool_exports
 from .evaluation import Evaluation, Request, rights_here
-from .parts import is_data
 from .plain_data import DataBundler, checked_content, refuse_table_options
 from .session import RunOptions, Session
 from .targets import Program, Target
@@ -97,7 +97,6 @@ def publish(
 ) -> Publication:
     """Whatever is quick to refuse is refused before anything is computed."""
     program = Program(Target(ref.name), session.loader().load_bundle(digest, ref.name))
-    manifest = session.manifest(digest)
     submission = Submission(
         ref,
         digest,
@@ -107,7 +106,7 @@ def publish(
         how.breaking,
         how.dry_run,
         how.checks,
-        checked_content(session, manifest),
+        checked_content(session, session.manifest(digest)),
         how.based_on,
         dropped_checks=how.dropped_checks,
     )
@@ -116,38 +115,21 @@ def publish(
         submission = replace(submission, checks=_checks_to_run(session.catalog, submission))
     # A refresh runs someone's published module, and not the user's own files.
     rights = rights_here(session, options, "" if how.based_on else ref.name)
-    materialize = how.materialize
-    if materialize is None:  # A server will not run a script on its host unless it is told to.
-        may_run = options.trust or not how.based_on
-        materialize = (
-            bool(session.settings.url and manifest.runs_on_host and may_run)
-            and not program.required_params()
-        )
+    require_bool_exports(program, submission.checks)
     session.repository.sync()
-    if submission.checks or (materialize and not how.dry_run):
-        version = session.catalog.publish(replace(submission, dry_run=True)).version
-        program = replace(program, loaded=replace(program.loaded, version=str(version)))
-        request = Request("get", program, {}, options, rights=rights, is_unpublished=True)
-        for member in submission.checks:
-            _check(session, request, member, progress)
-        if materialize and not how.dry_run:
-            evaluation = Evaluation(session, replace(request, members=data_of(program)), progress)
-            evaluation.evaluate()
-            submission = replace(submission, results=tuple(evaluation.offered))
+    request = Request("get", program, {}, options, rights=rights, is_unpublished=True)
+    if session.settings.url:
+        submission = _prepared_for_server(session, submission, request, how.materialize, progress)
+    elif submission.checks or (how.materialize and not how.dry_run):
+        members = _members(submission, materialize=bool(how.materialize))
+        outcome = _evaluate_here(session, submission, request, members, progress)
+        submission = replace(submission, results=outcome.results)
     published = progress.perform(
         Activity(str(ref), "publishing"), partial(commit, session, session.catalog, submission)
     )
     if not (how.dry_run or session.settings.url):
         session.mirror.resolve(Ref(ref.name))  # So that the first reader need not ask.
     return published
-
-
-def data_of(program: Program) -> RecordType:
-    """Every export that is data. A unit is there only to `Copy`."""
-    exports = program.loaded.interface.exports.fields
-    return RecordType(
-        {name: t for name, t in exports.items() if is_data(t) and kind_of(t) != "unit"}
-    )
 
 
 def catalog_imports(session: Session, digest: Digest) -> tuple[CatalogImport, ...]:
@@ -163,13 +145,85 @@ def _checks_to_run(catalog: Catalog, submission: Submission) -> tuple[str, ...]:
     return tuple(dict.fromkeys([*checks, *submission.checks]))
 
 
-def _check(session: Session, request: Request, member: str, progress: Progress) -> None:
-    name = request.program.target.module
-    checked = replace(request.program, target=Target(name, member))
-    if kind_of(type := checked.member_type()) != "bool":
-        raise UsageError(f"`--check` takes a member that is a bool, and `{member}` is {type}")
-    if not Evaluation(session, replace(request, program=checked), progress).evaluate()[0]:
-        raise RefusedError(f"the check `{member}` is false, so {name} was not published")
+def _members(submission: Submission, *, materialize: bool) -> tuple[str, ...]:
+    if materialize and not (submission.dry_run or submission.content):
+        return tuple(data_of(submission.interface).fields)
+    return ()
+
+
+def _evaluate_here(
+    session: Session,
+    submission: Submission,
+    request: Request,
+    members: tuple[str, ...],
+    progress: Progress,
+) -> Outcome:
+    version = session.catalog.publish(replace(submission, dry_run=True)).version
+    loaded = replace(request.program.loaded, version=str(version))
+    request = replace(request, program=replace(request.program, loaded=loaded))
+    return evaluate_candidate(
+        lambda each: Evaluation(session, each, progress), request, submission.checks, members
+    )
+
+
+def _prepared_for_server(
+    session: Session,
+    submission: Submission,
+    request: Request,
+    materialize: bool | None,
+    progress: Progress,
+) -> Submission:
+    """Have the server evaluate the checks and results, or else evaluate them here, as a claim."""
+    is_explicit = materialize is not None
+    if not (materialize or submission.dry_run or submission.content):
+        has_defaults = not request.program.required_params()
+        materialize = has_defaults and _must_materialize(session, submission, is_explicit)
+    members = _members(submission, materialize=bool(materialize))
+    if not (members or submission.checks):
+        return submission
+    there = partial(claiming.evaluate_on_server, session, submission, members, progress)
+    if not (job := there()).is_beyond_server:
+        return replace(submission, job=job.id)
+    planned = session.catalog.publish(replace(submission, dry_run=True))
+    if not planned.is_new:
+        if members and is_explicit and not _has_claimed_results(session, planned.version.ref):
+            raise late_claim(planned.version)
+        return replace(submission, job=job.id)
+    assert job.problem
+    session.notify(
+        f"note: the server cannot compute this, so this machine does: {job.problem.message}"
+    )
+    here = partial(_evaluate_here, session, submission, request, members, progress)
+    return claiming.claim(session, submission, job, here, there)
+
+
+def _must_materialize(session: Session, submission: Submission, is_forbidden: bool) -> bool:
+    """Whether the version may be readable only if its results are computed as it is published."""
+    if not is_forbidden and session.manifest(submission.bundle).runs_on_host:
+        return True
+    if not submission.based_on:
+        return False
+    # A refresh replaces a version that is in use, and its user did not choose what is in it.
+    if not is_forbidden and _has_claimed_results(session, submission.ref):
+        return True
+    members = tuple(data_of(submission.interface).fields)
+    job = claiming.evaluate_on_server(
+        session,
+        submission,
+        ("Main",) if "Main" in members else members,
+        Progress(),
+        cached_only=True,
+    )
+    if job.is_beyond_server and is_forbidden:
+        assert job.problem
+        cause = f"nobody could read this version unless it is materialized: {job.problem.message}"
+        raise RefusedError(cause, "leave out `--no-materialize`")
+    return job.is_beyond_server
+
+
+def _has_claimed_results(session: Session, ref: Ref) -> bool:
+    version = session.catalog.resolve(ref)
+    return any(claim.members for claim in version.claims if claim.version == str(version))
 
 
 def _imports(session: Session, digest: Digest) -> Iterator[CatalogImport]:

@@ -19,9 +19,10 @@ from dataspace_evaluator.tokens import File, Stored, is_remote
 from ..catalog.compatibility import breaks
 from ..catalog.protocol import Version
 from ..catalog.refs import Ref, parse_ref
+from .candidates import data_of
 from .evaluation import Evaluation, Request
 from .lockfile import find_lock
-from .publishing import PublishOptions, bundle, data_of, publish
+from .publishing import PublishOptions, bundle, publish
 from .session import RunOptions, Session
 from .targets import Program, Target
 
@@ -135,7 +136,11 @@ class Refresher:
             program = replace(program, loaded=self._loader.load_bundle(digest, str(outcome.after)))
             if not program.required_params():
                 request = Request(
-                    "plan", program, {}, replace(self._options, trust=True), data_of(program)
+                    "plan",
+                    program,
+                    {},
+                    replace(self._options, trust=True),
+                    data_of(program.loaded.interface),
                 )
                 outcome.plan, _ = Evaluation(session, request, Progress()).plan()
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 
 from dataspace_evaluator.digests import with_algorithm
 from dataspace_evaluator.errors import NotFoundError, RefusedError, UnavailableError
@@ -19,12 +20,14 @@ class Resolver:
         mirror: Mirror,
         repository: Repository,
         warn: Callable[[str], None],
+        notify: Callable[[str], None],
         *,
         is_frozen: bool,
     ) -> None:
         self._mirror = mirror
         self._repository = repository
         self._warn = warn
+        self._notify_once = cache(notify)
         self._is_frozen = is_frozen
 
     def resolve(self, ref: Ref, *, even_if_gone: bool = False) -> Version:
@@ -39,6 +42,8 @@ class Resolver:
             version = self._mirror.resolve(ref)
         for warning in version.warnings:
             self._warn(warning)
+        for note in version.claim_notes():
+            self._notify_once(f"note: {note}")
         return version if even_if_gone else version.available()
 
     def again(self, version: Version) -> Version:

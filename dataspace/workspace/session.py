@@ -134,7 +134,9 @@ class Session:
         self.mirror: Mirror = self.own_mirror
         if remote:
             self.mirror = ServerMirror(self.database, remote.catalog, settings.url)
-        self.resolver = Resolver(self.mirror, self.repository, warn, is_frozen=settings.is_frozen)
+        self.resolver = Resolver(
+            self.mirror, self.repository, warn, notify, is_frozen=settings.is_frozen
+        )
 
     @property
     def catalog(self) -> Catalog:

@@ -168,6 +168,8 @@ def test_a_version_retires_once_it_is_not_pinned(catalog, publish):
     assert str(publish("a/b", b"2").version) == "a/b@1.2"
 
 
+# A server does not take results from a publisher just because they are offered.
+@pytest.mark.parametrize("session", ["sqlite", "postgresql"], indirect=True)
 def test_the_first_results_stand_until_the_version_retires(session, catalog):
     data = submission(session, "a", b"0")
     first = [

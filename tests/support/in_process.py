@@ -80,6 +80,24 @@ class App:
         return self.call(f"GET jobs/{id}", token).json
 
     @contextmanager
+    def working(self):
+        """Does jobs in a thread, as a worker would."""
+        done = threading.Event()
+
+        def work():
+            while not done.wait(0.02):
+                for cached_only in (True, False):
+                    if job := self.operator.own_jobs.claim(cached_only=cached_only):
+                        perform(self.operator.settings, job)
+
+        (thread := threading.Thread(target=work)).start()
+        try:
+            yield
+        finally:
+            done.set()
+            thread.join()
+
+    @contextmanager
     def listening(self):
         """Yields its URL."""
         server = make_server("127.0.0.1", 0, self.flask, threaded=True)

@@ -80,6 +80,12 @@ class LocalAlloc:
             images = self._images
         return images.resolve(image)
 
+    def require_image(self, image: Image) -> None:
+        """Make sure that this machine's engine has the image."""
+        with self._making_images:
+            images = self._images
+        images.require(image)
+
     def resolve_for(self, name: str, frozen: Image | None, grantees: Sequence[Grantee]) -> Image:
         from ..execs.image_grants import resolve_for
 

@@ -6,7 +6,16 @@ from typing import Any
 import msgspec
 from marshmallow import Schema, fields, validate
 
-from dataspace.catalog.protocol import NO_PARAMS, Event, Pin, Result, Submission, Version
+from dataspace.catalog.jobs import Job
+from dataspace.catalog.protocol import (
+    NO_PARAMS,
+    Assumption,
+    Event,
+    Pin,
+    Result,
+    Submission,
+    Version,
+)
 from dataspace.catalog.refs import parse_prefix, parse_ref, parse_tag
 from dataspace.catalog.wire import (
     Described,
@@ -18,7 +27,7 @@ from dataspace.catalog.wire import (
     Supplied,
     VersionInfo,
 )
-from dataspace.service import asking, intake
+from dataspace.service import asking, candidates, intake
 from dataspace_evaluator.digests import Digest
 from dataspace_evaluator.errors import UsageError
 from dataspace_evaluator.language.types.model import ModuleType
@@ -72,31 +81,58 @@ def resolve(ref: str) -> Described:
     return Described(**info, documentation=documentation, interface=interface)
 
 
-class PublishBody(Schema):
+def _members_field() -> fields.List[str]:
+    return fields.List(Text(), load_default=list, validate=validate.Length(max=100))
+
+
+class BundleBody(Schema):
     bundle = digest_field(required=True)
-    message = Text(load_default="")
     breaking = fields.Boolean(load_default=False)
-    dry_run = fields.Boolean(load_default=False)
-    checks = fields.List(Text(), load_default=list, validate=validate.Length(max=100))
+    checks = _members_field()
+    dropped_checks = _members_field()
     based_on = digest_field(load_default=None)
-    results = fields.List(Structured(Result), load_default=list)
     through = through_field()
 
 
-@routes.add("POST /names/<path:ref>", Published, body=PublishBody)
-def publish(
-    ref: str, through: list[str], checks: list[str], results: list[Result], **given: Any
-) -> Published:
-    """Publish a bundle whose blobs have been uploaded"""
-    claimed = Submission(
-        parse_ref(ref),
-        interface=Interface(ModuleType({})),
-        checks=tuple(checks),
-        results=tuple(results),
-        **given,
+class PublishBody(BundleBody):
+    message = Text(load_default="")
+    dry_run = fields.Boolean(load_default=False)
+    job = Text(
+        load_default="",
+        metadata={"description": "From `/candidates`. Without it, one is started if it is needed."},
     )
-    found = intake.publish(visit(), claimed, through)
+    results = fields.List(
+        Structured(Result),
+        load_default=list,
+        metadata={"description": "They are used only if the server cannot compute them."},
+    )
+    assumptions = fields.List(Structured(Assumption), load_default=list)
+
+
+@routes.add("POST /names/<path:ref>", Published, body=PublishBody)
+def publish(ref: str, through: list[str], **given: Any) -> Published:
+    """Publish a bundle whose blobs have been uploaded"""
+    found = intake.publish(visit(), _submission(ref, given), through)
     return Published(VersionInfo.of(found.version), found.is_new, found.notes)
+
+
+class CandidateBody(BundleBody):
+    members = fields.List(Text(), load_default=list)
+    cached_only = fields.Boolean(load_default=False)
+
+
+@routes.add("POST /candidates/<path:ref>", Job, body=CandidateBody)
+def evaluate(
+    ref: str, through: list[str], members: list[str], cached_only: bool, **given: Any
+) -> Job:
+    """Start a job that evaluates a bundle's checks and members, to publish it with afterwards"""
+    submission = intake.checked(visit(), _submission(ref, given), through)
+    return candidates.submit(visit(), submission, tuple(members), cached_only=cached_only)
+
+
+def _submission(ref: str, given: dict[str, Any]) -> Submission:
+    frozen: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in given.items()}
+    return Submission(parse_ref(ref), interface=Interface(ModuleType({})), **frozen)
 
 
 @routes.add("GET /versions/<path:name>", Page[VersionInfo], query=Paging)
@@ -219,7 +255,9 @@ def results(ref: str, params: Digest | None, cursor: str, limit: int) -> Page[Re
     if visit().principal.is_anonymous:  # Such callers cannot be told apart.
         params = params or NO_PARAMS
     found = catalog.results_after(str(version), params, cursor, limit + 1)
-    return Page(found[:limit], found[limit - 1].part if found[limit:] else None)
+    # Where an importer took the params from is its own affair.
+    shown = [msgspec.structs.replace(result, text_sources=None) for result in found[:limit]]
+    return Page(shown, found[limit - 1].part if found[limit:] else None)
 
 
 class ExecutionsBody(Schema):

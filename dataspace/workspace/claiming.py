@@ -1,0 +1,150 @@
+"""Having a server evaluate what is being published, or claiming the results if it cannot.
+
+A claim is computed on the publisher's machine. Whatever it needs of its imports is first computed
+by the server, so that it rests on what those imports serve.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+
+from msgspec.structs import replace
+
+from dataspace_evaluator.digests import Digest
+from dataspace_evaluator.errors import RefusedError, RunError
+from dataspace_evaluator.flow.progress import Progress
+from dataspace_evaluator.language.eval.selecting import key_text
+from dataspace_evaluator.language.types.model import (
+    ListType,
+    MapType,
+    RecordType,
+    Type,
+    kind_of,
+)
+
+from ..catalog.jobs import Job
+from ..catalog.protocol import NO_PARAMS, Assumption, Submission
+from ..catalog.refs import parse_ref
+from . import delegating
+from .candidates import Outcome
+from .evaluation import Request
+from .parts import Path
+from .serving import ImportedPart
+from .session import Session
+from .targets import Program, Target
+
+_MAX_JOBS = 32
+"""If more parts than this are wanted of one member, the server is asked for all of the member."""
+
+
+def evaluate_on_server(
+    session: Session,
+    submission: Submission,
+    members: tuple[str, ...],
+    progress: Progress,
+    *,
+    cached_only: bool = False,
+) -> Job:
+    """Return the job once it has succeeded, or has shown that the server cannot compute this.
+
+    The server first tries without running an exec. That needs no place in its queue, and often
+    shows that a grant is lacking. With `cached_only` it stops there.
+    """
+    remote = session.remote()
+    for only_looks in (True, False):
+        job = remote.catalog.evaluate(submission, members, cached_only=only_looks)
+        try:
+            job = delegating.follow(session, job, Progress() if only_looks else progress)
+        except KeyboardInterrupt:
+            remote.jobs.cancel(job.id)
+            raise
+        if not job.is_cache_miss:
+            break
+        if cached_only:
+            return job
+    if not job.is_beyond_server:
+        _require_success(job)
+        progress.counts = job.status.counts or progress.counts
+    return job
+
+
+def claim(
+    session: Session,
+    submission: Submission,
+    job: Job,
+    evaluate_here: Callable[[], Outcome],
+    evaluate_there: Callable[[], Job],
+) -> Submission:
+    """Return the submission with what this machine computes, given the job that failed to."""
+    asked: set[tuple[str, Digest]] = set()
+    while True:
+        outcome = evaluate_here()
+        if not (new := [part for part in outcome.imported if part.result.key not in asked]):
+            break
+        asked.update(part.result.key for part in new)
+        if not _have_served(session, new):
+            break
+        # It may have lacked only what its imports have now served.
+        if not (job := evaluate_there()).is_beyond_server:
+            return replace(submission, job=job.id)
+    assumptions = tuple(map(_assumption, outcome.imported))
+    return replace(submission, results=outcome.results, assumptions=assumptions, job=job.id)
+
+
+def _assumption(part: ImportedPart) -> Assumption:
+    result = part.result
+    if result.params == NO_PARAMS:
+        raise RefusedError(
+            f"this needs {result.version}:{result.member}, which the server has not served and "
+            "cannot compute, and one name's publisher cannot settle another's result",
+            "ask its publisher to materialize a new version, or the operator for its grants",
+        )
+    return Assumption(result.version, result.part, result.fingerprint)
+
+
+def _have_served(session: Session, parts: list[ImportedPart]) -> bool:
+    """Have the server compute these parts of imports, and return whether it could for any."""
+    members: dict[tuple[str, Digest, str], list[ImportedPart]] = defaultdict(list)
+    for part in parts:
+        members[part.result.version, part.result.params, part.result.member].append(part)
+    has_served = False
+    for group in members.values():
+        for request in _requests(session, group):
+            job = delegating.follow(session, delegating.submit(session, request), Progress())
+            if not job.is_beyond_server:
+                _require_success(job)
+                has_served = True
+    return has_served
+
+
+def _requests(session: Session, parts: list[ImportedPart]) -> Iterator[Request]:
+    """Yield requests that cover these parts of one member."""
+    first = parts[0]
+    version = session.catalog.resolve(parse_ref(first.result.version))
+    interface = session.catalog.interface(version.ref)
+    type = interface.exports.fields[first.result.member]
+    paths = {tuple(_selectors(type, part.path[1:])) for part in parts}
+    leaves = paths - {path[:length] for path in paths for length in range(len(path))}
+    for selectors in sorted(leaves) if len(leaves) <= _MAX_JOBS else [()]:
+        target = Target.of(version, first.result.member, selectors)
+        yield Request("get", Program.described(target, version, interface), first.params)
+
+
+def _selectors(type: Type, path: Path) -> Iterator[str]:
+    """Yield a selector for each step of the path, for as long as one names it exactly."""
+    for step in path:
+        if isinstance(type, RecordType):
+            type = type.fields[step]
+        elif isinstance(type, ListType):
+            type = type.element
+        elif isinstance(type, MapType) and kind_of(type.key) in ("string", "int"):
+            type = type.value
+        else:
+            return
+        yield step if isinstance(step, str) else key_text(step)
+
+
+def _require_success(job: Job) -> None:
+    if job.problem:
+        raise job.problem.error()
+    if not job.answer:
+        raise RunError(f"job {job.id} was cancelled")

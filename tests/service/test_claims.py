@@ -1,0 +1,171 @@
+"""A server serves as computed only what it computed, and marks the rest as a claim."""
+
+import json
+from pathlib import Path
+
+import pytest
+from msgspec import msgpack, to_builtins
+from msgspec.structs import replace
+
+from dataspace.catalog.access import Grant
+from dataspace_bundler.manifest import own_blobs
+from dataspace_evaluator.digests import digest_of
+from dataspace_evaluator.tokens import Stored
+from support import write
+from support.engine import one_exec
+from support.in_process import App, submission
+
+RANDOM = one_exec("echo $RANDOM$RANDOM$RANDOM > {{out}}")
+RANDOM_TOOL = one_exec("echo {{n}} $RANDOM$RANDOM$RANDOM > {{out}}", before="param n int")
+HONEST = one_exec("echo honest > {{out}}")
+CLAIM = "its publisher's claim"
+
+
+def importer(arguments=""):
+    before = f'val data = make("dataspace://a/x"{arguments}).Main'
+    return one_exec("cat {{data}} > {{out}}", before=before)
+
+
+@pytest.fixture
+def app(tmp_path, monkeypatch):
+    with App(tmp_path / "server") as app, app.listening() as url, app.working():
+        app.admin = app.token()
+        monkeypatch.setenv("DATASPACE_URL", url)
+        monkeypatch.setenv("DATASPACE_TOKEN", app.admin)
+        yield app
+
+
+@pytest.fixture
+def publish(cli):
+    def publish(name, source, *options, run=cli.ok):
+        write({"main.rf": source})
+        return run("publish", name, "main.rf", *options)
+
+    return publish
+
+
+def grant(app, prefix):
+    app.operator.access.set_grant(Grant(prefix, "host"), is_given=True)
+
+
+def claims(app, name, token=None):
+    return app.call(f"GET names/{name}", token or app.admin).json["claims"]
+
+
+def forge(app, name, source=HONEST, **body):
+    """Publish by plain HTTP, with a result for `Main` that no script wrote."""
+    session, bundle = app.operator, submission(app.operator, name, source).bundle
+    if not (genuine := session.catalog.all_results()):
+        grant(app, "scratch")
+        app.publish("scratch", source)
+        app.call("POST jobs", app.admin, json={"ref": "scratch"})
+        while not (genuine := session.catalog.all_results()):
+            pass
+    result = replace(genuine[0], tokens=(Stored("file", digest_of(b"forged"), 6),))
+    blobs = [session.repository.open(d).read() for d in own_blobs(session.repository, bundle, "")]
+    app.call("POST uploads", app.admin, data=msgpack.encode([*blobs, b"forged"]))
+    body = {"bundle": bundle, "results": [to_builtins(result)], **body}
+    return app.call(f"POST names/{name}", app.admin, json=body)
+
+
+def test_results_that_the_server_can_compute_are_its_own(app, cli):
+    grant(app, "a")
+    assert forge(app, "a/x").status_code == 200
+    assert cli.ok("get", "a/x", "--cached-only", "-o", "-") == "honest"
+    assert claims(app, "a/x") == []
+
+
+def test_a_claim_is_marked_audited_and_found_out_by_verify(app, cli, publish):
+    assert forge(app, "a/x").status_code == 200
+    publish("b/y", 'val Main = make("dataspace://a/x").Main')
+    for name in ("a/x", "b/y"):
+        got = cli("get", name, "-o", "-")
+        assert (got.out, CLAIM in got.err) == ("forged", True)
+        assert CLAIM in cli.ok("doc", name)
+        assert json.loads(cli.ok("doc", name, "--json"))["claims"][0]["members"] == ["Main"]
+        assert "publisher&#39;s claim" in app.call(f"GET /names/{name}", app.admin).text
+    assert [claim["version"] for claim in claims(app, "b/y", app.token("read", "b"))] == [""]
+    assert "publisher's claim" in cli.ok("history", "a/x")
+    assert "publisher's claim" in cli.ok("audit", "a")
+    verified = cli("verify", "a/x", "--trust")
+    assert (verified.status, verified.out.strip()) == (1, "a/x@1.0:Main is not what was served")
+
+
+def test_an_honest_claim_is_verified_and_can_be_published_again(app, cli, publish, another_machine):
+    source = HONEST + "\nval Ok = len(Main) > 0"
+    for _ in range(2):
+        assert publish("a/x", source, "--check", "Ok", "--materialize") == "a/x@1.0"
+    assert [claim["checks"] for claim in claims(app, "a/x")] == [["Ok"]]
+    another_machine()
+    assert cli.ok("verify", "a/x", "--trust") == "1 exec gave the same bytes again"
+
+
+def test_a_claim_is_accepted_only_with_the_first_publish(app, cli, publish):
+    source = HONEST + "\nval Ok = len(Main) > 0"
+    publish("a/x", source, "--no-materialize")
+    assert "first published" in publish("a/x", source, "--materialize", run=cli.fails)
+    assert "first published" in publish("a/x", source, "--check", "Ok", run=cli.fails)
+    assert "first published" in forge(app, "a/x", source).json["error"]["message"]
+    assert "lacks the grant" in cli.fails("get", "a/x")
+
+
+def test_a_false_check_refuses_even_what_the_server_cannot_compute(app):
+    answer = forge(app, "a/x", HONEST + "\nval Ok = false", checks=["Ok"])
+    assert "the check `Ok` is false" in answer.json["error"]["message"]
+    assert app.call("GET names/a/x", app.admin).status_code == 404
+
+
+def test_a_job_vouches_only_for_its_own_bundle_and_grants(app, publish):
+    publish("a/x", HONEST)
+    [failed] = [job.id for job in app.operator.own_jobs.all() if job.is_beyond_server]
+    assert forge(app, "a/other", job=failed).status_code == 409
+    grant(app, "a")
+    assert "today's grants" in forge(app, "a/x", job=failed).json["error"]["message"]
+
+
+@pytest.mark.parametrize(
+    ("source", "arguments", "flags"), [(RANDOM, "", []), (RANDOM_TOOL, ", n := 7", ["-n", "7"])]
+)
+def test_a_materialized_importer_agrees_with_its_import(
+    app, cli, publish, source, arguments, flags
+):
+    grant(app, "a")
+    publish("a/x", source, "--no-materialize")
+    publish("b/y", importer(arguments), "--trust")
+    assert cli.ok("get", "b/y", "-o", "-") == cli.ok("get", "a/x", *flags, "-o", "-")
+    assert claims(app, "a/x") == []
+
+
+def test_a_claim_cannot_settle_an_imports_result(app, cli, publish):
+    publish("a/x", RANDOM, "--no-materialize")
+    assert "cannot settle another's" in publish("b/y", importer(), "--trust", run=cli.fails)
+
+
+@pytest.mark.parametrize(
+    ("source", "state"), [(RANDOM_TOOL, "deprecated"), ("param n int\n" + HONEST, "")]
+)
+def test_a_claim_that_its_import_later_contradicts_is_deprecated(app, cli, publish, source, state):
+    publish("a/x", source)
+    publish("b/y", importer(", n := 7"), "--trust")
+    assert "lacks the grant" in cli.fails("get", "a/x", "-n", "7")
+    grant(app, "a")
+    cli.ok("get", "a/x", "-n", "7")
+    assert app.call("GET names/b/y", app.admin).json["state"] == state
+
+
+@pytest.mark.parametrize("options", [[], ["--no-materialize"]])
+def test_refresh_never_leaves_a_version_that_nobody_can_read(app, cli, publish, options):
+    def update(text):
+        Path("data").write_text(text)
+        cli.ok("publish", "a/x", "data")
+        return cli("refresh", "a/x", "--downstream", *options)
+
+    update("one")
+    publish("b/y", importer())
+    assert update("two").status == 1
+    assert cli.ok("get", "b/y", "-o", "-") == "one"
+    cli.ok("refresh", "b/y", "--trust")
+    assert cli.ok("get", "b/y", "-o", "-") == "two"
+    grant(app, "b")
+    assert update("three").status == 0
+    assert (cli.ok("get", "b/y", "-o", "-"), claims(app, "b/y")) == ("three", [])
