@@ -16,6 +16,7 @@ from dataspace_evaluator.flow.progress import Progress
 from dataspace_evaluator.language.eval.plain import from_plain
 from dataspace_evaluator.language.eval.rights import Rights, caller_bytes
 from dataspace_evaluator.language.eval.values import Value
+from dataspace_evaluator.storage.transfer import blobs_in
 from dataspace_evaluator.tokens import Kind
 
 from ..catalog.jobs import Doing, Job, Problem, Status
@@ -95,11 +96,22 @@ def _answer(session: Session, job: Job, reporter: _Reporter) -> tuple[Digest, bo
         reporter.evaluation = Evaluation(session, request, reporter.progress)
         return reporter.evaluation
 
+    _apply_bans(session, job)
     if job.question.candidate:
         return candidates.perform(session, job, start), False, None
     evaluation = start(_request(session, job))
     answer = store_answer(session.repository, session.sources(), *evaluation.evaluate())
     return answer, evaluation.is_final and job.question.command == "get", evaluation.params_digest
+
+
+def _apply_bans(session: Session, job: Job) -> None:
+    """Keep bytes that were purged under the name's prefix out of the job's params and outputs."""
+    repository, name = session.repository, parse_ref(job.question.version).name
+    if repository.bans.has_any_under(name):
+        repository.bans.scope = (name,)
+        for stored in job.inputs:
+            for digest in blobs_in(repository, stored):
+                repository.bans.refuse(digest, "a param")
 
 
 def _request(session: Session, job: Job) -> Request:

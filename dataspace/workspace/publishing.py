@@ -16,6 +16,7 @@ from dataspace_evaluator.flow.progress import Progress
 from dataspace_evaluator.language.eval.effects import Import
 from dataspace_evaluator.language.eval.values import Value
 from dataspace_evaluator.language.types.modules import Module
+from dataspace_evaluator.storage.purged import TRIVIAL, purged
 from dataspace_evaluator.tokens import is_remote
 
 from ..catalog.checks import bool_exports, inherited_checks
@@ -75,6 +76,7 @@ def bundle(
 
 def commit(session: Session, catalog: Catalog, submission: Submission) -> Publication:
     """With a shared store, its blobs are there before anyone can ask for them."""
+    _refuse_purged(session, submission)
     if not session.settings.url:  # A server does this itself.
         refuse_unlisted_breaks(session.repository, catalog, submission)
     if submission.dry_run or not session.repository.url or session.settings.url:
@@ -134,6 +136,17 @@ def publish(
 
 def catalog_imports(session: Session, digest: Digest) -> tuple[CatalogImport, ...]:
     return tuple(sorted(set(_imports(session, digest))))
+
+
+def _refuse_purged(session: Session, submission: Submission) -> None:
+    """Refuse bytes that are banned under the name, which the store may hold for other names."""
+    bans, name = session.repository.bans, submission.ref.name
+    if bans.has_any_under(name):
+        blobs = set(submission.blobs(session.repository)) - TRIVIAL
+        if submission.content:
+            blobs.add(submission.content.digest)
+        if banned := bans.banned_under(name, blobs):
+            raise purged(min(banned))
 
 
 def _checks_to_run(catalog: Catalog, submission: Submission) -> tuple[str, ...]:
