@@ -1,7 +1,13 @@
 """`secrets`, `timeout`, `mounts` and `effect`."""
 
+import base64
+import html
+import json
 import os
+import shlex
+import subprocess
 from pathlib import Path
+from urllib.parse import quote, quote_plus
 
 import pytest
 from hypothesis import given
@@ -32,8 +38,68 @@ def test_a_secret_reaches_the_script_and_nothing_else(cli, any_image, home, monk
     cli.ok("bundle", "main.rf", "-o", "main.dsb")
     stored = [path for path in (*home.rglob("*"), Path("main.dsb")) if path.is_file()]
     assert not any(b"hunter2" in path.read_bytes() for path in stored)
-    monkeypatch.delenv("TOKEN")
     assert run_counted(cli, "main.rf") == (0, 1, 0)
+
+
+def test_a_secrets_value_is_in_the_key_as_a_keyed_hash(cli, tmp_path, monkeypatch):
+    write({"main.rf": one_exec("echo ${DB%:*} > {{out}}", options='secrets := ["DB"]')})
+    for name in ("staging", "prod"):
+        monkeypatch.setenv("DB", f"{name}:hunter2")
+        assert cli.ok("run", "main.rf", "-o", "-") == name
+    reason = cli.ok("why")
+    assert "the secret DB changed" in reason
+    assert "hunter2" not in reason
+    monkeypatch.setenv("DB", "staging:hunter2")
+    assert run_counted(cli, "main.rf") == (0, 1, 0)
+    # Whoever has the store but not the hash's key cannot confirm a guess.
+    assert (tmp_path / "state/dataspace/hash-key").stat().st_mode & 0o777 == 0o600
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "other"))
+    assert run_counted(cli, "main.rf") == (1, 0, 0)
+    monkeypatch.setenv("XDG_STATE_HOME", "/dev/null/unwritable")
+    assert [run_counted(cli, "main.rf") for _ in range(2)] == [(1, 0, 0)] * 2
+    monkeypatch.delenv("DB")
+    assert "needs the secret `DB`" in cli.fails("run", "main.rf")
+
+
+@pytest.mark.parametrize("locale", ["C", "C.UTF-8"])
+@pytest.mark.parametrize(
+    "secret",
+    [
+        "QZ$QZ'QZ\"QZ`QZ\\QZ",
+        "QZ/QZ+QZ=&<QZ",
+        "QZ  QZ$ QZ\tQZ",
+        "QZ\nQZ's\r\nQZ\n",
+        "QZé😀\x1bQZ",
+        "\n".join(["QZ/+" * 16] * 50),
+    ],
+    ids=["quotes", "url", "spaces", "lines", "unicode", "pem"],
+)
+def test_logs_hide_a_secrets_escaped_forms(tmp_path, secret, locale):
+    script = """set -x; : "$S" $S "x$S"; T=$S; export -p; declare -p S; set; printf '%q\\n' "$S"
+        echo $S "${S@Q}" """
+    env = {"S": secret, "LC_ALL": locale}
+    printed = subprocess.check_output(
+        ["/bin/bash", "-c", script], env=env, stderr=subprocess.STDOUT
+    )
+    forms = [json.dumps, repr, quote, quote_plus, shlex.quote, html.escape]
+    forms += [lambda s: json.dumps(json.dumps(s, ensure_ascii=False).replace("/", "\\/"))]
+    printed += "\n".join(form(secret) for form in forms).encode()
+    basic = base64.b64encode(f"user:{secret}".encode())
+    log = logs.Log(os.fsencode(tmp_path / "spool"), [secret.encode()])
+    for start in range(0, len(printed), 97):
+        log.write(printed[start : start + 97])
+    log.write(basic)
+    log.close()
+    spooled = (tmp_path / "spool").read_bytes()
+    assert b"declare -x S=" in spooled
+    assert b"QZ" not in spooled
+    assert basic[8:-4] not in spooled
+
+
+def test_a_live_log_shows_each_whole_line_at_once(tmp_path):
+    log = logs.Log(os.fsencode(tmp_path / "spool"), [b"a long secret value"])
+    log.write(b"one\na long sec")
+    assert (tmp_path / "spool").read_bytes() == b"one\n"
 
 
 @given(

@@ -96,12 +96,13 @@ class LocalAlloc:
     def environment(self, spec: ExecSpec) -> Environment:
         found = Environment((("image", spec.image.id),), True) if spec.image else None
         found = found or self.programs.environment(spec)
-        if not (spec.aws or spec.links):
+        if not (spec.aws or spec.links or spec.secrets):
             return found
         facts: list[tuple[str, str]] = [
             (f"source {link.url}", digest_of(link.state)) for link in spec.links
         ]
         facts += [("credentials", self.secrets.aws_identity)] if spec.aws else []
+        facts += self.secrets.facts(spec)
         return Environment((*found.facts, *facts), found.hermetic)
 
     def submit(

@@ -117,7 +117,7 @@ def _escapes(character: str) -> str:
     if character in _ENTITIES:
         forms.append(f"&{_ENTITIES[character]};")
     if character == "'":
-        forms.append(r"""'['"\\]{0,24}'""")  # As in `'\''`, which may be quoted again.
+        forms.append(r"""\\{0,3}'['"\\]{0,24}'""")  # As in `'\''`, which may be quoted again.
     if character == " ":
         forms.append(r"\+")
     return f"(?:{'|'.join(forms)})"
