@@ -10,7 +10,7 @@ from typing import Any
 from dataspace_evaluator.language.eval.delayed import Pending
 from dataspace_evaluator.language.eval.forcing import map_members
 from dataspace_evaluator.language.eval.quoting import is_plain
-from dataspace_evaluator.language.eval.strings import Outside, join, runs
+from dataspace_evaluator.language.eval.strings import Outside, OutsideWords, join, runs
 from dataspace_evaluator.language.eval.values import Value, Variant, sorted_items
 from dataspace_evaluator.language.types.model import (
     FuncType,
@@ -55,7 +55,10 @@ def encode(value: Value, type: Type, cite: Callable[[Token], Any], *, as_key: bo
         match kind_of(type):
             case "string":
                 pieces = list(map(bytes, runs(value)))
-                return [bytes(value)] if as_key and all(map(is_plain, pieces[1::2])) else pieces
+                if as_key and all(map(is_plain, pieces[1::2])):
+                    return [bytes(value)]
+                splits = [n for n, run in enumerate(runs(value)) if isinstance(run, OutsideWords)]
+                return [*pieces, splits] if as_key and splits else pieces
             case "int":
                 return hex(value)
             case "file" | "dir" | "fileset":

@@ -13,6 +13,13 @@ from ..syntax import tree
 from ..types.builtins import SIZES
 from ..types.model import kind_of
 from ..types.modules import Loaded, Module, SystemModule
+from .boundaries import (
+    from_other_name,
+    has_kind,
+    to_other_name,
+    with_default_splitting,
+    with_default_text,
+)
 from .builtins import Notify, importer
 from .casts import checked
 from .delayed import Instance, Unknown, current_instance, one_value, when
@@ -68,12 +75,23 @@ class Interpreter:
         wherever nothing that it could inherit tells them apart."""
         frozen = loaded.module.frozen if isinstance(loaded.module, Module) else None
         if args or not (loaded.version and frozen and frozen.is_closed):
-            return self._instantiate(loaded, args, made_by)
+            return self._import(loaded, args, made_by)
         chain = made_by.rights.chain if made_by.rights else ()
         grants = tuple((holder.grants, holder.depth) for holder in chain)
         if (key := (loaded.version, loaded.bundle, made_by.depth, grants)) not in self._shared:
-            self._shared[key] = self._instantiate(loaded, args, made_by)
+            self._shared[key] = self._import(loaded, args, made_by)
         return self._shared[key]
+
+    def _import(
+        self, loaded: Loaded, args: Mapping[str, Value], made_by: Origin
+    ) -> dict[str, Value]:
+        """Instantiate an import. If it is a published name, its strings are outside text here."""
+        # Freezing runs no script, and it memoises calls by the identity of their arguments.
+        if self._memoise or not loaded.version:
+            return self._instantiate(loaded, args, made_by)
+        interface = loaded.interface
+        args = {name: to_other_name(arg, interface.params[name].type) for name, arg in args.items()}
+        return dict(from_other_name(self._instantiate(loaded, args, made_by), interface.exports))
 
     def _instantiate(
         self,
@@ -89,17 +107,36 @@ class Interpreter:
             return {n: v.to(maker) if isinstance(v, Bound) else v for n, v in module.values.items()}
         rounds_defaults = bool(loaded.bundle and module.frozen and module.frozen.rounds_defaults)
 
+        passed = dict(args)
+
+        def marked(
+            name: str, value: Value, defaults: list[Callable[[], Value]]
+        ) -> tuple[Value, Value]:
+            """Return the value as keys see it, and as the module does. They differ in splitting."""
+            type, found = module.interface.params[name].type, []
+            for default in defaults if has_kind(type, "string") else ():
+                with suppress(RunError, DeniedError):
+                    found.append(default())
+            value = with_default_text(value, type, found)
+            return value, with_default_splitting(value, type, found)
+
         def default_of(name: str, evaluate: Callable[[], Value]) -> Value:
             if name in loaded.defaults:
                 if rights:
                     rights.require_sources(loaded.defaults[name])
-                return loaded.defaults[name]
+                return marked(name, loaded.defaults[name], [evaluate])[1]
             if rounds_defaults and kind_of(module.interface.params[name].type) == "float":
                 return when(Site(), (evaluate(),), lambda number: float(format_float(number)))
             return evaluate()
 
+        def defaults_of(name: str, evaluate: Callable[[], Value]) -> list[Callable[[], Value]]:
+            frozen = [partial(default_of, name, evaluate)] if name in loaded.defaults else []
+            return [*frozen, evaluate]
+
         def argument(name: str, default: Callable[[], Value]) -> Value:
-            if (value := args.get(name)) is None:
+            if name in args:
+                passed[name], value = marked(name, args[name], defaults_of(name, default))
+            else:
                 try:
                     value = default_of(name, default)
                 except RunError:
@@ -121,7 +158,7 @@ class Interpreter:
                     return default_of(name, default)
                 with suppress(RunError, DeniedError):
                     found[name] = default_of(name, default)
-                return given[name]
+                return marked(name, given[name], defaults_of(name, default))[1]
 
             compiled.bind_params(origin, note)
             return found
@@ -131,7 +168,7 @@ class Interpreter:
         compiled = self._compiled[module]
         depth, rights = (made_by.depth + 1, made_by.rights) if made_by else (0, self._rights)
         rights = rights.within(loaded.version, depth) if rights and loaded.version else rights
-        origin = Origin(module.frozen, made_by, depth, args, rights)
+        origin = Origin(module.frozen, made_by, depth, passed, rights)
         if not (self._serve and loaded.version):
             return compiled.exports(compiled.bind_params(origin, argument))
         previous = current_instance.set(Instance(loaded, origin, current_instance.get()))
