@@ -24,6 +24,7 @@ from ..workspace.session import RunOptions, Session
 from .conversions import as_params, is_frame
 from .notebooks import watched
 from .tables import Table
+from .values import File
 
 
 def publish(
@@ -37,16 +38,19 @@ def publish(
     options: RunOptions,
 ) -> str:
     if isinstance(data, Table) and not table and data._refinement.format == "parquet":
-        table = {"schema": str(data._refinement)}  # Its copy has no suffix to tell its format by.
+        table = {"schema": str(data._refinement)}  # It keeps the type that it has.
     follows = None if how.breaking else ref
     bundler = DataBundler(session, _table_options(table), follows, partial(_report, session))
 
     def freeze() -> Digest:
         is_path = isinstance(data, str | os.PathLike)
-        what = session.open_publishable(os.fspath(data)) if is_path else None
+        what = None
+        if is_path:  # A result is data, even if its suffix is that of a module.
+            path = os.fspath(data)
+            what = path if isinstance(data, File) else session.open_publishable(path)
         if params and (what is None or isinstance(what, str)):
             raise UsageError("plain data has no params")
-        if isinstance(data, Table) and not table:
+        if isinstance(data, File) and not table:
             return _as_it_is(session, data)
         if what is not None:
             values = {} if isinstance(what, str) else as_params(session, what, params)
@@ -64,11 +68,13 @@ def publish(
         return str(publishing.publish(session, ref, digest, how, options, progress).version)
 
 
-def _as_it_is(session: Session, table: Table) -> Digest:
+def _as_it_is(session: Session, file: File) -> Digest:
     """Reading it as an untidy file would change its values: `NA` is a string here."""
     sources = session.sources()
-    content = sources.store(sources.look_up("file", os.fsencode(table)))
-    main = FrozenData("data", content, table._refinement)
+    content = sources.store(sources.look_up("file", os.fsencode(file)))
+    if not isinstance(file, Table):
+        return freeze_data(session.repository, FrozenData("data", content))
+    main = FrozenData("data", content, file._refinement)
     return freeze_data(session.repository, main, FrozenData("raw", content))
 
 
