@@ -42,7 +42,8 @@ def record(rows: Rows, offered: Iterable[Execution]) -> bool:
     by_version: dict[str, dict[Digest, Execution]] = defaultdict(dict)
     for execution in offered:
         by_version[execution.version][execution.id] = execution
-    new, changed = [], []
+    new: list[Execution] = []
+    changed = []
     for version, wanted in by_version.items():
         for first in find(rows, version, wanted):
             again = wanted.pop(first.id)

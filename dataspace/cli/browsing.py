@@ -7,20 +7,20 @@ from typing import Any
 import click
 import msgspec
 
-from dataspace_evaluator.attempts import Attempt
+from dataspace_evaluator.attempts import ID_LENGTH, CallRecord
 from dataspace_evaluator.errors import UsageError
 from dataspace_evaluator.language.types.modules import abbreviate
 
 from ..catalog.protocol import Link, Version
 from ..catalog.refs import parse_prefix, parse_ref
 from ..catalog.wire import Lineage, VersionInfo
+from ..runs import lineage as file_lineage
 from ..workspace import publishing
 from ..workspace.comparing import Side, compare
 from ..workspace.session import RunOptions, Session
 from ..workspace.targets import parse_target
 from . import options
 from .output import emit, emit_json, emit_table, notify
-from .reasons import identity_as_json
 
 _MAX_LINES = 50
 """For a topic of `diff`, other than the source."""
@@ -204,27 +204,29 @@ def _tree(
 
 
 def _lineage_of_output(session: Session, text: str, wants_json: bool) -> None:
-    makers, (_, first) = session.history.makers(), session.history.find(text)[-1]
-    attempts: dict[str, Attempt] = {first.id: first}
-    inputs: dict[str, list[tuple[str, str]]] = {}
-    for id in (waiting := [first.id]):
-        named = [each for hole in attempts[id].holes for each in hole.inputs]
-        made = session.history.last_attempts(
-            {makers.get(n.digest, "") for n in named} - attempts.keys(), 0
-        )
-        attempts |= made
-        waiting += made
-        sources = ((attempts.get(makers.get(n.digest, "")), n) for n in named)
-        inputs[id] = [
-            (maker.id, maker.title)
-            if maker and maker.id != id
-            else ("", f"{n.name or 'a ' + n.kind} ({n.digest[:8]})")
-            for maker, n in sources
-        ]
+    finder = file_lineage.Lineage(session.history)
+    makers = finder.makers(text.removeprefix("sha256:"))
+    calls, sources = {maker.id: maker for maker in makers}, {}
+    for call in (waiting := list(makers)):
+        sources[call.id] = finder.sources(call)
+        for maker in (source.maker for source in sources[call.id]):
+            if maker and maker.id not in calls:
+                calls[maker.id] = maker
+                waiting.append(maker)
     if wants_json:
-        sources_of = {id: [maker or line for maker, line in used] for id, used in inputs.items()}
-        emit_json([identity_as_json(attempts[id]) | {"inputs": x} for id, x in sources_of.items()])
-    else:
-        emit(
-            "\n  ".join([first.title, *_tree(first.id, lambda id: inputs.get(id, []), {first.id})])
-        )
+        emit_json([_call_as_json(call, sources[id]) for id, call in calls.items()])
+        return
+    lines = {
+        id: [(s.maker.id if s.maker else "", s.text) for s in of] for id, of in sources.items()
+    }
+    if len(makers) > 1:
+        notify(f"these bytes were made in {len(makers):,} ways")
+    seen = {maker.id for maker in makers}
+    for maker in makers:
+        emit("\n  ".join([maker.title, *_tree(maker.id, lambda id: lines.get(id, []), seen)]))
+
+
+def _call_as_json(call: CallRecord, sources: list[file_lineage.Source]) -> dict[str, Any]:
+    inputs = [source.maker.key[:ID_LENGTH] if source.maker else source.text for source in sources]
+    id = call.key[:ID_LENGTH]
+    return {"id": id, "label": call.label, "subject": call.subject, "inputs": inputs}

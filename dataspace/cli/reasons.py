@@ -18,7 +18,10 @@ def reason_lines(explained: Explained) -> list[str]:
     lines = []
     for label, groups in steps.items():
         for why, (first, *others) in list(groups.items())[:_MAX_GROUPS_PER_STEP]:
-            subjects = first_few([a.subject for a in (first, *others) if a.subject], 3)
+            each = [a.subject for a in (first, *others) if a.subject]
+            if any(", " in subject for subject in each):
+                each = [f"({subject})" for subject in each]
+            subjects = first_few(each, 3)
             many = f"{label}, {len(others) + 1:,} execs" + f" ({subjects})" * bool(subjects)
             lines += [many if others else first.title, *(f"  {reason}" for reason in why)]
         if more := sum(map(len, list(groups.values())[_MAX_GROUPS_PER_STEP:])):

@@ -30,7 +30,6 @@ from . import jobs, options
 from .output import emit, emit_json, emit_table, notify
 from .reasons import identity_as_json, reason_lines, reasons_as_json
 
-_RUN = click.argument("number", metavar="[RUN]", type=click.IntRange(0), required=False)
 _EXEC = click.argument("text", metavar="[EXEC]", default="")
 _FOLLOW_INTERVAL = 0.2
 
@@ -79,19 +78,27 @@ def runs(
 
 
 @click.command(short_help="Say what made each exec of a run run.")
-@_RUN
+@click.argument("text", metavar="[RUN or EXEC]", default="")
 @options.as_json
 @click.pass_obj
-def why(session: Session, number: int | None, wants_json: bool) -> None:
+def why(session: Session, text: str, wants_json: bool) -> None:
     """Say which change made each exec run, in RUN or else the latest run.
+
+    Given EXEC, which is an id, a label or the digest of an output, say why it last ran.
 
     \b
     dataspace why
+    dataspace why 'align.Sorted (HG00100)'
     """
     history = session.history
-    run = history.run(number)
-    attempts, used = history.attempts(run), history.ids_used(run)
-    explained = explain_run(history, session.repository, run, attempts, used)
+    found = history.find(text) if _names_an_exec(text) else []
+    wanted = {(run.id, attempt.id) for run, attempt in found}
+    explained = []
+    for run in {run.id: run for run, _ in found}.values() or [history.run(_number(text))]:
+        attempts, used = history.attempts(run), history.ids_used(run)
+        for attempt, reasons in explain_run(history, session.repository, run, attempts, used):
+            if not wanted or (run.id, attempt.id) in wanted:
+                explained.append((attempt, reasons))
     if wants_json:
         emit_json(reasons_as_json(explained))
     else:
@@ -184,10 +191,19 @@ def forget(session: Session, text: str, wants_all: bool) -> None:
     notify(f"forgot {what}")
 
 
+def _names_an_exec(text: str) -> bool:
+    """Otherwise it is a run's number, or is empty. An exec's id may be all digits too."""
+    return bool(text) and not (text.isdecimal() and len(text) < 6)
+
+
+def _number(text: str) -> int | None:
+    return int(text) if text else None
+
+
 def _find(history: History, text: str) -> list[tuple[Run, Attempt]]:
-    if text and not (text.isdecimal() and len(text) < 6):
+    if _names_an_exec(text):
         return history.find(text)
-    run = history.run(int(text) if text else None)
+    run = history.run(_number(text))
     attempts = history.attempts(run)
     failed = {attempt.id for attempt in attempts if attempt.state == "failed"}
     if not attempts:

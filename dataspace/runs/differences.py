@@ -3,7 +3,7 @@
 import difflib
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import zip_longest
 
@@ -121,7 +121,7 @@ class Differences:
         if len(olds) == len(news) == 1:
             yield from self._input(hole, olds[0], news[0])
             return
-        gone, come = _only_in(olds, news), _only_in(news, olds)
+        gone, come = _changed(olds, news)
         if not (gone or come):
             yield f"{_braced(hole)} is in another order"
         by_name: dict[str, list[Named]] = {}
@@ -187,12 +187,33 @@ def _title(named: Named) -> str:
     return (named.name or f"a {named.kind}") + f" for {named.subject}" * bool(named.subject)
 
 
-def _only_in(these: Sequence[Named], others: Sequence[Named]) -> list[Named]:
-    unmatched = Counter(named.digest for named in others)
+def _changed(olds: Sequence[Named], news: Sequence[Named]) -> tuple[list[Named], list[Named]]:
+    """Return the inputs that are only in the old list, and those that are only in the new.
+
+    Names count before digests, since the inputs for several samples may have the same bytes.
+    """
+
+    def exactly(named: Named) -> Hashable:
+        return _title(named), named.digest
+
+    gone, come = _only_in(olds, news, exactly), _only_in(news, olds, exactly)
+    replaced = {_title(named) for named in gone} & {_title(named) for named in come}
+
+    def unless_replaced(named: Named) -> Hashable:
+        return exactly(named) if _title(named) in replaced else named.digest
+
+    return _only_in(gone, come, unless_replaced), _only_in(come, gone, unless_replaced)
+
+
+def _only_in(
+    these: Sequence[Named], others: Sequence[Named], key: Callable[[Named], Hashable]
+) -> list[Named]:
+    unmatched = Counter(map(key, others))
     found = []
     for named in these:
-        unmatched[named.digest] -= 1
-        found += [named] * (unmatched[named.digest] < 0)
+        unmatched[key(named)] -= 1
+        if unmatched[key(named)] < 0:
+            found.append(named)
     return found
 
 

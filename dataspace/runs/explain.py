@@ -5,7 +5,9 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from itertools import islice
 
-from dataspace_evaluator.attempts import Attempt
+from msgspec.structs import replace
+
+from dataspace_evaluator.attempts import ID_LENGTH, Attempt, CallRecord
 from dataspace_evaluator.digests import Digest
 from dataspace_evaluator.protocols import Repository
 
@@ -46,12 +48,47 @@ def explain_run(
             if not any(marks.intersection(_marks(attempt)) for attempt in replaced):
                 continue
         differences = Differences(repository, earlier_run.params, run.params)
-        for old, new in successors.match(list(replaced), unexplained):
+        for old, new in list(_shared_predecessors(history, ids, run, unexplained)):
+            reasons[new.id] = differences.between(old, new)
+            used.add(old.id)
+        unexplained = [attempt for attempt in unexplained if attempt.id not in reasons]
+        olds = [attempt for attempt in replaced if attempt.id not in used]
+        for old, new in successors.match(olds, unexplained):
             reasons[new.id] = differences.between(old, new)
             used.add(old.id)
         if is_same_module and (earlier_run.state, earlier_run.target) == ("done", run.target):
             break
     return [(a, reasons.get(id, ["it is new"])) for id, a in execs.items()]
+
+
+def _shared_predecessors(
+    history: History, ids: list[str], run: Run, news: list[Attempt]
+) -> Iterator[tuple[Attempt, Attempt]]:
+    """Pair new execs with earlier ones that served several calls, as for samples with equal files.
+
+    The attempt of such an exec has the names of only one of those calls.
+    """
+    calls = history.calls_of_execs(ids)
+    shared = Counter(call.key for call in calls)
+    by_names = {
+        (call.label, call.subject, *(feed.name for feed in call.feeds)): call
+        for call in calls
+        if shared[call.key] > 1
+    }
+    for new in news if by_names else ():
+        names = (named.name for hole in new.holes for named in hole.inputs)
+        if call := by_names.get((new.step.label, new.subject, *names)):
+            for old in history.last_attempts([call.key[:ID_LENGTH]], run.id).values():
+                yield _named_as_in(old, call), new
+
+
+def _named_as_in(attempt: Attempt, call: CallRecord) -> Attempt:
+    names = (feed.name for feed in call.feeds)
+    holes = [
+        replace(hole, inputs=tuple(replace(n, name=next(names, n.name)) for n in hole.inputs))
+        for hole in attempt.holes
+    ]
+    return replace(attempt, holes=holes, subject=call.subject)
 
 
 def _marks(attempt: Attempt) -> list[str]:

@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 from msgspec import DecodeError, msgpack
 from msgspec.structs import replace
 
-from dataspace_evaluator.attempts import ID_LENGTH, Attempt
+from dataspace_evaluator.attempts import ID_LENGTH, Attempt, CallRecord
 from dataspace_evaluator.diagnostics import did_you_mean
 from dataspace_evaluator.digests import Digest, unpack_digests
 from dataspace_evaluator.errors import NotFoundError, UsageError
@@ -18,6 +18,7 @@ from .records import Run
 
 _PAGE = 100
 _NEWEST = 1 << 62
+_LIST_THEM = "`dataspace runs RUN` lists the execs of a run"
 _decode_attempt = msgpack.Decoder(Attempt).decode
 
 
@@ -83,6 +84,8 @@ class History:
         runs: dict[int, set[str]] = {}
         for id, number in self._database.select(sql, ids):
             runs.setdefault(number, set()).add(id)
+        if not runs:
+            raise NotFoundError(f"`{text}` was found cached, and no run that is listed here ran it")
         found = [(self.run(number), wanted) for number, wanted in sorted(runs.items())]
         return [(run, a) for run, wanted in found for a in self.attempts(run) if a.id in wanted]
 
@@ -97,6 +100,10 @@ class History:
             rows = [(number,) for number in doomed]
             connection.executemany("DELETE FROM runs WHERE id = ?", rows)
             connection.executemany("DELETE FROM attempts WHERE run = ?", rows)
+            connection.execute(
+                """DELETE FROM calls WHERE run NOT IN (SELECT id FROM runs)
+                AND exec NOT IN (SELECT id FROM attempts)"""
+            )
             wanted = {name for run in self.runs() for name in (*run.reused, *run.results)}
             names = connection.execute("SELECT digest FROM digest_lists").fetchall()
             unwanted = [row for row in names if row[0] not in wanted]
@@ -108,14 +115,35 @@ class History:
         with self._database.transaction() as connection:
             rows = [(run.id, attempt.id) for run, attempt in attempts]
             connection.executemany("DELETE FROM attempts WHERE run = ? AND id = ?", rows)
+            # A call's subject and the names of its inputs may come of the same data.
+            connection.executemany("DELETE FROM calls WHERE exec = ?", [row[1:] for row in rows])
+            numbers = ",".join(f"{number:d}" for number in runs)
+            connection.execute(f"DELETE FROM calls WHERE run IN ({numbers})")
             connection.executemany("REPLACE INTO runs VALUES (?, ?)", runs.items())
 
-    def makers(self) -> dict[Digest, str]:
-        """For each output, the id of the first exec that made it."""
-        rows = self._database.query(
-            "SELECT outputs, id FROM attempts ORDER BY run DESC, number DESC"
-        )
-        return {digest: id for outputs, id in rows for digest in outputs.split()}
+    def calls(self, ids: Collection[str]) -> list[CallRecord]:
+        return self._calls_by("id", ids)
+
+    def calls_of_execs(self, ids: Collection[str]) -> list[CallRecord]:
+        return self._calls_by("exec", ids)
+
+    def outputs(self, table: str) -> Iterator[tuple[str, list[str]]]:
+        """Yield the id and the outputs' digests of each row of `calls` or of `attempts`."""
+        return ((id, digests.split()) for id, digests in self._database.scan(table, "id, outputs"))
+
+    def attempts_with_output(self, ids: Collection[str], digest: Digest) -> list[Attempt]:
+        """Return the first attempt of each of these execs that gave this output."""
+        sql = "SELECT attempt FROM attempts WHERE id IN ({}) ORDER BY run DESC, number DESC"
+        found = _decoded(data for (data,) in self._database.select(sql, ids))
+        return list({a.id: a for a in found if digest in (s.digest for s in a.outputs)}.values())
+
+    def _calls_by(self, column: str, ids: Collection[str]) -> list[CallRecord]:
+        sql = f"SELECT call FROM calls WHERE {column} IN ({{}}) ORDER BY rowid"
+        calls = []
+        for (data,) in self._database.select(sql, ids):
+            with suppress(DecodeError, UnicodeDecodeError):
+                calls.append(msgpack.decode(data, type=CallRecord))
+        return calls
 
     def _read(self, number: int, data: bytes) -> Run | None:
         with suppress(DecodeError, UnicodeDecodeError):
@@ -140,14 +168,32 @@ class History:
         return self._last_used({id for (id,) in ids or query(sql, f" {digits}")})
 
     def _by_label(self, text: str) -> list[str]:
-        """`FILE.rf:Name` and a label's last part will do for the label."""
-        wanted = re.sub(r"^(?:.*/)?(.*)\.rf:", r"\1.", text)
-        labels = [label for (label,) in self._database.query("SELECT DISTINCT label FROM attempts")]
-        if not (matching := [each for each in labels if f".{each}".endswith(f".{wanted}")]):
-            remedy = did_you_mean(wanted, labels, "`dataspace runs RUN` lists the execs of a run")
-            raise NotFoundError(f"no exec has the id, output or label `{text}`", remedy)
-        sql = "SELECT DISTINCT id FROM attempts WHERE label IN ({})"
-        return self._last_used({id for (id,) in self._database.select(sql, matching)})
+        """`FILE.rf:Name` and a label's last part will do for the label. A subject may follow."""
+        sql = "SELECT label FROM attempts UNION SELECT label FROM calls"
+        labels = [label for (label,) in self._database.query(sql)]
+        if matching := _matching(text, labels):
+            sql = "SELECT DISTINCT id FROM attempts WHERE label IN ({})"
+            rows = self._database.select(sql, matching) or self._database.select(
+                "SELECT DISTINCT exec FROM calls WHERE label IN ({})", matching
+            )
+            return self._last_used({id for (id,) in rows})
+        for opening in re.finditer(r" \(", text) if text.endswith(")") else ():
+            if matching := _matching(text[: opening.start()], labels):
+                return self._by_subject(matching, text[opening.end() : -1], text)
+        remedy = did_you_mean(_as_label(text), labels, _LIST_THEM)
+        raise NotFoundError(f"no exec has the id, output or label `{text}`", remedy)
+
+    def _by_subject(self, labels: list[str], subject: str, text: str) -> list[str]:
+        """Two runs may have given one title to different execs, and then the later is meant."""
+        sql = "SELECT exec, subject FROM calls WHERE label IN ({}) ORDER BY rowid"
+        titled = self._database.select(sql, labels)
+        sql = "SELECT attempt FROM attempts WHERE label IN ({}) ORDER BY run, number"
+        attempts = _decoded(data for (data,) in self._database.select(sql, labels))
+        titled += [(attempt.id, attempt.subject) for attempt in attempts]
+        if not (ids := [id for id, its in titled if its == subject]):
+            raise NotFoundError(f"no exec has the label `{text}`", _LIST_THEM)
+        used = set(self._last_used(set(ids)))
+        return [id for id in ids if id in used][-1:]
 
     def _last_used(self, ids: set[str]) -> list[str]:
         """Those of them in the latest run that has any."""
@@ -156,6 +202,16 @@ class History:
                 if used := [id for id in self.ids_used(run) if id in ids]:
                     return used
         return list(ids)
+
+
+def _as_label(text: str) -> str:
+    return re.sub(r"^(?:.*/)?(.*)\.rf:", r"\1.", text)
+
+
+def _matching(text: str, labels: list[str]) -> list[str]:
+    if text in labels:
+        return [text]
+    return [label for label in labels if f".{label}".endswith(f".{_as_label(text)}")]
 
 
 def _of_run(run: Run, rows: list[tuple[bytes]]) -> list[Attempt]:

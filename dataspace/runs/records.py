@@ -8,7 +8,7 @@ from typing import Literal
 
 from msgspec import DecodeError, Struct, msgpack
 
-from dataspace_evaluator.attempts import Attempt
+from dataspace_evaluator.attempts import ID_LENGTH, Attempt, CallRecord
 from dataspace_evaluator.diagnostics import printable
 from dataspace_evaluator.digests import Digest, digest_of, pack_digests
 from dataspace_evaluator.errors import DataspaceError, UnavailableError
@@ -51,6 +51,8 @@ class RunJournal:
         """Read only if the run is recorded, and then once."""
         self._running: dict[int, int] = {}
         self._changed: dict[int, Attempt] = {}
+        self._without_subjects: dict[int, tuple[int, Attempt]] = {}
+        self._calls: list[CallRecord] = []
         self._attempts = 0
         self._liveness: Locks | None = None
 
@@ -58,11 +60,19 @@ class RunJournal:
         self._reused += pack_digests(keys)
 
     def note(self, attempt: Attempt) -> None:
-        if (number := self._running.pop(id(attempt), None)) is None:
+        number = self._running.pop(id(attempt), None)
+        if id(attempt) in self._without_subjects:  # It is noted again if it is given one.
+            number = self._without_subjects[id(attempt)][0]
+        if number is None:
             number = self._attempts = self._attempts + 1
+        if not attempt.subject:
+            self._without_subjects[id(attempt)] = number, attempt
         if attempt.state == "running":
             self._running[id(attempt)] = number
         self._changed[number] = attempt
+
+    def note_call(self, call: CallRecord) -> None:
+        self._calls.append(call)
 
     def usage(self, profile: str) -> list[Usage]:
         sql = (
@@ -74,7 +84,7 @@ class RunJournal:
         return []
 
     def commit(self) -> None:
-        if self._changed:
+        if self._changed or self._calls:
             self._write()
 
     def __enter__(self) -> None:
@@ -104,10 +114,12 @@ class RunJournal:
                 connection.execute("REPLACE INTO runs VALUES (?, ?)", (run.id, msgpack.encode(run)))
                 rows = (_row(run.id, number, each) for number, each in self._changed.items())
                 connection.executemany("REPLACE INTO attempts VALUES (?,?,?,?,?,?,?,?)", rows)
+                calls = (_call_row(run.id, call) for call in self._calls)
+                connection.executemany("REPLACE INTO calls VALUES (?,?,?,?,?,?,?)", calls)
         except BaseException:
             run.id, run.reused = before
             raise
-        self._reused, self._changed = bytearray(), {}
+        self._reused, self._changed, self._calls = bytearray(), {}, []
 
     def _register(self, connection: Connection) -> int:
         """A run is alive for as long as the lock with its number is held."""
@@ -126,6 +138,11 @@ def _stored(connection: Connection, digests: bytes) -> list[Digest]:
     name = digest_of(digests)
     connection.execute("INSERT OR IGNORE INTO digest_lists VALUES (?, ?)", (name, digests))
     return [name]
+
+
+def _call_row(run: int, call: CallRecord) -> tuple[object, ...]:
+    exec_id, outputs = call.key[:ID_LENGTH], " ".join(call.outputs)
+    return call.id, run, exec_id, call.label, call.subject, outputs, msgpack.encode(call)
 
 
 def _row(run: int, number: int, attempt: Attempt) -> tuple[object, ...]:

@@ -14,6 +14,7 @@ from functools import partial
 from msgspec import DecodeError, Struct, msgpack
 from msgspec.structs import replace
 
+from dataspace_evaluator.diagnostics import printable
 from dataspace_evaluator.digests import Digest, digest_of
 from dataspace_evaluator.errors import DamagedError, NotFoundError, RunError
 from dataspace_evaluator.executions import Execution
@@ -26,6 +27,7 @@ from dataspace_evaluator.language.eval.forcing import complete, map_members
 from dataspace_evaluator.language.eval.interpreter import Defaults
 from dataspace_evaluator.language.eval.plain import citing
 from dataspace_evaluator.language.eval.rights import Rights
+from dataspace_evaluator.language.eval.selecting import key_text
 from dataspace_evaluator.language.eval.values import Origin, Site, Value, Variant, members_of
 from dataspace_evaluator.language.syntax import tree
 from dataspace_evaluator.language.types.model import FuncType, RecordType, Type, kind_of
@@ -335,7 +337,9 @@ class Ledger:
         part = _part_id(scope, path)
         if part not in scope.recorded and not scope.has_asked_catalog:
             self._ask_catalog(scope)
-        if (result := scope.recorded.get(part)) and (tokens := self._tokens(result)) is not None:
+        if (result := scope.recorded.get(part)) and (
+            tokens := self._tokens(result, path)
+        ) is not None:
             if reader.rights:
                 reader.rights.require_sources(tokens)
             if kind_of(type) not in ("file", "dir"):
@@ -412,12 +416,12 @@ class Ledger:
             last = last[-1]
         return self._makers.setdefault(last, part[:16]) if isinstance(last, Exec) else ""
 
-    def _tokens(self, result: Result) -> list[Token] | None:
+    def _tokens(self, result: Result, path: Path) -> list[Token] | None:
         """None if they are lost."""
         if (key := result.key) not in self._read and key not in self._lost:
             with suppress(NotFoundError, DamagedError):
                 self._read[key] = [self._sources.load(stored) for stored in result.tokens]
-                name = f"{result.version}:{result.member}"
+                name = printable(f"{result.version}:{'/'.join(selectors_of(path))}")
                 self._executions.tokens_read += [(token, name) for token in self._read[key]]
                 self._counts.cached += result.maker not in self._makers_read
                 self._makers_read.add(result.maker)
@@ -456,6 +460,10 @@ class Ledger:
             return Stored("file", token.identity, token.size)
         self._sources.store_listing(token)
         return Stored("dir", token.identity, 0)
+
+
+def selectors_of(path: Path) -> list[str]:
+    return [step if isinstance(step, str) else key_text(step) for step in path]
 
 
 def _part_id(scope: _Scope, path: Path) -> Digest:

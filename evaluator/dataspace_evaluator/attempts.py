@@ -38,6 +38,40 @@ class Hole(Struct, frozen=True, array_like=True):
     inputs: tuple[Named, ...] = ()
 
 
+class Feed(Struct, frozen=True, array_like=True):
+    """This is one input of a call, and where the call got it."""
+
+    kind: Kind
+    digest: Digest
+    name: str
+    maker: str = ""
+    """This is the id of the call that made it, if one of the same run did."""
+    version: str = ""
+    """This is the version that served it, if one did."""
+    parts: "tuple[Feed, ...]" = ()
+    """If the program put a dir together, these are what went into it."""
+
+
+class CallRecord(Struct, frozen=True, array_like=True):
+    """This is one way in which a program arrived at an exec.
+
+    Two samples whose files are equal share one exec, and each has a call of its own.
+    """
+
+    id: Digest
+    key: Digest
+    label: str
+    version: str
+    feeds: list[Feed]
+    """These are in the order of the inputs in the attempt's holes."""
+    outputs: list[Digest]
+    subject: str
+
+    @property
+    def title(self) -> str:
+        return _title(self.label, self.subject)
+
+
 class Attempt(Struct, omit_defaults=True):
     key: Digest
     purpose: Purpose
@@ -67,4 +101,8 @@ class Attempt(Struct, omit_defaults=True):
 
     @property
     def title(self) -> str:
-        return f"{self.step.label} ({self.subject})" if self.subject else self.step.label
+        return _title(self.step.label, self.subject)
+
+
+def _title(label: str, subject: str) -> str:
+    return f"{label} ({subject})" if subject else label

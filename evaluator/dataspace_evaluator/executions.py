@@ -44,7 +44,7 @@ class Effect(Struct, frozen=True):
 def short_forms(outputs: tuple[Token, ...]) -> tuple[Stored, ...]:
     """Return the short forms of an exec's outputs, which are in the repository already."""
     return tuple(
-        Stored("dir", token.identity, 0)
+        Stored("dir", token.identity, 0, attributes=token.attributes)
         if isinstance(token, Dir)
         else Stored("file", token.identity, token.size)
         for token in outputs

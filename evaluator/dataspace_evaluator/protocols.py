@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple, Protocol
 
 from .activity import Activity
-from .attempts import Attempt
+from .attempts import Attempt, CallRecord
 from .digests import Digest
 from .errors import DataspaceError
 from .grants import Grantee
@@ -118,7 +118,10 @@ class Journal(Protocol):
         """These were found in the cache."""
 
     def note(self, attempt: Attempt) -> None:
-        """Called when it starts, and again when it has ended."""
+        """Called when it starts, and again when it has ended or has been given a subject."""
+
+    def note_call(self, call: CallRecord) -> None:
+        """Record which calls' outputs went into this one."""
 
     def usage(self, profile: str) -> list[Usage]:
         """That of the latest successes of earlier runs."""

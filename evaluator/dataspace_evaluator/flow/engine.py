@@ -117,7 +117,7 @@ class Engine:
         self._events = Events()
         self._effects = effects or Effects()
         self._failures = Failures(fail_fast=policy.fail_fast)
-        origins = Origins(self._imports)
+        origins = Origins(self._imports, versions)
         self._search = Search(
             self._cluster,
             self._cache,

@@ -4,39 +4,70 @@ Tokens are told apart by identity, not by digest, since an exec may well write w
 index is built only when it is asked, which a run that finds everything cached never does.
 """
 
-from ..language.eval.effects import Import
-from ..tokens import Dir, File, Token
-from .imports import Imports
-from .work import Task
+from collections.abc import Hashable
 
-Origin = tuple[Task | Import, int, bytes]
+from ..language.eval.effects import Import
+from ..tokens import Dir, File, Token, files_of
+from .imports import Imports
+from .work import Call, Task, Versions
+
+Origin = tuple[Call | Import, int, bytes]
 """What gave the token, the number of that output, and the token's path within it."""
 
 
 class Origins:
-    def __init__(self, imports: Imports) -> None:
+    def __init__(self, imports: Imports, versions: Versions | None) -> None:
+        self.imported: dict[Import, Token] = {}
+        """This has the token of each import that `of` may have returned."""
         self._imports = imports
-        self._made: list[tuple[Task, tuple[Token, ...]]] = []
+        self._versions = versions
+        self._made: list[tuple[Call, tuple[Token, ...]]] = []
         self._index: dict[int, Origin] = {}
-        self._indexed_imports = self._indexed_outputs = 0
+        self._served: dict[int, str] = {}
+        self._fingerprints: dict[Dir, int] = {}
+        self._indexed_imports = self._indexed_outputs = self._indexed_served = 0
 
-    def add(self, task: Task, outputs: tuple[Token, ...]) -> None:
-        self._made.append((task, outputs))
+    def add(self, call: Call, outputs: tuple[Token, ...]) -> None:
+        self._made.append((call, outputs))
 
     def of(self, token: Token) -> Origin | None:
         for imported, node in self._imports.made[self._indexed_imports :]:
+            self.imported[node] = imported
             self._enter(imported, node, 0)
-        for task, outputs in self._made[self._indexed_outputs :]:
+        for call, outputs in self._made[self._indexed_outputs :]:
             for number, output in enumerate(outputs):
-                self._enter(output, task, number)
+                self._enter(output, call, number)
         self._indexed_imports, self._indexed_outputs = len(self._imports.made), len(self._made)
         return self._index.get(_id_of(token))
 
-    def maker(self, token: Token) -> Task | None:
+    def call(self, token: Token) -> Call | None:
         origin = self.of(token)
-        return origin[0] if origin and isinstance(origin[0], Task) else None
+        return origin[0] if origin and isinstance(origin[0], Call) else None
 
-    def _enter(self, token: Token, source: Task | Import, number: int) -> None:
+    def maker(self, token: Token) -> Task | None:
+        call = self.call(token)
+        return call.task if call else None
+
+    def served(self, token: Token) -> str:
+        """Return the reference of the served result that it was read from, if there is one."""
+        read = self._versions.tokens_read if self._versions else ()
+        for whole, name in read[self._indexed_served :]:
+            self._served |= {_id_of(each): name for each in (whole, *files_of(whole))}
+        self._indexed_served = len(read)
+        return self._served.get(_id_of(token), "")
+
+    def fingerprint(self, token: Token) -> Hashable:
+        """Return a value that is equal for tokens of the same origin."""
+        if self.of(token) or self.served(token):
+            return _id_of(token)
+        if isinstance(token, File):
+            return token.citation
+        if token not in self._fingerprints:
+            files = tuple((path, self.fingerprint(file)) for path, file in token.files.items())
+            self._fingerprints[token] = hash(files)
+        return self._fingerprints[token]
+
+    def _enter(self, token: Token, source: Call | Import, number: int) -> None:
         self._index[_id_of(token)] = source, number, b""
         if isinstance(token, Dir):
             files = token.files.items()

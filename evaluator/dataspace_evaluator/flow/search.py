@@ -6,7 +6,7 @@ the program is evaluated again: one result never mixes two generations. If a ver
 on the old one, the run fails instead.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -28,7 +28,7 @@ from ..executions import Execution
 from ..language.eval.effects import Exec
 from ..protocols import Cluster, Journal
 from ..tasks import Outcome, Record
-from ..tokens import File, Token, files_of
+from ..tokens import Dir, File, Token, files_of
 from .accounts import Accounts
 from .cache import Cache
 from .dispatch import Dispatcher
@@ -37,9 +37,10 @@ from .events import Events
 from .failures import Failures
 from .graph import Graph
 from .keys import execution_id, ingredients_of
+from .lineage import LineageRecorder
 from .origins import Origins
 from .progress import Progress
-from .work import Need, Policy, Reading, Task, Versions, Work
+from .work import Call, Need, Policy, Reading, Task, Versions, Work
 
 MAX_REBUILDS = 3
 """Of one exec in one run. More would mean a disk that loses whatever it is given."""
@@ -93,6 +94,8 @@ class Search:
         self._effects = effects
         self._generation = -1
         self._rebuilding: set[Work] = set()
+        self._new_calls: list[Call] = []
+        self._enrolled: list[Task] = []
 
     def begin(self, graph: Graph) -> None:
         """Serve a new evaluation of the program. What is running goes on, as it may be wanted."""
@@ -103,6 +106,8 @@ class Search:
             if work.purpose == "effect":  # It has yet to start, or has asked to be tried again.
                 self._effects.cancel(execution_id(work.task.node.spec))
         self._effects.begin_evaluation()
+        self._accounts.begin()
+        self._lineage = LineageRecorder(self._origins, self._accounts, self._journal)
         self.due_effects.clear()
         self.dispatcher.withdraw_waiting()
         self._rebuilding.clear()
@@ -136,8 +141,13 @@ class Search:
         for batch in batched(nodes, _BATCH):
             bound = self._versions.executions_for(batch) if self._versions else {}
             fresh = [task for node in batch if (task := self._enrol(node, bound.get(node)))]
+            self._meet_new_calls()
             known = self._known_outputs(fresh)
             self._journal.reused([task.node.key for task in known])
+            for task in dict.fromkeys(self._enrolled):
+                if task.outputs is not None:
+                    self._complete(task, task.outputs)
+            self._enrolled.clear()
             wanted = []
             for task in fresh:
                 if task in known:
@@ -264,6 +274,7 @@ class Search:
             self.comparisons.append(Comparison(attempt, task.outputs, outputs))
         else:
             self._counts.executed += 1
+            task.has_run = True
             if task.is_cached:
                 self._count_as_cached(task, -1)
             self._fulfil(work, outputs)
@@ -284,23 +295,43 @@ class Search:
         if (task := self.tasks.get(name)) is None:
             task = self.tasks[name] = Task(key, node, environment.hermetic, execution)
         if is_first := task.generation != self._generation:
-            task.generation, task.node = self._generation, node
-            self._accounts.meet(task)
+            task.generation, task.node, task.calls = self._generation, node, {}
             if task.is_cached:
                 self._count_as_cached(task)
             if node.spec.effect:
                 self._recall_effect(task)
-        if task.outputs is not None:
-            self._graph.settle(node, task.outputs)
-            return None
         task.waiting = task.waiting or []
-        task.waiting.append(node)
+        task.waiting.append((node, self._call_for(task, node)))
+        if task.outputs is not None:
+            self._enrolled.append(task)
+            return None
         return task if is_first and not (task.work or task.has_failed) else None
+
+    def _call_for(self, task: Task, node: Exec) -> Call:
+        """Nearly every task has one node, so origins are not compared until there are two."""
+        if None in task.calls:
+            first = task.calls.pop(None)
+            task.calls[self._origins_of(first.node)] = first
+        origins = self._origins_of(node) if task.calls else None
+        if origins not in task.calls:
+            task.calls[origins] = Call(task, node)
+            self._new_calls.append(task.calls[origins])
+        return task.calls[origins]
+
+    def _origins_of(self, node: Exec) -> Hashable:
+        version = node.instance.loaded.version if node.instance else ""
+        return version, node.step, *map(self._origins.fingerprint, node.spec.inputs())
+
+    def _meet_new_calls(self) -> None:
+        for attempt in self._accounts.meet(self._new_calls):
+            if attempt.started:
+                self._journal.note(attempt)
+        self._new_calls = []
 
     def _recall_effect(self, task: Task) -> None:
         effect = self._effects.reach(execution_id(task.node.spec))
         if effect and effect.outputs is not None and task.outputs is None:
-            self._complete(task, self._cache.load(effect.outputs))
+            task.outputs = self._cache.load(effect.outputs)
 
     def _known_outputs(self, tasks: list[Task]) -> dict[Task, tuple[Token, ...]]:
         """Return the outputs that a version or the cache has for each task that has any."""
@@ -381,12 +412,15 @@ class Search:
         if not self.is_outdated:
             self._notify(f"{task.node.step.label} {why}, so what used it is redone")
         task.outputs, self.is_outdated = outputs, True
-        self._origins.add(task, outputs)
 
     def _complete(self, task: Task, outputs: tuple[Token, ...]) -> None:
-        self._origins.add(task, outputs)
-        for node in task.waiting or ():
-            self._graph.settle(node, outputs)
+        for node, call in task.waiting or ():
+            if call.outputs is None:
+                is_first = call.node is task.node
+                call.outputs = outputs if is_first else tuple(map(_copy, outputs))
+                self._origins.add(call, call.outputs)
+                self._lineage.settled(call)
+            self._graph.settle(node, call.outputs)
         task.outputs, task.waiting = outputs, None
 
     def _failed(self, work: Work, attempt: Attempt, outcome: Outcome) -> None:
@@ -420,6 +454,15 @@ class Search:
 
 def _differ(these: tuple[Token, ...], those: tuple[Token, ...]) -> bool:
     return [token.identity for token in these] != [token.identity for token in those]
+
+
+def _copy(output: Token) -> Token:
+    if isinstance(output, File):
+        return replace(output, original=None)
+    files = {path: replace(file, original=None) for path, file in output.files.items()}
+    copy = Dir(files, output.executable, output.empty)
+    copy.attributes = output.attributes
+    return copy
 
 
 def _lacked_an_input(outcome: Outcome) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from math import inf
 from typing import Literal, Protocol
 
@@ -53,17 +53,29 @@ class Task(Struct, eq=False):
     """If this is set, a version accepts no other outputs."""
     generation: int = -1
     """The last evaluation of the program that asked for it."""
-    waiting: list[Exec] | None = None
+    calls: dict[Hashable, Call] = {}
+    """Its nodes in that evaluation are grouped by where their inputs came from."""
+    waiting: list[tuple[Exec, Call]] | None = None
     outputs: tuple[Token, ...] | None = None
     """Their blobs may be gone."""
     work: Work | None = None
     is_cached: bool = False
+    has_run: bool = False
     has_failed: bool = False
     rebuilds: int = 0
     mends: int = 0
 
     def accepts(self, outputs: tuple[Token, ...]) -> bool:
         return not self.execution or self.execution.gave(short_forms(outputs))
+
+
+class Call(Struct, eq=False):
+    """This stands for those nodes of a task that have one step and inputs of the same origins."""
+
+    task: Task
+    node: Exec
+    outputs: tuple[Token, ...] | None = None
+    """No other call has these very objects, so they tell where they came from."""
 
 
 class Need(Struct, eq=False):

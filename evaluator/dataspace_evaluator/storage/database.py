@@ -54,6 +54,11 @@ BEGIN;
 CREATE TABLE checksums (digest TEXT NOT NULL UNIQUE, checksums BLOB NOT NULL);
 CREATE TABLE prefix_bans (digest TEXT NOT NULL, prefix TEXT NOT NULL, UNIQUE (digest, prefix));
 CREATE TABLE outputs (path BLOB NOT NULL UNIQUE, record BLOB NOT NULL);
+CREATE TABLE calls (
+    id TEXT NOT NULL UNIQUE, run INTEGER NOT NULL, exec TEXT NOT NULL, label TEXT NOT NULL,
+    subject TEXT NOT NULL, outputs TEXT NOT NULL, call BLOB NOT NULL
+);
+CREATE INDEX calls_by_exec ON calls (exec);
 PRAGMA user_version = 2;
 COMMIT;
 """

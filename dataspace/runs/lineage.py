@@ -1,0 +1,90 @@
+"""Following a file back through the execs that made it."""
+
+from collections import defaultdict
+from functools import cached_property
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from dataspace_evaluator.attempts import ID_LENGTH, Attempt, CallRecord, Feed
+from dataspace_evaluator.digests import Digest
+from dataspace_evaluator.errors import NotFoundError, UsageError
+
+from .history import History
+
+
+class Source(Struct, frozen=True):
+    """This is where one input of an exec came from."""
+
+    text: str
+    maker: CallRecord | None = None
+
+
+class Lineage:
+    def __init__(self, history: History) -> None:
+        self._history = history
+
+    def makers(self, digits: str) -> list[CallRecord]:
+        """Return every way in which the file whose digest starts with these digits was made."""
+        digests = [digest for digest in self._outputs if digest.startswith(digits)]
+        if not digests:
+            remedy = "`dataspace runs RUN` lists the execs of a run"
+            raise NotFoundError(f"no exec has the output `sha256:{digits}`", remedy)
+        if len(digests) > 1:
+            cause = f"several outputs have digests that start with {digits}"
+            raise UsageError(cause, "give more digits")
+        return _distinct(self._makers_of(digests[0]))
+
+    def sources(self, call: CallRecord) -> list[Source]:
+        feeds = (part for feed in call.feeds for part in feed.parts or [feed])
+        return [source for feed in feeds for source in self._sources_of(feed, call)]
+
+    def _sources_of(self, feed: Feed, fed: CallRecord) -> list[Source]:
+        makers = self._history.calls([feed.maker]) if feed.maker else []
+        if not makers and (label := feed.name.partition("'s output ")[0]) != feed.name:
+            makers = [each for each in self._makers_of(feed.digest) if each.label == label]
+        elif feed.version:
+            makers = self._makers_of(feed.digest)
+            makers = [each for each in makers if each.version == feed.version] or makers
+        makers = _distinct([each for each in makers if each.key != fed.key])
+        if len(makers) > 1:
+            return [Source(f"perhaps {maker.title}", maker) for maker in makers]
+        if makers:
+            return [Source(makers[0].title, makers[0])]
+        return [Source(f"{feed.name or 'a ' + feed.kind} ({feed.digest[:8]})")]
+
+    def _makers_of(self, digest: Digest) -> list[CallRecord]:
+        """An exec with no call on record, as in release 0.1, is known by its attempt."""
+        calls, execs = self._outputs.get(digest, ([], []))
+        found = self._history.calls(calls)
+        others = set(execs) - {each.key[:ID_LENGTH] for each in found}
+        attempts = self._history.attempts_with_output(others, digest)
+        return [*found, *map(_record_of, attempts)]
+
+    @cached_property
+    def _outputs(self) -> dict[str, tuple[list[str], list[str]]]:
+        """This has the ids of the calls, and of the attempts, that gave each digest."""
+        found: dict[str, tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
+        for position, table in enumerate(("calls", "attempts")):
+            for id, outputs in self._history.outputs(table):
+                for digest in outputs:
+                    found[digest][position].append(id)
+        return dict(found)
+
+
+def _distinct(calls: list[CallRecord]) -> list[CallRecord]:
+    """A module makes a file in the same way before and after it is published."""
+    ways = {
+        (each.key, each.label, *(replace(feed, version="") for feed in each.feeds)): each
+        for each in calls
+    }
+    return list(ways.values())
+
+
+def _record_of(attempt: Attempt) -> CallRecord:
+    inputs = (named for hole in attempt.holes for named in hole.inputs)
+    feeds = [Feed(named.kind, named.digest, named.name) for named in inputs]
+    outputs = [stored.digest for stored in attempt.outputs]
+    return CallRecord(
+        attempt.key, attempt.key, attempt.step.label, "", feeds, outputs, attempt.subject
+    )
