@@ -206,6 +206,7 @@ def test_windows_text_that_is_utf_8_here_and_there_by_chance():
     [
         ("tag\nred\nblue,green\n", "--delimiter tab"),
         ("tag\nred\nblue;green\ncyan;pink\n", "--delimiter tab"),
+        ("tag\nred\n\nblue;green\ncyan;pink\n", "--delimiter tab"),
         ("full name\nSmith, J\nDoe, A\nRoe, B\n", "--delimiter tab"),
         ("name,,,\nann,a,b,c\nbob,d,e,f\ncy,g,h,i\n", "--header 1"),
         ("name,,,\nann,x,NA,NA\nbob,y,1,2\ncy,z,3,4\n", "--header 1"),
@@ -294,3 +295,25 @@ def test_every_reader_gives_the_cells_as_they_were_typed(cli):
     assert dataspace.get("t").to_pandas().to_dict("list") == expected
     write({"m.rf": 'val Main = make("$/tables").Rows(make("dataspace://t").Main)'})
     assert '{region: #Some("NA"), code: #Some("1.10")}' in cli.ok("run", "m.rf")
+
+
+def test_every_reader_gives_a_time_its_nanoseconds(cli):
+    times = ["1960-01-01T10:00:00.123456789", "2024-01-01T10:00:00.0000001", "2024-01-01 10:00", ""]
+    others = ["2024-01-01T00:00:00.25", "9999-12-31", "", ""]
+    save([["n", "a", "b"], *zip(range(4), times, others, strict=True)])
+    dataspace.publish("t", "t.csv")
+    table = dataspace.get("t")
+    assert list(map(str, table.to_arrow(["b", "a"]).schema.types)) == [
+        "timestamp[us]",
+        "timestamp[ns]",
+    ]
+    expected = [times[0], "2024-01-01T10:00:00.000000100", "2024-01-01T10:00:00"]
+    assert [time.isoformat() for time in table.to_pandas()["a"]] == [*expected, "NaT"]
+    write({"m.rf": 'val Main = make("$/tables").Rows(make("dataspace://t").Main)'})
+    rows = cli.ok("run", "m.rf")
+    for time in [*expected, "2024-01-01T00:00:00.250000", "9999-12-31T00:00:00"]:
+        assert f'#Some("{time}")' in rows
+    assert (
+        column(["2024-01-01 10:00:00.123456789+02:00"])[0].isoformat()
+        == "2024-01-01T08:00:00.123456789"
+    )

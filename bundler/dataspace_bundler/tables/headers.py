@@ -111,9 +111,12 @@ def _require_several_columns(layout: Layout, work: Work, *, is_like_data: bool) 
 
 
 def _is_set_apart(layout: Layout) -> bool:
-    """Tell whether the lines above the header are comments, or one or two before an empty line."""
+    """Tell whether the lines above the header are comments, or a title before an empty line."""
     titles = [(line, cells) for line, cells in layout.titles if not cells[0].startswith("#")]
-    return not titles or (len(titles) <= 2 and titles[-1][0] + 1 < layout.header_line)
+    if not titles:
+        return True
+    is_list = len(titles) > 1 and not any(" " in " ".join(cells).strip() for _, cells in titles)
+    return len(titles) <= 2 and not is_list and titles[-1][0] + 1 < layout.header_line
 
 
 def _require_plain_titles(layout: Layout, sample: list[Row]) -> None:

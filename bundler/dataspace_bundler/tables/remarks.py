@@ -12,7 +12,7 @@ from dataspace_evaluator.refinements import Column
 
 from .guesses import Guess
 from .layout import Layout
-from .readings import SHORT_DATE, Reading, looks_typed, readings
+from .readings import SHORT_DATE, Reading, readings
 from .survey import respelled
 from .work import Work
 
@@ -82,7 +82,8 @@ class Remarks:
         """The cell that keeps a column of numbers or dates from being one."""
         if not (cells := guess.cells):
             return None
-        words = [cell for cell in cells if not looks_typed(cell)]
+        patterns = [reading.pattern for reading in readings(self._work.options)]
+        words = [cell for cell in cells if not any(each.fullmatch(cell) for each in patterns)]
         if all(map(_NUMBER.fullmatch, cells)):
             return words[0] if words else max(cells, key=len)
         if 2 * len(words) > len(cells) or self._work.options.dates == "text":

@@ -60,6 +60,23 @@ def fits_nanoseconds(cell: str) -> str:
     return f"(({cell})[:4] BETWEEN '1678' AND '2261')"
 
 
+def in_nanoseconds(cell: str, column: Column) -> str:
+    """Give SQL for a time with all its digits. DuckDB's own cast would ignore its zone."""
+    ticks = f"epoch_us({value(cell, column)}) * 1000 + {_last_digits(cell)}::BIGINT"
+    return f"make_timestamp_ns({ticks})"
+
+
+def as_iso(cell: str, column: Column) -> str:
+    """Give SQL for a time as Python writes it, with nine decimal places if it needs them."""
+    text = f"strftime({value(cell, column)}, '%Y-%m-%dT%H:%M:%S.%f') || {_last_digits(cell)}"
+    return rf"regexp_replace({text}, '\.0{{9}}$|000$', '')"
+
+
+def _last_digits(cell: str) -> str:
+    """Give SQL for the three digits of a time that follow its microseconds."""
+    return rf"rpad(regexp_extract({cell}, '\.[0-9]{{6}}([0-9]+)', 1), 3, '0')"
+
+
 def is_wrong(cell: str, column: Column) -> str:
     is_null = f"({value(cell, column)}) IS NULL"
     return f"({is_null} AND {cell} <> '')" if column.is_nullable else is_null

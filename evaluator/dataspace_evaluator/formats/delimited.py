@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import glob
 import os
+import re
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import compress, islice
 from typing import TYPE_CHECKING, Any, BinaryIO
@@ -28,6 +29,8 @@ COLUMNS_AT_ONCE = 2000
 """DuckDB holds 2,048 rows of each, several times over."""
 
 _BATCH_CELLS = 1 << 20
+_EMPTY = literal("")
+_NANOSECONDS = re.compile(cells.NANOSECONDS.encode())
 _PUBLISH = "`dataspace publish` turns a table as people save it into one that scripts can rely on"
 
 
@@ -81,16 +84,33 @@ class Delimited:
 
     def rows(self, limit: int) -> list[tuple[Any, ...]]:
         """Of the declared columns."""
+        indexes = range(len(self._declared))
+        times = {i: cells.as_iso(f"c{i}", self.columns[i]) for i in self._times(indexes)}
         with self._connect() as connection:
-            query = self._select(range(len(self._declared)))
-            return connection.execute(f"{query} LIMIT {limit}").fetchall()
+            return connection.execute(f"{self._select(indexes, times)} LIMIT {limit}").fetchall()
 
-    def batches(self, indexes: Sequence[int]) -> Iterator[pyarrow.RecordBatch]:
+    def with_nanoseconds(self, indexes: Sequence[int]) -> list[int]:
+        """Return those of the columns whose times need nanoseconds, and fit in 64 bits of them."""
+        if not (times := self._times(indexes)) or not _may_have_nanoseconds(self._path):
+            return []
+        tests = (
+            f"bool_or({cells.has_nanoseconds(f'c{i}')})"
+            f" AND bool_and({cells.fits_nanoseconds(f'nullif(c{i}, {_EMPTY})')})"
+            for i in times
+        )
+        with self._connect() as connection:
+            [found] = connection.execute(f"SELECT {', '.join(tests)} FROM {self._scan}").fetchall()
+        return list(compress(times, found))
+
+    def batches(
+        self, indexes: Sequence[int], with_nanoseconds: Sequence[int] = ()
+    ) -> Iterator[pyarrow.RecordBatch]:
+        times = {i: cells.in_nanoseconds(f"c{i}", self.columns[i]) for i in with_nanoseconds}
         names = [self.columns[index].name for index in indexes]
         with self._connect() as connection:
             connection.execute("SET arrow_large_buffer_size = true")
             size = max(_BATCH_CELLS // len(indexes), 2048)
-            for batch in connection.sql(self._select(indexes)).to_arrow_reader(size):
+            for batch in connection.sql(self._select(indexes, times)).to_arrow_reader(size):
                 yield batch.rename_columns(names)
 
     def append_to(self, out: BinaryIO, scratch: str) -> None:
@@ -104,9 +124,15 @@ class Delimited:
             shutil.copyfileobj(rows, out)
         os.unlink(scratch)
 
-    def _select(self, indexes: Sequence[int]) -> str:
-        values = ", ".join(f"{cells.value(f'c{i}', self.columns[i])} AS v{i}" for i in indexes)
-        return f"SELECT {values} FROM {self._scan}"
+    def _times(self, indexes: Sequence[int]) -> list[int]:
+        return [index for index in indexes if self.columns[index].type == "timestamp"]
+
+    def _select(self, indexes: Sequence[int], times: Mapping[int, str]) -> str:
+        """Give the query for those columns. `times` has the SQL for some of them."""
+        values = (
+            f"{times.get(i) or cells.value(f'c{i}', self.columns[i])} AS v{i}" for i in indexes
+        )
+        return f"SELECT {', '.join(values)} FROM {self._scan}"
 
     def _header(self) -> list[str]:
         line, names = next(self._rows(), (1, []))
@@ -139,6 +165,15 @@ class Delimited:
                     raise ragged(line, len(row), width) from None
             cause = f"its lines do not all end alike, or a row is over {MAX_ROW_SIZE >> 20} MiB"
             raise ContentError(cause, "end every line with LF, or every line with CRLF") from None
+
+
+def _may_have_nanoseconds(path: str) -> bool:
+    """Search the file's bytes, which is much quicker than parsing them."""
+    with open(path, "rb") as stream:
+        while lines := stream.read(1 << 20) + stream.readline():
+            if _NANOSECONDS.search(lines):
+                return True
+    return False
 
 
 def header_line(refinement: Refinement) -> bytes:

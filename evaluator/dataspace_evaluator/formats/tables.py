@@ -62,6 +62,8 @@ def rows(path: str, refinement: Refinement) -> list[tuple[Cell, ...]]:
 
 def batches(source: str | BinaryIO, refinement: Refinement, names: Sequence[str] | None) -> Batches:
     """Of those columns, or of all. Only Parquet can be read from a stream."""
+    import pyarrow
+
     from .parquet import Parquet, schema_of
 
     if refinement.format == "parquet":
@@ -73,7 +75,10 @@ def batches(source: str | BinaryIO, refinement: Refinement, names: Sequence[str]
     assert isinstance(source, str)
     table = Delimited(source, refinement)
     indexes, schema = selected(schema_of(table.columns), names)
-    return schema, table.batches(indexes)
+    fine = table.with_nanoseconds(indexes)
+    for place in (place for place, index in enumerate(indexes) if index in fine):
+        schema = schema.set(place, schema.field(place).with_type(pyarrow.timestamp("ns")))
+    return schema, table.batches(indexes, fine)
 
 
 def selected(

@@ -104,4 +104,4 @@ class StoredTable:
         derived.keep(self._store, self._key(), *files)
 
     def _key(self) -> Derived:
-        return Derived.of("arrow/2", self._refinement, self._file)
+        return Derived.of("arrow/3", self._refinement, self._file)
