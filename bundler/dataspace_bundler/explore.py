@@ -5,20 +5,28 @@ once with every param open. The second follows both sides of each condition that
 decide, so an input that is missing there may be one that no caller can reach; it is left open.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import suppress
 
 from msgspec import Struct
 
-from dataspace_evaluator.errors import DataspaceError, RunError, UnavailableError, explain
+from dataspace_evaluator.digests import Digest
+from dataspace_evaluator.errors import (
+    DataspaceError,
+    NotFoundError,
+    RunError,
+    UnavailableError,
+    explain,
+)
 from dataspace_evaluator.flow.graph import Graph
-from dataspace_evaluator.flow.imports import Imports
+from dataspace_evaluator.flow.imports import Imports, placeholder
 from dataspace_evaluator.inspections import Inspection
 from dataspace_evaluator.language.eval.delayed import Delayed, Unknown, one_value
 from dataspace_evaluator.language.eval.effects import (
     Exec,
     Export,
     FindImage,
+    Identify,
     Import,
     Inspect,
     OpenInput,
@@ -35,11 +43,12 @@ from dataspace_evaluator.language.eval.guards import (
 )
 from dataspace_evaluator.language.eval.interpreter import Interpreter
 from dataspace_evaluator.language.eval.values import Function, Site, Value
+from dataspace_evaluator.language.syntax.lexer import decode_text
 from dataspace_evaluator.language.types.model import TOP, FuncType, ListType, Type
 from dataspace_evaluator.language.types.modules import Loaded
 from dataspace_evaluator.protocols import Contents, Sources
 from dataspace_evaluator.tasks import HOST, Image
-from dataspace_evaluator.tokens import Kind, Stored, Token
+from dataspace_evaluator.tokens import Dir, File, Kind, Stored, Token, files_of, is_remote
 
 _MAX_EXACT_VISITS, _MAX_GUARDED_VISITS = 4, 12
 """A value that is reached in more ways than these is visited under weaker guards, or none."""
@@ -53,6 +62,10 @@ class Findings(Struct):
     open_inputs: list[tuple[Site, str, str]] = []
     """Where, of what kind, and why."""
     runs_on_host: bool = False
+    withheld: dict[bytes, dict[bytes, int]] = {}
+    """By a dir's path, the paths and sizes of its files whose bytes no run can reach."""
+    read_files: set[Digest] = set()
+    """Frozen paths were read from these files."""
 
 
 def explore(
@@ -75,6 +88,7 @@ def explore(
         explorer.visit(exports, type, is_guessing=True)
     if exports is None or loaded.interface.params:
         explorer.visit(interpreter.explore(loaded, params), type, is_guessing=True)
+    explorer.store_dirs()
     return explorer.findings
 
 
@@ -91,6 +105,8 @@ class _Explorer:
         self._store = store
         self._resolve = resolve
         self._imports = Imports(sources)
+        self._dirs: dict[bytes, tuple[Dir, Import]] = {}
+        self._reached: set[Hashable] = set()
         self._graph = Graph(lambda node, _: self._graph.settle(node, Unknown(is_open=False)))
 
     def visit(self, root: Value, root_type: Type, *, is_guessing: bool) -> None:
@@ -109,6 +125,8 @@ class _Explorer:
                 stack.append((value.value, type, guard))
             elif isinstance(value, Unknown):
                 stack += _within(value, type, guard) if is_guessing else ()
+            elif isinstance(value, File) or (type and isinstance(value, Dir)):
+                self._reach([value])
             elif isinstance(value, Function) and type and is_guessing:
                 with suppress(RunError):
                     args = [one_value(Unknown()) for _ in range(value.arity)]
@@ -117,6 +135,25 @@ class _Explorer:
             elif type:
                 members = zip(*typed_members(value, type), strict=False)
                 stack += reversed([(*member, guard) for member in members])
+
+    def store_dirs(self) -> None:
+        """Store those files of each local dir that a run can read, or give to its caller."""
+        for url, (whole, node) in self._dirs.items():
+            files = {p: file for p, file in whole.files.items() if _handle(file) in self._reached}
+            withheld = {p: file.size for p, file in whole.files.items() if p not in files}
+            try:
+                if not node.frozen():
+                    held = Dir(files, whole.executable & files.keys(), whole.empty)
+                    self.findings.data["dir", url] = self._store(held)
+                    self.findings.withheld[url] = withheld
+                elif path := next((p for p, f in files.items() if f == placeholder(p, 0)), None):
+                    cause = f"the bundle does not hold `{decode_text(path)}`, which is now needed"
+                    raise NotFoundError(cause, "publish it again, from its sources")
+            except (DataspaceError, OSError) as error:
+                raise explain(error).at(node.site.span) from None
+
+    def _reach(self, tokens: Iterable[Token]) -> None:
+        self._reached.update(_handle(file) for token in tokens for file in files_of(token))
 
     def _settle(self, root: Delayed, is_guessing: bool) -> None:
         self._graph.demand(root)
@@ -141,14 +178,22 @@ class _Explorer:
             case OpenInput():
                 return self._leave_open(node, node.kind, "depends on a caller or an exec's result")
             case Inspect():
+                self._reach(node.inspection.files)
                 return self._inspect(node.inspection)
+            case Identify():
+                self._reach(node.files)
+                self._identify(node.files)
             case Exec() | Export():
+                self._reach(node.spec.inputs() if isinstance(node, Exec) else [node.token])
                 return Unknown()
         return ()
 
     def _import(self, node: Import) -> Token:
+        self.findings.read_files |= node.read_from
         token, key = self._imports.token(node), (node.kind, node.url)
-        if not node.frozen() and key not in self.findings.data:
+        if isinstance(token, Dir) and not is_remote(node.url):
+            self._dirs.setdefault(node.url, (token, node))
+        elif not node.frozen() and key not in self.findings.data:
             self.findings.data[key] = self._store(token)
         return token
 
@@ -166,20 +211,28 @@ class _Explorer:
         checked or joined, which a run will do."""
         if inspection.kind not in ("rows", "text") and any(f.source for f in inspection.files):
             return {"check": True, "suffix": ""}.get(inspection.kind, Unknown())
-        self._sources.recall(unread := [file for file in inspection.files if not file.digest])
+        self._identify(inspection.files)
+        return self._contents.recall([inspection])[0] or self._contents.inspect(inspection)
+
+    def _identify(self, files: Iterable[File]) -> None:
+        self._sources.recall(unread := [file for file in files if not file.digest])
         for file in (file for file in unread if not file.digest):
             self._sources.identify(file)
-        return self._contents.recall([inspection])[0] or self._contents.inspect(inspection)
 
     def _stand_in(self, node: Delayed, reason: str) -> Unknown:
         """For an effect that failed where no caller may ever come."""
-        if isinstance(node, Inspect):
+        if isinstance(node, Inspect | Identify):
             return Unknown(is_open=False)
         return self._leave_open(node, node.kind if isinstance(node, Import) else "image", reason)
 
     def _leave_open(self, node: Delayed, kind: str, reason: str) -> Unknown:
         self.findings.open_inputs.append((node.site, kind, reason))
         return Unknown()
+
+
+def _handle(file: File) -> Hashable:
+    """Return what a file has in common with its renamed copies, without reading it."""
+    return file.places[0] if file.places else file.digest
 
 
 class _Visited:

@@ -2,10 +2,10 @@
 
 import posixpath
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 
-from dataspace_evaluator.diagnostics import Source
+from dataspace_evaluator.diagnostics import Source, first_few
 from dataspace_evaluator.digests import Digest, digest_of
+from dataspace_evaluator.errors import RefusedError
 from dataspace_evaluator.language.eval.effects import Import
 from dataspace_evaluator.language.eval.plain import citing, to_plain
 from dataspace_evaluator.language.eval.printing import show_scalar
@@ -13,8 +13,9 @@ from dataspace_evaluator.language.eval.values import Site, Value
 from dataspace_evaluator.language.syntax.lexer import decode_text, encode_text
 from dataspace_evaluator.language.types.modules import Frozen, Loaded, Module
 from dataspace_evaluator.protocols import Contents, Repository, Sources
+from dataspace_evaluator.storage.exclusions import IGNORE_FILE, sensitive_files
 from dataspace_evaluator.tasks import Image
-from dataspace_evaluator.tokens import Stored, Token
+from dataspace_evaluator.tokens import Dir, Stored, Token
 
 from .explore import explore
 from .manifest import (
@@ -78,12 +79,17 @@ def freeze(
     """
     if loaded.bundle and not (params or copy_sources):
         return loaded.bundle
-    store = partial(sources.store, copy_sources=copy_sources)
+
+    def store(token: Token) -> Stored:
+        _refuse_sensitive(token)
+        return sources.store(token, copy_sources=copy_sources)
+
     entry = loaded.module
     assert isinstance(entry, Module)
     found = explore(loaded, params, sources, contents, resolve, store)
     earlier = entry.frozen or Frozen({}, {})
     data, images = {**earlier.data, **found.data}, {**earlier.images, **found.images}
+    withheld = {**earlier.withheld, **found.withheld}
     if copy_sources:
         data |= {key: store(sources.load(each)) for key, each in data.items() if each.by_reference}
     paths = _module_paths(entry)
@@ -110,13 +116,32 @@ def freeze(
     manifest = Manifest(
         FORMAT,
         entries,
-        [FrozenData(decode_text(url), data[kind, url]) for kind, url in sorted(data)],
+        [
+            FrozenData(
+                decode_text(url),
+                data[kind, url],
+                withheld={decode_text(p): size for p, size in withheld.get(url, {}).items()},
+            )
+            for kind, url in sorted(data)
+        ],
         [images[name] for name in sorted(images)],
         sorted({OpenInput(_position(s, by_source), *why) for s, *why in found.open_inputs}),
         found.runs_on_host,
         copy_sources,
+        sorted(found.read_files | (earlier.read_files or set())),
     )
     return write_manifest(repository, manifest)
+
+
+def _refuse_sensitive(token: Token) -> None:
+    """Leaving such a file out would make the bundle give other results than its sources."""
+    if isinstance(token, Dir) and (sensitive := sensitive_files(token)):
+        named = [f"{decode_text(path)} ({reason})" for path, reason in sensitive.items()]
+        raise RefusedError(
+            f"a directory that the module reads holds {first_few(named, 5)}",
+            f"list each in the directory's {IGNORE_FILE}: as `PATH` to leave it out, "
+            "or as `!PATH` to share it",
+        )
 
 
 def _freeze_params(

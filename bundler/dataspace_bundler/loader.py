@@ -167,6 +167,12 @@ class Loader:
             {image.name: image for image in manifest.images},
             any(open_input.kind == "image" for open_input in manifest.open_inputs),
             not manifest.open_inputs,
+            withheld={
+                encode_text(data.url): {encode_text(p): size for p, size in data.withheld.items()}
+                for data in manifest.data
+                if data.withheld
+            },
+            read_files=frozenset(manifest.read_files) if manifest.format > 1 else None,
             rounds_defaults=manifest.format == 1,
         )
         modules: list[Loaded] = []

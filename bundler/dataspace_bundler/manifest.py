@@ -66,6 +66,8 @@ class FrozenData(Struct, frozen=True, omit_defaults=True):
     content: Stored
     refinement: Refinement | None = None
     """Of plain data that was published with a type."""
+    withheld: dict[str, Annotated[int, Meta(ge=0)]] = {}
+    """These are the paths and sizes of a dir's other files, whose bytes no run can reach."""
 
 
 class OpenInput(Struct, frozen=True, order=True):
@@ -87,6 +89,8 @@ class Manifest(Struct, frozen=True, omit_defaults=True):
     """Whether a caller could reach an exec that has no container."""
     copies_sources: bool = False
     """Whether it holds its sources' bytes, as it still will once it has been refreshed."""
+    read_files: list[Digest] = []
+    """Paths were read from these files as it was frozen. Only they may name its data."""
 
     def open_input_lines(self) -> list[str]:
         """One param may leave the image of many execs open."""

@@ -8,7 +8,8 @@ import click
 import msgspec
 
 from dataspace_bundler.loader import WORKFLOW_SUFFIXES, module_suffix
-from dataspace_evaluator.diagnostics import Diagnostic, printable
+from dataspace_bundler.manifest import FrozenData
+from dataspace_evaluator.diagnostics import Diagnostic, counted, printable
 from dataspace_evaluator.digests import Digest, with_algorithm
 from dataspace_evaluator.errors import DataspaceError, UsageError
 from dataspace_evaluator.language.eval.values import Value
@@ -176,11 +177,7 @@ def freeze_and_report(
     digest = publishing.bundle(session, what, params, run_options, data, copy_sources=copy_sources)
     manifest = session.manifest(digest)
     if manifest.data and not isinstance(what, str):
-        paths = [
-            data.url.removeprefix(INPUT_SCHEME.decode())
-            + " (by reference)" * data.content.by_reference
-            for data in manifest.data
-        ]
+        paths = list(map(_frozen_path, manifest.data))
         more = f", and {len(paths) - _MAX_LISTED:,} more" * (len(paths) > _MAX_LISTED)
         notify(printable(f"froze {', '.join(paths[:_MAX_LISTED])}{more}"))
     for image in manifest.images:
@@ -189,3 +186,10 @@ def freeze_and_report(
     for line in manifest.open_input_lines():
         notify(f"open input: {line}")
     return digest
+
+
+def _frozen_path(data: FrozenData) -> str:
+    path = data.url.removeprefix(INPUT_SCHEME.decode())
+    if data.withheld:
+        return f"{path} (without {counted(len(data.withheld), 'file')} that no run reads)"
+    return f"{path} (by reference)" if data.content.by_reference else path

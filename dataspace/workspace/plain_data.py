@@ -11,6 +11,7 @@ from dataspace_bundler.freeze import freeze_data, plain_data
 from dataspace_bundler.manifest import FrozenData, Manifest
 from dataspace_bundler.tables.options import DEFAULTS, TableOptions, kind_of_file
 from dataspace_evaluator.activity import current_activity
+from dataspace_evaluator.diagnostics import first_few, printable
 from dataspace_evaluator.digests import Digest
 from dataspace_evaluator.errors import NotFoundError, RefusedError, RunError, UsageError
 from dataspace_evaluator.filenames import is_suffix_of_format
@@ -18,11 +19,15 @@ from dataspace_evaluator.language.types.model import FILE, refinement_of
 from dataspace_evaluator.protocols import Sources
 from dataspace_evaluator.refinements import Refinement
 from dataspace_evaluator.storage import transfer
-from dataspace_evaluator.tokens import File, Stored, Token, files_of, is_remote, trimmed
+from dataspace_evaluator.storage.exclusions import IGNORE_FILE, sensitive_files
+from dataspace_evaluator.storage.sources import AllSources
+from dataspace_evaluator.tokens import Dir, File, Stored, Token, files_of, is_remote, trimmed
 
 from ..catalog.refs import Ref
 from .session import Session
 from .unlisted_columns import with_all_columns
+
+_MAX_NAMED = 20
 
 Report = Callable[[Refinement, int | None, list[str]], None]
 """Hears of the type that was found, the number of rows, and what was done to get them."""
@@ -62,6 +67,8 @@ class DataBundler:
         token = sources.look_up("dir" if os.path.isdir(path) else "file", os.fsencode(path))
         if not isinstance(token, File):
             refuse_table_options(self.options, "a directory")
+            token = self._without_sensitive(token)
+            note_ignored(self._session, sources)
         current_activity().begin("storing", sum(file.size for file in files_of(token)))
         is_typed = (kind_of_file(path) or self.options.given()) and not self.options.raw
         with ThreadPoolExecutor(1) as pool:  # Opening the catalog takes as long as a large copy.
@@ -89,6 +96,15 @@ class DataBundler:
         if self.options.raw:
             return freeze_data(repository, FrozenData("data", transfer.shorten(repository, file)))
         return self._typed(file, "the data frame", previous, notes)
+
+    def _without_sensitive(self, listed: Dir) -> Dir:
+        if not (sensitive := sensitive_files(listed)):
+            return listed
+        named = [f"{os.fsdecode(path)} ({reason})" for path, reason in sensitive.items()]
+        remedy = f"to publish one, put `!PATH` in the directory's {IGNORE_FILE}"
+        self._session.notify(printable(f"note: left out {first_few(named, _MAX_NAMED)}; {remedy}"))
+        files = {path: file for path, file in listed.files.items() if path not in sensitive}
+        return Dir(files, listed.executable - sensitive.keys(), listed.empty)
 
     def _typed(
         self, raw: File, name: str, previous: _Previous | None, notes: Sequence[str] = ()
@@ -119,6 +135,14 @@ class DataBundler:
                 if refinement := refinement_of(main):
                     return _Previous(refinement, None if version.is_gone else version.content)
         return None
+
+
+def note_ignored(session: Session, sources: AllSources) -> None:
+    """Tell the user which paths were left out of the directories that are being bundled."""
+    if sources.ignored:
+        session.notify(
+            printable(f"note: left out {first_few(sorted(sources.ignored), _MAX_NAMED)}")
+        )
 
 
 def refuse_table_options(options: TableOptions, what: str) -> None:

@@ -25,7 +25,7 @@ from ..catalog.refs import Ref, parse_ref
 from . import claiming
 from .candidates import Outcome, data_of, evaluate_candidate, require_bool_exports
 from .evaluation import Evaluation, Request, rights_here
-from .plain_data import DataBundler, checked_content, refuse_table_options
+from .plain_data import DataBundler, checked_content, note_ignored, refuse_table_options
 from .session import RunOptions, Session
 from .targets import Program, Target
 from .unlisted_columns import refuse_unlisted_breaks
@@ -62,7 +62,7 @@ def bundle(
         values = Evaluation(session, Request("get", what, params), Progress()).complete_params()
         urls = {n: v.name for n, v in params.items() if isinstance(v, Import) and is_remote(v.url)}
         resolve = alloc.resolve if options.runtime == "docker" else None
-        return freeze(
+        digest = freeze(
             what.loaded,
             values,
             repository,
@@ -72,6 +72,8 @@ def bundle(
             urls,
             copy_sources=copy_sources,
         )
+    note_ignored(session, sources)
+    return digest
 
 
 def commit(session: Session, catalog: Catalog, submission: Submission) -> Publication:

@@ -39,6 +39,8 @@ class LocalPath(Struct, frozen=True, gc=False):
     stamp: str
     settled: bool
     """False if a change might leave the stamp as it is, as one soon after another can."""
+    sensitivity: str = ""
+    """If it was found in a directory and must not be published with it, this says why."""
 
 
 class Inline(Struct, frozen=True, gc=False):

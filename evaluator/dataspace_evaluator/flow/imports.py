@@ -1,14 +1,15 @@
 """What each `file` and `dir` stands for, while running and while freezing alike."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
+from ..digests import digest_of
 from ..errors import DataspaceError
 from ..grants import SOURCE, Grantee
 from ..language.eval.effects import Import
 from ..parallel import in_parallel
 from ..protocols import Sources
-from ..tokens import Kind, Stored, Token, is_remote
+from ..tokens import Dir, File, Kind, Stored, Token, is_remote
 
 _Key = tuple[Kind, bytes, tuple[Grantee, ...]]
 
@@ -20,7 +21,7 @@ class Imports:
         self.made: list[tuple[Token, Import]] = []
         """Each token, with the first node that asked for it."""
         self._sources = sources
-        self._tokens: dict[_Key | Stored, Token] = {}
+        self._tokens: dict[_Key | Stored | tuple[Stored, int], Token] = {}
         self._early: dict[_Key, Token | DataspaceError] = {}
 
     def prepare(self, nodes: Iterable[Import]) -> None:
@@ -36,8 +37,12 @@ class Imports:
     def token(self, node: Import) -> Token:
         if not (stored := node.frozen()):
             _require_leave(node)
-        if (key := stored or _key_of(node)) not in self._tokens:
+        withheld = _withheld_from(node)
+        key = (stored, id(withheld)) if stored and withheld else stored or _key_of(node)
+        if key not in self._tokens:
             token = self._sources.load(stored) if stored else self._look_up(_key_of(node))
+            if withheld and isinstance(token, Dir):
+                token = _with_placeholders(token, withheld)
             self._tokens[key] = token
             self.made.append((token, node))
         if stored and stored.by_reference and node.origin and node.origin.rights:
@@ -55,6 +60,21 @@ class Imports:
             return self._sources.look_up(*key)
         except DataspaceError as error:
             return error
+
+
+def placeholder(path: bytes, size: int) -> File:
+    """Return a stand-in, with no blob, for a file that a bundle lists but does not hold."""
+    return File(size, digest_of(b"withheld/1\0" + path))
+
+
+def _withheld_from(node: Import) -> Mapping[bytes, int] | None:
+    frozen = node.origin.frozen if node.origin and node.kind == "dir" else None
+    return frozen.withheld.get(node.url) if frozen else None
+
+
+def _with_placeholders(held: Dir, withheld: Mapping[bytes, int]) -> Dir:
+    placeholders = {path: placeholder(path, size) for path, size in withheld.items()}
+    return Dir({**held.files, **placeholders}, held.executable, held.empty)
 
 
 def _key_of(node: Import) -> _Key:

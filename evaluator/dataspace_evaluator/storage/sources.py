@@ -26,6 +26,7 @@ from ..tokens import (
 )
 from . import transfer
 from .database import Database
+from .exclusions import Exclusions
 from .fingerprints import Fingerprints, local_file
 from .purged import note_copy
 from .store import Store
@@ -49,6 +50,8 @@ class AllSources:
         self._repository = repository
         self._fingerprints = fingerprints
         self._directory = directory
+        self.ignored: set[str] = set()
+        """These paths were left out of the dirs that have been looked up."""
         self._inputs: list[Token] = []
         """These are the tokens that have been looked up, which a `Copy` may overwrite."""
 
@@ -71,8 +74,10 @@ class AllSources:
             raise RunError(f"`{shown}` is a {found}, not a {kind}")
         if kind == "file":
             return replace(local_file(entry.path, entry.status), suffix=suffix_of(url))
-        tree = walk(entry, url, resolve_on_host, skip=self._store_status())
-        return tree.to_dir({name: local_file(e.path, e.status) for name, e in tree.files.items()})
+        exclusions = Exclusions(entry.path)
+        tree = walk(entry, url, resolve_on_host, self._store_status(), exclusions.select)
+        self._note_ignored(url, exclusions)
+        return exclusions.to_dir(tree)
 
     def recall(self, files: Sequence[File]) -> None:
         self._repository.recall(files)
@@ -138,6 +143,10 @@ class AllSources:
     def note_copy(self, token: Token, path: bytes) -> None:
         note_copy(self._database, path, (file.identity for file in files_of(token)))
 
+    def _note_ignored(self, directory: bytes, exclusions: Exclusions) -> None:
+        paths = (os.path.normpath(os.path.join(directory, path)) for path in exclusions.ignored)
+        self.ignored.update(map(os.fsdecode, paths))
+
     def _store_status(self) -> os.stat_result | None:
         return os.stat(self._home) if os.path.isdir(self._home) else None
 
@@ -145,14 +154,17 @@ class AllSources:
         from .uploads import upload
 
         project, _, name = path.rpartition(b"/./")
+        exclusions = Exclusions(root := self._path(project or b"."))
         try:
-            return upload(self._path(project or b"."), name, self._store_status())
+            return upload(root, name, self._store_status(), exclusions)
         except (FileNotFoundError, NotADirectoryError):
             remedy = nearest_path(
                 os.fsdecode(os.path.join(project, name)),
                 "its path is relative to the workflow's file",
             )
             raise NotFoundError(f"there is no input `{os.fsdecode(name)}`", remedy) from None
+        finally:
+            self._note_ignored(project, exclusions)
 
     def _look_up_remote(self, kind: Kind, url: str, readers: tuple[Grantee, ...]) -> Token:
         remote = self._repository.remote

@@ -11,6 +11,8 @@ from ..tokens import Dir, File
 
 Resolver = Callable[[bytes], bytes]
 """From a link's path to that of its target, with no link left in it. Raises OSError."""
+Selector = Callable[[bytes, bytes, list[bytes]], list[bytes]]
+"""From a directory's prefix in the tree, its path and its names to the names that are wanted."""
 
 
 class Entry(Struct, frozen=True, gc=False):
@@ -52,7 +54,13 @@ def examine(path: bytes, shown: bytes, resolve: Resolver, is_linked: bool = Fals
     return Entry(path, status, is_linked)
 
 
-def walk(root: Entry, shown: bytes, resolve: Resolver, skip: os.stat_result | None = None) -> Tree:
+def walk(
+    root: Entry,
+    shown: bytes,
+    resolve: Resolver,
+    skip: os.stat_result | None = None,
+    select: Selector | None = None,
+) -> Tree:
     """`skip` is a directory to leave out."""
     tree = Tree()
     stack: list[tuple[bytes, Entry, tuple[tuple[int, int], ...]]] = [(b"", root, ())]
@@ -63,6 +71,7 @@ def walk(root: Entry, shown: bytes, resolve: Resolver, skip: os.stat_result | No
             link = os.fsdecode(shown + b"/" + prefix[:-1])
             raise RunError(f"`{link}` links to a directory that holds it", "remove the link")
         names = os.listdir(directory.path)
+        names = select(prefix, directory.path, names) if select else names
         if prefix and not names:
             tree.empty.append(prefix[:-1])
         for name in names:

@@ -11,6 +11,7 @@ from ...tokens import File, Kind, Stored, Token, is_remote, trimmed
 from ..syntax.lexer import decode_text
 from ..types.modules import Frozen
 from .delayed import NEVER, Delayed
+from .strings import files_behind
 from .values import Origin, Site, Value
 
 
@@ -53,12 +54,14 @@ class Lookup(Delayed):
 class Import(Lookup):
     """The file or dir at a path or URL."""
 
-    __slots__ = ("kind", "url")
+    __slots__ = ("kind", "read_from", "url")
 
     def __init__(self, site: Site, origin: Origin | None, kind: Kind, url: bytes) -> None:
         super().__init__(site)
         self.origin, self.kind = origin, kind
         self.url = trimmed(url)
+        self.read_from = files_behind(url)
+        """These are the files whose text went into the path."""
         if origin and origin.frozen and is_remote(url):
             self._note_freezer()
 
@@ -73,12 +76,31 @@ class Import(Lookup):
         freezer = self._freezer() if is_remote(self.url) else self.origin
         if not (freezer and freezer.frozen):
             return None
+        if not is_remote(self.url) and self._is_from_callers_file(freezer.frozen):
+            raise NotFoundError(
+                f"the path `{self.name}` comes from a file that is not this bundle's",
+                f"a bundle cannot read its caller's disk; pass the {self.kind} as a param instead",
+            )
         if stored := self._stored_in(freezer.frozen):
             return stored
         raise NotFoundError(
             f"the {self.kind} `{self.name}` is not in this bundle",
             f"a bundle reads only what was frozen into it; pass a {self.kind} as a param instead",
         )
+
+    def _is_from_callers_file(self, frozen: Frozen) -> bool:
+        """Such a path means a file of the caller's, even if the bundle has one of that name."""
+        if not (unknown := self.read_from - (frozen.read_files or set())):
+            return False
+        entry = [origin for origin in self._origins() if origin.frozen is frozen][-1]
+        given = [
+            value.value if isinstance(value, Delayed) else value for value in entry.given.values()
+        ]
+        if frozen.read_files is None:
+            unknown -= {stored.digest for stored in frozen.data.values()}
+            return any(isinstance(file, File) and file.digest in unknown for file in given)
+        # With nothing but scalars from outside, the file can only be the output of its own exec.
+        return bool(entry.importer) or not all(isinstance(v, bytes | int | float) for v in given)
 
     def _is_in(self, frozen: Frozen) -> bool:
         return self._stored_in(frozen) is not None

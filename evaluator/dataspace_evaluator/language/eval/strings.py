@@ -7,7 +7,11 @@ every operation on strings is built from those two. They do not affect equality 
 
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from operator import itemgetter
+from typing import ClassVar
+
+from ...digests import Digest
 
 
 class Outside(bytes):
@@ -20,6 +24,27 @@ class OutsideWords(Outside):
     """Outside text that stands for any number of words, where a script does not quote it."""
 
     __slots__ = ()
+
+
+class FileText(Outside):
+    """Outside text that was read from a file. `text_of` makes a subclass for each file."""
+
+    __slots__ = ()
+    source: ClassVar[Digest]
+
+    def __reduce__(self) -> tuple[type[Outside], tuple[bytes]]:
+        return Outside, (bytes(self),)
+
+
+@lru_cache(1024)
+def text_of(source: Digest) -> type[FileText]:
+    """Return the mark for this file's text. As a class, it takes no memory in each cell."""
+    return type("FileText", (FileText,), {"__slots__": (), "source": source})
+
+
+def files_behind(text: bytes) -> set[Digest]:
+    """Return the digests of the files from which parts of the text were read."""
+    return {mark.source for *_, mark in outside_spans(text) if issubclass(mark, FileText)}
 
 
 Spans = Sequence[tuple[int, int, type[Outside]]]

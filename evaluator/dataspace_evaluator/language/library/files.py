@@ -13,7 +13,7 @@ from ..eval.data_reads import note_reads
 from ..eval.delayed import Continuation, when
 from ..eval.effects import Export, Inspect
 from ..eval.printing import show_scalar
-from ..eval.strings import Outside
+from ..eval.strings import Outside, text_of
 from ..eval.values import Origin, Site, Value
 from ..syntax.lexer import decode_text
 from ..types.model import DIR, FILE, FILESET, STRING, UNIT, ListType, MapType, TupleType, func
@@ -119,7 +119,11 @@ def _read(site: Site, file: File) -> Value:
     """The text of a file of up to 10 MiB, whole. A script gets it quoted."""
     if file.size > MAX_READ_SIZE:
         raise RunError("`Read` takes a file of at most 10 MiB", "pass a larger one to an exec")
-    return when(site, (Inspect(site, Inspection("text", (file,))),), Outside)
+    return when(
+        site,
+        (Inspect(site, Inspection("text", (file,))),),
+        lambda text: text_of(file.identity)(text),
+    )
 
 
 @export(FILES, "Fileset", func(FILE, file=FILESET))

@@ -17,13 +17,15 @@ from ...tokens import File, inline_file
 from ..eval.delayed import Continuation, when
 from ..eval.effects import Inspect
 from ..eval.forcing import deep
-from ..eval.strings import Outside
+from ..eval.strings import Outside, text_of
 from ..eval.values import Site, Value, Variant
 from ..types.generics import field_names
 from ..types.model import FILE, TOP, FuncType, ListType, Type, func, refinement_of
 from .natives import export, system_module
 
 TABLES = system_module("Tables as typed records. The type of each call follows from its columns.")
+
+_Mark = type[Outside]
 
 _NONE = Variant("None")
 _NEEDS_QUOTES = re.compile(rb'[",\r\n]|\A\Z')
@@ -46,12 +48,13 @@ def _rows(site: Site, table: File, call: FuncType) -> Value:
         return Inspect(site, Inspection("rows", (table,), replace(refinement, columns=columns)))
 
     def records(rows: list[tuple[Cell, ...]]) -> list[Value]:
-        found = [_record(simple, row) for row in rows]
+        mark = text_of(table.identity)
+        found = [_record(mark, simple, row) for row in rows]
         for name, column in fields.items():
             if name not in simple:
                 cells = read(column)
                 for number, record in enumerate(found):
-                    record[name] = when(site, (cells,), partial(_cell_at, column, number))
+                    record[name] = when(site, (cells,), partial(_cell_at, mark, column, number))
         return found
 
     return when(site, (read(*simple.values()),), records)
@@ -88,46 +91,48 @@ def _table(type: Type) -> Refinement:
     return refinement
 
 
-def _cell_at(column: Column, number: int, rows: list[tuple[Cell, ...]]) -> Value:
+def _cell_at(mark: _Mark, column: Column, number: int, rows: list[tuple[Cell, ...]]) -> Value:
     try:
-        return _value(column, rows[number][0])
+        return _value(mark, column, rows[number][0])
     except ContentError as error:
         cause, remedy = error.diagnostics[0].cause, error.diagnostics[0].remedy
         where = f"row {number + 1:,}, column `{printable(column.name)}`"
         raise ContentError(f"{where}: {cause}", remedy) from None
 
 
-def _record(fields: dict[str, Column], cells: Iterable[Any]) -> dict[str, Value]:
-    return {name: _value(c, cell) for (name, c), cell in zip(fields.items(), cells, strict=True)}
+def _record(mark: _Mark, fields: dict[str, Column], cells: Iterable[Any]) -> dict[str, Value]:
+    return {
+        name: _value(mark, c, cell) for (name, c), cell in zip(fields.items(), cells, strict=True)
+    }
 
 
-def _value(column: Column, cell: Any) -> Value:
+def _value(mark: _Mark, column: Column, cell: Any) -> Value:
     if isinstance(cell, float) and math.isnan(cell):
         if not column.is_nullable:
             raise ContentError("it holds NaN", "declare it as `float?`, and NaN is `#None`")
         return _NONE
     if cell is None:
         return _NONE
-    value = _present(column.type, cell)
+    value = _present(mark, column.type, cell)
     return Variant("Some", value) if column.is_nullable else value
 
 
-def _present(type: ColumnType, cell: Any) -> Value:
+def _present(mark: _Mark, type: ColumnType, cell: Any) -> Value:
     match type:
         case "decimal":  # It may be stored as an unsigned integer.
-            return Outside(str(cell).encode())
+            return mark(str(cell).encode())
         case str():
             if isinstance(cell, str):
-                return Outside(cell.encode())
-            return Outside(cell) if isinstance(cell, bytes) else cell
+                return mark(cell.encode())
+            return mark(cell) if isinstance(cell, bytes) else cell
         case StructOf(parts):
             fields = dict(zip(field_names(parts), parts, strict=True))
-            return _record(fields, (cell[part.name] for part in parts))
+            return _record(mark, fields, (cell[part.name] for part in parts))
         case ListOf():
             [element] = type.parts
-            return [_value(element, each) for each in cell]
+            return [_value(mark, element, each) for each in cell]
     keys, values = type.parts
-    pairs = [(_value(keys, key), _value(values, value)) for key, value in cell]
+    pairs = [(_value(mark, keys, key), _value(mark, values, value)) for key, value in cell]
     if not isinstance(keys.type, str):
         return pairs
     if len(found := dict(pairs)) < len(pairs):

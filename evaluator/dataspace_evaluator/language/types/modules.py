@@ -46,6 +46,10 @@ class Frozen(Struct, frozen=True):
     has_open_images: bool = False
     is_closed: bool = False
     """Whether it has no open input, so that no importer can choose one for it."""
+    withheld: Mapping[bytes, Mapping[bytes, int]] = {}
+    """By a dir's path, the paths and sizes of its files whose bytes no run can reach."""
+    read_files: frozenset[Digest] | None = None
+    """The files whose text freezing read. It is None for format 1, which did not record them."""
     rounds_defaults: bool = False
     """A bundle of format 1 rounds its float defaults as printing does. A version with no exec has
     no record of its results, so only this keeps them as they were served."""
