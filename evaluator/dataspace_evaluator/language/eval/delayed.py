@@ -209,7 +209,7 @@ def when(
             is_unknown = True
     if is_unknown:
         result = _explore(site, operands, function, guess)
-        terms = [o.term if isinstance(o, Unknown) else o for o in operands]
+        terms: list[Value] = [o.term if isinstance(o, Unknown) else o for o in operands]
         if operation and all(isinstance(term, Term | bytes | int | float) for term in terms):
             result.term = derive(operation, *terms)
         return result
