@@ -20,6 +20,7 @@ from dataspace_evaluator.errors import DamagedError, NotFoundError, RunError
 from dataspace_evaluator.executions import Execution
 from dataspace_evaluator.flow.progress import Counts
 from dataspace_evaluator.flow.read_records import ReadRecorder
+from dataspace_evaluator.language.eval.casts import with_suffixes_of_types
 from dataspace_evaluator.language.eval.data_reads import DataReads, current_reads, note_reads
 from dataspace_evaluator.language.eval.delayed import ALWAYS, Continuation, Delayed, Pending, when
 from dataspace_evaluator.language.eval.effects import Exec, Import
@@ -294,20 +295,44 @@ class Ledger:
         that it makes no difference whether the other params were delayed."""
         assert loaded.bundle
         defaults = find_defaults(given) if given else {}
+        scope = self._keyed_scope(loaded, types, defaults, given, with_names=True)
+        frozen = loaded.module.frozen if isinstance(loaded.module, Module) else None
+        has_files = any(isinstance(token, File) for token in scope.inputs)
+        if has_files and frozen and frozen.rounds_defaults and not self._has_results(scope):
+            # Release 0.1 knew a file by its bytes alone, and what it served must still be found.
+            earlier = self._keyed_scope(loaded, types, defaults, given, with_names=False)
+            scope = earlier if self._has_results(earlier) else scope
+        return self._scopes.setdefault((scope.version, scope.bundle, scope.params), scope)
+
+    def _has_results(self, scope: _Scope) -> bool:
+        if not (scope.recorded or scope.has_asked_catalog):
+            self._ask_catalog(scope)
+        return bool(scope.recorded)
+
+    def _keyed_scope(
+        self,
+        loaded: Loaded,
+        types: RecordType,
+        defaults: dict[str, Value],
+        given: dict[str, Value],
+        *,
+        with_names: bool,
+    ) -> _Scope:
+        assert loaded.bundle
         inputs: list[Token] = []
         chosen = []
         for name, type in sorted(types.fields.items()):
-            encoded, tokens = _param_key(given[name], type)
+            encoded, tokens = _param_key(given[name], type, with_names)
             default = self._thawed(defaults[name], type) if name in defaults else None
-            if default is None or encoded != _param_key(default, type)[0]:
+            if default is None or encoded != _param_key(default, type, with_names)[0]:
                 chosen.append((name, encoded))
                 inputs += tokens
         encoded = msgpack.encode(("params/1", chosen))
         key = loaded.version, loaded.bundle, digest_of(encoded)
-        if key not in self._scopes:
-            values = {name: given[name] for name, _ in chosen}
-            self._scopes[key] = _Scope(*key, inputs, self._known_here(*key), values, encoded)
-        return self._scopes[key]
+        values = {name: given[name] for name, _ in chosen}
+        return self._scopes.get(key) or _Scope(
+            *key, inputs, self._known_here(*key), values, encoded
+        )
 
     def _thawed(self, value: Value, type: Type) -> Value:
         """With the files and dirs that its bundle holds, which take no work to find."""
@@ -351,9 +376,13 @@ class Ledger:
                 return self._wrap(reader, path + inner, _member(scope, real, inner), type)
 
             try:
-                return decode(msgpack.decode(result.value), type, tokens, fill)
+                head = decode(msgpack.decode(result.value), type, tokens, fill)
             except (TypeError, ValueError, LookupError, DecodeError):
                 raise DamagedError(f"a result of {scope.version} does not have its type") from None
+            # A record of release 0.1 has no suffixes, but a frozen path or a type may tell them.
+            if isinstance(real, Import) and isinstance(head, File) and (stored := real.frozen()):
+                return head.named_like(stored)
+            return with_suffixes_of_types(head, type)
 
         def note(head: Value) -> Value:
             if real.fixed_to < reader.owner.depth:
@@ -493,14 +522,17 @@ def _is_like(head: Value, type: Type, result: Result) -> bool:
     )
 
 
-def _param_key(value: Value, type: Type) -> tuple[bytes, list[Token]]:
+def _param_key(value: Value, type: Type, with_names: bool) -> tuple[bytes, list[Token]]:
     """With the files and dirs that it holds."""
     tokens: list[Token] = []
 
     def cite(token: Token) -> str:
         tokens.append(token)
         is_link = isinstance(token, File) and token.source and token.source.as_url
-        return token.citation + " as a URL" * bool(is_link)
+        cited = f"{token.citation} as a URL" if is_link else token.citation
+        if with_names and isinstance(token, File):
+            cited += f" named {token.suffix}/{token.name}"
+        return cited
 
     return msgpack.encode(encode(value, type, cite, as_key=True)), tokens
 
