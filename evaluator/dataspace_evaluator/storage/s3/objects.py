@@ -123,7 +123,9 @@ class S3Objects:
         except (aws.AwsDeniedError, aws.AwsLoginError) as refusal:
             try:
                 answer = anonymously()
-            except aws.AwsDeniedError:
+            except aws.AwsError as error:
+                if isinstance(error, aws.AwsNotFoundError):
+                    raise
                 raise refusal from None
         self._public.add(bucket)
         return answer
