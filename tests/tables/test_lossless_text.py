@@ -132,6 +132,8 @@ def test_the_type_of_one_column_can_be_stated(cli):
     assert dataspace.get("t").columns == {"id": "string?", "price": "float?", "total": "int"}
     assert dataspace.get("t").to_arrow()["total"].to_pylist() == [100200300, 5]
     assert "`1.10` is not an int" in cli.fails("publish", "b", "t.csv", "--types", "price int")
+    for types, message in [("fastq", "names no column"), ("id bytes", "cannot be bytes")]:
+        assert message in cli.fails("publish", "b", "t.csv", "--types", types, status=2)
     assert "did you mean `price`" in cli.fails("publish", "b", "t.csv", "--types", "prise int")
 
 

@@ -69,6 +69,16 @@ def _with_the_rest(stated: tuple[Column, ...], found: list[Column]) -> tuple[Col
     return (*first, *rest.values())
 
 
+def _with_types(work: Work) -> Work:
+    """Add the columns that `--types` names to those that are expected."""
+    if work.options.types is None:
+        return work
+    typed = {column.name: column for column in parse_schema(work.options.types, "--types").columns}
+    if not typed:
+        raise UsageError("`--types` names no column", "write it as in `zip string?, price float?`")
+    return replace(work, expected={**work.expected, **typed}, typed=frozenset(typed))
+
+
 def _read(path: str, name: str, work: Work) -> tuple[Kind, tuple[str, list[Column], int]]:
     with open(path, "rb") as stream:
         start = stream.read(4)
@@ -84,8 +94,9 @@ def _read(path: str, name: str, work: Work) -> tuple[Kind, tuple[str, list[Colum
     from .layout import Layout
     from .text import tidy
 
+    work = _with_types(work)
     for column in work.expected.values():
-        if work.is_stated and column.type not in TEXT_TYPES:
+        if work.states(column.name) and column.type not in TEXT_TYPES:
             remedy = f"use one of {', '.join(TEXT_TYPES)}, or publish a Parquet file"
             raise UsageError(f"`{column.label}`: a column of text cannot be {column.type}", remedy)
     work = replace(work, expected={n: c for n, c in work.expected.items() if c.type in TEXT_TYPES})

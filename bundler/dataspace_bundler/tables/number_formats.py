@@ -5,7 +5,6 @@ import math
 import operator
 import re
 from collections.abc import Callable
-from contextlib import suppress
 from decimal import Decimal
 from functools import lru_cache
 from typing import Literal
@@ -47,7 +46,7 @@ def kind_of(format: str) -> Kind:
 
 def as_number(stored: str) -> str:
     """Give the shortest exact form of a stored number."""
-    with suppress(ValueError):
+    if stored.removeprefix("-").isdigit():
         return str(int(stored))
     value = float(stored)
     return str(int(value)) if abs(value) < 1e15 and value.is_integer() else repr(value)

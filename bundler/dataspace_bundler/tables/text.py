@@ -8,11 +8,9 @@ from contextlib import suppress
 from itertools import islice
 
 import duckdb
-from msgspec.structs import replace
 
 from dataspace_evaluator.formats.lines import CSV, Row, csv_line, too_long
 from dataspace_evaluator.formats.problems import quoted
-from dataspace_evaluator.language.syntax.refinements import parse_schema
 from dataspace_evaluator.refinements import Column
 
 from .doubts import settle_conventions, settle_markers
@@ -36,9 +34,6 @@ _TAIL = 64 << 10
 
 def tidy(layout: Layout, work: Work) -> Tidied:
     """DuckDB reads most files as they are. Any other is first put in order, line by line."""
-    if work.options.types is not None:
-        typed = {column.name: column for column in parse_schema(work.options.types).columns}
-        work = replace(work, expected={**work.expected, **typed}, typed=frozenset(typed))
     require_plausible(layout, sample := layout.sample(), work)
     before, indexes = len(work.notes), list(range(len(layout.header)))
     is_used = (name or any(row[i] for _, row in sample) for i, name in enumerate(layout.header))

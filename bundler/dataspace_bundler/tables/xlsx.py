@@ -103,7 +103,7 @@ class Workbook:
         cell_tag, value_tag, formula_tag, inline_tag = (
             namespace + n for n in ("c", "v", "f", "is")
         )
-        for cell in row.iterfind(cell_tag):
+        for cell in row.findall(cell_tag):
             letters = cell.get("r", "").rstrip("0123456789")
             column = column_index_from_string(letters) - 1 if letters else column + 1
             if column >= _MAX_COLUMNS:

@@ -23,7 +23,7 @@ from .lexer import KEYWORDS, scan
 Word = TypeVar("Word", bound=str)
 
 
-def parse_schema(text: str) -> Refinement:
+def parse_schema(text: str, option: str = "--schema") -> Refinement:
     """Parse `file(csv{a int})`, `csv{a int}`, or only columns.
 
     Columns alone are those of a CSV file, unless one has a type that only Parquet can hold.
@@ -34,7 +34,7 @@ def parse_schema(text: str) -> Refinement:
         text = text if text.startswith("file(") else f"file({text})"
     else:
         text = f"{{ {text.removeprefix('{')}" if text.startswith("{") else f"{{ {text} }}"
-    cursor = Cursor(Source("--schema", text), scan(text, 0, len(text), insert_semicolons=False))
+    cursor = Cursor(Source(option, text), scan(text, 0, len(text), insert_semicolons=False))
     cursor.expect("file" if is_whole else "{")
     found = refinement(cursor) if is_whole else Refinement("csv", _columns(cursor))
     if cursor.token.kind != "end":
