@@ -28,6 +28,7 @@ from .manifest import (
     ModuleEntry,
     OpenInput,
     put_bytes,
+    without_implied_suffixes,
     write_manifest,
 )
 
@@ -37,9 +38,8 @@ def freeze_data(repository: Repository, *data: FrozenData, copy_sources: bool = 
     modules = [ModuleEntry("data.rf", put_bytes(repository, _plain_source(data)))]
     has_later_types = any(d.refinement and not d.refinement.has_only_text_types for d in data)
     format = FORMAT if has_later_types else DATA_FORMAT
-    return write_manifest(
-        repository, Manifest(format, modules, data=list(data), copies_sources=copy_sources)
-    )
+    manifest = Manifest(format, modules, data=list(data), copies_sources=copy_sources)
+    return write_manifest(repository, without_implied_suffixes(manifest))
 
 
 def plain_data(manifest: Manifest) -> FrozenData | None:

@@ -173,7 +173,7 @@ class Loader:
                 if data.withheld
             },
             read_files=frozenset(manifest.read_files) if manifest.format > 1 else None,
-            rounds_defaults=manifest.format == 1,
+            is_first_format=manifest.format == 1,
         )
         modules: list[Loaded] = []
 

@@ -165,6 +165,13 @@ def _with_suffixes(manifest: Manifest) -> Manifest:
     )
 
 
+def without_implied_suffixes(manifest: Manifest) -> Manifest:
+    """Leave out its data's suffixes if reading would fill them in, so they make no new digest."""
+    data = [replace(each, content=each.content.unnamed) for each in manifest.data]
+    shorter = replace(manifest, data=data)
+    return shorter if _with_suffixes(shorter) == _with_suffixes(manifest) else manifest
+
+
 def manifests_of(repository: Repository, bundle: Digest, name: str) -> dict[Digest, Manifest]:
     """The bundle's own, and then those of all that it imports."""
     found: dict[Digest, Manifest] = {}

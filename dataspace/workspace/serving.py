@@ -298,7 +298,7 @@ class Ledger:
         scope = self._keyed_scope(loaded, types, defaults, given, with_names=True)
         frozen = loaded.module.frozen if isinstance(loaded.module, Module) else None
         has_files = any(isinstance(token, File) for token in scope.inputs)
-        if has_files and frozen and frozen.rounds_defaults and not self._has_results(scope):
+        if has_files and frozen and frozen.is_first_format and not self._has_results(scope):
             # Release 0.1 knew a file by its bytes alone, and what it served must still be found.
             earlier = self._keyed_scope(loaded, types, defaults, given, with_names=False)
             scope = earlier if self._has_results(earlier) else scope

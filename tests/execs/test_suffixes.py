@@ -247,6 +247,14 @@ def test_published_data_has_one_suffix_everywhere(cli, path, options, member, su
     assert cli.ok("run", "main.rf", "-o", "-") == f"0{suffix}"
 
 
+def test_a_suffix_that_a_type_implies_makes_no_new_version(cli):
+    write({"bare": "n\n1\n", "table.csv": "n\n1\n", "table.txt": "n\n1\n"})
+    paths = "bare", "table.csv", "table.txt"
+    versions = [cli.ok("publish", "t", path, "--delimiter", ",") for path in paths]
+    assert versions == ["t@1.0", "t@1.0", "t@1.1"]
+    assert ".txt" in cli.ok("diff", "t@1.0", "t@1.1")
+
+
 def test_python_gives_equal_files_their_own_paths():
     write(FILES | {"main.rf": f'{LIBRARY}val Main = files.Named(file("d/y.vcf"), "a b.txt")'})
     dataspace.publish("tree", "d")
@@ -288,7 +296,7 @@ def test_a_server_gets_suffixes_with_params_and_gives_them_with_downloads(cli, s
 
     digest = dataspace.get("lab/reads").digest
     for naming in ({"suffix": "; id"}, {"name": "../a"}, {"suffix": 1}):
-        body = {"target": "tool", "params": {"f": {"digest": digest, **naming}}}
+        body = {"ref": "tool", "params": {"f": {"digest": digest, **naming}}}
         reply = requests.post(f"{server.url}/api/v1/jobs", json=body, headers=headers)
         assert reply.status_code == 400
         assert "`suffix` or `name` is not valid" in reply.text

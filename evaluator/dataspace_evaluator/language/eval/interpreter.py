@@ -106,7 +106,7 @@ class Interpreter:
             maker = made_by or Origin(None)
             return {n: v.to(maker) if isinstance(v, Bound) else v for n, v in module.values.items()}
         # A version with no exec has no record of its results, so only this keeps them as served.
-        rounds_defaults = bool(loaded.bundle and module.frozen and module.frozen.rounds_defaults)
+        rounds_defaults = bool(loaded.bundle and module.frozen and module.frozen.is_first_format)
 
         passed = dict(args)
 

@@ -50,9 +50,8 @@ class Frozen(Struct, frozen=True):
     """By a dir's path, the paths and sizes of its files whose bytes no run can reach."""
     read_files: frozenset[Digest] | None = None
     """The files whose text freezing read. It is None for format 1, which did not record them."""
-    rounds_defaults: bool = False
-    """A bundle of format 1 rounds its float defaults as printing does. A version with no exec has
-    no record of its results, so only this keeps them as they were served."""
+    is_first_format: bool = False
+    """This is set for a bundle of format 1, whose versions must go on giving what they served."""
 
 
 class Module(Struct, frozen=True, eq=False):
