@@ -63,7 +63,13 @@ class FirstRelease:
     def outputs_to_keep(self, results: list[Result]) -> Iterator[Stored]:
         """Yield what their versions' other members may need: every output of the execs that made
         these results, and the small outputs of the execs behind those."""
-        served = [stored for result in results for stored in result.tokens]
+        served: dict[str, list[Stored]] = defaultdict(list)
+        for result in results:
+            served[result.version] += result.tokens
+        for tokens in served.values():
+            yield from self._outputs_near(tokens)
+
+    def _outputs_near(self, served: list[Stored]) -> Iterator[Stored]:
         digests = set(self._blobs(served))
         for execution in self._behind(served).values():
             is_served = not digests.isdisjoint(self._blobs(execution.outputs))
