@@ -112,6 +112,7 @@ _ds_finish() {
 }
 
 _ds_watch() {
+    unset TMOUT
     _ds_status=137 _ds_failure= _ds_roles=()
     _ds_listen
     if ((_ds_status)) || [[ $_ds_failure ]]; then
@@ -128,10 +129,10 @@ if [[ ${BASH_SOURCE[0]} == "$0" ]]; then
     shopt -s lastpipe
     { "$BASH" "$@" 187>&1 >&3 2>&4 3>&- 4>&-; echo "  exit $?"; } | _ds_watch >&4
     exit
-elif [[ -d /proc/self && ! -p /proc/self/fd/187 ]]; then
+elif ! { : >&187; } 2>/dev/null; then
     # Someone ran `bash $script` in `dataspace shell`.
     [[ $- == *x* ]] && _ds_shell_flags+=(-x)
-    exec "$BASH" -p "${BASH_SOURCE[0]}" "${_ds_shell_flags[@]}" "$0"
+    exec "$BASH" -p "${BASH_SOURCE[0]}" ${_ds_shell_flags+"${_ds_shell_flags[@]}"} "$0" "$@"
 fi
 
 # Functions for the script
@@ -222,7 +223,37 @@ _ds_fail() {
     exit "$status"
 }
 
-_ds_job() { local IFS=' '; _ds_send job "$1"; }
+# Stand in for the ERR trap before `&&`, where bash runs none. Return the status that is given.
+_ds_check() {
+    [[ $1 != 0 && $_ds_errexit && ${_ds_shell-} == "$BASHPID" ]] || return "$1"
+    _ds_check_pipeline "${@:2}"
+    _ds_answers=y
+    return "$1"
+}
+
+# Note background job $1, which may write an output. $2 is `y` if status 1 is an answer from it.
+_ds_job() {
+    local IFS=' '
+    _ds_send job "$1"
+    _ds_jobs[$1]=$BASHPID$2
+}
+
+# Come before a plain `wait`, which ignores failures. A job that was killed has not failed.
+_ds_wait() {
+    local IFS=' ' pid status
+    for pid in ${_ds_jobs[@]+"${!_ds_jobs[@]}"}; do
+        [[ ${_ds_jobs[pid]} == "$BASHPID"[yn] ]] || continue
+        wait "$pid" && status=0 || status=$?
+        case $status${_ds_jobs[pid]: -1} in
+        0? | 1y | 129? | 130? | 137? | 141? | 143?) unset "_ds_jobs[pid]" ;;
+        *)
+            [[ $_ds_errexit ]] || continue
+            _ds_send note "a background job that writes an output failed with status $status"
+            return "$status"
+            ;;
+        esac
+    done
+}
 
 # Come before and after pipeline number $1, which has a `>(...)`. All its processes inherit a new
 # pipe, which therefore ends when they have.

@@ -26,6 +26,7 @@ _PREDICATE = (
 """Matches a command whose status 1 means "no". Both Python and bash read this pattern."""
 _TESTS = (b"test", b"[", b"[[", b"((")
 _NAME = re.compile(rb"[A-Za-z_]\w*")
+_STATUS = re.compile(rb"\$\{?\?")
 _ROLES = {b"<(": b"reader", b">(": b"writer"}
 
 _Mode = Literal["report", "return", "chained", "ignore"]
@@ -76,7 +77,7 @@ def _library() -> bytes:
 
 def _quietly(commands: bytes) -> bytes:
     """Keep the commands out of the output of `set -x`."""
-    return b"{ %s; } 2>/dev/null;" % commands
+    return b"{ %s; } 2>/dev/null" % commands
 
 
 def _call(*words: bytes) -> bytes:
@@ -100,6 +101,10 @@ class _Rewriter:
             if command.keyword == b"function" and command.words:
                 self._functions[command.words[0].text] = command
         self._counted = self._lines_before = 0
+        self._untrapped: set[Pipeline] = set()
+        """These are in substitutions before `&&`, where bash runs no ERR trap."""
+        self._after_documents: list[tuple[int, int]] = []
+        """These spans go from a here-document to the end of a substitution that it is in."""
         self.first_line = 1
 
     def insertions(self, mode: _Mode, *, in_substitution: bool = False) -> Iterator[_Insertion]:
@@ -129,8 +134,7 @@ class _Rewriter:
             mode = "ignore"
         elif pipeline.is_chained and mode != "ignore":
             mode = "chained"
-        is_checked = may_be_checked and mode != "ignore"
-        before, after = self._around(pipeline, is_checked and _needs_answers(pipeline, mode))
+        before, after = self._around(pipeline, mode, may_be_checked)
         if pipeline.is_chained and commands[-1].name in _TESTS:
             mode = "ignore"
         if before or after:
@@ -138,32 +142,42 @@ class _Rewriter:
         for command in commands:
             yield from self._command(command, mode, may_be_checked, is_alone=len(commands) == 1)
         if before or after:
-            yield pipeline.end, b"; %s }" % after
+            yield pipeline.end, b"%s; }" % after
         if pipeline.ampersand:
             self.needs_supervisor = True
             if self._may_write_output(pipeline):
-                yield pipeline.ampersand.end, b" " + _quietly(_call(b"job", b'"$!"'))
+                answer = b"y" if any(map(self._may_answer, commands)) else b"n"
+                yield pipeline.ampersand.end, b" %s;" % _quietly(_call(b"job", b'"$!"', answer))
 
-    def _around(self, pipeline: Pipeline, needs_answers: bool) -> tuple[bytes, bytes]:
-        """Return the commands to run before and after the pipeline."""
-        commands = pipeline.commands
+    def _around(self, pipeline: Pipeline, mode: _Mode, may_be_checked: bool) -> tuple[bytes, bytes]:
+        """Return what to run before and after the pipeline, with the operators that join them."""
+        commands, text = pipeline.commands, self._text(pipeline)
         if pipeline.ampersand:
             return b"", b""  # Braces would change which process `$!` is.
-        before, after = [], b""
-        if needs_answers and not _reads_statuses(self._text(pipeline)):
+        if len(commands) == 1 and (errexit := _errexit_after(commands[0])) is not None:
+            return b"", b" && " + _quietly(b"_ds_errexit=1" if errexit else b"_ds_errexit=")
+        if text == b"wait" and mode != "ignore" and not self._checks_jobs:
+            return _quietly(_call(b"wait")) + b";", b""
+        before, after = [], []
+        if may_be_checked and mode != "ignore" and _needs_answers(pipeline, mode):
             answers = (b"y" if self._may_answer(command) else b"n" for command in commands)
             before.append(b"_ds_answers=" + b"".join(answers))
-        if self._can_await(pipeline):
+        # Bash 5.2 loses a `;` that follows a here-document in a substitution.
+        is_fragile = any(start < pipeline.end <= end for start, end in self._after_documents)
+        if _reads_statuses(text) or (is_fragile and _STATUS.search(text)):
+            return b"", b""
+        if self._can_await(pipeline) and not is_fragile:
             number = b"%d" % pipeline.start
             before.append(_call(b"begin", number))
             restore = (b'(exit "${_ds_statuses[%d]}")' % index for index in range(len(commands)))
             save = b'_ds_statuses=("${PIPESTATUS[@]}")'
-            after = _quietly(b"; ".join([save, _call(b"await", number), b" | ".join(restore)]))
-        elif len(commands) == 1 and (errexit := _errexit_after(commands[0])) is not None:
-            after = _quietly(b"_ds_errexit=1" if errexit else b"_ds_errexit=")
+            after += (save, _call(b"await", number), b" | ".join(restore))
+        elif before and pipeline in self._untrapped and not is_fragile:
+            after.append(_call(b"check", b'"$?" "${PIPESTATUS[@]}"'))
         if not before:
-            return b"", after
-        return _keeping_status(b"; ".join(before), self._text(pipeline)), after
+            return b"", b""
+        opening = _keeping_status(b"; ".join(before), text) + (b" &&" if is_fragile else b";")
+        return opening, b"; " + _quietly(b"; ".join(after)) if after else b""
 
     def _command(
         self, command: Command, mode: _Mode, may_be_checked: bool, *, is_alone: bool
@@ -191,12 +205,17 @@ class _Rewriter:
         if text.strip() and (role or mode != "ignore") and not _reads_statuses(text):
             self.needs_supervisor = True
             enter = _call(b"enter", b"%d" % line, mode.encode(), role).strip()
-            yield substitution.start, _keeping_status(enter, text) + b" "
+            yield substitution.start, _keeping_status(enter, text) + b"; "
         inner_mode: _Mode = "report" if mode == "return" else mode
         if substitution.opener == b"`":
             yield from self._backquotes(substitution, inner_mode, line)
             return
         yield from self._file_contents(pipelines := parse(substitution.tokens), mode)
+        for document in self._scanner.documents:
+            if substitution.start <= document.word.start < substitution.end:
+                self._after_documents.append((document.word.start, substitution.end))
+        if mode == "chained" and b"PIPESTATUS" not in text:
+            self._untrapped.update(pipeline for pipeline in pipelines if not pipeline.is_chained)
         for pipeline in pipelines:
             yield from self._pipeline(pipeline, inner_mode, True)
 
@@ -270,6 +289,11 @@ class _Rewriter:
         return found
 
     @cached_property
+    def _checks_jobs(self) -> bool:
+        """Whether the script asks for the status of any of its background jobs."""
+        return any(c.name == b"wait" and len(c.arguments) > 1 for c in self._commands)
+
+    @cached_property
     def _works_in_output(self) -> bool:
         moves = (self._text(c) for c in self._commands if c.name in (b"cd", b"pushd"))
         names = self._output_names
@@ -318,7 +342,7 @@ def _reads_statuses(commands: bytes) -> bool:
 
 def _keeping_status(commands: bytes, following: bytes) -> bytes:
     """Return the commands, written so that `$?` is the same after them if it is then read."""
-    if not re.search(rb"\$\{?\?", following):
+    if not _STATUS.search(following):
         return _quietly(commands)
     return _quietly(b'_ds_statuses=$?; %s; (exit "$_ds_statuses") && :' % commands)
 

@@ -16,7 +16,7 @@ from .printing import show_scalar
 from .strings import Outside, outside_spans
 
 _EXPANSION = re.compile(rb"\$[({\[]|`|[<>]\(|\[[^\]]*\$")
-_IN_SUBSCRIPT = re.compile(rb"\[.*(?:\$[({\[\w]|`)", re.DOTALL)
+_IN_SUBSCRIPT = re.compile(rb"\[.*(?:\$[({\[]|`)", re.DOTALL)
 """Matches text that needs no help from the script's own brackets."""
 _NAME = re.compile(rb"[A-Za-z_]\w*")
 _LITERAL = re.compile(rb"[\w-]+")

@@ -240,6 +240,9 @@ class Scanner:
         elif mark[-1:] in _CLOSERS and not mark.startswith(b"\\"):
             self._bracketed(mark)
             self.brackets.append(Brackets(mark, start, self._position))
+            text = self.script[start : self._position]
+            if b"\n" in text and mark != b"${" and not text.endswith(b"))"):
+                self._give_up(start)  # These may be commands, with comments and here-documents.
             # The others may not be what they seem, and then a `$(` in them may be in a comment.
             sparing = self.enclosing if mark in (b"$((", b"${") else ()
             self._forbid(start, f"inside `{mark.decode()}`", sparing)
