@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataspace_evaluator.diagnostics import first_few
 from dataspace_evaluator.formats.delimited import wrong_cell
 from dataspace_evaluator.formats.problems import quoted
-from dataspace_evaluator.refinements import Column
+from dataspace_evaluator.refinements import Column, ColumnType
 
 from .guesses import Guess
 from .layout import Layout
@@ -24,7 +24,7 @@ _SHORT_YEAR = re.compile(rf"(?:[0-9]+[-/ ][A-Za-z]+[-/ ][0-9]{{2}}|{SHORT_DATE})
 class Remarks:
     def __init__(self, layout: Layout, work: Work) -> None:
         self._layout, self._work = layout, work
-        self._examples: dict[tuple[str, str], str] = {}
+        self._examples: dict[tuple[ColumnType, str], str] = {}
         self._searches_left = _MOST_SEARCHES * (os.path.getsize(layout.path) <= _QUICK_TO_SEARCH)
 
     def require_as_stated(self, guess: Guess) -> None:
