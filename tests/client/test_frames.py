@@ -46,6 +46,7 @@ COLUMNS = {
     "grades": (Series(pandas.Categorical(["lo", None], ["lo", "mid", "hi"], True)), "string"),
     "years": (Series(pandas.Categorical([2020, None], [2021, 2020])), "int"),
     "days": (Series([NANOS, NANOS], dtype="category"), "timestamp"),
+    "quarters": (Series(pandas.period_range("2024", periods=2, freq="Q"), dtype="category"), "int"),
     "nothing": (Series(pandas.Categorical([None, None], ["a"])), "string"),
     "cut": (pandas.cut(Series([1, 99]), [0, 4, 10]), "string"),
     "qcut": (pandas.qcut(Series([0.1, 0.7]), 2), "string"),
@@ -136,6 +137,13 @@ def test_indexes_and_labels_read_back(shape):
         assert list(usual) == [name for name in names if name != "__index_level_0__"]
 
 
+def test_odd_frames_lose_nothing():
+    index = pandas.MultiIndex.from_tuples([("a", 2**60 + 1), ("b", None)], names=["k", "id"])
+    found = published(DataFrame({"n": numpy.array([1, 2], ">i4")}, index)).to_arrow()
+    assert found.to_pydict() == {"k": ["a", "b"], "id": [2**60 + 1, None], "n": [1, 2]}
+    assert dataspace.get(dataspace.publish("empty", DataFrame())).to_pandas().shape == (0, 0)
+
+
 def test_a_filter_that_keeps_every_row_is_no_break(capsys):
     assert_frame_equal(published(PLAIN[PLAIN.n != 2]).to_pandas(), PLAIN[PLAIN.n != 2])
     assert "reset_index(drop=True)" in capsys.readouterr().err
@@ -177,6 +185,7 @@ def test_objects_of_kindred_types_lose_nothing(cells, expected):
         (DataFrame([[1, 2]], columns=[1, "1"]), "2 columns or index levels called `1`"),
         (PLAIN.rename_axis("k"), "2 columns or index levels called `k`"),
         (PLAIN[[]], "rows and no columns"),
+        (pyarrow.table({"a": [1]}).select([]), "rows and no columns"),
         (polars.DataFrame({"c": [object()]}), "`c` holds Python objects"),
     ],
 )

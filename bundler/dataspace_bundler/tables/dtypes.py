@@ -55,6 +55,8 @@ def _encoded(column: pandas.Series) -> tuple[Any, Dtype | None]:
         # pyarrow makes an array of each list by itself.
         has_arrays = numpy.ndarray in set(map(type, cells))
         return array_of(cells), None if has_arrays else Dtype("object")
+    if isinstance(dtype, numpy.dtype) and not dtype.isnative:  # FITS files are big-endian.
+        column = column.astype(dtype.newbyteorder("="))
     values = pyarrow.array(column)
     if isinstance(dtype, pandas.ArrowDtype):
         return values, Dtype("arrow")
@@ -68,7 +70,7 @@ def _encoded_categorical(column: pandas.Categorical) -> tuple[pyarrow.Array, Dty
     categories, codes = column.categories, pyarrow.array(column.codes, mask=column.codes < 0)
     labels, of_labels = _labels(categories)
     is_implied = (
-        not isinstance(categories, pandas.IntervalIndex)
+        not isinstance(categories, pandas.IntervalIndex | pandas.PeriodIndex)
         and categories.is_monotonic_increasing
         and pyarrow.compute.count_distinct(codes).as_py() == len(categories)
     )

@@ -53,6 +53,8 @@ def _reader_of(frame: Any) -> pyarrow.RecordBatchReader:
 
 
 def _write(reader: pyarrow.RecordBatchReader, path: str, *, is_pandas: bool) -> None:
+    if not reader.schema.names and any(map(len, reader)):
+        raise UsageError("this data frame has rows and no columns", "give it a column")
     metadata = dict(sorted((reader.schema.metadata or {}).items()))
     index = pandas_metadata.range_index(metadata)
     if not is_pandas and (index is None or index.is_default):
@@ -83,7 +85,8 @@ class _Rows:
         while held < count and (batch := next(self._reader, None)) is not None:
             self._held.append(batch)
             held += len(batch)
-        return pyarrow.Table.from_batches(self._held, self._reader.schema).slice(0, count)
+        table = pyarrow.Table.from_batches(self._held, self._reader.schema)
+        return table.slice(0, min(count, held))  # With no columns, a slice has any length.
 
     def groups(self, size: int) -> Iterator[pyarrow.Table]:
         while (group := self.peek(size)).num_rows:

@@ -93,12 +93,21 @@ def _index(
     for place, label in enumerate(index.names):
         unnamed = "index" if index.nlevels == 1 and "index" not in data else f"level_{place}"
         name = unnamed if label is None else _name_of(label)
-        field, values = _converted(name, index.get_level_values(place))
+        field, values = _converted(name, _level_values(index, place))
         is_also_data = name in data and _chunked(data[name]).equals(_chunked(values))
         levels.append(Level(name, _plain_label(label), is_also_data))
         if not is_also_data:
             columns.append((field, values))
     return columns, levels
+
+
+def _level_values(index: pandas.Index, place: int) -> pandas.Index:
+    """`get_level_values` turns integers into floats if one is missing."""
+    if isinstance(index, pandas.MultiIndex):
+        labels, codes = index.levels[place], index.codes[place]
+        if labels.dtype.kind in "iu" and (codes < 0).any():
+            return pandas.Index(pandas.array(labels.to_numpy()).take(codes, allow_fill=True))
+    return index.get_level_values(place)
 
 
 def _chunked(values: pyarrow.Array | pyarrow.ChunkedArray) -> pyarrow.ChunkedArray:
