@@ -158,7 +158,8 @@ class _Rewriter:
             return b"", b" && " + _quietly(b"_ds_errexit=1" if errexit else b"_ds_errexit=")
         if text == b"wait" and mode != "ignore" and not self._checks_jobs:
             return _quietly(_call(b"wait")) + b";", b""
-        before, after = [], []
+        before: list[bytes] = []
+        after: list[bytes] = []
         if may_be_checked and mode != "ignore" and _needs_answers(pipeline, mode):
             answers = (b"y" if self._may_answer(command) else b"n" for command in commands)
             before.append(b"_ds_answers=" + b"".join(answers))

@@ -37,7 +37,8 @@ class Masker:
         return self._mask(self._undecided, len(self._undecided))
 
     def _mask(self, text: bytes, decided: int) -> bytes:
-        pieces, position = [], 0
+        pieces: list[bytes] = []
+        position = 0
         for match in self._pattern.finditer(text) if self._pattern else ():
             if match.start() >= decided:
                 break

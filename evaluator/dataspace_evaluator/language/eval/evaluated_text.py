@@ -58,7 +58,7 @@ def refuse_evaluated_text(
     outside = {span: p for span, p in zip(offsets, pieces, strict=True) if isinstance(p, Outside)}
     # Two harmless texts may meet, in a word or in a variable, and make an expansion.
     is_split = could_run(b"".join(text for text in outside.values() if not could_run(text)))
-    texts = {s: t for s, t in outside.items() if could_run(t) or (is_split and b"$" in t)}
+    texts = {s: t for s, t in outside.items() if could_run(t) or (is_split and ord("$") in t)}
     if not (texts or variables):
         return
     all_texts = [*texts.values(), *variables.values()]
