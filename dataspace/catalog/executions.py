@@ -13,6 +13,7 @@ from dataspace_evaluator.executions import Execution
 
 from .models import executions
 from .rows import Rows
+from .visibility import readable_params
 
 _BATCH = 500
 _decode = msgpack.Decoder(Execution).decode
@@ -23,8 +24,12 @@ def select_where(rows: Rows, *conditions: ColumnElement[bool]) -> list[Execution
     return list(map(_decode, rows.execute(query).scalars()))
 
 
-def find(rows: Rows, version: str, ids: Collection[Digest]) -> list[Execution]:
+def find(
+    rows: Rows, version: str, ids: Collection[Digest], *, only_readable: bool = False
+) -> list[Execution]:
     is_its = executions.c.version == version
+    if only_readable:  # An id can be worked out from the digests of someone else's files.
+        is_its &= readable_params(rows.principal, version, executions.c.params)
     batches = batched(list(ids), _BATCH)
     return [e for batch in batches for e in select_where(rows, is_its, executions.c.id.in_(batch))]
 

@@ -159,7 +159,7 @@ class SqlCatalog(SqlClient):
             if ids is None:
                 found = executions.for_params(rows, version, NO_PARAMS)
             else:
-                found = executions.find(rows, version, ids)
+                found = executions.find(rows, version, ids, only_readable=True)
         return [each for each in found if each.bundle == bundle]
 
     def inputs_of_results(self, version: str, params: Digest) -> tuple[Stored, ...] | None:

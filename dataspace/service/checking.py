@@ -4,6 +4,7 @@ import resource
 import subprocess
 import sys
 import threading
+from functools import lru_cache
 from typing import NoReturn
 
 from dataspace_bundler.loader import Loader
@@ -25,7 +26,9 @@ MAX_INTERFACE_SIZE = 1 << 20
 _TURNS = threading.Semaphore(2)
 
 
+@lru_cache(16)
 def interface_within_limits(settings: Settings, bundle: Digest, name: str) -> Interface:
+    """It is remembered, since one publish may send its bundle in several requests."""
     limits = map(str, (MAX_CPU_SECONDS, MAX_MEMORY))
     command = [
         sys.executable,

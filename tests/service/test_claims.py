@@ -14,6 +14,7 @@ from dataspace_evaluator.tokens import Stored
 from support import write
 from support.engine import one_exec
 from support.in_process import App, submission
+from support.server import Server
 
 RANDOM = one_exec("echo $RANDOM$RANDOM$RANDOM > {{out}}")
 RANDOM_TOOL = one_exec("echo {{n}} $RANDOM$RANDOM$RANDOM > {{out}}", before="param n int")
@@ -169,3 +170,25 @@ def test_refresh_never_leaves_a_version_that_nobody_can_read(app, cli, publish, 
     grant(app, "b")
     assert update("three").status == 0
     assert (cli.ok("get", "b/y", "-o", "-"), claims(app, "b/y")) == ("three", [])
+
+
+def test_what_needs_an_image_that_the_server_lacks_is_claimed(
+    cli, publish, image, tmp_path, monkeypatch
+):
+    server = Server(tmp_path / "server")
+    server.environment["DOCKER_HOST"] = f"unix://{tmp_path}/none"
+    with server:
+        monkeypatch.setenv("DATASPACE_URL", server.url)
+        monkeypatch.setenv("DATASPACE_TOKEN", server.token())
+        cli.ok("grant", "/", "image:*")
+        for text in ("one", "two"):
+            Path("data").write_text(text)
+            cli.ok("publish", "a/x", "data")
+            if text == "one":
+                source = importer().replace('"host"', f'"{image}"')
+                publish("b/y", source, "--materialize")
+                publish("b/unread", source)
+        cli.ok("refresh", "a/x", "--downstream")
+        for name in ("b/y", "b/unread"):
+            got = cli("get", name, "-o", "-")
+            assert (got.out, CLAIM in got.err) == ("two", True)

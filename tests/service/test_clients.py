@@ -61,7 +61,7 @@ publish same/sum sum.rf --check Sane --dry-run
 publish same/sum sum.rf --check Sane --materialize
 publish same/count count.rf
 bundle sum.rf -word frozen -o sum.dsb
-publish same/frozen sum.dsb
+publish same/frozen sum.dsb --no-materialize
 ! publish same/sum other.rf
 get same/raw -o -
 get same/tree -o got/tree
@@ -123,7 +123,7 @@ tag same/sum prod --delete
 pin --remove same/sum@prod
 retire same/sum@1.0 -m old
 ! get same/sum@1.0
-publish same/sum other.rf --breaking
+publish same/sum other.rf --breaking --drop-check Sane
 history same/sum
 purge same/raw@1.1 --yes -m consent
 ! get same/sum@1.1

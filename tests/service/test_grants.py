@@ -174,7 +174,7 @@ def test_a_servers_module_needs_trust_on_your_machine(cli, publish, team, projec
         f"verify {name}",
         "run mine.rf",
         "run mine.dsb",
-        f"publish {team}/other mine.rf --materialize",
+        "publish ungranted/other mine.rf --materialize",
     ):
         assert "pass `--trust`" in cli.fails(*command.split()), command
     with pytest.raises(dataspace.DeniedError):

@@ -2,11 +2,17 @@
 
 import base64
 import os
+from contextlib import closing
 
 import pytest
+import sqlalchemy as sa
+from alembic import command
+from alembic.config import Config
 from msgspec import msgpack
 
-from dataspace.catalog.access import Grant
+from dataspace.catalog.access import Grant, Principal
+from dataspace.catalog.database import CatalogDatabase
+from dataspace.catalog.sql_jobs import SqlJobs
 from dataspace.service.performing import perform
 from dataspace_evaluator.digests import digest_of
 from support import write
@@ -110,8 +116,13 @@ def test_a_files_digest_is_not_the_file(app):
     job = compute(app, ada, "tools/rev", own={"digest": f"sha256:{digest}"})["id"]
     assert app.call(f"GET jobs/{job}", app.token("admin", "tools")).status_code == 404
     [result] = app.operator.own_catalog.all_results()
-    encoded = msgpack.encode(("params/1", [("own", msgpack.encode(digest))]))
+    encoded = msgpack.encode(("params/1", [("own", msgpack.encode(f"{digest} named /"))]))
     assert digest_of(encoded) == result.params
+
+    [execution] = app.operator.own_catalog.all_executions()
+    asked = {"bundle": result.bundle, "ids": [execution.id]}
+    answers = [app.call("POST executions/tools/rev", token, json=asked) for token in (ada, eve)]
+    assert [len(answer.json["executions"]) for answer in answers] == [1, 0]
 
     def supply(encoded):
         body = {"params": result.params, "encoded": base64.b64encode(encoded).decode()}
@@ -132,6 +143,38 @@ def test_a_local_run_gets_what_was_served_to_another_for_the_same_params(app, cl
         monkeypatch.setenv("DATASPACE_URL", url)
         monkeypatch.setenv("DATASPACE_TOKEN", app.token("read"))
         assert cli.ok("run", "use.rf", "-o", "-", "--cached-only") == "Jane!"
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
+def test_the_jobs_of_the_first_schema_go_to_their_first_callers(request, tmp_path, kind):
+    is_sqlite = kind == "sqlite"
+    url = (
+        f"sqlite:///{tmp_path}/db"
+        if is_sqlite
+        else request.getfixturevalue("new_postgres_database")()
+    )
+    engine = sa.create_engine(url.replace("postgresql:", "postgresql+psycopg:"))
+    with engine.begin() as connection:
+        config = Config(attributes={"connection": connection})
+        config.set_main_option("script_location", "dataspace.catalog:migrations")
+        command.upgrade(config, "0001")
+        jobs = sa.Table("jobs", sa.MetaData(), autoload_with=connection)
+        for id, user, params in [
+            ("1", "ada (0000000a)", {"who": "Jane"}),
+            ("2", "ada (0000000a)", {}),
+            ("3", "x (0000000e) (0000000b)", {"who": "Joe"}),
+            ("4", "anonymous", {"who": "Jim"}),
+        ]:
+            question = {"version": "a@1.0", "member": "Main", "selectors": [], "params": params}
+            row = dict.fromkeys(["attempts", "hand_backs", "leased_until", "submitted"], int(id))
+            row |= {"id": id, "key": id, "name": "a", "version": "a@1.0", "user": user}
+            row |= {"question": question, "inputs": [], "status": {}, "state": "done"}
+            connection.execute(jobs.insert(), row | {"cached_only": False, "is_final": True})
+    engine.dispose()
+    with closing(CatalogDatabase(url)) as database:
+        callers = [Principal("", "run", token=f"0000000{letter}") for letter in "abe"]
+        seen = ["".join(job.id for job in SqlJobs(database, each).recent(9)) for each in callers]
+    assert seen == ["21", "32", "2"]
 
 
 def test_who_may_cancel(app):

@@ -255,8 +255,13 @@ def results(ref: str, params: Digest | None, cursor: str, limit: int) -> Page[Re
     if visit().principal.is_anonymous:  # Such callers cannot be told apart.
         params = params or NO_PARAMS
     found = catalog.results_after(str(version), params, cursor, limit + 1)
-    # Where an importer took the params from is its own affair.
-    shown = [msgspec.structs.replace(result, text_sources=None) for result in found[:limit]]
+    # What came of a caller's files is of no use to a pin, which is what asks for all the results.
+    # Where an importer took the params from is the importer's secret.
+    shown = [
+        msgspec.structs.replace(result, text_sources=None)
+        for result in found[:limit]
+        if params or not result.inputs
+    ]
     return Page(shown, found[limit - 1].part if found[limit:] else None)
 
 
