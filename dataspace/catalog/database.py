@@ -90,7 +90,7 @@ class CatalogDatabase:
             else:
                 connection.execution_options(isolation_level="AUTOCOMMIT")
             connection.exec_driver_sql(
-                "VACUUM" if self.is_sqlite else "VACUUM FULL results, jobs, names"
+                "VACUUM" if self.is_sqlite else "VACUUM FULL results, jobs, effects, names"
             )
 
     def close(self) -> None:

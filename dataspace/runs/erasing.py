@@ -1,13 +1,14 @@
 """Removing from the history of runs what came of purged data."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Set
 from contextlib import suppress
 
 from msgspec import DecodeError, msgpack
 from msgspec.structs import replace
 
-from dataspace_evaluator.attempts import Attempt
+from dataspace_evaluator.attempts import Attempt, CallRecord
+from dataspace_evaluator.digests import Digest
 from dataspace_evaluator.storage.database import Database
 
 from .records import Run
@@ -33,6 +34,18 @@ def erase(database: Database, removed: RunAttempts, unnamed: RunAttempts, runs: 
                         connection.execute(sql, (data, row))
         encoded = [(msgpack.encode(run), run.id) for run in runs]
         connection.executemany("UPDATE runs SET run = ? WHERE id = ?", encoded)
+
+
+def erase_calls(database: Database, runs: Set[int], keys: Set[Digest], blobs: Set[Digest]) -> None:
+    """Remove the calls of these runs and execs, and those that were named after these blobs."""
+    gone = []
+    for id, run, data in database.scan("calls", "id, run, call"):
+        with suppress(DecodeError, UnicodeDecodeError):
+            call = msgpack.decode(data, type=CallRecord)
+            if run not in runs and call.key not in keys and blobs.isdisjoint(call.read):
+                continue
+        gone.append((id,))
+    database.write("DELETE FROM calls WHERE id = ?", gone)
 
 
 def without_arguments(run: Run) -> Run:

@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing, suppress
 
 from msgspec import DecodeError, msgpack
-from msgspec.structs import replace
 
 from dataspace_evaluator.attempts import ID_LENGTH, Attempt, CallRecord
 from dataspace_evaluator.diagnostics import did_you_mean
@@ -108,18 +107,6 @@ class History:
             names = connection.execute("SELECT digest FROM digest_lists").fetchall()
             unwanted = [row for row in names if row[0] not in wanted]
             connection.executemany("DELETE FROM digest_lists WHERE digest = ?", unwanted)
-
-    def erase(self, attempts: Collection[tuple[Run, Attempt]]) -> None:
-        """With whatever their runs said of a failure, which may quote them."""
-        runs = {run.id: msgpack.encode(replace(run, problem="")) for run, _ in attempts}
-        with self._database.transaction() as connection:
-            rows = [(run.id, attempt.id) for run, attempt in attempts]
-            connection.executemany("DELETE FROM attempts WHERE run = ? AND id = ?", rows)
-            # A call's subject and the names of its inputs may come of the same data.
-            connection.executemany("DELETE FROM calls WHERE exec = ?", [row[1:] for row in rows])
-            numbers = ",".join(f"{number:d}" for number in runs)
-            connection.execute(f"DELETE FROM calls WHERE run IN ({numbers})")
-            connection.executemany("REPLACE INTO runs VALUES (?, ?)", runs.items())
 
     def calls(self, ids: Collection[str]) -> list[CallRecord]:
         return self._calls_by("id", ids)

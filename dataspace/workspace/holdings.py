@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Set
 from functools import cache
-from itertools import chain
 
 from msgspec import Struct
 
@@ -11,6 +10,7 @@ from dataspace_evaluator.digests import Digest
 from dataspace_evaluator.executions import Execution
 from dataspace_evaluator.protocols import Repository
 from dataspace_evaluator.storage.purged import TRIVIAL
+from dataspace_evaluator.tokens import Stored
 
 from ..catalog.protocol import NO_PARAMS, Result, Version
 from .bundles import Bundles
@@ -22,6 +22,10 @@ VersionKey = tuple[str, Digest]
 
 def key_of(version: Version) -> VersionKey:
     return str(version), version.bundle
+
+
+def tokens_of(recorded: Result | Execution) -> tuple[Stored, ...]:
+    return recorded.tokens if isinstance(recorded, Result) else recorded.outputs
 
 
 class Frozen(Struct):
@@ -42,8 +46,7 @@ class Holdings:
         repository: Repository,
         graph: Derivations,
         versions: Collection[Version],
-        results: Iterable[Result],
-        executions: Iterable[Execution],
+        results: Iterable[Result | Execution],
     ) -> None:
         self._graph, self._bundles = graph, Bundles(repository)
         self.frozen = cache(self._frozen)
@@ -52,11 +55,11 @@ class Holdings:
         self.served: dict[VersionKey, set[Digest]] = {key_of(v): set() for v in versions}
         """What each has served for its default params, with the outputs that this rests on."""
         self._gone = {key_of(version) for version in versions if version.is_gone}
-        for each in chain(results, executions):
+        for each in results:
             # A bundle that was fetched from a server has results, and no version here.
             served = self.served.setdefault((each.version, each.bundle), set())
             if each.params == NO_PARAMS:
-                served |= graph.blobs(each.tokens if isinstance(each, Result) else each.outputs)
+                served |= graph.blobs(tokens_of(each))
         for _, bundle in self.served:
             self.frozen(bundle)
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterable, Set
 from contextlib import suppress
-from itertools import chain
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -11,6 +10,7 @@ from dataspace_evaluator.attempts import Attempt
 from dataspace_evaluator.diagnostics import printable
 from dataspace_evaluator.digests import Digest, digest_of
 from dataspace_evaluator.errors import DamagedError, NotFoundError
+from dataspace_evaluator.executions import Execution
 from dataspace_evaluator.flow.keys import inputs_in
 from dataspace_evaluator.language.syntax.lexer import decode_text
 from dataspace_evaluator.storage.purged import TRIVIAL
@@ -25,7 +25,7 @@ from ..runs.erasing import without_arguments
 from ..runs.records import Run
 from .answers import tokens_of_job
 from .derivations import Derivation, Derivations
-from .holdings import Holdings, VersionKey, key_of
+from .holdings import Holdings, VersionKey, key_of, tokens_of
 from .session import Session
 from .text_tracing import TextTracer, built_inputs
 
@@ -76,7 +76,8 @@ class _Planner:
         self._graph = graph = Derivations(session.repository)
         self._versions = session.own_catalog.versions()
         self._results = [*session.own_catalog.all_results(), *session.own_mirror.all_results()]
-        self._executions = [
+        self._recorded: list[Result | Execution] = [
+            *self._results,
             *session.own_catalog.all_executions(),
             *session.own_mirror.all_executions(),
         ]
@@ -93,7 +94,7 @@ class _Planner:
             if result.params != NO_PARAMS
         ]
         self._holdings = holdings = Holdings(
-            session.repository, graph, self._versions, self._results, self._executions
+            session.repository, graph, self._versions, self._recorded
         )
         # Text is left out of this: two versions of a table share the execs for the rows in both.
         self._derived = holdings.derived_from(files)
@@ -112,12 +113,7 @@ class _Planner:
                 break
             innocent |= held
         attempts = [each.source for each in reached if isinstance(each.source, tuple)]
-        unnamed = [
-            each.source
-            for each in graph.all
-            if isinstance(each.source, tuple) and each not in reached
-            if self._text.is_named_after(each.source[1], blobs)
-        ]
+        unnamed = self._attempts_to_unname(reached, blobs)
         jobs = self._jobs_to_delete(blobs, {run.id for run, _ in attempts})
         blobs |= self._incidentals(reached, jobs) - innocent
         rooted = self._rooted_by_others(blobs)
@@ -205,10 +201,10 @@ class _Planner:
         dropped = {(r.version, r.params) for d in reached if isinstance(r := d.source, Result)}
         return self._graph.blobs(
             stored
-            for each in chain(self._results, self._executions)
+            for each in self._recorded
             if (each.version, each.bundle) in self._independent
             and (each.version, each.params) not in dropped
-            for stored in (each.tokens if isinstance(each, Result) else each.outputs)
+            for stored in tokens_of(each)
         )
 
     def _follow(self, innocent: Set[Digest]) -> tuple[set[Digest], dict[Derivation, None]]:
@@ -233,6 +229,24 @@ class _Planner:
                 return blobs, reached
             suspects |= given_text
             seeds = seeds | unexplained
+
+    def _attempts_to_unname(
+        self, reached: Collection[Derivation], blobs: Set[Digest]
+    ) -> list[tuple[Run, Attempt]]:
+        """An exec may be named after the data, or after an earlier exec that was."""
+        attempts = {d: d.source for d in self._graph.all if isinstance(d.source, tuple)}
+        subjects = {(run.id, a.subject) for d, (run, a) in attempts.items() if d in reached}
+
+        def has_subject(run: Run, attempt: Attempt) -> bool:
+            inputs = (named.subject for hole in attempt.holes for named in hole.inputs)
+            return any(text and (run.id, text) in subjects for text in (attempt.subject, *inputs))
+
+        return [
+            (run, attempt)
+            for derivation, (run, attempt) in attempts.items()
+            if derivation not in reached
+            if has_subject(run, attempt) or self._text.is_named_after(attempt, blobs)
+        ]
 
     def _jobs_to_delete(self, blobs: Set[Digest], runs: Set[int]) -> list[Job]:
         gone = {version for version, _ in self._doomed}
@@ -283,7 +297,7 @@ class _Planner:
             seen = (key for key in self._independent if self._principal.may_see(key[0]))
             spared = set().union(*map(holdings.of, seen))
         files = {digest for digest in self._own if not self._graph.is_listing(digest)}
-        banned = (self._files | (files - spared)) - TRIVIAL
+        banned = {*self._files, *(files - spared)} - TRIVIAL
         trivial = set()
         for version in self._named:
             own = holdings.frozen(version.bundle).own_data & files

@@ -17,7 +17,7 @@ from ..catalog.protocol import Version
 from ..catalog.refs import Ref, parse_ref
 from ..catalog.sql import SqlCatalog
 from ..catalog.wire import PurgeOrder, PurgeReport
-from ..runs.erasing import erase
+from ..runs.erasing import erase, erase_calls
 from .purge_planning import Purge, plan_purge
 from .retention import Retention
 from .session import Session
@@ -98,7 +98,11 @@ def _carry_out(session: Session, catalog: SqlCatalog, purge: Purge, reason: str)
     session.own_mirror.drop_results(purge.results)
     session.own_jobs.delete(purge.jobs)
     catalog.withdraw([version.ref for version in purge.versions], purge.results, reason)
-    session.assoc.delete([record.key for record in purge.records])
+    keys = {record.key for record in purge.records}
+    # A call's subject may be taken from any other call of its run.
+    runs = {run.id for run, _ in (*purge.attempts, *purge.unnamed_attempts)}
+    erase_calls(session.database, runs, keys, purge.blobs)
+    session.assoc.delete(keys)
     erase(session.database, purge.attempts, purge.unnamed_attempts, purge.runs)
     remove(purge.indexes)
     forget_copies(session.database, purge.blobs)

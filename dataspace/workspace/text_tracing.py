@@ -5,9 +5,11 @@ made after a dir's paths were read comes of it unless it is about files that sta
 says what had been read, as in the records of release 0.1, the data is searched for its words.
 """
 
+import os
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Set
 from contextlib import suppress
+from functools import cache
 
 from msgspec import DecodeError
 
@@ -24,7 +26,7 @@ from dataspace_evaluator.tokens import Stored
 from ..catalog.protocol import Result
 from ..runs.records import Run
 from .derivations import Derivation, Derivations
-from .word_search import WordSearch, words_in
+from .word_search import WordSearch, with_affixes, words_in
 
 
 class TextTracer:
@@ -33,6 +35,7 @@ class TextTracer:
     ) -> None:
         """From now on, the graph leads from each file to what was given text from it."""
         self._store, self._graph = store, graph
+        self._words_of_input = cache(lambda stored: words_in(self._text_of(stored)))
         self._path_readers: dict[Stored, list[Derivation]] = defaultdict(list)
         for derivation in graph.all:
             sources = derivation.made.text_sources
@@ -102,7 +105,10 @@ class TextTracer:
         made = derivation.made
         if isinstance(made, Result):
             return words_in(made.value)
-        return words_in(*_script(made.ingredients), *map(self._text_of, built_inputs(derivation)))
+        return words_in(*_script(made.ingredients)) | self._words_built(derivation)
+
+    def _words_built(self, derivation: Derivation) -> set[str]:
+        return set().union(*map(self._words_of_input, built_inputs(derivation)))
 
     def _words_of_untraced(self) -> dict[Derivation, set[str]]:
         """An attempt tells the values in a script from the script, which a record cannot."""
@@ -112,7 +118,7 @@ class TextTracer:
         for derivation in untraced:
             if isinstance(attempt := derivation.made, Attempt):
                 texts = [hole.text for hole in attempt.holes]
-                words = words_in(*texts, *map(self._text_of, built_inputs(derivation)))
+                words = words_in(*texts) | self._words_built(derivation)
                 if any(len(text) > MAX_TEXT for text in texts):
                     words |= words_in(*_script(attempt.ingredients))
                 words |= words_in(*_variables(attempt.ingredients))
@@ -128,14 +134,15 @@ class TextTracer:
                 found[derivation] = by_key[made.key]
             else:
                 found[derivation] = self._words_given(derivation)
-        return {derivation: words for derivation, words in found.items() if words}
+        return {derivation: with_affixes(words) for derivation, words in found.items() if words}
 
     def _text_of(self, stored: Stored) -> bytes:
         if stored.kind == "dir":
             return b" ".join(self._graph.paths(stored))
         with suppress(NotFoundError, DamagedError), self._store.glance(stored.digest) as stream:
-            if len(text := stream.read(MAX_READ_SIZE + 1)) <= MAX_READ_SIZE:
-                return text
+            if stream.seek(0, os.SEEK_END) <= MAX_READ_SIZE:
+                stream.seek(0)
+                return stream.read()
         return b""
 
 

@@ -17,12 +17,25 @@ DISTINCTIVE_LENGTH = 4
 
 _WORD = re.compile(r"[^\W_]+")
 _CHUNK_SIZE = 1 << 20
+_MAX_JOINED_LENGTH = 40
 
 
 def words_in(*texts: str | bytes) -> set[str]:
     """Return the runs of letters and digits, with their case folded."""
     decoded = (text.decode(errors="replace") if isinstance(text, bytes) else text for text in texts)
     return set(_WORD.findall(" ".join(decoded).casefold()))
+
+
+def with_affixes(words: Set[str]) -> set[str]:
+    """Add the beginning and the end of each word, since a program may have joined two."""
+    return {
+        affix
+        for word in words
+        if len(word) <= _MAX_JOINED_LENGTH
+        for length in range(DISTINCTIVE_LENGTH, len(word))
+        for affix in (word[:length], word[-length:])
+        if not affix.isdigit()
+    } | set(words)
 
 
 class WordSearch:

@@ -66,6 +66,8 @@ class CallRecord(Struct, frozen=True, array_like=True):
     """These are in the order of the inputs in the attempt's holes."""
     outputs: list[Digest]
     subject: str
+    read: tuple[Digest, ...] = ()
+    """Its subject and its feeds' names may be text from these files, which `purge` follows."""
 
     @property
     def title(self) -> str:

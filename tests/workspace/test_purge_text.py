@@ -33,7 +33,7 @@ ROUTES = {
     "script": each_row("echo {{r.name}} | tee {{out}}"),
     "log alone": each_row("echo {{r.name}}; touch {{out}}"),
     "env": each_row("echo $N > {{out}}", ', env := ["N": r.name]'),
-    "changed": each_row('echo {{make("$/strings").Split(r.name + "-x", ",")}} > {{out}}'),
+    "changed": each_row('echo {{make("$/strings").Split(r.name + "x", ",")}} > {{out}}'),
     "created file": each_row('cat {{make("$/files").Create(r.name)}} | tee {{out}}'),
     "file's name": each_row('ls {{make("$/files").Named(file("x"), r.name)}} > {{out}}'),
     "dir's path": each_row('ls {{make("$/dirs").Make([r.name: file("x")])}} > {{out}}'),
@@ -177,3 +177,20 @@ def test_trivial_files_stay_usable(cli, what):
     cli.ok("publish", "e", "e")
     cli.ok("publish", "other", "e/errors")
     assert ("purged" in cli("publish", "zero", "e/errors").err) is (what == "zero")
+
+
+def test_an_exec_that_stays_loses_the_name_that_it_inherited(cli, home):
+    write({"d/QUILL": "first donor", "d/ann": "2"})
+    write(
+        {
+            "m.rf": f"""
+            func size(f file) = {HOST} {{" grep -c 2 {{{{f}}}} > {{{{out}}}} || true "}}
+            func twice(f file) = {HOST} {{" cat {{{{f}}}} {{{{f}}}} > {{{{out}}}} "}}
+            val Main = [twice(size(f)) | (_, f) <- make("dataspace://cohort").Main]
+            """
+        }
+    )
+    cli.ok("publish", "cohort", "d")
+    cli.ok("run", "m.rf")
+    cli.ok("purge", "cohort:Main/QUILL", "--yes")
+    assert not has_cell(home, b"quill")

@@ -77,7 +77,8 @@ class LineageRecorder:
         version = node.instance.loaded.version if node.instance else ""
         made = node.key, node.step.label, version, feeds, outputs
         id = self._ids[call] = digest_of(msgpack.encode(made))
-        self._journal.note_call(CallRecord(id, *made, self._accounts.subject(call)))
+        read = tuple(each.digest for each in node.reads or () if not isinstance(each, Dir))
+        self._journal.note_call(CallRecord(id, *made, self._accounts.subject(call), read))
 
     def _feed(self, token: Token) -> Feed:
         if id(token) not in self._feeds:
