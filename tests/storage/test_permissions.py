@@ -9,9 +9,11 @@ from pathlib import Path
 
 import pytest
 
+from dataspace_evaluator.storage.disk import LARGE_SIZE
 from support import write
 from support.engine import one_exec
 
+DOCKER_SOCKET = os.environ.get("DOCKER_HOST", "/var/run/docker.sock").removeprefix("unix://")
 LARGE = "x" * 100_000
 GROUP, OWNER, MEMBER, STRANGER = 4000, 4001, 4002, 4003
 
@@ -94,9 +96,9 @@ def open_home(monkeypatch):
     shutil.rmtree(path)
 
 
-def run_as(user, *args):
+def run_as(user, *args, group=GROUP):
     """The user may read anything, wherever Python is installed, but writes by its own rights."""
-    groups = "--clear-groups" if user == STRANGER else f"--groups={GROUP}"
+    groups = "--clear-groups" if user == STRANGER else f"--groups={group}"
     reading = ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
     command = ["setpriv", f"--reuid={user}", f"--regid={user}", groups, *reading, "dataspace"]
     return subprocess.run([*command, *args], capture_output=True, text=True, umask=0o077)
@@ -121,3 +123,18 @@ def test_neither_another_user_nor_root_locks_the_owner_out(cli, open_home):
     assert "cannot write to" in run_as(MEMBER, "publish", "b", "b").stderr
     done = run_as(OWNER, "publish", "b", "b")
     assert done.stdout == "b@1.0\n", done.stderr
+
+
+def test_a_member_runs_a_container_on_a_large_blob_of_the_owners(open_home, image):
+    open_home.chmod(0o2775)
+    os.chown(open_home, OWNER, engine_group := os.stat(DOCKER_SOCKET).st_gid)
+    before = 'val f = make("dataspace://large").Main'
+    write(
+        {
+            "large": bytes(LARGE_SIZE),
+            "m.rf": one_exec("wc -c < {{f}} > {{out}}", image=image, before=before),
+        }
+    )
+    run_as(OWNER, "publish", "large", "large", group=engine_group)
+    done = run_as(MEMBER, "run", "m.rf", "-o", "-", group=engine_group)
+    assert done.stdout == f"{LARGE_SIZE}\n", done.stderr
