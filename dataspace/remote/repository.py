@@ -81,7 +81,7 @@ class RemoteRepository(Store):
             response.raw.decode_content = True
             found = self.put(cast(BinaryIO, response.raw))
         _require_digest(found, digest)
-        self.sync()
+        self.flush()
         return super().open(digest)
 
     def pass_through(self, file: File) -> BinaryIO | None:

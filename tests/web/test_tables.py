@@ -2,7 +2,9 @@
 
 import datetime as dt
 import time
+from decimal import Decimal
 
+import pandas
 import pyarrow
 import pytest
 import requests
@@ -101,3 +103,21 @@ def test_columns_of_one_name_are_summarised_apart(server):
     dataspace.publish("m", "m.rf")
     columns = get(server, "/api/v1/values/m").json()["table"]["columns"]
     assert [column["profile"]["least"] for column in columns] == ["1", "x", "y"]
+
+
+def test_nested_columns_and_an_index_are_shown(server):
+    cells = {"price": [Decimal("1.50"), Decimal("2")], "tags": [["<b>"], None], "id": [b"a", b"b"]}
+    pandas.DataFrame(cells, pandas.RangeIndex(2020, 2022, name="year")).to_parquet("t.parquet")
+    write({"m.rf": 'val Main file(parquet{tags [string]?, price decimal}) = file("t.parquet")'})
+    dataspace.publish("m", "m.rf")
+    table = get(server, "/api/v1/values/m").json()["table"]
+    assert table["rows"] == [["1.50", '["<b>"]', "0x61", "2020"], ["2.00", None, "0x62", "2021"]]
+    assert [(column["type"], column["profile"]["most"]) for column in table["columns"]] == [
+        ("decimal", "2.00"),
+        ("[string]?", None),
+        (None, None),
+        (None, "2021"),
+    ]
+    page = get(server, "/values/m").text
+    assert "[string]?" in page
+    assert "&lt;b&gt;" in page
