@@ -246,7 +246,7 @@ def test_a_parameter_is_the_same_text_in_any_quotes(cli, runtime):
     command = """echo 'f("${v}")' "$$(echo "${v}")" > o; echo $v >> o"""
     workflow(command, image=runtime[0], inputs={"parameters": {"v": "a  b"}})
     assert run(cli, *runtime[1])[0]["o"] == 'f("a  b") a  b\na b\n'
-    assert run(cli, *runtime[1], "-v", "it's  *")[0]["o"] == "f(\"it's  *\") it's  *\nit's  *\n"
+    assert run(cli, *runtime[1], "-v", "it's  *")[0]["o"] == "f(\"it's  *\") it's  *\nit's *\n"
 
 
 def test_target_and_from(cli):

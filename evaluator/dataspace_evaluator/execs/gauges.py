@@ -32,6 +32,8 @@ class Gauge:
         """Is told the resident memory of each of them, by id."""
         self._root = root
         self._started = time.monotonic()
+        self._last_room: tuple[float, float, float] = self._started, 0, 0
+        """When the disk was last seen, its room, and the bytes that it was losing in a second."""
         self._memory_due, self._disk_due = self._started + _TICK, self._started + 1
 
     def sample(self, share_of_time: float) -> None:
@@ -52,11 +54,21 @@ class Gauge:
         if not os.geteuid():
             room = max(room, disk.f_bfree * disk.f_frsize - _NO_ROOM_FOR_ROOT)
         inodes = disk.f_favail if disk.f_files else math.inf
-        self.saw_full_disk |= room < _NO_ROOM or not inodes
+        self.saw_full_disk |= room < _NO_ROOM or not inodes or self._missed_full_disk(room)
         self.saw_little_room |= room < _LITTLE_ROOM or inodes < _FEW_INODES
         if self.saw_full_disk:
             return _TICK
         return max(min(room / _FASTEST_FILL, inodes / _FASTEST_CREATION, _TICK), _MIN_PAUSE)
+
+    def _missed_full_disk(self, room: float) -> bool:
+        """Whether room was freed during a late sample, after it was due to run out."""
+        now, (then, earlier_room, pace) = time.monotonic(), self._last_room
+        if room >= _LITTLE_ROOM:
+            self._last_room = now, 0, 0
+            return False
+        elapsed = max(now - then, _MIN_PAUSE)
+        self._last_room = now, room, min((earlier_room - room) / elapsed, _FASTEST_FILL)
+        return room > earlier_room and pace * elapsed > earlier_room
 
     def _timed(self, sample: Callable[[], None], share_of_time: float) -> float:
         """Returns when it is next due: less often as the script ages, or if it is costly."""
