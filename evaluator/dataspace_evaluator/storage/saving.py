@@ -237,13 +237,18 @@ class _Plan:
         return True
 
     def _note_overwritten(self) -> None:
-        destination, links, edited = self.destination, [], []
+        destination, links, edited = self.destination, list[bytes](), list[bytes]()
         for path in self.changed:
             status, saved = destination.status(path), destination.record.files.get(path)
             if status and stat.S_ISLNK(status.st_mode):
                 links.append(path)
-            elif status and saved and saved.was_written:
-                edited += () if destination.is_as_written(path, saved) else (path,)
+            elif (
+                status
+                and saved
+                and saved.was_written
+                and not destination.is_as_written(path, saved)
+            ):
+                edited.append(path)
         self._note("replaced {}, where there was a link; what it led to is untouched", links)
         self._note("replaced {}, which had been changed since it was written", edited)
 
@@ -329,9 +334,9 @@ class _Writer:
                 for path, (file, mode) in batch:
                     self._staged[path] = b"%s/%d" % (directories[path], len(self._staged))
                     self._stage_file(path, file, mode)
-        if isinstance(file := self._plan.token, File) and changed:
+        if isinstance(token := self._plan.token, File) and changed:
             with open(self._staged[b""], "rb") as stream:
-                require_same_format(file.suffix, stream.read(SIGNATURE_SIZE), self._plan.path)
+                require_same_format(token.suffix, stream.read(SIGNATURE_SIZE), self._plan.path)
 
     def _stage_file(self, path: bytes, file: File, mode: int) -> None:
         temporary = self._staged[path]
