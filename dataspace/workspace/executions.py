@@ -25,6 +25,7 @@ from dataspace_evaluator.tokens import Token, files_of
 from ..catalog.protocol import NO_PARAMS, Result
 from .first_release import FirstRelease, OldExecution
 from .mirror import Mirror
+from .shared_values import values_for_later_results
 
 SPARE_BYTES = 64 << 20
 """One run keeps this much of the outputs that no unserved result is seen to need."""
@@ -36,7 +37,7 @@ class Owner(Struct, eq=False):
     version: str
     bundle: Digest
     depth: int
-    has_params: bool
+    has_endless_results: bool
     params: str = ""
     """This is the digest of its params, once they are known."""
 
@@ -88,7 +89,8 @@ class Executions:
         return RunError(
             f"{execution.version} has served results that rest on an output of {node.step.label}. "
             "That output is not in this store, and the exec now gives other bytes",
-            "get this result from the store that has the output, or publish a new version",
+            "get this result from a store that has the output, "
+            "or publish a new version with `--materialize`",
         )
 
     def require_traced(self, fresh: Iterable[Delayed], unrepeated: dict[Delayed, str]) -> None:
@@ -109,24 +111,33 @@ class Executions:
                 )
 
     def behind(
-        self, results: Iterable[Delayed], unserved: dict[Owner, list[Value]]
+        self, results: Iterable[Delayed], unserved: Iterable[tuple[Owner, str, Delayed]]
     ) -> list[Execution]:
         """Return the executions behind these results, saying which outputs `gc` has to keep.
 
-        `unserved` has the parts of each instance that are still to be served.
+        `unserved` has each part that is still to be served, with its instance and its member.
         """
-        awaited = tokens_awaiting_use(part for parts in unserved.values() for part in parts)
+        nodes = [node for node, _ in execs_behind(results)]
+        members: dict[Owner, set[str]] = defaultdict(set)
+        values: list[Value] = []
+        for owner, member, part in unserved:
+            members[owner].add(member)
+            values.append(part)
+        for instance in {node.instance for node in nodes}:
+            if instance and (its_owner := self._owners.get(instance.origin)):
+                values += values_for_later_results(instance, members.get(its_owner, ()))
+        awaited = tokens_awaiting_use(values)
         needed = {file.digest for token in awaited for file in files_of(token)}
-        unfinished = {owner.version for owner in unserved}
+        unfinished = {owner.version for owner in members}
         executions: dict[tuple[str, Digest], Execution] = {}
         spare: dict[tuple[str, Digest], int] = {}
-        for node, _ in execs_behind(results):
+        for node in nodes:
             if not (key := self._key_of(node)) or key in executions:
                 continue
             owner, known = self._owners_of(node)[0], self._found[key]
             files = [file for token in node.value for file in files_of(token)]
-            is_kept = bool(known and known.is_kept and owner.has_params)
-            if not is_kept and (owner.has_params or owner.version in unfinished):
+            is_kept = bool(known and known.is_kept and owner.has_endless_results)
+            if not is_kept and (owner.has_endless_results or owner.version in unfinished):
                 is_kept = not node.spec.deterministic or any(f.digest in needed for f in files)
                 if not is_kept:
                     spare[key] = sum(file.size for file in files)

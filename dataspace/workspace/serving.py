@@ -42,6 +42,7 @@ from ..catalog.protocol import Result
 from .executions import Executions, Owner
 from .mirror import Mirror
 from .parts import Path, decode, encode, is_data
+from .shared_values import has_endless_results
 
 _SITE = Site()
 _Key = tuple[str, Digest]
@@ -170,7 +171,7 @@ class Ledger:
             self.is_final = False
             return exports
         assert loaded.bundle
-        owner = Owner(loaded.version, loaded.bundle, origin.depth, bool(module.interface.params))
+        owner = Owner(loaded.version, loaded.bundle, origin.depth, has_endless_results(module))
         self._executions.add_owner(origin, owner)
 
         def find_scope(given: dict[str, Value]) -> _Scope:
@@ -258,16 +259,14 @@ class Ledger:
             self._lost |= lost
             raise StartOver from None
 
-    def _unserved(self) -> dict[Owner, list[Value]]:
-        """Return the parts that will not be on record, or that may have such parts inside."""
-        unserved: dict[Owner, list[Value]] = {}
+    def _unserved(self) -> Iterator[tuple[Owner, str, Delayed]]:
+        """Yield the parts that will not be on record, or that may have such parts inside."""
         for part in self._parts:
             if part.seen.value is None:
                 scope = part.reader.scope.value
                 result = scope and scope.recorded.get(_part_id(scope, part.path))
                 if not (result and result.maker):
-                    unserved.setdefault(part.reader.owner, []).append(part.real)
-        return unserved
+                    yield part.reader.owner, part.path[0], part.real
 
     def _blobs_to_keep(self, executions: list[Execution]) -> Iterator[Digest]:
         """Yield the outputs that are kept and the listings of the rest, if they are still here."""

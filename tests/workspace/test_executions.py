@@ -87,7 +87,11 @@ def lose_the_cache(cli, home, install_a_package):
         ("get user:Own", "get user:Again"),
     ],
 )
-def test_a_later_result_uses_the_executions_of_an_earlier_one(cli, lose_the_cache, first, later):
+def test_a_later_result_uses_the_executions_of_an_earlier_one(
+    cli, lose_the_cache, monkeypatch, first, later
+):
+    if "Own" not in first:  # No declaration names that exec, so only its size keeps its output.
+        monkeypatch.setattr(executions, "SPARE_BYTES", 0)
     publish(cli)
     cli.ok("publish", "user", "user.rf")
     number = drawn(cli, first)
@@ -133,31 +137,59 @@ def test_an_output_that_was_collected_is_rebuilt_and_checked(
     cli, lose_the_cache, monkeypatch, draw
 ):
     monkeypatch.setattr(executions, "SPARE_BYTES", 0)
-    write({"m.rf": MODULE.partition("val Train")[0] + """
-        val Left = after(middle, "left")
-        val Right = after(middle, "right")
-        val Hidden = if delay(true) { after(b, "hidden") } else { a }
-    """})  # fmt: skip
-    source = Path("m.rf").read_text().replace("PARAMS", "").replace("IMAGE", "host")
-    write({"m.rf": source.replace("DRAW", draw)})
+    source = f"""
+        func draw(n int) = exec(image := "host") (o file) {{" echo {draw} > {{{{o}}}} "}}
+        func after(f file, n int) = exec(image := "host") (o file) {{" cp {{{{f}}}} {{{{o}}}}; echo {{{{n}}}} >> {{{{o}}}} "}}
+        val Left = after(draw(1), 1)
+        val Right = after(draw(1), 2)
+    """
+    write({"m.rf": source})
     cli.ok("publish", "m", "m.rf")
     number = drawn(cli, "get m:Left")
     lose_the_cache()
-    assert as_json(cli, "plan", "m:Right")["would_run"] == 1
-    assert drawn(cli, "get m:Right") == number
-    assert as_json(cli, "plan", "m:Hidden")["would_run"] == 2
+    assert as_json(cli, "plan", "m:Right")["would_run"] == 2
     if draw == "7":
-        assert drawn(cli, "get m:Hidden") == "7"
+        assert drawn(cli, "get m:Right") == number
     else:
-        assert "rest on an output of m.a" in cli.fails("get", "m:Hidden")
+        assert "rest on an output of m.draw" in cli.fails("get", "m:Right")
 
 
 def test_a_version_that_has_served_everything_keeps_only_its_results(cli, home):
-    publish(cli, "--materialize", params='val word = "w"', draw="7")
+    source = MODULE.replace("func Then", "func then").replace("PARAMS", 'val word = "w"')
+    write({"m.rf": source.replace("IMAGE", "host").replace("DRAW", "7")})
+    cli.ok("publish", "m", "m.rf", "--materialize")
     cli.ok("gc", "--keep", "0")
     kept = {data for (data,) in sql(home, "SELECT data FROM blobs")}
     assert b"7 a middle left\n" in kept
     assert b"7 a middle\n" not in kept
+
+
+@pytest.mark.parametrize(
+    ("rest", "later"),
+    [
+        ('param word = "w"\nval Main = after(after(middle, word), "end")', "get m -word other"),
+        (
+            'val Main = after(middle, "x")\nfunc Then(word string) = after(middle, word)',
+            "run user.rf",
+        ),
+    ],
+)
+def test_gc_keeps_what_other_params_and_functions_go_on_from(
+    cli, home, lose_the_cache, monkeypatch, rest, later
+):
+    monkeypatch.setattr(executions, "SPARE_BYTES", 0)
+    params, _, exports = rest.partition("\n") if rest.startswith("param") else ("", "", rest)
+    source = MODULE.partition("val Train")[0].replace("PARAMS", params) + exports
+    write({
+        "m.rf": source.replace("IMAGE", "host").replace("DRAW", "$SRANDOM"),
+        "user.rf": 'val Main = make("dataspace://m").Then("y")',
+    })  # fmt: skip
+    cli.ok("publish", "m", "m.rf")
+    number = drawn(cli, "get m")
+    lose_the_cache()
+    kept = {data.decode(errors="replace") for (data,) in sql(home, "SELECT data FROM blobs")}
+    assert not kept & {f"{number} a\n", f"{number} a middle w\n"}
+    assert drawn(cli, later) == number
 
 
 def test_retiring_a_version_lets_its_executions_go(cli, home):
@@ -193,6 +225,29 @@ def test_a_client_goes_on_from_what_the_server_has_served(cli, server):
     write({"local.rf": 'val Main = make("dataspace://m").Map["y"]'})
     for command in ("get m:Test", "get m:Left", "get m:Tuned -word x", "run local.rf"):
         assert drawn(cli, f"{command} --trust") == number
+
+
+def test_what_a_server_materialized_binds_other_params(cli, server, image):
+    publish(cli, "--materialize", image=image)
+    sql(server.home, "DELETE FROM records")
+    assert drawn(cli, "get m:Tuned -word other") == drawn(cli, "get m:Test")
+
+
+def test_a_publishers_claim_binds_other_params(cli, server, install_a_package):
+    publish(cli)
+    install_a_package()
+    assert drawn(cli, "get m:Tuned -word other --trust") == drawn(cli, "get m:Test")
+
+
+def test_another_worker_goes_on_from_a_shared_store(
+    cli, shared, another_machine, new_postgres_database, monkeypatch
+):
+    monkeypatch.setenv("DATASPACE_DATABASE", new_postgres_database())
+    publish(cli)
+    number = drawn(cli, "get m:Left")
+    cli.ok("gc", "--keep", "0")
+    another_machine()
+    assert [drawn(cli, f"get m:{member}") for member in ("Right", "Test")] == [number] * 2
 
 
 def test_a_fetched_pin_keeps_to_its_executions_with_no_catalog(cli, server, lose_the_cache):

@@ -30,6 +30,10 @@ class Instance(Struct, frozen=True, eq=False):
     loaded: Loaded
     origin: Origin
     outer: "Instance | None"
+    mentions: list[set[str]]
+    """These are the top-level names that each of its top-level declarations uses."""
+    declared: list[Value] = []
+    """These are the values of the names that it binds at its top level, in order."""
 
 
 current_instance: ContextVar[Instance | None] = ContextVar("current_instance", default=None)

@@ -54,6 +54,8 @@ class Compiler:
         self._instantiate = instantiate
         self._notify = notify
         self._memoise = memoise
+        self.mentions: list[set[str]] = []
+        """These are the top-level names that each top-level declaration uses."""
 
     def site(self, node: tree.Node) -> Site:
         is_gate = isinstance(node, tree.If | tree.Switch) or (
@@ -72,7 +74,10 @@ class Compiler:
             outer = self._label
             if first := next(iter(tree.bound_names(node.pattern)), None):
                 self._label += f".{first.text}"
+            layout.read = set()
             code = self._bindings(node, layout)
+            if are_top_level:
+                self.mentions.append(layout.read.copy())
             if are_top_level and self._memoise:
                 code = partial(_with_terms, code, layout.reader(ORIGIN))
             codes.append(code)

@@ -19,6 +19,8 @@ Code = Callable[[Frame], Value]
 
 class Layout:
     def __init__(self, parent: Layout | None = None, names: Iterable[str] = ()) -> None:
+        self.read: set[str] = set()
+        """These are the names of its own that code has been compiled to read."""
         self._parent = parent
         self._slots: dict[str, int] = {}
         self._size = 1
@@ -39,6 +41,7 @@ class Layout:
         while name not in layout._slots:
             assert layout._parent, "the checker has seen that every name is bound"
             layout, hops = layout._parent, hops + 1
+        layout.read.add(name)
         slot, path = layout._slots[name], range(hops)
 
         def read(frame: Frame) -> Value:

@@ -40,6 +40,7 @@ returns those that callers see."""
 class _Compiled(Struct, frozen=True):
     bind_params: Callable[[Origin, _Arguments], Frame]
     exports: Callable[[Frame], dict[str, Value]]
+    mentions: list[set[str]]
 
 
 class Interpreter:
@@ -172,9 +173,13 @@ class Interpreter:
         origin = Origin(module.frozen, made_by, depth, passed, rights)
         if not (self._serve and loaded.version):
             return compiled.exports(compiled.bind_params(origin, argument))
-        previous = current_instance.set(Instance(loaded, origin, current_instance.get()))
+        instance = Instance(loaded, origin, current_instance.get(), compiled.mentions)
+        previous = current_instance.set(instance)
         try:
-            exports = compiled.exports(compiled.bind_params(origin, argument))
+            frame = compiled.bind_params(origin, argument)
+            first_declared = len(frame)
+            exports = compiled.exports(frame)
+            instance.declared.extend(frame[first_declared:])
         finally:
             current_instance.reset(previous)
         return self._serve(loaded, origin, defaults, exports)
@@ -203,4 +208,4 @@ class Interpreter:
             declare(frame)
             return {name: read(frame) for name, read in exports.items()}
 
-        return _Compiled(bind_params, read_exports)
+        return _Compiled(bind_params, read_exports, compiler.mentions)
