@@ -23,7 +23,7 @@ _LITERAL = re.compile(rb"[\w-]+")
 _ARGUMENT = re.compile(rb"\$\{?!?[1-9@*]")
 _LENGTH = re.compile(rb"\$\{#\w+(?:\[[@*]\])?\}")
 _EVALUATED_EXPANSION = re.compile(
-    rb"#?(?P<array>\w+)\[(?P<subscript>[^\]]*)\](?::(?![-=+?])(?P<slice>.*))?"
+    rb"[#!]?(?P<array>\w+)\[(?P<subscript>[^\]]*)\](?::(?![-=+?])(?P<slice>.*))?"
     rb"|[\w@*]+:(?![-=+?])(?P<offset>.*)|!(?P<indirect>\w+)(?!\w|\[[@*])|(?P<prompt>\w+)@P",
     re.DOTALL,
 )
@@ -33,7 +33,7 @@ _COMPARISONS = (b"-eq", b"-ne", b"-lt", b"-le", b"-gt", b"-ge")
 _READERS = (b"read", b"mapfile", b"readarray", b"getopts")
 _SET_BY_BASH = (b"_", b"REPLY", b"MAPFILE", b"OPTARG", b"BASH_REMATCH")
 _EVALUATED_VARIABLES = (b"RANDOM", b"SRANDOM", b"SECONDS", b"OPTIND", b"HISTCMD", b"PS4")
-_COUNTER = re.compile(rb"(?:wc|nproc|\w*grep(?: -\w+)* -[a-z]*c[a-z]*)(?: |$)")
+_COUNTER = re.compile(rb"(?:nproc|\w*grep(?: -\w+)* -[a-z]*c[a-z]*)(?: |$)")
 _LOADS_CODE = re.compile(rb"BASH_ENV|ENV|PS4|PATH|SHELLOPTS|BASHOPTS|LD_\w+")
 
 _Span = tuple[int, int]
@@ -180,6 +180,12 @@ class _Flow:
                     yield start - len(opener), end
             elif match := _EVALUATED_EXPANSION.match(self._script, start, end):
                 parts = {"slice", "offset", "indirect", "prompt"}
+                if (
+                    match["array"]
+                    and self._script[start] == ord("!")
+                    and match["subscript"] != b"@"
+                ):
+                    yield match.span("array")
                 if match["array"] not in maps:
                     parts.add("subscript")
                 yield from (match.span(part) for part in sorted(parts) if match[part])
@@ -188,13 +194,10 @@ class _Flow:
 
     def _evaluated_words(self) -> Iterator[_Span]:
         arrays = {*self._declared(b"a"), *self._declared(b"A")}
+        arrays.update(re.findall(rb"(\w+)(?:\+?=\(|\[)", self._script))
         for command in self._commands:
             found = [target for operator, target in command.redirections if b">&" in operator.text]
-            words = command.arguments
-            while words and words[0].text in (b"builtin", b"command"):
-                words = words[1:]
-            name = command.keyword or b"".join(word.text for word in words[:1])
-            words = command.words if command.keyword else words[1:]
+            name, words = command.name, command.words if command.keyword else command.arguments[1:]
             if name in (b"let", b"unset", b"wait"):
                 found += words
             elif name in _READERS:
@@ -247,10 +250,11 @@ class _Flow:
     def _prints_text(self, substitution: Substitution) -> bool:
         for pipeline in parse(substitution.tokens):
             last = pipeline.commands[-1]
-            is_redirected = any(op.text in (b">", b">>") for op, _ in last.redirections)
+            files = [target.text for op, target in last.redirections if op.text in (b">", b">>")]
+            is_redirected = any(not file.startswith((b"/dev/stdout", b"/dev/fd")) for file in files)
             if is_redirected or _COUNTER.match(b" ".join(word.text for word in last.arguments)):
                 continue
-            if last.name in (b"echo", b"printf"):
+            if last.name in (b"echo", b"printf", b"wc"):
                 if self._any_has_text(last.words):
                     return True
             elif self._is_in_files or self._has_text(pipeline.start, pipeline.end):

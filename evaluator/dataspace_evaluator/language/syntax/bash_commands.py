@@ -8,12 +8,14 @@ from __future__ import annotations
 import re
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import dropwhile
 
 from .bash_tokens import Substitution, Token
 
 ASSIGNMENT = re.compile(rb"([A-Za-z_]\w*)(\[.*?\])?\+?=", re.DOTALL)
 DECLARATIONS = (b"declare", b"typeset", b"local", b"export", b"readonly")
 
+_PREFIXES = (b"builtin", b"command")
 _END_OF_CASE = (b";;", b";&", b";;&", b"esac")
 _CLOSERS = frozenset((*b") } then elif else fi do done".split(), *_END_OF_CASE))
 
@@ -31,13 +33,17 @@ class Command:
 
     @property
     def arguments(self) -> list[Token]:
-        """The words from the command's name on, without the assignments before it."""
-        named = (i for i, word in enumerate(self.words) if not ASSIGNMENT.match(word.text))
-        return self.words[next(named, len(self.words)) :]
+        """The words from the command's name on, without assignments or `builtin` before it."""
+        words = list(dropwhile(lambda word: ASSIGNMENT.match(word.text), self.words))
+        while len(words) > 1 and words[0].text in _PREFIXES and words[1].text[:1] != b"-":
+            del words[0]
+        return words
 
     @property
     def name(self) -> bytes:
-        return self.keyword or b"".join(word.text for word in self.arguments[:1])
+        return self.keyword or b"".join(w.text for w in self.arguments[:1]).translate(
+            None, b"\\\"'"
+        )
 
     @property
     def substitutions(self) -> list[Substitution]:
