@@ -19,7 +19,7 @@ _READ_SIZE = 16 * BLOCK_SIZE
 
 def has_checksums(size: int) -> bool:
     """Return whether a blob of this size has checksums. A smaller one is verified whole."""
-    return size > ranges.PART_SIZE
+    return size > 4 * BLOCK_SIZE
 
 
 def are_well_formed(checksums: bytes, size: int) -> bool:

@@ -148,7 +148,8 @@ class Store(DiskRepository):
         assert self.shared
         with transfer.open_checked(self, file) as stream:
             self.shared.upload(file, stream)
-        if checksums := super().checksums(file):
+        # A smaller blob is always downloaded whole.
+        if file.size > ranges.PART_SIZE and (checksums := super().checksums(file)):
             self.shared.write_checksums(file.identity, checksums)
 
     def checksums(self, file: File) -> bytes | None:
