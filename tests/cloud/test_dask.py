@@ -114,6 +114,12 @@ def test_failures_retries_secrets_and_credentials_are_as_they_are_here(
     assert cli.ok("logs").endswith("*** *** us-east-1 15")
 
 
+def test_a_failure_in_a_substitution_fails_an_exec_on_a_worker(cli, dask, image):
+    with_workers(dask, 1)
+    write({"main.rf": one_exec("sort <(cat /no) > {{out}}", image=image)})
+    assert "a command in a substitution failed" in cli.fails("run", "main.rf")
+
+
 def test_a_log_can_be_followed_and_ctrl_c_ends_the_script(cli, dask):
     with_workers(dask, 1)
     module('sh("echo begun; echo $$ > pid; sleep 600")')

@@ -203,6 +203,13 @@ def test_a_callers_text_enters_a_script_only_if_it_is_plain(cli, publish, team):
     assert dataspace.get(f"{name}:Env", text="-n; $(id)").read_text() == "-n; $(id)"
 
 
+def test_a_caller_may_give_a_param_its_default(cli, publish, team):
+    source = one_exec("printf '[%s]' {{args}} > {{out}}", before='param args = "-k 15"')
+    cli.ok("grant", name := publish(team, source), "host")
+    assert dataspace.get(name, args="-k 15").read_text() == "[-k][15]"
+    assert dataspace.get(name, args="a b").read_text() == "[a][b]"
+
+
 def test_the_paths_in_a_callers_dir_are_text_too(cli, publish, team):
     source = """
         param d dir
