@@ -48,6 +48,10 @@ class Derivations:
     def is_listing(self, digest: Digest) -> bool:
         return digest in self._files
 
+    def with_files(self, blobs: Set[Digest]) -> set[Digest]:
+        """Add the files of each of these that is a listing."""
+        return set(blobs).union(*(self._files.get(digest, ()) for digest in blobs))
+
     def paths(self, listing: Stored) -> dict[bytes, Digest | None]:
         """Return the digest of the file at each path, or nothing if the listing is gone."""
         with suppress(NotFoundError, DamagedError):

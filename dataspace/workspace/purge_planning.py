@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Set
 from contextlib import suppress
 
-from msgspec import Struct
+from msgspec import Struct, msgpack
 from msgspec.structs import replace
 
 from dataspace_evaluator.attempts import Attempt
@@ -116,7 +116,8 @@ class _Planner:
         unnamed = self._attempts_to_unname(reached, blobs)
         jobs = self._jobs_to_delete(blobs, {run.id for run, _ in attempts})
         blobs |= self._incidentals(reached, jobs) - innocent
-        rooted = self._rooted_by_others(blobs)
+        # A root lists a reference, and not the bytes that it turns out to have.
+        rooted = graph.with_files(self._rooted_by_others(blobs)) & blobs
         elsewhere = rooted - self._files
         banned, prefix_bans = self._bans(innocent | elsewhere)
         bundles = {version.bundle for version in self._named}
@@ -136,7 +137,13 @@ class _Planner:
                 *(r for r in self._results if (r.version, r.bundle) in self._doomed),
                 *(each.source for each in reached if isinstance(each.source, Result)),
             ],
-            records=[each.source for each in reached if isinstance(each.source, Record)],
+            records=[
+                each.source
+                for each in reached
+                if isinstance(each.source, Record)
+                # Another machine finds its copy of a reference by this record.
+                if not (_is_alias(each.source) and each.outputs <= elsewhere)
+            ],
             attempts=attempts,
             unnamed_attempts=unnamed,
             runs=self._runs_to_edit(reached),
@@ -309,6 +316,10 @@ class _Planner:
         if prefixes:
             return set(), trivial | {(digest, prefix) for digest in banned for prefix in prefixes}
         return banned, trivial
+
+
+def _is_alias(record: Record) -> bool:
+    return bool(msgpack.decode(record.ingredients)[0].startswith("source/"))
 
 
 def _outputs(derivations: Iterable[Derivation]) -> set[Digest]:

@@ -80,3 +80,29 @@ def test_a_purge_spares_another_machine_until_that_purges_too(
     assert publish(cli, "c", "the same bytes") == "c@1.0"
     assert "another machine has" not in cli.ok("purge", "b", "c", "--yes")
     assert not in_bucket("the same bytes")
+
+
+def test_a_purge_spares_another_machines_copy_of_a_reference(cli, shared, another_machine):
+    url = shared.put("x", b"the first bytes")
+    for machine in ("other", "home"):
+        another_machine(machine)
+        cli.ok("publish", "r", url)
+        cli.ok("get", "r", "-o", "-")
+    shared.put("x", b"other bytes")
+    cli.ok("purge", "r", "--yes")
+    another_machine()
+    cli.ok("gc", "--keep", "0")
+    assert cli.ok("get", "r", "-o", "-") == "the first bytes"
+
+
+def test_homes_that_use_one_postgres_catalog_are_one_machine(
+    cli, in_bucket, another_machine, new_postgres_database, monkeypatch
+):
+    monkeypatch.setenv("DATASPACE_DATABASE", new_postgres_database())
+    for name in ("retired", "purged", "live"):
+        publish(cli, name, name)
+    another_machine()
+    cli.ok("retire", "retired@1.0")
+    cli.ok("purge", "purged", "--yes")
+    cli.ok("gc", "--keep", "0")
+    assert list(map(in_bucket, ["retired", "purged", "live"])) == [False, False, True]
