@@ -35,7 +35,7 @@ class ExactAdapter(HTTPAdapter):
     """Takes a target past urllib3 as one escaped segment, which the connection then unescapes."""
 
     def request_url(self, request: Any, proxies: Any) -> str:
-        usual: str = super().request_url(request, proxies)  # type: ignore[no-untyped-call]
+        usual: str = super().request_url(request, proxies)
         origin = None if usual.startswith("/") else _PARTS.match(usual)  # A proxy needs it.
         return f"{origin[1] if origin else ''}/{quote(target_of(request.url), safe='')}"
 
