@@ -103,4 +103,5 @@ def test_pages_and_ranges_of_large_values_read_little(cli):
         before = psutil.Process().io_counters().read_chars
         with client.get(path, headers=headers) as response:
             assert wanted in response.data
-        assert psutil.Process().io_counters().read_chars - before < 300_000, path
+        # Each step of a search in a listing verifies a block of 64 KiB.
+        assert psutil.Process().io_counters().read_chars - before < 1_000_000, path
