@@ -4,11 +4,11 @@ import os
 import re
 import sys
 import tempfile
+from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 
-import dataspace
 from dataspace_evaluator.diagnostics import printable
 from dataspace_evaluator.execs.scratch import PREFIX
 
@@ -29,7 +29,7 @@ class PathRedactor:
             settings.database.partition("sqlite:///")[2],
             os.getcwd(),
             os.path.expanduser("~"),
-            os.path.dirname(os.path.dirname(dataspace.__file__)),
+            str(Path(__file__).parents[2]),
             *(os.environ.get(name, "") for name in ("DOCKER_CONFIG", "XDG_CONFIG_HOME")),
             *(os.environ.get(name, "") for name in ("AWS_CONFIG_FILE", "TMPDIR")),
             os.environ.get("DOCKER_HOST", "").partition("unix://")[2],
