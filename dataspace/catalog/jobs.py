@@ -47,6 +47,9 @@ class Candidate(Struct, frozen=True):
     """The versions that it imports, through any number of others."""
     grants: Digest
     """A digest of its grants and theirs, since a failure says nothing once those have changed."""
+    is_probe: bool = False
+    """A probe runs no exec, and also fails if the server has no way to get one of the bundle's
+    images. The default params may not need that image, so a probe justifies no claim."""
 
 
 class Question(Struct, frozen=True):

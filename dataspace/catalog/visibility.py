@@ -34,7 +34,7 @@ def readable_jobs(principal: Principal) -> ColumnElement[bool]:
     """Select the jobs that it may read, given their ids."""
     if _sees_everything(principal):
         return true()
-    allowed = [jobs.c.is_public, _was_submitted_by(principal)]
+    allowed: list[ColumnElement[bool]] = [jobs.c.is_public, _was_submitted_by(principal)]
     if principal.may("admin"):
         allowed.append(_HAS_NO_FILES & _sees_imports(principal))
     return under_any(jobs.c.name, principal.prefixes) & or_(*allowed)
@@ -46,7 +46,7 @@ def listed_jobs(principal: Principal) -> ColumnElement[bool]:
     if _sees_everything(principal):
         return true()
     others = _HAS_NO_FILES if principal.may("admin") else jobs.c.is_public
-    allowed = [others & _sees_imports(principal)]
+    allowed: list[ColumnElement[bool]] = [others & _sees_imports(principal)]
     if not principal.is_anonymous:
         allowed.append(_was_submitted_by(principal))
     return under_any(jobs.c.name, principal.prefixes) & or_(*allowed)

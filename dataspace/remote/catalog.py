@@ -63,10 +63,16 @@ class RemoteCatalog:
         return Publication(found.version.to_version(), found.is_new, found.notes)
 
     def evaluate(
-        self, submission: Submission, members: tuple[str, ...], *, cached_only: bool
+        self,
+        submission: Submission,
+        members: tuple[str, ...],
+        *,
+        cached_only: bool,
+        is_probe: bool = False,
     ) -> Job:
         """Start a job that evaluates the submission's checks and these members."""
-        body = self._uploaded(submission) | {"members": members, "cached_only": cached_only}
+        body = self._uploaded(submission)
+        body |= {"members": members, "cached_only": cached_only, "is_probe": is_probe}
         return self._server.call("POST", f"candidates/{submission.ref}", Job, body)
 
     def tags(self, name: str) -> dict[str, str]:

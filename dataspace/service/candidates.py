@@ -33,7 +33,12 @@ PATIENCE = 60.0
 
 
 def submit(
-    visit: Visit, submission: Submission, members: tuple[str, ...], *, cached_only: bool
+    visit: Visit,
+    submission: Submission,
+    members: tuple[str, ...],
+    *,
+    cached_only: bool,
+    is_probe: bool = False,
 ) -> Job:
     """Start the job for a submission that has been checked."""
     version = _next_version(visit, submission)
@@ -41,10 +46,10 @@ def submit(
     require_bool_exports(program, submission.checks)
     for member in set(members) - data_of(submission.interface).fields.keys():
         raise UsageError(f"{version.name} exports no data as {member!r}")
-    candidate = _candidate(visit, submission, members)
+    candidate = replace(_candidate(visit, submission, members), is_probe=is_probe)
     question = Question(str(version), "", candidate=candidate)
     inputs = [Stored("file", submission.bundle, 0)]
-    return shown(visit, visit.jobs.submit(question, inputs, cached_only=cached_only))
+    return shown(visit, visit.jobs.submit(question, inputs, cached_only=cached_only or is_probe))
 
 
 def settled(visit: Visit, submission: Submission) -> Submission:
@@ -82,20 +87,19 @@ def perform(session: Session, job: Job, start: Callable[[Request], Evaluation]) 
     try:
         outcome = evaluate_candidate(start, request, candidate.checks, candidate.members)
     except NotCachedError:
-        _require_unpushed_images(session, candidate.bundle)
+        if candidate.is_probe and not session.settings.cluster:
+            _require_images(session, candidate.bundle)
         raise
     tokens = [stored for result in outcome.results for stored in result.tokens]
     answer = Answer(UNIT, tokens, Raw(msgpack.encode(outcome.results)))
     return session.repository.put(io.BytesIO(msgpack.encode(answer))).identity
 
 
-def _require_unpushed_images(session: Session, bundle: Digest) -> None:
-    """Fail if an image is neither in a registry nor in this machine's engine. None is pulled."""
-    images = [image for image in session.manifest(bundle).images if not image.locator]
-    if images and not session.settings.cluster:
+def _require_images(session: Session, bundle: Digest) -> None:
+    if images := session.manifest(bundle).images:
         with session.alloc(RunOptions()) as alloc:
             for image in images:
-                alloc.require_image(image)
+                alloc.require_obtainable(image)
 
 
 def _next_version(visit: Visit, submission: Submission) -> Version:

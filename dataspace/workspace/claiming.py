@@ -7,11 +7,11 @@ by the server, so that it rests on what those imports serve.
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from dataspace_evaluator.digests import Digest
 from dataspace_evaluator.errors import RefusedError, RunError
-from dataspace_evaluator.flow.progress import Progress
+from dataspace_evaluator.flow.progress import Counts, Progress
 from dataspace_evaluator.language.eval.selecting import key_text
 from dataspace_evaluator.language.types.model import (
     ListType,
@@ -37,34 +37,37 @@ _MAX_JOBS = 32
 
 
 def evaluate_on_server(
-    session: Session,
-    submission: Submission,
-    members: tuple[str, ...],
-    progress: Progress,
-    *,
-    cached_only: bool = False,
+    session: Session, submission: Submission, members: tuple[str, ...], progress: Progress
 ) -> Job:
     """Return the job once it has succeeded, or has shown that the server cannot compute this.
 
     The server first tries without running an exec. That needs no place in its queue, and often
-    shows that a grant is lacking. With `cached_only` it stops there.
+    shows that a grant is lacking.
     """
-    remote = session.remote()
-    for only_looks in (True, False):
-        job = remote.catalog.evaluate(submission, members, cached_only=only_looks)
+    remote, counts = session.remote(), progress.counts
+    for cached_only in (True, False):
+        job = remote.catalog.evaluate(submission, members, cached_only=cached_only)
         try:
-            job = delegating.follow(session, job, Progress() if only_looks else progress)
+            job = delegating.follow(session, job, Progress() if cached_only else progress)
         except KeyboardInterrupt:
             remote.jobs.cancel(job.id)
             raise
         if not job.is_cache_miss:
             break
-        if cached_only:
-            return job
+    progress.counts = counts  # A refresh counts the execs of several versions.
     if not job.is_beyond_server:
+        for field, number in asdict(job.status.counts or Counts()).items():
+            setattr(counts, field, getattr(counts, field) + number)
         _require_success(job)
-        progress.counts = job.status.counts or progress.counts
     return job
+
+
+def obstacle_on_server(session: Session, submission: Submission, members: tuple[str, ...]) -> str:
+    """Return why the server could not compute these members, if it can tell without running any."""
+    submission, catalog = replace(submission, checks=()), session.remote().catalog
+    job = catalog.evaluate(submission, members, cached_only=True, is_probe=True)
+    job = delegating.follow(session, job, Progress())
+    return job.problem.message if job.problem and job.is_beyond_server else ""
 
 
 def claim(

@@ -222,18 +222,12 @@ def _must_materialize(session: Session, submission: Submission, is_forbidden: bo
     if not is_forbidden and _has_claimed_results(session, submission.ref):
         return True
     members = tuple(data_of(submission.interface).fields)
-    job = claiming.evaluate_on_server(
-        session,
-        submission,
-        ("Main",) if "Main" in members else members,
-        Progress(),
-        cached_only=True,
-    )
-    if job.is_beyond_server and is_forbidden:
-        assert job.problem
-        cause = f"nobody could read this version unless it is materialized: {job.problem.message}"
+    wanted = ("Main",) if "Main" in members else members
+    obstacle = claiming.obstacle_on_server(session, submission, wanted)
+    if obstacle and is_forbidden:
+        cause = f"nobody could read this version unless it is materialized: {obstacle}"
         raise RefusedError(cause, "leave out `--no-materialize`")
-    return job.is_beyond_server
+    return bool(obstacle)
 
 
 def _has_claimed_results(session: Session, ref: Ref) -> bool:

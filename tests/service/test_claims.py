@@ -119,6 +119,7 @@ def test_a_false_check_refuses_even_what_the_server_cannot_compute(app):
 def test_a_job_vouches_only_for_its_own_bundle_and_grants(app, publish):
     publish("a/x", HONEST)
     [failed] = [job.id for job in app.operator.own_jobs.all() if job.is_beyond_server]
+    assert "lacks the grant" in app.call(f"GET /jobs/{failed}", app.admin).text
     assert forge(app, "a/other", job=failed).status_code == 409
     grant(app, "a")
     assert "today's grants" in forge(app, "a/x", job=failed).json["error"]["message"]

@@ -80,11 +80,15 @@ class LocalAlloc:
             images = self._images
         return images.resolve(image)
 
-    def require_image(self, image: Image) -> None:
-        """Make sure that this machine's engine has the image."""
+    def require_obtainable(self, image: Image) -> None:
+        """Fail if there is no engine, or if it lacks an image that no registry has."""
         with self._making_images:
             images = self._images
-        images.require(image)
+        if image.locator:
+            with images.engine() as engine:
+                engine.ping()
+        else:
+            images.require(image)
 
     def resolve_for(self, name: str, frozen: Image | None, grantees: Sequence[Grantee]) -> Image:
         from ..execs.image_grants import resolve_for

@@ -119,15 +119,26 @@ def publish(ref: str, through: list[str], **given: Any) -> Published:
 class CandidateBody(BundleBody):
     members = fields.List(Text(), load_default=list)
     cached_only = fields.Boolean(load_default=False)
+    is_probe = fields.Boolean(
+        load_default=False,
+        metadata={"description": "Run no exec, but also check that its images can be had."},
+    )
 
 
 @routes.add("POST /candidates/<path:ref>", Job, body=CandidateBody)
 def evaluate(
-    ref: str, through: list[str], members: list[str], cached_only: bool, **given: Any
+    ref: str,
+    through: list[str],
+    members: list[str],
+    cached_only: bool,
+    is_probe: bool,
+    **given: Any,
 ) -> Job:
     """Start a job that evaluates a bundle's checks and members, to publish it with afterwards"""
     submission = intake.checked(visit(), _submission(ref, given), through)
-    return candidates.submit(visit(), submission, tuple(members), cached_only=cached_only)
+    return candidates.submit(
+        visit(), submission, tuple(members), cached_only=cached_only, is_probe=is_probe
+    )
 
 
 def _submission(ref: str, given: dict[str, Any]) -> Submission:
