@@ -31,6 +31,9 @@ _OPTIONS = [
         "--dates", type=click.Choice(["dmy", "mdy", "ymd", "text"]), help="How to read `01/02/03`."
     ),
     click.option(
+        "--earliest-year", type=int, metavar="YEAR", help="Settles the century of `8/20/45`."
+    ),
+    click.option(
         "--missing", multiple=True, metavar="TEXT", help="This means a missing cell, and no other."
     ),
     click.option(

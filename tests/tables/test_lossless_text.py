@@ -42,6 +42,8 @@ TEXT = [
     ["7", "123e45"],
     ["7", "101,205", "100,200,300"],
     ["7", "101,205"],
+    ["50,100", "50,100,150", "101,202,303"],
+    ["7", "10,200,300"],
     ["7", "101 205", "100 200 300"],
     ["1", "1,234 567"],
     ["+44", "+1"],
@@ -70,6 +72,8 @@ TYPED = [
     (["5", "1e3", "1e+05"], [5.0, 1e3, 1e5]),
     (["1.5", "12E3", "1.0E7"], [1.5, 12e3, 1e7]),
     (["100,200,300", "1,234"], [100200300, 1234]),
+    (["10,200,300", "12,345,678"], [10200300, 12345678]),
+    (["25,500", "12,500,000"], [25500, 12500000]),
     (["100,200", "250,000"], [100200, 250000]),
     (["100,200", "100,200.5"], [100200.0, 100200.5]),
     (["+3", "-2"], [3, -2]),
@@ -77,6 +81,7 @@ TYPED = [
     (["1.000000000000000056e-01", "0.50000000000000000000", "5e-324"], [0.1, 0.5, 5e-324]),
     (["8/2/17", "8/20/17"], [D(2017, 8, 2), D(2017, 8, 20)]),
     (["12/11/10", "31/12/99"], [D(2010, 11, 12), D(1999, 12, 31)]),
+    (["2017-08-20 10:45", "8/20/17 10:55"], [dt.datetime(2017, 8, 20, 10, m) for m in (45, 55)]),
     (["20/8/17", "5/9/17"], [D(2017, 8, 20), D(2017, 9, 5)]),
     (["01-02-03", "99-12-31"], [D(2001, 2, 3), D(1999, 12, 31)]),
     (["8/20/17 2:30 PM"], [dt.datetime(2017, 8, 20, 14, 30)]),
@@ -164,6 +169,23 @@ def test_a_short_date_that_fits_several_orders_is_refused(cli, cells):
     assert "`--dates dmy`" in cli.fails("publish", "t", "t.csv")
 
 
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["8/20/17", "8/20/65"], D(1965, 8, 20)),
+        (["1 May 2001"] * 1100 + ["29-Feb-64"], D(1964, 2, 29)),
+        (["65-08-20"], D(1965, 8, 20)),
+        (["20.08.65 10:30"], dt.datetime(1965, 8, 20, 10, 30)),
+    ],
+)
+def test_the_century_of_a_year_far_ahead_is_asked_for(cli, cells, expected):
+    save([["n", "a"], *enumerate(cells)])
+    assert f"`{cells[-1]}` has a year of two digits" in cli.fails("publish", "t", "t.csv")
+    cli.ok("publish", "t", "t.csv", "--earliest-year", "1930")
+    assert dataspace.get("t").to_arrow()["a"].to_pylist()[-1] == expected
+    assert read(earliest_year=2000)["a"][-1] == expected.replace(year=expected.year + 100)
+
+
 def test_another_column_settles_the_order_of_short_dates():
     save([["start", "end"], ["8/20/17", "10/11/17"]])
     assert read() == {"start": [D(2017, 8, 20)], "end": [D(2017, 10, 11)]}
@@ -213,6 +235,12 @@ def test_windows_text_that_is_utf_8_here_and_there_by_chance():
         ("name,,,\nann,a,b,c\nbob,d,e,f\ncy,g,h,i\n", "--header 1"),
         ("name,,,\nann,x,NA,NA\nbob,y,1,2\ncy,z,3,4\n", "--header 1"),
         ("a,b\n1,2\n3,4\n\nw,x,y,z\n" + "1,2,3,4\n" * 5, "--header 1 --skip 5-"),
+        ("full name\nSmith,J\nDoe,A\nRoe,B\n", "--header 1"),
+        ("Id,Name,,,,\nann,a,b,c,d,e\nbob,f,g,h,i,j\ncy,k,l,m,n,o\n", "--header 1"),
+        ("ann,cook\nbob,host\ncy,cook\ndi,host\n", "--header 0"),
+        ("ann,10:30\nbob,9:15\ncy,11:00\n", "--header 0"),
+        ("S1,$5\nS2,$12\nS10,$7\n", "--header 0"),
+        ("ann,a@example.org\nbob,b@example.org\ncy,c@example.org\n", "--header 0"),
         ("ann,NA\nbob,1\ncy,2\n", "--header 0"),
         ("S001,ann\nS002,bob\nS003,cy\n", "--header 0"),
     ],
@@ -229,6 +257,8 @@ def test_rows_are_not_taken_for_titles_or_a_header(cli, text, option):
         ("tag\nred|blue\ngreen\n", {"tag": ["red|blue", "green"]}),
         ("Staff list\nname,role\nann,cook\nbob,host\n", {"name": ["ann", "bob"]}),
         ("Staff\n\nname;role\nann;cook\n", {"name": ["ann"]}),
+        ("name,type\nid,int\nname,text\nage,int\n", {"name": ["id", "name", "age"]}),
+        ("col1,col2\nval1,val2\nval3,val4\n", {"col1": ["val1", "val3"]}),
         ("# staff\nname,role\nann,cook\n", {"name": ["ann"]}),
         ("Run\nRows,2\nBy,me\nw,x,y,z\n" + "1,2,3,4\n" * 5, {"w": [1] * 5}),
         ("#,name\n1,a\n2,b\n3,c\n4,d,\n", {"#": [1, 2, 3, 4]}),

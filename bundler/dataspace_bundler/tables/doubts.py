@@ -1,5 +1,6 @@
 """What a column cannot settle alone: its decimal mark, its order of dates, and its markers."""
 
+import datetime
 import re
 
 from msgspec.structs import replace
@@ -11,7 +12,7 @@ from .guesses import Guess
 from .habits import Habit
 from .layout import Layout
 from .options import TableOptions
-from .readings import PLAIN_MARKERS, SHORT_DATE, SURE_MARKERS, Reading, readings
+from .readings import EARLIEST_YEAR, PLAIN_MARKERS, SHORT_DATE, SURE_MARKERS, Reading, readings
 from .survey import Survey, Trial
 
 _NO_LIST = re.compile(r",0[0-9]|\.[0-9]{3},|^-0,|,[0-9]+[eE]")
@@ -19,6 +20,8 @@ _NO_LIST = re.compile(r",0[0-9]|\.[0-9]{3},|^-0,|,[0-9]+[eE]")
 _SHORT_DATE = re.compile(rf"(?:{SHORT_DATE})\b")
 _YEAR_FIRST = r"\s*(?:00|3[2-9]|[4-9][0-9])[-/].*"
 _DATES = ("date", "timestamp")
+_YEARS_AHEAD = 5
+"""A date that would be further in the future is as likely to be of the last century."""
 _CODES = {"NA": "[A-Z]{2}", "NULL": "[A-Z][A-Z '-]*", "-": "[+]"}
 """Among values that all have its pattern, a marker is one more code or name, such as Namibia's."""
 _DECIMALS = "pass `--decimal point` or `--decimal comma`"
@@ -49,6 +52,23 @@ def settle_conventions(
         else:
             remedy = f"{_ORDERS} or {_AS_TEXT}" if is_date else _DECIMALS
             raise _ambiguous(layout, guess, cell, "can be read in two ways", remedy)
+
+
+def require_plain_centuries(
+    guesses: list[Guess], layout: Layout, survey: Survey, options: TableOptions
+) -> None:
+    """Refuse a date such as `8/20/45`, which may be a birth in 1945 or a deadline in 2045."""
+    # No day or month is over 31, so such a number is the year, wherever it stands.
+    first = max(datetime.date.today().year + _YEARS_AHEAD + 1, 2032)
+    years = "|".join(str(year % 100) for year in range(first, EARLIEST_YEAR + 100))
+    if options.dates or options.earliest_year or not years:
+        return
+    pattern = rf"\s*(?:[0-9]{{1,2}}[-/. ][0-9A-Za-z]+[-/. ])?(?:{years})(?:[^0-9].*)?"
+    for guess in (guess for guess in guesses if guess.column.type in _DATES and guess.facts.values):
+        if cell := survey.first_match(guess.index, pattern):
+            remedy = "pass the `--earliest-year` that it may have, such as 1930 or 2000"
+            how = "has a year of two digits, which may be in this century or the last"
+            raise _ambiguous(layout, guess, cell, how, f"{remedy}, or {_AS_TEXT}")
 
 
 def settle_markers(guesses: list[Guess], survey: Survey) -> list[tuple[Guess, str]]:

@@ -14,7 +14,8 @@ from .layout import Layout
 from .readings import MARKERS, looks_typed
 from .work import Work
 
-_DIGIT = re.compile("[0-9]")
+_DIGITS = re.compile("[0-9]+")
+_ADDRESS = re.compile(r"\S+@\S+\.\S+|[a-z0-9]+://\S+")
 _COUNT = re.compile("[0-9]{1,9}")
 _PERIOD = re.compile(r"(?:19|20|21)[0-9]{2}(?:-[0-9]{2}-[0-9]{2})?|[0-9]+[/.][0-9]+[/.][0-9]{2,4}")
 _MEASUREMENT = re.compile(r"[0-9<>]|(?:ND|n\.d\.|BDL|BLQ|LOD|Undetermined)$")
@@ -126,7 +127,8 @@ def _require_plain_titles(layout: Layout, sample: list[Row]) -> None:
     titles = [(line, " ".join(cells).strip()) for line, cells in layout.titles]
     has_gap = titles[-1][0] + 1 < layout.header_line
     are_phrases = all(" " in text for _, text in titles) and (has_gap or len(titles) <= 2)
-    if are_phrases and len(sample) > 1 and (has_gap or not layout.has_spaced_header):
+    may_be_header = layout.has_spaced_header or any(_may_be_names(c) for _, c in layout.titles)
+    if are_phrases and len(sample) > 1 and (has_gap or not may_be_header):
         return
     first, text = titles[0]
     remedy = f"pass `--header {layout.header_line}` if it is a title, or `--header {first}`"
@@ -135,6 +137,14 @@ def _require_plain_titles(layout: Layout, sample: list[Row]) -> None:
         remedy += f" and `--delimiter {other}`"
     cause = f"{quoted(text)} may be a title, or the header"
     raise at_line(first, cause, f"{remedy} if it is the header")
+
+
+def _may_be_names(cells: list[str]) -> bool:
+    """Tell whether a line is unlike a title, which is one capitalized cell or has a detail."""
+    words = list(filter(None, cells))
+    if words[0].startswith("#") or any(":" in word or _DIGITS.search(word) for word in words):
+        return False
+    return len(words) > 1 or words[0][0].islower()
 
 
 def _require_no_table_above(layout: Layout) -> None:
@@ -154,15 +164,21 @@ def _require_no_table_above(layout: Layout) -> None:
 def _like_its_column(
     header: list[str], sample: list[Row], typed: dict[int, list[str]]
 ) -> str | None:
-    """Find a cell of the header that is a marker above numbers, or a code like those under it."""
+    """Find a cell of the header that is a marker above numbers, or is like the cells under it."""
     for index, name in enumerate(header):
         if index in typed and name in MARKERS:
             return name
-        shape = _DIGIT.sub("0", name)
-        under = (_DIGIT.sub("0", cells[index]) for _, cells in sample[:50])
-        if "00" in shape and len(sample) > 1 and all(each == shape for each in under):
+        under = _values([cells[index] for _, cells in sample], range(len(sample)))
+        # A list of columns may have one row for `name`, but only categories come many times.
+        is_category = name in under and 2 * len(set(under)) <= len(under) + 1 and len(under) > 2
+        if is_category or (len(under) > 1 and all(_shape(c) == _shape(name) for c in under[:50])):
             return name
     return None
+
+
+def _shape(cell: str) -> str:
+    """Give what `S1` shares with `S10`, `9:15` with `10:30`, and one address with another."""
+    return "@" if _ADDRESS.fullmatch(cell) else _DIGITS.sub("0", cell)
 
 
 def _header_after_gap(sample: list[Row]) -> int | None:

@@ -143,8 +143,15 @@ def _list_checks(convention: str) -> Iterator[Check]:
         pair, marks, has_marks = "[, ]", "[, ]", "contains(v, ',') OR contains(v, ' ')"
     else:
         pair, marks, has_marks = " ", "[. ]", "contains(v, '.') OR contains(v, ' ')"
-    is_number = "NOT " + matches("v", f"[0-9]+|{item}(?:{marks}{item})+")
-    yield Check(reason, _when(has_marks, f"{item}(?:{marks}{item}){{2,}}"), unless=is_number)
+    like_list = f"[0-9]+|{item}(?:{marks}{item})+"
+    is_number = "NOT " + matches("v", like_list)
+    # Few numbers are made of round groups, as the doses or sizes in `50,100,150` are.
+    first, later = "[1-9][0-9]?[05]", f"{marks}[1-9][0-9][05]"
+    yield Check(
+        reason,
+        _when(has_marks, f"{item}(?:{marks}{item}){{2,}}|{first}(?:{later}){{2,}}"),
+        unless="NOT " + matches("v", f"{like_list}|{first}(?:{later})+"),
+    )
     yield Check(
         reason, _when(has_marks, f"{item}{pair}{item}"), unless=is_number, is_for_new_columns=True
     )

@@ -31,6 +31,8 @@ class TableOptions(Struct, frozen=True, kw_only=True):
     """Lines to leave out, as in `2,340-`."""
     decimal: Literal["point", "comma"] | None = None
     dates: Literal["dmy", "mdy", "ymd", "text"] | None = None
+    earliest_year: int | None = None
+    """The first of the hundred years that a year of two digits may stand for."""
     missing: tuple[str, ...] | None = None
     merged_cells: Literal["repeat", "once"] | None = None
     """Whether a cell that is merged over several rows is in each of them, or only in the first."""
@@ -50,6 +52,8 @@ class TableOptions(Struct, frozen=True, kw_only=True):
             raise UsageError("`--types` cannot go with `--schema`", "name the columns in one")
         if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n'):
             raise UsageError("`--delimiter` is one character other than a quote, or `tab`")
+        if self.earliest_year is not None and not 1000 <= self.earliest_year <= 9900:
+            raise UsageError("`--earliest-year` is a year from 1000 to 9900, such as 1930")
         try:
             "a".encode(self.encoding or "ascii")
         except (LookupError, ValueError):

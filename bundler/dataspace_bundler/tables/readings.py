@@ -58,6 +58,8 @@ _YEAR_LAST = {
 TELLING_DATE = "(?:[0-9]{1,2}[-/.])?(?:1[3-9]|[23][0-9])[-/.](?:[0-9]{1,2}[-/.])?[0-9]{4}.*"
 """Its day can be no month."""
 SHORT_DATE = r"[0-9]{1,2}/[0-9]{1,2}/[0-9]{2}|[0-9]{2}[-.][0-9]{2}[-.][0-9]{2}"
+EARLIEST_YEAR = 1969
+"""`strptime` takes a year of two digits to be in the hundred years that start with this one."""
 _TRUTHS = {"true": "true", "false": "false"}
 _LOOSE_TRUTHS = {
     **dict.fromkeys(("true", "t", "yes", "y", "1"), "true"),
@@ -96,8 +98,9 @@ def readings(
             order: _date_forms(order, is_wanted=bool(wanted), is_given=bool(options.dates))
             for order in orders
         }
-        found += [_date(forms[order], order, at_midnight=bool(wanted)) for order in orders]
-        found += [*(_timestamp(forms[order], order) for order in orders), _zoned()]
+        year = options.earliest_year
+        found += [_date(forms[order], order, year, at_midnight=bool(wanted)) for order in orders]
+        found += [*(_timestamp(forms[order], order, year) for order in orders), _zoned()]
     return tuple(reading for reading in found if wanted in (None, reading.type))
 
 
@@ -181,22 +184,29 @@ def _date_forms(order: str, *, is_wanted: bool, is_given: bool) -> dict[str, lis
     return forms | ({"[0-9]{8}": ["%Y%m%d"]} if is_wanted else {})
 
 
-def _day(cell: str, forms: dict[str, list[str]]) -> str:
+def _day(cell: str, forms: dict[str, list[str]], earliest_year: int | None) -> str:
     day = _without(cell, f"{_TIME}$")
     spaced = f"regexp_replace({day}, '[-/., ]+', ' ', 'g')"
     spaced = f"regexp_replace({spaced}, '(?i)sept ', 'Sep ')"
-    cases = (
-        f"WHEN {matches(day, pattern)} THEN try_strptime({spaced}, [{literals(formats)}])"
-        for pattern, formats in forms.items()
-    )
+    cases = []
+    for pattern, formats in forms.items():
+        moment = f"try_strptime({spaced}, [{literals(formats)}])"
+        if earliest_year and "%y" in formats[0]:
+            year = f"{earliest_year} + (year({moment}) + {10_000 - earliest_year}) % 100"
+            moment = f"try_cast(({year})::VARCHAR || strftime({moment}, '-%m-%d') AS TIMESTAMP)"
+        cases.append(f"WHEN {matches(day, pattern)} THEN {moment}")
     text = f"(CASE {' '.join(cases)} END)::DATE::VARCHAR"
     return f"nullif(regexp_extract({text}, '^{cells.DATE}$'), '')"  # Year 0 prints as 1 BC.
 
 
-def _date(forms: dict[str, list[str]], order: str, *, at_midnight: bool) -> Reading:
+def _date(
+    forms: dict[str, list[str]], order: str, earliest_year: int | None, *, at_midnight: bool
+) -> Reading:
+    def convert(cell: str) -> str:
+        return _day(cell, forms, earliest_year)
+
     pattern = f"(?:{'|'.join(forms)})" + r"(?:[T ]00:00(?::00(?:\.0+)?)?)?" * at_midnight
-    usual = spellings.dates(order)
-    return Reading("date", re.compile(pattern, re.ASCII), lambda c: _day(c, forms), usual, order)
+    return Reading("date", re.compile(pattern, re.ASCII), convert, spellings.dates(order), order)
 
 
 def _fraction(cell: str) -> str:
@@ -204,12 +214,12 @@ def _fraction(cell: str) -> str:
     return rf"regexp_extract({cell}, ':[0-9]{{2}}:[0-9]{{2}}(\.[0-9]*[1-9])', 1)"
 
 
-def _timestamp(forms: dict[str, list[str]], order: str) -> Reading:
+def _timestamp(forms: dict[str, list[str]], order: str, earliest_year: int | None) -> Reading:
     def convert(cell: str) -> str:
         clock = f"regexp_extract({cell}, '{_CLOCK}') || regexp_extract({cell}, '(?i)[ap]m$')"
         formats = literals(["%H:%M:%S", "%H:%M", "%I:%M:%S%p", "%I:%M%p"])
         time = f"strftime(try_strptime(coalesce(nullif({clock}, ''), '0:00'), [{formats}]), 'T%X')"
-        return f"{_day(cell, forms)} || {time} || {_fraction(cell)}"
+        return f"{_day(cell, forms, earliest_year)} || {time} || {_fraction(cell)}"
 
     pattern = re.compile(f"(?:{'|'.join(forms)})(?:{_TIME})?", re.ASCII)
     return Reading("timestamp", pattern, convert, spellings.timestamps(order), order)

@@ -12,7 +12,7 @@ from dataspace_evaluator.refinements import Column, ColumnType
 
 from .guesses import Guess
 from .layout import Layout
-from .readings import SHORT_DATE, Reading, readings
+from .readings import EARLIEST_YEAR, SHORT_DATE, Reading, readings
 from .survey import respelled
 from .work import Work
 
@@ -61,7 +61,8 @@ class Remarks:
             yield example
         has_dates = guess.column.type in ("date", "timestamp")
         if has_dates and any(map(_SHORT_YEAR.match, guess.cells)):
-            yield "took its years of two digits to be from 1969 to 2068"
+            first = self._work.options.earliest_year or EARLIEST_YEAR
+            yield f"took its years of two digits to be from {first} to {first + 99}"
 
     def _example(self, guess: Guess, reading: Reading) -> str | None:
         spelling, kind = guess.choice.habit.spelling, (reading.type, reading.convention)

@@ -13,7 +13,7 @@ from dataspace_evaluator.formats.lines import CSV, Row, csv_line, too_long
 from dataspace_evaluator.formats.problems import quoted
 from dataspace_evaluator.refinements import Column
 
-from .doubts import settle_conventions, settle_markers
+from .doubts import require_plain_centuries, settle_conventions, settle_markers
 from .guesses import Guess, try_until_they_hold
 from .headers import name_columns, require_plausible
 from .layout import Layout
@@ -95,6 +95,7 @@ def _typed(
     try_until_they_hold(guesses, survey, layout.dialect.delimiter)
     settle_conventions(guesses, layout, survey, work.options)
     keep_as_text_what_would_lose(guesses, layout, survey, work)
+    require_plain_centuries(guesses, layout, survey, work.options)
     codes = settle_markers(guesses, survey) if work.options.missing is None else []
     remarks = Remarks(layout, work)
     for guess in (guess for guess in guesses if guess.is_stated):
