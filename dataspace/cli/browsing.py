@@ -216,12 +216,12 @@ def _lineage_of_output(session: Session, text: str, wants_json: bool) -> None:
     if wants_json:
         emit_json([_call_as_json(call, sources[id]) for id, call in calls.items()])
         return
-    lines = {
+    lines: dict[str, list[tuple[str, str]]] = {
         id: [(s.maker.id if s.maker else "", s.text) for s in of] for id, of in sources.items()
     }
     if len(makers) > 1:
         notify(f"these bytes were made in {len(makers):,} ways")
-    seen = {maker.id for maker in makers}
+    seen: set[str] = {maker.id for maker in makers}
     for maker in makers:
         emit("\n  ".join([maker.title, *_tree(maker.id, lambda id: lines.get(id, []), seen)]))
 

@@ -33,7 +33,7 @@ class Lineage:
         if len(digests) > 1:
             cause = f"several outputs have digests that start with {digits}"
             raise UsageError(cause, "give more digits")
-        return _distinct(self._makers_of(digests[0]))
+        return _distinct(self._makers_of(Digest(digests[0])))
 
     def sources(self, call: CallRecord) -> list[Source]:
         feeds = (part for feed in call.feeds for part in feed.parts or [feed])

@@ -69,3 +69,19 @@ def test_an_interrupted_effect_fails_its_job_and_not_the_next(cli, server, how):
     assert Path("table").read_text() == "row\n"
     cli.ok("run", "m")
     assert Path("table").read_text() == "row\nrow\n"
+
+
+def test_a_finished_copy_is_not_repeated(cli, s3, server):
+    cli.ok("grant", "/", f"source:{s3.url('')}")
+    copy = f'make("$/files").Copy(sh("echo first"), "{s3.url("copy")}")'
+    wait = f"""sh("touch waiting; {until("[ -e go ]")}; true")"""
+    source = f"{MODULE.partition('val load')[0]}val Main = {copy} ~> {wait}"
+    write({"m.rf": source.replace("PROJECT", os.getcwd())})
+    cli.ok("publish", "m", "m.rf", "--no-materialize")
+    job = dataspace.job(cli.ok("run", "m", "--detach"))
+    wait_for(Path("waiting").exists)
+    assert s3.get("copy") == b"first\n"
+    s3.put("copy", b"changed since")
+    restart(server, "kill")
+    job.result()
+    assert s3.get("copy") == b"changed since"

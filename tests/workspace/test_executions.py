@@ -10,7 +10,7 @@ from dataspace.workspace import executions
 from dataspace_evaluator.flow.keys import execution_id
 from dataspace_evaluator.tasks import ExecSpec, Output
 from support import write
-from support.engine import as_json, started, until, wait_for
+from support.engine import as_json, one_exec, started, until, wait_for
 from support.store import sql
 
 MODULE = """
@@ -216,6 +216,22 @@ def test_readers_who_race_for_different_members_agree(cli, install_a_package):
         wait_for(lambda: len(list(Path().glob("here-*"))) == 2)
         write({"go": ""})
         assert len({run.communicate()[0].split()[0] for run in runs}) == 1
+
+
+def test_a_run_that_loses_a_race_does_not_repeat_its_effect(cli, install_a_package):
+    publish(cli)
+    script = (
+        f"cd {os.getcwd()}; cat {{{{m.Train}}}} >> loaded; {until('[ -e go ]')}; : > {{{{out}}}}"
+    )
+    before = 'val m = make("dataspace://m")'
+    write({"load.rf": one_exec(script, options="effect := true", before=before)})
+    with started("run", "load.rf") as run:
+        wait_for(Path("loaded").exists)
+        install_a_package()
+        cli.ok("get", "m:Test")
+        write({"go": ""})
+        assert "inputs that have since come out different" in run.communicate()[1]
+    assert (run.returncode, len(Path("loaded").read_text().splitlines())) == (1, 1)
 
 
 def test_a_client_goes_on_from_what_the_server_has_served(cli, server):
