@@ -16,8 +16,6 @@ from ..workspace.settings import Settings
 
 Message = TypeVar("Message")
 
-_PLACEHOLDER = "<server>"
-
 
 class PathRedactor:
     """Replaces the directories that belong to the server, and keeps the rest of each path."""
@@ -46,10 +44,14 @@ class PathRedactor:
         ]
         for parent in ("/var/tmp", tempfile.gettempdir()):
             paths.append(re.escape(f"{parent}/{os.fsdecode(PREFIX)}") + r"[\w-]+")
+        homes = os.path.abspath(settings.home), os.path.realpath(settings.home)
+        self._homes = {*homes, *map(printable, homes)}
         self._pattern = re.compile(rf"(?:{'|'.join(paths)})(?![\w-])")
 
     def text(self, text: str) -> str:
-        return self._pattern.sub(_PLACEHOLDER, text)
+        return self._pattern.sub(
+            lambda match: "<server>/store" if match[0] in self._homes else "<server>", text
+        )
 
     def struct(self, message: Message) -> Message:
         """Redact every string in a struct."""

@@ -80,15 +80,15 @@ def test_a_pin_that_moves_to_a_new_major_warns_and_can_go_back(cli):
 
 
 @pytest.mark.parametrize("trust", [False, True])
-def test_refresh_says_when_it_leaves_host_execs_to_the_server(cli, server, trust):
+def test_refresh_needs_trust_for_host_execs_that_the_server_will_not_run(cli, server, trust):
     script = 'exec(image := "host") (out file) {" cp {{f.Main}} {{out}} "}'
     write({"f": "one", "m.rf": f'val f = make("dataspace://f")\nval Main = {script}'})
     cli.ok("publish", "f", "f")
     cli.ok("publish", "m", "m.rf")
     write({"f": "two"})
     cli.ok("publish", "f", "f")
-    assert ("the grant `host`" in cli("refresh", "m", *["--trust"] * trust).err) != trust
-    assert cli("get", "m", "-o", "-").out == "two" * trust
+    assert ("pass `--trust`" in cli("refresh", "m", *["--trust"] * trust).err) != trust
+    assert cli("get", "m", "-o", "-").out == ("two" if trust else "one")
 
 
 def test_a_token_with_no_server_does_not_pass_for_a_shared_publish(cli, monkeypatch):

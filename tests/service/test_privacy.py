@@ -206,6 +206,6 @@ def test_the_servers_paths_are_not_shown(app):
     job = compute(app, token, "a/x")["id"]
     for path in (f"jobs/{job}", f"jobs/{job}/logs", f"/jobs/{job}", f"files/a/x?job={job}"):
         text = app.call(f"GET {path}", token).text
-        assert "server&gt;/x" in text or "<server>/x" in text, path
+        assert "server&gt;/store/x" in text or "<server>/store/x" in text, path
         assert home not in text
         assert os.getcwd() not in text
