@@ -66,6 +66,8 @@ class _Scope(Struct, eq=False):
     encoded: bytes
     """What `params` is the digest of."""
     has_asked_catalog: bool = False
+    unnamed: "_Scope | None" = None
+    """This is where release 0.1 recorded these params, since it knew a file by its bytes alone."""
 
 
 class _Reader(Struct, eq=False):
@@ -297,16 +299,15 @@ class Ledger:
         scope = self._keyed_scope(loaded, types, defaults, given, with_names=True)
         frozen = loaded.module.frozen if isinstance(loaded.module, Module) else None
         has_files = any(isinstance(token, File) for token in scope.inputs)
-        if has_files and frozen and frozen.is_first_format and not self._has_results(scope):
-            # Release 0.1 knew a file by its bytes alone, and what it served must still be found.
-            earlier = self._keyed_scope(loaded, types, defaults, given, with_names=False)
-            scope = earlier if self._has_results(earlier) else scope
+        if has_files and frozen and frozen.is_first_format and not scope.unnamed:
+            scope.unnamed = self._keyed_scope(loaded, types, defaults, given, with_names=False)
         return self._scopes.setdefault((scope.version, scope.bundle, scope.params), scope)
 
-    def _has_results(self, scope: _Scope) -> bool:
-        if not (scope.recorded or scope.has_asked_catalog):
+    def _recorded(self, scope: _Scope, path: Path) -> Result | None:
+        part = _part_id(scope, path)
+        if part not in scope.recorded and not scope.has_asked_catalog:
             self._ask_catalog(scope)
-        return bool(scope.recorded)
+        return scope.recorded.get(part)
 
     def _keyed_scope(
         self,
@@ -358,12 +359,14 @@ class Ledger:
         )
 
     def _part(self, reader: _Reader, path: Path, real: Delayed, type: Type, scope: _Scope) -> Value:
+        result = self._recorded(scope, path)
+        if not result and scope.unnamed:
+            # What that release served stands, whatever the suffix. Nothing later is shared so.
+            earlier = self._recorded(scope.unnamed, path)
+            if earlier and earlier.executions is None:
+                scope, result = scope.unnamed, earlier
         part = _part_id(scope, path)
-        if part not in scope.recorded and not scope.has_asked_catalog:
-            self._ask_catalog(scope)
-        if (result := scope.recorded.get(part)) and (
-            tokens := self._tokens(result, path)
-        ) is not None:
+        if result and (tokens := self._tokens(result, path)) is not None:
             if reader.rights:
                 reader.rights.require_sources(tokens)
             if kind_of(type) not in ("file", "dir"):
@@ -397,7 +400,7 @@ class Ledger:
             return self._wrap_members(reader, path, head, type)
 
         evaluated = Continuation(_SITE, (real,), note)
-        reader.replay = reader.replay or self._replay(reader, scope)
+        reader.replay = reader.replay or self._replay(reader, scope.unnamed or scope)
         return Continuation(_SITE, (reader.replay,), lambda _: evaluated)
 
     def _replay(self, reader: _Reader, scope: _Scope) -> Delayed:

@@ -46,6 +46,6 @@ def short_forms(outputs: tuple[Token, ...]) -> tuple[Stored, ...]:
     return tuple(
         Stored("dir", token.identity, 0, attributes=token.attributes)
         if isinstance(token, Dir)
-        else Stored("file", token.identity, token.size)
+        else Stored("file", token.identity, token.size, suffix=token.suffix, name=token.name)
         for token in outputs
     )

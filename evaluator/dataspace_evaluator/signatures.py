@@ -18,6 +18,7 @@ _FORMATS: dict[str, tuple[bytes, str]] = {
     "PDF": (rb"%PDF-[12]\.", "pdf"),
     "Parquet": (rb"PAR1\x15", "parquet pq"),
     "gzip": (rb"\x1f\x8b\x08", "gz bgz tgz bam"),
+    "CRAM": (rb"CRAM[\x01-\x04]", "cram"),
     "bzip2": (rb"BZh[1-9]1AY&SY", "bz2"),
     "xz": (rb"\xfd7zXZ\0", "xz"),
     "Zstandard": (rb"\x28\xb5\x2f\xfd", "zst"),

@@ -11,6 +11,7 @@ import requests
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec import convert
+from msgspec.structs import replace
 
 import dataspace
 from dataspace.workspace import serving
@@ -214,16 +215,33 @@ def test_a_version_tells_params_with_equal_bytes_apart(cli):
         assert [*found, cli.ok("get", "tool", "-o", "-")] == ["0", "0.tar.gz", "0.vcf"]
 
 
-def test_a_result_that_was_served_for_bytes_alone_is_still_found(cli, monkeypatch):
-    write(FILES | {"main.rf": NAME_OF_PARAM, "bare": "same", "other.csv": "other"})
+def test_an_output_keeps_its_name_for_a_versions_later_members(cli):
+    typed = made("out file(fastq)", "cp {{file(`packed`)}} {{out}}")
+    named = made("out file", options='names := ["out": "thumb.png"]')
+    before = f"val Typed = {typed}\nval Named = {named}\nval Size = len(Typed) + len(Named)\n"
+    write(FILES | {"main.rf": names_of("[Typed, Named]", before=before)})
+    cli.ok("publish", "tool", "main.rf")
+    cli.ok("get", "tool:Size")
+    assert cli.ok("get", "tool", "-o", "-").split() == ["0.fastq.gz", "thumb.png"]
+    assert dataspace.get("tool:Typed").suffix == ".fastq.gz"
+
+
+def test_only_a_result_that_was_served_for_bytes_alone_ignores_the_suffix(cli, monkeypatch):
+    later = f"val Later = {made('out file', ': later; basename {{f}} > {{out}}')}"
+    write(FILES | {"main.rf": f"{NAME_OF_PARAM}\n{later}", "bare": "same", "other.csv": "other"})
     with monkeypatch.context() as first_release:
         first_release.setattr(freeze, "FORMAT", 1)
         param_key = serving._param_key
         first_release.setattr(serving, "_param_key", lambda v, t, _: param_key(v, t, False))
+        first_release.setattr(
+            serving, "_with_executions", lambda rs, _: [replace(r, executions=None) for r in rs]
+        )
         cli.ok("publish", "tool", "main.rf")
         assert cli.ok("get", "tool", "-f", "bare", "-o", "-") == "0"
     assert cli.ok("get", "tool", "-f", "d/y.vcf", "-o", "-") == "0"
     assert cli.ok("get", "tool", "-f", "other.csv", "-o", "-") == "0.csv"
+    found = [cli.ok("get", "tool:Later", "-f", f, "-o", "-") for f in ("d/x.tar.gz", "d/y.vcf")]
+    assert found == ["0.tar.gz", "0.vcf"]
 
 
 @pytest.mark.parametrize(
