@@ -8,7 +8,7 @@ from sqlalchemy import Text, bindparam, cast, select
 from dataspace_evaluator.diagnostics import printable
 from dataspace_evaluator.errors import DeniedError, RefusedError, UsageError
 
-from .models import executions, imports, pins, results, versions
+from .models import askers, assumptions, executions, imports, pins, results, versions
 from .protocol import Action, Claim, State, Version
 from .refs import Ref
 from .rows import VERSIONS, Rows, version_of
@@ -88,6 +88,8 @@ def _mark(
     rows.execute(versions.update().where(versions.c.id == id), changes)
     if version.is_gone:
         rows.execute(results.delete().filter_by(version=str(version)))
+        rows.execute(askers.delete().filter_by(version=str(version)))
+        rows.execute(assumptions.delete().filter_by(importer=str(version)))
         rows.execute(executions.delete().filter_by(version=str(version)))
     rows.index(version.name)
     rows.log(action, version, text=reason)

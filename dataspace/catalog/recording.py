@@ -91,4 +91,5 @@ def drop(rows: Rows, dropped: Collection[Result]) -> None:
     """With all the other parts that were served for the same params."""
     for version, params in {(result.version, result.params) for result in dropped}:
         rows.execute(results.delete().filter_by(version=version, params=params))
+        rows.execute(askers.delete().filter_by(version=version, params=params))
         executions.release_outputs(rows, version, params)
