@@ -91,6 +91,11 @@ def published(cli):
         (".aws/credentials", "", False),
         ("backup/id_ed25519", "", False),
         ("server.pem", KEY, False),
+        ("prod.env", "export DB_PASSWORD=x", False),
+        ("params.env", "K=19", True),
+        ("service-account.json", KEY, False),
+        ("keywords.json", '{"a": 1}', True),
+        (".bash_history", "", False),
         ("answers.key", "1. b", True),
         (".gitignore", "data", True),
         (".hidden", "", True),
@@ -122,6 +127,31 @@ def test_an_ignore_file_is_obeyed(cli, rules, taken):
     )
     write({"p/.dataspaceignore": rules, "p/raw/.dataspaceignore": "d\n"})
     assert [path for path in published(cli)[0] if "ignore" not in path] == taken.split()
+
+
+def test_a_link_does_not_bring_back_what_is_left_out(cli):
+    targets = ".env", ".git/config", "private/a", "../raw/b", ".git/annex/objects/c", "deploy"
+    write({f"p/{path}": KEY * 10 for path in targets})
+    write({".dataspaceignore": "raw/", "p/.dataspaceignore": "private/\n!wanted"})
+    os.chmod("p/deploy", 0o600)
+    for number, target in enumerate([*targets, "private"]):
+        os.symlink(target, f"p/link{number}")
+    os.symlink("private", "p/wanted")
+    assert published(cli)[0] == [".dataspaceignore", "link4", "wanted/a"]
+
+
+@pytest.mark.parametrize(
+    ("rules", "taken"),
+    [
+        ("*.phi\n/p/raw/", "a"),
+        ("p/\n*.phi", "a raw/c"),
+        ("/a\n/raw\n!p/.env", ".env a b.phi raw/c"),
+    ],
+)
+def test_the_working_directorys_ignore_file_is_obeyed(cli, rules, taken):
+    write({f"p/{path}": "" for path in (".env", "a", "b.phi", "raw/c")})
+    write({".dataspaceignore": rules})
+    assert published(cli)[0] == taken.split()
 
 
 @pytest.mark.parametrize(

@@ -75,6 +75,8 @@ class AllSources:
         if kind == "file":
             return replace(local_file(entry.path, entry.status), suffix=suffix_of(url))
         exclusions = Exclusions(entry.path)
+        if place := self._place_in_project(path):
+            exclusions.inherit(self._path(b"."), place)
         tree = walk(entry, url, resolve_on_host, self._store_status(), exclusions.select)
         self._note_ignored(url, exclusions)
         return exclusions.to_dir(tree)
@@ -146,6 +148,13 @@ class AllSources:
     def _note_ignored(self, directory: bytes, exclusions: Exclusions) -> None:
         paths = (os.path.normpath(os.path.join(directory, path)) for path in exclusions.ignored)
         self.ignored.update(map(os.fsdecode, paths))
+
+    def _place_in_project(self, path: bytes) -> bytes | None:
+        """Return the path from the working directory, if it is below that and not in the store."""
+        place = os.path.relpath(path, self._path(b"."))
+        store = os.fsencode(os.path.join(os.path.realpath(self._home), ""))
+        is_below = place.split(b"/")[0] not in (b".", b"..")
+        return place if is_below and not os.path.realpath(path).startswith(store) else None
 
     def _store_status(self) -> os.stat_result | None:
         return os.stat(self._home) if os.path.isdir(self._home) else None

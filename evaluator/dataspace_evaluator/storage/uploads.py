@@ -5,7 +5,7 @@ import stat
 from collections.abc import Callable
 
 from ..tokens import Dir
-from .exclusions import Exclusions, parse_ignore_file
+from .exclusions import Exclusions, as_matched, parse_ignore_file
 from .fingerprints import local_file
 from .trees import Tree, examine, resolve_on_host
 
@@ -20,7 +20,7 @@ def upload(project: bytes, name: bytes, skip: os.stat_result | None, exclusions:
         return Tree({name: top}).to_dir({name: local_file(top.path, top.status)})
     is_ignored = _ignoring(project)
     if name != b".":
-        exclusions.read_ignore_file(b"", project)
+        exclusions.read_ignore_files_above(name, project)
     waiting = [(top.path, b"" if name == b"." else name + b"/")]
     for directory, prefix in waiting:
         wanted = set(exclusions.select(prefix, directory, os.listdir(directory)))
@@ -38,4 +38,4 @@ def upload(project: bytes, name: bytes, skip: os.stat_result | None, exclusions:
 def _ignoring(project: bytes) -> Callable[[bytes], bool]:
     paths = (os.path.join(project, name) for name in _IGNORE_FILES)
     rules = [parse_ignore_file(path)[1] for path in paths if os.path.isfile(path)]
-    return lambda path: any(each.match_file(os.fsdecode(path)) for each in rules)
+    return lambda path: any(each.match_file(as_matched(path)) for each in rules)
