@@ -144,3 +144,15 @@ def test_each_redirect_needs_its_grant(cli, server):
         assert cli.ok("get", "lab/open", "-u", f"http://{host}/public/in", "-o", "-") == "data"
         cli.ok("grant", "lab", f"source:http://{host}/private")
         assert cli.ok("get", "lab/out", "-o", "-") == "data"
+
+
+def test_a_redirect_may_choose_by_its_query_between_files_of_one_size_and_time(cli):
+    def answer(request):
+        if request.path == "/latest":
+            return 302, {"Location": f"/download?file={latest}"}, b""
+        return reply(request, request.path[-3:].encode(), ETag='"5f000000-3"')
+
+    with serve_http(answer) as host:
+        main(f"http://{host}/latest")
+        for latest in ("one", "two"):
+            assert cli.ok("run", "main.rf", "-o", "-") == latest

@@ -16,12 +16,17 @@ _YEAR_1981 = 347_155_200
 _DAY = 86_400
 
 
-def is_reliable(headers: Mapping[str, str], size: int) -> bool:
-    """Many ETags are made of a file's size and time, and miss a rewrite in the same second."""
+def is_reliable(headers: Mapping[str, str], size: int, *, among_files: bool = False) -> bool:
+    """Many ETags are made of a file's size and time, and miss a rewrite in the same second.
+
+    With `among_files`, the ETag must also tell this file from the server's other files.
+    """
     if not _STRONG.fullmatch(etag := headers.get("ETag", "")):
         return False
     now = _seconds(headers.get("Date", "")) or time.time()
     numbers = _numbers_in(etag)
+    if among_files and size in numbers:
+        return False
     times = (number // unit for number in numbers for unit in (1, 10**3, 10**6, 10**9))
     if any(-_DAY < now - moment < SETTLING_SECONDS_OF_TIMES for moment in times):
         return False

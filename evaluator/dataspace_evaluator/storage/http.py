@@ -162,12 +162,15 @@ def _address_of(source: Source) -> _Address:
 
 def _source_of(address: _Address, response: requests.Response) -> Source | None:
     size, headers = _whole_size(response), response.headers
-    if response.status_code in (200, 206) and size.isdecimal() and is_reliable(headers, int(size)):
-        version, etag = _version_of(address, response), headers["ETag"]
-        return Source(
-            address.url, int(size), etag, version, confirmed=True, readers=address.readers
-        )
-    return None
+    if not (response.status_code in (200, 206) and size.isdecimal()):
+        return None
+    # A redirect's query may be a signature or may choose the file, so it is no part of a version.
+    query = urlsplit(response.url).query
+    may_be_another = query not in ("", target_of(address.url).partition("?")[2])
+    if not is_reliable(headers, int(size), among_files=may_be_another):
+        return None
+    version, etag = _version_of(address, response), headers["ETag"]
+    return Source(address.url, int(size), etag, version, confirmed=True, readers=address.readers)
 
 
 def _whole_size(response: requests.Response) -> str:
@@ -205,6 +208,7 @@ def _checked(url: str, response: requests.Response) -> requests.Response:
 
 
 def body_of(url: str, response: requests.Response) -> Iterator[bytes]:
+    response.raw.enforce_content_length = True  # Before version 2, urllib3 takes a cut for the end.
     try:
         yield from response.raw.stream(CHUNK_SIZE, decode_content=False)
     except (urllib3.exceptions.HTTPError, OSError):
