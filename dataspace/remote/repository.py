@@ -17,7 +17,7 @@ from dataspace_bundler.manifest import read_manifest
 from dataspace_evaluator.activity import advance, current_activity
 from dataspace_evaluator.batching import batched
 from dataspace_evaluator.digests import CHUNK_SIZE, Digest, with_algorithm
-from dataspace_evaluator.errors import DamagedError, DeniedError, NotFoundError
+from dataspace_evaluator.errors import DamagedError, DeniedError, NotFoundError, UnavailableError
 from dataspace_evaluator.storage import ranges, transfer
 from dataspace_evaluator.storage.database import Database
 from dataspace_evaluator.storage.disk import PACKED_SIZE
@@ -77,9 +77,11 @@ class RemoteRepository(Store):
         except NotFoundError:
             if not (through := self._source_of(digest)):
                 raise
-        with self._server.stream("GET", f"blobs/{digest}", through=through) as response:
-            response.raw.decode_content = True
-            found = self.put(cast(BinaryIO, response.raw))
+        try:
+            found = self._download_from_server(digest, through)
+        except UnavailableError:
+            # A server breaks off at a damaged block, and can say why only if it is asked again.
+            found = self._download_from_server(digest, through)
         _require_digest(found, digest)
         self.flush()
         return super().open(digest)
@@ -138,7 +140,7 @@ class RemoteRepository(Store):
         for batch in batched(digests, _ASKED_AT_ONCE):
             body = {"digests": batch, "through": through, "name": name}
             for digest in self._server.call("POST", "uploads/missing", Digests, body).digests:
-                with self.open(digest) as stream:
+                with self._open_checked(digest) as stream:
                     if len(start := stream.read(PACKED_SIZE + 1)) > PACKED_SIZE:
                         self._send("PUT", f"uploads/{digest}", _Body(stream))
                     else:
@@ -149,6 +151,15 @@ class RemoteRepository(Store):
         if small:
             self._send("POST", "uploads", msgpack.encode(small))
         return through
+
+    def _download_from_server(self, digest: Digest, through: str) -> File:
+        with self._server.stream("GET", f"blobs/{digest}", through=through) as response:
+            response.raw.decode_content = True
+            return self.put(cast(BinaryIO, response.raw))
+
+    def _open_checked(self, digest: Digest) -> BinaryIO:
+        stream = self.open(digest)
+        return transfer.checked(self, File(stream.seek(0, io.SEEK_END), digest), stream)
 
     def _send(self, method: str, path: str, body: object) -> None:
         with self._server.stream(method, path, body) as response:

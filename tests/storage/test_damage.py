@@ -3,6 +3,7 @@
 import random
 from hashlib import sha256
 from io import BytesIO
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,8 @@ import dataspace
 from dataspace_evaluator.errors import DamagedError
 from dataspace_evaluator.storage import checksums
 from dataspace_evaluator.storage.checksums import BLOCK_SIZE
+from support import write
+from support.cloud import refusal
 from support.server import Server
 from support.store import rot, sql
 
@@ -101,10 +104,14 @@ def test_purge_removes_a_damaged_copy(cli, home):
     assert list((home / "quarantine").iterdir()) == []
 
 
-@pytest.mark.parametrize("size", [MEDIUM, LARGE])
-@pytest.mark.parametrize("route", ["blobs/DIGEST?through=d", "files/d"])
-@pytest.mark.parametrize("span", [None, "bytes=-2000"])
-def test_a_server_does_not_send_a_damaged_block(cli, server, size, route, span):
+def test_a_server_does_not_send_a_damaged_block(cli, server):
+    routes = "blobs/DIGEST?through=d", "files/d"
+    cases = product([MEDIUM, LARGE], routes, [None, "bytes=-2000"])
+    for number, (size, route, span) in enumerate(cases):
+        check_that_server_refuses(cli, server, size - number, route, span)
+
+
+def check_that_server_refuses(cli, server, size, route, span):
     digest = publish(cli, size)
     rot(blob_path(server.home, digest), size - 1000)
     headers = {"Authorization": f"Bearer {server.token()}", "Range": span}
@@ -114,6 +121,8 @@ def test_a_server_does_not_send_a_damaged_block(cli, server, size, route, span):
     ):
         requests.get(url, headers=headers, timeout=60).raise_for_status()
     assert (server.home / "quarantine" / digest).stat().st_size == size
+    again = requests.get(url, headers=headers, timeout=60)
+    assert (again.status_code, again.json()["error"]["kind"]) == (500, "Damaged")
 
 
 @pytest.mark.parametrize("has_checksums", [True, False])
@@ -143,3 +152,35 @@ def test_a_range_from_a_signed_url_is_verified(cli, s3, tmp_path, monkeypatch, a
         with pytest.raises(dataspace.UnavailableError, match="misread"):
             read_at(LARGE - 10)
         assert read_at(LARGE - 10) == DATA[-10:]
+
+
+def test_a_client_reports_that_a_servers_copy_is_damaged(cli, home, server, another_machine):
+    for size in (MEDIUM, 1_000_000):
+        digest = publish(cli, size)
+        rot(blob_path(server.home, digest), size - 1)
+        another_machine(f"reader{size}")
+        for _ in range(2):
+            assert "was damaged" in cli.fails("get", "d", "-o", "out")
+        another_machine(home.name)
+        publish(cli, size)
+        assert dataspace.get("d").read_bytes() == DATA[:size]
+
+
+def test_a_run_ends_if_a_damaged_blob_cannot_be_set_aside(cli, shared, wire, home):
+    digest = publish(cli, MEDIUM)
+    blob_path(home, digest).unlink()
+    shared.put(f"store/blobs/{digest}", bytes(MEDIUM))
+    wire.spoil = lambda e: "quarantined" in e.path and refusal(403, "AccessDenied")(e)
+    assert "was damaged" in cli.fails("get", "d", "-o", "out")
+
+
+@pytest.mark.parametrize("is_damaged", [False, True])
+def test_copy_checks_a_blob_that_another_program_wrote(cli, shared, home, is_damaged):
+    digest = publish(cli, MEDIUM)
+    blob_path(home, digest).unlink()
+    shared.put(f"store/blobs/{digest}", bytes(MEDIUM) if is_damaged else DATA[:MEDIUM])
+    target = shared.put("out", b"old")
+    write({"main.rf": f'val Main = make("$/files").Copy(make("dataspace://d").Main, "{target}")'})
+    outcome = cli("run", "main.rf")
+    assert ("was damaged" in outcome.err) == is_damaged
+    assert shared.get("out") == (b"old" if is_damaged else DATA[:MEDIUM])

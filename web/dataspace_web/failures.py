@@ -8,6 +8,7 @@ from dataspace.catalog.database import CatalogDownError
 from dataspace.catalog.jobs import Problem
 from dataspace_evaluator.diagnostics import show_size
 from dataspace_evaluator.errors import DataspaceError, DeniedError
+from dataspace_evaluator.storage.quarantine import QuarantinedError
 
 from .visitors import NoTokenError, is_for_program
 
@@ -51,6 +52,9 @@ def _problem(error: Exception) -> tuple[Problem, int]:
         problem = current_app.extensions["dataspace"].redactor.struct(Problem.of(error))
         if problem != Problem.of(error):
             current_app.logger.error("%s", error)  # The operator needs the paths.
+        if isinstance(error, QuarantinedError):
+            current_app.logger.error("%s", error)
+            return problem, 500  # The fault is the server's, unlike that of a damaged upload.
         is_unknown = (
             isinstance(error, DeniedError) and "visit" in g and g.visit.principal.is_anonymous
         )

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 
 from ..digests import Digest
-from ..errors import DamagedError, NotFoundError
+from ..errors import DamagedError, DataspaceError, NotFoundError
 from ..protocols import Assoc, Claims, Repository, Sources
 from ..tasks import Record
 from ..tokens import File, Stored, Token, files_of
@@ -54,6 +54,13 @@ class Cache:
             return {}
         found = {n: [f for f in each if f.identity in gone] for n, each in files.items()}
         return {n: each for n, each in found.items() if each}
+
+    def can_read(self, files: Iterable[File]) -> bool:
+        """Read these files, since a server or a bucket may list a blob that it cannot give."""
+        try:
+            return all(map(self._repository.is_sound, files))
+        except (DataspaceError, OSError):
+            return False
 
     def add(self, record: Record, seconds: float, *, replace: bool) -> None:
         """Its key is released once it is recorded. `seconds` is what it took to make."""

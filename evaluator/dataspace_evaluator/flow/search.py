@@ -205,7 +205,7 @@ class Search:
         stored = (file for token in tokens for file in files_of(token) if not file.places)
         cause = error.diagnostics[0].cause
         wanted = [file for file in stored if with_algorithm(file.identity) in cause]
-        return bool(wanted) and not self._cache.lost(wanted)
+        return bool(wanted) and self._cache.can_read(wanted)
 
     # What the dispatcher asks and tells
 

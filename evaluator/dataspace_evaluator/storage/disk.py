@@ -21,6 +21,7 @@ from .database import Database
 from .leases import Lease
 from .permissions import make_directory
 from .purged import Bans
+from .quarantine import quarantined
 from .streams import create, may_have_writer, replacing, sync_path
 
 PACKED_SIZE = 64 << 10
@@ -139,6 +140,8 @@ class DiskRepository:
             # By descriptor, so that the stream's `name` gives nobody a path to the blob.
             return open(os.open(self._path(digest), os.O_RDONLY), "rb")
         except FileNotFoundError:
+            if os.path.exists(f"{self._database.home}/{QUARANTINE}/{digest}"):
+                raise quarantined(digest, is_new=False) from None
             raise NotFoundError(
                 f"the blob {with_algorithm(digest)} is not in the store at {self._database.home}",
                 "run again to rebuild a result, or publish again to restore data",

@@ -29,6 +29,7 @@ from ..tokens import (
 )
 from .checksums import are_well_formed, copy_with_checksums, has_checksums, verifying
 from .fingerprints import Fingerprints, changed, is_untouched
+from .quarantine import quarantined
 from .streams import create, hashed, hashed_copy, replacing
 
 AT_HAND = 64
@@ -143,10 +144,7 @@ def discard(repository: Repository, file: File) -> DataspaceError:
         if repository.is_sound(file):
             return UnavailableError(f"the blob {name} was misread", "try again")
     repository.quarantine(file.identity)
-    return DamagedError(
-        f"the stored blob {name} was damaged, and has been quarantined",
-        "run again to rebuild a result, or publish again to restore data",
-    )
+    return quarantined(file.identity)
 
 
 def load(repository: Repository, stored: Stored, *, with_digests: bool = False) -> Token:

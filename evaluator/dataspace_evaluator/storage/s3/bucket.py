@@ -78,6 +78,13 @@ class Bucket:
             return self._quickly(lambda store: store.head(self.prefix + name)["size"], slowly)
         return None
 
+    def metadata_and_etag(self, name: str) -> tuple[dict[str, str], str]:
+        """Both are empty if the object is not there."""
+        with aws.tolerating("404"):
+            found = self._call("head_object", "read", name)
+            return {key.lower(): value for key, value in found["Metadata"].items()}, found["ETag"]
+        return {}, ""
+
     def sizes(self, directory: str, names: Collection[str]) -> dict[str, int]:
         """Of those that exist. Where the names lie close together, listing beats asking."""
         left, found = sorted(names, reverse=True), {}
@@ -99,10 +106,11 @@ class Bucket:
         while len(page) == _PAGE:
             yield from (page := self._page(directory, page[-1].name))
 
-    def write(self, name: str, data: bytes) -> None:
+    def write(self, name: str, data: bytes, metadata: dict[str, str] | None = None) -> None:
+        key = self.prefix + name
         self._quickly(
-            lambda store: store.put(self.prefix + name, data, use_multipart=False),
-            lambda: self._call("put_object", "write", name, Body=data),
+            lambda store: store.put(key, data, attributes=metadata, use_multipart=False),
+            lambda: self._call("put_object", "write", name, Body=data, Metadata=metadata or {}),
         )
 
     def create(self, name: str, data: bytes) -> bytes:
@@ -124,7 +132,9 @@ class Bucket:
             time.sleep(pause)  # A rival's write is still on its way, or it has just been deleted.
         raise UnavailableError(f"others keep writing to {self.url}/{name}", "try again")
 
-    def upload(self, name: str, stream: BinaryIO, size: int) -> None:
+    def upload(
+        self, name: str, stream: BinaryIO, size: int, metadata: dict[str, str] | None = None
+    ) -> None:
         part, context = operations.part_size(size), copy_context()
 
         def parts() -> Iterator[bytes]:
@@ -136,6 +146,7 @@ class Bucket:
             store.put(
                 self.prefix + name,
                 parts(),
+                attributes=metadata,
                 chunk_size=part,
                 max_concurrency=PARTS_AT_ONCE,
             )
@@ -143,13 +154,13 @@ class Bucket:
         def slowly() -> None:
             advance(0)
             try:
-                operations.upload(stream, size, f"{self.url}/{name}")
+                operations.upload(stream, size, f"{self.url}/{name}", metadata)
             except aws.AwsNotFoundError as error:
                 if error.code != "NoSuchUpload" or self.size(name) != size:
                     raise
 
         if size <= part:
-            self.write(name, stream.read())
+            self.write(name, stream.read(), metadata)
             advance(size)
         else:
             self._quickly(quickly, slowly)

@@ -10,8 +10,9 @@ from ...tokens import Dir, File, Token, path_segments
 from .. import aws, transfer
 from ..remote import SourceChangedError
 from ..store import Store
+from ..streams import hashed
 from . import operations
-from .repository import BLOBS
+from .repository import BLOBS, VERIFIED_AS
 
 _FILES_AT_ONCE = 8
 
@@ -33,10 +34,8 @@ def copy_to(store: Store, token: Token, url: str) -> None:
                 store.remote.s3.copy(file.source, target)
                 advance(file.size)
                 return
-        if store.shared and not file.places and file.identity not in absent:
-            bucket = store.shared.bucket
-            original = {"Bucket": bucket.name, "Key": bucket.prefix + BLOBS + file.identity}
-            operations.copy(original, target)
+        is_shared = not file.places and file.identity not in absent
+        if is_shared and _copy_blob(store, file, target):
             advance(file.size)
             return
         with transfer.open_checked(store, file) as stream:
@@ -44,6 +43,24 @@ def copy_to(store: Store, token: Token, url: str) -> None:
         advance(file.size)
 
     in_parallel(copy, targets, _FILES_AT_ONCE)
+
+
+def _copy_blob(store: Store, file: File, target: str) -> bool:
+    """Copy a blob of the shared store within S3, or return False if it may be damaged."""
+    assert store.shared
+    shared, name = store.shared, BLOBS + file.identity
+    metadata, etag = shared.bucket.metadata_and_etag(name)
+    # S3 guards what it holds, so only another program's write, which drops the metadata, can damage
+    # a blob. One of the first release has none either, and is read to be sure.
+    is_as_uploaded = metadata.get(VERIFIED_AS) == file.identity
+    if not (
+        is_as_uploaded or hashed(shared.whole(file.identity, is_small=False)).has_bytes_of(file)
+    ):
+        return False
+    operations.copy(
+        {"Bucket": shared.bucket.name, "Key": shared.bucket.prefix + name}, target, etag
+    )
+    return True
 
 
 def _targets(token: Dir, url: str) -> dict[str, File]:

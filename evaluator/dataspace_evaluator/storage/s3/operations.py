@@ -41,7 +41,7 @@ def body_of(response: Any, url: str) -> Iterator[bytes]:
         raise CutShortError(f"the download of {url} keeps breaking off", "try again") from None
 
 
-def upload(stream: BinaryIO, size: int, url: str) -> None:
+def upload(stream: BinaryIO, size: int, url: str, metadata: dict[str, str] | None = None) -> None:
     """If reading the stream raises, even at its very end, nothing is written."""
     config = TransferConfig(
         multipart_chunksize=part_size(size), max_in_memory_upload_chunks=PARTS_AT_ONCE
@@ -50,7 +50,7 @@ def upload(stream: BinaryIO, size: int, url: str) -> None:
     def send(client: Any) -> None:
         stream.seek(0)
         with TransferManager(client, config) as manager:
-            manager.upload(_InOrder(stream), *split_url(url)).result()
+            manager.upload(_InOrder(stream), *split_url(url), {"Metadata": metadata or {}}).result()
 
     aws.connect().using("s3", f"write {url}", send)
 

@@ -19,11 +19,12 @@ from typing import BinaryIO, cast
 from msgspec import DecodeError, Struct, json
 
 from ...digests import Digest, digest_of, pack_digests, unpack_digests, with_algorithm
-from ...errors import DamagedError, DeniedError, NotFoundError, newer_format
+from ...errors import DamagedError, DataspaceError, DeniedError, NotFoundError, newer_format
 from ...parallel import in_parallel
 from ...tokens import File
 from .. import ranges
 from ..purged import purged
+from ..quarantine import quarantined
 from ..streams import hashed_copy
 from .bucket import Bucket
 from .leases import Lease
@@ -31,6 +32,8 @@ from .leases import Lease
 FORMAT = 1
 BLOBS, BANNED, ROOTS, HEADER = "blobs/", "banned/", "roots/", "store.json"
 CHECKSUMS, QUARANTINED = ".checksums", ".quarantined"
+VERIFIED_AS = "sha256"
+"""The metadata that gives the digest that a blob had as it was uploaded."""
 TABLE = "table"
 """Says where else records are kept, so that a purge cannot overlook them."""
 
@@ -91,7 +94,7 @@ class S3Repository:
         """The caller vouches that these are the file's bytes."""
         if file.identity in self.banned():
             raise purged(file.identity)
-        self.bucket.upload(BLOBS + file.identity, stream, file.size)
+        self.bucket.upload(BLOBS + file.identity, stream, file.size, {VERIFIED_AS: file.identity})
         self._sizes[file.identity] = file.size
 
     def open(self, digest: Digest) -> BinaryIO:
@@ -106,10 +109,7 @@ class S3Repository:
             name = BLOBS + digest + QUARANTINED
             self.bucket.upload(name, self.open(digest), self._size(digest))
             self.delete(digest)
-        raise DamagedError(
-            f"the blob {with_algorithm(digest)} in {self.url} was damaged, and is not used",
-            "run again to rebuild a result, or publish again to restore data",
-        )
+        raise quarantined(digest, self.url)
 
     def read_checksums(self, digest: Digest) -> bytes | None:
         return self.bucket.read(BLOBS + digest + CHECKSUMS)
@@ -228,8 +228,10 @@ class S3Repository:
         except FileNotFoundError:
             raise self._absent(digest) from None
 
-    def _absent(self, digest: Digest) -> NotFoundError:
+    def _absent(self, digest: Digest) -> DataspaceError:
         self._sizes.pop(digest, None)
+        if self.bucket.size(BLOBS + digest + QUARANTINED) is not None:
+            return quarantined(digest, self.url, is_new=False)
         return NotFoundError(
             f"the blob {with_algorithm(digest)} is not in {self.url}",
             "run again to rebuild a result, or publish again to restore data",
