@@ -20,6 +20,8 @@ CONTAINERS = b"/containers"
 """A file that exists for as long as the run may have any."""
 
 _MAX_SPARE = 64
+_MAX_RELATIVE_PATH = 1024
+"""A deeper directory is moved up before it is removed, since the kernel refuses a long path."""
 
 Shape = tuple[bytes, ...]
 """Subdirectories, each listed after its parent."""
@@ -107,15 +109,23 @@ def remove_tree(path: bytes) -> None:
         _remove(path)
 
 
-def _remove(path: bytes) -> None:
-    try:
-        os.unlink(path)
-    except (IsADirectoryError, PermissionError):
+def _remove(top: bytes) -> None:
+    pending, listed = [top], set()
+    while pending:
+        path = pending.pop()
         try:
-            os.rmdir(path)
-        except OSError:
-            os.chmod(path, 0o700)
-            # A directory that cannot be removed in full keeps its owner's file, for another try.
-            for name in sorted(os.listdir(path), key=OWNER[1:].__eq__):
-                _remove(path + b"/" + name)
-            os.rmdir(path)
+            os.unlink(path)
+        except (IsADirectoryError, PermissionError):
+            try:
+                os.rmdir(path)
+            except OSError:
+                if path in listed:
+                    raise
+                os.chmod(path, 0o700)
+                if len(path) - len(top) > _MAX_RELATIVE_PATH:
+                    deep, path = path, b"%s/%s" % (top, os.urandom(8).hex().encode())
+                    os.rename(deep, path)
+                listed.add(path)
+                # A directory that cannot be removed in full keeps its owner's file for another try.
+                names = sorted(os.listdir(path), key=OWNER[1:].__ne__)
+                pending += [path, *(path + b"/" + name for name in names)]
