@@ -32,14 +32,15 @@ _SCHEMES = "s3", "http", "https"
 @export(DIRS, "Groups", func(MapType(STRING, DIR), dir=DIR, re=STRING))
 def _groups(_: Site, source: Dir, pattern: bytes) -> dict[bytes, Dir]:
     """The entries whose paths match re, filed under the text of its one group."""
-    from .regexp import compile_pattern
+    from .regexp import compile_pattern, find_matches
 
     note_reads([source])
     compiled = compile_pattern(pattern)
     groups: dict[bytes, dict[bytes, File]] = defaultdict(dict)
     for path, file in source.files.items():
-        if compiled.groups == 1 and (match := compiled.search(path)):
-            groups[Outside(match[1] or b"")][path] = file
+        if compiled.groups == 1 and (spans := next(find_matches(compiled, path), None)):
+            start, end = spans[1]
+            groups[Outside(path[start:end])][path] = file
     return {key: Dir(files, source.executable.intersection(files)) for key, files in groups.items()}
 
 

@@ -1,6 +1,8 @@
 """`$/regexp`, in RE2's dialect, which takes linear time whatever the pattern."""
 
 import re
+from bisect import bisect_left
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
@@ -17,6 +19,10 @@ from .text import character_offsets
 REGEXP = system_module("Regular expressions, in RE2's syntax.")
 
 _REFERENCE = re.compile(r"\$(?:\$|\{(\w+)\}|(\w+))")
+_STRAY_BYTE = re.compile("[\udc80-\udcff]")
+
+Spans = list[tuple[int, int]]
+"""Where a match and then each of its groups lie. A group that took no part is empty."""
 
 
 @lru_cache(maxsize=256)
@@ -32,25 +38,46 @@ def compile_pattern(pattern: bytes) -> Any:
         raise RunError(f"{cause}: {decode_text(error.args[0])}") from None
 
 
-def group_text(text: bytes, match: Any, group: int) -> bytes:
-    start, end = match.span(group)
-    return cut(text, start, end) if start >= 0 else cut(text, 0, 0)
+def find_matches(compiled: Any, text: bytes) -> Iterator[Spans]:
+    """Yield each match. A byte that is not UTF-8 counts as the character U+FFFD.
+
+    RE2 itself matches such a byte with nothing, not even `.`.
+    """
+    valid = text if text.isascii() else _STRAY_BYTE.sub("\ufffd", decode_text(text)).encode()
+    if len(valid) == len(text):
+        yield from _find_in_valid_text(compiled, text)
+        return
+    offsets, original = character_offsets(valid), character_offsets(text)
+    for spans in _find_in_valid_text(compiled, valid):
+        yield [
+            (original[bisect_left(offsets, start)], original[bisect_left(offsets, end)])
+            for start, end in spans
+        ]
+
+
+def _find_in_valid_text(compiled: Any, text: bytes) -> Iterator[Spans]:
+    position, last_end = 0, -1
+    while position <= len(text) and (match := compiled.search(text, position)):
+        if match.end() > last_end:  # An empty match that touches the last one is skipped.
+            yield [max(match.span(group), (0, 0)) for group in range(compiled.groups + 1)]
+        last_end = match.end()
+        step = character_offsets(text[position : position + 4] + b" ")[1]
+        position = max(last_end, position + step)
 
 
 @export(REGEXP, "Groups", func(ListType(STRING), str=STRING, regexp=STRING))
 def _groups(_: Site, text: bytes, pattern: bytes) -> list[bytes]:
     """The groups of the first match. No match is an error."""
-    compiled = compile_pattern(pattern)
-    if not (match := compiled.search(text)):
+    if not (spans := next(find_matches(compile_pattern(pattern), text), None)):
         cause = f"{show_scalar(pattern[:80])} does not match {show_scalar(text[:80])}"
         raise RunError(cause, "test with `Match` first")
-    return [group_text(text, match, group + 1) for group in range(compiled.groups)]
+    return [cut(text, *span) for span in spans[1:]]
 
 
 @export(REGEXP, "Match", func(BOOL, str=STRING, regexp=STRING))
 def _match(_: Site, text: bytes, pattern: bytes) -> bool:
     """Whether it matches anywhere."""
-    return compile_pattern(pattern).search(text) is not None
+    return any(find_matches(compile_pattern(pattern), text))
 
 
 @export(REGEXP, "Replace", func(STRING, src=STRING, regexp=STRING, repl=STRING))
@@ -59,14 +86,12 @@ def _replace(_: Site, text: bytes, pattern: bytes, replacement: bytes) -> bytes:
     compiled = compile_pattern(pattern)
     template = _template(replacement, compiled)
     pieces: list[bytes] = []
-    copied = position = 0
-    while position <= len(text) and (match := compiled.search(text, position)):
-        start, end = match.span()
+    copied = 0
+    for spans in find_matches(compiled, text):
+        start, end = spans[0]
         pieces.append(cut(text, copied, start))
-        if end > copied or start == 0:  # An empty match that touches the last one is skipped.
-            pieces += [group_text(text, match, p) if isinstance(p, int) else p for p in template]
+        pieces += [cut(text, *spans[p]) if isinstance(p, int) else p for p in template]
         copied = end
-        position = max(end, position + character_offsets(text[position : position + 4] + b" ")[1])
     pieces.append(cut(text, copied, len(text)))
     require_length(sum(map(len, pieces)), bytes)
     # An empty piece of outside text would leave `''` in a script.
