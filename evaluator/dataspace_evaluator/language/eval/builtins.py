@@ -119,7 +119,9 @@ def _len(value: Value) -> int:
 
 
 def _int(number: float) -> int:
-    return int(max(-(2**63), min(number, 2**63 - 1)))
+    if math.isinf(number):
+        raise RunError("an infinity cannot be an int", "look for a division by 0.0, or an overflow")
+    return int(number)
 
 
 def _float(number: int) -> float:
