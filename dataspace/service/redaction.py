@@ -43,7 +43,7 @@ class PathRedactor:
             for path in sorted(found, key=len, reverse=True)
         ]
         for parent in ("/var/tmp", tempfile.gettempdir()):
-            paths.append(re.escape(f"{parent}/{os.fsdecode(PREFIX)}") + r"[\w-]+")
+            paths.append(r"(?<![\w.-])" + re.escape(f"{parent}/{os.fsdecode(PREFIX)}") + r"[\w-]+")
         homes = os.path.abspath(settings.home), os.path.realpath(settings.home)
         self._homes = {*homes, *map(printable, homes)}
         self._pattern = re.compile(rf"(?:{'|'.join(paths)})(?![\w-])")

@@ -208,4 +208,5 @@ def test_the_servers_paths_are_not_shown(app):
         text = app.call(f"GET {path}", token).text
         assert "server&gt;/store/x" in text or "<server>/store/x" in text, path
         assert home not in text
+        assert "store<server>" not in text
         assert os.getcwd() not in text
