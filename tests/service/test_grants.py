@@ -128,7 +128,7 @@ def test_grants_go_by_whole_segments_and_can_be_revoked(cli, publish, team):
 LIBRARY = """
 param script = "echo lib"
 func Run(s string) = exec(image := "host") (out file) {" {{s}} > {{out}} "}
-func Apply(f func(s string) file) = f("echo applied")
+func Apply(f func(s string) file) = f("true")
 val Main = Run(script)"""
 
 
