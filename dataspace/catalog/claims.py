@@ -16,7 +16,8 @@ from .rows import Rows
 
 def require_nothing_new(version: Version, submission: Submission) -> None:
     """Refuse a claim about a version that exists, since others may already rely on it."""
-    if submission.claim and (submission.results or set(submission.checks) - set(version.checks)):
+    claim = submission.claim
+    if claim and (claim.members or set(claim.checks) - set(version.checks)):
         raise late_claim(version)
 
 

@@ -49,7 +49,8 @@ class Candidate(Struct, frozen=True):
     """A digest of its grants and theirs, since a failure says nothing once those have changed."""
     is_probe: bool = False
     """A probe runs no exec, and also fails if the server has no way to get one of the bundle's
-    images. The default params may not need that image, so a probe justifies no claim."""
+    images, or may not run its host execs. The default params may not need those, so a probe
+    justifies no claim."""
 
 
 class Question(Struct, frozen=True):
@@ -94,6 +95,8 @@ class Status(Struct, frozen=True):
     lines_before: int = 0
     run: int = 0
     """In the history of the server's store, which has its execs' logs."""
+    computed: tuple[str, ...] = ()
+    """These are the members and checks that it did compute, of a candidate that it failed on."""
 
 
 class Job(Struct, frozen=True):
@@ -110,7 +113,7 @@ class Job(Struct, frozen=True):
     status: Status = Status()
     problem: Problem | None = None
     answer: Digest | None = None
-    """The blob that holds its value."""
+    """The blob that holds its value, or the results of what it computed of a candidate."""
 
     @property
     def is_active(self) -> bool:

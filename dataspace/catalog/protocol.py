@@ -41,7 +41,9 @@ class Claim(Struct, frozen=True):
     checks: tuple[str, ...] = ()
 
     def subject(self) -> str:
-        parts = ["results for the default params"] if self.members else []
+        parts = []
+        if self.members:
+            parts.append(f"results for the default params ({', '.join(self.members)})")
         if self.checks:
             parts.append(f"checks ({', '.join(self.checks)})")
         return " and ".join(parts)

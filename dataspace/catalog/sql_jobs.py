@@ -157,10 +157,12 @@ class SqlJobs(SqlClient):
         *,
         is_final: bool = False,
         params: Digest | None = None,
+        partial_answer: Digest | None = None,
     ) -> None:
         """`params` is that of the results that it read, which its submitters may now see."""
         if isinstance(result, Problem):
-            self._change(job, state="failed", ended=time.time(), problem=result)
+            failure = {"problem": result, "answer": partial_answer}
+            self._change(job, state="failed", ended=time.time(), **failure)
         else:
             outcome = {"answer": result, "is_final": is_final, "params": params}
             self._change(job, state="done", ended=time.time(), **outcome)

@@ -1,18 +1,26 @@
 """Evaluating a bundle on the server before it becomes a version.
 
-The server records as computed only what such a job gave. It takes a publisher's results and checks
-only if the job has shown that it cannot compute them, and then marks them as a claim.
+The server records as computed only what such a job gave. It takes a member or a check from the
+publisher only if the job has shown that it cannot compute it, and then marks it as a claim.
 """
 
 import io
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 from msgspec import Raw, msgpack
 from msgspec.structs import replace
 
+from dataspace_bundler.manifest import manifests_of
 from dataspace_evaluator.digests import Digest, digest_of
-from dataspace_evaluator.errors import NotCachedError, RefusedError, UnavailableError, UsageError
+from dataspace_evaluator.errors import (
+    DataspaceError,
+    NotCachedError,
+    RefusedError,
+    UnavailableError,
+    UsageError,
+)
 from dataspace_evaluator.language.eval.rights import Rights
 from dataspace_evaluator.language.types.model import UNIT
 from dataspace_evaluator.tokens import Stored
@@ -20,7 +28,7 @@ from dataspace_evaluator.tokens import Stored
 from ..catalog.jobs import Candidate, Job, Question
 from ..catalog.protocol import NO_PARAMS, Claim, Result, Submission, Version
 from ..workspace.answers import Answer, read_answer
-from ..workspace.candidates import data_of, evaluate_candidate, require_bool_exports
+from ..workspace.candidates import OBSTACLES, data_of, evaluate_candidate, require_bool_exports
 from ..workspace.evaluation import Evaluation, Request
 from ..workspace.session import RunOptions, Session
 from ..workspace.targets import Program, Target
@@ -30,6 +38,15 @@ from .visits import Visit
 
 PATIENCE = 60.0
 """Seconds for which a request to publish waits for a job that it had to start itself."""
+
+
+class PartlyComputed(Exception):
+    """The server computed some of a candidate's members and checks, and cannot compute the rest."""
+
+    def __init__(self, obstacle: DataspaceError, computed: tuple[str, ...], answer: Digest) -> None:
+        self.obstacle = obstacle
+        self.computed = computed
+        self.answer = answer
 
 
 def submit(
@@ -53,25 +70,55 @@ def submit(
 
 
 def settled(visit: Visit, submission: Submission) -> Submission:
-    """Return the submission with the server's own results, or else marked as a claim."""
-    if submission.dry_run or not (submission.job or submission.checks or submission.results):
+    """Return the submission with the server's own results, and the rest marked as a claim."""
+    wants_job = not submission.dry_run and (submission.checks or submission.results)
+    if not (submission.job or wants_job):
         return replace(submission, results=(), assumptions=())
     job = _named_job(visit, submission) if submission.job else _awaited_job(visit, submission)
     if job.is_active:
         remedy = f'repeat the request with `"job": "{job.id}"` once that has ended'
         raise UnavailableError(f"job {job.id} is still evaluating this bundle", remedy)
+    own: tuple[Result, ...] = ()
     if job.answer:
         encoded = read_answer(visit.session.repository, job.answer).encoded
-        results = msgpack.decode(encoded, type=tuple[Result, ...])
-        return replace(submission, results=results, assumptions=())
+        own = msgpack.decode(encoded, type=tuple[Result, ...])
+    if job.state == "done":
+        return replace(submission, results=own, assumptions=())
     if not job.is_beyond_server:
         problem = shown(visit, job).problem
         raise problem.error() if problem else RefusedError(f"job {job.id} was cancelled")
     if any(result.params != NO_PARAMS for result in submission.results):
         raise UsageError("a publisher can claim results only for the default params")
-    members = _members_offered(submission)
-    claim = Claim("", visit.principal.name, members, submission.checks)
-    return replace(submission, claim=claim if members or submission.checks else None)
+    return _with_claim(submission, visit.principal.name, job.status.computed, own)
+
+
+def _with_claim(
+    submission: Submission, user: str, computed: tuple[str, ...], own: tuple[Result, ...]
+) -> Submission:
+    """Add the server's own results, in place of any that the publisher offers for those parts.
+
+    A version's members come from the same executions. So if an exec behind the claim gave the
+    server other bytes, the claim has to cover the server's members too.
+    """
+    offered, members = submission.results, _members_offered(submission)
+    if _rest_on_same_outputs(own, offered):
+        parts = {result.part for result in own}
+        results = (*(result for result in offered if result.part not in parts), *own)
+        members = tuple(member for member in members if member not in computed)
+    elif submission.dry_run or {r.member for r in own} <= {r.member for r in offered}:
+        results = offered
+    else:
+        cause = "an exec behind these results gave the server other bytes for another member"
+        raise RefusedError(cause, "offer the results of all the members")
+    checks = tuple(check for check in submission.checks if check not in computed)
+    claim = Claim("", user, members, checks) if members or checks else None
+    return replace(submission, results=results, claim=claim)
+
+
+def _rest_on_same_outputs(own: tuple[Result, ...], offered: tuple[Result, ...]) -> bool:
+    known = {each.id: each for result in own for each in result.executions or ()}
+    theirs = (each for result in offered for each in result.executions or ())
+    return all(known.get(each.id, each).gave(each.outputs) for each in theirs)
 
 
 def perform(session: Session, job: Job, start: Callable[[Request], Evaluation]) -> Digest:
@@ -84,21 +131,50 @@ def perform(session: Session, job: Job, start: Callable[[Request], Evaluation]) 
     rights = Rights(session.own_access.grants_of, GRANT_REMEDY)
     program = Program(Target(name), loaded)
     request = Request("get", program, {}, options, rights=rights, is_unpublished=True)
+
+    def evaluate(checks: tuple[str, ...], members: tuple[str, ...]) -> tuple[Result, ...]:
+        return evaluate_candidate(start, request, checks, members).results
+
+    if candidate.is_probe:
+        if candidate.members:
+            with suppress(NotCachedError):
+                return _store_answer(session, evaluate((), candidate.members))
+        _require_runnable(session, candidate.bundle, rights.within(version, 0))
+        return _store_answer(session, ())
     try:
-        outcome = evaluate_candidate(start, request, candidate.checks, candidate.members)
-    except NotCachedError:
-        if candidate.is_probe and not session.settings.cluster:
-            _require_images(session, candidate.bundle)
-        raise
-    tokens = [stored for result in outcome.results for stored in result.tokens]
-    answer = Answer(UNIT, tokens, Raw(msgpack.encode(outcome.results)))
+        return _store_answer(session, evaluate(candidate.checks, candidate.members))
+    except OBSTACLES as obstacle:
+        if len(exports := dict.fromkeys([*candidate.checks, *candidate.members])) == 1:
+            raise
+        computed = []
+        for export in exports:
+            with suppress(*OBSTACLES):
+                if export in candidate.checks:
+                    evaluate((export,), ())
+                else:
+                    evaluate((), (export,))
+                computed.append(export)
+        members = tuple(member for member in candidate.members if member in computed)
+        answer = _store_answer(session, evaluate((), members))
+        session.repository.sync()
+        raise PartlyComputed(obstacle, tuple(computed), answer) from None
+
+
+def _store_answer(session: Session, results: tuple[Result, ...]) -> Digest:
+    tokens = [stored for result in results for stored in result.tokens]
+    answer = Answer(UNIT, tokens, Raw(msgpack.encode(results)))
     return session.repository.put(io.BytesIO(msgpack.encode(answer))).identity
 
 
-def _require_images(session: Session, bundle: Digest) -> None:
-    if images := session.manifest(bundle).images:
+def _require_runnable(session: Session, bundle: Digest, rights: Rights) -> None:
+    """Raise if the bundle has a host exec or an image that the server could not use."""
+    own, *imported = manifests_of(session.repository, bundle, bundle).values()
+    # An import's host execs count as the bundle's too, but need no grant once they are served.
+    if own.runs_on_host and not any(manifest.runs_on_host for manifest in imported):
+        rights.require("host")
+    if own.images and not session.settings.cluster:
         with session.alloc(RunOptions()) as alloc:
-            for image in images:
+            for image in own.images:
                 alloc.require_obtainable(image)
 
 

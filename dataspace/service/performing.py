@@ -42,6 +42,7 @@ class _Reporter:
     def __init__(self) -> None:
         self.progress = Progress()
         self.evaluation: Evaluation | None = None
+        self.computed: tuple[str, ...] = ()
         self._lines: deque[str] = deque(maxlen=_MAX_LINES)
         self._line_count = 0
 
@@ -55,7 +56,8 @@ class _Reporter:
         activities = tuple(Doing(a.name, a.doing, round(now - a.started)) for a in shown)
         run = self.evaluation.run.id if self.evaluation else 0
         before = max(self._line_count - len(lines), 0)
-        return Status(replace(progress.counts), progress.backlog(), activities, lines, before, run)
+        counts = replace(progress.counts)
+        return Status(counts, progress.backlog(), activities, lines, before, run, self.computed)
 
     def keep_reporting(self, session: Session, job: Job, done: threading.Event) -> None:
         last = None
@@ -75,10 +77,14 @@ def perform(
         thread = threading.Thread(target=reporter.keep_reporting, args=(session, job, done))
         thread.start()
         outcome: Digest | Problem
+        is_final, params, partial_answer = False, None, None
         try:
             with guarded:
                 outcome, is_final, params = _answer(session, job, reporter)
                 session.repository.sync()
+        except candidates.PartlyComputed as partly:
+            outcome, partial_answer = Problem.of(partly.obstacle), partly.answer
+            reporter.computed = partly.computed
         except DataspaceError as error:
             outcome, is_final, params = Problem.of(error), False, None
         finally:
@@ -86,7 +92,7 @@ def perform(
             thread.join()
         before_finishing()
         jobs.report(job, reporter.status())
-        jobs.finish(job, outcome, is_final=is_final, params=params)
+        jobs.finish(job, outcome, is_final=is_final, params=params, partial_answer=partial_answer)
 
 
 def _answer(session: Session, job: Job, reporter: _Reporter) -> tuple[Digest, bool, Digest | None]:

@@ -22,6 +22,9 @@ from .parts import is_data
 from .serving import ImportedPart
 from .targets import Program, Target
 
+OBSTACLES = DeniedError, NotFoundError, UnavailableError
+"""These errors say that a machine lacks a grant, an image or an engine."""
+
 
 class Outcome(Struct, frozen=True):
     results: tuple[Result, ...]
@@ -60,7 +63,7 @@ def evaluate_candidate(
     for check in map(partial(_request_for_check, request), checks):
         try:
             is_true, _ = evaluate(check)
-        except (DeniedError, NotFoundError, UnavailableError) as error:
+        except OBSTACLES as error:
             obstacles.append(error)
             continue
         if not is_true:

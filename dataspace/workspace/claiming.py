@@ -5,7 +5,7 @@ by the server, so that it rests on what those imports serve.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from msgspec.structs import asdict, replace
 
@@ -29,8 +29,9 @@ from .candidates import Outcome
 from .evaluation import Request
 from .parts import Path
 from .serving import ImportedPart
-from .session import Session
+from .session import RunOptions, Session
 from .targets import Program, Target
+from .verifying import is_repeatable
 
 _MAX_JOBS = 32
 """If more parts than this are wanted of one member, the server is asked for all of the member."""
@@ -66,31 +67,77 @@ def obstacle_on_server(session: Session, submission: Submission, members: tuple[
     """Return why the server could not compute these members, if it can tell without running any."""
     submission, catalog = replace(submission, checks=()), session.remote().catalog
     job = catalog.evaluate(submission, members, cached_only=True, is_probe=True)
-    job = delegating.follow(session, job, Progress())
+    return _obstacle_of(delegating.follow(session, job, Progress()))
+
+
+def obstacle_when_run(
+    session: Session, submission: Submission, members: tuple[str, ...], progress: Progress
+) -> str:
+    """Have the server compute these members, and return why it cannot, if so."""
+    submission = replace(submission, checks=())
+    return _obstacle_of(evaluate_on_server(session, submission, members, progress))
+
+
+def _obstacle_of(job: Job) -> str:
     return job.problem.message if job.problem and job.is_beyond_server else ""
 
 
 def claim(
     session: Session,
     submission: Submission,
+    members: tuple[str, ...],
     job: Job,
-    evaluate_here: Callable[[], Outcome],
-    evaluate_there: Callable[[], Job],
+    evaluate_here: Callable[[tuple[str, ...], tuple[str, ...]], Outcome],
+    options: RunOptions,
+    progress: Progress,
 ) -> Submission:
-    """Return the submission with what this machine computes, given the job that failed to."""
+    """Return the submission with what this machine computes, given the job that failed to.
+
+    `evaluate_here` takes the checks and the members to evaluate.
+    """
     asked: set[tuple[str, Digest]] = set()
+    is_whole = False
     while True:
-        outcome = evaluate_here()
-        if not (new := [part for part in outcome.imported if part.result.key not in asked]):
-            break
+        computed = job.status.computed
+        checks = tuple(check for check in submission.checks if check not in computed)
+        claimed = tuple(member for member in members if is_whole or member not in computed)
+        outcome = evaluate_here(checks, claimed)
+        new = [part for part in outcome.imported if part.result.key not in asked]
         asked.update(part.result.key for part in new)
-        if not _have_served(session, new):
-            break
-        # It may have lacked only what its imports have now served.
-        if not (job := evaluate_there()).is_beyond_server:
-            return replace(submission, job=job.id)
-    assumptions = tuple(map(_assumption, outcome.imported))
-    return replace(submission, results=outcome.results, assumptions=assumptions, job=job.id)
+        if _have_served(session, new):
+            # It may have lacked only what its imports have now served.
+            job = evaluate_on_server(session, submission, members, progress)
+            if not job.is_beyond_server:
+                return replace(submission, job=job.id)
+            continue
+        assumptions = tuple(map(_assumption, outcome.imported))
+        offer = replace(submission, results=outcome.results, assumptions=assumptions, job=job.id)
+        if claimed == members or not _must_claim_more(session, offer, claimed):
+            _require_repeatable(session, outcome.imported, options, progress)
+            return offer
+        is_whole = True
+
+
+def _must_claim_more(session: Session, offer: Submission, claimed: tuple[str, ...]) -> bool:
+    """Ask whether these results share an exec with the server's that gave it other bytes."""
+    version = session.catalog.publish(replace(offer, dry_run=True)).version
+    return any(set(claim.members) - set(claimed) for claim in version.claims)
+
+
+def _require_repeatable(
+    session: Session, parts: Iterable[ImportedPart], options: RunOptions, progress: Progress
+) -> None:
+    """Refuse parts of imports that the server would not reproduce, once it could compute them."""
+    for group in _by_member(parts):
+        for request in _requests(session, group):
+            request = replace(request, command="verify", options=options)
+            if not is_repeatable(session, request, progress):
+                name = request.program.name
+                raise RefusedError(
+                    f"the server cannot compute {name} for the params that this gives it, and it "
+                    "is not deterministic, so it might later serve another result for them",
+                    f"ask the operator for the grants that {name} needs, and publish again",
+                )
 
 
 def _assumption(part: ImportedPart) -> Assumption:
@@ -104,13 +151,17 @@ def _assumption(part: ImportedPart) -> Assumption:
     return Assumption(result.version, result.part, result.fingerprint)
 
 
-def _have_served(session: Session, parts: list[ImportedPart]) -> bool:
-    """Have the server compute these parts of imports, and return whether it could for any."""
+def _by_member(parts: Iterable[ImportedPart]) -> Iterable[list[ImportedPart]]:
     members: dict[tuple[str, Digest, str], list[ImportedPart]] = defaultdict(list)
     for part in parts:
         members[part.result.version, part.result.params, part.result.member].append(part)
+    return members.values()
+
+
+def _have_served(session: Session, parts: list[ImportedPart]) -> bool:
+    """Have the server compute these parts of imports, and return whether it could for any."""
     has_served = False
-    for group in members.values():
+    for group in _by_member(parts):
         for request in _requests(session, group):
             job = delegating.follow(session, delegating.submit(session, request), Progress())
             if not job.is_beyond_server:

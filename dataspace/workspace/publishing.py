@@ -126,7 +126,7 @@ def publish(
         submission = _prepared_for_server(session, submission, request, how.materialize, progress)
     elif submission.checks or (how.materialize and not how.dry_run):
         members = _members(submission, materialize=bool(how.materialize))
-        outcome = _evaluate_here(session, submission, request, members, progress)
+        outcome = _evaluate_here(session, submission, request, progress, submission.checks, members)
         submission = replace(submission, results=outcome.results)
     published = progress.perform(
         Activity(str(ref), "publishing"), partial(commit, session, session.catalog, submission)
@@ -170,14 +170,15 @@ def _evaluate_here(
     session: Session,
     submission: Submission,
     request: Request,
-    members: tuple[str, ...],
     progress: Progress,
+    checks: tuple[str, ...],
+    members: tuple[str, ...],
 ) -> Outcome:
     version = session.catalog.publish(replace(submission, dry_run=True)).version
     loaded = replace(request.program.loaded, version=str(version))
     request = replace(request, program=replace(request.program, loaded=loaded))
     return evaluate_candidate(
-        lambda each: Evaluation(session, each, progress), request, submission.checks, members
+        lambda each: Evaluation(session, each, progress), request, checks, members
     )
 
 
@@ -191,13 +192,15 @@ def _prepared_for_server(
     """Have the server evaluate the checks and results, or else evaluate them here, as a claim."""
     is_explicit = materialize is not None
     if not (materialize or submission.dry_run or submission.content):
-        has_defaults = not request.program.required_params()
-        materialize = has_defaults and _must_materialize(session, submission, is_explicit)
+        if not request.program.required_params():
+            materialize = _must_materialize(session, submission, is_explicit, progress)
+        elif submission.based_on and not request.options.trust:
+            _require_computable(session, submission)
     members = _members(submission, materialize=bool(materialize))
     if not (members or submission.checks):
         return submission
-    there = partial(claiming.evaluate_on_server, session, submission, members, progress)
-    if not (job := there()).is_beyond_server:
+    job = claiming.evaluate_on_server(session, submission, members, progress)
+    if not job.is_beyond_server:
         return replace(submission, job=job.id)
     planned = session.catalog.publish(replace(submission, dry_run=True))
     if not planned.is_new:
@@ -205,25 +208,44 @@ def _prepared_for_server(
             raise late_claim(planned.version)
         return replace(submission, job=job.id)
     assert job.problem
-    session.notify(
-        f"note: the server cannot compute this, so this machine does: {job.problem.message}"
+    lacking = dict.fromkeys(
+        e for e in (*members, *submission.checks) if e not in job.status.computed
     )
-    here = partial(_evaluate_here, session, submission, request, members, progress)
-    return claiming.claim(session, submission, job, here, there)
+    session.notify(
+        f"note: the server cannot compute {', '.join(lacking)}, so this machine does: "
+        f"{job.problem.message}"
+    )
+    here = partial(_evaluate_here, session, submission, request, progress)
+    return claiming.claim(session, submission, members, job, here, request.options, progress)
 
 
-def _must_materialize(session: Session, submission: Submission, is_forbidden: bool) -> bool:
+def _require_computable(session: Session, submission: Submission) -> None:
+    """Refuse a module that has no results to materialize, if the server could compute none."""
+    if obstacle := claiming.obstacle_on_server(session, submission, ()):
+        cause = f"the server could not compute this version for anybody: {obstacle}"
+        remedy = (
+            "ask the operator for what it lacks, or pass `--trust` if its readers run it themselves"
+        )
+        raise RefusedError(cause, remedy)
+
+
+def _must_materialize(
+    session: Session, submission: Submission, is_forbidden: bool, progress: Progress
+) -> bool:
     """Whether the version may be readable only if its results are computed as it is published."""
     if not is_forbidden and session.manifest(submission.bundle).runs_on_host:
         return True
     if not submission.based_on:
         return False
     # A refresh replaces a version that is in use, and its user did not choose what is in it.
-    if not is_forbidden and _has_claimed_results(session, submission.ref):
+    was_claimed = _has_claimed_results(session, submission.ref)
+    if was_claimed and not is_forbidden:
         return True
     members = tuple(data_of(submission.interface).fields)
     wanted = ("Main",) if "Main" in members else members
     obstacle = claiming.obstacle_on_server(session, submission, wanted)
+    if was_claimed and not obstacle:  # What stopped the server before may be behind an exec.
+        obstacle = claiming.obstacle_when_run(session, submission, wanted, progress)
     if obstacle and is_forbidden:
         cause = f"nobody could read this version unless it is materialized: {obstacle}"
         raise RefusedError(cause, "leave out `--no-materialize`")

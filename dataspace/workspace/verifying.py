@@ -42,12 +42,24 @@ def verify(session: Session, request: Request, progress: Progress) -> Verificati
     if not (served := _settled(roots[-1])):
         return Verification(comparisons)
     name = "/".join([f"{program.name}:{program.member}", *program.target.selectors])
-    execs = execs_behind([root] if isinstance(root, Delayed) else [])
-    return Verification(
-        comparisons,
-        list(_differences(name, fresh[0], served[0], fresh[1])),
-        any(not node.spec.deterministic for node, _ in execs),
+    differences = list(_differences(name, fresh[0], served[0], fresh[1]))
+    return Verification(comparisons, differences, _may_vary(root))
+
+
+def is_repeatable(session: Session, request: Request, progress: Progress) -> bool:
+    """Tell whether all of the target's execs are deterministic, by running each once more."""
+    roots = list[Value]()
+    comparisons = Evaluation(session, replace(request, observe=roots.append), progress).verify()
+    return not _may_vary(roots[-1]) and all(
+        before.identity == again.identity
+        for each in comparisons
+        for before, again in zip(each.before, each.again, strict=True)
     )
+
+
+def _may_vary(root: Value) -> bool:
+    execs = execs_behind([root] if isinstance(root, Delayed) else [])
+    return any(not node.spec.deterministic for node, _ in execs)
 
 
 def _settled(root: Value) -> tuple[Value, Type] | None:

@@ -19,6 +19,8 @@ from support.server import Server
 RANDOM = one_exec("echo $RANDOM$RANDOM$RANDOM > {{out}}")
 RANDOM_TOOL = one_exec("echo {{n}} $RANDOM$RANDOM$RANDOM > {{out}}", before="param n int")
 HONEST = one_exec("echo honest > {{out}}")
+MARKED_TOOL = "param n int\n" + HONEST.replace('"host"', '"host", nondeterministic := true')
+HOST_COPY = '\nval Host = exec(image := "host") (out file) {" %s > {{out}} "}\n'
 CLAIM = "its publisher's claim"
 
 
@@ -28,8 +30,11 @@ def importer(arguments=""):
 
 
 @pytest.fixture
-def app(tmp_path, monkeypatch):
-    with App(tmp_path / "server") as app, app.listening() as url, app.working():
+def app(request, tmp_path, monkeypatch):
+    database = ""
+    if getattr(request, "param", "") == "postgresql":
+        database = request.getfixturevalue("new_postgres_database")()
+    with App(tmp_path / "server", database) as app, app.listening() as url, app.working():
         app.admin = app.token()
         monkeypatch.setenv("DATASPACE_URL", url)
         monkeypatch.setenv("DATASPACE_TOKEN", app.admin)
@@ -76,6 +81,7 @@ def test_results_that_the_server_can_compute_are_its_own(app, cli):
     assert claims(app, "a/x") == []
 
 
+@pytest.mark.parametrize("app", ["sqlite", "postgresql"], indirect=True)
 def test_a_claim_is_marked_audited_and_found_out_by_verify(app, cli, publish):
     assert forge(app, "a/x").status_code == 200
     publish("b/y", 'val Main = make("dataspace://a/x").Main')
@@ -143,16 +149,64 @@ def test_a_claim_cannot_settle_an_imports_result(app, cli, publish):
     assert "cannot settle another's" in publish("b/y", importer(), "--trust", run=cli.fails)
 
 
-@pytest.mark.parametrize(
-    ("source", "state"), [(RANDOM_TOOL, "deprecated"), ("param n int\n" + HONEST, "")]
-)
-def test_a_claim_that_its_import_later_contradicts_is_deprecated(app, cli, publish, source, state):
+@pytest.mark.parametrize("source", [RANDOM_TOOL, MARKED_TOOL])
+def test_a_claim_cannot_rest_on_an_import_that_may_later_differ(app, cli, publish, source):
     publish("a/x", source)
+    assert "not deterministic" in publish("b/y", importer(", n := 7"), "--trust", run=cli.fails)
+
+
+@pytest.mark.parametrize(("later", "state"), [("two", "deprecated"), ("one", "")])
+def test_a_claim_that_its_import_later_contradicts_is_deprecated(app, cli, publish, later, state):
+    (outside := Path("outside").absolute()).write_text("one")
+    publish("a/x", one_exec(f"cat {outside} > {{{{out}}}}", before="param n int"))
     publish("b/y", importer(", n := 7"), "--trust")
     assert "lacks the grant" in cli.fails("get", "a/x", "-n", "7")
     grant(app, "a")
+    outside.write_text(later)
     cli.ok("get", "a/x", "-n", "7")
     assert app.call("GET names/b/y", app.admin).json["state"] == state
+
+
+@pytest.mark.parametrize(("script", "shared", "claimed"), [
+    ("echo $RANDOM$RANDOM", False, ["Host"]),
+    ("echo same", True, ["Host"]),
+    ("echo $RANDOM$RANDOM", True, ["Main", "Host", "Ok"]),
+])  # fmt: skip
+def test_a_claim_leaves_the_server_what_it_can_compute(
+    app, cli, publish, image, script, shared, claimed
+):
+    cli.ok("grant", "/", "image:*")
+    source = one_exec(f"{script} > {{{{out}}}}", image=image) + HOST_COPY + "val Ok = len(Main) > 0"
+    for _ in range(2):
+        version = publish(
+            "a/x", source % "cat {{Main}}" if shared else source % "true", "--check", "Ok"
+        )
+    [claim] = claims(app, "a/x")
+    assert (version, claim["members"], claim["checks"]) == ("a/x@1.0", claimed, [])
+    main, host = (cli.ok("get", f"a/x:{m}", "--cached-only", "-o", "-") for m in ("Main", "Host"))
+    assert host == (main if shared else "")
+    if not shared:
+        assert main != cli.ok("run", "main.rf", "-o", "-")
+
+
+def test_refresh_finds_a_host_exec_that_needs_a_param_or_another_exec(app, cli, publish, image):
+    cli.ok("grant", "/", "image:*")
+    Path("data").write_text("one")
+    cli.ok("publish", "a/x", "data")
+    publish("b/param", "param n int\n" + importer())
+    first = importer().replace('"host"', f'"{image}"').replace("val Main", "val first")
+    publish("b/chain", first + HOST_COPY.replace("Host", "Main") % "cat {{first}}")
+    Path("data").write_text("two")
+    cli.ok("publish", "a/x", "data")
+    assert "for anybody" in cli.fails("refresh", "b/param")
+    assert "nobody could read" in cli.fails("refresh", "b/chain", "--no-materialize")
+    grant(app, "b")
+    cli.ok("refresh", "a/x", "--downstream", "--no-materialize")
+    assert (
+        cli.ok("get", "b/param", "-n", "1", "-o", "-")
+        == cli.ok("get", "b/chain", "-o", "-")
+        == "two"
+    )
 
 
 @pytest.mark.parametrize("options", [[], ["--no-materialize"]])
