@@ -10,13 +10,15 @@ from msgspec.structs import replace
 from dataspace_evaluator.attempts import Attempt
 from dataspace_evaluator.diagnostics import printable
 from dataspace_evaluator.digests import Digest, digest_of, parse_digest
-from dataspace_evaluator.errors import DataspaceError, NotFoundError
+from dataspace_evaluator.errors import DamagedError, DataspaceError, NotFoundError
 from dataspace_evaluator.language.eval.plain import from_plain
+from dataspace_evaluator.storage import transfer
+from dataspace_evaluator.storage.store import Store
 from dataspace_evaluator.tokens import File, Kind, Stored, Token
 
 from ..catalog.jobs import ExecLog, Job, Problem, Question
 from ..catalog.refs import parse_ref
-from ..workspace.answers import named_as_in, params_as_json
+from ..workspace.answers import named_as_in, params_as_json, read_answer
 from ..workspace.targets import Program, Target
 from .blobs import require_citable, require_tokens
 from .visits import Visit
@@ -54,7 +56,7 @@ def ask(
     question = Question(str(version), program.member, target.selectors, plain, command, frozen)
     cached_only |= command == "get" and not visit.principal.may("run")
     job = visit.jobs.submit(question, inputs, cached_only=cached_only)
-    if job.answer and visit.session.repository.sizes_of([job.answer]) == {}:
+    if job.answer and _has_lost_bytes(visit.session.repository, job.answer):
         visit.jobs.delete([job.id])
         job = visit.jobs.submit(question, inputs, cached_only=cached_only)
     return shown(visit, job)
@@ -109,6 +111,20 @@ def logs(visit: Visit, job: Job) -> list[ExecLog]:
         attempts = history.telling_attempts(history.run(job.status.run), MAX_LOGS)
         return [ExecLog(a.id, a.title, a.state, _tail(visit, a)) for a in attempts]
     return []
+
+
+def _has_lost_bytes(repository: Store, answer: Digest) -> bool:
+    """Return whether a job has to be run again before its value can be read."""
+    try:
+        tokens = read_answer(repository, answer).tokens
+        digests = {stored.digest for stored in tokens}
+        # Looking up every file of a dir is slow, and is needless while nothing is damaged.
+        if damaged := repository.quarantined():
+            blobs = (blob for stored in tokens for blob in transfer.blobs_in(repository, stored))
+            digests |= damaged.intersection(blobs)
+    except (NotFoundError, DamagedError):
+        return True
+    return len(repository.sizes_of(digests)) < len(digests)
 
 
 def _inputs(visit: Visit, cited: list[tuple[Kind, Digest]], through: Sequence[str]) -> list[Stored]:

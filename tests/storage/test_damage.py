@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import dataspace
 from dataspace_evaluator.errors import DamagedError
-from dataspace_evaluator.storage import checksums
+from dataspace_evaluator.storage import checksums, fingerprints
 from dataspace_evaluator.storage.checksums import BLOCK_SIZE
 from support import write
 from support.cloud import refusal
@@ -164,6 +164,30 @@ def test_a_client_reports_that_a_servers_copy_is_damaged(cli, home, server, anot
         another_machine(home.name)
         publish(cli, size)
         assert dataspace.get("d").read_bytes() == DATA[:size]
+
+
+def test_a_server_rebuilds_a_result_that_it_found_damaged(cli, server, another_machine):
+    cli.ok("grant", "c", "host")
+    script = f"head -c {MEDIUM} /dev/zero > {{{{out}}}}/f"
+    write({"c.rf": f'val Main = exec(image := "host") (out dir) {{" {script} "}}'})
+    cli.ok("publish", "c", "c.rf")
+    for number, ref in enumerate(["c", "c:Main/f"]):
+        cli.ok("get", ref)
+        rot(blob_path(server.home, sha256(bytes(MEDIUM)).hexdigest()), 0)
+        another_machine(f"reader{number}")
+        assert "was damaged" in cli.fails("get", ref, "-o", f"out{number}")
+        cli.ok("get", ref, "-o", f"out{number}")
+    assert Path("out0/f").read_bytes() == Path("out1").read_bytes() == bytes(MEDIUM)
+
+
+def test_a_damaged_blob_is_not_uploaded(cli, home, server, monkeypatch):
+    monkeypatch.setattr(fingerprints, "SETTLING_TIME_NS", 0)
+    write({"data.bin": DATA[:MEDIUM], "main.rf": 'val Main = file("data.bin")'})
+    cli.ok("bundle", "main.rf", "-o", "main.dsb")
+    rot(blob_path(home, sha256(DATA[:MEDIUM]).hexdigest()), 0)
+    assert "was damaged" in cli.fails("publish", "d", "main.rf")
+    cli.ok("publish", "d", "main.rf")
+    assert dataspace.get("d").read_bytes() == DATA[:MEDIUM]
 
 
 def test_a_run_ends_if_a_damaged_blob_cannot_be_set_aside(cli, shared, wire, home):
