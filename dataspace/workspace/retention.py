@@ -254,10 +254,15 @@ class Retention:
         """Yield what has been read of them. It is the last copy once an object is replaced."""
         tokens = {stored for manifest in manifests for stored in manifest.inputs()}
         tokens.update(stored for result in results for stored in result.tokens)
+        unknown_sizes = set()
         for stored in (stored for stored in tokens if stored.by_reference):
             with suppress(NotFoundError, DamagedError):
                 self._store.recall(files := references_in(transfer.load(self._repository, stored)))
                 yield from (file.digest for file in files if file.digest)
+                unknown_sizes.update(file.size for file in files if not file.digest)
+        if unknown_sizes and not self._store.url:
+            # One may have been read with a shared store in use, which then alone has its digest.
+            yield from (digest for digest, size in self._store.sizes() if size in unknown_sizes)
 
     def _of_jobs(self, jobs: Iterable[Job]) -> Iterator[Digest]:
         for job in jobs:
