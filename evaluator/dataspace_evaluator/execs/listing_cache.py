@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from ..digests import digest_of
+from ..storage.permissions import make_directory
 
 
 class Listing(Struct, frozen=True):
@@ -35,7 +36,7 @@ class ListingCache:
     def put(self, key: str, listing: Listing) -> None:
         if self._directory:
             with suppress(OSError):
-                os.makedirs(self._directory, exist_ok=True)
+                make_directory(self._directory)
                 with tempfile.NamedTemporaryFile(dir=self._directory, delete=False) as out:
                     out.write(msgspec.json.encode(listing))
                 os.replace(out.name, self._path(key))

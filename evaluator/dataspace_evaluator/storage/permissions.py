@@ -18,7 +18,7 @@ _DATABASES = [
     for suffix in ("", "-wal", "-shm", "-journal")
 ]
 _FILES = {*_DATABASES, "lock", "reserve"}
-_DIRECTORIES = {"blobs", "leases", "prices", "quarantine", "servers", "tmp"}
+_DIRECTORIES = {"blobs", "images", "leases", "prices", "quarantine", "servers", "tmp"}
 
 _creating = threading.Lock()
 """Closing a file drops the process's POSIX locks on it, so no thread may open a database while
