@@ -2,19 +2,24 @@
 
 from collections.abc import Mapping
 
+import msgspec
 from msgspec.structs import replace
 from sqlalchemy import Text, bindparam, cast, select
 
 from dataspace_evaluator.diagnostics import printable
 from dataspace_evaluator.errors import DeniedError, RefusedError, UsageError
+from dataspace_evaluator.language.types.model import ModuleType
+from dataspace_evaluator.language.types.modules import Interface, Param
 
 from .models import askers, assumptions, executions, imports, pins, results, versions
 from .protocol import Action, Claim, State, Version
 from .refs import Ref
-from .rows import VERSIONS, Rows, version_of
+from .rows import NEWEST_FIRST, VERSIONS, Rows, version_of
 
 MAX_HOLDER_SIZE = 2000
 """Bytes. PostgreSQL cannot index much more."""
+
+NO_INTERFACE = Interface(ModuleType({}))
 
 _IMPORTED = select(imports.c.imported).where(imports.c.importer == bindparam("id"))
 _NOTABLE_IMPORTS = VERSIONS.where(
@@ -78,6 +83,29 @@ def withdraw(rows: Rows, ref: Ref, reason: str) -> None:
     id, version = rows.require(ref)
     if version.state != "withdrawn":
         _mark(rows, id, version, "withdraw", "withdrawn", reason)
+    redact_withdrawn(rows, ref.name)
+
+
+def redact_withdrawn(rows: Rows, name: str) -> None:
+    """Remove what the name's withdrawn versions say of their data, in docs, defaults and types.
+
+    A version keeps its types while an update of a major that is in use would be compared with it.
+    """
+    every = rows.execute(VERSIONS.where(versions.c.name == name).order_by(*NEWEST_FIRST)).all()
+    in_use = {every[0].major, *(row.major for row in every if row.state != "withdrawn")}
+    for row in every:
+        is_compared = row.major in in_use
+        if row.state != "retired":
+            in_use.discard(row.major)
+        if row.state == "withdrawn":
+            kept = _only_types(rows.interface(row.id)) if is_compared else NO_INTERFACE
+            changes = {"summary": "", "interface": msgspec.to_builtins(kept)}
+            rows.execute(versions.update().where(versions.c.id == row.id), changes)
+
+
+def _only_types(interface: Interface) -> Interface:
+    params = {name: Param(p.type, p.default and "...") for name, p in interface.params.items()}
+    return Interface(interface.exports, params)
 
 
 def _mark(

@@ -7,7 +7,7 @@ from dataspace_evaluator.diagnostics import printable
 from dataspace_evaluator.errors import RefusedError, UsageError
 from dataspace_evaluator.language.types.modules import Interface
 
-from . import claims
+from . import claims, lifecycle
 from .checks import inherited_checks, require_checked, updated_checks
 from .compatibility import breaks, changed_defaults
 from .models import imports, versions
@@ -31,8 +31,8 @@ def publish(rows: Rows, submission: Submission) -> Publication:
         raise RefusedError(f"{ref} was published again meanwhile", "try again")
     imported = _imported(rows, submission)
     notes: list[str] = []
-    if previous:
-        notes = _compare(rows, previous, rows.interface(id), submission)
+    if previous and (old := rows.interface(id)) != lifecycle.NO_INTERFACE:
+        notes = _compare(rows, previous, old, submission)
     checks = updated_checks(inherited_checks(_last_versions(rows, ref), submission), submission)
     require_checked(checks, submission)
     if previous and not submission.breaking:
@@ -56,6 +56,8 @@ def publish(rows: Rows, submission: Submission) -> Publication:
     if not submission.dry_run:
         _insert(rows, version, submission.interface, imported)
         claims.record(rows, version, submission)
+        if previous and previous.state == "withdrawn":
+            lifecycle.redact_withdrawn(rows, ref.name)
         _log_dropped_checks(rows, version, submission)
     return Publication(version, is_new=True, notes=tuple(notes))
 
@@ -100,7 +102,8 @@ def _highest(rows: Rows, name: str, major: int | None = None) -> tuple[int, int]
 
 def _compare(rows: Rows, previous: Version, old: Interface, submission: Submission) -> list[str]:
     """Returns notes for the publisher."""
-    notes = list(changed_defaults(old, submission.interface))
+    has_defaults = previous.state != "withdrawn"
+    notes = list(changed_defaults(old, submission.interface)) if has_defaults else []
     broken = list(breaks(old, submission.interface))
     if not (broken or submission.breaking):
         return notes

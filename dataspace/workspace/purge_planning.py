@@ -1,32 +1,28 @@
 """Working out what a purge removes and bans. Nothing here changes anything."""
 
-from collections.abc import Collection, Iterable, Set
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Iterator, Set
 
 from msgspec import Struct, msgpack
 from msgspec.structs import replace
 
 from dataspace_evaluator.attempts import Attempt
-from dataspace_evaluator.diagnostics import printable
 from dataspace_evaluator.digests import Digest, digest_of
-from dataspace_evaluator.errors import DamagedError, NotFoundError
 from dataspace_evaluator.executions import Execution
 from dataspace_evaluator.flow.keys import inputs_in
 from dataspace_evaluator.language.syntax.lexer import decode_text
 from dataspace_evaluator.storage.purged import TRIVIAL
-from dataspace_evaluator.storage.transfer import read_blob
 from dataspace_evaluator.tasks import Record
 
 from ..catalog.access import Principal
 from ..catalog.jobs import Job
 from ..catalog.protocol import NO_PARAMS, Result, Version
-from ..runs.differences import without_names
 from ..runs.erasing import without_arguments
 from ..runs.records import Run
 from .answers import tokens_of_job
 from .derivations import Derivation, Derivations
 from .holdings import Holdings, VersionKey, key_of, tokens_of
 from .session import Session
+from .source_tracing import Sources, mentions
 from .text_tracing import TextTracer, built_inputs
 
 
@@ -86,8 +82,8 @@ class _Planner:
             (job, graph.blobs(tokens_of_job(session.repository, job)))
             for job in session.own_jobs.all()
         ]
-        self._sources = _module_sources(session, {version.bundle for version in named})
-        self._fetchers = self._add_execs()
+        self._sources = Sources(session, (version.bundle for version in named))
+        self._add_execs()
         self._with_params = [
             graph.add(result, result.inputs, result.tokens)
             for result in self._results
@@ -104,6 +100,7 @@ class _Planner:
             *(holdings.frozen(version.bundle).own_data for version in named)
         )
         self._text = TextTracer(session.repository, graph, self._runs, holdings.tables.keys())
+        self._of_sources = list(self._given_sources())
 
     def plan(self) -> Purge:
         graph, innocent = self._graph, self._innocent()
@@ -156,23 +153,55 @@ class _Planner:
             },
         )
 
-    def _add_execs(self) -> list[Derivation]:
-        """Return those of the named modules' scripts that take no input, and so may fetch data."""
-        graph, text = self._graph, without_names("".join(self._sources.values()))
-        fetchers: list[Derivation] = []
-        keys = set()
+    def _add_execs(self) -> None:
         for run in self._runs:
             for attempt in self._session.history.attempts(run):
-                made = graph.add((run, attempt), inputs_in(attempt.ingredients), attempt.outputs)
-                if not made.inputs and f'{{"{without_names(attempt.step.text)}"}}' in text:
-                    keys.add(attempt.key)
-                    fetchers.append(made)
-        for key, record in self._session.assoc.scan():
+                self._graph.add((run, attempt), inputs_in(attempt.ingredients), attempt.outputs)
+        for _, record in self._session.assoc.scan():
             if record:
-                made = graph.add(record, inputs_in(record.ingredients), record.outputs)
-                if key in keys:
-                    fetchers.append(made)
-        return fetchers
+                self._graph.add(record, inputs_in(record.ingredients), record.outputs)
+
+    def _given_sources(self) -> Iterator[Derivation]:
+        """Yield what may hold text of the named modules, or data that their scripts fetched."""
+        modules = [version for version in self._named if not version.content]
+        if not modules:
+            return
+        own = Sources(self._session, (version.bundle for version in modules))
+        others = Sources(self._session, self._independent_modules())
+        strings = own.strings() - others.strings()
+        names = set(map(str, modules))
+        tools = {name for v in modules for name, _ in self._holdings.frozen(v.bundle).imports}
+        tool_paths = tuple(f"{name}/" for name in tools)
+        own_paths = tuple(f"{name}/" for name in names)
+        # An exec may first have run from the module's source, or for another version.
+        used = {e.key for e in self._recorded if isinstance(e, Execution) and e.version in names}
+        interfaces = (self._session.own_catalog.interface(version.ref) for version in modules)
+        exports_text = any("string" in str(interface.exports) for interface in interfaces)
+        keys, outputs = set(), set()
+        for each in self._graph.all:
+            if isinstance(attempt := each.made, Attempt):
+                is_own = attempt.key in used or attempt.step.path.startswith(own_paths)
+                # A script that takes no input may fetch data.
+                has_script = own.has_script(attempt) and (
+                    not each.inputs or (is_own and not others.has_script(attempt))
+                )
+                is_in_reach = is_own or exports_text or attempt.step.path.startswith(tool_paths)
+                given = (hole.text for hole in attempt.holes)
+                if has_script or (is_in_reach and mentions(given, strings)):
+                    keys.add(attempt.key)
+                    outputs |= each.outputs - TRIVIAL
+        yield from (each for each in self._graph.execs() if each.made.key in keys)
+        for each in self._with_params:
+            result = each.source
+            assert isinstance(result, Result)
+            if result.version in tools and (
+                each.outputs & outputs or mentions([decode_text(result.value)], strings)
+            ):
+                yield each
+
+    def _independent_modules(self) -> set[Digest]:
+        plain_data = {version.bundle for version in self._versions if version.content}
+        return {bundle for _, bundle in self._independent} - plain_data
 
     def _innocent(self) -> set[Digest]:
         """Return the blobs that stay, whatever else gives the same bytes."""
@@ -219,7 +248,7 @@ class _Planner:
         # What they served is removed, but not banned: other data may rightly give the same bytes.
         data = self._files | (self._own - innocent)
         seeds = data | (self._served_by(named) | {bundle for _, bundle in named}) - innocent
-        suspects = {*self._fetchers, *graph.makers(seeds)}
+        suspects = {*self._of_sources, *graph.makers(seeds)}
         # A result also comes of whatever its version fetches.
         suspects.update(d for d in self._with_params if not d.outputs.isdisjoint(self._derived))
         bundles = {bundle for _, bundle in self._doomed} - innocent
@@ -269,7 +298,7 @@ class _Planner:
     def _incidentals(self, reached: Collection[Derivation], jobs: list[Job]) -> set[Digest]:
         """Return the sources, logs, answers and built inputs that go, unless others have them."""
         graph, deleted = self._graph, {job.id for job in jobs}
-        found = {*self._sources, *(job.answer for job in jobs if job.answer)}
+        found = {*self._sources.texts, *(job.answer for job in jobs if job.answer)}
         found |= graph.blobs({stored for each in reached for stored in built_inputs(each)})
         others = [each for each in graph.all if each not in reached]
         found -= _outputs(others) | graph.blobs({s for each in others for s in each.inputs})
@@ -329,12 +358,3 @@ def _outputs(derivations: Iterable[Derivation]) -> set[Digest]:
 def _logs(derivations: Iterable[Derivation]) -> set[Digest]:
     attempts = (each.made for each in derivations)
     return {attempt.log for attempt in attempts if isinstance(attempt, Attempt) and attempt.log}
-
-
-def _module_sources(session: Session, bundles: set[Digest]) -> dict[Digest, str]:
-    found = {}
-    for bundle in bundles:
-        with suppress(NotFoundError, DamagedError):
-            for digest in (module.source.digest for module in session.manifest(bundle).modules):
-                found[digest] = printable(decode_text(read_blob(session.repository, digest)))
-    return found

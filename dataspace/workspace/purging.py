@@ -18,6 +18,7 @@ from ..catalog.refs import Ref, parse_ref
 from ..catalog.sql import SqlCatalog
 from ..catalog.wire import PurgeOrder, PurgeReport
 from ..runs.erasing import erase, erase_calls
+from . import temporary_files
 from .purge_planning import Purge, plan_purge
 from .retention import Retention
 from .session import Session
@@ -94,6 +95,8 @@ def _carry_out(session: Session, catalog: SqlCatalog, purge: Purge, reason: str)
     repository.bans.add_under(purge.prefix_bans)
     if repository.shared:
         repository.shared.set_bans(purge.banned, are_banned=True)
+    tmp = session.database.directory("tmp")
+    temporary_files.remove_copies(tmp, repository.sizes_of(purge.blobs - purge.indexes))
     remove(purge.blobs - purge.indexes)
     session.own_mirror.drop_results(purge.results)
     session.own_jobs.delete(purge.jobs)
@@ -106,7 +109,7 @@ def _carry_out(session: Session, catalog: SqlCatalog, purge: Purge, reason: str)
     erase(session.database, purge.attempts, purge.unnamed_attempts, purge.runs)
     remove(purge.indexes)
     forget_copies(session.database, purge.blobs)
-    hide_paths(session.database)
+    hide_paths(session.database, purge.blobs)
     with suppress(DamagedError, RefusedError):
         # Whatever a killed run stored and never recorded has no lineage to follow.
         Retention(session).collect(inf, results_only=False, dry_run=False)
@@ -124,6 +127,10 @@ def _report(session: Session, principal: Principal, purge: Purge) -> PurgeReport
         if principal.may_see(version)
     ]
     copies = [f"what other machines and running workers have of {url}"] if url else []
+    if not url and session.has_used_shared_store():
+        copies.append("the shared store; set DATASPACE_REPOSITORY, and repeat this purge")
+    for path in temporary_files.of_other_users(session.database.directory("tmp")):
+        copies.append(f"{printable(path)}, which is another user's; they can repeat this purge")
     holders = {pin.holder for pin in session.own_catalog.pins() if pin.version in set(versions)}
     pins = [f"whatever was fetched or made under the pins of {who}" for who in sorted(holders)]
     if principal.prefixes:

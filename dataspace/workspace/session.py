@@ -257,6 +257,12 @@ class Session:
         written, location = SqlRoots(*self._as_owner), self._as_owner[0].location()
         return SharedRoots(shared, written, identity, location)
 
+    def has_used_shared_store(self) -> bool:
+        """Return whether the catalog has kept blobs in one, whatever the settings are now."""
+        from ..catalog.sql_roots import SqlRoots
+
+        return bool(SqlRoots(*self._as_owner).locations())
+
     def manifest(self, bundle: Digest) -> Manifest:
         return read_manifest(self.repository, bundle, bundle)
 

@@ -106,3 +106,14 @@ def test_homes_that_use_one_postgres_catalog_are_one_machine(
     cli.ok("purge", "purged", "--yes")
     cli.ok("gc", "--keep", "0")
     assert list(map(in_bucket, ["retired", "purged", "live"])) == [False, False, True]
+
+
+def test_gc_and_purge_without_the_setting_for_the_shared_store(cli, shared, monkeypatch):
+    cli.ok("publish", "r", shared.put("x", b"the first bytes"))
+    cli.ok("get", "r", "-o", "-")
+    shared.put("x", b"other bytes")
+    with monkeypatch.context() as patch:
+        patch.delenv("DATASPACE_REPOSITORY")
+        cli.ok("gc", "--keep", "0")
+        assert "set DATASPACE_REPOSITORY" in cli.ok("purge", "r", "--dry-run")
+    assert cli.ok("get", "r", "-o", "-") == "the first bytes"

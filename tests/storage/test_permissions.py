@@ -5,6 +5,7 @@ import shutil
 import stat
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
@@ -96,12 +97,16 @@ def open_home(monkeypatch):
     shutil.rmtree(path)
 
 
-def run_as(user, *args, group=GROUP):
+def command_as(user, group=GROUP):
     """The user may read anything, wherever Python is installed, but writes by its own rights."""
     groups = "--clear-groups" if user == STRANGER else f"--groups={group}"
     reading = ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
-    command = ["setpriv", f"--reuid={user}", f"--regid={user}", groups, *reading, "dataspace"]
-    return subprocess.run([*command, *args], capture_output=True, text=True, umask=0o077)
+    return ["setpriv", f"--reuid={user}", f"--regid={user}", groups, *reading, "dataspace"]
+
+
+def run_as(user, *args, group=GROUP):
+    command = [*command_as(user, group), *args]
+    return subprocess.run(command, capture_output=True, text=True, umask=0o077)
 
 
 def test_every_member_of_the_group_can_do_everything(open_home):
@@ -116,6 +121,23 @@ def test_every_member_of_the_group_can_do_everything(open_home):
         done = run_as(user, *command.split())
         assert done.returncode == 0, done.stderr
     assert "cannot write to" in run_as(STRANGER, "publish", "c", "a").stderr
+
+
+def test_a_member_reads_anothers_live_log_and_is_told_what_a_purge_cannot_search(open_home):
+    open_home.chmod(0o2770)
+    write({"m.rf": one_exec("echo said; sleep 600")})
+    with subprocess.Popen([*command_as(OWNER), "run", "m.rf"], umask=0o077) as run:
+        try:
+            while not (logs := [p for p in open_home.glob("tmp/*/*.log") if p.stat().st_size]):
+                assert run.poll() is None
+                time.sleep(0.1)
+            reader = ["setpriv", f"--reuid={MEMBER}", f"--regid={MEMBER}", f"--groups={GROUP}"]
+            assert subprocess.check_output([*reader, "cat", logs[0]]) == b"said\n"
+            assert run_as(MEMBER, "logs", "m.Main").stdout == "said\n"
+            report = run_as(MEMBER, "purge", "--file", "a", "--dry-run").stdout
+            assert f"{logs[0].parent}, which is another user's" in report
+        finally:
+            run.terminate()
 
 
 def test_neither_another_user_nor_root_locks_the_owner_out(cli, open_home):

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+import dataspace
 from support import write
 from support.engine import as_json, one_exec, run_counted
 
@@ -194,3 +195,56 @@ def test_an_exec_that_stays_loses_the_name_that_it_inherited(cli, home):
     cli.ok("run", "m.rf")
     cli.ok("purge", "cohort:Main/QUILL", "--yes")
     assert not has_cell(home, b"quill")
+
+
+X = '{{make("dataspace://x").Main}}'
+SOURCES = {
+    "value": 'val Main = ["ZELDA"]',
+    "hole": one_exec(f"echo {{{{n}}}}; rev {X} > {{{{out}}}}", before='val n = "ZELDA"'),
+    "script": one_exec(f"grep -c ZELDA {X} > {{{{out}}}} || true"),
+    "import's param": 'val Main = len(make("dataspace://tool", who := "ZELDA").Main)',
+    "default and docs": '// About ZELDA.\n\nparam who = "ZELDA"\nval Main = who',
+}
+
+
+@pytest.mark.parametrize("route", SOURCES)
+def test_text_in_a_purged_source_is_followed(cli, home, route):
+    source = SOURCES[route].replace("ZELDA", "QUILL")
+    tool = one_exec("echo dear {{who}} > {{out}}", before='param who = "all"')
+    user = f'val Main = [{HOST} {{" echo {{{{n}}}} > {{{{out}}}} "}} | n <- make("dataspace://m").Main]'
+    write({"x": "innocent", "m.rf": source, "tool.rf": tool, "user.rf": user, "o.rf": UNRELATED})
+    cli.ok("run", "o.rf:Other")
+    for name, path in ("x", "x"), ("tool", "tool.rf"), ("m", "m.rf"):
+        cli.ok("publish", name, path)
+    kept = cli.ok("get", "tool", "-who", "me")
+    cli.ok("run", "user.rf" if route == "value" else "m.rf")
+    cli.ok("get", "m")
+    cli.ok("purge", "m", "--yes")
+    assert not has_cell(home, b"quill")
+    assert cli.ok("get", "tool", "-who", "me", "--cached-only") == kept
+    assert run_counted(cli, "o.rf:Other") == (0, 1, 0)
+
+
+def test_a_column_name_goes_once_no_update_is_compared_with_it(cli, home):
+    write({"wide.csv": "gene,QUILL,ann\na,1,2\n", "narrow.csv": "gene,ann\na,2\n"})
+    cli.ok("publish", "wide", "wide.csv")
+    cli.ok("purge", "wide", "--yes")
+    assert "would break" in cli.fails("publish", "wide", "narrow.csv")
+    cli.ok("publish", "wide", "narrow.csv", "--breaking")
+    cli.ok("purge", "wide@1", "--yes")
+    assert not has_cell(home, b"quill")
+
+
+def test_pythons_copies_and_the_paths_that_were_saved_to_go(cli, home):
+    write({"d/QUILL": "first donor", "x": "innocent"})
+    for name in "dx":
+        cli.ok("publish", name, name)
+    paths = [os.fspath(dataspace.get(name)) for name in "dx"]
+    cli.ok("get", "d", "-o", "got/QUILL")
+    cli.ok("purge", "d", "--yes")
+    assert (has_cell(home, b"quill"), list(map(os.path.exists, paths))) == (False, [False, True])
+    write({"e/other": "other"})
+    cli.ok("publish", "d", "e")
+    cli.ok("gc")
+    cli.ok("get", "d", "-o", "got/QUILL")
+    assert os.listdir("got/QUILL") == ["other"]

@@ -14,6 +14,8 @@ from ..storage.locks import Locks
 from ..storage.permissions import is_shared
 
 PREFIX = b"dataspace-"
+COPIES_PREFIX = PREFIX + b"copies-"
+"""This starts the name of a directory that holds the copies which Python has asked for."""
 OWNER = b"/owner"
 """A file that is locked for as long as the run lives."""
 CONTAINERS = b"/containers"

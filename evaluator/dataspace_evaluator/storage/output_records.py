@@ -5,6 +5,7 @@ saved path itself.
 """
 
 import os
+from collections.abc import Set
 from contextlib import suppress
 
 from msgspec import DecodeError, Struct, msgpack
@@ -39,7 +40,8 @@ class OutputRecord(Struct, omit_defaults=True):
 def read_record(database: Database, path: bytes) -> OutputRecord:
     """Return an empty record if there is none, which makes all that is there the user's own."""
     with suppress(DecodeError):
-        for (encoded,) in database.query("SELECT record FROM outputs WHERE path = ?", path):
+        sql = "SELECT record FROM outputs WHERE path IN (?, ?)"
+        for (encoded,) in database.query(sql, path, _hidden(path)):
             return _with_paths(path, msgpack.decode(encoded, type=OutputRecord))
     return OutputRecord()
 
@@ -47,13 +49,17 @@ def read_record(database: Database, path: bytes) -> OutputRecord:
 def write_record(database: Database, path: bytes, record: OutputRecord) -> bool:
     """Return whether it was written. A full store must not keep results from being copied out."""
     with suppress(UnavailableError), database.transaction(durable=False) as connection:
+        connection.execute("DELETE FROM outputs WHERE path = ?", [_hidden(path)])
         connection.execute("REPLACE INTO outputs VALUES (?, ?)", (path, msgpack.encode(record)))
         return True
     return False
 
 
-def hide_paths(database: Database) -> None:
-    """Replace the paths within each record by their digests, since a path can be purged data."""
+def hide_paths(database: Database, purged: Set[Digest]) -> None:
+    """Replace the paths within each record by their digests, since a path can be purged data.
+
+    The saved path itself is replaced too, if a purged file was saved there.
+    """
     with database.transaction() as connection:
         connection.execute("BEGIN IMMEDIATE")
         for root, encoded in connection.execute("SELECT path, record FROM outputs").fetchall():
@@ -68,9 +74,14 @@ def hide_paths(database: Database) -> None:
                         *map(digest_of, record.directories),
                     },
                 )
-                connection.execute(
-                    "REPLACE INTO outputs VALUES (?, ?)", (root, msgpack.encode(hidden))
-                )
+                holds_purged = any(f.digest in purged for f in hidden.hidden_files.values())
+                key = _hidden(root) if holds_purged and os.path.isabs(root) else root
+                sql = "UPDATE OR REPLACE outputs SET path = ?, record = ? WHERE path = ?"
+                connection.execute(sql, (key, msgpack.encode(hidden), root))
+
+
+def _hidden(path: bytes) -> bytes:
+    return digest_of(path).encode()
 
 
 def _with_paths(root: bytes, record: OutputRecord) -> OutputRecord:
@@ -92,5 +103,5 @@ def _with_paths(root: bytes, record: OutputRecord) -> OutputRecord:
 def prune_records(database: Database) -> None:
     """Forget the paths that are gone."""
     paths = [path for (path,) in database.scan("outputs", "path")]
-    gone = [(path,) for path in paths if not os.path.lexists(path)]
+    gone = [(path,) for path in paths if os.path.isabs(path) and not os.path.lexists(path)]
     database.write("DELETE FROM outputs WHERE path = ?", gone)
