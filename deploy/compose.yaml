@@ -8,6 +8,8 @@ x-store: &store
 
 x-settings: &settings
   DATASPACE_HOME: ${DATASPACE_STORE:-/var/lib/dataspace}
+  # The key that secrets are hashed with has to outlive the containers.
+  XDG_STATE_HOME: ${DATASPACE_STORE:-/var/lib/dataspace}/state
   DATASPACE_DATABASE: postgresql://dataspace@database/dataspace
   PGPASSWORD: ${POSTGRES_PASSWORD:?set it in .env}
 
