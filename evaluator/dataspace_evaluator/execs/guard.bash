@@ -8,6 +8,8 @@
 #   _ds_shell_flags    the options that bash runs the script with
 #   _ds_outputs        the directories that hold the script's outputs
 #   _ds_predicate      matches a command for which status 1 is an answer, and not a failure
+#   _ds_catches_sigpipe  matches a program that reports a closed pipe like any other error
+#   _ds_has_fifos      is set if the script makes named pipes
 
 _ds_grace=5        # Seconds that the script's other processes have to end, once it has ended.
 _ds_failed_with_1=121  # Status 1 of a nested subshell, where it must not be taken for an answer.
@@ -143,6 +145,7 @@ _ds_call() { "_ds_$1" "${@:2}"; }
 _ds_script=$0
 _ds_errexit=1  # Bash clears -e in `$(...)`, so the script's `set` commands also set this.
 _ds_answers=   # Has `y` for each command of the current pipeline that may answer with status 1.
+_ds_handled=   # Is set while a command runs whose status the script goes on to read.
 
 _ds_send() { builtin echo "  $*" >&187 || :; }
 
@@ -150,7 +153,8 @@ _ds_send() { builtin echo "  $*" >&187 || :; }
 # ends only the substitution, whose status the script sees. With `chained`, it is reported even
 # though bash ignores -e here. $3 is the role of a process substitution.
 _ds_enter() {
-    local IFS=' '
+    local IFS=' ' is_handled=$_ds_handled
+    unset _ds_allow_1
     [[ -z ${3-} ]] || _ds_send "$3" "$BASHPID"
     [[ ${3-} != writer || -z ${_ds_awaited-} ]] || builtin echo "  $BASHPID" >&"$_ds_awaited" || :
     if [[ $2 == ignore || -z $_ds_errexit ]]; then
@@ -158,14 +162,18 @@ _ds_enter() {
         return 0
     fi
     _ds_line=$1 _ds_mode=$2 _ds_shell=$BASHPID _ds_answers= _ds_excused= _ds_is_checked=
+    _ds_handled= _ds_own_role=${3:-${_ds_own_role-}}
     set +e -E
     # Bash runs no ERR trap under `if` or `||`, however many function calls away that is.
     trap _ds_is_checked=1 ERR
     builtin false
     local statuses='"$?" "${PIPESTATUS[@]}"'
     trap "{ _ds_on_error \"\$BASH_COMMAND\" \"\${BASH_SOURCE[0]-}\" $statuses; } 2>/dev/null" ERR
+    # A script that reads the substitution's status must get an answer such as grep's as it is.
+    [[ $2 != return || -z $is_handled ]] || return 0
     if [[ $_ds_is_checked || $2 == chained ]]; then
         trap "{ _ds_on_exit $statuses; } 2>/dev/null" EXIT
+        _ds_allow_1=("$BASH" -c '"$@" || (($? == 1))' -)
     fi
 }
 
@@ -174,17 +182,25 @@ _ds_on_error() {
     local command=$1 source=$2 status=$3
     shift 3
     # Code from another file was not written for these checks, so only its result counts.
-    [[ $_ds_errexit && $source == "$_ds_script" ]] || return 0
+    [[ $_ds_errexit && -z $_ds_handled && $source == "$_ds_script" ]] || return 0
     if [[ $command == *_ds_statuses* ]]; then
         return 0  # This only repeats a status that has been checked.
     elif [[ $# == 1 && $_ds_excused == "$status $command" ]]; then
         _ds_answers=y  # A function has passed on the status of its last pipeline.
     elif [[ $# == 1 && $command != "( "* ]]; then
+        if _ds_has_no_reader && ([[ $command =~ $_ds_catches_sigpipe ]]); then
+            trap - EXIT
+            exit 141
+        fi
         ([[ $command =~ $_ds_predicate ]]) && _ds_answers=y || _ds_answers=n
     fi
     _ds_check_pipeline "$@"
     _ds_excused="$status $command"
 }
+
+# The writing end of a pipe polls as readable only once its reader has gone. A `>(...)` is run for
+# what it writes elsewhere.
+_ds_has_no_reader() { [[ $_ds_own_role != writer && -p /dev/stdout ]] && read -t 0 <&1; }
 
 # Take the substitution's status and PIPESTATUS. No ERR trap runs for `exit` or before `&&`.
 _ds_on_exit() {
@@ -231,28 +247,63 @@ _ds_check() {
     return "$1"
 }
 
-# Note background job $1, which may write an output. $2 is `y` if status 1 is an answer from it.
+# Note background job $1. $2 is `job` if it may write an output. $3 is `y` if status 1 is an answer
+# from it, `n` if that is a failure, and empty if its status does not matter.
 _ds_job() {
     local IFS=' '
-    _ds_send job "$1"
-    _ds_jobs[$1]=$BASHPID$2
+    [[ -z $2 ]] || _ds_send job "$1"
+    [[ -z $2$_ds_has_fifos ]] || _ds_needed[$1]=1
+    # This is called for each part of `a && b &`.
+    [[ -z $3 || ${_ds_jobs[$1]-} == "$BASHPID"y ]] || _ds_jobs[$1]=$BASHPID$3
 }
 
-# Come before a plain `wait`, which ignores failures. A job that was killed has not failed.
-_ds_wait() {
-    local IFS=' ' pid status
-    for pid in ${_ds_jobs[@]+"${!_ds_jobs[@]}"}; do
-        [[ ${_ds_jobs[pid]} == "$BASHPID"[yn] ]] || continue
-        wait "$pid" && status=0 || status=$?
-        case $status${_ds_jobs[pid]: -1} in
-        0? | 1y | 129? | 130? | 137? | 141? | 143?) unset "_ds_jobs[pid]" ;;
-        *)
-            [[ $_ds_errexit ]] || continue
-            _ds_send note "a background job that writes an output failed with status $status"
-            return "$status"
-            ;;
+# Stop checking these jobs, or all of them: the script kills them, or asks for their status itself.
+_ds_forget() {
+    local pid
+    (($#)) || _ds_jobs=()
+    for pid; do
+        case $pid in
+        %*) _ds_jobs=() ;;
+        [1-9]*) [[ $pid == *[!0-9]* ]] || unset "_ds_jobs[pid]" ;;
         esac
     done
+}
+
+# Come before `wait`, which ignores the failure of every job but the last that it is given.
+_ds_wait() {
+    local IFS=' ' pid
+    (($#)) && _ds_forget "${@: -1}" || set -- ${_ds_jobs[@]+"${!_ds_jobs[@]}"}
+    for pid; do _ds_check_job "$pid" || return; done
+}
+
+# Come last, with the script's status. A job that fed an output or a named pipe may have failed.
+_ds_end() {
+    local IFS=' ' pid
+    (($1 == 0)) || return "$1"
+    for pid in ${_ds_needed[@]+"${!_ds_needed[@]}"}; do
+        builtin kill -0 "$pid" || _ds_check_job "$pid" || return
+    done
+}
+
+# Wait for job $1, and fail if it did. One that was asked to stop has not failed.
+_ds_check_job() {
+    [[ $1 && $1 != *[!0-9]* && ${_ds_jobs[$1]-} == "$BASHPID"[yn] ]] || return 0
+    local answer=${_ds_jobs[$1]: -1} status=0
+    builtin wait "$1" || status=$?
+    _ds_forget "$1"
+    case $status$answer in
+    0? | 1y | 129? | 130? | 141? | 143?) return 0 ;;
+    127?) _ds_knows_job "$1" || return 0 ;;
+    esac
+    [[ $_ds_errexit ]] || return 0
+    _ds_send note "a background job failed with status $status; if that is expected, write" \
+        '`command || true &`'
+    return "$status"
+}
+
+# `wait` also gives 127 for a job that bash has forgotten, and only then complains.
+_ds_knows_job() {
+    { builtin wait "$1" 2>&9 || ! read -t 0 -u 9; } 9<> <(:)
 }
 
 # Come before and after pipeline number $1, which has a `>(...)`. All its processes inherit a new
@@ -265,7 +316,8 @@ _ds_begin() {
 }
 
 _ds_await() {
-    local reader=${_ds_readers[$1]-} writer=${_ds_writers[$1]-} pid has_daemon is_busy _ds_roles=()
+    local reader=${_ds_readers[$1]-} writer=${_ds_writers[$1]-} pid may_be_stuck is_busy
+    local _ds_roles=()
     [[ $reader ]] || return 0
     exec {writer}>&-
     _ds_readers[$1]= _ds_awaited=
@@ -274,13 +326,14 @@ _ds_await() {
         (($? == 2)) || break
         # A daemon that the pipeline started may keep a `>(...)` waiting for input.
         _ds_list_processes "$writer" "$reader"
-        has_daemon= is_busy=
+        # One that writes to a named pipe may be waiting for the script's next command.
+        may_be_stuck=$_ds_has_fifos is_busy=
         for pid in "${!_ds_parent[@]}"; do
             _ds_find_role "$pid"
-            [[ $_ds_role ]] || has_daemon=1
+            [[ $_ds_role ]] || may_be_stuck=1
             [[ ${_ds_state[pid]} != [RD] ]] || is_busy=${is_busy:-$_ds_role}
         done
-        [[ -z $has_daemon || $is_busy ]] || break
+        [[ -z $may_be_stuck || $is_busy ]] || break
     done
     exec {reader}<&-
 }

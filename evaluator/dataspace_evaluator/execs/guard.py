@@ -2,7 +2,7 @@
 
 Bash ignores a failure inside most substitutions, does not wait for `>(...)`, and only warns of a
 here-document that never ends. A script that has substitutions or background jobs gets calls to the
-functions of `guard.bash`. No line is added, so bash's line numbers stay right.
+functions of `guard.bash`. Bash's line numbers stay right.
 """
 
 import os
@@ -10,6 +10,7 @@ import re
 import shlex
 from collections.abc import Iterator, Sequence
 from functools import cache, cached_property
+from itertools import takewhile
 from typing import Literal, NamedTuple
 
 from ..diagnostics import printable
@@ -19,11 +20,26 @@ from ..language.syntax.bash_tokens import Scanner, Substitution
 
 _MAY_NEED_GUARD = re.compile(rb"\$\((?!\()|`|[<>]\(|<<|(?<![&|<>])&(?![&>])")
 _PREDICATE = (
-    r"""^([A-Za-z_0-9]+=[^ (]* +|(command|builtin|env|time|nice|git|timeout +[0-9.smh]+) +)*"""
-    r"""(\(\(|["\$]?([^ =]*/)?([a-z0-9]*grep|GREP|rg|(z|bz|xz|s)?(diff|cmp)|test|\[\[?|which|type"""
-    r"""|hash|command +-[vV]|expr|let|read)"?([ <>]|$))"""
+    r"""^([A-Za-z_0-9]+=[^ (]* +"""
+    r"""|(command|builtin|env|time|nice|stdbuf|git|timeout +[0-9.smh]+) +(-[a-uL0-9]+ +)*)*"""
+    r"""(\(\(|["\$]?\\?([^ =]*/)?([a-z0-9]*grep|GREP|rg|(z|bz|xz|s)?(diff|cmp)|test|\[\[?|which"""
+    r"""|type|hash|command +-[vV]|expr|let|read)"?([ <>]|$))"""
 )
 """Matches a command whose status 1 means "no". Both Python and bash read this pattern."""
+_CATCHES_SIGPIPE = (
+    r"^([A-Za-z_0-9]+=[^ (]* +)*([^ =]*/)?(python[0-9.]*|[^ =]*\.py|Rscript|java|node|xargs)( |$)"
+)
+"""Matches a program that reports a closed pipe like any other error. Bash reads this too."""
+_BEFORE_GREP = re.compile(
+    rb"(?:xargs(?:\s+(?:-[0rtx]+|-[nPL]\s*\d+|-I\s*\{\}|-d\s*\S+))*\s+"
+    rb"|find\s.*\s-exec\s+(?=[^;]*\+(?:\s|$)))(?=[a-z]*grep\s)"
+)
+"""Matches a command up to the `grep` that it runs, and whose status 1 it takes for a failure."""
+_BOOLEAN = re.compile(rb"""["']?(false|\$\w+|\$\{\w+(:?-false)?\})["']?""")
+_NEXT_READS_STATUS = re.compile(
+    rb"[ \t]*+(?:;|#.*+|\n)(?:\s|#.*+)*+[^;\n|&']*?\$\{?(?:\?|PIPESTATUS)"
+)
+_JUMPS = (b"exit", b"return", b"break", b"continue", b"exec")
 _TESTS = (b"test", b"[", b"[[", b"((")
 _NAME = re.compile(rb"[A-Za-z_]\w*")
 _STATUS = re.compile(rb"\$\{?\?")
@@ -52,7 +68,7 @@ def guard(
     try:
         rewriter = _Rewriter(script, outputs)
         mode: _Mode = "report" if "-e" in shell_flags else "ignore"
-        insertions = list(rewriter.insertions(mode))
+        insertions = [*rewriter.insertions(mode), *rewriter.last_check(mode)]
     except RecursionError:
         raise ExecError("the script's commands are nested too deeply") from None
     if not rewriter.needs_supervisor:
@@ -65,6 +81,8 @@ def guard(
         f"_ds_shell_flags=({shlex.join(shell_flags)})\n"
         f"_ds_outputs=({shlex.join(map(os.fsdecode, outputs))})\n"
         f"_ds_predicate={shlex.quote(_PREDICATE)}\n"
+        f"_ds_catches_sigpipe={shlex.quote(_CATCHES_SIGPIPE)}\n"
+        f"_ds_has_fifos={'1' if rewriter.makes_fifos else ''}\n"
     )
     return GuardedScript(b"".join([*pieces, script[position:]]), os.fsencode(settings) + _library())
 
@@ -105,7 +123,9 @@ class _Rewriter:
         """These are in substitutions before `&&`, where bash runs no ERR trap."""
         self._after_documents: list[tuple[int, int]] = []
         """These spans go from a here-document to the end of a substitution that it is in."""
+        self._has_jobs = False
         self.first_line = 1
+        self.makes_fifos = any(command.name == b"mkfifo" for command in self._commands)
 
     def insertions(self, mode: _Mode, *, in_substitution: bool = False) -> Iterator[_Insertion]:
         """Yield offsets with the text to put there. At one offset, their order is that of text."""
@@ -114,6 +134,13 @@ class _Rewriter:
             # An insertion into what bash takes for quoted text would change the result.
             if pipeline.end <= self._scanner.sure_until:
                 yield from self._pipeline(pipeline, mode, in_substitution)
+
+    def last_check(self, mode: _Mode) -> Iterator[_Insertion]:
+        """Yield a line for the script's end, which looks at jobs that were never waited for."""
+        end = len(self._script)
+        is_whole = self._scanner.sure_until >= end and not self._script.endswith(b"\\")
+        if self._has_jobs and mode != "ignore" and is_whole:
+            yield end, b"\n\n" + _quietly(_call(b"end", b'"$?"'))
 
     def _require_closed_documents(self) -> None:
         for document in self._scanner.documents:
@@ -135,19 +162,32 @@ class _Rewriter:
         elif pipeline.is_chained and mode != "ignore":
             mode = "chained"
         before, after = self._around(pipeline, mode, may_be_checked)
-        if pipeline.is_chained and commands[-1].name in _TESTS:
-            mode = "ignore"
+        is_checked = may_be_checked and mode == "report" and not pipeline.ampersand
+        if is_checked and not self._is_handled(pipeline):
+            before = self._input_checks(pipeline) + before
+        is_test = pipeline.is_chained and commands[-1].name in _TESTS
+        inner_mode: _Mode = "ignore" if is_test else mode
         if before or after:
             yield pipeline.start, b"{ %s " % before
+        is_alone = len(commands) == 1
+        may_add_braces = is_checked and not is_alone and not self._is_fragile(pipeline)
         for command in commands:
-            yield from self._command(command, mode, may_be_checked, is_alone=len(commands) == 1)
+            # In braces, the command has an ERR trap of its own, which can look at its pipe.
+            needs_braces = may_add_braces and _catches_sigpipe(command)
+            if needs_braces:
+                yield command.start, b"{ "
+            yield from self._command(command, inner_mode, may_be_checked, is_alone=is_alone)
+            if needs_braces:
+                yield command.end, b"; }"
         if before or after:
             yield pipeline.end, b"%s; }" % after
         if pipeline.ampersand:
-            self.needs_supervisor = True
-            if self._may_write_output(pipeline):
-                answer = b"y" if any(map(self._may_answer, commands)) else b"n"
-                yield pipeline.ampersand.end, b" %s;" % _quietly(_call(b"job", b'"$!"', answer))
+            self.needs_supervisor = self._has_jobs = True
+            role = b"job" if self._may_write_output(pipeline) else b"''"
+            check = b"''"
+            if mode != "ignore" and not self._handles_any_job:
+                check = b"y" if self._ends_with_answer([pipeline]) else b"n"
+            yield pipeline.ampersand.end, b" %s;" % _quietly(_call(b"job", b'"$!"', role, check))
 
     def _around(self, pipeline: Pipeline, mode: _Mode, may_be_checked: bool) -> tuple[bytes, bytes]:
         """Return what to run before and after the pipeline, with the operators that join them."""
@@ -156,29 +196,75 @@ class _Rewriter:
             return b"", b""  # Braces would change which process `$!` is.
         if len(commands) == 1 and (errexit := _errexit_after(commands[0])) is not None:
             return b"", b" && " + _quietly(b"_ds_errexit=1" if errexit else b"_ds_errexit=")
-        if text == b"wait" and mode != "ignore" and not self._checks_jobs:
-            return _quietly(_call(b"wait")) + b";", b""
+        if len(commands) == 1 and (call := self._job_control(commands[0], mode)):
+            return _keeping_status(call, text) + b";", b""
         before: list[bytes] = []
         after: list[bytes] = []
         if may_be_checked and mode != "ignore" and _needs_answers(pipeline, mode):
-            answers = (b"y" if self._may_answer(command) else b"n" for command in commands)
+            may_answer = self._is_condition if pipeline.is_chained else self._may_answer
+            answers = (b"y" if may_answer(command) else b"n" for command in commands)
             before.append(b"_ds_answers=" + b"".join(answers))
-        # Bash 5.2 loses a `;` that follows a here-document in a substitution.
-        is_fragile = any(start < pipeline.end <= end for start, end in self._after_documents)
+        is_fragile = self._is_fragile(pipeline)
         if _reads_statuses(text) or (is_fragile and _STATUS.search(text)):
             return b"", b""
+        may_fail = may_be_checked or any(command.substitutions for command in commands)
+        if may_fail and mode != "ignore" and not is_fragile and self._is_handled(pipeline):
+            before.append(b"_ds_handled+=y")
+            after.append(b"_ds_handled=${_ds_handled%y}")
         if self._can_await(pipeline) and not is_fragile:
-            number = b"%d" % pipeline.start
-            before.append(_call(b"begin", number))
+            before.append(_call(b"begin", b"%d" % pipeline.start))
+            after.append(_call(b"await", b"%d" % pipeline.start))
+        if after:
             restore = (b'(exit "${_ds_statuses[%d]}")' % index for index in range(len(commands)))
-            save = b'_ds_statuses=("${PIPESTATUS[@]}")'
-            after += (save, _call(b"await", number), b" | ".join(restore))
+            after = [b'_ds_statuses=("${PIPESTATUS[@]}")', *after, b" | ".join(restore)]
         elif before and pipeline in self._untrapped and not is_fragile:
             after.append(_call(b"check", b'"$?" "${PIPESTATUS[@]}"'))
         if not before:
             return b"", b""
         opening = _keeping_status(b"; ".join(before), text) + (b" &&" if is_fragile else b";")
         return opening, b"; " + _quietly(b"; ".join(after)) if after else b""
+
+    def _job_control(self, command: Command, mode: _Mode) -> bytes:
+        """Return what to call before a command that waits for jobs or gives them up."""
+        words = command.arguments[1:]
+        arguments = [word.text for word in words if not word.text.startswith(b"-")]
+        # A substitution must not run twice. With no ids, the call is about every job.
+        is_repeatable = not any(word.substitutions for word in words)
+        ids = arguments if is_repeatable else []
+        options = {word.text for word in words} - set(arguments)
+        if command.name == b"wait" and not options:
+            is_checked = mode != "ignore" and is_repeatable
+            return _call(b"wait" if is_checked else b"forget", *ids)
+        if command.name == b"kill" and b"-0" not in options:
+            return _call(b"forget", *ids)
+        return _call(b"forget") if command.name in (b"pkill", b"killall", b"disown") else b""
+
+    def _is_handled(self, pipeline: Pipeline) -> bool:
+        """Whether the next command reads its status, as in `cmd; if [ $? -ne 0 ]`."""
+        if any(command.name in _JUMPS or command.body for command in pipeline.commands):
+            return False
+        return _NEXT_READS_STATUS.match(self._script, pipeline.end) is not None
+
+    def _input_checks(self, pipeline: Pipeline) -> bytes:
+        """Fail for a missing file after `<`, since bash's status 1 would look like an answer."""
+        text = self._text(pipeline)
+        if _STATUS.search(text) or _reads_statuses(text) or self._is_fragile(pipeline):
+            return b""
+        paths = [
+            path.text
+            for command in pipeline.commands
+            for operator, path in command.redirections
+            if operator.text == b"<" and not path.substitutions and self._may_answer(command)
+        ]
+        return b"".join(
+            b"%s || builtin true < %s; " % (_quietly(b"[[ -e %s ]]" % path), path)
+            for path in paths
+            if not re.search(rb"/dev/|\(|\n", path)
+        )
+
+    def _is_fragile(self, pipeline: Pipeline) -> bool:
+        """Bash 5.2 loses a `;` that follows a here-document in a substitution."""
+        return any(start < pipeline.end <= end for start, end in self._after_documents)
 
     def _command(
         self, command: Command, mode: _Mode, may_be_checked: bool, *, is_alone: bool
@@ -219,6 +305,7 @@ class _Rewriter:
             self._untrapped.update(pipeline for pipeline in pipelines if not pipeline.is_chained)
         for pipeline in pipelines:
             yield from self._pipeline(pipeline, inner_mode, True)
+        yield from self._indirect_greps(pipelines, inner_mode)
 
     def _backquotes(
         self, substitution: Substitution, mode: _Mode, line: int
@@ -228,7 +315,10 @@ class _Rewriter:
         offsets = [substitution.start + match.start() for match in characters] + [substitution.end]
         inner = _Rewriter(b"".join(match[0][-1:] for match in characters), self._outputs, self)
         inner.first_line = line
-        insertions = inner.insertions(mode, in_substitution=True)
+        insertions = [
+            *inner.insertions(mode, in_substitution=True),
+            *inner._indirect_greps(inner._pipelines, mode),
+        ]
         for offset, text in (*inner._file_contents(inner._pipelines, mode), *insertions):
             yield offsets[offset], text
         self.needs_supervisor |= inner.needs_supervisor
@@ -241,6 +331,35 @@ class _Rewriter:
         if [operator.text for operator, _ in commands[0].redirections] in ([b"<"], [b"0<"]):
             yield commands[0].start, b"_ds_text=$("
             yield commands[0].end, b'); printf %s "$_ds_text"'
+
+    def _indirect_greps(self, pipelines: list[Pipeline], mode: _Mode) -> Iterator[_Insertion]:
+        """Keep `xargs` and `find` from failing because the `grep` that they run found nothing."""
+        for pipeline in pipelines:
+            is_asked = pipeline.is_tested or pipeline.is_chained or self._is_handled(pipeline)
+            for command in pipeline.commands if mode == "report" and not is_asked else ():
+                if match := _BEFORE_GREP.match(self._script, command.start, command.end):
+                    yield match.end(), b'${_ds_allow_1+"${_ds_allow_1[@]}"} '
+
+    def _is_condition(self, command: Command) -> bool:
+        """Whether status 1 means "no" before `&&`, as in `$paired && echo -p`."""
+        if function := self._functions.get(command.name):
+            inner = (b" ".join(w.text for w in c.arguments) for c in walk(function.body))
+            if not {b"return 1", b"false"}.isdisjoint(inner):
+                return True
+        return self._may_answer(command) or _BOOLEAN.fullmatch(self._text(command)) is not None
+
+    def _ends_with_answer(self, body: list[Pipeline], depth: int = 0) -> bool:
+        """Whether status 1 may be the answer of a job's last command, and so no failure."""
+        chain = [*body[-1:], *takewhile(lambda each: each.is_chained, reversed(body[:-1]))]
+        for pipeline in chain:
+            for command in pipeline.commands:
+                inner = self._functions.get(command.name, command).body
+                if inner and depth < 8:
+                    if self._ends_with_answer(inner, depth + 1):
+                        return True
+                elif (self._is_condition if pipeline.is_chained else self._may_answer)(command):
+                    return True
+        return False
 
     def _may_answer(self, command: Command, calling: frozenset[bytes] = frozenset()) -> bool:
         """Whether its status 1 is no failure. A failure inside a compound has another status."""
@@ -290,9 +409,14 @@ class _Rewriter:
         return found
 
     @cached_property
-    def _checks_jobs(self) -> bool:
-        """Whether the script asks for the status of any of its background jobs."""
-        return any(c.name == b"wait" and len(c.arguments) > 1 for c in self._commands)
+    def _handles_any_job(self) -> bool:
+        """Whether the script deals with failed jobs itself, as in `wait -n || failed=1`."""
+        pipelines = [*self._pipelines, *(p for command in self._commands for p in command.body)]
+        return any(
+            self._text(pipeline).startswith(b"wait -n")
+            and (pipeline.is_tested or pipeline.is_chained)
+            for pipeline in pipelines
+        )
 
     @cached_property
     def _works_in_output(self) -> bool:
@@ -334,6 +458,11 @@ def _needs_answers(pipeline: Pipeline, mode: _Mode) -> bool:
     if first.name in (b"exit", b"return"):
         return first.name == b"exit" and len(first.arguments) > 1
     return mode == "chained" or len(pipeline.commands) > 1 or first.keyword == b"("
+
+
+def _catches_sigpipe(command: Command) -> bool:
+    words = b" ".join(word.text for word in command.arguments)
+    return not command.keyword and re.match(_CATCHES_SIGPIPE.encode(), words) is not None
 
 
 def _reads_statuses(commands: bytes) -> bool:
