@@ -254,7 +254,7 @@ class Retention:
         """Yield what has been read of them. It is the last copy once an object is replaced."""
         tokens = {stored for manifest in manifests for stored in manifest.inputs()}
         tokens.update(stored for result in results for stored in result.tokens)
-        unknown_sizes = set()
+        unknown_sizes: set[int | None] = set()
         for stored in (stored for stored in tokens if stored.by_reference):
             with suppress(NotFoundError, DamagedError):
                 self._store.recall(files := references_in(transfer.load(self._repository, stored)))

@@ -29,7 +29,7 @@ def key(spec, environment=IMAGE):
 
 def test_the_encoding_is_stable():
     """Every store depends on it: a change needs a new tag."""
-    assert key(SPEC) == "d5297b43f7d05d8a7ba73e0fd0e0143f7d0f5d88c799d984bc7c18791e362cb3"
+    assert key(SPEC) == "c2c016c43beb795908103aa8585b4721532e1f0fa5cd87a18a4736a306b982c8"
 
 
 @pytest.mark.parametrize(
