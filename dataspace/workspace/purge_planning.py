@@ -180,7 +180,9 @@ class _Planner:
         keys, outputs = set(), set()
         for each in self._graph.all:
             if isinstance(attempt := each.made, Attempt):
-                is_own = attempt.key in used or attempt.step.path.startswith(own_paths)
+                is_own = attempt.step.path.startswith(own_paths) or (
+                    attempt.key in used and own.has_file_of(attempt)
+                )
                 # A script that takes no input may fetch data.
                 has_script = own.has_script(attempt) and (
                     not each.inputs or (is_own and not others.has_script(attempt))

@@ -1,5 +1,6 @@
 """Following what was written in a purged module's source into the execs that were given it."""
 
+import os
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 
@@ -21,17 +22,22 @@ class Sources:
     def __init__(self, session: Session, bundles: Iterable[Digest]) -> None:
         self.texts: dict[Digest, str] = {}
         self._given: set[str] = set()
+        self._file_names: set[str] = set()
         for bundle in set(bundles):
             with suppress(NotFoundError, DamagedError):
                 for module in session.manifest(bundle).modules:
                     data = read_blob(session.repository, module.source.digest)
                     self.texts[module.source.digest] = decode_source("", data).text
+                    self._file_names.add(os.path.basename(module.path))
                     values = (param.value for param in module.params.values())
                     self._given.update(value for value in values if isinstance(value, str))
         self._scripts = without_names(printable("".join(self.texts.values())))
 
     def has_script(self, attempt: Attempt) -> bool:
         return f'{{"{without_names(attempt.step.text)}"}}' in self._scripts
+
+    def has_file_of(self, attempt: Attempt) -> bool:
+        return os.path.basename(attempt.step.path) in self._file_names
 
     def strings(self) -> set[str]:
         """Return the literals and frozen params that are too long to be given by chance."""

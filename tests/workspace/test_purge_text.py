@@ -225,6 +225,17 @@ def test_text_in_a_purged_source_is_followed(cli, home, route):
     assert run_counted(cli, "o.rf:Other") == (0, 1, 0)
 
 
+def test_a_script_that_another_module_ran_on_other_data_stays_cached(cli):
+    source = one_exec(f"rev {X} > {{{{out}}}}")
+    write({"x": "innocent", "other.rf": source})
+    write({"m.rf": source.replace("Main =", "reversed =") + "\nval Main = len(reversed)"})
+    cli.ok("publish", "x", "x")
+    cli.ok("run", "other.rf")
+    cli.ok("publish", "m", "m.rf", "--materialize")
+    cli.ok("purge", "m", "--yes")
+    assert run_counted(cli, "other.rf") == (0, 1, 0)
+
+
 def test_a_column_name_goes_once_no_update_is_compared_with_it(cli, home):
     write({"wide.csv": "gene,QUILL,ann\na,1,2\n", "narrow.csv": "gene,ann\na,2\n"})
     cli.ok("publish", "wide", "wide.csv")
