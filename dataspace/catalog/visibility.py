@@ -1,7 +1,7 @@
 """Which jobs and results a principal may see, as conditions for queries.
 
 What a version gives for its default params is for all its readers. Anything else may hold or
-reveal a caller's params, so it is for those who asked, and for admins who may read its inputs.
+reveal a caller's params, so it is for those who asked, and for admins of the whole server.
 """
 
 from sqlalchemy import ColumnElement, Text, and_, cast, exists, or_, select, true
@@ -27,17 +27,14 @@ _IMPORTS_OF_JOB = (
     )
     .correlate(jobs)
 )
-_HAS_NO_FILES = cast(jobs.c.inputs, Text) == "[]"
 
 
 def readable_jobs(principal: Principal) -> ColumnElement[bool]:
     """Select the jobs that it may read, given their ids."""
     if _sees_everything(principal):
         return true()
-    allowed: list[ColumnElement[bool]] = [jobs.c.is_public, _was_submitted_by(principal)]
-    if principal.may("admin"):
-        allowed.append(_HAS_NO_FILES & _sees_imports(principal))
-    return under_any(jobs.c.name, principal.prefixes) & or_(*allowed)
+    allowed = jobs.c.is_public | _was_submitted_by(principal)
+    return under_any(jobs.c.name, principal.prefixes) & allowed
 
 
 def listed_jobs(principal: Principal) -> ColumnElement[bool]:
@@ -45,8 +42,7 @@ def listed_jobs(principal: Principal) -> ColumnElement[bool]:
     them is told what another has asked."""
     if _sees_everything(principal):
         return true()
-    others = _HAS_NO_FILES if principal.may("admin") else jobs.c.is_public
-    allowed: list[ColumnElement[bool]] = [others & _sees_imports(principal)]
+    allowed: list[ColumnElement[bool]] = [jobs.c.is_public & _sees_imports(principal)]
     if not principal.is_anonymous:
         allowed.append(_was_submitted_by(principal))
     return under_any(jobs.c.name, principal.prefixes) & or_(*allowed)
@@ -55,8 +51,7 @@ def listed_jobs(principal: Principal) -> ColumnElement[bool]:
 def readable_params(
     principal: Principal, version: str, params: ColumnElement[str]
 ) -> ColumnElement[bool]:
-    """Select the params for which it may read a version's results and executions. Those do not
-    say who they were computed for, so an admin of a prefix sees them only through a job."""
+    """Select the params for which it may read a version's results and executions."""
     if _sees_everything(principal):
         return true()
     supplied = select(askers.c.params).filter_by(version=version, token=principal.token)

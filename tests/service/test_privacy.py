@@ -74,9 +74,9 @@ EVERYTHING = {"jobs", "job", "value", "results", "result", "blob"}
 def test_a_job_with_params_is_for_its_submitters_and_admins(app):
     ada, eve = app.token("run", "tools"), app.token("read", "tools")
     job = compute(app, ada, who="Jane")["id"]
-    for token in (ada, app.token(), app.token("admin", "tools")):
+    for token in (ada, app.token()):
         assert routes_that_show(app, token, job) == EVERYTHING
-    for token in (eve, app.token("publish"), app.token("admin", "other"), None):
+    for token in (eve, app.token("publish"), app.token("admin", "tools"), None):
         assert routes_that_show(app, token, job) == set()
     assert 'state="done"} 0' in app.call("GET /metrics", eve).text
 
