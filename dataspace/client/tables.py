@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 
     from dataspace_evaluator.storage.arrow import StoredTable
 
+_ODD_OFFSET = re.compile(r"[+-]\d\d:?(?!00)\d\d")
+
 
 class Table(File):
     """Its type, and not a guess, decides what each column is read as."""
@@ -41,7 +44,9 @@ class Table(File):
         return self._stored.read(_names(columns))
 
     def to_polars(self, columns: Iterable[str] | None = None) -> polars.DataFrame:
-        frame: polars.DataFrame = _library("polars").from_arrow(self.to_arrow(columns))
+        """Polars has no zone such as `+05:30`, so those times come in UTC."""
+        library, table = _library("polars"), self.to_arrow(columns)
+        frame: polars.DataFrame = library.from_arrow(_without_odd_offsets(table))
         return frame
 
     @guarded
@@ -90,6 +95,22 @@ class Table(File):
 
 def _names(columns: Iterable[str] | None) -> list[str] | None:
     return [columns] if isinstance(columns, str) else None if columns is None else list(columns)
+
+
+def _without_odd_offsets(table: pyarrow.Table) -> pyarrow.Table:
+    """Return the table with UTC for each zone that is not a whole number of hours from it."""
+    import pyarrow
+
+    from dataspace_evaluator.formats.columns import cast_leaves, types_within
+
+    for place, field in enumerate(table.schema):
+        if replacements := {
+            type: pyarrow.timestamp(type.unit, "UTC")
+            for type in types_within(field.type)
+            if pyarrow.types.is_timestamp(type) and _ODD_OFFSET.fullmatch(type.tz or "")
+        }:
+            table = table.set_column(place, field.name, cast_leaves(table[place], replacements))
+    return table
 
 
 def _library(name: str) -> Any:

@@ -144,6 +144,14 @@ def test_odd_frames_lose_nothing():
     assert dataspace.get(dataspace.publish("empty", DataFrame())).to_pandas().shape == (0, 0)
 
 
+def test_each_library_reads_what_the_other_published():
+    groups = polars.DataFrame({"k": [1, 1], "s": ["a", "b"]}).group_by("k").agg("s")
+    assert list(published(groups).to_pandas().s[0]) == ["a", "b"]
+    at = Timestamp("2024-01-31T14:30+05:30")
+    table = dataspace.get(dataspace.publish("zoned", DataFrame({"at": [at], "all": [[at]]})))
+    assert table.to_polars().rows() == [(at, [at])]
+
+
 def test_a_filter_that_keeps_every_row_is_no_break(capsys):
     assert_frame_equal(published(PLAIN[PLAIN.n != 2]).to_pandas(), PLAIN[PLAIN.n != 2])
     assert "reset_index(drop=True)" in capsys.readouterr().err

@@ -192,12 +192,14 @@ def test_a_check_looks_inside_cells(cells, type, problem):
 def test_a_column_that_is_no_value_fails_only_if_it_is_needed(monkeypatch):
     monkeypatch.setattr(tables, "MAX_CELLS", 10)
     twice = pa.array([[("k", 1), ("k", 2)]], INTS_BY_NAME)
-    publish({"id": [7], "v": [[0.5] * 11], "m": twice}, schema="id int")
+    publish({"id": [7], "v": [[0.5] * 11], "m": twice, "x": [numpy.nan]}, schema="id int, x float")
     assert evaluate("[row.id | row <- tables.Rows(t)]") == [7]
     with pytest.raises(dataspace.RunError, match="10 cells, and the column `v` holds more"):
         evaluate("[row.v | row <- tables.Rows(t)]")
     with pytest.raises(dataspace.RunError, match="row 1, column `m`: the map has a key twice"):
         evaluate("[row.m | row <- tables.Rows(t)]")
+    with pytest.raises(dataspace.RunError, match="row 1, column `x`: it holds NaN"):
+        evaluate("[row.x | row <- tables.Rows(t)]")
 
 
 def test_concat_keeps_every_digit_and_the_zone():

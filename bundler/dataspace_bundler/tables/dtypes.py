@@ -16,7 +16,13 @@ import pyarrow.parquet
 from msgspec import Struct
 from pyarrow import types
 
-from dataspace_evaluator.formats.columns import plain, plain_type, types_within
+from dataspace_evaluator.formats.columns import (
+    WITHOUT_VIEWS,
+    cast_leaves,
+    plain,
+    plain_type,
+    types_within,
+)
 
 from .objects import array_of
 
@@ -144,7 +150,7 @@ def _decoded(values: pyarrow.ChunkedArray, dtype: Dtype | None) -> pandas.Series
             return _by_type(values.cast(pyarrow.timestamp("s", values.type.tz)))
     column = _by_type(values)
     restored = column.astype(dtype.name)
-    if not restored.astype(column.dtype).equals(column):
+    if not restored.dropna().astype(column.dtype).equals(column.dropna()):
         raise ValueError("the dtype would change a value")
     return restored
 
@@ -167,6 +173,7 @@ def _decoded_categorical(values: pyarrow.ChunkedArray, dtype: Dtype) -> pandas.S
 
 def _by_type(values: pyarrow.ChunkedArray) -> pandas.Series:
     """Return the column in a dtype that holds each value exactly."""
+    values = cast_leaves(values, WITHOUT_VIEWS)  # pyarrow cannot convert a list of views.
     type, within = values.type, list(types_within(values.type))
     if any(types.is_time64(each) and each.unit == "ns" for each in within):
         with suppress(pyarrow.ArrowInvalid):  # Python's times stop at microseconds.

@@ -11,7 +11,7 @@ from pyarrow import types
 
 from dataspace_evaluator.errors import UsageError
 from dataspace_evaluator.formats import pandas_metadata
-from dataspace_evaluator.formats.columns import converted, is_list, plain_type, scalar_type
+from dataspace_evaluator.formats.columns import converted, plain_type, scalar_type, with_leaf_types
 from dataspace_evaluator.formats.pandas_metadata import UNNAMED_INDEX, RowNumbers
 from dataspace_evaluator.formats.problems import quoted
 
@@ -116,18 +116,12 @@ def _stored_field(field: pyarrow.Field, *, keeps_dictionary: bool) -> pyarrow.Fi
 
 def _stored_type(type: pyarrow.DataType) -> pyarrow.DataType:
     """Return a type that Parquet can hold, with no dictionary and no name that means nothing."""
-    if types.is_dictionary(type) or types.is_run_end_encoded(type):
-        return _stored_type(plain_type(type))
-    if types.is_struct(type):
-        return pyarrow.struct([(field.name, _stored_type(field.type)) for field in type])
-    if types.is_map(type):
-        return pyarrow.map_(_stored_type(type.key_type), _stored_type(type.item_type))
-    if not is_list(type):
-        return type
-    element = _stored_type(type.value_type)
-    if types.is_fixed_size_list(type):
-        return pyarrow.list_(element, type.list_size)
-    return pyarrow.list_(element) if types.is_list(type) else pyarrow.large_list(element)
+
+    def decoded(leaf: pyarrow.DataType) -> pyarrow.DataType:
+        is_encoded = types.is_dictionary(leaf) or types.is_run_end_encoded(leaf)
+        return _stored_type(plain_type(leaf)) if is_encoded else leaf
+
+    return with_leaf_types(type, decoded)
 
 
 def _canonical(

@@ -1,6 +1,6 @@
 """How the types of columns correspond to Arrow's, and whether some Arrow data has one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import pyarrow
@@ -49,7 +49,7 @@ _LIST_TESTS = (
     types.is_list_view,
     types.is_large_list_view,
 )
-_WITHOUT_VIEWS = {
+WITHOUT_VIEWS = {
     pyarrow.string_view(): pyarrow.large_string(),
     pyarrow.binary_view(): pyarrow.large_binary(),
 }
@@ -65,7 +65,7 @@ def plain_type(type: pyarrow.DataType) -> pyarrow.DataType:
         return pyarrow.bool_() if is_bool else plain_type(type.storage_type)
     if types.is_dictionary(type) or types.is_run_end_encoded(type):
         return plain_type(type.value_type)
-    return _WITHOUT_VIEWS.get(type, type)
+    return WITHOUT_VIEWS.get(type, type)
 
 
 def plain(values: pyarrow.Array) -> pyarrow.Array:
@@ -138,6 +138,34 @@ def types_within(type: pyarrow.DataType) -> Iterator[pyarrow.DataType]:
     yield type
     for child in child_types(type):
         yield from types_within(child)
+
+
+def with_leaf_types(
+    type: pyarrow.DataType, change: Callable[[pyarrow.DataType], pyarrow.DataType]
+) -> pyarrow.DataType:
+    """Return the type, with `change` applied to each type in it that is no list, map or struct."""
+    if types.is_struct(type):
+        return pyarrow.struct([(f.name, with_leaf_types(f.type, change)) for f in type])
+    if types.is_map(type):
+        return pyarrow.map_(*(with_leaf_types(child, change) for child in child_types(type)))
+    if not is_list(type):
+        return change(type)
+    element = with_leaf_types(type.value_type, change)
+    if types.is_fixed_size_list(type):
+        return pyarrow.list_(element, type.list_size)
+    return pyarrow.list_(element) if types.is_list(type) else pyarrow.large_list(element)
+
+
+def cast_leaves(
+    values: pyarrow.ChunkedArray, replacements: Mapping[pyarrow.DataType, pyarrow.DataType]
+) -> pyarrow.ChunkedArray:
+    """Return the same values, with each of these types replaced at any depth."""
+    if not any(type == old for type in types_within(values.type) for old in replacements):
+        return values
+    wanted = with_leaf_types(
+        values.type, lambda type: next((n for o, n in replacements.items() if o == type), type)
+    )
+    return pyarrow.chunked_array([converted(chunk, wanted) for chunk in values.chunks], wanted)
 
 
 def column_of(name: str, type: pyarrow.DataType, expected: Column | None = None) -> Column:

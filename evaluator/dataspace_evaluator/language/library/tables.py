@@ -47,9 +47,18 @@ def _rows(site: Site, table: File, call: FuncType) -> Value:
     def read(*columns: Column) -> Value:
         return Inspect(site, Inspection("rows", (table,), replace(refinement, columns=columns)))
 
+    def record_of(mark: _Mark, number: int, row: tuple[Cell, ...]) -> dict[str, Value]:
+        try:
+            return _record(mark, simple, row)
+        except ContentError:  # A cell that has no value, such as NaN, fails only if it is needed.
+            return {
+                name: Continuation(site, (), partial(_cell, mark, column, number, cell))
+                for (name, column), cell in zip(simple.items(), row, strict=True)
+            }
+
     def records(rows: list[tuple[Cell, ...]]) -> list[Value]:
         mark = text_of(table.identity)
-        found = [_record(mark, simple, row) for row in rows]
+        found = [record_of(mark, number, row) for number, row in enumerate(rows)]
         for name, column in fields.items():
             if name not in simple:
                 cells = read(column)
@@ -92,8 +101,12 @@ def _table(type: Type) -> Refinement:
 
 
 def _cell_at(mark: _Mark, column: Column, number: int, rows: list[tuple[Cell, ...]]) -> Value:
+    return _cell(mark, column, number, rows[number][0])
+
+
+def _cell(mark: _Mark, column: Column, number: int, cell: Any) -> Value:
     try:
-        return _value(mark, column, rows[number][0])
+        return _value(mark, column, cell)
     except ContentError as error:
         cause, remedy = error.diagnostics[0].cause, error.diagnostics[0].remedy
         where = f"row {number + 1:,}, column `{printable(column.name)}`"
