@@ -8,9 +8,8 @@ that one is killed, the next process to use the store from Python removes it, an
 import os
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import closing, contextmanager, suppress
-from itertools import cycle, islice
 
 from msgspec import msgpack
 
@@ -24,7 +23,8 @@ from dataspace_evaluator.tokens import File, Token
 from ..workspace.session import Session
 
 _LONG_AGO = 946_684_800
-_CHECKED_AT_ONCE = 32
+_MOST_UNWATCHED = 32
+"""A copy with up to this many entries is checked by looking at each."""
 _COPIES_PREFIX = PREFIX + b"copies-"
 _DIRECTORY_NAME = _COPIES_PREFIX + os.urandom(8).hex().encode()
 """Chosen on import, so that forks inherit it."""
@@ -39,23 +39,35 @@ class Copy:
 
     def __init__(self, path: bytes) -> None:
         self.path = path
-        self._stamps = [(entry, _stamp(entry)) for entry in _entries(path)]
-        self._rotation = cycle(self._stamps)
+        self._entries = _entries(path)
+        self._mark = self._change_mark()
+        self._stamps = list(map(_stamp, self._entries))
 
     @property
     def state(self) -> bytes:
         """A digest that changes if any entry does."""
-        return digest_of(msgpack.encode(self._stamps)).encode()
+        return digest_of(msgpack.encode([self._entries, self._stamps])).encode()
 
-    def seems_untouched(self) -> bool:
-        """Check the root and the next few entries, which takes the same time at any size."""
-        some = islice(self._rotation, min(_CHECKED_AT_ONCE, len(self._stamps) - 1))
-        return all(_stamp(entry) == stamp for entry, stamp in [self._stamps[0], *some])
+    def is_untouched(self) -> bool:
+        """Tell whether no entry has changed. Unless the kernel saw a write, none is looked at."""
+        if (mark := self._change_mark()) == self._mark:
+            return _stamp(self.path) == self._stamps[0]
+        if list(map(_stamp, self._entries)) != self._stamps:
+            return False
+        self._mark = mark
+        return True
+
+    def _change_mark(self) -> Hashable:
+        if len(self._entries) <= _MOST_UNWATCHED:
+            return object()
+        from .changes import change_mark
+
+        return change_mark(self.path, filter(os.path.isdir, self._entries))
 
 
 def private_copy(session: Session, token: Token) -> Copy:
     """Return the copy that this process or a fork made earlier, or a new one if that changed."""
-    directory, name = _directory(session), token.identity[:16].encode()
+    directory, name = private_directory(session), token.identity[:16].encode()
     if isinstance(token, File):
         name = os.fsencode(token.name) or name + token.suffix.encode()
     key = digest_of(type(token).__name__.encode() + token.identity.encode() + name).encode()
@@ -98,7 +110,8 @@ def _remove_abandoned(parent: bytes) -> None:
                         remove_tree(path)
 
 
-def _directory(session: Session) -> bytes:
+def private_directory(session: Session) -> bytes:
+    """Return a directory that only this user can read, and that lasts until this process ends."""
     parent = os.fsencode(session.database.directory("tmp"))
     path = os.path.join(parent, _DIRECTORY_NAME)
     with _owners_lock:

@@ -1,5 +1,6 @@
 """Files and dirs as Python sees them. Their bytes stay in the store until they are read."""
 
+import copyreg
 import io
 import os
 from collections.abc import Iterator, Mapping
@@ -16,9 +17,12 @@ from dataspace_evaluator.storage.store import Store
 from ..workspace.guard import guarded
 from ..workspace.settings import Settings
 from .copies import Copy, private_copy
+from .pickling import reduce_settings
 from .sessions import session_for
 
 StrPath = str | os.PathLike[str]
+
+copyreg.pickle(Settings, reduce_settings)  # For handles and jobs too.
 
 
 class Content:
@@ -60,7 +64,7 @@ class Content:
     @guarded
     def __fspath__(self) -> str:
         """The path of a private copy, which lasts until this process ends."""
-        if not (self._copy and self._copy.seems_untouched()):
+        if not (self._copy and self._copy.is_untouched()):
             _ = self.digest
             self._copy = private_copy(session_for(self._settings), self._token)
         return os.fsdecode(self._copy.path)

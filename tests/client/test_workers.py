@@ -13,6 +13,7 @@ import pytest
 
 import dataspace
 from dataspace.remote.connection import Connection
+from dataspace.workspace.settings import read_settings
 from support import write
 
 FILES = {"a": b"one\n", "sub/b": b"two\n" * 30_000, "large": bytes(range(256)) * 20_000}
@@ -55,6 +56,34 @@ def test_a_pickle_fetches_nothing_and_works_in_a_new_process(tree, tmp_path):
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         found = pool.map_async(methodcaller("read_bytes"), files).get(120)
     assert dict(zip(tree, found, strict=True)) == FILES
+
+
+def test_a_pickles_token_serves_only_while_its_process_lives(tree, server, monkeypatch):
+    token, read = os.environ["DATASPACE_TOKEN"], "pickle.load(open('saved', 'rb'))"
+    monkeypatch.delenv("DATASPACE_TOKEN")
+    reader = f"import pickle; print({read}[0]['a'].read_text())"
+    program = f"""
+import dataspace, pickle, subprocess, sys
+client = dataspace.Client(token={token!r})
+with open("saved", "wb") as out:
+    pickle.dump([client.get("team/d"), client.open("team/d")], out)
+subprocess.run([sys.executable, "-c", {reader!r}], check=True)
+"""
+    assert python(program) == "one"
+    saved = Path("saved").read_bytes()
+    assert token.encode() not in saved
+    with pytest.raises(dataspace.DeniedError):
+        pickle.loads(saved)[0]["sub/b"].read_bytes()
+    monkeypatch.setenv("DATASPACE_TOKEN", token)
+    assert pickle.loads(saved)[1].Main["sub/b"].read_bytes() == FILES["sub/b"]
+
+
+@pytest.mark.parametrize("url", ["postgresql://me:s3cret@db/c", "postgresql://db?password=s3cret"])
+def test_a_pickle_holds_no_password(url, monkeypatch):
+    monkeypatch.setenv("DATASPACE_DATABASE", url)
+    saved = pickle.dumps(settings := read_settings())
+    assert b"s3cret" not in saved
+    assert pickle.loads(saved) == settings
 
 
 def test_a_small_file_is_fetched_once_between_processes(tree, server, monkeypatch, cli):
@@ -119,8 +148,28 @@ def test_a_dirs_path_costs_the_same_at_any_size(monkeypatch):
         assert os.fspath(tree) == path
         counts.append(len(calls))
     assert counts[0] == counts[1]
-    Path(path, "499").write_text("scribbled")
-    assert Path(dataspace.get("d500"), "499").read_text() == "499"
+
+
+def test_an_edit_in_a_large_copy_is_never_given_back():
+    files = {f"sub{n % 3}/{n}": str(n) for n in range(99)}
+    write({f"d/{path}": text for path, text in files.items()})
+    tree = dataspace.get(dataspace.publish("d", "d"))
+
+    def in_a_fork(path):
+        if not os.fork():
+            path.write_text("xx")
+            os._exit(Path(tree, "sub2/98").read_text() != "98")
+        assert os.wait()[1] == 0
+
+    for edit in (
+        methodcaller("write_text", "xx"),
+        Path.unlink,
+        lambda path: path.with_name("new").touch(),
+        in_a_fork,
+    ):
+        edit(Path(tree, "sub2/98"))
+        root = Path(tree)
+        assert {str(p.relative_to(root)): p.read_text() for p in root.glob("*/*")} == files
 
 
 def test_an_open_file_is_what_fsspec_expects(tmp_path):
