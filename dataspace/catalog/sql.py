@@ -16,7 +16,7 @@ from dataspace_evaluator.tokens import Stored
 from . import executions, finding, lifecycle, recording, tagging, updates
 from .models import events, imports, versions
 from .protocol import NO_PARAMS, Changes, Event, Link, Pin, Publication, Result, Submission, Version
-from .refs import Ref
+from .refs import Ref, parse_ref
 from .rows import VERSIONS, SqlClient
 
 _LATEST = select(events.c.revision).order_by(events.c.id.desc()).limit(1)
@@ -160,6 +160,9 @@ class SqlCatalog(SqlClient):
                 found = executions.for_params(rows, version, NO_PARAMS)
             else:
                 found = executions.find(rows, version, ids, only_readable=True)
+        # A digest lets a guess be checked, and these outputs may be made of an import's data.
+        if found and self._principal.prefixes and not self.sees_all_imports(parse_ref(version)):
+            return []
         return [each for each in found if each.bundle == bundle]
 
     def inputs_of_results(self, version: str, params: Digest) -> tuple[Stored, ...] | None:

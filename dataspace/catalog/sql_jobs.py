@@ -18,7 +18,7 @@ from .access import Principal
 from .jobs import Job, JobState, Problem, Question, Status
 from .models import effects, jobs, submitters
 from .rows import Rows, SqlClient
-from .visibility import listed_jobs, readable_jobs
+from .visibility import listed_jobs, readable_jobs, sees_everything
 
 LEASE = 10.0
 """Seconds."""
@@ -236,7 +236,7 @@ def _rows_of(
 
 def _as_seen_by(principal: Principal, row: Row[Any]) -> Job:
     job = msgspec.convert(row, Job, from_attributes=True)
-    if not principal.may("admin"):
+    if not sees_everything(principal):
         job = replace(job, user="" if row.has_cancelled is None else principal.name)
     if row.has_cancelled:
         return replace(job, state="cancelled", answer=None, problem=None)

@@ -31,7 +31,7 @@ _IMPORTS_OF_JOB = (
 
 def readable_jobs(principal: Principal) -> ColumnElement[bool]:
     """Select the jobs that it may read, given their ids."""
-    if _sees_everything(principal):
+    if sees_everything(principal):
         return true()
     allowed = jobs.c.is_public | _was_submitted_by(principal)
     return under_any(jobs.c.name, principal.prefixes) & allowed
@@ -40,7 +40,7 @@ def readable_jobs(principal: Principal) -> ColumnElement[bool]:
 def listed_jobs(principal: Principal) -> ColumnElement[bool]:
     """Select the jobs that it is told of. Callers with no token cannot be told apart, so none of
     them is told what another has asked."""
-    if _sees_everything(principal):
+    if sees_everything(principal):
         return true()
     allowed: list[ColumnElement[bool]] = [jobs.c.is_public & _sees_imports(principal)]
     if not principal.is_anonymous:
@@ -52,14 +52,14 @@ def readable_params(
     principal: Principal, version: str, params: ColumnElement[str]
 ) -> ColumnElement[bool]:
     """Select the params for which it may read a version's results and executions."""
-    if _sees_everything(principal):
+    if sees_everything(principal):
         return true()
     supplied = select(askers.c.params).filter_by(version=version, token=principal.token)
     of_jobs = select(jobs.c.params).where(jobs.c.version == version, readable_jobs(principal))
     return or_(params == NO_PARAMS, params.in_(supplied), params.in_(of_jobs))
 
 
-def _sees_everything(principal: Principal) -> bool:
+def sees_everything(principal: Principal) -> bool:
     return principal.may("admin") and not principal.prefixes
 
 

@@ -16,7 +16,7 @@ from dataspace_evaluator.storage import transfer
 from dataspace_evaluator.storage.store import Store
 from dataspace_evaluator.tokens import File, Kind, Stored, Token
 
-from ..catalog.jobs import ExecLog, Job, Problem, Question
+from ..catalog.jobs import ExecLog, Job, Problem, Question, Status
 from ..catalog.refs import parse_ref
 from ..workspace.answers import named_as_in, params_as_json, read_answer
 from ..workspace.targets import Program, Target
@@ -90,6 +90,8 @@ def digest_in(data: Any) -> Digest | None:
 
 def shown(visit: Visit, job: Job) -> Job:
     """What a job prints may quote the sources and data of all that its version imports."""
+    if not job.problem and job.status == Status():
+        return job
     if _may_see_inside(visit, job):
         redact = visit.service.redactor.struct
         problem = job.problem and redact(job.problem)

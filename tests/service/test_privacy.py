@@ -106,6 +106,21 @@ def test_the_default_result_is_for_every_reader_but_not_who_asked_for_it(app):
     assert app.call(f"GET files/tools/x?job={job}", eve).data == b"nobody!\n"
     assert [(j["id"], j["user"]) for j in app.call("GET jobs", eve).json["items"]] == [(job, "")]
     assert len(app.call("GET results/tools/x", eve).json["items"]) == 1
+    admins = app.token("admin", "tools"), app.token()
+    assert [app.call(f"GET jobs/{job}", each).json["user"][:3] for each in admins] == ["", "run"]
+
+
+def test_digests_of_intermediate_files_are_for_those_who_may_read_the_imports(app):
+    before = """val t = make("dataspace://tools/x")
+val half = exec(image := "host") (out file) {" head -c 2 {{t.Main}} > {{out}} "}"""
+    version = app.publish("lab/x", one_exec("wc -c < {{half}} > {{out}}", before=before))
+    compute(app, app.token("run"), "lab/x")
+    tokens = app.token("read", "lab"), app.token("read", "lab", "tools")
+    answers = [
+        app.call("POST executions/lab/x", t, json={"bundle": version.bundle}) for t in tokens
+    ]
+    assert [digest_of(b"no") in answer.text for answer in answers] == [False, True]
+    assert answers[0].json == {"executions": []}
 
 
 @on_sqlite
@@ -197,6 +212,23 @@ def test_who_may_cancel(app):
     events = [event for event in app.operator.access.audit("tools") if event.action == "cancel"]
     assert [event.user.split()[0] for event in events] == ["run", "run", "run", "admin"]
     assert not any("Jane" in event.text for event in events)
+
+
+def test_an_admin_of_a_prefix_cancels_jobs_that_it_may_not_see(app):
+    ada, admin = app.token("publish"), app.token("admin", "tools")
+    body = {"bundle": app.operator.catalog.versions("tools/x")[0].bundle, "members": ["Main"]}
+    body["through"] = ["tools/x"]
+    publishing = app.call("POST candidates/tools/new", ada, json=body).json["id"]
+    for job in (submit(app, ada, who="Jane")["id"], publishing):
+        assert app.call(f"DELETE jobs/{job}", app.token("admin", "lab")).status_code == 404
+        assert app.call(f"GET jobs/{job}", admin).status_code == 404
+        answer = app.call(f"DELETE jobs/{job}", admin)
+        assert (answer.json["state"], answer.json["user"]) == ("cancelled", "")
+        assert "Jane" not in answer.text
+        assert app.call(f"GET jobs/{job}", ada).json["state"] == "cancelled"
+    page = f"GET /jobs/{submit(app, ada)['id']}"
+    tokens = ada, admin, app.token("run")
+    assert ["Cancel the job" in app.call(page, t).text for t in tokens] == [True, True, False]
 
 
 @on_sqlite
