@@ -183,6 +183,23 @@ def test_aws_credentials_need_leave_and_count_by_owner(cli, any_image, monkeypat
         assert cli.ok("run", "main.rf", "--allow-aws", "-o", "-") == owner
 
 
+@pytest.mark.parametrize(
+    ("variable", "values"),
+    [
+        ("AWS_REGION", ["eu-west-1", "us-east-2"]),
+        ("AWS_ENDPOINT_URL", ["http://127.0.0.1:1", "http://127.0.0.1:2"]),
+    ],
+)
+def test_aws_credentials_count_by_where_they_are_used(cli, monkeypatch, variable, values):
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "one")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "made-up")
+    write({"main.rf": one_exec(f"echo ${variable} > {{{{out}}}}", image="host$aws")})
+    for value in values:
+        monkeypatch.setenv(variable, value)
+        assert cli.ok("run", "main.rf", "--allow-aws", "-o", "-") == value
+    assert "the AWS region or endpoint changed" in cli.ok("why")
+
+
 def test_the_docker_socket_is_refused(cli):
     write({"main.rf": one_exec("touch {{out}}", image="host$docker")})
     assert "`$docker` in an image name is refused" in cli.fails("run", "main.rf")

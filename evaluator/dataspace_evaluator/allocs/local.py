@@ -105,7 +105,11 @@ class LocalAlloc:
         facts: list[tuple[str, str]] = [
             (f"source {link.url}", digest_of(link.state)) for link in spec.links
         ]
-        facts += [("credentials", self.secrets.aws_identity)] if spec.aws else []
+        if spec.aws:
+            # One key id reaches other data in another region, or at another endpoint.
+            settings = b"\0".join(map(b"=".join, self.secrets.settings(spec).items()))
+            facts += [("credentials", self.secrets.aws_identity)]
+            facts += [("AWS region or endpoint", digest_of(settings))]
         facts += self.secrets.facts(spec)
         return Environment((*found.facts, *facts), found.hermetic)
 
