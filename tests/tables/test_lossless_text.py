@@ -213,6 +213,39 @@ def test_text_is_never_garbled_for_a_stray_byte(cli, rows, line):
     assert "UTF-8" in message
 
 
+@pytest.mark.parametrize(
+    ("word", "encoding"),
+    [
+        ("Wrocław", "windows-1250"),
+        ("Dąbrowa", "windows-1250"),
+        ("Jiří", "windows-1250"),
+        ("Kovačić", "windows-1250"),
+        ("Gümüşhane", "windows-1254"),
+        ("José", "mac-roman"),
+        ("München", "mac-roman"),
+        ("Málaga", "mac-roman"),
+        ("Jäger", "cp850"),
+        ("Orléans", "cp850"),
+    ],
+)
+def test_another_latin_code_page_is_not_read_as_windows_1252(cli, word, encoding):
+    write({"t.csv": f"a,n\nplain,1\n{word},2\n".encode(encoding)})
+    message = cli.fails("publish", "t", "t.csv")
+    assert "line 3: " in message
+    assert f"`{encoding}`" in message
+    assert read(encoding=encoding)["a"] == ["plain", word]
+
+
+def test_western_words_and_units_are_read_as_windows_1252():
+    cells = """
+        Þórshöfn Sørvágur Ísafjörður Conceição Forlì Amèrica Škoda cœur ŒUVRE élève Curaçao ¿Qué?
+        µg/m³ Nm³day m²kg Total¹ O’Brien l´eau US£5 1ºano col·legi Foo®bar a–b Mýrdalsjökull
+    """.split()
+    rows = "".join(f"{cell},{n}\n" for n, cell in enumerate(cells))
+    write({"t.csv": f"a,n\n{rows}".encode("cp1252")})
+    assert read()["a"] == cells
+
+
 def test_windows_text_that_is_utf_8_here_and_there_by_chance():
     cells = ["„Gruß“", "«\xa0café\xa0»", "crème brûlée"]
     write(

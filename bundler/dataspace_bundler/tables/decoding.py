@@ -10,7 +10,7 @@ from functools import partial
 
 from dataspace_evaluator.activity import advance
 from dataspace_evaluator.errors import ContentError
-from dataspace_evaluator.formats.problems import at_line
+from dataspace_evaluator.formats.problems import at_line, quoted
 
 from .work import Work
 
@@ -23,6 +23,14 @@ _CHUNK = 64 << 10
 _NOT_ASCII, _STRAY = re.compile(rb"[\x80-\xff]+"), re.compile("[\udc80-\udcff]")
 _SURELY_UTF_8 = (b"\xef\xbb\xbf", b"\xc2", b"\xc3", b"\xe2\x80", b"\xe2\x82")
 """The starts of its mark, accented letters and punctuation. As Windows-1252 they are nonsense."""
+_NOT_WESTERN = (
+    # A symbol or a capital inside a word, though not the power of a unit such as `m³day`.
+    "[A-Za-z][¾¿¥‚„†‡ˆ‰‹›¡¢¤][a-z]{2}|[A-LN-Za-ln-z][¹³][a-z]{2}",  # noqa: RUF001
+    "[a-z][ŠŒŽŸ]|[A-Z][ŠŒŽŸ][a-z]",
+    # Accents that no Western language has in one word.
+    "ø[áí]|[èìòù][a-z]*[áíýæ]|[áíý][a-z]*[èì]|[üç][a-z]*[ýþð]|[ýþð][a-z]*[üç]",
+)
+"""What the words of other Latin code pages look like when they are read as Windows-1252."""
 
 
 def require_modest(unpacked: int, packed: int) -> None:
@@ -51,6 +59,7 @@ def as_utf8(path: str, work: Work) -> str:
     encoding = work.options.encoding or _encoding_of(path)
     if encoding == "cp1252" and not work.options.encoding:
         _require_western(path)
+        _require_western_words(path)
     if encoding == "utf_8":
         return path
     if not work.options.encoding:
@@ -109,6 +118,21 @@ def _require_western(path: str) -> None:
         cause = "it has a byte that is not UTF-8, in a file that otherwise has UTF-8 text"
         remedy = "correct that line, or pass `--encoding windows-1252` if no part is UTF-8"
         raise at_line(_first_stray_line(path), cause, remedy)
+
+
+def _require_western_words(path: str) -> None:
+    """Refuse another code page of Latin letters, which only the words that it gives can tell."""
+    import re2
+
+    pattern, line = re2.compile("|".join(_NOT_WESTERN)), 1
+    with open(path, encoding="cp1252", errors="replace") as stream:
+        while text := stream.read(16 * _CHUNK) + stream.readline(_CHUNK):
+            if odd := pattern.search(text):
+                cause = f"it is not UTF-8, and as Windows-1252 a word has {quoted(odd[0])}"
+                others = "`windows-1250`, `windows-1254`, `mac-roman` or `cp850`"
+                remedy = f"name its `--encoding`: {others}, say, or `windows-1252` if that is right"
+                raise at_line(line + text.count("\n", 0, odd.start()), cause, remedy)
+            line += text.count("\n")
 
 
 def _first_stray_line(path: str) -> int:
