@@ -3,6 +3,7 @@
 import fcntl
 import os
 import re
+import stat
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache
@@ -47,7 +48,15 @@ class Lock(Struct, frozen=True):
 
 
 def find_lock() -> Lock | None:
-    return _read(path) if (path := nearest(FILE_NAME)) else None
+    if not (path := nearest(FILE_NAME)):
+        return None
+    # Anyone can leave a file in /tmp, and it would choose the versions of every project below.
+    directory = os.stat(os.path.dirname(path))
+    is_public = directory.st_mode & stat.S_IWOTH and directory.st_mode & stat.S_ISVTX
+    if is_public and os.lstat(path).st_uid not in (0, os.getuid(), directory.st_uid):
+        remedy = f"start your own in your project, with `echo 'format = {FORMAT}' > {FILE_NAME}`"
+        raise UsageError(f"{path} is another user's", remedy)
+    return _read(path)
 
 
 @contextmanager

@@ -182,3 +182,19 @@ def test_a_lock_file_is_obeyed_or_refused_but_never_ignored(cli, change, message
         assert message in cli.fails("pin", "data@1")
     else:
         assert cli.ok("get", "data", "-o", "-") == "one"
+
+
+def test_a_strangers_lock_in_a_public_directory_chooses_no_version(cli):
+    if os.getuid():
+        pytest.skip("needs the right to give a file away")
+    write({"old": "old", "new": "new", "mine/README": ""})
+    cli.ok("publish", "shared", "old")
+    cli.ok("pin", "shared")
+    cli.ok("publish", "shared", "new")
+    os.chown("dataspace.lock", 4242, 4242)
+    assert cli.ok("get", "shared", "-o", "-") == "old"  # As a colleague's would.
+    os.chmod(".", 0o1777)
+    os.chdir("mine")
+    assert "another user's" in cli.fails("get", "shared", status=2)
+    write({"dataspace.lock": "format = 1\n"})
+    assert cli.ok("get", "shared", "-o", "-") == "new"
