@@ -278,3 +278,17 @@ def test_a_query_is_a_frame():
         "id": "string?",
         "e": "string?",
     }
+
+
+def test_a_frame_keeps_its_attrs():
+    frame, attrs = DataFrame({"mass": [1.5]}), {"units": {"mass": "kg"}, "year": 2024}
+    frame.attrs = attrs
+    assert dataspace.publish("t", frame) == "t@1.0"
+    assert dataspace.get("t").to_pandas().attrs == attrs
+    assert pandas.read_parquet(dataspace.get("t")).attrs == attrs
+    frame.attrs = dict(reversed(attrs.items()))
+    assert dataspace.publish("t", frame) == "t@1.0"
+    frame.attrs |= {"year": 2025, "taken": NANOS}
+    assert write_frame(frame, "t.parquet") == ["left out the attrs that JSON cannot hold: taken"]
+    assert dataspace.publish("t", frame) == "t@1.1"
+    assert dataspace.get("t").to_pandas().attrs == attrs | {"year": 2025}

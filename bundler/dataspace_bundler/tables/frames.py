@@ -26,7 +26,7 @@ def write_frame(frame: Any, path: str, row_numbers: RowNumbers = "unless default
     is_pandas = pandas is not None and isinstance(frame, pandas.DataFrame | pandas.Series)
     try:
         if is_pandas:
-            from .pandas_frames import to_arrow
+            from .pandas_frames import storable_attrs, to_arrow
 
             reader = to_arrow(frame, row_numbers).to_reader()
             if UNNAMED_INDEX in reader.schema.names and row_numbers != "always":
@@ -34,6 +34,8 @@ def write_frame(frame: Any, path: str, row_numbers: RowNumbers = "unless default
                     f"its index has no name, and is kept as {quoted(UNNAMED_INDEX)}; "
                     "`reset_index(drop=True)` leaves it out"
                 )
+            if lost := sorted(map(str, frame.attrs.keys() - storable_attrs(frame).keys())):
+                notes.append(f"left out the attrs that JSON cannot hold: {', '.join(lost)}")
         else:
             reader = _reader_of(frame)
         _write(reader, path, is_pandas=is_pandas)

@@ -3,6 +3,7 @@
 The index becomes columns, and each label becomes text. The table's metadata says what they were.
 """
 
+import json
 from collections import Counter
 from contextlib import suppress
 from typing import Any
@@ -61,10 +62,22 @@ def to_arrow(frame: pandas.DataFrame | pandas.Series, row_numbers: RowNumbers) -
     metadata = pandas_metadata.with_index_column({}, UNNAMED_INDEX, None) if is_numbered else {}
     if (axes := Axes(levels, *_labels(frame.columns, names))) != Axes():
         metadata[_KEY] = msgspec.json.encode(axes)
+    if attrs := storable_attrs(frame):
+        metadata[pandas_metadata.ATTRS_KEY] = json.dumps(attrs, sort_keys=True).encode()
     if len(frame) and not columns:
         raise UsageError("this data frame has rows and no columns", "give it a column")
     schema = pyarrow.schema([field for field, _ in columns], metadata or None)
     return pyarrow.table([values for _, values in columns], schema)
+
+
+def storable_attrs(frame: pandas.DataFrame | pandas.Series) -> dict[str, Any]:
+    """Return those of a frame's `attrs` that come back from JSON as they are."""
+    found = {}
+    for name, value in frame.attrs.items():
+        with suppress(TypeError, ValueError, RecursionError):
+            if json.loads(json.dumps({name: value}, sort_keys=True)) == {name: value}:
+                found[name] = value
+    return found
 
 
 def _name_of(label: Any) -> str:
@@ -137,6 +150,13 @@ def from_arrow(table: pyarrow.Table, *, is_original: bool, is_whole: bool) -> pa
 
     `is_whole` is false if the caller chose the columns.
     """
+    frame = _with_axes(table, is_original=is_original, is_whole=is_whole)
+    with suppress(KeyError, ValueError, TypeError, RecursionError):
+        frame.attrs = json.loads((table.schema.metadata or {})[pandas_metadata.ATTRS_KEY])
+    return frame
+
+
+def _with_axes(table: pyarrow.Table, *, is_original: bool, is_whole: bool) -> pandas.DataFrame:
     metadata, axes = table.schema.metadata or {}, Axes()
     if is_original and pandas_metadata.KEY in metadata and _KEY not in metadata:
         with suppress(LookupError, AssertionError, *CONVERSION_ERRORS):

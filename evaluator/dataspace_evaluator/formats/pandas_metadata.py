@@ -14,6 +14,7 @@ import pyarrow
 from msgspec import Struct
 
 KEY = b"pandas"
+ATTRS_KEY = b"PANDAS_ATTRS"
 UNNAMED_INDEX = "__index_level_0__"
 """The name that pandas gives the column of an index that has no name."""
 
