@@ -98,19 +98,19 @@ def _with_claim(
     """Add the server's own results, in place of any that the publisher offers for those parts.
 
     A version's members come from the same executions. So if an exec behind the claim gave the
-    server other bytes, the claim has to cover the server's members too.
+    server other bytes, the claim has to cover the server's members and checks too.
     """
-    offered, members = submission.results, _members_offered(submission)
+    offered, members, checks = submission.results, _members_offered(submission), submission.checks
     if _rest_on_same_outputs(own, offered):
         parts = {result.part for result in own}
         results = (*(result for result in offered if result.part not in parts), *own)
         members = tuple(member for member in members if member not in computed)
+        checks = tuple(check for check in checks if check not in computed)
     elif submission.dry_run or {r.member for r in own} <= {r.member for r in offered}:
         results = offered
     else:
         cause = "an exec behind these results gave the server other bytes for another member"
         raise RefusedError(cause, "offer the results of all the members")
-    checks = tuple(check for check in submission.checks if check not in computed)
     claim = Claim("", user, members, checks) if members or checks else None
     return replace(submission, results=results, claim=claim)
 
@@ -155,7 +155,8 @@ def perform(session: Session, job: Job, start: Callable[[Request], Evaluation]) 
                     evaluate((), (export,))
                 computed.append(export)
         members = tuple(member for member in candidate.members if member in computed)
-        answer = _store_answer(session, evaluate((), members))
+        checks = tuple(check for check in candidate.checks if check in computed)
+        answer = _store_answer(session, evaluate(checks, members))
         session.repository.sync()
         raise PartlyComputed(obstacle, tuple(computed), answer) from None
 

@@ -1,7 +1,6 @@
 """Evaluating a bundle's checks and exports before it becomes a version."""
 
 from collections.abc import Callable
-from functools import partial
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -47,36 +46,36 @@ def evaluate_candidate(
     checks: tuple[str, ...],
     members: tuple[str, ...],
 ) -> Outcome:
-    """Evaluate the checks and then the members, each in an evaluation that `start` makes.
+    """Evaluate each check, and then the checks and the members together.
 
-    A false check raises RefusedError, even if an earlier one cannot be computed here.
+    The checks' results are among the outcome's, which binds the version to the executions that
+    passed them. A false check raises RefusedError, even if an earlier one cannot be computed here.
     """
     imported: dict[object, ImportedPart] = {}
+    exports = request.program.loaded.interface.exports.fields
 
-    def evaluate(request: Request) -> tuple[object, Evaluation]:
-        evaluation = start(request)
-        value, _ = evaluation.evaluate()
+    def evaluate(names: tuple[str, ...]) -> list[Result]:
+        types = RecordType({name: exports[name] for name in names})
+        evaluation = start(replace(request, members=types))
+        values, _ = evaluation.evaluate()
         imported.update((part.result.key, part) for part in evaluation.imported)
-        return value, evaluation
+        for check in checks:
+            if check in names and not values[check]:
+                name = request.program.target.module
+                raise RefusedError(f"the check `{check}` is false, so {name} was not published")
+        return evaluation.offered
 
+    results: list[Result] = []
     obstacles = []
-    for check in map(partial(_request_for_check, request), checks):
+    for check in checks:
         try:
-            is_true, _ = evaluate(check)
+            results = evaluate((check,))
         except OBSTACLES as error:
             obstacles.append(error)
-            continue
-        if not is_true:
-            target = check.program.target
-            cause = f"the check `{target.member}` is false, so {target.module} was not published"
-            raise RefusedError(cause)
     if obstacles:
         raise obstacles[0]
-    results: list[Result] = []
-    if members:
-        exports = request.program.loaded.interface.exports.fields
-        types = RecordType({member: exports[member] for member in members})
-        results = evaluate(replace(request, members=types))[1].offered
+    if members or len(checks) > 1:
+        results = evaluate((*members, *checks))
     return Outcome(tuple(results), tuple(imported.values()))
 
 
@@ -85,8 +84,3 @@ def require_bool_exports(program: Program, checks: tuple[str, ...]) -> None:
         type = replace(program, target=Target(program.target.module, member)).member_type()
         if kind_of(type) != "bool":
             raise UsageError(f"`--check` takes a member that is a bool, and `{member}` is {type}")
-
-
-def _request_for_check(request: Request, member: str) -> Request:
-    target = Target(request.program.target.module, member)
-    return replace(request, program=replace(request.program, target=target))

@@ -99,7 +99,7 @@ def claim(
     is_whole = False
     while True:
         computed = job.status.computed
-        checks = tuple(check for check in submission.checks if check not in computed)
+        checks = tuple(check for check in submission.checks if is_whole or check not in computed)
         claimed = tuple(member for member in members if is_whole or member not in computed)
         outcome = evaluate_here(checks, claimed)
         new = [part for part in outcome.imported if part.result.key not in asked]
@@ -111,7 +111,8 @@ def claim(
                 return replace(submission, job=job.id)
             continue
         assumptions = tuple(map(_assumption, outcome.imported))
-        offer = replace(submission, results=outcome.results, assumptions=assumptions, job=job.id)
+        results = outcome.results if members else ()  # To offer any is to claim every member.
+        offer = replace(submission, results=results, assumptions=assumptions, job=job.id)
         if claimed == members or not _must_claim_more(session, offer, claimed):
             _require_repeatable(session, outcome.imported, options, progress)
             return offer

@@ -207,6 +207,9 @@ def _prepared_for_server(
         if members and is_explicit and not _has_claimed_results(session, planned.version.ref):
             raise late_claim(planned.version)
         return replace(submission, job=job.id)
+    if not (members or is_explicit or submission.dry_run):
+        # A check that passes here says nothing of what the server's own executions would give.
+        return _prepared_for_server(session, submission, request, True, progress)
     assert job.problem
     lacking = dict.fromkeys(
         e for e in (*members, *submission.checks) if e not in job.status.computed

@@ -182,11 +182,42 @@ def test_a_claim_leaves_the_server_what_it_can_compute(
             "a/x", source % "cat {{Main}}" if shared else source % "true", "--check", "Ok"
         )
     [claim] = claims(app, "a/x")
-    assert (version, claim["members"], claim["checks"]) == ("a/x@1.0", claimed, [])
+    checks = ["Ok"] if "Ok" in claimed else []
+    assert (version, claim["members"], claim["checks"]) == ("a/x@1.0", claimed, checks)
     main, host = (cli.ok("get", f"a/x:{m}", "--cached-only", "-o", "-") for m in ("Main", "Host"))
     assert host == (main if shared else "")
     if not shared:
         assert main != cli.ok("run", "main.rf", "-o", "-")
+
+
+DRAWN = """
+val drawn = exec(image := "%s") (o file) {" echo $RANDOM $RANDOM $RANDOM > {{o}} "}
+val Main = drawn
+val Ok = len(exec(image := "%s") (o file) {" cat {{drawn}} > {{o}}; cat {{o}} > %s "}) > 0
+"""
+
+
+def test_the_server_serves_the_execution_that_it_checked(app, cli, publish, tmp_path):
+    grant(app, "a")
+    seen = tmp_path / "seen"
+    publish("a/x", DRAWN % ("host", "host", seen), "--check", "Ok", "--no-materialize")
+    app.operator.database.write("DELETE FROM records", [()])
+    assert cli.ok("get", "a/x", "-o", "-").split() == seen.read_text().split()
+
+
+def test_a_claimed_check_comes_with_the_execution_that_passed_it(
+    app, cli, publish, image, tmp_path
+):
+    cli.ok("grant", "/", "image:*")
+    seen = tmp_path / "seen"
+    publish("a/x", DRAWN % (image, "host", seen), "--check", "Ok")
+    assert cli.ok("get", "a/x", "-o", "-").split() == seen.read_text().split()
+
+
+def test_a_claimed_check_materializes_a_module_with_no_host_exec(app, cli, publish, image):
+    publish("a/x", DRAWN % (image, image, "seen"), "--check", "Ok")
+    [claim] = claims(app, "a/x")
+    assert (claim["members"], claim["checks"]) == (["Main", "Ok"], ["Ok"])
 
 
 def test_refresh_finds_a_host_exec_that_needs_a_param_or_another_exec(app, cli, publish, image):
