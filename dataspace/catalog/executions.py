@@ -54,6 +54,8 @@ def record(rows: Rows, offered: Iterable[Execution]) -> bool:
             again = wanted.pop(first.id)
             if not first.gave(again.outputs):
                 return False
+            if first.is_shared or first.params != again.params:
+                again = replace(again, is_shared=True)
             if again != first:
                 changed.append(again)
         new += wanted.values()
@@ -64,10 +66,12 @@ def record(rows: Rows, offered: Iterable[Execution]) -> bool:
     return True
 
 
-def release_outputs(rows: Rows, version: str, params: Digest) -> None:
-    """Stop keeping the outputs that were made for these params."""
-    found = for_params(rows, version, params)
-    _update(rows, [replace(each, is_kept=False) for each in found if each.is_kept])
+def drop(rows: Rows, version: str, params: Digest) -> None:
+    """Delete the executions for these params, but for those that other results rest on."""
+    own = [each.id for each in for_params(rows, version, params) if not each.is_shared]
+    for batch in batched(own, _BATCH):
+        is_its = executions.c.version == version, executions.c.id.in_(batch)
+        rows.execute(executions.delete().where(*is_its))
 
 
 def _update(rows: Rows, changed: list[Execution]) -> None:

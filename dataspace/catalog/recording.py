@@ -92,4 +92,4 @@ def drop(rows: Rows, dropped: Collection[Result]) -> None:
     for version, params in {(result.version, result.params) for result in dropped}:
         rows.execute(results.delete().filter_by(version=version, params=params))
         rows.execute(askers.delete().filter_by(version=version, params=params))
-        executions.release_outputs(rows, version, params)
+        executions.drop(rows, version, params)

@@ -132,9 +132,15 @@ class Executions:
         executions: dict[tuple[str, Digest], Execution] = {}
         spare: dict[tuple[str, Digest], int] = {}
         for node in nodes:
-            if not (key := self._key_of(node)) or key in executions:
+            if node not in self._ids:
                 continue
-            owner, known = self._owners_of(node)[0], self._found[key]
+            owner = self._owners_of(node)[0]
+            key = owner.version, self._ids[node]
+            if first := executions.get(key):
+                if first.params != owner.params:
+                    executions[key] = replace(first, is_shared=True)
+                continue
+            known = self._found[key]
             files = [file for token in node.value for file in files_of(token)]
             is_kept = bool(known and known.is_kept and owner.has_endless_results)
             if not is_kept and (owner.has_endless_results or owner.version in unfinished):
@@ -150,6 +156,7 @@ class Executions:
                 short_forms(node.value),
                 params or owner.params,
                 is_kept,
+                is_shared=bool(known and (known.is_shared or known.params != owner.params)),
             )
         room = SPARE_BYTES
         for key in sorted(spare, key=spare.__getitem__):

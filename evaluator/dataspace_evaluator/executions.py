@@ -27,6 +27,8 @@ class Execution(Struct, frozen=True):
     is_trusted: bool = True
     """If this is not set, the outputs are only a claim. The exec has to give them again, since
     anyone can cite the digest of a blob that they may not read."""
+    is_shared: bool = False
+    """If this is set, results for other params than `params` rest on it too."""
 
     def gave(self, outputs: tuple[Stored, ...]) -> bool:
         return [each.digest for each in outputs] == [each.digest for each in self.outputs]

@@ -1,7 +1,8 @@
 """All of a version's results come from the same executions."""
 
 import os
-from contextlib import ExitStack
+import sqlite3
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
@@ -280,3 +281,40 @@ def test_a_fetched_pin_keeps_to_its_executions_with_no_catalog(cli, server, lose
 def test_the_id_of_an_execution_never_changes():
     spec = ExecSpec((b"date > ", Output(0)), (("out", "file"),))
     assert execution_id(spec) == "be3de2c23a8cc51564272ba8b9e48623daf32be9adac8501cb0faeedcd3e0115"
+
+
+@pytest.mark.parametrize("flags", ["", "--check Fine", "--materialize"])
+def test_readers_get_the_execution_that_passed_the_check(cli, lose_the_cache, tmp_path, flags):
+    look = f'exec(image := "host") (o file) {{" tee {{{{o}}}} {tmp_path}/seen < {{{{a}}}} "}}'
+    source = (
+        MODULE.replace("PARAMS", 'val word = "w"')
+        .replace("DRAW", "$SRANDOM")
+        .replace("IMAGE", "host")
+    )
+    write({"m.rf": f"{source}val Ok = len({look}) > 0\nval Fine = true"})
+    cli.ok("publish", "m", "m.rf", "--check", "Ok", *flags.split())
+    lose_the_cache()
+    assert drawn(cli, "get m:Test") == (tmp_path / "seen").read_text().split()[0]
+
+
+TOOL = """
+param f file
+val seed = exec(image := "host") (o file) {" echo $SRANDOM seed > {{o}} "}
+val mixed = exec(image := "host") (o file) {" echo $(cat {{seed}} {{f}}) $SRANDOM > {{o}} "}
+val Main = exec(image := "host") (o file) {" cat {{mixed}} {{mixed}} > {{o}} "}
+val Seed = exec(image := "host") (o file) {" cat {{seed}} {{f}} > {{o}} "}
+"""
+
+
+@pytest.mark.parametrize("order", [("gone", "kept"), ("kept", "gone")])
+def test_a_purge_drops_the_executions_that_only_its_params_used(cli, home, lose_the_cache, order):
+    write({"tool.rf": TOOL, "gone": "a donor", "kept": "another donor"})
+    cli.ok("publish", "tool", "tool.rf")
+    [seed] = {drawn(cli, f"get tool -f {name}") for name in order}
+    cli.ok("purge", "--file", "gone", "-m", "asked", "--yes")
+    with closing(sqlite3.connect(home / "catalog.db")) as catalog:
+        assert catalog.execute("SELECT count(*) FROM executions").fetchone() == (3,)
+    lose_the_cache()
+    assert drawn(cli, "get tool:Seed -f kept") == seed
+    cli.ok("purge", "--allow", "--file", "gone")
+    assert drawn(cli, "get tool -f gone") == seed
