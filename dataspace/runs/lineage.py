@@ -37,7 +37,9 @@ class Lineage:
 
     def sources(self, call: CallRecord) -> list[Source]:
         feeds = (part for feed in call.feeds for part in feed.parts or [feed])
-        return [source for feed in feeds for source in self._sources_of(feed, call)]
+        files = [source for feed in feeds for source in self._sources_of(feed, call)]
+        texts = (source for feed in call.texts for source in self._sources_of(feed, call))
+        return [*files, *(replace(each, text=f"text from {each.text}") for each in texts)]
 
     def _sources_of(self, feed: Feed, fed: CallRecord) -> list[Source]:
         makers = self._history.calls([feed.maker]) if feed.maker else []
@@ -75,8 +77,8 @@ class Lineage:
 def _distinct(calls: list[CallRecord]) -> list[CallRecord]:
     """A module makes a file in the same way before and after it is published."""
     ways = {
-        (each.key, each.label, *(replace(feed, version="") for feed in each.feeds)): each
-        for each in calls
+        (c.key, c.label, *(replace(feed, version="") for feed in (*c.feeds, *c.texts))): c
+        for c in calls
     }
     return list(ways.values())
 

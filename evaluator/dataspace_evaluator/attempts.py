@@ -68,6 +68,8 @@ class CallRecord(Struct, frozen=True, array_like=True):
     subject: str
     read: tuple[Digest, ...] = ()
     """Its subject and its feeds' names may be text from these files, which `purge` follows."""
+    texts: tuple[Feed, ...] = ()
+    """The program read these files to arrive at the exec, and not already for one that fed it."""
 
     @property
     def title(self) -> str:

@@ -127,3 +127,16 @@ def test_a_printed_label_selects_its_exec_alone(cli, main, expected):
     assert cli("forget", title).err == f"forgot {title}\n"
     cli.ok("run", "m.rf")
     assert [each["id"] for each in as_json(cli, "why")] == [id]
+
+
+@pytest.mark.parametrize("second", ["other", "same"])
+def test_text_that_the_program_read_is_traced_to_its_own_sample(cli, second):
+    write({"A.txt": "same", "B.txt": second, "main.rf": STEPS + """
+val files = make("$/files")
+func quote(text string) = exec(image := "host") (o file) {" echo found {{text}} > {{o}} "}
+val Main = [report(n, quote(files.Read(hits(file(n + ".txt"))))) | n <- ["A", "B"]]
+"""})  # fmt: skip
+    cli.ok("run", "main.rf")
+    for name in "AB":
+        shown = lineage(cli, f"{name} found 0\n")
+        assert (files_in(shown), shown.count("text from main.hits")) == ([name], 1)

@@ -1,7 +1,6 @@
 """Describing an exec in its author's words, for `why`, `shell` and progress to use."""
 
 import posixpath
-from collections.abc import Iterator
 
 from msgspec.structs import replace
 
@@ -132,11 +131,14 @@ def _is_link(token: Token) -> bool:
     return isinstance(token, File) and bool(token.source and token.source.as_url)
 
 
-def tokens_in_holes(node: Exec) -> Iterator[Token]:
-    """Yield an exec's inputs, in the order that its attempts' holes have them."""
-    for value in node.values:
-        members = value if isinstance(value, list) else [value]
-        yield from (m for m in members if isinstance(m, File | Dir) and not _is_link(m))
-    yield from (mounted for _, mounted in node.spec.mounts)
-    if node.spec.workspace is not None:
-        yield node.spec.workspace
+def tokens_in_holes(node: Exec) -> list[Token]:
+    """Return an exec's inputs, in the order that its attempts' holes have them."""
+    tokens = [
+        member
+        for value in node.values
+        for member in (value if isinstance(value, list) else [value])
+        if isinstance(member, File | Dir) and not (node.spec.links and _is_link(member))
+    ]
+    for _, mounted in node.spec.mounts:
+        tokens.append(mounted)
+    return tokens if node.spec.workspace is None else [*tokens, node.spec.workspace]

@@ -8,11 +8,10 @@ from collections import Counter, deque
 from collections.abc import Callable, Sequence
 
 from ..errors import DataspaceError
-from ..language.eval.data_reads import NOTHING, combined, current_reads
+from ..language.eval.data_reads import NOTHING, combined, current_reads, reads_of
 from ..language.eval.delayed import Continuation, Delayed
 from ..language.eval.effects import Exec, Inspect
 from ..language.eval.values import Site, Value
-from ..tokens import Stored
 
 
 class Graph:
@@ -43,8 +42,7 @@ class Graph:
         if isinstance(node, Exec):
             node.behind = node
         elif isinstance(node, Inspect) and node.inspection.kind in ("rows", "text"):
-            read = frozenset(Stored("file", file.identity, 0) for file in node.inspection.files)
-            node.reads = combined(node.reads, read)
+            node.reads = combined(node.reads, reads_of(node.inspection.files))
         node.needs = ()
         for waiter in node.waiters or ():
             waiter.unmet -= 1

@@ -6,11 +6,13 @@ from msgspec import msgpack
 
 from ..attempts import CallRecord, Feed
 from ..digests import Digest, digest_of
+from ..language.eval.data_reads import files_read
 from ..language.eval.effects import Import
 from ..protocols import Journal
 from ..tokens import Dir, Token
 from .accounts import Accounts, tokens_in_holes
 from .origins import Origins
+from .read_records import stored_files
 from .work import Call
 
 _MAX_FILES = 20
@@ -45,7 +47,10 @@ class LineageRecorder:
                     self._record(stack.pop())
 
     def _makers_for(self, call: Call) -> list[Call]:
-        return [maker for token in tokens_in_holes(call.node) for maker in self._makers_of(token)]
+        tokens = tokens_in_holes(call.node)
+        if call.node.reads:
+            tokens += [each.file for each in files_read(call.node.reads)]
+        return [maker for token in tokens for maker in self._makers_of(token)]
 
     def _makers_of(self, token: Token) -> list[Call]:
         if id(token) not in self._makers:
@@ -76,9 +81,15 @@ class LineageRecorder:
         outputs = [token.identity for token in call.outputs]
         version = node.instance.loaded.version if node.instance else ""
         made = node.key, node.step.label, version, feeds, outputs
-        id = self._ids[call] = digest_of(msgpack.encode(made))
-        read = tuple(each.digest for each in node.reads or () if not isinstance(each, Dir))
-        self._journal.note_call(CallRecord(id, *made, self._accounts.subject(call), read))
+        read = tuple(each.digest for each in stored_files(node.reads)) if node.reads else ()
+        texts = self._texts(call) if node.reads else ()
+        id = self._ids[call] = digest_of(msgpack.encode((made, texts)))
+        self._journal.note_call(CallRecord(id, *made, self._accounts.subject(call), read, texts))
+
+    def _texts(self, call: Call) -> tuple[Feed, ...]:
+        upstream = {maker.node.reads for maker in self._makers_for(call)}
+        own = files_read(call.node.reads).difference(*filter(None, upstream))
+        return tuple(sorted((self._feed(each.file) for each in own), key=msgpack.encode))
 
     def _feed(self, token: Token) -> Feed:
         if id(token) not in self._feeds:

@@ -1,6 +1,6 @@
 """Turning what a program has read into the form that records and results keep."""
 
-from ..language.eval.data_reads import DataReads
+from ..language.eval.data_reads import DataReads, FileRead
 from ..language.eval.effects import Exec
 from ..protocols import Sources
 from ..text_sources import NO_TEXT, TextSources
@@ -27,13 +27,14 @@ class ReadRecorder:
         if built or is_named or has_options or not all(map(_is_tokens, node.values)):
             return TextSources(self._stored(node.reads), True, tuple(sorted(built)))
         # Only the names that `why` shows for it can come from the data.
-        return TextSources(tuple(each for each in node.reads if isinstance(each, Stored)))
+        return TextSources(stored_files(node.reads))
 
     def of_params(self, reads: DataReads) -> TextSources | None:
         return None if reads is None else TextSources(self._stored(reads), has_text=True)
 
-    def _stored(self, reads: frozenset[Stored | Dir]) -> tuple[Stored, ...]:
-        return tuple(self._listing(each) if isinstance(each, Dir) else each for each in reads)
+    def _stored(self, reads: frozenset[FileRead | Stored | Dir]) -> tuple[Stored, ...]:
+        listings = (self._listing(each) for each in reads if isinstance(each, Dir))
+        return *stored_files(reads), *listings
 
     def _listing(self, listed: Dir) -> Stored:
         """A file that was never read is left out, since no purge can know it by its digest."""
@@ -44,6 +45,11 @@ class ReadRecorder:
             self._sources.store_listing(known)
             self._listings[listed] = Stored("dir", known.identity, 0)
         return self._listings[listed]
+
+
+def stored_files(reads: frozenset[FileRead | Stored | Dir]) -> tuple[Stored, ...]:
+    files = {Stored("file", each.file.identity, 0) for each in reads if isinstance(each, FileRead)}
+    return tuple(files.union(each for each in reads if isinstance(each, Stored)))
 
 
 def _is_tokens(value: object) -> bool:

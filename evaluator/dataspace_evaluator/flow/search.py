@@ -25,6 +25,7 @@ from ..errors import (
     UnavailableError,
 )
 from ..executions import Execution
+from ..language.eval.data_reads import files_read
 from ..language.eval.effects import Exec
 from ..protocols import Cluster, Journal
 from ..tasks import Outcome, Record
@@ -320,7 +321,8 @@ class Search:
 
     def _origins_of(self, node: Exec) -> Hashable:
         version = node.instance.loaded.version if node.instance else ""
-        return version, node.step, *map(self._origins.fingerprint, node.spec.inputs())
+        inputs = map(self._origins.fingerprint, node.spec.inputs())
+        return version, node.step, files_read(node.reads), *inputs
 
     def _meet_new_calls(self) -> None:
         for attempt in self._accounts.meet(self._new_calls):

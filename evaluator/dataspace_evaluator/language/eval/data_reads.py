@@ -8,12 +8,22 @@ the way. The graph carries these sets along, and `purge` follows them.
 from collections.abc import Iterable
 from contextvars import ContextVar
 
-from ...tokens import Dir, Stored
+from msgspec import Struct
+
+from ...tokens import Dir, File, Stored
 
 MAX_READS = 256
 """Listing more than this for each of a run's execs would take quadratic time and space."""
 
-DataReads = frozenset[Stored | Dir] | None
+
+class FileRead(Struct, frozen=True):
+    """This is a file whose contents were read. Equal files of different origins stay apart."""
+
+    file: File
+    origin: int
+
+
+DataReads = frozenset[FileRead | Stored | Dir] | None
 """None stands for too many to list."""
 
 NOTHING: DataReads = frozenset()
@@ -25,6 +35,14 @@ current_reads: ContextVar[DataReads] = ContextVar("current_reads", default=NOTHI
 def note_reads(sources: Iterable[Stored | Dir]) -> None:
     """Note that the code which is running has been given text from these."""
     current_reads.set(combined(current_reads.get(), frozenset(sources)))
+
+
+def reads_of(files: Iterable[File]) -> DataReads:
+    return frozenset(FileRead(file, id(file.original or file)) for file in files)
+
+
+def files_read(reads: DataReads) -> frozenset[FileRead]:
+    return frozenset(each for each in reads or () if isinstance(each, FileRead))
 
 
 def combined(left: DataReads, right: DataReads) -> DataReads:
