@@ -106,6 +106,11 @@ def run(script, flags=STRICT):
         ("echo $(python3 -c 'print(1); exit(3)' | sort | head -1)", 3),
         ("g() { cat no; echo $?; }; g", 1),
         ("echo $(cat no; exit $?)", 1),
+        ('c=paste; for x in f no; do c="$c <(cut -f1 $x)"; done; eval $c | sort > OUT', 1),
+        ("eval 'echo $(cat no | wc -l)'", 1),
+        ("eval 'echo `cat no; echo after`'", 1),
+        ("eval 'paste <(grep x f) <(cat no)'", 1),
+        ("set -u; g() { eval 'echo $(grep x no | wc -l)'; }; g", 2),
         ("for x in f no; do (cat $x; echo) >> OUT & done; wait", 1),
     ],
 )
@@ -143,7 +148,7 @@ def test_a_failure_in_a_substitution_fails_the_script(script, status):
         ("cat <(grep x f | cat; echo $?; cat no || :; yes | head -1) && :", "1\ny"),
         ("grep x f >> OUT & [ -f no ] && cat no & wait; echo a", "a"),
         ("cat no || true & wait; cat no & wait || true; true & wait; echo a", "a"),
-        ("cat no & eval wait; true & wait; echo a", "a"),
+        ("(sleep 1; cat no) & eval wait; true & wait; echo a", "a"),
         ("cat no & wait -n || echo a; wait", "a"),
         ("sleep 1000 & kill -9 $!; sleep 1000 > t & disown; wait; echo a", "a"),
         ("mkfifo p; echo a > >(cat > p); cat p", "a"),
@@ -190,6 +195,16 @@ def test_a_failure_in_a_substitution_fails_the_script(script, status):
         ("seq 3 | tee >(sleep 0.7; sort -r > t) > /dev/null; cat t", "3\n2\n1"),
         ("for x in 1 2; do n=$x; echo $x; done > >(sleep 0.2; cat > t); echo $n $(<t)", "2 1 2"),
         ("set +e; (exit 3) | tee >(cat); echo $? ${PIPESTATUS[@]}", "3 3 0"),
+        ("eval 'echo $(grep x f | wc -l) $(grep -c x f) $(yes | head -1)'", "0 0 y"),
+        ("eval 'echo $(cat no || echo a) $(echo $(grep -c x f))'", "a 0"),
+        ("eval 'echo $(cat no) a' || true", "a"),
+        ("set +e; eval 'echo $(cat no) a'", "a"),
+        ("eval 'declare x=$(echo a)'; echo $x; trap -p ERR; [[ $- != *E* ]]", "a"),
+        ("trap : ERR; eval 'x=$(echo a)'; trap -p ERR", "trap -- ':' ERR"),
+        ("eval 'x=$(echo a); trap : ERR'; trap -p ERR", "trap -- ':' ERR"),
+        ("i=0; eval x=$((i += 1)); echo $i", "1"),
+        ("""eval "$(echo 'echo $(cat no) a')\"""", "a"),
+        ("echo $(printenv NO) $(compgen -G '*.bam') a", "a"),
         ("exec > >(sleep 0.7; cat); echo a", "a"),
         ("exec > >(cat); sleep 1000 > /dev/null 2>&1 & echo a", "a"),
         ("bash -c 'sleep 1000 &' > >(cat > /dev/null); echo a", "a"),
@@ -203,6 +218,11 @@ def test_a_failure_stops_the_script_and_names_its_line():
     status, _, log = run("\n\nrm f$(cat no)\nno-such-tool")
     assert (status, os.path.exists("f")) == (1, True)
     assert "script.sh: line 3: a command in a substitution failed with status 1" in log
+
+
+def test_an_unset_variable_in_an_eval_is_named():
+    status, _, log = run('set -u; eval "a\nb"\\\n $unset')
+    assert (status, "unset: unbound variable" in log) == (1, True)
 
 
 def test_tracing_shows_only_the_scripts_own_commands():

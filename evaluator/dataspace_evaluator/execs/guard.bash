@@ -247,6 +247,38 @@ _ds_check() {
     return "$1"
 }
 
+# Come before and after an `eval` on line $1, whose code is $3. No calls can be added to that code,
+# so its substitutions inherit a trap. $2 is any trap that is set already.
+_ds_begin_eval() {
+    local code=$3
+    [[ -z $2 && $_ds_errexit && ($code == *[\$\<\>]\(* || $code == *\`*) ]] || return 0
+    _ds_line=$1 _ds_evaluator=$BASHPID _ds_evaluated=$code _ds_flags=$-
+    set -E
+    local arguments='"$BASH_COMMAND" "${BASH_SOURCE[0]-}" "$?" "${PIPESTATUS[@]}"'
+    trap "{ _ds_on_eval_error $arguments; } 2>/dev/null" ERR
+}
+
+_ds_end_eval() {
+    [[ ${_ds_evaluator-} == "$BASHPID" ]] || return 0
+    _ds_evaluator=
+    [[ $(trap -p ERR) != *_ds_on_eval_error* ]] || trap - ERR
+    [[ $_ds_flags == *E* ]] || set +E
+}
+
+# A trap cannot tell which commands a pipeline has. So status 1 passes if any might answer with it.
+_ds_on_eval_error() {
+    local IFS=$'\n' part
+    [[ $BASHPID != "$_ds_evaluator" && $_ds_evaluated != *'set +e'* ]] || return 0
+    _ds_shell=$BASHPID _ds_mode=report _ds_excused=${_ds_excused-} _ds_own_role=${_ds_own_role-}
+    while read -r part; do
+        if ([[ ${part#"${part%%[! ]*}"} =~ $_ds_predicate ]]); then
+            [[ $3 != 1 || $1 != *[\(\`]* ]] || return 0
+            printf -v _ds_answers 'y%.0s' "$@"
+        fi
+    done <<<"${_ds_evaluated//[|(;\`]/$IFS}"
+    _ds_on_error "$@"
+}
+
 # Note background job $1. $2 is `job` if it may write an output. $3 is `y` if status 1 is an answer
 # from it, `n` if that is a failure, and empty if its status does not matter.
 _ds_job() {

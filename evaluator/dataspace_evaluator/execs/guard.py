@@ -18,12 +18,12 @@ from ..errors import ExecError
 from ..language.syntax.bash_commands import ASSIGNMENT, Command, Pipeline, parse, walk
 from ..language.syntax.bash_tokens import Scanner, Substitution
 
-_MAY_NEED_GUARD = re.compile(rb"\$\((?!\()|`|[<>]\(|<<|(?<![&|<>])&(?![&>])")
+_MAY_NEED_GUARD = re.compile(rb"\$\((?!\()|`|[<>]\(|<<|(?<![&|<>])&(?![&>])|\beval\s")
 _PREDICATE = (
     r"""^([A-Za-z_0-9]+=[^ (]* +"""
     r"""|(command|builtin|env|time|nice|stdbuf|git|timeout +[0-9.smh]+) +(-[a-uL0-9]+ +)*)*"""
     r"""(\(\(|["\$]?\\?([^ =]*/)?([a-z0-9]*grep|GREP|rg|(z|bz|xz|s)?(diff|cmp)|test|\[\[?|which"""
-    r"""|type|hash|command +-[vV]|expr|let|read)"?([ <>]|$))"""
+    r"""|type|hash|command +-[vV]|expr|let|read|printenv|pidof|compgen)"?([ <>]|$))"""
 )
 """Matches a command whose status 1 means "no". Both Python and bash read this pattern."""
 _CATCHES_SIGPIPE = (
@@ -111,6 +111,7 @@ class _Rewriter:
         self.needs_supervisor = False
         self._script = script
         self._outputs = outputs
+        self._is_in_backquotes = outer is not None
         self._scanner = Scanner(script)
         self._pipelines = parse(self._scanner.tokens)
         self._commands = list(walk(self._pipelines))
@@ -214,6 +215,12 @@ class _Rewriter:
         if self._can_await(pipeline) and not is_fragile:
             before.append(_call(b"begin", b"%d" % pipeline.start))
             after.append(_call(b"await", b"%d" % pipeline.start))
+        may_check_eval = mode == "report" and not (is_fragile or self._is_in_backquotes)
+        if may_check_eval and (code := _evaluated_code(pipeline)):
+            self.needs_supervisor = True
+            line = b"%d" % self._line(pipeline.start)
+            before.append(_call(b"begin_eval", line, b'"$(trap -p ERR)"', code))
+            after.append(_call(b"end_eval"))
         if after:
             restore = (b'(exit "${_ds_statuses[%d]}")' % index for index in range(len(commands)))
             after = [b'_ds_statuses=("${PIPESTATUS[@]}")', *after, b" | ".join(restore)]
@@ -458,6 +465,19 @@ def _needs_answers(pipeline: Pipeline, mode: _Mode) -> bool:
     if first.name in (b"exit", b"return"):
         return first.name == b"exit" and len(first.arguments) > 1
     return mode == "chained" or len(pipeline.commands) > 1 or first.keyword == b"("
+
+
+def _evaluated_code(pipeline: Pipeline) -> bytes:
+    """Return a word, on one line, that expands to the code of the `eval` that starts it, if any.
+
+    Code that a program prints, as in `eval "$(conda shell.bash hook)"`, is left out. A subshell
+    keeps the errors and side effects of this extra expansion from the script.
+    """
+    command = pipeline.commands[0]
+    words = command.arguments[1:] if command.name == b"eval" else []
+    if not words or any(word.substitutions for word in words):
+        return b""
+    return b'"$(printf "%%s " %s)"' % b" ".join(word.text for word in words).replace(b"\n", b";")
 
 
 def _catches_sigpipe(command: Command) -> bool:
