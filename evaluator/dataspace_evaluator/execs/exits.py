@@ -10,7 +10,7 @@ from ..diagnostics import show_duration
 from ..errors import ExecError
 from ..tasks import ExecSpec, Trouble
 from .gauges import Gauge
-from .logs import Log
+from .logs import NO_QUOTA, NO_SPACE, Log
 
 TEMPORARY_FAILURE = 75
 KILLED = 137
@@ -60,9 +60,11 @@ def judge(
         remedy = "raise `timeout`, which reruns nothing else"
     elif exit.out_of_memory:
         trouble, cause, remedy = "memory", "the script was killed for lack of memory", ""
-    elif _ran_out_of_disk(exit, log, gauge):
+    elif _ran_out_of_disk(spec, exit, log, gauge):
         trouble, cause = "disk", "the disk was full while the script ran"
         remedy = "free some space, as with `dataspace gc`"
+        if not gauge.saw_full_disk:
+            remedy += "; if the log only quotes that error, have the script write it to a file"
     elif exit.status == TEMPORARY_FAILURE:
         trouble = "temporary"
     elif not exit.status:
@@ -75,10 +77,14 @@ def judge(
     return ExecError(cause, remedy, detail=log.excerpt()), trouble
 
 
-def _ran_out_of_disk(exit: Exit, log: Log, gauge: Gauge) -> bool:
-    """A script may only be quoting an error, so its word counts if something else bears it out.
+def _ran_out_of_disk(spec: ExecSpec, exit: Exit, log: Log, gauge: Gauge) -> bool:
+    """A script may only be quoting an error, so its word counts if something else bears it out."""
 
-    Nothing else can bear out a quota.
-    """
-    is_plausible = exit.status != 0 or gauge.saw_little_room
-    return gauge.saw_full_disk or log.says_no_quota or (log.says_no_space and is_plausible)
+    def is_in_script(message: bytes) -> bool:
+        return any(isinstance(part, bytes) and message in part for part in spec.script)
+
+    if log.says_no_space and not is_in_script(NO_SPACE) and (exit.status or gauge.saw_little_room):
+        return True
+    if log.says_no_quota and not is_in_script(NO_QUOTA) and (exit.status or gauge.may_have_quota()):
+        return True
+    return gauge.saw_full_disk

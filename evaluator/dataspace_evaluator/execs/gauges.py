@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from importlib import import_module
 
+from ..storage.filesystems import may_have_quota
+
 _TICK = 0.1
 _MAX_INTERVAL = 2.0
 _SHARE_OF_TIME, _SHARE_FOR_ALL = 0.02, 0.1
@@ -59,6 +61,9 @@ class Gauge:
         if self.saw_full_disk:
             return _TICK
         return max(min(room / _FASTEST_FILL, inodes / _FASTEST_CREATION, _TICK), _MIN_PAUSE)
+
+    def may_have_quota(self) -> bool:
+        return may_have_quota(os.path.dirname(self._root))
 
     def _missed_full_disk(self, room: float) -> bool:
         """Whether room was freed during a late sample, after it was due to run out."""

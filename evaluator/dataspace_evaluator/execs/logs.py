@@ -14,7 +14,7 @@ MAX_LOG_SIZE = 64 << 20
 TAIL_SIZE = 32 << 10
 TAIL_LINES = 30
 
-_NO_SPACE, _NO_QUOTA = b"No space left on device", b"Disk quota exceeded"
+NO_SPACE, NO_QUOTA = b"No space left on device", b"Disk quota exceeded"
 
 
 class Log:
@@ -39,9 +39,9 @@ class Log:
 
     def _keep(self, chunk: bytes) -> None:
         if chunk:
-            recent = self.tail[-len(_NO_SPACE) :] + chunk
-            self.says_no_space |= _NO_SPACE in recent
-            self.says_no_quota |= _NO_QUOTA in recent
+            recent = self.tail[-len(NO_SPACE) :] + chunk
+            self.says_no_space |= NO_SPACE in recent
+            self.says_no_quota |= NO_QUOTA in recent
             self.tail = (self.tail + chunk)[-TAIL_SIZE:]
             if self._spooled == self._size < MAX_LOG_SIZE:
                 # The disk may be full, which is when the end of the log matters most.

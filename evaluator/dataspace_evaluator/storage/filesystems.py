@@ -12,6 +12,8 @@ _IMAGES = frozenset({"cramfs", "erofs", "iso9660", "squashfs"})
 _COHERENT = frozenset({"ceph", "gpfs", "lustre"})
 """Every client of these sees the current times."""
 _NFS = frozenset({"nfs", "nfs4"})
+_COUNTED_QUOTAS = frozenset({"ext2", "ext3", "ext4", "f2fs", "tmpfs"})
+"""The kernel counts the quotas that are in use on these."""
 _LOOP_MAJOR = 7
 _SECOND_NS = 1_000_000_000
 
@@ -53,6 +55,14 @@ def type_of(path: bytes, status: os.stat_result) -> str:
         kind = _read_type(path)
         _types[status.st_dev] = kind, now + 1
     return kind
+
+
+def may_have_quota(path: bytes) -> bool:
+    """Return False only if no quota can apply to the path."""
+    with suppress(OSError):
+        if _read_type(path) in _COUNTED_QUOTAS:
+            return _read("/proc/sys/fs/quota/allocated_dquots") != "0"
+    return True
 
 
 def _read_type(path: bytes) -> str:
