@@ -45,7 +45,7 @@ from dataspace_evaluator.language.eval.interpreter import Interpreter
 from dataspace_evaluator.language.eval.values import Function, Site, Value
 from dataspace_evaluator.language.syntax.lexer import decode_text
 from dataspace_evaluator.language.types.model import TOP, FuncType, ListType, Type
-from dataspace_evaluator.language.types.modules import Loaded
+from dataspace_evaluator.language.types.modules import Frozen, Loaded, Module
 from dataspace_evaluator.protocols import Contents, Sources
 from dataspace_evaluator.tasks import HOST, Image
 from dataspace_evaluator.tokens import Dir, File, Kind, Stored, Token, files_of, is_remote
@@ -75,10 +75,12 @@ def explore(
     contents: Contents,
     resolve: Callable[[str], Image] | None,
     store: Callable[[Token], Stored],
+    *,
+    copy_sources: bool = False,
 ) -> Findings:
     """Passes the data that it finds to `store`. With no `resolve`, images stay open."""
     interpreter = Interpreter(lambda _: None, memoise=True)
-    explorer = _Explorer(sources, contents, resolve, store)
+    explorer = _Explorer(sources, contents, resolve, store, copy_sources)
     # A module may well refuse its own defaults. If it fails for every param, so does `explore`.
     exports, type = None, loaded.interface.exports
     with suppress(RunError):
@@ -88,7 +90,7 @@ def explore(
         explorer.visit(exports, type, is_guessing=True)
     if exports is None or loaded.interface.params:
         explorer.visit(interpreter.explore(loaded, params), type, is_guessing=True)
-    explorer.store_dirs()
+    explorer.store_dirs(loaded.module.frozen if isinstance(loaded.module, Module) else None)
     return explorer.findings
 
 
@@ -99,13 +101,15 @@ class _Explorer:
         contents: Contents,
         resolve: Callable[[str], Image] | None,
         store: Callable[[Token], Stored],
+        copy_sources: bool,
     ) -> None:
         self.findings = Findings()
         self._sources, self._contents = sources, contents
-        self._store = store
+        self._store, self._copy_sources = store, copy_sources
         self._resolve = resolve
         self._imports = Imports(sources)
-        self._dirs: dict[bytes, tuple[Dir, Import]] = {}
+        self._dirs: dict[tuple[bytes, int], tuple[Dir, Import]] = {}
+        """By path and by the id of the bundle that holds it: two bundles may use one path."""
         self._reached: set[Hashable] = set()
         self._graph = Graph(lambda node, _: self._graph.settle(node, Unknown(is_open=False)))
 
@@ -136,19 +140,21 @@ class _Explorer:
                 members = zip(*typed_members(value, type), strict=False)
                 stack += reversed([(*member, guard) for member in members])
 
-    def store_dirs(self) -> None:
-        """Store those files of each local dir that a run can read, or give to its caller."""
-        for url, (whole, node) in self._dirs.items():
+    def store_dirs(self, own: Frozen | None) -> None:
+        """Store those files of each dir that a run can read, or give to its caller.
+
+        `own` is what the module held, if it is being frozen again.
+        """
+        for (url, _), (whole, node) in self._dirs.items():
             files = {p: file for p, file in whole.files.items() if _handle(file) in self._reached}
             withheld = {p: file.size for p, file in whole.files.items() if p not in files}
             try:
-                if not node.frozen():
+                if holder := node.holder():
+                    _require_held(files)
+                if not holder or (holder is own and is_remote(url)):
                     held = Dir(files, whole.executable & files.keys(), whole.empty)
                     self.findings.data["dir", url] = self._store(held)
                     self.findings.withheld[url] = withheld
-                elif path := next((p for p, f in files.items() if f == placeholder(p, 0)), None):
-                    cause = f"the bundle does not hold `{decode_text(path)}`, which is now needed"
-                    raise NotFoundError(cause, "publish it again, from its sources")
             except (DataspaceError, OSError) as error:
                 raise explain(error).at(node.site.span) from None
 
@@ -191,8 +197,8 @@ class _Explorer:
     def _import(self, node: Import) -> Token:
         self.findings.read_files |= node.read_from
         token, key = self._imports.token(node), (node.kind, node.url)
-        if isinstance(token, Dir) and not is_remote(node.url):
-            self._dirs.setdefault(node.url, (token, node))
+        if isinstance(token, Dir) and (self._copy_sources or not is_remote(node.url)):
+            self._dirs.setdefault((node.url, id(node.holder())), (token, node))
         elif not node.frozen() and key not in self.findings.data:
             self.findings.data[key] = self._store(token)
         return token
@@ -230,8 +236,16 @@ class _Explorer:
         return Unknown()
 
 
+def _require_held(files: Mapping[bytes, File]) -> None:
+    if path := next((p for p, file in files.items() if file == placeholder(p, 0)), None):
+        cause = f"the bundle does not hold `{decode_text(path)}`, which is now needed"
+        raise NotFoundError(cause, "publish it again, from its sources")
+
+
 def _handle(file: File) -> Hashable:
     """Return what a file has in common with its renamed copies, without reading it."""
+    if file.source:
+        return file.source.url
     return file.places[0] if file.places else file.digest
 
 

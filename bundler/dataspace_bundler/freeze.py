@@ -86,7 +86,7 @@ def freeze(
 
     entry = loaded.module
     assert isinstance(entry, Module)
-    found = explore(loaded, params, sources, contents, resolve, store)
+    found = explore(loaded, params, sources, contents, resolve, store, copy_sources=copy_sources)
     earlier = entry.frozen or Frozen({}, {})
     data, images = {**earlier.data, **found.data}, {**earlier.images, **found.images}
     withheld = {**earlier.withheld, **found.withheld}

@@ -6,15 +6,15 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from dataspace_bundler.loader import CATALOG_SCHEME
-from dataspace_bundler.manifest import BundleImport, FrozenParam, Manifest
+from dataspace_bundler.manifest import BundleImport, FrozenData, FrozenParam, Manifest
 from dataspace_evaluator.diagnostics import printable
 from dataspace_evaluator.errors import DataspaceError, RefusedError, UsageError
 from dataspace_evaluator.flow.engine import Plan
 from dataspace_evaluator.flow.progress import Progress
-from dataspace_evaluator.language.syntax.lexer import encode_text
+from dataspace_evaluator.language.syntax.lexer import decode_text, encode_text
 from dataspace_evaluator.parallel import in_parallel
 from dataspace_evaluator.tasks import Image
-from dataspace_evaluator.tokens import File, Stored, is_remote
+from dataspace_evaluator.tokens import Dir, File, Stored, is_remote
 
 from ..catalog.compatibility import breaks
 from ..catalog.protocol import Version
@@ -156,9 +156,12 @@ class Refresher:
         def param(given: FrozenParam) -> FrozenParam:
             return replace(given, tokens=[current(given.url, stored) for stored in given.tokens])
 
-        data = in_parallel(
-            lambda d: replace(d, content=current(d.url, d.content)), manifest.data, 8
-        )
+        def datum(old: FrozenData) -> FrozenData:
+            if old.withheld:
+                return self._partly_held(old, outcome)
+            return replace(old, content=current(old.url, old.content))
+
+        data = in_parallel(datum, manifest.data, 8)
         modules = [
             replace(
                 module,
@@ -171,8 +174,27 @@ class Refresher:
         outcome.changes, outcome.notes = (sorted(set(x)) for x in (outcome.changes, outcome.notes))
         return replace(manifest, modules=modules, data=data, images=images)
 
+    def _may_move(self, url: str) -> bool:
+        return is_remote(encode_text(url)) and (not self._only or url in self._only)
+
+    def _partly_held(self, old: FrozenData, outcome: Refreshed) -> FrozenData:
+        """Look a copied dir up again, without reading the files that no run could reach."""
+        if not self._may_move(old.url):
+            return old
+        sources = self._session.sources()
+        whole = sources.look_up("dir", encode_text(old.url))
+        assert isinstance(whole, Dir)
+        files = {p: file for p, file in whole.files.items() if decode_text(p) not in old.withheld}
+        withheld = {decode_text(p): file.size for p, file in whole.files.items() if p not in files}
+        held = sources.store(Dir(files, whole.executable, whole.empty), copy_sources=True)
+        if (held, withheld) == (old.content, old.withheld):
+            return old
+        outcome.changes.append(f"{printable(old.url)} changed")
+        # Freezing finds out again which files are reached, so it is given them all.
+        return replace(old, content=sources.store(whole), withheld={})
+
     def _source(self, url: str, stored: Stored, is_copied: bool, outcome: Refreshed) -> Stored:
-        if not is_remote(encode_text(url)) or (self._only and url not in self._only):
+        if not self._may_move(url):
             return stored
         sources = self._session.sources()
         found = sources.store(

@@ -2,6 +2,7 @@
 
 import json
 import os
+from contextlib import chdir
 from pathlib import Path
 
 import pytest
@@ -68,6 +69,16 @@ def test_a_refresh_that_needs_a_withheld_file_is_refused(cli):
     cli.ok("publish", "pick", "pick.rf")
     assert "does not hold `b`" in cli("refresh", "m").err
     assert cli.ok("get", "m", "-o", "-") == "A"
+
+
+def test_a_module_and_its_import_each_keep_their_own_dir_of_one_name(cli):
+    write({"lib/m.rf": 'val Main = dir("d")', "lib/d/x": "1", "app/d/y": "2"})
+    write({"app/m.rf": 'val Main = {lib: make("dataspace://lib").Main, own: dir("d")}'})
+    for name in ("lib", "app"):
+        with chdir(name):
+            cli.ok("publish", name, "m.rf")
+    got = [cli.ok("get", f"app:Main/{path}", "-o", "-") for path in ("lib/x", "own/y")]
+    assert got == ["1", "2"]
 
 
 def published(cli):

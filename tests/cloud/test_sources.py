@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 from concurrent.futures import ThreadPoolExecutor
 from hashlib import sha256
 from itertools import count
@@ -137,6 +138,28 @@ def test_a_frozen_object_is_read_as_it_was_or_not_at_all(cli, s3, another_machin
     s3.put("d/a", b"gone")
     s3.delete("d/a")
     assert cli.ok("run", "ref.dsb", "-o", "-") == "kept"
+
+
+def test_only_the_objects_that_a_run_can_read_are_copied(cli, s3):
+    def held(target):
+        cli.ok("bundle", target, "-o", "m.dsb", "--copy-sources")
+        return re.findall(rb"bytes of ([a-z]+)", Path("m.dsb").read_bytes())
+
+    s3.put("d/a", b"bytes of a")
+    s3.put("d/b", b"bytes of b")
+    write({"m.rf": f'val d = dir("{s3.url("d")}")\nval Main = {{a: map(d)["a"], n: len(d)}}'})
+    cli.ok("bundle", "m.rf", "-o", "ref.dsb")
+    assert held("m.rf") == held("ref.dsb") == [b"a"]
+    cli.ok("publish", "m", "m.rf", "--copy-sources")
+    assert "up to date" in cli("refresh", "m").err
+    s3.put("d/a", b"bytes of new")
+    s3.put("d/c", b"bytes of c")
+    assert cli.ok("refresh", "m") == "m@1.1"
+    assert "up to date" in cli("refresh", "m").err
+    s3.delete("d/a")
+    assert cli.ok("get", "m:Main/a", "-o", "-") == "bytes of new"
+    assert cli.ok("get", "m:Main/n") == "3"
+    assert held("dataspace://m") == [b"new"]
 
 
 @pytest.mark.parametrize("copy", [[], ["--copy-sources"]])

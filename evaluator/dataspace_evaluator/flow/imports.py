@@ -68,7 +68,7 @@ def placeholder(path: bytes, size: int) -> File:
 
 
 def _withheld_from(node: Import) -> Mapping[bytes, int] | None:
-    frozen = node.origin.frozen if node.origin and node.kind == "dir" else None
+    frozen = node.holder() if node.kind == "dir" else None
     return frozen.withheld.get(node.url) if frozen else None
 
 

@@ -69,19 +69,23 @@ class Import(Lookup):
     def name(self) -> str:
         return decode_text(self.url)
 
-    def frozen(self) -> Stored | None:
-        """None unless a bundle asks. It may leave a URL open, but never reads the disk."""
+    def holder(self) -> Frozen | None:
+        """Return the contents of the bundle that answers it, if one does."""
         if not (self.origin and self.origin.frozen):
             return None
         freezer = self._freezer() if is_remote(self.url) else self.origin
-        if not (freezer and freezer.frozen):
+        return freezer.frozen if freezer else None
+
+    def frozen(self) -> Stored | None:
+        """None unless a bundle asks. It may leave a URL open, but never reads the disk."""
+        if not (holder := self.holder()):
             return None
-        if not is_remote(self.url) and self._is_from_callers_file(freezer.frozen):
+        if not is_remote(self.url) and self._is_from_callers_file(holder):
             raise NotFoundError(
                 f"the path `{self.name}` comes from a file that is not this bundle's",
                 f"a bundle cannot read its caller's disk; pass the {self.kind} as a param instead",
             )
-        if stored := self._stored_in(freezer.frozen):
+        if stored := self._stored_in(holder):
             return stored
         raise NotFoundError(
             f"the {self.kind} `{self.name}` is not in this bundle",
