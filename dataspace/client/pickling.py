@@ -20,7 +20,7 @@ from .sessions import session_for
 _Masked = tuple[bytes, bytes]
 """The path of a pad, and the credentials that it masks."""
 
-_PASSWORD = re.compile(r"(?<=://)([^:/@]*):.*(?=@)|(?<=[?&])\w*password=[^&]*")
+_PASSWORD = r"(?<=://)([^:/@]*):.*(?=@)|(?<=[?&])\w*password=[^&]*"
 
 _masked: dict[Settings, _Masked] = {}
 """It includes what was unpickled here, so that a worker's reply outlasts the worker."""
@@ -70,7 +70,7 @@ def _with_own_credentials(public: Settings) -> Settings:
 
 
 def _public(database: str) -> str:
-    return _PASSWORD.sub(r"\1", database)
+    return re.sub(_PASSWORD, r"\1", database)
 
 
 def _xor(data: bytes, pad: bytes) -> bytes:

@@ -9,8 +9,7 @@ from typing import Any
 
 from dataspace_evaluator.language.eval.delayed import Pending
 from dataspace_evaluator.language.eval.forcing import map_members
-from dataspace_evaluator.language.eval.quoting import is_plain
-from dataspace_evaluator.language.eval.strings import Outside, OutsideWords, join, runs
+from dataspace_evaluator.language.eval.strings import Outside, OutsideWords, is_plain, join, runs
 from dataspace_evaluator.language.eval.values import Value, Variant, sorted_items
 from dataspace_evaluator.language.types.model import (
     FuncType,

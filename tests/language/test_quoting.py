@@ -9,8 +9,8 @@ from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 
 from dataspace_evaluator.errors import RunError
-from dataspace_evaluator.language.eval.quoting import is_plain, quote_outside
-from dataspace_evaluator.language.eval.strings import Outside, OutsideWords
+from dataspace_evaluator.language.eval.quoting import quote_outside
+from dataspace_evaluator.language.eval.strings import Outside, OutsideWords, is_plain
 from support import write
 
 # None uses `;`, which bash 5.2 loses after a here-document in `$(...)`.

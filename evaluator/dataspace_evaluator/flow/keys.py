@@ -1,6 +1,7 @@
 """An exec's key: the digest of everything that its result may depend on, and of nothing else."""
 
 from collections.abc import Callable, Iterator
+from operator import attrgetter
 
 from msgspec import Struct, msgpack
 from msgspec.structs import astuple, replace
@@ -61,6 +62,7 @@ depends on the machine or the caller belongs among the environment's facts inste
 _FIRST_FIELDS = tuple(field for field in _FIRST_FIELDS if field != "network")
 """A version keeps its executions when it is granted the network, or loses it."""
 
+_first_values = attrgetter(*_FIRST_FIELDS)
 _encode = msgpack.Encoder().encode
 decode_ingredients: Callable[[bytes], Ingredients] = msgpack.Decoder(
     Ingredients | _FirstIngredients
@@ -73,9 +75,17 @@ def ingredients_of(spec: ExecSpec, environment: Environment) -> bytes:
 
 
 def _ingredients(spec: ExecSpec, environment: Environment) -> Ingredients:
+    script: list[bytes | int | list[_Input]] = []
+    files: list[Token] = []
+    for part in spec.script:
+        if isinstance(part, Inputs):
+            files += part.tokens
+            script += [[_input(token) for token in part.tokens]]
+        else:
+            script += [part.number if isinstance(part, Output) else part]
     return Ingredients(
         environment.facts,
-        [_part(part) for part in spec.script],
+        script,
         [kind for _, kind in spec.outputs],
         spec.env,
         spec.shell_flags,
@@ -90,7 +100,7 @@ def _ingredients(spec: ExecSpec, environment: Environment) -> Ingredients:
         [(number, str(refinement)) for number, refinement in spec.refinements],
         spec.roots,
         spec.attributes.digest if spec.attributes else (),
-        input_names=[(f.suffix, f.name) for f in spec.inputs() if isinstance(f, File)],
+        input_names=[(f.suffix, f.name) for f in files if isinstance(f, File)],
         output_names=spec.names,
         output_suffixes=spec.suffixes,
     )
@@ -126,7 +136,7 @@ def _portable_ingredients(spec: ExecSpec) -> Ingredients:
 
 
 def _execution_id(made_of: Ingredients, later_fields: tuple[str, ...]) -> Digest:
-    first = [getattr(made_of, field) for field in _FIRST_FIELDS]
+    first = _first_values(made_of)
     later = [(field, value) for field in later_fields if (value := getattr(made_of, field))]
     return digest_of(_encode(("execution/1", first, later)))
 
@@ -144,12 +154,6 @@ def inputs_in(ingredients: bytes) -> Iterator[Stored]:
             yield from (Stored(kind, digest, 0) for kind, digest in part)
     dirs = [*(digest for _, digest in made_of.mounts), made_of.workspace]
     yield from (Stored("dir", digest, 0) for digest in dirs if digest)
-
-
-def _part(part: bytes | Inputs | Output) -> bytes | int | list[_Input]:
-    if isinstance(part, Inputs):
-        return [_input(token) for token in part.tokens]
-    return part.number if isinstance(part, Output) else part
 
 
 def _input(token: Token) -> _Input:

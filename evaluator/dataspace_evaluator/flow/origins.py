@@ -4,6 +4,7 @@ Tokens are told apart by identity, not by digest, since an exec may well write w
 index is built only when it is asked, which a run that finds everything cached never does.
 """
 
+from collections import deque
 from collections.abc import Hashable
 
 from ..language.eval.effects import Import
@@ -21,11 +22,11 @@ class Origins:
         """This has the token of each import that `of` may have returned."""
         self._imports = imports
         self._versions = versions
-        self._made: list[tuple[Call, tuple[Token, ...]]] = []
+        self._made: deque[tuple[Call, tuple[Token, ...]]] = deque()
         self._index: dict[int, Origin] = {}
         self._served: dict[int, str] = {}
         self._fingerprints: dict[Dir, int] = {}
-        self._indexed_imports = self._indexed_outputs = self._indexed_served = 0
+        self._indexed_imports = self._indexed_served = 0
 
     def add(self, call: Call, outputs: tuple[Token, ...]) -> None:
         self._made.append((call, outputs))
@@ -34,10 +35,11 @@ class Origins:
         for imported, node in self._imports.made[self._indexed_imports :]:
             self.imported[node] = imported
             self._enter(imported, node, 0)
-        for call, outputs in self._made[self._indexed_outputs :]:
+            self._indexed_imports += 1
+        while self._made:
+            call, outputs = self._made.popleft()
             for number, output in enumerate(outputs):
                 self._enter(output, call, number)
-        self._indexed_imports, self._indexed_outputs = len(self._imports.made), len(self._made)
         return self._index.get(_id_of(token))
 
     def call(self, token: Token) -> Call | None:

@@ -1,6 +1,6 @@
 """Telling an exec from the others with its label, by the values that set it apart."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Hashable
 
 from ..attempts import ID_LENGTH
@@ -31,7 +31,7 @@ class Subjects:
         self._unseen: list[list[Call]] = []
         self._calls: dict[str, list[Call]] = defaultdict(list)
         self._steps: dict[str, set[Step]] = defaultdict(set)
-        self._counts: Counter[int] = Counter()
+        self._counts: dict[int, int] = defaultdict(int)
         self._parts: dict[Call, _Parts] = {}
         self._subjects: dict[Call, str] = {}
         self._keys: dict[tuple[str, str], str] = {}
@@ -47,26 +47,25 @@ class Subjects:
         return self._subjects.get(call, "")
 
     def _name_all(self, calls: list[Call]) -> None:
-        inherited = {call: self._inherited(call) for call in calls}
-        traits = {call: self._traits(call, inherited[call]) for call in calls}
+        facts = {call: self._facts(call) for call in calls}
         for call in calls:
             step = call.node.step
             self._calls[step.label].append(call)
             self._steps[step.label].add(step)
-            self._counts.update(number for number, _ in traits[call])
+            for number, _ in facts[call][1]:
+                self._counts[number] += 1
         for label in dict.fromkeys(call.node.step.label for call in calls):
             # It had no sibling when it was named.
             if self._subjects.get(first := self._calls[label][0]) == "":
-                its = self._inherited(first)
-                self._name(first, its, self._traits(first, its))
+                self._name(first, *self._facts(first))
         for call in calls:
-            self._name(call, inherited[call], traits[call])
+            self._name(call, *facts[call])
 
     def _name(self, call: Call, inherited: list[_Parts], traits: list[_Trait]) -> None:
         step = call.node.step
         has_siblings = len(self._calls[step.label]) > 1
         parts = []
-        if has_siblings or len(inherited) == 1:
+        if inherited and (has_siblings or len(inherited) == 1):
             parts = list(dict.fromkeys(part for each in inherited for part in each))
             del parts[_MAX_INHERITED:]
         alike = self._counts[traits[0][0]]
@@ -83,20 +82,24 @@ class Subjects:
             parts.append(f"id {key[:ID_LENGTH]}")
         self._subjects[call] = ", ".join(parts)
 
-    def _inherited(self, call: Call) -> list[_Parts]:
-        """Return the distinct subjects of the other steps' execs that made its inputs."""
-        makers = (self._maker(value) for value in _values_of(call))
-        others = (m for m in makers if m and m.node.step is not call.node.step)
-        return list(dict.fromkeys(parts for m in others if (parts := self._parts.get(m))))
-
-    def _traits(self, call: Call, inherited: list[_Parts]) -> list[_Trait]:
-        """List what may set it apart, starting with what a reader would find most telling."""
-        number = hash((call.node.step, *inherited))
+    def _facts(self, call: Call) -> tuple[list[_Parts], list[_Trait]]:
+        """Return the distinct subjects of the other steps' execs that made its inputs, and what
+        else may set it apart, starting with what a reader would find most telling."""
+        step, given, made = call.node.step, [], []
+        inherited: dict[_Parts, None] = {}
+        for value in _values_of(call):
+            if not (maker := self._maker(value)):
+                given.append(value)
+                continue
+            made.append(value)
+            if maker.node.step is not step and (parts := self._parts.get(maker)):
+                inherited[parts] = None
+        number = hash((step, *inherited))
         traits: list[_Trait] = [(number, None)]
-        for value in sorted(_values_of(call), key=lambda value: bool(self._maker(value))):
+        for value in given + made:
             number = hash((number, self._fingerprint(value)))
             traits.append((number, value))
-        return traits
+        return list(inherited), traits
 
     def _fingerprint(self, value: Value) -> Hashable:
         if isinstance(value, File | Dir):
@@ -124,8 +127,7 @@ class Subjects:
 
 def _values_of(call: Call) -> list[Value]:
     spec = call.node.spec
-    values = [*call.node.values, *(value for _, value in spec.env)]
-    values += [mounted for _, mounted in spec.mounts]
+    values = [*call.node.values, *dict(spec.env).values(), *dict(spec.mounts).values()]
     if spec.workspace is not None:
         values.append(spec.workspace)
     if spec.image:

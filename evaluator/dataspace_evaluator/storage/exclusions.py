@@ -24,8 +24,9 @@ if TYPE_CHECKING:
 IGNORE_FILE = ".dataspaceignore"
 
 _ALWAYS_IGNORED = {b".git", b"__pycache__"}
-_CREDENTIALS = re.compile(
-    rb"""(?:\A|/)(?:
+# These two are compiled on first use, which most commands never come to.
+_CREDENTIALS = rb"""(?x)
+    (?:\A|/)(?:
         (?P<directory>\.(?:aws|azure|dataspace|docker|gnupg|kube|ssh|config/(?:gcloud|gh|rclone)))/
       | (?P<file>
             \.(?:boto|git-credentials|netrc|npmrc|pgpass|pypirc|Renviron|s3cfg)
@@ -38,14 +39,10 @@ _CREDENTIALS = re.compile(
           | [^/]*(?i:account|credential|key|secret)[^/]*\.(?:json|toml|ya?ml)
           | [^/]*-[0-9a-f]{12}\.json  # Google Cloud names a key so.
         )\Z
-    )""",
-    re.VERBOSE,
-)
-_SECRET_CONTENT = re.compile(
-    rb"""PRIVATE[ ]KEY----- | ^\W*database["']?\s*=
-      | (?i:password|secret|token|(?:access|api|secret)_key)["']?[ \t]*[=:]""",
-    re.MULTILINE | re.VERBOSE,
-)
+    )"""
+_SECRET_CONTENT = rb"""(?mx)
+        PRIVATE[ ]KEY----- | ^\W*database["']?\s*=
+      | (?i:password|secret|token|(?:access|api|secret)_key)["']?[ \t]*[=:]"""
 _SNIFFED_SIZE = 64 << 10
 _KEY_SIZES = range(200, 4096)
 _ANNEXED = re.compile(rb"(?:\A|/)\.git/annex/objects/")
@@ -186,9 +183,9 @@ def as_matched(path: bytes) -> str:
 
 def _credentials_in(path: bytes, entry: Entry) -> bytes | None:
     """Return the start of the path that names a file or directory of credentials, if one does."""
-    if not (found := _CREDENTIALS.search(path)):
+    if not (found := re.search(_CREDENTIALS, path)):
         return path if _is_ssh_key(path, entry) else None
-    if found["suspect"] and not _SECRET_CONTENT.search(_start_of(entry)):
+    if found["suspect"] and not re.search(_SECRET_CONTENT, _start_of(entry)):
         return None
     return path[: found.end()].rstrip(b"/")
 

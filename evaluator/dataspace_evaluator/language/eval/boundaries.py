@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from ..syntax.bash_tokens import Scanner
 from ..types.model import FuncType, MapType, Type, kind_of, parts_of
 from .delayed import Delayed, Pending, Unknown, once_settled
 from .forcing import map_members
@@ -137,6 +136,8 @@ def _has_several_words(text: bytes) -> bool:
     if len(code.split(maxsplit=1)) < 2:
         return False
     try:
+        from ..syntax.bash_tokens import Scanner  # It is slow to load.
+
         return sum(token.text != b"\n" for token in Scanner(code).tokens) > 1
     except RecursionError:
         return False

@@ -14,9 +14,8 @@ from ..syntax.bash_commands import ASSIGNMENT, DECLARATIONS, parse, walk
 from ..syntax.bash_tokens import HOLE, Document, Scanner, join_lines
 from .evaluated_text import could_run, refuse_evaluated_text
 from .printing import show_scalar
-from .strings import Outside, OutsideWords
+from .strings import Outside, OutsideWords, is_plain
 
-_PLAIN = re.compile(rb"[A-Za-z0-9_@%+=:,./-]+")
 _APOSTROPHE = b"'\"'\"'"
 """In single quotes. Bash 5.2 misreads the usual backslash form in an array inside `"$(...)"`."""
 
@@ -30,10 +29,6 @@ _QUOTED_OR_BLANK = re.compile(
     rb"|\\(?P<escaped> )|(?P<blank>\s+)",
     re.DOTALL,
 )
-
-
-def is_plain(text: bytes) -> bool:
-    return _PLAIN.fullmatch(text) is not None
 
 
 def quote_outside(pieces: Sequence[bytes], env: Mapping[bytes, bytes] | None = None) -> list[bytes]:

@@ -19,7 +19,6 @@ from .effects import Exec, FindImage, OpenInput
 from .exec_options import with_options
 from .forcing import deep
 from .printing import show_scalar
-from .quoting import quote_outside
 from .rights import Rights
 from .strings import Outside, join, runs
 from .values import Origin, Site, Value
@@ -52,6 +51,7 @@ class Template:
         slots = parts_of(types[node]) if self.is_tuple else (types[node],)
         refined = dict(zip(self.declared, map(refinement_of, slots), strict=True))
         self.refinements = tuple((n, r) for name, n in self.numbers.items() if (r := refined[name]))
+        self.suffixes = tuple((n, suffix_of_format(r.format)) for n, r in self.refinements)
         self.texts = [printable(expression.span.text) for expression in self.expressions]
         self.exec_site = replace(site, leads_to_execs=True, step=_step(site.label, node))
 
@@ -90,10 +90,10 @@ class Template:
     ) -> ExecSpec:
         remaining = iter(values)
         parts: list[_Part] = []
-        names = self._output_names(options.get("names", {}))
+        names = self._output_names(options["names"]) if "names" in options else {}
         for part in self.parts:
             parts += _interpolated(next(remaining)) if part is None else (part,)
-            if isinstance(part, Output) and part.number in names:
+            if names and isinstance(part, Output) and part.number in names:
                 parts.append(Outside(encode_text(names[part.number])))
         if rights:
             rights.admit(parts)
@@ -102,9 +102,7 @@ class Template:
             outputs=self.outputs,
             refinements=self.refinements,
             names=tuple(sorted(names.items())),
-            suffixes=tuple(
-                (n, suffix_of_format(r.format)) for n, r in self.refinements if n not in names
-            ),
+            suffixes=tuple([each for each in self.suffixes if each[0] not in names]),
             image=image if isinstance(image, Image) else None,
             aws=b"$aws" in options["image"],
             is_for_this_machine=options["image"] == HOST.encode(),
@@ -198,7 +196,11 @@ def _interpolated(value: Value) -> Sequence[_Part]:
 
 def _assemble(parts: list[_Part], env: dict[bytes, bytes]) -> tuple[_Part, ...]:
     """Quote outside text, then merge runs of text: the key must not show how they were split."""
-    quoted = quote_outside([_as_text(part) for part in parts], env)
+    quoted = [_as_text(part) for part in parts]
+    if env or set(map(type, quoted)) - {bytes} or b"\0" in b"".join(quoted):
+        from .quoting import quote_outside  # It is slow to load, and leaves other scripts alone.
+
+        quoted = quote_outside(quoted, env)
     script: list[_Part] = []
     start = 0
     for index, part in enumerate(parts):

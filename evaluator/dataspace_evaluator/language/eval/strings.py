@@ -5,6 +5,7 @@ path is data, and must be quoted if it reaches a script. The marks survive `join
 every operation on strings is built from those two. They do not affect equality or order.
 """
 
+import re
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
@@ -12,6 +13,8 @@ from operator import itemgetter
 from typing import ClassVar
 
 from ...digests import Digest
+
+_PLAIN = re.compile(rb"[A-Za-z0-9_@%+=:,./-]+")
 
 
 class Outside(bytes):
@@ -110,3 +113,8 @@ def as_words(text: bytes) -> bytes:
     """Return the same text, with its outside parts marked as `OutsideWords`."""
     spans = [(start, end, OutsideWords) for start, end, _ in outside_spans(text)]
     return _marked(bytes(text), spans)
+
+
+def is_plain(text: bytes) -> bool:
+    """Tell whether a shell takes the text as one word that needs no quotes."""
+    return _PLAIN.fullmatch(text) is not None
