@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from dataspace_bundler.loader import CATALOG_SCHEME
 from dataspace_bundler.manifest import BundleImport, FrozenData, FrozenParam, Manifest
 from dataspace_evaluator.diagnostics import printable
-from dataspace_evaluator.errors import DataspaceError, RefusedError, UsageError
+from dataspace_evaluator.errors import DataspaceError, NotFoundError, RefusedError, UsageError
 from dataspace_evaluator.flow.engine import Plan
 from dataspace_evaluator.flow.progress import Progress
 from dataspace_evaluator.language.syntax.lexer import decode_text, encode_text
@@ -197,11 +197,13 @@ class Refresher:
         if not self._may_move(url):
             return stored
         sources = self._session.sources()
-        found = sources.store(
-            sources.look_up(stored.kind, encode_text(url)), copy_sources=is_copied
-        )
+        token = sources.look_up(stored.kind, encode_text(url))
+        found = sources.store(token, copy_sources=is_copied)
         if found == stored or (url.startswith("http") and self._is_same_file(stored, found)):
             return stored
+        if isinstance(token, Dir) and not token.files:  # S3 cannot tell empty from missing.
+            remedy = "publish the name again from its source, with the URL that its data has now"
+            raise NotFoundError(f"there is no longer anything at {printable(url)}", remedy)
         outcome.changes.append(f"{printable(url)} changed")
         return found
 

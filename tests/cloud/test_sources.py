@@ -184,6 +184,17 @@ def test_refresh_takes_up_what_sources_are_now(cli, s3, copy):
     assert "s3://other/x" in cli.fails("refresh", "m", "--only", "s3://other/x", status=2)
 
 
+def test_refresh_makes_no_empty_version_of_a_prefix_that_is_gone(cli, s3):
+    s3.put("d/a", b"1")
+    write({"m.rf": f'val Main = dir("{s3.url("never")}")'})
+    cli.ok("publish", "hollow", "m.rf")
+    cli.ok("publish", "plain", s3.url("d/"))
+    s3.delete("d/a")
+    assert f"no longer anything at {s3.url('d')}" in cli.fails("refresh", "plain")
+    assert cli.ok("ls", "plain").startswith("plain@1.0")
+    assert "up to date" in cli("refresh", "hollow").err
+
+
 def test_an_open_url_is_looked_up_afresh_each_time(cli, s3):
     script = one_exec("cat {{file(url)}} > {{out}}", before="param url string")
     write({"m.rf": f"{script}\nval Size = len(file(url))"})
