@@ -20,7 +20,7 @@ from dataspace_evaluator.filenames import Suffix, suffix_of, suffix_of_url
 from dataspace_evaluator.storage import fingerprints
 from dataspace_evaluator.storage.disk import LARGE_SIZE
 from support import write
-from support.engine import one_exec, run_counted
+from support.engine import one_exec, run_counted, wait_for
 
 LIBRARY = "".join(f'val {m} = make("$/{m}")\n' for m in ("files", "dirs", "tables", "refs"))
 READS = b"@r\nACGT\n+\nIIII\n"
@@ -318,3 +318,17 @@ def test_a_server_gets_suffixes_with_params_and_gives_them_with_downloads(cli, s
         reply = requests.post(f"{server.url}/api/v1/jobs", json=body, headers=headers)
         assert reply.status_code == 400
         assert "`suffix` or `name` is not valid" in reply.text
+
+
+def test_a_file_uploaded_in_the_form_has_the_suffix_of_its_name(cli, server):
+    write({"main.rf": NAME_OF_PARAM})
+    cli.ok("publish", "tool", "main.rf")
+    cli.ok("grant", "tool", "host")
+    with requests.Session() as browser:
+        browser.post(f"{server.url}/login", data={"token": os.environ["DATASPACE_TOKEN"]})
+        url = f"{server.url}/evaluate/tool"
+        [proof, *_] = re.findall(r'name="proof" value="(.*?)"', browser.get(url).text)
+        for name, seen in [("S1 é.fastq.gz", "0.fastq.gz"), ("calls.vcf", "0.vcf")]:
+            form = {"member": "Main", "proof": proof}
+            page = browser.post(url, data=form, files={"param.f": (name, b"same")})
+            wait_for(lambda page=page, seen=seen: seen in browser.get(page.url).text)
