@@ -12,7 +12,6 @@ from contextlib import suppress
 from msgspec import Raw, msgpack
 from msgspec.structs import replace
 
-from dataspace_bundler.manifest import manifests_of
 from dataspace_evaluator.digests import Digest, digest_of
 from dataspace_evaluator.errors import (
     DataspaceError,
@@ -34,6 +33,7 @@ from ..workspace.session import RunOptions, Session
 from ..workspace.targets import Program, Target
 from .asking import shown
 from .blobs import GRANT_REMEDY
+from .probing import require_runnable
 from .visits import Visit
 
 PATIENCE = 60.0
@@ -95,16 +95,16 @@ def settled(visit: Visit, submission: Submission) -> Submission:
 def _with_claim(
     submission: Submission, user: str, computed: tuple[str, ...], own: tuple[Result, ...]
 ) -> Submission:
-    """Add the server's own results, in place of any that the publisher offers for those parts.
+    """Add the server's own results, in place of any that the publisher offers for those members.
 
     A version's members come from the same executions. So if an exec behind the claim gave the
     server other bytes, the claim has to cover the server's members and checks too.
     """
     offered, members, checks = submission.results, _members_offered(submission), submission.checks
     if _rest_on_same_outputs(own, offered):
-        parts = {result.part for result in own}
-        results = (*(result for result in offered if result.part not in parts), *own)
         members = tuple(member for member in members if member not in computed)
+        parts = {result.part for result in own}
+        results = (*(r for r in offered if r.member in members and r.part not in parts), *own)
         checks = tuple(check for check in checks if check not in computed)
     elif submission.dry_run or {r.member for r in own} <= {r.member for r in offered}:
         results = offered
@@ -139,7 +139,7 @@ def perform(session: Session, job: Job, start: Callable[[Request], Evaluation]) 
         if candidate.members:
             with suppress(NotCachedError):
                 return _store_answer(session, evaluate((), candidate.members))
-        _require_runnable(session, candidate.bundle, rights.within(version, 0))
+        require_runnable(session, loaded, rights)
         return _store_answer(session, ())
     try:
         return _store_answer(session, evaluate(candidate.checks, candidate.members))
@@ -167,24 +167,12 @@ def _store_answer(session: Session, results: tuple[Result, ...]) -> Digest:
     return session.repository.put(io.BytesIO(msgpack.encode(answer))).identity
 
 
-def _require_runnable(session: Session, bundle: Digest, rights: Rights) -> None:
-    """Raise if the bundle has a host exec or an image that the server could not use."""
-    own, *imported = manifests_of(session.repository, bundle, bundle).values()
-    # An import's host execs count as the bundle's too, but need no grant once they are served.
-    if own.runs_on_host and not any(manifest.runs_on_host for manifest in imported):
-        rights.require("host")
-    if own.images and not session.settings.cluster:
-        with session.alloc(RunOptions()) as alloc:
-            for image in own.images:
-                alloc.require_obtainable(image)
-
-
 def _next_version(visit: Visit, submission: Submission) -> Version:
     return visit.catalog.publish(replace(submission, dry_run=True)).version
 
 
 def _members_offered(submission: Submission) -> tuple[str, ...]:
-    """A result's `member` is only a label, so whoever offers any result offers them all."""
+    """Whoever offers any result offers all the members, since they have to fit together."""
     return tuple(data_of(submission.interface).fields) if submission.results else ()
 
 

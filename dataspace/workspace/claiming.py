@@ -11,6 +11,7 @@ from msgspec.structs import asdict, replace
 
 from dataspace_evaluator.digests import Digest
 from dataspace_evaluator.errors import RefusedError, RunError
+from dataspace_evaluator.executions import Execution
 from dataspace_evaluator.flow.progress import Counts, Progress
 from dataspace_evaluator.language.eval.selecting import key_text
 from dataspace_evaluator.language.types.model import (
@@ -27,11 +28,11 @@ from ..catalog.refs import parse_ref
 from . import delegating
 from .candidates import Outcome
 from .evaluation import Request
-from .parts import Path
+from .parts import Path, is_data
 from .serving import ImportedPart
 from .session import RunOptions, Session
 from .targets import Program, Target
-from .verifying import is_repeatable
+from .verifying import varying_execs
 
 _MAX_JOBS = 32
 """If more parts than this are wanted of one member, the server is asked for all of the member."""
@@ -88,7 +89,7 @@ def claim(
     members: tuple[str, ...],
     job: Job,
     evaluate_here: Callable[[tuple[str, ...], tuple[str, ...]], Outcome],
-    options: RunOptions,
+    request: Request,
     progress: Progress,
 ) -> Submission:
     """Return the submission with what this machine computes, given the job that failed to.
@@ -114,7 +115,11 @@ def claim(
         results = outcome.results if members else ()  # To offer any is to claim every member.
         offer = replace(submission, results=results, assumptions=assumptions, job=job.id)
         if claimed == members or not _must_claim_more(session, offer, claimed):
-            _require_repeatable(session, outcome.imported, options, progress)
+            _require_repeatable(session, outcome.imported, request.options, progress)
+            exports = submission.interface.exports.fields
+            types = RecordType({name: exports[name] for name in (*claimed, *checks)})
+            if unsettled := _unsettled_executions(session, submission, outcome):
+                _require_same_again(session, replace(request, members=types), unsettled, progress)
             return offer
         is_whole = True
 
@@ -131,14 +136,44 @@ def _require_repeatable(
     """Refuse parts of imports that the server would not reproduce, once it could compute them."""
     for group in _by_member(parts):
         for request in _requests(session, group):
-            request = replace(request, command="verify", options=options)
-            if not is_repeatable(session, request, progress):
+            if varying_execs(session, replace(request, options=options), progress):
                 name = request.program.name
                 raise RefusedError(
                     f"the server cannot compute {name} for the params that this gives it, and it "
                     "is not deterministic, so it might later serve another result for them",
                     f"ask the operator for the grants that {name} needs, and publish again",
                 )
+
+
+def _unsettled_executions(
+    session: Session, submission: Submission, outcome: Outcome
+) -> list[Execution]:
+    """Return the executions of imports that the server has no record of.
+
+    An import's function may use one of the import's values, and then no result stands between.
+    """
+    results = (*outcome.results, *(part.result for part in outcome.imported))
+    behind = [each for result in results for each in result.executions or ()]
+    unsettled: list[Execution] = []
+    for version, bundle in sorted({(each.version, each.bundle) for each in submission.imports}):
+        own = {each.id: each for each in behind if each.version == version}
+        if own and not is_data(session.catalog.interface(parse_ref(version)).exports):
+            recorded = {each.id for each in session.catalog.executions(version, bundle, own)}
+            unsettled += (each for id, each in own.items() if id not in recorded)
+    return unsettled
+
+
+def _require_same_again(
+    session: Session, request: Request, executions: list[Execution], progress: Progress
+) -> None:
+    """Refuse the request's results if one of these executions behind them is not deterministic."""
+    varying = varying_execs(session, replace(request, is_unpublished=False), progress)
+    for name in (each.version for each in executions if each.key in varying):
+        raise RefusedError(
+            f"this uses, through a function, a value of {name} that is not deterministic and that "
+            "the server has not computed, so the server might later serve another",
+            f"get a member of {name} that rests on that value, and publish again",
+        )
 
 
 def _assumption(part: ImportedPart) -> Assumption:

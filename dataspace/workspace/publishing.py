@@ -204,7 +204,7 @@ def _prepared_for_server(
         return replace(submission, job=job.id)
     planned = session.catalog.publish(replace(submission, dry_run=True))
     if not planned.is_new:
-        if members and is_explicit and not _has_claimed_results(session, planned.version.ref):
+        if members and is_explicit and not _claimed_members(session, planned.version.ref):
             raise late_claim(planned.version)
         return replace(submission, job=job.id)
     if not (members or is_explicit or submission.dry_run):
@@ -219,7 +219,7 @@ def _prepared_for_server(
         f"{job.problem.message}"
     )
     here = partial(_evaluate_here, session, submission, request, progress)
-    return claiming.claim(session, submission, members, job, here, request.options, progress)
+    return claiming.claim(session, submission, members, job, here, request, progress)
 
 
 def _require_computable(session: Session, submission: Submission) -> None:
@@ -241,13 +241,13 @@ def _must_materialize(
     if not submission.based_on:
         return False
     # A refresh replaces a version that is in use, and its user did not choose what is in it.
-    was_claimed = _has_claimed_results(session, submission.ref)
-    if was_claimed and not is_forbidden:
+    claimed = _claimed_members(session, submission.ref)
+    if claimed and not is_forbidden:
         return True
     members = tuple(data_of(submission.interface).fields)
-    wanted = ("Main",) if "Main" in members else members
+    wanted = tuple(m for m in members if m in ("Main", *claimed)) if "Main" in members else members
     obstacle = claiming.obstacle_on_server(session, submission, wanted)
-    if was_claimed and not obstacle:  # What stopped the server before may be behind an exec.
+    if claimed and not obstacle:  # What stopped the server before may be behind an exec.
         obstacle = claiming.obstacle_when_run(session, submission, wanted, progress)
     if obstacle and is_forbidden:
         cause = f"nobody could read this version unless it is materialized: {obstacle}"
@@ -255,9 +255,9 @@ def _must_materialize(
     return bool(obstacle)
 
 
-def _has_claimed_results(session: Session, ref: Ref) -> bool:
+def _claimed_members(session: Session, ref: Ref) -> set[str]:
     version = session.catalog.resolve(ref)
-    return any(claim.members for claim in version.claims if claim.version == str(version))
+    return {m for claim in version.claims if claim.version == str(version) for m in claim.members}
 
 
 def _imports(session: Session, digest: Digest) -> Iterator[CatalogImport]:

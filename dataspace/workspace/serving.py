@@ -366,6 +366,8 @@ class Ledger:
             if earlier and earlier.executions is None:
                 scope, result = scope.unnamed, earlier
         part = _part_id(scope, path)
+        if result and result.member != path[0]:  # A server tells by the member what is a claim.
+            raise DamagedError(f"a result of {scope.version} is recorded for another member")
         if result and (tokens := self._tokens(result, path)) is not None:
             if reader.rights:
                 reader.rights.require_sources(tokens)

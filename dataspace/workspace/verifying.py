@@ -8,6 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from dataspace_evaluator.diagnostics import printable
+from dataspace_evaluator.digests import Digest
 from dataspace_evaluator.flow.pending import execs_behind
 from dataspace_evaluator.flow.progress import Progress
 from dataspace_evaluator.flow.search import Comparison
@@ -43,23 +44,25 @@ def verify(session: Session, request: Request, progress: Progress) -> Verificati
         return Verification(comparisons)
     name = "/".join([f"{program.name}:{program.member}", *program.target.selectors])
     differences = list(_differences(name, fresh[0], served[0], fresh[1]))
-    return Verification(comparisons, differences, _may_vary(root))
+    return Verification(comparisons, differences, bool(_marked_as_varying(root)))
 
 
-def is_repeatable(session: Session, request: Request, progress: Progress) -> bool:
-    """Tell whether all of the target's execs are deterministic, by running each once more."""
+def varying_execs(session: Session, request: Request, progress: Progress) -> set[Digest]:
+    """Return the keys of the execs that are not deterministic, after running each once more."""
     roots = list[Value]()
-    comparisons = Evaluation(session, replace(request, observe=roots.append), progress).verify()
-    return not _may_vary(roots[-1]) and all(
-        before.identity == again.identity
-        for each in comparisons
+    request = replace(request, command="verify", observe=roots.append)
+    changed = {
+        each.attempt.key
+        for each in Evaluation(session, request, progress).verify()
         for before, again in zip(each.before, each.again, strict=True)
-    )
+        if before.identity != again.identity
+    }
+    return changed | _marked_as_varying(roots[-1])
 
 
-def _may_vary(root: Value) -> bool:
+def _marked_as_varying(root: Value) -> set[Digest]:
     execs = execs_behind([root] if isinstance(root, Delayed) else [])
-    return any(not node.spec.deterministic for node, _ in execs)
+    return {node.key for node, _ in execs if not node.spec.deterministic}
 
 
 def _settled(root: Value) -> tuple[Value, Type] | None:

@@ -8,6 +8,7 @@ from msgspec import msgpack, to_builtins
 from msgspec.structs import replace
 
 from dataspace.catalog.access import Grant
+from dataspace.catalog.protocol import NO_PARAMS
 from dataspace_bundler.manifest import own_blobs
 from dataspace_evaluator.digests import digest_of
 from dataspace_evaluator.tokens import Stored
@@ -22,6 +23,8 @@ HONEST = one_exec("echo honest > {{out}}")
 MARKED_TOOL = "param n int\n" + HONEST.replace('"host"', '"host", nondeterministic := true')
 HOST_COPY = '\nval Host = exec(image := "host") (out file) {" %s > {{out}} "}\n'
 CLAIM = "its publisher's claim"
+
+on_both_databases = pytest.mark.parametrize("app", ["sqlite", "postgresql"], indirect=True)
 
 
 def importer(arguments=""):
@@ -58,16 +61,16 @@ def claims(app, name, token=None):
     return app.call(f"GET names/{name}", token or app.admin).json["claims"]
 
 
-def forge(app, name, source=HONEST, **body):
+def forge(app, name, source=HONEST, changes=None, **body):
     """Publish by plain HTTP, with a result for `Main` that no script wrote."""
     session, bundle = app.operator, submission(app.operator, name, source).bundle
     if not (genuine := session.catalog.all_results()):
         grant(app, "scratch")
-        app.publish("scratch", source)
+        app.publish("scratch", HONEST if changes else source)
         app.call("POST jobs", app.admin, json={"ref": "scratch"})
         while not (genuine := session.catalog.all_results()):
             pass
-    result = replace(genuine[0], tokens=(Stored("file", digest_of(b"forged"), 6),))
+    result = replace(genuine[0], tokens=(Stored("file", digest_of(b"forged"), 6),), **changes or {})
     blobs = [session.repository.open(d).read() for d in own_blobs(session.repository, bundle, "")]
     app.call("POST uploads", app.admin, data=msgpack.encode([*blobs, b"forged"]))
     body = {"bundle": bundle, "results": [to_builtins(result)], **body}
@@ -81,7 +84,7 @@ def test_results_that_the_server_can_compute_are_its_own(app, cli):
     assert claims(app, "a/x") == []
 
 
-@pytest.mark.parametrize("app", ["sqlite", "postgresql"], indirect=True)
+@on_both_databases
 def test_a_claim_is_marked_audited_and_found_out_by_verify(app, cli, publish):
     assert forge(app, "a/x").status_code == 200
     publish("b/y", 'val Main = make("dataspace://a/x").Main')
@@ -144,6 +147,34 @@ def test_a_materialized_importer_agrees_with_its_import(
     assert claims(app, "a/x") == []
 
 
+@pytest.mark.parametrize("is_random", [True, False])
+def test_a_claim_agrees_with_a_value_that_its_imports_function_uses(app, cli, publish, is_random):
+    grant(app, "a")
+    function = '\nfunc Use(n int) = exec(image := "host") (out file) {" cat {{Main}} > {{out}} "}'
+    publish("a/x", (RANDOM if is_random else HONEST) + function, "--no-materialize")
+    source = importer().replace(".Main", ".Use(1)") + HOST_COPY % "echo $RANDOM$RANDOM"
+    if is_random:
+        assert "get a member of a/x@1.0" in publish("b/y", source, "--trust", run=cli.fails)
+        cli.ok("get", "a/x")
+    publish("b/y", source, "--trust")
+    assert cli.ok("get", "b/y", "-o", "-") == cli.ok("get", "a/x", "-o", "-")
+
+
+def test_no_result_is_taken_for_a_member_that_the_server_computed(app):
+    source = 'val Main = "plain"' + HOST_COPY % "true"
+    assert forge(app, "a/x", source, changes={"member": "Main"}).status_code == 200
+    assert [claim["members"] for claim in claims(app, "a/x")] == [["Host"]]
+    assert app.call("GET results/a/x", app.admin).json["items"] == []
+
+
+def test_a_claimed_result_is_not_served_as_another_member(app, cli):
+    source = HONEST + HOST_COPY % "true"
+    bundle = submission(app.operator, "a/x", source).bundle
+    part = digest_of(msgpack.encode(("part/1", bundle, NO_PARAMS, ["Main"])))
+    assert forge(app, "a/x", source, changes={"part": part, "member": "Host"}).status_code == 200
+    assert "recorded for another member" in cli.fails("get", "a/x", "-o", "-")
+
+
 def test_a_claim_cannot_settle_an_imports_result(app, cli, publish):
     publish("a/x", RANDOM, "--no-materialize")
     assert "cannot settle another's" in publish("b/y", importer(), "--trust", run=cli.fails)
@@ -155,6 +186,7 @@ def test_a_claim_cannot_rest_on_an_import_that_may_later_differ(app, cli, publis
     assert "not deterministic" in publish("b/y", importer(", n := 7"), "--trust", run=cli.fails)
 
 
+@on_both_databases
 @pytest.mark.parametrize(("later", "state"), [("two", "deprecated"), ("one", "")])
 def test_a_claim_that_its_import_later_contradicts_is_deprecated(app, cli, publish, later, state):
     (outside := Path("outside").absolute()).write_text("one")
@@ -238,6 +270,37 @@ def test_refresh_finds_a_host_exec_that_needs_a_param_or_another_exec(app, cli, 
         == cli.ok("get", "b/chain", "-o", "-")
         == "two"
     )
+
+
+@pytest.mark.parametrize(("runs_on_host", "arguments", "options", "is_readable"), [
+    (False, "", [], True),
+    (True, "", [], False),
+    (False, "", ["--no-materialize"], False),
+    (False, ", m := n", [], False),
+])  # fmt: skip
+def test_refresh_of_a_module_with_a_required_param_considers_its_imports(
+    app, cli, publish, image, runs_on_host, arguments, options, is_readable
+):
+    cli.ok("grant", "/", "image:*")
+    publish("a/x", one_exec("echo one > {{out}}", image=image, before="param m = 0"))
+    source = "param n int\n" + importer(arguments)
+    publish("b/y", source if runs_on_host else source.replace('"host"', f'"{image}"'))
+    publish("a/x", one_exec("echo two > {{out}}", before="param m = 0"), *options)
+    refreshed = cli("refresh", "b/y")
+    assert (refreshed.status == 0, "for anybody" not in refreshed.err) == (is_readable,) * 2
+    if not runs_on_host:
+        assert cli.ok("get", "b/y", "-n", "1", "-o", "-") == ("two" if is_readable else "one")
+
+
+def test_refresh_keeps_a_claimed_member_readable(app, cli, publish):
+    for text in ("one", "two"):
+        Path("data").write_text(text)
+        cli.ok("publish", "a/x", "data")
+        if text == "one":
+            publish("b/y", 'val Main = make("dataspace://a/x").Main' + HOST_COPY % "cat {{Main}}")
+    assert "nobody could read" in cli.fails("refresh", "b/y", "--no-materialize")
+    cli.ok("refresh", "b/y", "--trust")
+    assert cli.ok("get", "b/y:Host", "-o", "-") == "two"
 
 
 @pytest.mark.parametrize("options", [[], ["--no-materialize"]])
