@@ -10,6 +10,7 @@ from msgspec import msgpack
 from sqlalchemy import select
 
 from dataspace_evaluator.digests import Digest
+from dataspace_evaluator.executions import Execution
 
 from . import claims, executions
 from .models import askers, results
@@ -57,7 +58,9 @@ def members(rows: Rows, version: str, params: Digest) -> set[str]:
     return set(rows.execute(query.distinct()).scalars())
 
 
-def record(rows: Rows, offered: Sequence[Result]) -> list[Result] | None:
+def record(
+    rows: Rows, offered: Sequence[Result], others: Sequence[Execution] = ()
+) -> list[Result] | None:
     known: dict[tuple[str, Digest], Result] = {}
 
     @cache
@@ -71,7 +74,7 @@ def record(rows: Rows, offered: Sequence[Result]) -> list[Result] | None:
     accepted = {r.key: r for r in offered if is_served(r.version, r.bundle)}
     if not all(result.agrees_with(known.get(key, result)) for key, result in accepted.items()):
         return None
-    behind = (each for result in offered for each in result.executions or ())
+    behind = [*others, *(each for result in offered for each in result.executions or ())]
     if not executions.record(rows, (e for e in behind if is_served(e.version, e.bundle))):
         return None
     accepted = {key: result.without_executions() for key, result in accepted.items()}

@@ -204,12 +204,14 @@ class SqlCatalog(SqlClient):
         with self._rows() as rows:
             return recording.untraced(rows, version)
 
-    def record(self, results: Sequence[Result]) -> list[Result] | None:
+    def record(
+        self, results: Sequence[Result], others: Sequence[Execution] = ()
+    ) -> list[Result] | None:
         """The first writer wins: None, and nothing is recorded, if a part has another value or
-        an exec has other outputs.
+        an exec has other outputs. `others` are executions that come with no result.
         Otherwise those that are on record, which leaves out versions that this catalog lacks."""
         with self._rows("admin", "") as rows:
-            return recording.record(rows, results)
+            return recording.record(rows, results, others)
 
     def withdraw(self, refs: Collection[Ref], results: Collection[Result], reason: str) -> None:
         """Whatever depends on them. Their results go, and so do these others."""

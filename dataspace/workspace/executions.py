@@ -66,6 +66,8 @@ class Executions:
 
     def add_owner(self, origin: Origin, owner: Owner) -> None:
         self._owners[origin] = owner
+        if not origin.given:
+            owner.params = NO_PARAMS
 
     def executions_for(self, nodes: Sequence[Exec]) -> dict[Exec, Execution]:
         owners = {node: found for node in nodes if (found := self._owners_of(node))}
@@ -109,6 +111,19 @@ class Executions:
                     f"It shares {node.step.label} with this result, so the two might not match",
                     "publish a new version",
                 )
+
+    def unrecorded(self) -> list[Exec]:
+        """Return the finished execs that a version, with its default params, has yet to record.
+
+        An exported function or a `Copy` may have used them, though neither leaves a result.
+        """
+        return [
+            node
+            for node, id in self._ids.items()
+            if node.value is not None
+            and (owner := self._owners_of(node)[0]).params == NO_PARAMS
+            and not (self._found[owner.version, id] or self._untraced(owner.version, owner.bundle))
+        ]
 
     def behind(
         self, results: Iterable[Delayed], unserved: Iterable[tuple[Owner, str, Delayed]]

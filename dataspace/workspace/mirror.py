@@ -184,6 +184,15 @@ class SqlMirror(_Shelf):
         fetched = self._fetched({result.bundle for result in left.values()})
         return self._keep_if_first([result for result in left.values() if result.bundle in fetched])
 
+    def record_executions(self, executions: Sequence[Execution]) -> bool:
+        """Record some that no result comes with. Return False if another writer was first."""
+        with self._unless_offline(*{each.bundle for each in executions}):
+            if self._catalog().record((), executions) is None:
+                return False
+        fetched = self._fetched({each.bundle for each in executions})
+        self._keep_executions(each for each in executions if each.bundle in fetched)
+        return True
+
     def catch_up(self) -> None:
         if self._revision():
             rows = self._database.query("SELECT version FROM names WHERE ref = ''")
@@ -276,6 +285,10 @@ class ServerMirror(_Shelf):
 
     def record(self, results: Sequence[Result]) -> bool:
         return self._keep_if_first([result for result in results if result.bundle in self._offline])
+
+    def record_executions(self, executions: Sequence[Execution]) -> bool:
+        """A server records only its own."""
+        return True
 
 
 Mirror = SqlMirror | ServerMirror

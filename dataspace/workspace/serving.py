@@ -213,7 +213,9 @@ class Ledger:
         """Once the run has its value, which has these files."""
         if self._read and self._repository.missing([f.identity for f in wanted if not f.places]):
             self.distrust_lost()
+        unrecorded = self._executions.unrecorded()
         if not self._fresh:
+            self._commit_without_results(unrecorded)
             return
         scopes = {fresh.scope for fresh in self._fresh.values()}
         inputs = {scope: tuple(map(self._cite, scope.inputs)) for scope in scopes}
@@ -222,7 +224,9 @@ class Ledger:
         ]
         reals = [fresh.real for fresh in self._fresh.values()]
         self._executions.require_traced(reals, self._unrepeated)
-        executions = self._executions.behind([*reals, *self._repeated], self._unserved())
+        executions = self._executions.behind(
+            [*reals, *self._repeated, *unrecorded], self._unserved()
+        )
         results = _with_executions(results, executions)
         self._repository.sync()
         self._preserve(self._blobs_to_keep(executions))
@@ -250,6 +254,14 @@ class Ledger:
                 )
         raise StartOver
 
+    def _commit_without_results(self, nodes: list[Exec]) -> None:
+        if nodes:
+            executions = self._executions.behind(nodes, self._unserved())
+            self._repository.sync()
+            self._preserve(self._blobs_to_keep(executions))
+            if not self._mirror.record_executions(executions):
+                raise StartOver
+
     def distrust_lost(self) -> None:
         """If the bytes of parts that were read are gone, start over and make them again."""
         files = {
@@ -264,7 +276,7 @@ class Ledger:
     def _unserved(self) -> Iterator[tuple[Owner, str, Delayed]]:
         """Yield the parts that will not be on record, or that may have such parts inside."""
         for part in self._parts:
-            if part.seen.value is None:
+            if part.seen.value is None or part.real.fixed_to < part.reader.owner.depth:
                 scope = part.reader.scope.value
                 result = scope and scope.recorded.get(_part_id(scope, part.path))
                 if not (result and result.maker):

@@ -318,3 +318,22 @@ def test_a_purge_drops_the_executions_that_only_its_params_used(cli, home, lose_
     assert drawn(cli, "get tool:Seed -f kept") == seed
     cli.ok("purge", "--allow", "--file", "gone")
     assert drawn(cli, "get tool -f gone") == seed
+
+
+@pytest.mark.parametrize("first", ["user.rf:Called", "m:Export"])
+def test_what_leaves_no_result_still_binds_the_version(
+    cli, lose_the_cache, monkeypatch, tmp_path, first
+):
+    monkeypatch.setattr(executions, "SPARE_BYTES", 0)
+    source = MODULE.replace("PARAMS", 'val word = "w"').replace("DRAW", "$SRANDOM")
+    export = f'val Export = make("$/files").Copy(middle, "localfile://{tmp_path}/out")'
+    write({"m.rf": source.replace("IMAGE", "host") + export, "user.rf": IMPORTER})
+    cli.ok("publish", "m", "m.rf")
+
+    def use():
+        cli.ok("run", first, *["-o", str(tmp_path / "out")] * (first != "m:Export"))
+        return (tmp_path / "out").read_text().split()[0]
+
+    number = use()
+    lose_the_cache()
+    assert (use(), drawn(cli, "get m:Test")) == (number, number)
