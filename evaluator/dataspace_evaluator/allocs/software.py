@@ -9,8 +9,8 @@ from ..digests import Digest, digest_of
 
 _PACKAGE = Path(__file__).parents[1]
 _NEEDED = (
-    "botocore distributed docker duckdb ijson msgspec obstore psutil pyarrow pysam requests "
-    "s3transfer"
+    "botocore cryptography distributed docker duckdb google-re2 ijson msgspec obstore pathspec "
+    "psutil pyarrow pysam requests s3transfer xxhash"
 ).split()
 
 
@@ -19,7 +19,7 @@ def archive() -> bytes:
     """This package as a ZIP, the same byte for byte wherever it is installed."""
     data = io.BytesIO()
     with zipfile.ZipFile(data, "w") as files:
-        for path in sorted(_PACKAGE.rglob("*.py")):
+        for path in sorted([*_PACKAGE.rglob("*.py"), *_PACKAGE.rglob("*.bash")]):
             name = path.relative_to(_PACKAGE.parent).as_posix()
             files.writestr(zipfile.ZipInfo(name), path.read_bytes())
     return data.getvalue()
