@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import datetime
-import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -11,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from ..diagnostics import choose_from
-from ..errors import ContentError, RunError, UsageError
+from ..errors import RunError, UsageError
 from ..inspections import MAX_CELLS, Cell
 from ..refinements import Refinement
 from .lines import dialect_of
@@ -49,15 +48,10 @@ def rows(path: str, refinement: Refinement) -> list[tuple[Cell, ...]]:
             cause += f", and the column {quoted(columns[0].name)} holds more"
         raise RunError(cause, "pass the table to an exec")
 
-    def cell(value: Any, index: int) -> Cell:
-        if isinstance(value, float) and math.isnan(value):
-            if not (column := refinement.columns[index]).is_nullable:
-                remedy = "declare it as `float?`, and NaN is `#None`"
-                raise ContentError(f"the column {quoted(column.name)} holds NaN", remedy)
-            return None
+    def cell(value: Any) -> Cell:
         return value.isoformat() if isinstance(value, datetime.date) else value
 
-    return [tuple(map(cell, row, range(len(row)))) for row in found]
+    return [tuple(map(cell, row)) for row in found]
 
 
 def batches(source: str | BinaryIO, refinement: Refinement, names: Sequence[str] | None) -> Batches:
