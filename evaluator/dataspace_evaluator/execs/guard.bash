@@ -5,6 +5,7 @@
 # script inherits descriptor 187, a pipe on which it reports to the supervisor.
 #
 # These variables are set above:
+#   _ds_traces         is set if `set -x` was on; it is off while this file is read
 #   _ds_shell_flags    the options that bash runs the script with
 #   _ds_outputs        the directories that hold the script's outputs
 #   _ds_predicate      matches a command for which status 1 is an answer, and not a failure
@@ -133,7 +134,7 @@ if [[ ${BASH_SOURCE[0]} == "$0" ]]; then
     exit
 elif ! { : >&187; } 2>/dev/null; then
     # Someone ran `bash $script` in `dataspace shell`.
-    [[ $- == *x* ]] && _ds_shell_flags+=(-x)
+    [[ $_ds_traces ]] && _ds_shell_flags+=(-x)
     exec "$BASH" -p "${BASH_SOURCE[0]}" ${_ds_shell_flags+"${_ds_shell_flags[@]}"} "$0" "$@"
 fi
 
@@ -369,3 +370,5 @@ _ds_await() {
     done
     exec {reader}<&-
 }
+
+[[ -z $_ds_traces ]] || set -x

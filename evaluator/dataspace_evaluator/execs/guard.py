@@ -78,6 +78,7 @@ def guard(
         pieces += (script[position:offset], text)
         position = offset
     settings = (
+        "{ _ds_traces=${-//[^x]/}; set +x; } 2>/dev/null\n"
         f"_ds_shell_flags=({shlex.join(shell_flags)})\n"
         f"_ds_outputs=({shlex.join(map(os.fsdecode, outputs))})\n"
         f"_ds_predicate={shlex.quote(_PREDICATE)}\n"
