@@ -62,7 +62,7 @@ def test_an_exec_goes_where_its_input_is(cli, dask):
     function = one_exec(
         "(echo $PPID; echo {{n}}; head -c 2000000 /dev/zero) > {{out}}; sleep 0.{{n}}"
     )
-    follow = one_exec("echo $(head -1 {{f}}) $PPID > {{out}}")
+    follow = one_exec("read -r maker < {{f}}; echo $maker $PPID > {{out}}")
     write(
         {
             "main.rf": function.replace("val Main", "func make1(n int)")

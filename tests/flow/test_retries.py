@@ -101,7 +101,9 @@ def holder(megabytes):
 
 
 def test_a_kill_is_noticed_though_a_process_as_large_lives_on(little_memory):
-    twins = f"{holder(70)} & {holder(72)} & {until('[ -e holds-70 -a -e holds-72 ]')}"
+    twins = (
+        f"{holder(70)} || true & {holder(72)} || true & {until('[ -e holds-70 -a -e holds-72 ]')}"
+    )
     squeeze = f"sleep 0.5; {hog(60)} || true; sleep 0.5; touch end; wait"
     module(f'sh("[ -e end ] || {{ {twins}; {squeeze}; }}; echo >> ran")')
     done = subprocess.run([*little_memory, "dataspace", "run", "main.rf"], capture_output=True)

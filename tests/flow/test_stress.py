@@ -59,6 +59,14 @@ def assert_one_generation(*roots):
     assert len(names) == len(set(names)), sorted(drawn)
 
 
+def run_until_no_effect_is_stale(cli, *arguments):
+    for _ in range(15):  # Each failure has rebuilt at least one of the program's values.
+        if (outcome := cli("run", "main.rf", *arguments)).status == 0:
+            return
+        assert "an effect is never repeated" in outcome.err
+    pytest.fail(outcome.err)
+
+
 @pytest.mark.parametrize("seed", range(int(os.environ.get("STRESS_SEEDS", "4"))))
 def test_no_result_mixes_generations(cli, home, seed):
     choices = random.Random(seed)
@@ -79,6 +87,8 @@ def test_no_result_mixes_generations(cli, home, seed):
             harm(home, choices)
             for n, run in runs.items():
                 errors = run.communicate(timeout=60)[1]
-                assert run.returncode == 0, errors
+                if run.returncode:  # An effect's input was lost, and then came out different.
+                    assert "an effect is never repeated" in errors
+                    run_until_no_effect_is_stale(cli, "-n", n, "-o", f"out{round}-{n}")
                 assert_one_generation(f"out{round}-{n}")
         harm(home, choices)

@@ -4,8 +4,8 @@ import os
 import shutil
 import subprocess
 import sys
-import sysconfig
 import venv
+from pathlib import Path
 
 import pytest
 
@@ -51,7 +51,7 @@ def test_it_publishes_and_fetches(origin, request, tmp_path):
     # The dependencies are borrowed, to keep the network out. Their `.pth` files are not read, so
     # this does not lead back to the checkout.
     [packages] = prefix.glob("lib/*/site-packages")
-    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    (packages / "borrowed.pth").write_text(str(Path(pytest.__file__).parents[1]))
     offline = ("--no-deps", "--no-index", "--no-build-isolation", "--ignore-installed")
     run(python, "-m", "pip", "install", *offline, request.getfixturevalue(origin))
 
