@@ -206,7 +206,8 @@ class RemoteRepository(Store):
 def _require_digest(found: File, digest: Digest) -> None:
     if found.digest != digest:
         cause = f"the server's copy of {with_algorithm(digest)} is damaged"
-        raise DamagedError(cause, "its operator can mend it with `dataspace fsck --repair`")
+        remedy = "its operator can mend it with `dataspace fsck --repair`"
+        raise DamagedError(cause, remedy).about_blob(digest)
 
 
 class _Body:

@@ -59,6 +59,10 @@ class Diagnostic(Struct, frozen=True):
     span: Span | None = None
     detail: str = ""
     severity: str = "error"
+    blob: str = ""
+    """This is the digest of the blob that is absent or damaged, if that is the cause."""
+    is_import_note: bool = False
+    """It says only that an imported module has errors, which other diagnostics give."""
 
     def __str__(self) -> str:
         heading = f"{self.severity}: {self.cause}"

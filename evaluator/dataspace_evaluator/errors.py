@@ -36,6 +36,12 @@ class DataspaceError(Exception):
             self.diagnostics = (replace(first, span=span), *rest)
         return self
 
+    def about_blob(self, digest: str) -> Self:
+        """Note which blob is absent or damaged, so that the engine can have it made again."""
+        first, *rest = self.diagnostics
+        self.diagnostics = (replace(first, blob=digest), *rest)
+        return self
+
     def __str__(self) -> str:
         return self.text or "\n".join(map(str, self.diagnostics))
 

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from ..attempts import Attempt, Purpose
 from ..batching import batched
-from ..digests import Digest, digest_of, with_algorithm
+from ..digests import Digest, digest_of
 from ..errors import (
     DamagedError,
     DataspaceError,
@@ -204,8 +204,7 @@ class Search:
         if self._makers(tokens, self._cache.lost(tokens)):
             return True
         stored = (file for token in tokens for file in files_of(token) if not file.places)
-        cause = error.diagnostics[0].cause
-        wanted = [file for file in stored if with_algorithm(file.identity) in cause]
+        wanted = [file for file in stored if file.identity == error.diagnostics[0].blob]
         return bool(wanted) and self._cache.can_read(wanted)
 
     # What the dispatcher asks and tells

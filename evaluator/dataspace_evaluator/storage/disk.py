@@ -145,7 +145,7 @@ class DiskRepository:
             raise NotFoundError(
                 f"the blob {with_algorithm(digest)} is not in the store at {self._database.home}",
                 "run again to rebuild a result, or publish again to restore data",
-            ) from None
+            ).about_blob(digest) from None
 
     def missing(self, digests: Collection[Digest]) -> set[Digest]:
         absent = {digest for digest in digests if digest not in self._unwritten}

@@ -19,4 +19,4 @@ def quarantined(digest: Digest, url: str = "", *, is_new: bool = True) -> Quaran
     return (QuarantinedError if is_new else StillQuarantinedError)(
         f"{blob} was damaged, and {'is not used' if url else 'has been quarantined'}",
         "run again to rebuild a result, or publish again to restore data",
-    )
+    ).about_blob(digest)

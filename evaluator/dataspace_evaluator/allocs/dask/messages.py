@@ -24,14 +24,16 @@ class Problem(Struct):
     cause: str
     remedy: str
     detail: str
+    blob: str
 
     @classmethod
     def of(cls, error: DataspaceError) -> "Problem":
         first = error.diagnostics[0]
-        return cls(kind_name(error), first.cause, first.remedy, first.detail)
+        return cls(kind_name(error), first.cause, first.remedy, first.detail, first.blob)
 
     def error(self) -> DataspaceError:
-        return kind_named(self.kind)(self.cause, self.remedy, detail=self.detail)
+        error = kind_named(self.kind)(self.cause, self.remedy, detail=self.detail)
+        return error.about_blob(self.blob)
 
 
 class Hello(Struct, tag=True):

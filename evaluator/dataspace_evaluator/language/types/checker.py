@@ -37,7 +37,6 @@ from .subtyping import is_subtype
 
 MAX_PARAMETERS = 128
 _MESSAGE_WIDTH = 1000
-_HAS_ERRORS = " has errors"
 
 _LITERAL_TYPES: dict[type, Type] = {bool: BOOL, int: INT, float: FLOAT, bytes: STRING}
 
@@ -384,8 +383,10 @@ class _Checker:
             except DataspaceError as error:
                 if error.diagnostics[0].span is None:
                     raise CheckError.of(error.at(node.path_span).diagnostics) from None
-                here = Diagnostic(node.path + _HAS_ERRORS, span=node.path_span)
+                here = Diagnostic(
+                    f"{node.path} has errors", span=node.path_span, is_import_note=True
+                )
                 # A note for each import on the way could crowd the errors themselves out.
-                causes = [d for d in error.diagnostics if not d.cause.endswith(_HAS_ERRORS)]
+                causes = [d for d in error.diagnostics if not d.is_import_note]
                 raise CheckError.of([here, *causes]) from None
         return self.imports[node.path]

@@ -235,7 +235,7 @@ class S3Repository:
         return NotFoundError(
             f"the blob {with_algorithm(digest)} is not in {self.url}",
             "run again to rebuild a result, or publish again to restore data",
-        )
+        ).about_blob(digest)
 
 
 def roots_of(catalog: str) -> str:
