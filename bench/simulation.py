@@ -13,8 +13,8 @@ import random
 import time
 from itertools import count
 
-from dataspace_evaluator.flow.scheduler import Scheduler
-from dataspace_evaluator.tasks import Resources
+from dataspace_evaluator.engine.scheduling.scheduler import Scheduler
+from dataspace_evaluator.model.execs import Resources
 
 GiB = 1 << 30
 SHAPES = Resources(16, 64 * GiB), Resources(32, 128 * GiB), Resources(64, 256 * GiB)

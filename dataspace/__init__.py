@@ -6,7 +6,7 @@
 >>> dataspace.get("penguins/raw").to_pandas()
 """
 
-from dataspace_evaluator.errors import (
+from dataspace_evaluator.core.errors import (
     CheckError,
     ContentError,
     DamagedError,

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from dataspace.cli.main import invoke
-from dataspace_evaluator.flow import retries
+from dataspace_evaluator.engine import retries
 from support import cloud, engine
 from support.server import Server, postgres_cluster
 

@@ -6,11 +6,11 @@ import time
 from pathlib import Path
 
 import dataspace
-from dataspace.catalog import updates
 from dataspace.catalog.protocol import Submission
 from dataspace.catalog.refs import Ref
-from dataspace.workspace.session import Session
-from dataspace.workspace.settings import read_settings
+from dataspace.catalog.sql import publish
+from dataspace.config.settings import read_settings
+from dataspace.session import Session
 
 dataspace.publish("b/ds00000", "data/ds00000.txt")
 catalog = Session(read_settings(), print, print).own_catalog
@@ -18,7 +18,7 @@ first = catalog.resolve(Ref("b/ds00000"))
 interface = catalog.interface(first.ref)
 with catalog._rows("admin") as rows:
     for i in range(1, int("@N@")):
-        updates.publish(
+        publish.publish(
             rows, Submission(Ref(f"b/ds{i:05d}"), first.bundle, interface, content=first.content)
         )
 

@@ -6,16 +6,16 @@ from typing import Annotated, Literal, Protocol
 from msgspec import Meta, Struct, msgpack
 from msgspec.structs import replace
 
-from dataspace_bundler.manifest import own_blobs
-from dataspace_evaluator.digests import DIGEST_PATTERN, Digest, digest_of
-from dataspace_evaluator.errors import NotFoundError, RefusedError
-from dataspace_evaluator.executions import Execution
+from dataspace_bundler.bundle.manifest import own_blobs
+from dataspace_evaluator.core.digests import DIGEST_PATTERN, Digest, digest_of
+from dataspace_evaluator.core.errors import NotFoundError, RefusedError
 from dataspace_evaluator.language.types.model import refinement_of
 from dataspace_evaluator.language.types.modules import Interface, abbreviate
-from dataspace_evaluator.protocols import Repository
-from dataspace_evaluator.storage import transfer
-from dataspace_evaluator.text_sources import TextSources
-from dataspace_evaluator.tokens import Stored
+from dataspace_evaluator.model.artifacts import Stored
+from dataspace_evaluator.model.executions import Execution
+from dataspace_evaluator.model.text_sources import TextSources
+from dataspace_evaluator.storage.blobs import transfer
+from dataspace_evaluator.storage.blobs.protocol import Repository
 
 from .refs import Ref
 

@@ -4,7 +4,7 @@ import re
 
 from msgspec import Struct
 
-from dataspace_evaluator.errors import UsageError
+from dataspace_evaluator.core.errors import UsageError
 
 MAX_NAME_LENGTH = 255
 

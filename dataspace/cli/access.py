@@ -3,9 +3,9 @@
 import click
 import msgspec
 
-from ..catalog.access import ROLES, Grant, Role, Token, parse_grant
+from ..auth.model import ROLES, Grant, Role, Token, parse_grant
 from ..catalog.refs import parse_prefix
-from ..workspace.session import Session
+from ..session import Session
 from . import options
 from .output import emit, emit_json, emit_table, notify
 

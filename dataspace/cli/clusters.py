@@ -7,11 +7,11 @@ from typing import Any
 import click
 import msgspec
 
-from dataspace_evaluator.diagnostics import counted, show_duration
-from dataspace_evaluator.errors import UsageError
+from dataspace_evaluator.core.diagnostics import counted, show_duration
+from dataspace_evaluator.core.errors import UsageError
 
-from ..workspace.session import Session
-from ..workspace.settings import add_settings, check_setting
+from ..config.settings import add_settings, check_setting
+from ..session import Session
 from . import options
 from .options import Command
 from .output import emit, emit_json, emit_table, notify
@@ -59,7 +59,7 @@ def setup(
     dataspace cluster setup --dry-run
     dataspace cluster setup --source s3://lab-data --max-dollars-per-hour 25
     """
-    from dataspace_evaluator.allocs.ec2.setup import Setup, usual_repository
+    from dataspace_evaluator.clusters.ec2.setup import Setup, usual_repository
 
     settings = session.settings
     url = check_setting("repository", repository or settings.repository or usual_repository())
@@ -101,7 +101,7 @@ def status(session: Session, wants_json: bool) -> None:
     \b
     dataspace cluster status
     """
-    from dataspace_evaluator.allocs.ec2.overseeing import running_machines
+    from dataspace_evaluator.clusters.ec2.admin import running_machines
 
     found = running_machines(_url(session), session.database.directory("prices"))
     if wants_json:
@@ -136,7 +136,7 @@ def down(session: Session) -> None:
     \b
     dataspace cluster down
     """
-    from dataspace_evaluator.allocs.ec2.overseeing import take_down
+    from dataspace_evaluator.clusters.ec2.admin import take_down
 
     notify(f"ended {counted(take_down(_url(session)), 'machine')}")
 

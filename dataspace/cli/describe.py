@@ -6,9 +6,9 @@ from typing import Any
 
 import msgspec
 
-from dataspace_bundler.manifest import Manifest
-from dataspace_evaluator.diagnostics import printable
-from dataspace_evaluator.digests import with_algorithm
+from dataspace_bundler.bundle.manifest import Manifest
+from dataspace_evaluator.core.diagnostics import printable
+from dataspace_evaluator.core.digests import with_algorithm
 from dataspace_evaluator.language.types.model import SCALARS, Type, kind_of, refinement_of
 from dataspace_evaluator.language.types.modules import Interface, Loaded, Param
 

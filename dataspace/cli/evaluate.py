@@ -10,21 +10,21 @@ from typing import Any, Literal
 import click
 import msgspec
 
-from dataspace_evaluator.activity import Activity
-from dataspace_evaluator.diagnostics import show_size
-from dataspace_evaluator.errors import UsageError
-from dataspace_evaluator.flow.progress import Progress
+from dataspace_evaluator.core.activity import Activity
+from dataspace_evaluator.core.diagnostics import show_size
+from dataspace_evaluator.core.errors import UsageError
+from dataspace_evaluator.engine.progress import Progress
 from dataspace_evaluator.language.eval.forcing import files_in
 from dataspace_evaluator.language.eval.printing import show
 from dataspace_evaluator.language.eval.values import Value
 from dataspace_evaluator.language.types.model import Type
-from dataspace_evaluator.storage import transfer
-from dataspace_evaluator.tokens import File
+from dataspace_evaluator.model.artifacts import File
+from dataspace_evaluator.storage.blobs import transfer
 
-from ..workspace import delegating
-from ..workspace.evaluation import Request
-from ..workspace.session import RunOptions, Session
-from ..workspace.targets import Program, parse_target
+from ..backends.http import evaluate as delegating
+from ..evaluation.evaluate import Request
+from ..evaluation.targets import Program, parse_target
+from ..session import RunOptions, Session
 from . import options
 from .flags import ModuleCommand
 from .output import as_json, emit, emit_json, notify, write_value

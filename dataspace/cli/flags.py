@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from dataspace_evaluator.diagnostics import did_you_mean, first_few
-from dataspace_evaluator.errors import UsageError
+from dataspace_evaluator.core.diagnostics import did_you_mean, first_few
+from dataspace_evaluator.core.errors import UsageError
 from dataspace_evaluator.language.eval.flags import next_value, read_flags
 from dataspace_evaluator.language.eval.values import Value
 from dataspace_evaluator.language.types.modules import Param
 
-from ..workspace.session import Session
-from ..workspace.targets import Program, parse_target
+from ..evaluation.targets import Program, parse_target
+from ..session import Session
 from .describe import usage
 from .output import emit, notify
 
@@ -73,7 +73,7 @@ class ModuleCommand(click.Command):
         return rest
 
     def shell_complete(self, ctx: click.Context, incomplete: str) -> "list[CompletionItem]":
-        from .completing import params_of
+        from .completion import params_of
 
         target = ctx.meta.get("target") if incomplete.startswith("-") else None
         own = super().shell_complete(ctx, incomplete)

@@ -6,12 +6,12 @@ from typing import Any
 
 import msgspec
 
-from dataspace_evaluator.diagnostics import printable
-from dataspace_evaluator.errors import UsageError
+from dataspace_evaluator.core.diagnostics import printable
+from dataspace_evaluator.core.errors import UsageError
 
-from ..catalog.jobs import Job
-from ..workspace import delegating
-from ..workspace.session import Session
+from ..backends.http import evaluate
+from ..jobs.model import Job
+from ..session import Session
 from .evaluate import show_value
 from .output import emit, emit_json
 
@@ -32,7 +32,7 @@ def attend(session: Session, id: str, *, follow: bool, cancel: bool, wants_json:
         )
     job = jobs.cancel(id) if cancel else jobs.get(id)
     if follow:
-        show_value(session, partial(delegating.wait_for, session, job), wants_json=wants_json)
+        show_value(session, partial(evaluate.wait_for, session, job), wants_json=wants_json)
     elif wants_json:
         emit_json(as_json(job))
     else:

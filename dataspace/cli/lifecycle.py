@@ -7,21 +7,21 @@ from collections.abc import Iterator
 import click
 from msgspec.structs import replace
 
-from dataspace_evaluator.digests import Digest, parse_digest
-from dataspace_evaluator.errors import NotFoundError, RefusedError, UsageError
-from dataspace_evaluator.flow.progress import Progress
+from dataspace_evaluator.core.digests import Digest, parse_digest
+from dataspace_evaluator.core.errors import NotFoundError, RefusedError, UsageError
+from dataspace_evaluator.engine.progress import Progress
 from dataspace_evaluator.language.eval.forcing import files_in
-from dataspace_evaluator.storage.fingerprints import local_place
+from dataspace_evaluator.model.artifacts import files_of
+from dataspace_evaluator.storage.sources.stat_cache import local_place
 from dataspace_evaluator.storage.streams import hashed
-from dataspace_evaluator.tokens import files_of
 
-from ..catalog.access import Principal
+from ..auth.model import Principal
+from ..backends.http import evaluate
+from ..catalog.api_types import PurgeOrder, PurgeReport
 from ..catalog.refs import parse_ref, parse_tag
-from ..catalog.wire import PurgeOrder, PurgeReport
-from ..workspace import delegating
-from ..workspace.evaluation import Request
-from ..workspace.session import Session
-from ..workspace.targets import Target, parse_target
+from ..evaluation.evaluate import Request
+from ..evaluation.targets import Target, parse_target
+from ..session import Session
 from . import options
 from .output import emit, emit_json, emit_table, notify
 
@@ -155,9 +155,9 @@ def _send(session: Session, order: PurgeOrder) -> PurgeReport:
         found = session.remote().connection.call("POST", "purges", PurgeReport, order)
         found.cannot_reach.append("the stores of the server's users, this machine's included")
         return found
-    from ..workspace import purging
+    from ..maintenance.purge import execute
 
-    return purging.purge(session, session.own_catalog, Principal(""), order)
+    return execute.purge(session, session.own_catalog, Principal(""), order)
 
 
 def _chosen(
@@ -186,7 +186,7 @@ def _whole_digest(text: str) -> Digest:
 def _files_of_member(session: Session, target: Target, text: str) -> set[Digest]:
     ref = target.ref()
     program = session.describe(target, session.catalog.resolve(ref).available())
-    value, _ = delegating.evaluate(session, Request("get", program), Progress(), lambda *_: None)
+    value, _ = evaluate.evaluate(session, Request("get", program), Progress(), lambda *_: None)
     session.repository.prefetch([file for file in files_in(value) if file.source])
     if not (files := {file.identity for file in files_in(value)}):
         raise NotFoundError(f"{text} holds no file", f"to purge the version, name {ref}")

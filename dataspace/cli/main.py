@@ -12,14 +12,14 @@ from importlib import import_module
 import click
 from click.exceptions import NoArgsIsHelpError
 
-from dataspace_evaluator.diagnostics import did_you_mean
-from dataspace_evaluator.errors import DataspaceError, UsageError
+from dataspace_evaluator.core.diagnostics import did_you_mean
+from dataspace_evaluator.core.errors import DataspaceError, UsageError
 
 from .. import __version__
-from ..workspace.endings import on_ending
-from ..workspace.guard import guarded
-from ..workspace.session import Session
-from ..workspace.settings import read_settings
+from ..config.settings import read_settings
+from ..session import Session
+from ..util.error_boundary import guarded
+from ..util.signals import on_ending
 from .output import notify
 
 FAILURE, WRONG_USAGE, INTERRUPTED = 1, 2, 130
@@ -27,17 +27,17 @@ FAILURE, WRONG_USAGE, INTERRUPTED = 1, 2, 130
 _COMMANDS = {
     "modules": ("check", "doc", "bundle", "convert"),
     "evaluate": ("run", "get"),
-    "trials": ("plan", "verify"),
+    "plan": ("plan", "verify"),
     "runs": ("runs", "why", "logs", "shell", "forget"),
-    "publishing": ("publish", "refresh"),
-    "browsing": ("ls", "search", "history", "diff", "lineage"),
+    "publish": ("publish", "refresh"),
+    "browse": ("ls", "search", "history", "diff", "lineage"),
     "lifecycle": ("tag", "deprecate", "retire", "purge"),
     "pins": ("pin",),
-    "operations": ("gc", "fsck"),
+    "gc": ("gc", "fsck"),
     "clusters": ("cluster",),
-    "serving": ("serve", "worker"),
+    "serve": ("serve", "worker"),
     "access": ("token", "grant", "audit"),
-    "completing": ("completion",),
+    "completion": ("completion",),
 }
 """By module."""
 

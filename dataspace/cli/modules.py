@@ -7,22 +7,22 @@ from typing import Any
 import click
 import msgspec
 
-from dataspace_bundler.loader import WORKFLOW_SUFFIXES, module_suffix
-from dataspace_bundler.manifest import FrozenData
-from dataspace_evaluator.diagnostics import Diagnostic, counted, printable
-from dataspace_evaluator.digests import Digest, with_algorithm
-from dataspace_evaluator.errors import DataspaceError, UsageError
+from dataspace_bundler.bundle.loader import WORKFLOW_SUFFIXES, module_suffix
+from dataspace_bundler.bundle.manifest import FrozenData
+from dataspace_evaluator.core.diagnostics import Diagnostic, counted, printable
+from dataspace_evaluator.core.digests import Digest, with_algorithm
+from dataspace_evaluator.core.errors import DataspaceError, UsageError
 from dataspace_evaluator.language.eval.values import Value
-from dataspace_evaluator.language.library.registry import SYSTEM_MODULES, load_system_module
+from dataspace_evaluator.language.stdlib.registry import SYSTEM_MODULES, load_system_module
 from dataspace_evaluator.language.types.modules import Loaded, Module
-from dataspace_evaluator.storage.purged import note_copy
-from dataspace_evaluator.tokens import INPUT_SCHEME
+from dataspace_evaluator.model.artifacts import INPUT_SCHEME
+from dataspace_evaluator.storage.gc.tombstones import note_copy
 
-from ..catalog.wire import Documentation
-from ..workspace import publishing
-from ..workspace.plain_data import DataBundler
-from ..workspace.session import RunOptions, Session
-from ..workspace.targets import Program, Target, parse_target
+from ..catalog.api_types import Documentation
+from ..evaluation.targets import Program, Target, parse_target
+from ..publishing import publish
+from ..publishing.data import DataBundler
+from ..session import RunOptions, Session
 from . import options
 from .describe import bundle_as_json, documentation
 from .flags import ModuleCommand
@@ -136,7 +136,7 @@ def bundle(
     dataspace bundle summary.rf -island Dream -o summary.dsb
     dataspace bundle penguins/raw@1 -o penguins.dsb
     """
-    from dataspace_bundler.archive import write_archive
+    from dataspace_bundler.bundle.archive import write_archive
 
     if module_suffix(output) != ".dsb":
         raise UsageError("a bundle's name ends in `.dsb`", "write `-o NAME.dsb`")
@@ -174,7 +174,7 @@ def freeze_and_report(
 ) -> Digest:
     for warning in () if isinstance(what, str) else _warnings(what.loaded, set()):
         notify(str(warning))
-    digest = publishing.bundle(session, what, params, run_options, data, copy_sources=copy_sources)
+    digest = publish.bundle(session, what, params, run_options, data, copy_sources=copy_sources)
     manifest = session.manifest(digest)
     if manifest.data and not isinstance(what, str):
         paths = list(map(_frozen_path, manifest.data))

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import click
 
-from dataspace_evaluator.errors import UsageError
+from dataspace_evaluator.core.errors import UsageError
 
 Command = Callable[..., None]
 
@@ -48,9 +48,9 @@ def argument(
     """One that the shell completes. What that takes is imported only then."""
 
     def complete(*args: Any) -> Any:
-        from . import completing
+        from . import completion
 
-        return getattr(completing, offers)(*args)
+        return getattr(completion, offers)(*args)
 
     return click.argument(name, shell_complete=complete, **settings)
 

@@ -7,19 +7,19 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from dataspace_evaluator.digests import CHUNK_SIZE
-from dataspace_evaluator.errors import RunError, UsageError
+from dataspace_evaluator.core.digests import CHUNK_SIZE
+from dataspace_evaluator.core.errors import RunError, UsageError
 from dataspace_evaluator.language.eval.plain import to_plain
 from dataspace_evaluator.language.eval.printing import show
 from dataspace_evaluator.language.eval.selecting import named_members
 from dataspace_evaluator.language.eval.values import Value
 from dataspace_evaluator.language.syntax.lexer import encode_text
 from dataspace_evaluator.language.types.model import Type
-from dataspace_evaluator.storage import transfer
-from dataspace_evaluator.token_json import to_json
-from dataspace_evaluator.tokens import Dir, File, Token, inline_file, path_segments
+from dataspace_evaluator.model.artifact_json import to_json
+from dataspace_evaluator.model.artifacts import Dir, File, Token, inline_file, path_segments
+from dataspace_evaluator.storage.blobs import transfer
 
-from ..workspace.session import Session
+from ..session import Session
 
 
 def emit(text: str) -> None:

@@ -2,15 +2,15 @@
 
 import click
 
-from dataspace_evaluator.diagnostics import counted
-from dataspace_evaluator.errors import DataspaceError, RefusedError, UsageError
+from dataspace_evaluator.core.diagnostics import counted
+from dataspace_evaluator.core.errors import DataspaceError, RefusedError, UsageError
 
 from ..catalog.protocol import Version
 from ..catalog.refs import Ref, parse_ref
-from ..workspace import pinning
-from ..workspace.session import Session
+from ..pins import update
+from ..session import Session
 from . import options
-from .browsing import version_as_json
+from .browse import version_as_json
 from .output import emit_json, emit_table, notify
 
 
@@ -51,24 +51,24 @@ def pin(
     if not texts and (to or modes["remove"]):
         raise UsageError(f"`--{chosen[0]}` needs a reference")
     if release:
-        pinning.release(session, release)
+        update.release(session, release)
         return
-    refs = pinning.refs_in(session, texts)
+    refs = update.refs_in(session, texts)
     if texts and not refs:
         raise UsageError(f"{texts[0]} imports no published name")
     if modes["check"]:
         _show(_check(session, refs), wants_json)
     elif modes["fetch"]:
-        _show(pinning.fetch(session, refs), wants_json)
+        _show(update.fetch(session, refs), wants_json)
     elif modes["remove"]:
-        pinning.remove(session, refs)
+        update.remove(session, refs)
     else:
         if modes["update"] or not refs:
-            pinning.required_lock()
+            update.required_lock()
         before, after = (
-            pinning.update(session, refs) if modes["update"] else pinning.add(session, refs, to)
+            update.update(session, refs) if modes["update"] else update.add(session, refs, to)
         )
-        pins = {asked: after[asked] for asked in pinning.chosen(after, refs)}
+        pins = {asked: after[asked] for asked in update.chosen(after, refs)}
         for asked, version in pins.items():
             if version is not before.get(asked):
                 _note_new_pin(session, asked, before.get(asked), version)
@@ -86,16 +86,16 @@ def _note_new_pin(session: Session, asked: str, was: Version | None, version: Ve
                 f"`dataspace diff {was} {version}` says how, "
                 f"and `dataspace pin {asked} --to {was.number}` goes back"
             )
-    for line in pinning.problems_with(session, version):
+    for line in update.problems_with(session, version):
         notify(f"warning: {line}")
-    for line in pinning.what_could_change(session, version):
+    for line in update.what_could_change(session, version):
         notify(f"note: {version}: {line}")
 
 
-def _check(session: Session, refs: list[Ref]) -> pinning.Pins:
-    lock = pinning.required_lock()
-    pins = {asked: lock.pins[asked] for asked in pinning.chosen(lock.pins, refs)}
-    problems = {asked: pinning.problems_with(session, version) for asked, version in pins.items()}
+def _check(session: Session, refs: list[Ref]) -> update.Pins:
+    lock = update.required_lock()
+    pins = {asked: lock.pins[asked] for asked in update.chosen(lock.pins, refs)}
+    problems = {asked: update.problems_with(session, version) for asked, version in pins.items()}
     for asked, version in pins.items():
         _note_if_behind(session, asked, version.number)
     if bad := [f"{asked}: {line}" for asked, lines in problems.items() for line in lines]:
@@ -113,7 +113,7 @@ def _note_if_behind(session: Session, asked: str, number: str) -> None:
         notify(f"note: {error.diagnostics[0].cause}")
 
 
-def _show(pins: pinning.Pins, wants_json: bool) -> None:
+def _show(pins: update.Pins, wants_json: bool) -> None:
     if wants_json:
         fields = "name", "version", "digest"
         emit_json({asked: {f: version_as_json(v)[f] for f in fields} for asked, v in pins.items()})

@@ -5,10 +5,10 @@ import sys
 import threading
 import time
 
-from dataspace_evaluator.diagnostics import show_duration
-from dataspace_evaluator.flow.progress import Progress
+from dataspace_evaluator.core.diagnostics import show_duration
+from dataspace_evaluator.engine.progress import Progress
 
-from ..workspace.status import phase_of, status_of
+from ..util.progress_text import phase_of, status_of
 from .output import notify
 
 LINE_INTERVAL = 60.0

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from dataspace_evaluator.attempts import Attempt
-from dataspace_evaluator.diagnostics import first_few
+from dataspace_evaluator.core.diagnostics import first_few
+from dataspace_evaluator.model.attempts import Attempt
 
 Explained = list[tuple[Attempt, list[str]]]
 

@@ -13,19 +13,19 @@ from typing import Any
 import click
 import msgspec
 
-from dataspace_evaluator.attempts import Attempt
-from dataspace_evaluator.diagnostics import counted, printable, show_duration, show_size
-from dataspace_evaluator.errors import NotFoundError, UsageError
-from dataspace_evaluator.flow.progress import Counts
+from dataspace_evaluator.core.diagnostics import counted, printable, show_duration, show_size
+from dataspace_evaluator.core.errors import NotFoundError, UsageError
+from dataspace_evaluator.engine.progress import Counts
 from dataspace_evaluator.language.types.modules import abbreviate
-from dataspace_evaluator.tasks import Usage
+from dataspace_evaluator.model.attempts import Attempt
+from dataspace_evaluator.model.execs import Usage
 
-from ..catalog.jobs import Job
+from ..jobs.model import Job
 from ..runs.explain import explain_run
 from ..runs.history import History
-from ..runs.records import Run
-from ..runs.revisit import spec_of
-from ..workspace.session import RunOptions, Session
+from ..runs.journal import Run
+from ..runs.reconstruct import spec_of
+from ..session import RunOptions, Session
 from . import jobs, options
 from .output import emit, emit_json, emit_table, notify
 from .reasons import identity_as_json, reason_lines, reasons_as_json

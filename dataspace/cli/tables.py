@@ -4,9 +4,9 @@ from typing import Any
 
 import click
 
-from dataspace_bundler.tables.options import TableOptions
-from dataspace_evaluator.diagnostics import counted, printable
-from dataspace_evaluator.refinements import Refinement
+from dataspace_bundler.importers.tables.options import TableOptions
+from dataspace_evaluator.core.diagnostics import counted, printable
+from dataspace_evaluator.model.refinements import Refinement
 
 from .options import Command
 from .output import notify

@@ -6,18 +6,18 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from dataspace_evaluator.errors import UsageError
+from dataspace_evaluator.core.errors import UsageError
 
+from ..backends.http import evaluate as delegating
 from ..catalog.protocol import Version
 from ..catalog.refs import parse_ref
-from ..workspace import delegating
-from ..workspace.evaluation import Request
-from ..workspace.guard import guarded
-from ..workspace.session import RunOptions, Session
-from ..workspace.settings import read_settings
-from ..workspace.targets import parse_target
+from ..config.settings import read_settings
+from ..evaluation.evaluate import Request
+from ..evaluation.targets import parse_target
+from ..session import RunOptions, Session
+from ..util.error_boundary import guarded
 from .conversions import as_params
-from .fetching import evaluate, fetch
+from .fetch import evaluate, fetch
 from .jobs import Job
 from .sessions import session_for
 from .values import StrPath
@@ -149,8 +149,8 @@ class Client:
         The other keywords say how to read a table, as the command line's options do: `schema`,
         `raw`, `encoding`, `sheet`, `dates` and so on.
         """
-        from ..workspace.publishing import PublishOptions
-        from .publishing import publish
+        from ..publishing.publish import PublishOptions
+        from .publish import publish
 
         if not isinstance(name, str):
             cause = f"`publish` takes a name first, not a {type(name).__name__}"

@@ -5,15 +5,15 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from dataspace_evaluator import tokens
-from dataspace_evaluator.errors import UsageError
+from dataspace_evaluator.core.errors import UsageError
 from dataspace_evaluator.language.eval.effects import Import
 from dataspace_evaluator.language.eval.plain import from_plain, to_plain
 from dataspace_evaluator.language.eval.values import Site, Value
 from dataspace_evaluator.language.types.model import Type, refinement_of
+from dataspace_evaluator.model import artifacts
 
-from ..workspace.session import Session
-from ..workspace.targets import Program
+from ..evaluation.targets import Program
+from ..session import Session
 from .tables import Table
 from .values import Content, Dir, File
 
@@ -27,12 +27,12 @@ _NOT_PARAMS = {
 
 
 def as_python(session: Session, value: Value, type: Type) -> Any:
-    def wrap(token: tokens.Token, type: Type) -> Content:
+    def wrap(token: artifacts.Token, type: Type) -> Content:
         # A result must not change with a local file that the program only passed along.
-        if any(file.places and not file.source for file in tokens.files_of(token)):
+        if any(file.places and not file.source for file in artifacts.files_of(token)):
             sources = session.sources()
             token = sources.load(sources.store(token))
-        if isinstance(token, tokens.Dir):
+        if isinstance(token, artifacts.Dir):
             return Dir(session.settings, token)
         if (refinement := refinement_of(type)) and refinement.is_table:
             return Table(session.settings, token, refinement)
@@ -65,7 +65,7 @@ def is_frame(data: Any) -> bool:
     return is_pandas or (hasattr(data, "__arrow_c_stream__") and not isinstance(data, Content))
 
 
-def _token(session: Session, data: Any, kind: tokens.Kind) -> Value:
+def _token(session: Session, data: Any, kind: artifacts.Kind) -> Value:
     if isinstance(data, Content):
         if isinstance(data, File) != (kind == "file"):
             return None

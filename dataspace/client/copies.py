@@ -13,14 +13,14 @@ from contextlib import closing, contextmanager, suppress
 
 from msgspec import msgpack
 
-from dataspace_evaluator.digests import digest_of
-from dataspace_evaluator.execs.scratch import OWNER, PREFIX, remove_tree
-from dataspace_evaluator.storage import transfer
-from dataspace_evaluator.storage.fingerprints import inode_and_stamp
+from dataspace_evaluator.core.digests import digest_of
+from dataspace_evaluator.model.artifacts import File, Token
+from dataspace_evaluator.sandbox.scratch import OWNER, PREFIX, remove_tree
+from dataspace_evaluator.storage.blobs import transfer
 from dataspace_evaluator.storage.locks import Locks
-from dataspace_evaluator.tokens import File, Token
+from dataspace_evaluator.storage.sources.stat_cache import inode_and_stamp
 
-from ..workspace.session import Session
+from ..session import Session
 
 _LONG_AGO = 946_684_800
 _MOST_UNWATCHED = 32
@@ -60,7 +60,7 @@ class Copy:
     def _change_mark(self) -> Hashable:
         if len(self._entries) <= _MOST_UNWATCHED:
             return object()
-        from .changes import change_mark
+        from .file_watch import change_mark
 
         return change_mark(self.path, filter(os.path.isdir, self._entries))
 

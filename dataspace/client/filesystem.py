@@ -9,8 +9,8 @@ from typing import Any, NoReturn
 from fsspec import AbstractFileSystem
 from fsspec.spec import AbstractBufferedFile
 
-from dataspace_evaluator.digests import digest_of
-from dataspace_evaluator.errors import NotFoundError, RefusedError, UsageError
+from dataspace_evaluator.core.digests import digest_of
+from dataspace_evaluator.core.errors import NotFoundError, RefusedError, UsageError
 
 from .api import Client
 from .values import Dir, File

@@ -6,19 +6,19 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from dataspace_bundler.tables.columnar import conform
-from dataspace_bundler.tables.frames import write_frame
-from dataspace_bundler.tables.options import DEFAULTS
-from dataspace_bundler.tables.work import Work
-from dataspace_evaluator.errors import ContentError, UsageError
+from dataspace_bundler.importers.tables.context import Work
+from dataspace_bundler.importers.tables.frames import write_frame
+from dataspace_bundler.importers.tables.options import DEFAULTS
+from dataspace_bundler.importers.tables.parquet import conform
+from dataspace_evaluator.core.errors import ContentError, UsageError
 from dataspace_evaluator.formats import cells, sql
 from dataspace_evaluator.formats.delimited import write_lines
 from dataspace_evaluator.formats.lines import csv_line
 from dataspace_evaluator.formats.pandas_metadata import UNNAMED_INDEX, RowNumbers
 from dataspace_evaluator.formats.parquet import Parquet
-from dataspace_evaluator.refinements import Refinement
-from dataspace_evaluator.storage.store import Store
-from dataspace_evaluator.tokens import File
+from dataspace_evaluator.model.artifacts import File
+from dataspace_evaluator.model.refinements import Refinement
+from dataspace_evaluator.storage.blobs.tiered import Store
 
 
 def store_frame(store: Store, frame: Any, wanted: Refinement, name: str) -> File:

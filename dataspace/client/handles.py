@@ -11,19 +11,19 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from dataspace_evaluator.diagnostics import choose_from
-from dataspace_evaluator.errors import NotFoundError, UsageError
+from dataspace_evaluator.core.diagnostics import choose_from
+from dataspace_evaluator.core.errors import NotFoundError, UsageError
 from dataspace_evaluator.language.types.model import FuncType, ModuleType, Type
 from dataspace_evaluator.language.types.modules import Interface
 
 from ..catalog.protocol import Version
-from ..workspace.evaluation import Request
-from ..workspace.guard import guarded
-from ..workspace.session import RunOptions
-from ..workspace.settings import Settings
-from ..workspace.targets import Program, Target
+from ..config.settings import Settings
+from ..evaluation.evaluate import Request
+from ..evaluation.targets import Program, Target
+from ..session import RunOptions
+from ..util.error_boundary import guarded
 from .conversions import as_params, as_value
-from .fetching import evaluate, fetch
+from .fetch import evaluate, fetch
 from .sessions import session_for
 
 
@@ -91,7 +91,7 @@ class Handle:
         return f"<Handle {self._title}: {', '.join(self._type.fields)}>"
 
     def _repr_html_(self) -> str:
-        from .rich import html_table
+        from .html import html_table
 
         opened, docs = self._opened, _docs(self._opened, self._path)
         rows = [(name, str(type), docs.get(name, "")) for name, type in self._type.fields.items()]

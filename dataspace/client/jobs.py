@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from ..workspace import delegating
-from ..workspace.guard import guarded
-from ..workspace.settings import Settings
+from ..backends.http import evaluate
+from ..config.settings import Settings
+from ..util.error_boundary import guarded
 from .conversions import as_python
 from .notebooks import watched
 from .sessions import session_for
@@ -28,8 +28,8 @@ class Job:
         """Wait for it to end, and return its value or raise its error."""
         session = session_for(self._settings)
         with watched() as progress:
-            job = delegating.follow(session, session.remote().jobs.get(self.id), progress)
-        return as_python(session, *delegating.value_of(session, job))
+            job = evaluate.follow(session, session.remote().jobs.get(self.id), progress)
+        return as_python(session, *evaluate.value_of(session, job))
 
     @guarded
     def logs(self) -> str:

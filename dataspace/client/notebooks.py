@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import copy_context
 
-from dataspace_evaluator.flow.progress import Progress
+from dataspace_evaluator.engine.progress import Progress
 
-from ..workspace.status import phase_of, status_of
+from ..util.progress_text import phase_of, status_of
 
 _INTERVAL = 0.5
 """A call that is over by then shows nothing."""

@@ -13,7 +13,7 @@ from typing import Any
 from msgspec import msgpack
 from msgspec.structs import asdict, replace
 
-from ..workspace.settings import Settings, read_settings
+from ..config.settings import Settings, read_settings
 from .copies import private_directory
 from .sessions import session_for
 

@@ -6,10 +6,10 @@ import sys
 import warnings
 from functools import partial
 
-from dataspace_evaluator.storage.leases import remove_abandoned_leases
+from dataspace_evaluator.storage.gc.leases import remove_abandoned_leases
 
-from ..workspace.session import Session
-from ..workspace.settings import Settings
+from ..config.settings import Settings
+from ..session import Session
 from .copies import release_copies
 
 _sessions: dict[Settings, tuple[int, Session]] = {}

@@ -7,13 +7,13 @@ from collections.abc import Iterable
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from dataspace_evaluator import tokens
-from dataspace_evaluator.diagnostics import counted, show_size
-from dataspace_evaluator.errors import UsageError
-from dataspace_evaluator.refinements import Refinement
+from dataspace_evaluator.core.diagnostics import counted, show_size
+from dataspace_evaluator.core.errors import UsageError
+from dataspace_evaluator.model import artifacts
+from dataspace_evaluator.model.refinements import Refinement
 
-from ..workspace.guard import guarded
-from ..workspace.settings import Settings
+from ..config.settings import Settings
+from ..util.error_boundary import guarded
 from .values import File
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     import polars
     import pyarrow
 
-    from dataspace_evaluator.storage.arrow import StoredTable
+    from dataspace_evaluator.storage.contents.stored_table import StoredTable
 
 _ODD_OFFSET = re.compile(r"[+-]\d\d:?(?!00)\d\d")
 
@@ -29,7 +29,7 @@ _ODD_OFFSET = re.compile(r"[+-]\d\d:?(?!00)\d\d")
 class Table(File):
     """Its type, and not a guess, decides what each column is read as."""
 
-    def __init__(self, settings: Settings, token: tokens.File, refinement: Refinement) -> None:
+    def __init__(self, settings: Settings, token: artifacts.File, refinement: Refinement) -> None:
         super().__init__(settings, token)
         self._refinement = refinement
 
@@ -58,7 +58,7 @@ class Table(File):
         `original` gives a published frame its index, its labels and its Python objects again.
         """
         _library("pandas")
-        from dataspace_bundler.tables.pandas_frames import from_arrow
+        from dataspace_bundler.importers.tables.pandas_frames import from_arrow
 
         table = self._stored.read(_names(columns), with_metadata=True)
         return from_arrow(table, is_original=original, is_whole=columns is None)
@@ -75,7 +75,7 @@ class Table(File):
 
     @property
     def _stored(self) -> StoredTable:
-        from dataspace_evaluator.storage.arrow import StoredTable
+        from dataspace_evaluator.storage.contents.stored_table import StoredTable
 
         return StoredTable(self._repository, self._token, self._refinement)
 
@@ -83,7 +83,7 @@ class Table(File):
     def _repr_html_(self) -> str:
         from dataspace_evaluator.formats.pages import read_page
 
-        from .rich import SHOWN_COLUMNS, SHOWN_ROWS, html_table
+        from .html import SHOWN_COLUMNS, SHOWN_ROWS, html_table
 
         with self.open() as stream:
             page = read_page(stream, self._refinement, 0, SHOWN_ROWS, SHOWN_COLUMNS)

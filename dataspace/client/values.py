@@ -7,15 +7,15 @@ from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import Any, BinaryIO
 
-from dataspace_evaluator import tokens
-from dataspace_evaluator.diagnostics import show_size
-from dataspace_evaluator.digests import with_algorithm
-from dataspace_evaluator.storage import transfer
+from dataspace_evaluator.core.diagnostics import show_size
+from dataspace_evaluator.core.digests import with_algorithm
+from dataspace_evaluator.model import artifacts
+from dataspace_evaluator.storage.blobs import transfer
+from dataspace_evaluator.storage.blobs.tiered import Store
 from dataspace_evaluator.storage.ranges import PART_SIZE
-from dataspace_evaluator.storage.store import Store
 
-from ..workspace.guard import guarded
-from ..workspace.settings import Settings
+from ..config.settings import Settings
+from ..util.error_boundary import guarded
 from .copies import Copy, private_copy
 from .pickling import reduce_settings
 from .sessions import session_for
@@ -30,7 +30,7 @@ class Content:
 
     _copy: Copy | None = None
 
-    def __init__(self, settings: Settings, token: tokens.Token) -> None:
+    def __init__(self, settings: Settings, token: artifacts.Token) -> None:
         self._settings = settings
         self._token = token
 
@@ -43,7 +43,7 @@ class Content:
     @guarded
     def digest(self) -> str:
         """`sha256:` and 64 hex digits. A source that nobody has read yet is read for it."""
-        if references := tokens.references_in(self._token):
+        if references := artifacts.references_in(self._token):
             self._repository.recall(references)
             self._repository.prefetch([file for file in references if not file.digest])
             self._repository.sync()
@@ -52,7 +52,7 @@ class Content:
     @property
     def size(self) -> int:
         """In bytes."""
-        return sum(file.size for file in tokens.files_of(self._token))
+        return sum(file.size for file in artifacts.files_of(self._token))
 
     @guarded
     def save(self, path: StrPath) -> None:
@@ -74,7 +74,7 @@ class Content:
         """A pickle holds no bytes. It names the version through which a server gives each file."""
         state = {name: value for name, value in vars(self).items() if name != "_copy"}
         if self._settings.url:
-            stored = [file.identity for file in tokens.files_of(self._token) if not file.source]
+            stored = [file.identity for file in artifacts.files_of(self._token) if not file.source]
             state["offers"] = session_for(self._settings).remote().repository.offers_of(stored)
         return state
 
@@ -95,7 +95,7 @@ class Content:
 class File(Content):
     """Immutable content. As a path, it ends with its suffix or its whole name."""
 
-    _token: tokens.File
+    _token: artifacts.File
 
     @property
     def suffix(self) -> str:
@@ -135,7 +135,7 @@ class File(Content):
 class Dir(Content, Mapping[str, File]):
     """Files by relative path, in order."""
 
-    _token: tokens.Dir
+    _token: artifacts.Dir
 
     def __getitem__(self, path: str) -> File:
         if not isinstance(path, str) or os.fsencode(path) not in self._token.files:
@@ -153,7 +153,7 @@ class Dir(Content, Mapping[str, File]):
         return f"<Dir {name}, {len(self):,} files>"
 
     def _repr_html_(self) -> str:
-        from .rich import SHOWN_ROWS, html_table
+        from .html import SHOWN_ROWS, html_table
 
         rows = [(path, show_size(self[path].size)) for path in islice(self, SHOWN_ROWS)]
         return html_table(repr(self)[1:-1], ["path", "size"], rows)

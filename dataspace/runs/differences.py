@@ -7,15 +7,15 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import zip_longest
 
-from dataspace_evaluator.attempts import Attempt, Hole, Named
-from dataspace_evaluator.diagnostics import printable
-from dataspace_evaluator.errors import DamagedError, NotFoundError
-from dataspace_evaluator.flow.keys import Ingredients, decode_ingredients
+from dataspace_evaluator.core.diagnostics import printable
+from dataspace_evaluator.core.errors import DamagedError, NotFoundError
+from dataspace_evaluator.engine.keys import Ingredients, decode_ingredients
 from dataspace_evaluator.language.syntax.lexer import decode_text
 from dataspace_evaluator.language.types.modules import abbreviate
-from dataspace_evaluator.protocols import Repository
-from dataspace_evaluator.storage import transfer
-from dataspace_evaluator.tokens import Dir
+from dataspace_evaluator.model.artifacts import Dir
+from dataspace_evaluator.model.attempts import Attempt, Hole, Named
+from dataspace_evaluator.storage.blobs import transfer
+from dataspace_evaluator.storage.blobs.protocol import Repository
 
 MAX_REASONS = 8
 

@@ -7,13 +7,13 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from dataspace_evaluator.attempts import ID_LENGTH, Attempt, CallRecord
-from dataspace_evaluator.digests import Digest
-from dataspace_evaluator.protocols import Repository
+from dataspace_evaluator.core.digests import Digest
+from dataspace_evaluator.model.attempts import ID_LENGTH, Attempt, CallRecord
+from dataspace_evaluator.storage.blobs.protocol import Repository
 
 from .differences import Differences, skeleton
 from .history import History
-from .records import Run
+from .journal import Run
 
 MAX_RUNS_SEARCHED = 200
 

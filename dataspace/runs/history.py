@@ -6,14 +6,14 @@ from contextlib import closing, suppress
 
 from msgspec import DecodeError, msgpack
 
-from dataspace_evaluator.attempts import ID_LENGTH, Attempt, CallRecord
-from dataspace_evaluator.diagnostics import did_you_mean
-from dataspace_evaluator.digests import Digest, unpack_digests
-from dataspace_evaluator.errors import NotFoundError, UsageError
+from dataspace_evaluator.core.diagnostics import did_you_mean
+from dataspace_evaluator.core.digests import Digest, unpack_digests
+from dataspace_evaluator.core.errors import NotFoundError, UsageError
+from dataspace_evaluator.model.attempts import ID_LENGTH, Attempt, CallRecord
 from dataspace_evaluator.storage.database import Database
 from dataspace_evaluator.storage.locks import RUNS, store_locks
 
-from .records import Run
+from .journal import Run
 
 _PAGE = 100
 _NEWEST = 1 << 62

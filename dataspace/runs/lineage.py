@@ -6,9 +6,9 @@ from functools import cached_property
 from msgspec import Struct
 from msgspec.structs import replace
 
-from dataspace_evaluator.attempts import ID_LENGTH, Attempt, CallRecord, Feed
-from dataspace_evaluator.digests import Digest
-from dataspace_evaluator.errors import NotFoundError, UsageError
+from dataspace_evaluator.core.digests import Digest
+from dataspace_evaluator.core.errors import NotFoundError, UsageError
+from dataspace_evaluator.model.attempts import ID_LENGTH, Attempt, CallRecord, Feed
 
 from .history import History
 

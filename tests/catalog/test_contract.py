@@ -13,16 +13,16 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from dataspace import NotFoundError, RefusedError, UnavailableError, UsageError
-from dataspace.catalog.access import Principal
-from dataspace.catalog.database import CatalogDatabase, sqlite_url
-from dataspace.catalog.models import SCHEMA_REVISION, metadata
+from dataspace.auth.model import Principal
+from dataspace.backends.http import connection
 from dataspace.catalog.protocol import Link, Pin, Result
 from dataspace.catalog.refs import Ref, parse_ref
-from dataspace.catalog.sql import SqlCatalog
-from dataspace.remote import connection
-from dataspace.workspace.session import Session
-from dataspace.workspace.settings import Settings
-from dataspace.workspace.targets import parse_target
+from dataspace.catalog.sql.catalog import SqlCatalog
+from dataspace.catalog.sql.database import CatalogDatabase, sqlite_url
+from dataspace.catalog.sql.tables import SCHEMA_REVISION, metadata
+from dataspace.config.settings import Settings
+from dataspace.evaluation.targets import parse_target
+from dataspace.session import Session
 from support.in_process import App, submission
 
 ZEROS, ONES = "0" * 64, "1" * 64

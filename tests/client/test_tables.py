@@ -18,7 +18,7 @@ import pytest
 import dataspace
 from dataspace import Variant
 from dataspace_evaluator.formats.delimited import Delimited
-from dataspace_evaluator.storage import arrow
+from dataspace_evaluator.storage.contents import stored_table
 from support import write
 
 TEXT = "n,gappy,ok,zip,day,x\n1,9007199254740993,true,00501,2024-01-31,1\n2,,,<b>,,0.5\n"
@@ -101,7 +101,7 @@ def test_a_twin_gives_any_columns_in_any_order(monkeypatch):
     wide = {f"c{n}": [n, -n] for n in range(40)}
     pandas.DataFrame(wide).to_csv("t.csv", index=False)
     table = dataspace.get(dataspace.publish("t", "t.csv"))
-    monkeypatch.setattr(arrow, "TWIN_SIZES", range(1 << 30))
+    monkeypatch.setattr(stored_table, "TWIN_SIZES", range(1 << 30))
     assert table.to_arrow(["c3"]).to_pydict() == {"c3": [3, -3]}
     monkeypatch.delattr(Delimited, "batches")
     assert table.to_arrow().to_pydict() == pyarrow.table(table).to_pydict() == wide
@@ -111,7 +111,7 @@ def test_a_twin_gives_any_columns_in_any_order(monkeypatch):
 def test_large_text_is_parsed_once_and_its_twin_is_never_trusted(table, monkeypatch, home, cli):
     write({"t.csv": "secret\n" + "swordfish\n" * 20_000})
     dataspace.publish("big", "t.csv")
-    monkeypatch.setattr(arrow, "TWIN_SIZES", range(1 << 30))
+    monkeypatch.setattr(stored_table, "TWIN_SIZES", range(1 << 30))
     parsed, batches = [], Delimited.batches
     monkeypatch.setattr(Delimited, "batches", lambda *args: parsed.append(1) or batches(*args))
     assert dataspace.get("big").to_arrow().to_pydict() == (
@@ -128,7 +128,7 @@ def test_large_text_is_parsed_once_and_its_twin_is_never_trusted(table, monkeypa
 
 
 def test_purging_one_version_leaves_the_twin_of_another(monkeypatch, cli):
-    monkeypatch.setattr(arrow, "TWIN_SIZES", range(1 << 30))
+    monkeypatch.setattr(stored_table, "TWIN_SIZES", range(1 << 30))
     for name in ("secret", "public"):
         write({"t.csv": f"n,name\n1,{name}\n"})
         dataspace.publish("t", "t.csv")
@@ -158,7 +158,7 @@ def test_only_what_is_read_is_fetched_from_a_server(server, another_machine, tmp
     dataspace.publish("t", "t.parquet")
     dataspace.publish("d", "d")
     another_machine()
-    from dataspace.remote.ranges import BlobReader
+    from dataspace.backends.http.ranges import BlobReader
 
     sizes, read = [], BlobReader.read
     monkeypatch.setattr(BlobReader, "read", lambda s, a, b: sizes.append(b - a) or read(s, a, b))

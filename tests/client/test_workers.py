@@ -12,8 +12,8 @@ import fsspec
 import pytest
 
 import dataspace
-from dataspace.remote.connection import Connection
-from dataspace.workspace.settings import read_settings
+from dataspace.backends.http.connection import Connection
+from dataspace.config.settings import read_settings
 from support import write
 
 FILES = {"a": b"one\n", "sub/b": b"two\n" * 30_000, "large": bytes(range(256)) * 20_000}

@@ -5,7 +5,7 @@ from datetime import timedelta
 import obstore
 import pytest
 
-from dataspace_evaluator.storage import aws
+from dataspace_evaluator.core import aws
 from dataspace_evaluator.storage.s3.bucket import Bucket, _quick_store
 from support import cloud
 

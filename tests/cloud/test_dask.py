@@ -11,9 +11,9 @@ from pathlib import Path
 import psutil
 import pytest
 
-from dataspace_evaluator.allocs.dask.depot import Depot
-from dataspace_evaluator.allocs.dask.tls import new_pem
-from dataspace_evaluator.flow.retries import MAX_LOSSES
+from dataspace_evaluator.clusters.agent.cache import Depot
+from dataspace_evaluator.clusters.dask.tls import new_pem
+from dataspace_evaluator.engine.retries import MAX_LOSSES
 from support import cloud, write
 from support.engine import module, one_exec, run_counted, started, wait_for
 from support.registry import BASIC, Repository, serve_registry, tools_layer
@@ -214,10 +214,10 @@ def test_what_cannot_work_says_why(cli, dask, moto, monkeypatch, tmp_path):
     cloud.client("s3", moto).create_bucket(Bucket=os.environ["DATASPACE_REPOSITORY"].split("/")[2])
     dask.add_worker(env={"AWS_ENDPOINT_URL_S3": moto})
     assert "is not the store that this machine has" in cli.fails(*run)
-    monkeypatch.setattr("dataspace_evaluator.allocs.software.digest", lambda: "another")
+    monkeypatch.setattr("dataspace_evaluator.clusters.software.digest", lambda: "another")
     assert "another version of Dataspace" in cli.fails(*run)
 
-    monkeypatch.setattr("dataspace_evaluator.allocs.dask.link.CONNECT_TIMEOUT", 1)
+    monkeypatch.setattr("dataspace_evaluator.clusters.dask.connection.CONNECT_TIMEOUT", 1)
     write({"other.pem": new_pem(), "empty.pem": ""})
     for name, value, message in [
         ("DATASPACE_CLUSTER_KEY", "other.pem", "the same certificate"),
@@ -235,12 +235,12 @@ def test_what_cannot_work_says_why(cli, dask, moto, monkeypatch, tmp_path):
 def test_a_frozen_worker_holds_nothing_up(cli, dask, monkeypatch):
     [worker] = with_workers(dask, 1)
     worker.send_signal(signal.SIGSTOP)
-    monkeypatch.setattr("dataspace_evaluator.allocs.dask.link._GREETING_TIME", 0.2)
+    monkeypatch.setattr("dataspace_evaluator.clusters.dask.connection._GREETING_TIME", 0.2)
     write(
         {"main.rf": one_exec("echo $PPID > {{out}}"), "any.rf": one_exec(": {{out}}", image="any")}
     )
     assert cli.ok("run", "main.rf", "-o", "-") == str(os.getpid())
-    monkeypatch.setattr("dataspace_evaluator.allocs.dask.link.LAPSE", 2)
+    monkeypatch.setattr("dataspace_evaluator.clusters.dask.connection.LAPSE", 2)
     said = cli.fails("run", "any.rf", "--runtime", "host")
     assert "no worker can be used: it does not answer" in said
 

@@ -16,12 +16,12 @@ from urllib.parse import parse_qsl
 
 import pytest
 
-from dataspace_evaluator.allocs.ec2 import access, offers
-from dataspace_evaluator.allocs.ec2.deployment import Deployment, name_of, read_deployment
-from dataspace_evaluator.allocs.ec2.machines import Machines
-from dataspace_evaluator.allocs.ec2.startup import script_for
-from dataspace_evaluator.execs.registry_access import login_for
-from dataspace_evaluator.storage import aws as connection
+from dataspace_evaluator.clusters.ec2 import access, pricing
+from dataspace_evaluator.clusters.ec2.deployment import Deployment, name_of, read_deployment
+from dataspace_evaluator.clusters.ec2.machines import Machines
+from dataspace_evaluator.clusters.ec2.startup import script_for
+from dataspace_evaluator.core import aws as connection
+from dataspace_evaluator.runtimes.oci.registry_logins import login_for
 from dataspace_evaluator.storage.s3.bucket import Bucket
 from support import ROOT, cloud, debian, ec2, write
 from support.cloud import refusal
@@ -368,7 +368,7 @@ def test_launches_are_encrypted_hold_no_secret_and_stay_under_the_cap(cli, api, 
             given["MetadataOptions.HttpTokens"],
         ) == ("terminate", "required")
     assert len(templates) == len(api.asked("DeleteLaunchTemplate")) >= 2
-    prices = offers.find_offers(connection.connect(), "../home/prices").by_name
+    prices = pricing.find_offers(connection.connect(), "../home/prices").by_name
     most = 0
     for asked in api.asked("CreateFleet"):
         types, zones = (
@@ -542,7 +542,7 @@ def test_prices_come_from_the_price_list(api, tmp_path):
     api.spoil = lambda e: (
         (200, json.dumps(next(pages)).encode()) if b"ServiceCode" in e.body else None
     )
-    found = offers.find_offers(connection.connect(), str(tmp_path)).by_name
+    found = pricing.find_offers(connection.connect(), str(tmp_path)).by_name
     assert (
         found["c5.large"].price,
         found["c5.large"].is_price_known,
@@ -603,7 +603,7 @@ def test_a_base_image_must_suit_and_gets_room(cli, api, setup, s3, architecture)
     )
     answer = 200, f"<R><imagesSet><item>{item}</item></imagesSet></R>".encode()
     api.spoil = lambda e: answer if b"DescribeImages" in e.body else no_capacity("any")(e)
-    if architecture != offers.architecture():
+    if architecture != pricing.architecture():
         said = cli("cluster", "setup", "--repository", s3.url("store"), "--image-id", "ami-1").err
         assert f"is for {architecture}" in said
         return

@@ -9,7 +9,7 @@ import pytest
 import requests
 
 import dataspace
-from dataspace_evaluator.language.eval.rights import Rights
+from dataspace_evaluator.language.eval.permissions import Rights
 from support import write
 from support.engine import one_exec
 from support.server import Server

@@ -13,9 +13,10 @@ from types import SimpleNamespace
 import pytest
 
 import dataspace
-from dataspace_evaluator.digests import digest_of
-from dataspace_evaluator.storage.s3 import collecting, leases
-from dataspace_evaluator.storage.s3.repository import S3Repository, roots_of
+from dataspace_evaluator.core.digests import digest_of
+from dataspace_evaluator.storage.blobs.s3 import S3Repository, roots_of
+from dataspace_evaluator.storage.gc import shared as collecting
+from dataspace_evaluator.storage.gc import shared_leases
 from support import write
 from support.cloud import refusal
 from support.engine import as_json, one_exec, run_counted, started, wait_for
@@ -303,7 +304,7 @@ def test_gc_spares_what_is_uploaded_for_a_live_run_until_that_is_done(shared):
 
 
 def test_a_process_that_slept_past_its_lease_asks_again(shared, monkeypatch):
-    sleeper, later = S3Repository(shared.url("store")), time.time() + leases.SILENCE + 60
+    sleeper, later = S3Repository(shared.url("store")), time.time() + shared_leases.SILENCE + 60
     digest = sleeper.put(BytesIO(b"known")).digest
     monkeypatch.setattr(time, "time", lambda: later)
     collection = collecting.Collection(S3Repository(sleeper.url), 0)

@@ -8,7 +8,7 @@ from importlib.metadata import packages_distributions
 from pathlib import Path
 
 import dataspace_evaluator
-from dataspace_evaluator.allocs import software
+from dataspace_evaluator.clusters import software
 
 PACKAGE = Path(dataspace_evaluator.__file__).parent
 

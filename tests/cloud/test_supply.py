@@ -5,16 +5,16 @@ from types import SimpleNamespace
 
 import pytest
 
-from dataspace_evaluator.allocs.ec2 import supply
-from dataspace_evaluator.allocs.ec2.choosing import Room
-from dataspace_evaluator.allocs.ec2.deployment import Deployment
-from dataspace_evaluator.allocs.ec2.machines import Machine
-from dataspace_evaluator.allocs.ec2.offers import GiB, Offer, Offers, disk_speed
-from dataspace_evaluator.allocs.ec2.refusals import Refusal, chief
-from dataspace_evaluator.allocs.ec2.roster import Roster
-from dataspace_evaluator.errors import UnavailableError
-from dataspace_evaluator.protocols import Want
-from dataspace_evaluator.tasks import Resources
+from dataspace_evaluator.clusters.ec2 import launcher
+from dataspace_evaluator.clusters.ec2.deployment import Deployment
+from dataspace_evaluator.clusters.ec2.instance_selection import Room
+from dataspace_evaluator.clusters.ec2.inventory import Roster
+from dataspace_evaluator.clusters.ec2.launch_errors import Refusal, chief
+from dataspace_evaluator.clusters.ec2.machines import Machine
+from dataspace_evaluator.clusters.ec2.pricing import GiB, Offer, Offers, disk_speed
+from dataspace_evaluator.clusters.protocol import Want
+from dataspace_evaluator.core.errors import UnavailableError
+from dataspace_evaluator.model.execs import Resources
 
 SIZES = {"large": 2, "xlarge": 4, "2xlarge": 8, "4xlarge": 16, "8xlarge": 32, "16xlarge": 64}
 OFFERS = Offers(
@@ -28,9 +28,9 @@ class Account:
     def __init__(self, monkeypatch, on_demand, spot, ready_at=0):
         self.now, self.fleets, self.said, self.started = 1.0, 0, [], []
         self._left, self._ready_at, self._ids = {False: on_demand, True: spot}, ready_at, count()
-        monkeypatch.setattr(supply, "time", SimpleNamespace(monotonic=lambda: self.now))
+        monkeypatch.setattr(launcher, "time", SimpleNamespace(monotonic=lambda: self.now))
         roster = Roster(OFFERS, 0)
-        self._supply = supply.Supply(self, roster, Deployment(), OFFERS, self.said.append)
+        self._supply = launcher.Supply(self, roster, Deployment(), OFFERS, self.said.append)
 
     def launch(self, order, scheduler):
         self.fleets += 1

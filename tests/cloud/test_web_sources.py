@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 import dataspace
-from dataspace_evaluator.storage import etags, http
+from dataspace_evaluator.storage.sources import etags, http
 from support import write
 from support.registry import serve_http
 

@@ -12,14 +12,14 @@ from copy import deepcopy
 import pytest
 
 import dataspace
-from dataspace.workspace.guard import guarded
-from dataspace.workspace.lockfile import find_lock, render
-from dataspace.workspace.settings import read_settings
-from dataspace.workspace.targets import parse_target
-from dataspace_bundler.serial.reading import read_workflow
-from dataspace_bundler.serial.writing import write_module
-from dataspace_evaluator.errors import DamagedError, DataspaceError
-from dataspace_evaluator.language.library.registry import load_system_module
+from dataspace.config.settings import read_settings
+from dataspace.evaluation.targets import parse_target
+from dataspace.pins.lockfile import find_lock, render
+from dataspace.util.error_boundary import guarded
+from dataspace_bundler.importers.reana.parse import read_workflow
+from dataspace_bundler.importers.reana.translate import write_module
+from dataspace_evaluator.core.errors import DamagedError, DataspaceError
+from dataspace_evaluator.language.stdlib.registry import load_system_module
 from dataspace_evaluator.language.syntax.lexer import decode_source, encode_text
 from dataspace_evaluator.language.syntax.refinements import parse_schema
 from dataspace_evaluator.language.types.checker import check

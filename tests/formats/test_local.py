@@ -14,8 +14,8 @@ from pathlib import Path
 import pytest
 
 import dataspace
-from dataspace.service.visits import Service
-from dataspace.workspace.settings import read_settings
+from dataspace.config.settings import read_settings
+from dataspace.server.context import Service
 from support import read_tree
 from support.engine import as_json
 

@@ -9,12 +9,12 @@ from pathlib import Path
 import pytest
 from msgspec import msgpack
 
-from dataspace_evaluator.allocs.ec2.deployment import read_deployment
-from dataspace_evaluator.flow.keys import decode_ingredients
+from dataspace_evaluator.clusters.ec2.deployment import read_deployment
+from dataspace_evaluator.engine.keys import decode_ingredients
+from dataspace_evaluator.storage.blobs.tiered import Store
+from dataspace_evaluator.storage.blobs.transfer import read_blob
 from dataspace_evaluator.storage.database import Database
 from dataspace_evaluator.storage.s3.bucket import Bucket
-from dataspace_evaluator.storage.store import Store
-from dataspace_evaluator.storage.transfer import read_blob
 from support import write
 from support.cloud import create_table
 from support.engine import as_json

@@ -1,15 +1,15 @@
 import pytest
 
-from dataspace.workspace.guard import guarded
-from dataspace_evaluator.errors import CheckError, RunError
-from dataspace_evaluator.flow.graph import Graph
+from dataspace.util.error_boundary import guarded
+from dataspace_evaluator.core.errors import CheckError, RunError
+from dataspace_evaluator.engine.graph import Graph
 from dataspace_evaluator.language.eval.delayed import Delayed
 from dataspace_evaluator.language.eval.effects import Identify
 from dataspace_evaluator.language.eval.forcing import complete
 from dataspace_evaluator.language.eval.interpreter import Interpreter
 from dataspace_evaluator.language.eval.printing import show
 from dataspace_evaluator.language.eval.values import Site
-from dataspace_evaluator.language.library.registry import load_system_module
+from dataspace_evaluator.language.stdlib.registry import load_system_module
 from dataspace_evaluator.language.syntax.lexer import decode_source, encode_text
 from dataspace_evaluator.language.types.checker import check
 from dataspace_evaluator.language.types.modules import Loaded

@@ -1,6 +1,6 @@
 import pytest
 
-from dataspace_evaluator.diagnostics import did_you_mean
+from dataspace_evaluator.core.diagnostics import did_you_mean
 from support import write
 
 

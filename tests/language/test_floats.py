@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dataspace_bundler import freeze
+from dataspace_bundler.bundle import freeze
 from dataspace_evaluator.language.numbers import format_exactly, parse_float
 from support import write
 from support.engine import one_exec

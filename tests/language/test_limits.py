@@ -2,7 +2,7 @@
 
 import pytest
 
-from dataspace_evaluator.errors import RunError
+from dataspace_evaluator.core.errors import RunError
 
 
 def repeated(template, count, separator=""):

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 
-from dataspace_evaluator.errors import RunError
+from dataspace_evaluator.core.errors import RunError
 from dataspace_evaluator.language.eval.quoting import quote_outside
 from dataspace_evaluator.language.eval.strings import Outside, OutsideWords, is_plain
 from support import write

@@ -11,7 +11,7 @@ import requests
 
 import dataspace
 from dataspace.cli.main import dataspace as group
-from dataspace_evaluator.language.library.registry import SYSTEM_MODULES, load_system_module
+from dataspace_evaluator.language.stdlib.registry import SYSTEM_MODULES, load_system_module
 from dataspace_evaluator.language.types.builtins import BUILTIN_RULES
 from dataspace_evaluator.language.types.rules import EXEC_PARAMS
 from support import ROOT

@@ -7,17 +7,17 @@ from io import BytesIO
 
 import pytest
 
-from dataspace_evaluator.digests import digest_of
-from dataspace_evaluator.errors import NotFoundError
-from dataspace_evaluator.storage.assoc import LocalAssoc
+from dataspace_evaluator.core.digests import digest_of
+from dataspace_evaluator.core.errors import NotFoundError
+from dataspace_evaluator.model.artifacts import Stored
+from dataspace_evaluator.model.execs import Record
+from dataspace_evaluator.storage.action_cache.dynamodb import DynamoAssoc
+from dataspace_evaluator.storage.action_cache.s3 import S3Assoc
+from dataspace_evaluator.storage.action_cache.sqlite import LocalAssoc
+from dataspace_evaluator.storage.blobs.disk import PACKED_SIZE, DiskRepository
+from dataspace_evaluator.storage.blobs.s3 import S3Repository
 from dataspace_evaluator.storage.database import Database
-from dataspace_evaluator.storage.disk import PACKED_SIZE, DiskRepository
-from dataspace_evaluator.storage.dynamodb import DynamoAssoc
 from dataspace_evaluator.storage.ranges import PART_SIZE
-from dataspace_evaluator.storage.s3.assoc import S3Assoc
-from dataspace_evaluator.storage.s3.repository import S3Repository
-from dataspace_evaluator.tasks import Record
-from dataspace_evaluator.tokens import Stored
 from support.cloud import create_table
 
 SIZES = [0, 4, PACKED_SIZE, PACKED_SIZE + 1, 3 << 20, 2 * PART_SIZE + 1]

@@ -12,9 +12,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dataspace
-from dataspace_evaluator.errors import DamagedError
-from dataspace_evaluator.storage import checksums, fingerprints
-from dataspace_evaluator.storage.checksums import BLOCK_SIZE
+from dataspace_evaluator.core.errors import DamagedError
+from dataspace_evaluator.storage.blobs import checksums
+from dataspace_evaluator.storage.blobs.checksums import BLOCK_SIZE
+from dataspace_evaluator.storage.sources import stat_cache
 from support import write
 from support.cloud import refusal
 from support.server import Server
@@ -181,7 +182,7 @@ def test_a_server_rebuilds_a_result_that_it_found_damaged(cli, server, another_m
 
 
 def test_a_damaged_blob_is_not_uploaded(cli, home, server, monkeypatch):
-    monkeypatch.setattr(fingerprints, "SETTLING_TIME_NS", 0)
+    monkeypatch.setattr(stat_cache, "SETTLING_TIME_NS", 0)
     write({"data.bin": DATA[:MEDIUM], "main.rf": 'val Main = file("data.bin")'})
     cli.ok("bundle", "main.rf", "-o", "main.dsb")
     rot(blob_path(home, sha256(DATA[:MEDIUM]).hexdigest()), 0)

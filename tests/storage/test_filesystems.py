@@ -6,15 +6,15 @@ import subprocess
 
 import pytest
 
-from dataspace_evaluator.storage import filesystems, fingerprints
+from dataspace_evaluator.storage.sources import filesystems, stat_cache
 from support import write
 
 
 @pytest.fixture
 def reads(monkeypatch):
-    reads, hashed = [], fingerprints.hashed
-    monkeypatch.setattr(fingerprints, "SETTLING_TIME_NS", -(10**9))
-    monkeypatch.setattr(fingerprints, "hashed", lambda s: reads.append(s.name) or hashed(s))
+    reads, hashed = [], stat_cache.hashed
+    monkeypatch.setattr(stat_cache, "SETTLING_TIME_NS", -(10**9))
+    monkeypatch.setattr(stat_cache, "hashed", lambda s: reads.append(s.name) or hashed(s))
     return reads
 
 

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dataspace_evaluator import listings
-from dataspace_evaluator.tokens import Dir, inline_file
+from dataspace_evaluator.model import listings
+from dataspace_evaluator.model.artifacts import Dir, inline_file
 
 # Some look like entries, and some are longer than a block.
 paths = st.sampled_from(

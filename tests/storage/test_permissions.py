@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from dataspace_evaluator.storage.disk import LARGE_SIZE
+from dataspace_evaluator.storage.blobs.disk import LARGE_SIZE
 from support import write
 from support.engine import one_exec
 

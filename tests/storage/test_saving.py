@@ -14,8 +14,10 @@ from pathlib import Path
 import pytest
 
 import dataspace
-from dataspace_evaluator.storage import fingerprints, saving, transfer
-from dataspace_evaluator.storage.filesystems import volume_of
+from dataspace_evaluator.storage.blobs import transfer
+from dataspace_evaluator.storage.outputs import save as saving
+from dataspace_evaluator.storage.sources import stat_cache
+from dataspace_evaluator.storage.sources.filesystems import volume_of
 from support import read_tree, write
 
 LIBRARY = 'val files = make("$/files")\nval dirs = make("$/dirs")\n'
@@ -91,7 +93,7 @@ def test_unchanged_files_are_neither_written_nor_read(save, monkeypatch):
     save({"a": "1", "sub/b": "2", "c": "3"})
     before = [identity("out/a"), identity("out/sub/b")]
     if volume_of(b"out", os.stat("out"), time.time_ns()) is not None:
-        monkeypatch.setattr(fingerprints, "hashed", None)
+        monkeypatch.setattr(stat_cache, "hashed", None)
     assert save({"a": "1", "sub/b": "2", "c": "4"}).status == 0
     assert [identity("out/a"), identity("out/sub/b")] == before
     assert read_tree("out") == {"a": "1", "sub/b": "2", "c": "4"}

@@ -9,14 +9,14 @@ import pytest
 from msgspec import msgpack
 
 import dataspace
-from dataspace_evaluator.digests import digest_of
-from dataspace_evaluator.errors import DamagedError, UnavailableError
-from dataspace_evaluator.flow.keys import Ingredients
-from dataspace_evaluator.storage import transfer
+from dataspace_evaluator.core.digests import digest_of
+from dataspace_evaluator.core.errors import DamagedError, UnavailableError
+from dataspace_evaluator.engine.keys import Ingredients
+from dataspace_evaluator.model.artifacts import Stored, inline_file
+from dataspace_evaluator.model.execs import Record
+from dataspace_evaluator.storage.blobs import transfer
+from dataspace_evaluator.storage.blobs.disk import LARGE_SIZE, DiskRepository
 from dataspace_evaluator.storage.database import FORMAT, Database
-from dataspace_evaluator.storage.disk import LARGE_SIZE, DiskRepository
-from dataspace_evaluator.tasks import Record
-from dataspace_evaluator.tokens import Stored, inline_file
 from support import read_tree, write
 from support.engine import one_exec, run_counted
 from support.store import damage_blobs, delete_blobs, sql

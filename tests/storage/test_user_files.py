@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from dataspace_evaluator.storage import fingerprints
+from dataspace_evaluator.storage.sources import stat_cache
 from support import read_tree, write
 from support.engine import one_exec
 
@@ -18,9 +18,9 @@ LIBRARY = 'val files = make("$/files")\nval dirs = make("$/dirs")\n'
 @pytest.mark.parametrize("size", [10, 300_000])
 @pytest.mark.parametrize(("settling_time", "expected"), [(-(10**9), 1), (10**12, 2)])
 def test_a_digest_is_remembered_once_settled(cli, monkeypatch, size, settling_time, expected):
-    reads, hashed = [], fingerprints.hashed
-    monkeypatch.setattr(fingerprints, "SETTLING_TIME_NS", settling_time)
-    monkeypatch.setattr(fingerprints, "hashed", lambda s: reads.append(s.name) or hashed(s))
+    reads, hashed = [], stat_cache.hashed
+    monkeypatch.setattr(stat_cache, "SETTLING_TIME_NS", settling_time)
+    monkeypatch.setattr(stat_cache, "hashed", lambda s: reads.append(s.name) or hashed(s))
     write({"main.rf": 'val Main = file("data")', "data": "a" * size})
     first = cli.ok("run", "main.rf")
     assert (cli.ok("run", "main.rf"), len(reads)) == (first, expected)
@@ -33,7 +33,7 @@ def test_a_digest_is_remembered_once_settled(cli, monkeypatch, size, settling_ti
 
 @pytest.mark.parametrize("in_memory", [False, True])
 def test_writes_through_a_memory_map_are_seen(cli, monkeypatch, mount, in_memory):
-    monkeypatch.setattr(fingerprints, "SETTLING_TIME_NS", 0)
+    monkeypatch.setattr(stat_cache, "SETTLING_TIME_NS", 0)
     path = mount("-t", "tmpfs", "x") / "data" if in_memory else Path("data")
     write({"main.rf": one_exec(f'cp {{{{file("{path}")}}}} {{{{out}}}}'), path: "0"})
     with open(path, "r+b") as stream, mmap.mmap(stream.fileno(), 0) as mapped:

@@ -258,7 +258,7 @@ class Dask:
     def count(self):
         from distributed import Client
 
-        from dataspace_evaluator.allocs.dask.tls import security_of
+        from dataspace_evaluator.clusters.dask.tls import security_of
 
         security = security_of(self.key.read_text(), "")
         with Client(self.address, security=security, set_as_default=False, timeout=60) as scheduler:

@@ -11,10 +11,10 @@ from werkzeug.serving import make_server
 
 from dataspace.catalog.protocol import Submission
 from dataspace.catalog.refs import parse_ref
-from dataspace.service.performing import perform
-from dataspace.workspace import publishing
-from dataspace.workspace.plain_data import checked_content
-from dataspace.workspace.session import RunOptions, Session
+from dataspace.jobs.runner import perform
+from dataspace.publishing import publish
+from dataspace.publishing.data import checked_content
+from dataspace.session import RunOptions, Session
 from dataspace_web.app import create_app
 
 
@@ -24,13 +24,13 @@ def submission(session, ref, source, **options):
         if not isinstance(path := source, Path):
             path = Path(directory, "main.rf" if isinstance(source, str) else "data")
             path.write_bytes(source.encode() if isinstance(source, str) else source)
-        bundle = publishing.bundle(session, session.open_publishable(str(path)), {}, RunOptions())
+        bundle = publish.bundle(session, session.open_publishable(str(path)), {}, RunOptions())
     session.repository.sync()
     return Submission(
         parse_ref(ref),
         bundle,
         session.loader().load_bundle(bundle, ref).interface,
-        publishing.catalog_imports(session, bundle),
+        publish.catalog_imports(session, bundle),
         content=checked_content(session, session.manifest(bundle)),
         **options,
     )

@@ -22,7 +22,7 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 import requests
 
-from dataspace_evaluator.execs.image_names import this_platform
+from dataspace_evaluator.runtimes.oci.references import this_platform
 
 from .engine import docker, imported_image, wait_for
 

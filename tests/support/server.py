@@ -15,9 +15,9 @@ import psutil
 import pytest
 import requests
 
-from dataspace.catalog.access import Grant
-from dataspace.workspace.session import Session
-from dataspace.workspace.settings import Settings
+from dataspace.auth.model import Grant
+from dataspace.config.settings import Settings
+from dataspace.session import Session
 
 
 def free_port():

@@ -10,7 +10,7 @@ import pysam
 import pytest
 
 import dataspace
-from dataspace_evaluator.formats import checks
+from dataspace_evaluator.formats import validate
 from support import write
 
 COLUMNS = "id int, name string, score float?, ok bool?, day date?, at timestamp?"
@@ -29,8 +29,8 @@ def cast(cli, type, content=None):
 @pytest.fixture
 def checked(monkeypatch):
     """The types that files have really been read for."""
-    found, check = [], checks.check
-    monkeypatch.setattr(checks, "check", lambda path, r: found.append(str(r)) or check(path, r))
+    found, check = [], validate.check
+    monkeypatch.setattr(validate, "check", lambda path, r: found.append(str(r)) or check(path, r))
     return found
 
 
@@ -182,14 +182,14 @@ def test_every_way_of_giving_a_param_is_checked(cli):
 
 def test_a_server_checks_what_it_is_told_is_a_table(cli, server, monkeypatch):
     write({"t.csv": "a\nx\n"})
-    from dataspace_bundler.tables import importing
+    from dataspace_bundler.importers.tables import convert
 
-    lie = importing.parse_schema("a int")
+    lie = convert.parse_schema("a int")
 
     def import_file(store, raw, *_):
-        importing.StoredContents(store).vouch_for(raw, lie)
-        return importing.Imported(raw, lie)
+        convert.StoredContents(store).vouch_for(raw, lie)
+        return convert.Imported(raw, lie)
 
-    monkeypatch.setattr(importing, "import_file", import_file)
+    monkeypatch.setattr(convert, "import_file", import_file)
     assert "`Main` is not a file(csv{a int})" in cli.fails("publish", "t", "t.csv")
     assert json.loads(cli.ok("ls", "--json")) == []

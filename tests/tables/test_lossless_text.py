@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import dataspace
-from dataspace_bundler.tables.survey import Survey
+from dataspace_bundler.importers.tables.scan import Survey
 from support import write
 
 D = dt.date

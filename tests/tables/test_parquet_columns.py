@@ -13,11 +13,11 @@ import pytest
 
 import dataspace
 from dataspace import Variant
-from dataspace_bundler.tables import importing
+from dataspace_bundler.importers.tables import convert
 from dataspace_evaluator.formats import tables
 from dataspace_evaluator.formats.pages import read_page
 from dataspace_evaluator.formats.summaries import summarise
-from dataspace_evaluator.refinements import TEXT_TYPES, Refinement
+from dataspace_evaluator.model.refinements import TEXT_TYPES, Refinement
 from support import write
 
 NANOS = 1_706_711_400_123_456_789
@@ -140,7 +140,7 @@ UPDATES = [
 def test_dropping_or_retyping_any_column_is_a_break(is_served, is_listed, request, monkeypatch):
     if is_served:
         request.getfixturevalue("server")
-    read = importing._read
+    read = convert._read
 
     def as_the_first_release(*args):
         kind, (path, columns, rows) = read(*args)
@@ -150,7 +150,7 @@ def test_dropping_or_retyping_any_column_is_a_break(is_served, is_listed, reques
         name = f"t{number}"
         with monkeypatch.context() as patch:
             if not is_listed:
-                patch.setattr(importing, "_read", as_the_first_release)
+                patch.setattr(convert, "_read", as_the_first_release)
             publish(FIRST, name)
         update = {column: cells for column, cells in (FIRST | changes).items() if cells}
         if not broken:

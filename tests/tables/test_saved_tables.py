@@ -15,12 +15,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dataspace
-from dataspace_bundler.tables import spellings
-from dataspace_bundler.tables.options import TableOptions
-from dataspace_bundler.tables.readings import MARKERS, readings
-from dataspace_evaluator.formats.checks import check
+from dataspace_bundler.importers.tables import fast_patterns as spellings
+from dataspace_bundler.importers.tables.options import TableOptions
+from dataspace_bundler.importers.tables.parsers import MARKERS, readings
 from dataspace_evaluator.formats.delimited import write_lines
 from dataspace_evaluator.formats.sql import connect
+from dataspace_evaluator.formats.validate import check
 from support import write
 
 HEADER = ["id", "site", "mass", "day", "at", "ok", "zip", "serial"]

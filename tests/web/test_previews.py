@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dataspace_evaluator import listings
+from dataspace_evaluator.model import listings
 from dataspace_web import previews
 from dataspace_web.app import create_app
 from dataspace_web.previews import WINDOW, children, window

@@ -60,7 +60,7 @@ def test_a_large_table_is_summarised_once_and_not_waited_for(server):
             break
         time.sleep(0.1)
     assert table["row_count"] == 200_000
-    from dataspace.workspace.retention import Retention
+    from dataspace.maintenance.gc import Retention
 
     with server.session() as session:
         Retention(session).collect(0, results_only=True, dry_run=False)

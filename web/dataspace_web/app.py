@@ -6,12 +6,12 @@ from functools import partial
 from flask import Flask, Response
 from flask.typing import ResponseReturnValue
 
-from dataspace.catalog.wire import PROTOCOL, PROTOCOL_HEADER
-from dataspace.service.visits import Service
-from dataspace.workspace.guard import guarded
-from dataspace.workspace.settings import read_settings
+from dataspace.catalog.api_types import PROTOCOL, PROTOCOL_HEADER
+from dataspace.config.settings import read_settings
+from dataspace.server.context import Service
+from dataspace.util.error_boundary import guarded
 
-from . import api, clients, failures, health, pages, visitors
+from . import api, auth, client_versions, errors, health, pages
 
 MAX_REQUEST_SIZE = 64 << 20
 """Routes that take files set their own."""
@@ -40,11 +40,11 @@ def create_app(*, public_read: bool = False) -> Flask:
     app.config.update(MAX_CONTENT_LENGTH=MAX_REQUEST_SIZE, SEND_FILE_MAX_AGE_DEFAULT=300)
     app.url_map.merge_slashes = False
     app.extensions["dataspace"] = service
-    app.before_request(partial(visitors.admit, service, public_read=public_read))
-    app.before_request(clients.require_current_client)
-    app.teardown_request(visitors.see_off)
+    app.before_request(partial(auth.admit, service, public_read=public_read))
+    app.before_request(client_versions.require_current_client)
+    app.teardown_request(auth.see_off)
     app.after_request(_add_headers)
-    app.register_error_handler(Exception, failures.answer)
+    app.register_error_handler(Exception, errors.answer)
     app.register_blueprint(health.routes)
     api.install(app)
     pages.install(app)

@@ -8,7 +8,7 @@ from typing import BinaryIO
 from flask import Response, request, send_file
 from werkzeug.wsgi import FileWrapper
 
-from dataspace_evaluator.errors import DataspaceError
+from dataspace_evaluator.core.errors import DataspaceError
 
 from .previews import media_type
 

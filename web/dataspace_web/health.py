@@ -4,10 +4,10 @@ from typing import get_args
 
 from flask import Blueprint, Response, current_app
 
-from dataspace.catalog.jobs import JobState
-from dataspace.service.visits import ANONYMOUS, Visit
+from dataspace.jobs.model import JobState
+from dataspace.server.context import ANONYMOUS, Visit
 
-from .visitors import visit
+from .auth import visit
 
 routes = Blueprint("health", __name__)
 

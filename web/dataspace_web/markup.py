@@ -9,7 +9,7 @@ from pygments.formatters import HtmlFormatter
 from pygments.lexer import RegexLexer, words
 from pygments.token import Comment, Keyword, Name, Number, String, Text
 
-from dataspace_evaluator.diagnostics import printable
+from dataspace_evaluator.core.diagnostics import printable
 from dataspace_evaluator.language.syntax.lexer import KEYWORDS
 
 MAX_MARKED_UP = 256 << 10

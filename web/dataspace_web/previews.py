@@ -11,8 +11,8 @@ from typing import BinaryIO, Literal
 
 from msgspec import Struct
 
-from dataspace_evaluator.diagnostics import printable
-from dataspace_evaluator.listings import EMPTY_DIRECTORY, Entry, Listing
+from dataspace_evaluator.core.diagnostics import printable
+from dataspace_evaluator.model.listings import EMPTY_DIRECTORY, Entry, Listing
 
 WINDOW = 32 << 10
 MAX_GZIP_OFFSET = 32 << 20

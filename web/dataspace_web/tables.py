@@ -2,14 +2,14 @@
 
 from msgspec import Struct
 
-from dataspace.service.blobs import open_file
-from dataspace.service.summaries import summary_of
-from dataspace.service.visits import Visit
-from dataspace_evaluator.diagnostics import printable
+from dataspace.server.blobs import open_file
+from dataspace.server.context import Visit
+from dataspace.server.table_summaries import summary_of
+from dataspace_evaluator.core.diagnostics import printable
 from dataspace_evaluator.formats.pages import read_page
 from dataspace_evaluator.formats.profiles import Profile
-from dataspace_evaluator.refinements import Refinement
-from dataspace_evaluator.tokens import File
+from dataspace_evaluator.model.artifacts import File
+from dataspace_evaluator.model.refinements import Refinement
 
 from .previews import PAGE
 

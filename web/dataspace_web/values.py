@@ -7,17 +7,17 @@ from urllib.parse import quote, unquote
 from msgspec import Struct
 from msgspec.structs import replace
 
-from dataspace.service.blobs import open_file
-from dataspace.service.locating import Place, members_in, open_listing
-from dataspace.service.visits import Visit
-from dataspace_evaluator.diagnostics import counted, printable, show_size
-from dataspace_evaluator.digests import with_algorithm
+from dataspace.server.blobs import open_file
+from dataspace.server.browse import Place, members_in, open_listing
+from dataspace.server.context import Visit
+from dataspace_evaluator.core.diagnostics import counted, printable, show_size
+from dataspace_evaluator.core.digests import with_algorithm
 from dataspace_evaluator.language.eval.printing import show
 from dataspace_evaluator.language.eval.values import Value
 from dataspace_evaluator.language.syntax.lexer import decode_text, encode_text
 from dataspace_evaluator.language.types.model import Type, kind_of, refinement_of
 from dataspace_evaluator.language.types.modules import abbreviate
-from dataspace_evaluator.tokens import Dir, File, Stored
+from dataspace_evaluator.model.artifacts import Dir, File, Stored
 
 from .previews import PAGE, WINDOW, Window, children, window
 from .tables import TableView, table_view

@@ -3,7 +3,7 @@
 DuckDB's own casts are too forgiving: they round `1.5` to an int, and ignore a time's zone.
 """
 
-from ..refinements import Column, ColumnType
+from ..model.refinements import Column, ColumnType
 from .sql import matches
 
 INT = r"[+-]?[0-9]+"

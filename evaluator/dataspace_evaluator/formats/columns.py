@@ -8,8 +8,8 @@ import pyarrow.compute
 from msgspec.structs import replace
 from pyarrow import types
 
-from ..errors import ContentError
-from ..refinements import Column, ColumnType, ListOf, MapOf, ScalarType, StructOf
+from ..core.errors import ContentError
+from ..model.refinements import Column, ColumnType, ListOf, MapOf, ScalarType, StructOf
 from .problems import quoted
 
 ARROW_TYPES: dict[ScalarType, pyarrow.DataType] = {

@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 import duckdb
 
-from ..batching import batched
-from ..diagnostics import counted, did_you_mean
-from ..errors import ContentError
-from ..refinements import MAX_COLUMNS, Column, Refinement
+from ..core.batching import batched
+from ..core.diagnostics import counted, did_you_mean
+from ..core.errors import ContentError
+from ..model.refinements import MAX_COLUMNS, Column, Refinement
 from . import cells
 from .lines import CSV, MAX_ROW_SIZE, Dialect, Row, csv_line, dialect_of, open_text
 from .problems import at_line, quoted

@@ -7,8 +7,8 @@ from types import SimpleNamespace
 
 import ijson
 
-from ..activity import advance
-from ..errors import ContentError
+from ..core.activity import advance
+from ..core.errors import ContentError
 
 _CHUNK = 64 << 10
 

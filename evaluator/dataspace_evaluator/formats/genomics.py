@@ -6,8 +6,8 @@ import zlib
 from functools import partial
 from itertools import zip_longest
 
-from ..activity import advance
-from ..errors import ContentError
+from ..core.activity import advance
+from ..core.errors import ContentError
 from .problems import at_line, quoted
 
 MAX_READ_LENGTH = 64 << 20

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, TextIO
 
 from msgspec import Struct
 
-from ..activity import advance
-from ..errors import ContentError
-from ..refinements import Refinement
+from ..core.activity import advance
+from ..core.errors import ContentError
+from ..model.refinements import Refinement
 from .problems import at_line
 
 if TYPE_CHECKING:

@@ -7,8 +7,8 @@ from typing import BinaryIO
 
 from msgspec import Struct
 
-from ..errors import UsageError
-from ..refinements import Refinement
+from ..core.errors import UsageError
+from ..model.refinements import Refinement
 from .lines import MAX_ROW_SIZE, dialect_of
 
 MAX_CELL_LENGTH = 300

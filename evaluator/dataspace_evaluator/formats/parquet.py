@@ -10,10 +10,10 @@ import pyarrow.compute
 import pyarrow.parquet
 from pyarrow import types
 
-from ..activity import advance
-from ..diagnostics import choose_from
-from ..errors import ContentError
-from ..refinements import Column, Refinement, is_within
+from ..core.activity import advance
+from ..core.diagnostics import choose_from
+from ..core.errors import ContentError
+from ..model.refinements import Column, Refinement, is_within
 from . import pandas_metadata
 from .columns import arrow_type, child_types, column_of, converted, leaves, types_within, widened
 from .problems import quoted

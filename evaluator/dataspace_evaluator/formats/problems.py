@@ -1,7 +1,7 @@
 """Saying where a file goes wrong."""
 
-from ..diagnostics import printable
-from ..errors import ContentError
+from ..core.diagnostics import printable
+from ..core.errors import ContentError
 
 
 def at_line(line: int, cause: str, remedy: str = "") -> ContentError:

@@ -9,7 +9,7 @@ from typing import Any
 
 import duckdb
 
-from ..errors import UnavailableError, in_words
+from ..core.errors import UnavailableError, in_words
 
 Connection = duckdb.DuckDBPyConnection
 

@@ -9,10 +9,10 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
-from ..diagnostics import choose_from
-from ..errors import RunError, UsageError
-from ..inspections import MAX_CELLS, Cell
-from ..refinements import Refinement
+from ..core.diagnostics import choose_from
+from ..core.errors import RunError, UsageError
+from ..model.inspections import MAX_CELLS, Cell
+from ..model.refinements import Refinement
 from .lines import dialect_of
 from .problems import quoted
 

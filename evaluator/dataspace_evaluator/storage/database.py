@@ -8,9 +8,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 from weakref import WeakSet
 
-from ..errors import UnavailableError, newer_format
+from ..core.errors import UnavailableError, newer_format
+from .file_modes import make_directory, make_file
 from .locks import SETTING_UP, Locks, enter_store, holding
-from .permissions import make_directory, make_file
 
 FORMAT = 2
 _BATCH = 500

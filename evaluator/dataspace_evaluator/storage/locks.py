@@ -10,9 +10,9 @@ import zlib
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 
-from ..digests import Digest
-from ..errors import RefusedError
-from .permissions import make_file, prepare_home
+from ..core.digests import Digest
+from ..core.errors import RefusedError
+from .file_modes import make_file, prepare_home
 
 SETTING_UP, COLLECTING, _PROBE = range(3)
 _MACHINES, RUNS, OUTPUTS, _KEYS = 1 << 32, 1 << 33, 1 << 58, 1 << 60

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, BinaryIO, cast
 
-from ..errors import UnavailableError
-from ..parallel import in_order
+from ..core.errors import UnavailableError
+from ..core.parallel import in_order
 
 PART_SIZE = 4 << 20
 PARTS_AT_ONCE = 4

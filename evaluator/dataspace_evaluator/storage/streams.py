@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import IO, BinaryIO
 
-from ..activity import advance
-from ..digests import CHUNK_SIZE, Digest
-from ..tokens import File
+from ..core.activity import advance
+from ..core.digests import CHUNK_SIZE, Digest
+from ..model.artifacts import File
 
 _FICLONE = 0x40049409
 _OVERLAP_SIZE = 16 << 20

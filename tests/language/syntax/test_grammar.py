@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dataspace_evaluator.errors import CheckError
+from dataspace_evaluator.core.errors import CheckError
 from dataspace_evaluator.language.eval.printing import show_scalar
 
 EXEC = 'Main := exec(image := "i") (out file) '

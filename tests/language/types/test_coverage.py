@@ -5,7 +5,7 @@ from itertools import product
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dataspace_evaluator.errors import CheckError
+from dataspace_evaluator.core.errors import CheckError
 
 BITS = ["#O", "#I"]
 LISTS = [list(bits) for length in range(4) for bits in product(BITS, repeat=length)]

@@ -9,7 +9,7 @@ from dataspace_evaluator.language.syntax.refinements import parse_schema
 from dataspace_evaluator.language.types.generics import field_names
 from dataspace_evaluator.language.types.model import FileType
 from dataspace_evaluator.language.types.subtyping import is_same, is_subtype, mismatches, unify
-from dataspace_evaluator.refinements import (
+from dataspace_evaluator.model.refinements import (
     SCALAR_TYPES,
     TEXT_TYPES,
     Column,

@@ -5,8 +5,8 @@ from flask_smorest import Api
 
 from dataspace import __version__
 
-from . import blobs, catalog, jobs, operator, views
-from .plumbing import COMPONENTS
+from . import admin, blobs, catalog, jobs, views
+from .routing import COMPONENTS
 
 PREFIX = "/api/v1"
 
@@ -33,5 +33,5 @@ def install(app: Flask) -> None:
     api.spec.components.security_scheme("token", {"type": "http", "scheme": "bearer"})
     for name, schema in COMPONENTS.items():
         api.spec.components.schema(name, schema)
-    for module in (catalog, views, blobs, jobs, operator):
+    for module in (catalog, views, blobs, jobs, admin):
         api.register_blueprint(module.routes.blueprint, url_prefix=PREFIX)

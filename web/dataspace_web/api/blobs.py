@@ -9,15 +9,15 @@ from flask import Response, request
 from marshmallow import Schema, fields, validate
 from msgspec import Meta, msgpack
 
-from dataspace.catalog.wire import Digests, Signed
-from dataspace.service import blobs
-from dataspace_evaluator.digests import Digest
-from dataspace_evaluator.errors import UsageError
-from dataspace_evaluator.tokens import File
+from dataspace.catalog.api_types import Digests, Signed
+from dataspace.server import blobs
+from dataspace_evaluator.core.digests import Digest
+from dataspace_evaluator.core.errors import UsageError
+from dataspace_evaluator.model.artifacts import File
 
+from ..auth import visit
 from ..downloads import download
-from ..visitors import visit
-from .plumbing import Routes, Text, digest_field, parse_digest, through_field, whole_body
+from .routing import Routes, Text, digest_field, parse_digest, through_field, whole_body
 
 MAX_UPLOAD_SIZE = 1 << 40
 

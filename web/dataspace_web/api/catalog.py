@@ -6,7 +6,16 @@ from typing import Any
 import msgspec
 from marshmallow import Schema, fields, validate
 
-from dataspace.catalog.jobs import Job
+from dataspace.catalog.api_types import (
+    Described,
+    Documentation,
+    Executions,
+    Lineage,
+    Page,
+    Published,
+    Supplied,
+    VersionInfo,
+)
 from dataspace.catalog.protocol import (
     NO_PARAMS,
     Assumption,
@@ -17,24 +26,16 @@ from dataspace.catalog.protocol import (
     Version,
 )
 from dataspace.catalog.refs import parse_prefix, parse_ref, parse_tag
-from dataspace.catalog.wire import (
-    Described,
-    Documentation,
-    Executions,
-    Lineage,
-    Page,
-    Published,
-    Supplied,
-    VersionInfo,
-)
-from dataspace.service import asking, candidates, intake
-from dataspace_evaluator.digests import Digest
-from dataspace_evaluator.errors import UsageError
+from dataspace.jobs import candidates, submit
+from dataspace.jobs.model import Job
+from dataspace.server import publish as intake
+from dataspace_evaluator.core.digests import Digest
+from dataspace_evaluator.core.errors import UsageError
 from dataspace_evaluator.language.types.model import ModuleType
 from dataspace_evaluator.language.types.modules import Interface
 
-from ..visitors import visit
-from .plumbing import (
+from ..auth import visit
+from .routing import (
     Paging,
     Routes,
     Structured,
@@ -301,4 +302,4 @@ class SupplyBody(Schema):
 def supply(ref: str, params: Digest, encoded: bytes | None, through: list[str]) -> Supplied:
     """Show that the caller has these params, by what they are the digest of, to see the results"""
     version = visit().catalog.resolve(parse_ref(ref))
-    return Supplied(asking.supply_params(visit(), str(version), params, encoded, through))
+    return Supplied(submit.supply_params(visit(), str(version), params, encoded, through))

@@ -5,13 +5,13 @@ from typing import Any
 from marshmallow import Schema, fields, validate
 from msgspec.structs import replace
 
-from dataspace.catalog.jobs import ExecLog, Job
-from dataspace.catalog.wire import Page
-from dataspace.service import asking
-from dataspace.workspace.targets import parse_name
+from dataspace.catalog.api_types import Page
+from dataspace.evaluation.targets import parse_name
+from dataspace.jobs import submit as asking
+from dataspace.jobs.model import ExecLog, Job
 
-from ..visitors import visit
-from .plumbing import Paging, Routes, Text, page_from, page_of, through_field
+from ..auth import visit
+from .routing import Paging, Routes, Text, page_from, page_of, through_field
 
 routes = Routes("jobs", __doc__)
 

@@ -5,18 +5,18 @@ from typing import Any
 from flask import Response
 from marshmallow import Schema, fields, validate
 
-from dataspace.catalog.wire import Overview, VersionInfo
-from dataspace.service import inspecting
-from dataspace.service.blobs import open_file
-from dataspace.service.locating import descend, required, root_of
-from dataspace.workspace.targets import parse_name
-from dataspace_evaluator.errors import UsageError
-from dataspace_evaluator.tokens import File
+from dataspace.catalog.api_types import Overview, VersionInfo
+from dataspace.evaluation.targets import parse_name
+from dataspace.server import inspect
+from dataspace.server.blobs import open_file
+from dataspace.server.browse import descend, required, root_of
+from dataspace_evaluator.core.errors import UsageError
+from dataspace_evaluator.model.artifacts import File
 
+from ..auth import visit
 from ..downloads import download
 from ..values import View, steps_of, view_of
-from ..visitors import visit
-from .plumbing import Routes, Text
+from .routing import Routes, Text
 
 routes = Routes("views", __doc__)
 
@@ -34,7 +34,7 @@ def overview() -> Overview:
 @routes.add("GET /source/<path:ref>", dict[str, str])
 def source(ref: str) -> dict[str, str]:
     """The text of each of a version's modules, the entry point first"""
-    return inspecting.sources(visit(), ref)
+    return inspect.sources(visit(), ref)
 
 
 class DiffQuery(Schema):
@@ -45,7 +45,7 @@ class DiffQuery(Schema):
 @routes.add("GET /diff", dict[str, list[str]], query=DiffQuery)
 def diff(old: str, new: str) -> dict[str, list[str]]:
     """How one version differs from another, by topic"""
-    return inspecting.difference(visit(), old, new)
+    return inspect.difference(visit(), old, new)
 
 
 class PlaceQuery(Schema):

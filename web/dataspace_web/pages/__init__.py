@@ -7,12 +7,12 @@ from typing import Any
 from flask import Flask, g
 from jinja2 import StrictUndefined
 
-from dataspace_evaluator.diagnostics import counted, printable, show_duration, show_size
+from dataspace_evaluator.core.diagnostics import counted, printable, show_duration, show_size
 
 from .. import markup
+from ..auth import form_proof
 from ..values import path_of
-from ..visitors import form_proof
-from . import browsing, evaluating, login, names
+from . import browse, evaluate, login, names
 
 
 def install(app: Flask) -> None:
@@ -35,7 +35,7 @@ def install(app: Flask) -> None:
     app.jinja_env.globals.update(
         form_proof=form_proof, visitor=lambda: g.visit.principal if "visit" in g else None
     )
-    for module in (browsing, names, evaluating, login):
+    for module in (browse, names, evaluate, login):
         app.register_blueprint(module.routes)
 
 

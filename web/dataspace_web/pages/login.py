@@ -5,7 +5,7 @@ import re
 from flask import Blueprint, current_app, redirect, render_template, request
 from flask.typing import ResponseReturnValue
 
-from ..visitors import COOKIE, NoTokenError, is_from_elsewhere
+from ..auth import COOKIE, NoTokenError, is_from_elsewhere
 
 _LASTS = 30 * 86400
 

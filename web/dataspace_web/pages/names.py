@@ -9,20 +9,20 @@ from flask.typing import ResponseReturnValue
 
 from dataspace.catalog.protocol import NO_PARAMS, Version
 from dataspace.catalog.refs import parse_ref
-from dataspace.service import inspecting
-from dataspace.service.locating import required, root_of
-from dataspace.workspace.parts import is_data
-from dataspace.workspace.targets import Target
-from dataspace_bundler.loader import CATALOG_SCHEME
-from dataspace_evaluator.errors import DataspaceError, NotFoundError
+from dataspace.evaluation.encoding import is_data
+from dataspace.evaluation.targets import Target
+from dataspace.server import inspect
+from dataspace.server.browse import required, root_of
+from dataspace_bundler.bundle.loader import CATALOG_SCHEME
+from dataspace_evaluator.core.errors import DataspaceError, NotFoundError
 from dataspace_evaluator.language.types.model import kind_of, refinement_of
 from dataspace_evaluator.language.types.modules import Interface
 
-from ..api.plumbing import Paging, offset_of, query_of
+from ..api.routing import Paging, offset_of, query_of
 from ..api.views import DiffQuery
-from ..drawing import BOX_HEIGHT, draw
+from ..auth import visit
+from ..lineage_graph import BOX_HEIGHT, draw
 from ..values import view_of
-from ..visitors import visit
 
 _PREVIEW = 1500
 """Bytes."""
@@ -99,7 +99,7 @@ def history(ref: str) -> str:
 @routes.get("/source/<path:ref>")
 def source(ref: str) -> str:
     version = visit().catalog.resolve(parse_ref(ref))
-    return render_tab("source.html", version, sources=inspecting.sources(visit(), str(version)))
+    return render_tab("source.html", version, sources=inspect.sources(visit(), str(version)))
 
 
 @routes.get("/lineage/<path:ref>")
@@ -119,7 +119,7 @@ def diff() -> str:
     query = query_of(DiffQuery)
     old, new = (visit().catalog.resolve(parse_ref(query[side])) for side in ("old", "new"))
     return render_tab(
-        "diff.html", new, old=old, topics=inspecting.difference(visit(), str(old), str(new))
+        "diff.html", new, old=old, topics=inspect.difference(visit(), str(old), str(new))
     )
 
 

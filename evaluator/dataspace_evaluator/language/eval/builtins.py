@@ -7,8 +7,8 @@ from itertools import chain
 
 from msgspec import Struct
 
-from ...errors import RunError
-from ...tokens import Dir, File, Kind
+from ...core.errors import RunError
+from ...model.artifacts import Dir, File, Kind
 from ..numbers import format_int
 from ..syntax.lexer import decode_text
 from ..types.model import (

@@ -1,8 +1,8 @@
 """Making sure that a file whose type no checker has proved really has that type."""
 
-from ...filenames import is_suffix_of_format, may_be_gzipped, suffix_of_format
-from ...inspections import Inspection
-from ...tokens import File
+from ...model.artifacts import File
+from ...model.filenames import is_suffix_of_format, may_be_gzipped, suffix_of_format
+from ...model.inspections import Inspection
 from ..types.model import FileType, FuncType, Type, parts_of, refinement_of
 from .delayed import Pending, when
 from .effects import Inspect

@@ -10,7 +10,7 @@ from contextvars import ContextVar
 
 from msgspec import Struct
 
-from ...tokens import Dir, File, Stored
+from ...model.artifacts import Dir, File, Stored
 
 MAX_READS = 256
 """Listing more than this for each of a run's execs would take quadratic time and space."""

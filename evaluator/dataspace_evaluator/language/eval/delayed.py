@@ -14,10 +14,10 @@ from itertools import product
 
 from msgspec import Struct
 
-from ...errors import DataspaceError, RunError
+from ...core.errors import DataspaceError, RunError
 from ..types.modules import Loaded
 from .data_reads import current_reads
-from .guards import CERTAIN, IMPOSSIBLE, Guard, Term, both, derive, either
+from .path_conditions import CERTAIN, IMPOSSIBLE, Guard, Term, both, derive, either
 from .values import Origin, Site, Value, Variant
 
 MAX_OPTIONS = 256

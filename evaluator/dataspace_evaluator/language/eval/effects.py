@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
-from ...digests import Digest
-from ...errors import NotFoundError
-from ...inspections import Inspection
-from ...tasks import HOST, ExecSpec, Image, Step
-from ...tokens import File, Kind, Stored, Token, is_remote, trimmed
+from ...core.digests import Digest
+from ...core.errors import NotFoundError
+from ...model.artifacts import File, Kind, Stored, Token, is_remote, trimmed
+from ...model.execs import HOST, ExecSpec, Image, Step
+from ...model.inspections import Inspection
 from ..syntax.lexer import decode_text
 from ..types.modules import Frozen
 from .delayed import NEVER, Delayed

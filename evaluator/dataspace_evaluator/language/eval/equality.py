@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ...tokens import Dir, File, files_of
+from ...model.artifacts import Dir, File, files_of
 from ..types.model import MapType, Type
 from .delayed import Pending, when
 from .forcing import once_read, typed_members

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate, pairwise
 
-from ...errors import RunError
+from ...core.errors import RunError
 from ..syntax.bash_commands import ASSIGNMENT, DECLARATIONS, Command, parse, walk
 from ..syntax.bash_tokens import Scanner, Substitution, Token
 from .printing import show_scalar

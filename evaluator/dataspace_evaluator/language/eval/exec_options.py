@@ -5,9 +5,9 @@ from itertools import pairwise
 
 from msgspec.structs import replace
 
-from ...errors import RunError
-from ...tasks import ExecSpec, Resources
-from ...tokens import Dir, path_segments
+from ...core.errors import RunError
+from ...model.artifacts import Dir, path_segments
+from ...model.execs import ExecSpec, Resources
 from ..syntax.lexer import decode_text
 from .printing import show_scalar
 from .values import Value

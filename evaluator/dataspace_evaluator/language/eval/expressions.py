@@ -10,7 +10,7 @@ from functools import partial
 from operator import itemgetter, not_
 from typing import assert_never
 
-from ...errors import RunError
+from ...core.errors import RunError
 from ..syntax import tree
 from ..types.builtins import BUILTIN_RULES
 from ..types.model import Type

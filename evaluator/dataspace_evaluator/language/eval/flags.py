@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 
-from ...errors import UsageError
+from ...core.errors import UsageError
 from ..numbers import parse_digits, parse_float
 from ..syntax.lexer import KEYWORDS, encode_text
 from ..types.model import SCALARS, kind_of

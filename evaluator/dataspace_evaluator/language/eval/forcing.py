@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from itertools import repeat
 
-from ...tokens import Dir, File, files_of
+from ...model.artifacts import Dir, File, files_of
 from ..types.model import (
     TOP,
     Basic,

@@ -7,7 +7,7 @@ from posixpath import basename, splitext
 
 from msgspec import Struct
 
-from ...errors import DeniedError, RunError
+from ...core.errors import DeniedError, RunError
 from ..numbers import format_float
 from ..syntax import tree
 from ..types.builtins import SIZES
@@ -25,7 +25,7 @@ from .casts import checked
 from .delayed import Instance, Unknown, current_instance, one_value, when
 from .expressions import ORIGIN, Compiler
 from .frames import Frame, Layout
-from .rights import Rights
+from .permissions import Rights
 from .values import Bound, Origin, Site, Value
 
 _Arguments = Callable[[str, Callable[[], Value]], Value]

@@ -5,9 +5,9 @@ import operator
 from collections.abc import Callable
 from typing import TypeVar
 
-from ...diagnostics import counted, did_you_mean
-from ...errors import RunError
-from ...tokens import Dir, File
+from ...core.diagnostics import counted, did_you_mean
+from ...core.errors import RunError
+from ...model.artifacts import Dir, File
 from ..numbers import INT_TOO_LARGE, MAX_INT_BITS, format_int
 from ..syntax.lexer import decode_text
 from .delayed import MAX_OPTIONS, Unknown, assuming, when

@@ -2,11 +2,11 @@
 
 from operator import itemgetter
 
-from ...diagnostics import counted
-from ...errors import RunError
+from ...core.diagnostics import counted
+from ...core.errors import RunError
 from ..syntax import tree
 from .delayed import Pending, Unknown, assuming, when
-from .guards import derive
+from .path_conditions import derive
 from .values import Site, Value, Variant, members_of
 
 _Work = list[tuple[tree.Pattern, Value]]

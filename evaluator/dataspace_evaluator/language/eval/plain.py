@@ -7,9 +7,9 @@ from contextlib import suppress
 from numbers import Integral, Real
 from typing import Any
 
-from ...diagnostics import choose_from
-from ...errors import UsageError
-from ...tokens import Kind, Token
+from ...core.diagnostics import choose_from
+from ...core.errors import UsageError
+from ...model.artifacts import Kind, Token
 from ..numbers import format_float
 from ..syntax.lexer import decode_text, encode_text
 from ..types.model import (

@@ -4,8 +4,8 @@ import re
 import unicodedata
 from functools import partial
 
-from ...diagnostics import printable
-from ...tokens import Dir, File
+from ...core.diagnostics import printable
+from ...model.artifacts import Dir, File
 from ..numbers import format_exactly, format_float, format_int
 from ..syntax.lexer import LETTER_ESCAPES, decode_text
 from ..types.model import (

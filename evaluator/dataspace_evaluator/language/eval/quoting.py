@@ -9,7 +9,7 @@ import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
 
-from ...errors import RunError
+from ...core.errors import RunError
 from ..syntax.bash_commands import ASSIGNMENT, DECLARATIONS, parse, walk
 from ..syntax.bash_tokens import HOLE, Document, Scanner, join_lines
 from .evaluated_text import could_run, refuse_evaluated_text

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from ...diagnostics import choose_from, printable
-from ...digests import digest_of
-from ...errors import RunError
-from ...filenames import parse_name, suffix_of_format
-from ...tasks import HOST, ExecSpec, Image, Inputs, Output, Step
-from ...tokens import Dir, File, Kind, Source
+from ...core.diagnostics import choose_from, printable
+from ...core.digests import digest_of
+from ...core.errors import RunError
+from ...model.artifacts import Dir, File, Kind, Source
+from ...model.execs import HOST, ExecSpec, Image, Inputs, Output, Step
+from ...model.filenames import parse_name, suffix_of_format
 from ..syntax import tree
 from ..syntax.lexer import decode_text, encode_text
 from ..types.model import TupleType, Type, parts_of, refinement_of
@@ -18,8 +18,8 @@ from .delayed import Continuation, when
 from .effects import Exec, FindImage, OpenInput
 from .exec_options import with_options
 from .forcing import deep
+from .permissions import Rights
 from .printing import show_scalar
-from .rights import Rights
 from .strings import Outside, join, runs
 from .values import Origin, Site, Value
 

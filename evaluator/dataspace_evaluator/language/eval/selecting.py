@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from ...diagnostics import choose_from
-from ...errors import NotFoundError
-from ...tokens import Dir
+from ...core.diagnostics import choose_from
+from ...core.errors import NotFoundError
+from ...model.artifacts import Dir
 from ..numbers import format_int
 from ..syntax.lexer import decode_text, encode_text
 from ..types.model import (

@@ -12,7 +12,7 @@ from functools import lru_cache
 from operator import itemgetter
 from typing import ClassVar
 
-from ...digests import Digest
+from ...core.digests import Digest
 
 _PLAIN = re.compile(rb"[A-Za-z0-9_@%+=:,./-]+")
 

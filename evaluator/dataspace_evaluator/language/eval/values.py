@@ -17,13 +17,13 @@ from typing import Any
 
 from msgspec import Struct
 
-from ...diagnostics import Span
-from ...tasks import Step
-from ...tokens import Dir
+from ...core.diagnostics import Span
+from ...model.artifacts import Dir
+from ...model.execs import Step
 from ..syntax import tree
 from ..types.modules import Frozen
 from .data_reads import note_reads
-from .rights import Rights
+from .permissions import Rights
 from .strings import Outside
 
 Value = Any

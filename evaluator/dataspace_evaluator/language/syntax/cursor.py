@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable
 from typing import TypeVar
 
-from ...diagnostics import Source, Span
-from ...errors import CheckError
+from ...core.diagnostics import Source, Span
+from ...core.errors import CheckError
 from . import tree
 from .lexer import KEYWORDS, Token
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from ...diagnostics import Source
+from ...core.diagnostics import Source
 from ..numbers import parse_digits
 
 KEYWORDS = frozenset(

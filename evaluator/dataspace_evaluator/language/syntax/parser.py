@@ -6,8 +6,8 @@ reports several.
 
 from msgspec.structs import replace
 
-from ...diagnostics import Diagnostic, Source, Span
-from ...errors import CheckError
+from ...core.diagnostics import Diagnostic, Source, Span
+from ...core.errors import CheckError
 from . import tree
 from .lexer import decode_text, encode_text, leading_comment, scan
 from .shapes import ShapeParser

@@ -2,9 +2,9 @@
 
 from typing import TypeVar
 
-from ...diagnostics import Source, Span, choose_from
-from ...errors import CheckError
-from ...refinements import (
+from ...core.diagnostics import Source, Span, choose_from
+from ...core.errors import CheckError
+from ...model.refinements import (
     FORMATS,
     MAX_COLUMNS,
     SCALAR_TYPES,

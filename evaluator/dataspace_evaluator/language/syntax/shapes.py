@@ -1,6 +1,6 @@
 """The grammar of types and patterns, neither of which contains an expression."""
 
-from ...errors import CheckError
+from ...core.errors import CheckError
 from . import tree
 from .cursor import Cursor
 from .refinements import refinement

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from ...diagnostics import Source, Span
-from ...refinements import Refinement
+from ...core.diagnostics import Source, Span
+from ...model.refinements import Refinement
 
 
 class Node(Struct, frozen=True, eq=False):

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import cast
 
-from ...diagnostics import Span, counted
-from ...errors import CheckError
+from ...core.diagnostics import Span, counted
+from ...core.errors import CheckError
 from ..syntax import tree
 from .model import (
     BOTTOM,

@@ -6,8 +6,8 @@ from typing import assert_never
 
 from msgspec.structs import replace
 
-from ...diagnostics import Diagnostic, Source, choose_from, counted
-from ...errors import CheckError, DataspaceError
+from ...core.diagnostics import Diagnostic, Source, choose_from, counted
+from ...core.errors import CheckError, DataspaceError
 from ..syntax import tree
 from ..syntax.parser import MAX_ERRORS, parse
 from . import rules

@@ -7,7 +7,7 @@ this pattern matches and those before it do not? Lists are treated as empty or h
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from ...errors import CheckError
+from ...core.errors import CheckError
 from ..syntax import tree
 from .model import ListType, RecordType, SumType, TupleType, Type
 

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Callable, Sequence
 
-from ...diagnostics import Span
-from ...errors import CheckError
-from ...refinements import TEXT_TYPES, Column, ListOf, MapOf, Refinement, StructOf
+from ...core.diagnostics import Span
+from ...core.errors import CheckError
+from ...model.refinements import TEXT_TYPES, Column, ListOf, MapOf, Refinement, StructOf
 from ..syntax.lexer import KEYWORDS
 from .model import (
     SCALARS,

@@ -8,7 +8,7 @@ from typing import Literal, TypeVar, assert_never
 
 from msgspec import Struct
 
-from ...refinements import Refinement
+from ...model.refinements import Refinement
 
 
 class _Type(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="kind"):

@@ -7,10 +7,10 @@ from typing import Any
 
 from msgspec import Struct
 
-from ...diagnostics import Diagnostic
-from ...digests import Digest, digest_of
-from ...tasks import Image
-from ...tokens import Kind, Stored
+from ...core.diagnostics import Diagnostic
+from ...core.digests import Digest, digest_of
+from ...model.artifacts import Kind, Stored
+from ...model.execs import Image
 from ..syntax import tree
 from ..syntax.lexer import encode_text
 from .model import FuncType, ModuleType, Type

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 
-from ...diagnostics import Span, choose_from
-from ...errors import CheckError
-from ...tokens import Kind
+from ...core.diagnostics import Span, choose_from
+from ...core.errors import CheckError
+from ...model.artifacts import Kind
 from ..syntax import tree
 from .model import (
     BOOL,

@@ -8,8 +8,8 @@ from typing import assert_never
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ...diagnostics import Diagnostic, Span, choose_from, did_you_mean
-from ...errors import CheckError
+from ...core.diagnostics import Diagnostic, Span, choose_from, did_you_mean
+from ...core.errors import CheckError
 from ..syntax import tree
 from .builtins import BUILTIN_RULES, PREDECLARED
 from .model import (

@@ -9,7 +9,7 @@ from itertools import count
 
 from msgspec import Struct
 
-from ...refinements import Refinement, Shortfall
+from ...model.refinements import Refinement, Shortfall
 from .model import (
     BOTTOM,
     Basic,

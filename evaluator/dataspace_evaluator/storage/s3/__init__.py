@@ -1,1 +1,1 @@
-"""S3: a store that machines share, and users' own objects."""
+"""The S3 client that the shared store, sources and outputs have in common."""

@@ -19,11 +19,11 @@ import obstore
 from obstore.exceptions import BaseError, GenericError
 from obstore.store import S3Store
 
-from ...activity import advance
-from ...batching import batched
-from ...errors import UnavailableError
-from ...parallel import in_parallel
-from .. import aws
+from ...core import aws
+from ...core.activity import advance
+from ...core.batching import batched
+from ...core.errors import UnavailableError
+from ...core.parallel import in_parallel
 from ..ranges import PARTS_AT_ONCE, PAUSES, CutShortError, header_for
 from . import operations
 

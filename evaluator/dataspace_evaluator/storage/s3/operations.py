@@ -8,9 +8,9 @@ import urllib3
 from s3transfer.exceptions import S3CopyFailedError
 from s3transfer.manager import TransferConfig, TransferManager
 
-from ...digests import CHUNK_SIZE
-from ...errors import UsageError
-from .. import aws
+from ...core import aws
+from ...core.digests import CHUNK_SIZE
+from ...core.errors import UsageError
 from ..ranges import PART_SIZE, PARTS_AT_ONCE, CutShortError
 
 SCHEME = "s3://"

@@ -1,0 +1,1 @@
+"""Loading modules, and freezing them into bundles."""

@@ -1,0 +1,281 @@
+"""Finds every path and image that a module could ask for, by running it on unknown values.
+
+It runs twice: once with the params as given or defaulted, where a missing input is an error, and
+once with every param open. The second follows both sides of each condition that it cannot
+decide, so an input that is missing there may be one that no caller can reach; it is left open.
+"""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from contextlib import suppress
+
+from msgspec import Struct
+
+from dataspace_evaluator.core.digests import Digest
+from dataspace_evaluator.core.errors import (
+    DataspaceError,
+    NotFoundError,
+    RunError,
+    UnavailableError,
+    explain,
+)
+from dataspace_evaluator.engine.graph import Graph
+from dataspace_evaluator.engine.imports import Imports, placeholder
+from dataspace_evaluator.language.eval.delayed import Delayed, Unknown, one_value
+from dataspace_evaluator.language.eval.effects import (
+    Exec,
+    Export,
+    FindImage,
+    Identify,
+    Import,
+    Inspect,
+    OpenInput,
+)
+from dataspace_evaluator.language.eval.forcing import typed_members
+from dataspace_evaluator.language.eval.interpreter import Interpreter
+from dataspace_evaluator.language.eval.path_conditions import (
+    CERTAIN,
+    IMPOSSIBLE,
+    Guard,
+    both,
+    either,
+    implies,
+    widened,
+)
+from dataspace_evaluator.language.eval.values import Function, Site, Value
+from dataspace_evaluator.language.syntax.lexer import decode_text
+from dataspace_evaluator.language.types.model import TOP, FuncType, ListType, Type
+from dataspace_evaluator.language.types.modules import Frozen, Loaded, Module
+from dataspace_evaluator.model.artifacts import Dir, File, Kind, Stored, Token, files_of, is_remote
+from dataspace_evaluator.model.execs import HOST, Image
+from dataspace_evaluator.model.inspections import Inspection
+from dataspace_evaluator.storage.contents.protocol import Contents
+from dataspace_evaluator.storage.sources.protocol import Sources
+
+_MAX_EXACT_VISITS, _MAX_GUARDED_VISITS = 4, 12
+"""A value that is reached in more ways than these is visited under weaker guards, or none."""
+
+_Visit = tuple[Value, Type | None, Guard]
+
+
+class Findings(Struct):
+    data: dict[tuple[Kind, bytes], Stored] = {}
+    images: dict[str, Image] = {}
+    open_inputs: list[tuple[Site, str, str]] = []
+    """Where, of what kind, and why."""
+    runs_on_host: bool = False
+    withheld: dict[bytes, dict[bytes, int]] = {}
+    """By a dir's path, the paths and sizes of its files whose bytes no run can reach."""
+    read_files: set[Digest] = set()
+    """Frozen paths were read from these files."""
+
+
+def explore(
+    loaded: Loaded,
+    params: Mapping[str, Value],
+    sources: Sources,
+    contents: Contents,
+    resolve: Callable[[str], Image] | None,
+    store: Callable[[Token], Stored],
+    *,
+    copy_sources: bool = False,
+) -> Findings:
+    """Passes the data that it finds to `store`. With no `resolve`, images stay open."""
+    interpreter = Interpreter(lambda _: None, memoise=True)
+    explorer = _Explorer(sources, contents, resolve, store, copy_sources)
+    # A module may well refuse its own defaults. If it fails for every param, so does `explore`.
+    exports, type = None, loaded.interface.exports
+    with suppress(RunError):
+        exports = interpreter.run(loaded, params)
+    if exports is not None:
+        explorer.visit(exports, type, is_guessing=False)
+        explorer.visit(exports, type, is_guessing=True)
+    if exports is None or loaded.interface.params:
+        explorer.visit(interpreter.explore(loaded, params), type, is_guessing=True)
+    explorer.store_dirs(loaded.module.frozen if isinstance(loaded.module, Module) else None)
+    return explorer.findings
+
+
+class _Explorer:
+    def __init__(
+        self,
+        sources: Sources,
+        contents: Contents,
+        resolve: Callable[[str], Image] | None,
+        store: Callable[[Token], Stored],
+        copy_sources: bool,
+    ) -> None:
+        self.findings = Findings()
+        self._sources, self._contents = sources, contents
+        self._store, self._copy_sources = store, copy_sources
+        self._resolve = resolve
+        self._imports = Imports(sources)
+        self._dirs: dict[tuple[bytes, int], tuple[Dir, Import]] = {}
+        """By path and by the id of the bundle that holds it: two bundles may use one path."""
+        self._reached: set[Hashable] = set()
+        self._graph = Graph(lambda node, _: self._graph.settle(node, Unknown(is_open=False)))
+
+    def visit(self, root: Value, root_type: Type, *, is_guessing: bool) -> None:
+        """Need all that a caller could. Only guessing reaches into unknowns and functions.
+
+        A value is visited at a type, so that hidden fields are not; with None, only its head is.
+        """
+        stack: list[_Visit] = [(root, root_type, CERTAIN)]
+        visited = _Visited()
+        while stack:
+            value, type, guard = stack.pop()
+            if not (guard := visited.admit(value, type, guard)):
+                continue
+            if isinstance(value, Delayed):
+                self._settle(value, is_guessing)
+                stack.append((value.value, type, guard))
+            elif isinstance(value, Unknown):
+                stack += _within(value, type, guard) if is_guessing else ()
+            elif isinstance(value, File) or (type and isinstance(value, Dir)):
+                self._reach([value])
+            elif isinstance(value, Function) and type and is_guessing:
+                with suppress(RunError):
+                    args = [one_value(Unknown()) for _ in range(value.arity)]
+                    result_type = type.result if isinstance(type, FuncType) else TOP
+                    stack.append((value.call(Site(), args), result_type, guard))
+            elif type:
+                members = zip(*typed_members(value, type), strict=False)
+                stack += reversed([(*member, guard) for member in members])
+
+    def store_dirs(self, own: Frozen | None) -> None:
+        """Store those files of each dir that a run can read, or give to its caller.
+
+        `own` is what the module held, if it is being frozen again.
+        """
+        for (url, _), (whole, node) in self._dirs.items():
+            files = {p: file for p, file in whole.files.items() if _handle(file) in self._reached}
+            withheld = {p: file.size for p, file in whole.files.items() if p not in files}
+            try:
+                if holder := node.holder():
+                    _require_held(files)
+                if not holder or (holder is own and is_remote(url)):
+                    held = Dir(files, whole.executable & files.keys(), whole.empty)
+                    self.findings.data["dir", url] = self._store(held)
+                    self.findings.withheld[url] = withheld
+            except (DataspaceError, OSError) as error:
+                raise explain(error).at(node.site.span) from None
+
+    def _reach(self, tokens: Iterable[Token]) -> None:
+        self._reached.update(_handle(file) for token in tokens for file in files_of(token))
+
+    def _settle(self, root: Delayed, is_guessing: bool) -> None:
+        self._graph.demand(root)
+        while effects := self._graph.advance():
+            self._imports.prepare(node for node in effects if isinstance(node, Import))
+            for node in effects:
+                try:
+                    value = self._perform(node)
+                except (DataspaceError, OSError) as error:
+                    explained = explain(error).at(node.site.span)
+                    if not is_guessing or isinstance(explained, UnavailableError):
+                        raise explained from None
+                    value = self._stand_in(node, explained.diagnostics[0].cause)
+                self._graph.settle(node, value)
+
+    def _perform(self, node: Delayed) -> Value:
+        match node:
+            case Import():
+                return self._import(node)
+            case FindImage():
+                return self._image(node)
+            case OpenInput():
+                return self._leave_open(node, node.kind, "depends on a caller or an exec's result")
+            case Inspect():
+                self._reach(node.inspection.files)
+                return self._inspect(node.inspection)
+            case Identify():
+                self._reach(node.files)
+                self._identify(node.files)
+            case Exec() | Export():
+                self._reach(node.spec.inputs() if isinstance(node, Exec) else [node.token])
+                return Unknown()
+        return ()
+
+    def _import(self, node: Import) -> Token:
+        self.findings.read_files |= node.read_from
+        token, key = self._imports.token(node), (node.kind, node.url)
+        if isinstance(token, Dir) and (self._copy_sources or not is_remote(node.url)):
+            self._dirs.setdefault((node.url, id(node.holder())), (token, node))
+        elif not node.frozen() and key not in self.findings.data:
+            self.findings.data[key] = self._store(token)
+        return token
+
+    def _image(self, node: FindImage) -> Value:
+        self.findings.runs_on_host |= node.name == HOST
+        if node.name != HOST and not node.frozen():
+            if not self._resolve:
+                self._leave_open(node, "image", f"`{node.name}` was not looked up")
+            elif node.name not in self.findings.images:
+                self.findings.images[node.name] = self._resolve(node.name)
+        return False
+
+    def _inspect(self, inspection: Inspection) -> Value:
+        """A sample sheet is read, for the paths that it names. A source is not read just to be
+        checked or joined, which a run will do."""
+        if inspection.kind not in ("rows", "text") and any(f.source for f in inspection.files):
+            return {"check": True, "suffix": ""}.get(inspection.kind, Unknown())
+        self._identify(inspection.files)
+        return self._contents.recall([inspection])[0] or self._contents.inspect(inspection)
+
+    def _identify(self, files: Iterable[File]) -> None:
+        self._sources.recall(unread := [file for file in files if not file.digest])
+        for file in (file for file in unread if not file.digest):
+            self._sources.identify(file)
+
+    def _stand_in(self, node: Delayed, reason: str) -> Unknown:
+        """For an effect that failed where no caller may ever come."""
+        if isinstance(node, Inspect | Identify):
+            return Unknown(is_open=False)
+        return self._leave_open(node, node.kind if isinstance(node, Import) else "image", reason)
+
+    def _leave_open(self, node: Delayed, kind: str, reason: str) -> Unknown:
+        self.findings.open_inputs.append((node.site, kind, reason))
+        return Unknown()
+
+
+def _require_held(files: Mapping[bytes, File]) -> None:
+    if path := next((p for p, file in files.items() if file == placeholder(p, 0)), None):
+        cause = f"the bundle does not hold `{decode_text(path)}`, which is now needed"
+        raise NotFoundError(cause, "publish it again, from its sources")
+
+
+def _handle(file: File) -> Hashable:
+    """Return what a file has in common with its renamed copies, without reading it."""
+    if file.source:
+        return file.source.url
+    return file.places[0] if file.places else file.digest
+
+
+class _Visited:
+    """Remembers under which guards each value has been visited at each type."""
+
+    def __init__(self) -> None:
+        # The value and the type are kept, so that their ids are not used again.
+        self._visits: dict[tuple[int, int], tuple[Value, Type | None, Guard, int]] = {}
+
+    def admit(self, value: Value, type: Type | None, guard: Guard) -> Guard:
+        """Return the guard under which to visit the value, or IMPOSSIBLE if there is no need."""
+        key = id(value), id(type)
+        *_, earlier, times = self._visits.get(key, (IMPOSSIBLE, 0))
+        if implies(guard, earlier):
+            return IMPOSSIBLE
+        guard = either(earlier, guard)
+        if times >= _MAX_EXACT_VISITS:
+            guard = widened(guard) if times < _MAX_GUARDED_VISITS else CERTAIN
+        self._visits[key] = value, type, guard, times + 1
+        return guard
+
+
+def _within(value: Unknown, type: Type | None, guard: Guard) -> Iterator[_Visit]:
+    guard = both(guard, value.guard)
+    for option, own_guard in zip(value.options, value.guards, strict=True):
+        yield option, type, both(guard, own_guard)
+    yield from ((need, None, guard) for need in value.needs)
+    yield from ((part, TOP, guard) for part in value.parts)
+    element_type = type.element if isinstance(type, ListType) else TOP
+    if type:
+        yield from ((element, element_type, guard) for element in value.elements or ())

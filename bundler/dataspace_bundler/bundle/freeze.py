@@ -1,0 +1,202 @@
+"""Makes bundles: of a module with all that it reaches, or of plain data."""
+
+import posixpath
+from collections.abc import Callable, Mapping, Sequence
+
+from dataspace_evaluator.core.diagnostics import Source, first_few
+from dataspace_evaluator.core.digests import Digest, digest_of
+from dataspace_evaluator.core.errors import RefusedError
+from dataspace_evaluator.language.eval.effects import Import
+from dataspace_evaluator.language.eval.plain import citing, to_plain
+from dataspace_evaluator.language.eval.printing import show_scalar
+from dataspace_evaluator.language.eval.values import Site, Value
+from dataspace_evaluator.language.syntax.lexer import decode_text, encode_text
+from dataspace_evaluator.language.types.modules import Frozen, Loaded, Module
+from dataspace_evaluator.model.artifacts import Dir, Stored, Token
+from dataspace_evaluator.model.execs import Image
+from dataspace_evaluator.storage.blobs.protocol import Repository
+from dataspace_evaluator.storage.contents.protocol import Contents
+from dataspace_evaluator.storage.sources.ignore_rules import IGNORE_FILE, sensitive_files
+from dataspace_evaluator.storage.sources.protocol import Sources
+
+from .explore import explore
+from .manifest import (
+    DATA_FORMAT,
+    FORMAT,
+    BundleImport,
+    FrozenData,
+    FrozenParam,
+    Manifest,
+    ModuleEntry,
+    OpenInput,
+    put_bytes,
+    without_implied_suffixes,
+    write_manifest,
+)
+
+
+def freeze_data(repository: Repository, *data: FrozenData, copy_sources: bool = False) -> Digest:
+    """`Main`, and then perhaps `Raw`."""
+    modules = [ModuleEntry("data.rf", put_bytes(repository, _plain_source(data)))]
+    has_later_types = any(d.refinement and not d.refinement.has_only_text_types for d in data)
+    format = FORMAT if has_later_types else DATA_FORMAT
+    manifest = Manifest(format, modules, data=list(data), copies_sources=copy_sources)
+    return write_manifest(repository, without_implied_suffixes(manifest))
+
+
+def plain_data(manifest: Manifest) -> FrozenData | None:
+    """`Main`, if the bundle is nothing but data."""
+    match manifest.modules, manifest.data:
+        case [module], [main] | [main, _] if module.source.digest == digest_of(
+            _plain_source(manifest.data)
+        ):
+            return main if len({data.url for data in manifest.data}) == len(manifest.data) else None
+    return None
+
+
+def _plain_source(data: Sequence[FrozenData]) -> bytes:
+    lines = []
+    for name, each in zip(("Main", "Raw"), data, strict=False):
+        doc = "// The file as it was published, byte for byte.\n" * (name == "Raw")
+        type = f" file({each.refinement})" if each.refinement else ""
+        url = show_scalar(encode_text(each.url))
+        lines.append(f"{doc}val {name}{type} = {each.content.kind}({url})\n")
+    return encode_text("\n".join(lines))
+
+
+def freeze(
+    loaded: Loaded,
+    params: Mapping[str, Value],
+    repository: Repository,
+    sources: Sources,
+    contents: Contents,
+    resolve: Callable[[str], Image] | None,
+    urls: Mapping[str, str] | None = None,
+    *,
+    copy_sources: bool = False,
+) -> Digest:
+    """`params` are complete values, and become defaults. A bundle may be frozen again with more.
+
+    `urls` are where the params that are sources were looked up.
+    """
+    if loaded.bundle and not (params or copy_sources):
+        return loaded.bundle
+
+    def store(token: Token) -> Stored:
+        _refuse_sensitive(token)
+        return sources.store(token, copy_sources=copy_sources)
+
+    entry = loaded.module
+    assert isinstance(entry, Module)
+    found = explore(loaded, params, sources, contents, resolve, store, copy_sources=copy_sources)
+    earlier = entry.frozen or Frozen({}, {})
+    data, images = {**earlier.data, **found.data}, {**earlier.images, **found.images}
+    withheld = {**earlier.withheld, **found.withheld}
+    if copy_sources:
+        data |= {key: store(sources.load(each)) for key, each in data.items() if each.by_reference}
+    paths = _module_paths(entry)
+    order = {module: index for index, module in enumerate(paths)}
+    defaults = {i.module: i.defaults for module in paths for i in module.imports.values()}
+    defaults[entry] = loaded.defaults | dict(params)
+    kept = {name: url for name, url in loaded.default_urls.items() if name not in params}
+    entries = [
+        ModuleEntry(
+            path,
+            put_bytes(repository, encode_text(module.syntax.source.text)),
+            _imports(module, order),
+            _freeze_params(
+                module,
+                defaults[module],
+                sources,
+                store,
+                {**kept, **(urls or {})} if module is entry else {},
+            ),
+        )
+        for module, path in paths.items()
+    ]
+    by_source = {module.syntax.source: path for module, path in paths.items()}
+    manifest = Manifest(
+        FORMAT,
+        entries,
+        [
+            FrozenData(
+                decode_text(url),
+                data[kind, url],
+                withheld={decode_text(p): size for p, size in withheld.get(url, {}).items()},
+            )
+            for kind, url in sorted(data)
+        ],
+        [images[name] for name in sorted(images)],
+        sorted({OpenInput(_position(s, by_source), *why) for s, *why in found.open_inputs}),
+        found.runs_on_host,
+        copy_sources,
+        sorted(found.read_files | (earlier.read_files or set())),
+    )
+    return write_manifest(repository, manifest)
+
+
+def _refuse_sensitive(token: Token) -> None:
+    """Leaving such a file out would make the bundle give other results than its sources."""
+    if isinstance(token, Dir) and (sensitive := sensitive_files(token)):
+        named = [f"{decode_text(path)} ({reason})" for path, reason in sensitive.items()]
+        raise RefusedError(
+            f"a directory that the module reads holds {first_few(named, 5)}",
+            f"list each in the directory's {IGNORE_FILE}: as `PATH` to leave it out, "
+            "or as `!PATH` to share it",
+        )
+
+
+def _freeze_params(
+    module: Module,
+    values: Mapping[str, Value],
+    sources: Sources,
+    store: Callable[[Token], Stored],
+    urls: Mapping[str, str],
+) -> dict[str, FrozenParam]:
+    frozen = {}
+    for name, param in module.interface.params.items():
+        if (value := values.get(name)) is None:
+            continue
+        if isinstance(value, Import):  # A flag that an `.rfx` file holds.
+            value = sources.look_up(value.kind, value.url)
+        tokens: list[Token] = []
+        plain = to_plain(value, param.type, citing(tokens), for_json=True)
+        frozen[name] = FrozenParam(plain, list(map(store, tokens)), urls.get(name, ""))
+    return frozen
+
+
+def _module_paths(entry: Module) -> dict[Module, str]:
+    """The bundle's own modules, imports first, under paths that do not depend on where it is."""
+    import networkx
+
+    graph: networkx.DiGraph[Module] = networkx.DiGraph()
+    graph.add_node(entry, path=posixpath.basename(entry.syntax.source.path))
+    waiting = [entry]
+    for module in waiting:
+        directory = posixpath.dirname(graph.nodes[module]["path"])
+        for text, imported in module.imports.items():
+            if isinstance(imported.module, Module) and not imported.bundle:
+                if imported.module not in graph:
+                    path = posixpath.join(directory, text) if text.startswith("./") else text
+                    path += ".rf" * bool(imported.module.syntax.source.origins)  # It was YAML.
+                    graph.add_node(imported.module, path=posixpath.normpath(path))
+                    waiting.append(imported.module)
+                graph.add_edge(module, imported.module)
+    return {m: graph.nodes[m]["path"] for m in networkx.dfs_postorder_nodes(graph, entry)}
+
+
+def _imports(module: Module, order: Mapping[Module, int]) -> dict[str, int | BundleImport]:
+    imports: dict[str, int | BundleImport] = {}
+    for text, imported in module.imports.items():
+        if imported.bundle:
+            imports[text] = BundleImport(imported.bundle, imported.interface, imported.version)
+        elif isinstance(imported.module, Module):
+            imports[text] = order[imported.module]
+    return imports
+
+
+def _position(site: Site, paths: Mapping[Source, str]) -> str:
+    if not (span := site.span):
+        return "an exported function"
+    path = paths.get(span.source) or posixpath.basename(span.source.path)
+    return f"{path}:{span.line}:{span.column}"

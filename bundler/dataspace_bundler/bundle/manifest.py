@@ -1,0 +1,208 @@
+"""A bundle is its manifest: a JSON blob that cites every other blob by digest.
+
+Nothing in it depends on when or where it was made, so equal sources give equal digests.
+"""
+
+import io
+import json
+from collections.abc import Iterator
+from functools import partial
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+from msgspec.structs import replace
+
+from dataspace_evaluator.core.diagnostics import printable
+from dataspace_evaluator.core.digests import DIGEST_PATTERN, Digest
+from dataspace_evaluator.core.errors import DamagedError, UsageError, newer_format
+from dataspace_evaluator.language.numbers import parse_digits
+from dataspace_evaluator.language.syntax.lexer import encode_text
+from dataspace_evaluator.language.types.modules import Interface
+from dataspace_evaluator.model.artifacts import Stored
+from dataspace_evaluator.model.execs import Image
+from dataspace_evaluator.model.filenames import may_be_gzipped, suffix_of_format, suffix_of_url
+from dataspace_evaluator.model.refinements import Refinement
+from dataspace_evaluator.storage.blobs import transfer
+from dataspace_evaluator.storage.blobs.protocol import Repository
+
+FORMAT = 2
+DATA_FORMAT = 1
+"""That of plain data which needs no later one, so that it keeps its digest when published again."""
+
+
+class BundleImport(Struct, frozen=True, omit_defaults=True):
+    """An import of another bundle, which stays a bundle of its own."""
+
+    bundle: Annotated[Digest, Meta(pattern=DIGEST_PATTERN)]
+    interface: Interface
+    """What the importer was written against."""
+    version: str = ""
+    """The catalog's `NAME@MAJOR.MINOR` for it, if it came from there."""
+
+
+class FrozenParam(Struct, frozen=True, omit_defaults=True):
+    """A value that a caller gave, so every string in it is outside text."""
+
+    value: Any
+    """As JSON, with each file or dir as an index into `tokens`."""
+    tokens: list[Stored] = []
+    url: str = ""
+    """Where it was looked up, if it is a source."""
+
+
+class ModuleEntry(Struct, frozen=True, omit_defaults=True):
+    path: str
+    """For messages alone."""
+    source: Stored
+    imports: dict[str, int | BundleImport] = {}
+    """By the text given to `make`. A number is the index of an earlier module."""
+    params: dict[str, FrozenParam] = {}
+    """They take the place of its defaults."""
+
+
+class FrozenData(Struct, frozen=True, omit_defaults=True):
+    url: str
+    content: Stored
+    refinement: Refinement | None = None
+    """Of plain data that was published with a type."""
+    withheld: dict[str, Annotated[int, Meta(ge=0)]] = {}
+    """These are the paths and sizes of a dir's other files, whose bytes no run can reach."""
+
+
+class OpenInput(Struct, frozen=True, order=True):
+    """A path or image that could not be frozen."""
+
+    position: str
+    kind: str
+    reason: str
+
+
+class Manifest(Struct, frozen=True, omit_defaults=True):
+    format: int
+    modules: Annotated[list[ModuleEntry], Meta(min_length=1)]
+    """Each after those that it imports, so the entry point is the last."""
+    data: list[FrozenData] = []
+    images: list[Image] = []
+    open_inputs: list[OpenInput] = []
+    runs_on_host: bool = False
+    """Whether a caller could reach an exec that has no container."""
+    copies_sources: bool = False
+    """Whether it holds its sources' bytes, as it still will once it has been refreshed."""
+    read_files: list[Digest] = []
+    """Paths were read from these files as it was frozen. Only they may name its data."""
+
+    def open_input_lines(self) -> list[str]:
+        """One param may leave the image of many execs open."""
+        positions: dict[str, list[str]] = {}
+        for each in self.open_inputs:
+            positions.setdefault(f"{each.kind}: {each.reason}", []).append(each.position)
+        return [printable(f"{', '.join(where)}: {what}") for what, where in positions.items()]
+
+    def inputs(self) -> Iterator[Stored]:
+        """The files and dirs that it holds, other than its sources."""
+        yield from (data.content for data in self.data)
+        for module in self.modules:
+            yield from (token for param in module.params.values() for token in param.tokens)
+
+    def bundle_imports(self) -> Iterator[tuple[str, BundleImport]]:
+        for module in self.modules:
+            yield from ((k, v) for k, v in module.imports.items() if isinstance(v, BundleImport))
+
+
+def put_bytes(repository: Repository, data: bytes) -> Stored:
+    return transfer.shorten(repository, repository.put(io.BytesIO(data)))
+
+
+def write_manifest(repository: Repository, manifest: Manifest) -> Digest:
+    # The standard library, as msgspec cannot write the escapes that stand for non-UTF-8 bytes.
+    try:
+        text = json.dumps(msgspec.to_builtins(manifest), indent=1)
+    except ValueError as error:
+        raise UsageError(f"a param cannot be frozen: {error}") from None
+    return put_bytes(repository, text.encode() + b"\n").digest
+
+
+def read_manifest(repository: Repository, digest: Digest, name: str) -> Manifest:
+    try:
+        text = transfer.read_blob(repository, digest).decode()
+        if "\\ud" in text.lower():  # JSON can hold half a character, which stands for no bytes.
+            encode_text(json.dumps(json.loads(text, parse_int=str), ensure_ascii=False))
+        data = json.loads(text, parse_int=parse_digits)
+        if isinstance(data, dict) and data.get("format", FORMAT) not in range(1, FORMAT + 1):
+            raise newer_format(f"the bundle {name}", data["format"])
+        return _with_suffixes(msgspec.convert(data, Manifest))
+    except (ValueError, OverflowError, msgspec.ValidationError, RecursionError) as error:
+        raise damaged(name, f"its manifest is not valid: {error}") from None
+
+
+def _with_suffixes(manifest: Manifest) -> Manifest:
+    """Fill in the suffixes that follow from paths and types, which a manifest need not state."""
+    of_types = {
+        data.content.digest: suffix_of_format(data.refinement.format)
+        for data in manifest.data
+        if data.refinement and not may_be_gzipped(data.refinement.format)
+    }
+
+    def completed(stored: Stored, url: str) -> Stored:
+        if stored.kind != "file" or stored.suffix or stored.name:
+            return stored
+        suffix = suffix_of_url(encode_text(url)) or of_types.get(stored.digest, "")
+        return replace(stored, suffix=suffix)
+
+    def completed_params(module: ModuleEntry) -> dict[str, FrozenParam]:
+        return {
+            name: replace(param, tokens=[completed(t, param.url) for t in param.tokens])
+            if param.url
+            else param
+            for name, param in module.params.items()
+        }
+
+    return replace(
+        manifest,
+        modules=[replace(module, params=completed_params(module)) for module in manifest.modules],
+        data=[replace(data, content=completed(data.content, data.url)) for data in manifest.data],
+    )
+
+
+def without_implied_suffixes(manifest: Manifest) -> Manifest:
+    """Leave out its data's suffixes if reading would fill them in, so they make no new digest."""
+    data = [replace(each, content=each.content.unnamed) for each in manifest.data]
+    shorter = replace(manifest, data=data)
+    return shorter if _with_suffixes(shorter) == _with_suffixes(manifest) else manifest
+
+
+def manifests_of(repository: Repository, bundle: Digest, name: str) -> dict[Digest, Manifest]:
+    """The bundle's own, and then those of all that it imports."""
+    found: dict[Digest, Manifest] = {}
+    for digest in (waiting := [bundle]):
+        if digest not in found:
+            found[digest] = read_manifest(repository, digest, name)
+            waiting += [entry.bundle for _, entry in found[digest].bundle_imports()]
+    return found
+
+
+def blobs_of(
+    repository: Repository, bundle: Digest, name: str, *, with_versions: bool = True
+) -> Iterator[Digest]:
+    """Every blob that the bundle and those that it imports need, each before it is read."""
+    waiting, seen = [bundle], {bundle}
+    while waiting:
+        yield waiting[-1]
+        manifest = read_manifest(repository, waiting.pop(), name)
+        for stored in (*(module.source for module in manifest.modules), *manifest.inputs()):
+            yield from transfer.blobs_in(repository, stored)
+        entries = (entry for _, entry in manifest.bundle_imports())
+        imported = {entry.bundle for entry in entries if with_versions or not entry.version} - seen
+        waiting += imported
+        seen |= imported
+
+
+own_blobs = partial(blobs_of, with_versions=False)
+"""Without those of the published versions that it imports."""
+
+
+def damaged(name: str, how: str) -> DamagedError:
+    return DamagedError(
+        f"the bundle {name} is damaged: {how}", "get a fresh copy, or bundle it again"
+    )

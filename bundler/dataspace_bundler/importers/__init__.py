@@ -1,0 +1,1 @@
+"""Reading other tools' files: tables, REANA workflows and Reflow bundles."""

@@ -1,0 +1,125 @@
+"""Parquet files, which come with types of their own."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+import pyarrow
+import pyarrow.compute
+import pyarrow.parquet
+from msgspec.structs import replace
+
+from dataspace_evaluator.core.errors import ContentError
+from dataspace_evaluator.formats.columns import arrow_type, plain, scalar_type, widened
+from dataspace_evaluator.formats.pandas_metadata import UNNAMED_INDEX, without_dtypes
+from dataspace_evaluator.formats.parquet import Parquet
+from dataspace_evaluator.formats.problems import quoted
+from dataspace_evaluator.model.refinements import (
+    MAX_COLUMNS,
+    Column,
+    ColumnType,
+    Refinement,
+    is_within,
+)
+
+from .context import Work
+
+_CONVERTIBLE = {
+    ("int", "float"),
+    ("float", "int"),
+    ("date", "timestamp"),
+    ("timestamp", "date"),
+    ("int", "decimal"),
+}
+
+
+def conform(path: str, work: Work) -> tuple[str, list[Column], int]:
+    """Return the file to publish, all of its columns, and the number of its rows.
+
+    It is written anew if a column can take its expected type with no value changed, or if its
+    index is only in its metadata.
+    """
+    expects_index = UNNAMED_INDEX in work.expected
+    source = Parquet(path, Refinement("parquet"), keeps_row_numbers=expects_index)
+    names = source.schema.names
+    if len(set(names)) < len(names) or len(names) > MAX_COLUMNS:
+        cause = f"a table may have {MAX_COLUMNS:,} columns, and each must have a name of its own"
+        raise ContentError(cause, "rename or drop some")
+    columns = {column.name: column for column in source.columns(work.expected)}
+    changes = _possible_changes(source, _wanted_changes(source, columns, work))
+    for name, type in changes.items():
+        if not pyarrow.types.is_null(source.schema.field(name).type):
+            work.notes.append(f"{quoted(name)}: written as {type}, with the same values")
+        columns[name] = replace(work.expected.get(name, columns[name]), type=type)
+    if source.index_name:
+        work.notes.append(f"{quoted(source.index_name)}: the index is written as a column")
+    if changes or source.index_name:
+        source = Parquet(
+            path := _rewritten(source, changes, work.new_path()), Refinement("parquet")
+        )
+    # A column that may be null anywhere, and has no `uint64`, can hold whatever is there.
+    loosest = {column.name: column for column in source.columns({})}
+    in_doubt = [
+        field.name
+        for field in source.schema
+        if columns[field.name] != loosest[field.name] or "uint64" in str(field.type)
+    ]
+    for batch in source.batches(in_doubt) if in_doubt else ():
+        for name in in_doubt:
+            columns[name] = widened(columns[name], batch[name])
+    return path, list(columns.values()), source.file.metadata.num_rows
+
+
+def _wanted_changes(
+    source: Parquet, columns: dict[str, Column], work: Work
+) -> dict[str, ColumnType]:
+    wanted: dict[str, ColumnType] = {}
+    for field in source.schema:
+        found, expected = columns[field.name], work.expected.get(field.name)
+        if pyarrow.types.is_null(field.type):
+            wanted[field.name] = found.type
+        elif expected and not is_within(found, expected):
+            wanted[field.name] = expected.type
+    return wanted
+
+
+def _possible_changes(source: Parquet, wanted: dict[str, ColumnType]) -> dict[str, ColumnType]:
+    """Return those that alter no value."""
+    changes = dict(wanted)
+    for batch in source.batches(list(wanted)) if wanted else ():
+        changes = {name: t for name, t in changes.items() if _as(batch[name], t) is not None}
+        if not changes:
+            break
+    return changes
+
+
+def _as(values: pyarrow.Array, type: ColumnType) -> pyarrow.Array | None:
+    """None if that would change a value. A gap makes pandas hold ints as floats, with NaN."""
+    found, values = scalar_type(values.type), plain(values)
+    if found == "float" and type != "float":
+        values = values.cast(pyarrow.float64())
+        values = pyarrow.compute.if_else(pyarrow.compute.is_nan(values), None, values)
+    if values.null_count == len(values):
+        return pyarrow.nulls(len(values), arrow_type(type))
+    if (found, type) in _CONVERTIBLE:
+        with suppress(pyarrow.ArrowException):
+            if (converted := values.cast(arrow_type(type))).cast(values.type).equals(values):
+                return converted
+    return None
+
+
+def _rewritten(source: Parquet, changes: dict[str, ColumnType], path: str) -> str:
+    def columns(batch: pyarrow.RecordBatch) -> Iterator[pyarrow.Array]:
+        for name, values in zip(batch.schema.names, batch.columns, strict=True):
+            yield _as(values, changes[name]) if name in changes else values
+
+    def changed(field: pyarrow.Field) -> pyarrow.Field:
+        # The metadata of a column that had no type still tells what it was in pandas.
+        metadata = field.metadata if pyarrow.types.is_null(field.type) else None
+        return pyarrow.field(field.name, arrow_type(changes[field.name]), metadata=metadata)
+
+    fields = (changed(f) if f.name in changes else f for f in source.exact_schema())
+    schema = pyarrow.schema(fields, without_dtypes(source.metadata, changes) or None)
+    with pyarrow.parquet.ParquetWriter(path, schema) as writer:
+        for batch in source.batches():
+            writer.write_batch(pyarrow.record_batch(list(columns(batch)), schema=schema))
+    return path

@@ -1,0 +1,1 @@
+"""Authentication and authorization: principals, tokens, grants and the audit log."""

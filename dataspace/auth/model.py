@@ -1,0 +1,121 @@
+"""Who may do what: tokens bound people, and grants bound their modules."""
+
+import hashlib
+import hmac
+import re
+from typing import Literal, Protocol, get_args
+
+from msgspec import Struct
+
+from dataspace_evaluator.core.errors import DeniedError, UsageError
+
+from ..catalog.protocol import Event
+
+Role = Literal["read", "run", "publish", "admin"]
+ROLES: tuple[Role, ...] = get_args(Role)
+"""Each includes those before it."""
+
+_GRANT = re.compile(
+    r"host|network|copy|aws|secret:[A-Za-z_][A-Za-z0-9_]{0,199}|source:(\*|(s3|https?)://[!-~]{1,240})"
+    r"|image:(\*|(?=.{1,240}$)([A-Za-z0-9][\w.-]*|\[[0-9a-f:]+\])(:\d{1,5})?(/[a-z0-9._-]+)*/?)",
+    re.ASCII,
+)
+
+
+def is_under(name: str, prefix: str) -> bool:
+    """By whole segments. Everything is under the empty prefix."""
+    return not prefix or f"{name}/".startswith(f"{prefix}/")
+
+
+def parse_grant(text: str) -> str:
+    if not _GRANT.fullmatch(text):
+        raise UsageError(
+            f"{text!r} is not a grant",
+            "they are host, network, copy, aws, secret:NAME, source:URL and image:PREFIX (no tag)",
+        )
+    return text
+
+
+def token_id(token: str) -> str:
+    """Return the part of a token that is not secret, which is empty if it is not a token."""
+    _, _, id = token.rpartition("_")[0].partition("_")
+    return id if id.isalnum() else ""
+
+
+def token_hash(token: str) -> str:
+    """A token is too random to guess, so its hash need not be slow."""
+    return hashlib.sha256(token.encode(errors="replace")).hexdigest()
+
+
+def issuer_proof(hash: str, nonce: str) -> str:
+    """Only a token's holder, and the server that keeps its hash, can compute this."""
+    return hmac.new(hash.encode(), f"issuer {nonce}".encode(), "sha256").hexdigest()
+
+
+class Principal(Struct, frozen=True):
+    """Whoever can open the database itself may do anything, and is the default."""
+
+    name: str
+    role: Role = "admin"
+    prefixes: tuple[str, ...] = ()
+    """None means every name."""
+    token: str = ""
+    """Its id."""
+    is_anonymous: bool = False
+    expires: str | None = None
+
+    def may(self, role: Role) -> bool:
+        return ROLES.index(self.role) >= ROLES.index(role)
+
+    def may_see(self, name: str) -> bool:
+        """A version or a prefix will do for a name."""
+        name = name.partition("@")[0]
+        return not self.prefixes or any(is_under(name, prefix) for prefix in self.prefixes)
+
+    def require(self, role: Role, name: str | None = None) -> None:
+        """The empty name stands for all of them."""
+        if not self.may(role):
+            has = "there is no token" if self.is_anonymous else f"this token has `{self.role}`"
+            raise DeniedError(
+                f"this needs the role `{role}`, and {has}", "ask the server's operator"
+            )
+        if name is not None and not self.may_see(name):
+            wanted = f"`{name}` is not" if name else "this concerns every name, and not only those"
+            raise DeniedError(f"{wanted} under this token's prefix, {' or '.join(self.prefixes)}")
+
+
+class Token(Struct, frozen=True):
+    """Its secret is shown once, and only a hash of it is kept."""
+
+    id: str
+    label: str
+    role: Role
+    prefixes: tuple[str, ...]
+    created: str
+    expires: str | None
+    is_revoked: bool = False
+
+
+class Grant(Struct, frozen=True, order=True):
+    prefix: str
+    grant: str
+
+
+class Access(Protocol):
+    """An operator's side of the catalog."""
+
+    def create_token(
+        self, label: str, role: Role, prefixes: tuple[str, ...], lifetime: float | None
+    ) -> str:
+        """Returns the whole token. `lifetime` is in seconds."""
+
+    def tokens(self) -> list[Token]: ...
+
+    def revoke_token(self, id: str) -> None: ...
+
+    def grants(self) -> list[Grant]: ...
+
+    def set_grant(self, grant: Grant, *, is_given: bool) -> None: ...
+
+    def audit(self, prefix: str = "") -> list[Event]:
+        """Oldest first."""

@@ -1,0 +1,1 @@
+"""Where names are resolved and evaluated: on this machine, or on a server."""

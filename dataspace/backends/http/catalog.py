@@ -1,0 +1,202 @@
+"""A server's catalog, tokens and jobs, behind the same contracts as a local one's."""
+
+from collections.abc import Collection, Mapping
+from types import NoneType
+
+import msgspec
+
+from dataspace_evaluator.core.digests import Digest
+from dataspace_evaluator.language.types.modules import Interface
+from dataspace_evaluator.model.executions import Execution
+
+from ...auth.model import Grant, Role, Token
+from ...catalog.api_types import (
+    Described,
+    Executions,
+    Lineage,
+    NewToken,
+    Published,
+    Supplied,
+    VersionInfo,
+)
+from ...catalog.protocol import (
+    NO_PARAMS,
+    Event,
+    Link,
+    Pin,
+    Publication,
+    Result,
+    Submission,
+    Version,
+)
+from ...catalog.refs import Ref
+from ...jobs.model import ExecLog, Job, Question
+from .blobs import RemoteRepository
+from .connection import Connection
+
+
+class RemoteCatalog:
+    def __init__(self, server: Connection, repository: RemoteRepository) -> None:
+        self._server = server
+        self._repository = repository
+        self._last: Described | None = None
+
+    def resolve(self, ref: Ref) -> Version:
+        self._last = described = self._server.call("GET", f"names/{ref}", Described)
+        self._repository.offer_version(version := described.to_version())
+        return version
+
+    def interface(self, ref: Ref) -> Interface:
+        """It is nearly always that of the version that has just been resolved."""
+        if not ((last := self._last) and last.to_version().ref == ref):
+            last = self._server.call("GET", f"names/{ref}", Described)
+        return msgspec.convert(last.interface, Interface)
+
+    def newest(self, prefix: str = "") -> list[Version]:
+        return self._versions("names", prefix=prefix)
+
+    def search(self, text: str) -> list[Version]:
+        return self._versions("search", q=text)
+
+    def versions(self, name: str) -> list[Version]:
+        return self._versions(f"versions/{name}")
+
+    def history(self, name: str) -> list[Event]:
+        return self._server.pages(f"history/{name}", Event)
+
+    def publish(self, submission: Submission) -> Publication:
+        """The server works out the interface and the imports for itself."""
+        fields = "message", "dry_run", "results", "assumptions", "job"
+        body = self._uploaded(submission) | {f: getattr(submission, f) for f in fields}
+        found = self._server.call("POST", f"names/{submission.ref}", Published, body)
+        return Publication(found.version.to_version(), found.is_new, found.notes)
+
+    def evaluate(
+        self,
+        submission: Submission,
+        members: tuple[str, ...],
+        *,
+        cached_only: bool,
+        is_probe: bool = False,
+    ) -> Job:
+        """Start a job that evaluates the submission's checks and these members."""
+        body = self._uploaded(submission)
+        body |= {"members": members, "cached_only": cached_only, "is_probe": is_probe}
+        return self._server.call("POST", f"candidates/{submission.ref}", Job, body)
+
+    def tags(self, name: str) -> dict[str, str]:
+        return self._server.call("GET", f"tags/{name}", dict[str, str])
+
+    def tag(self, ref: Ref, tag: str, *, breaking: bool) -> Version:
+        return self._change("PUT", f"tags/{ref}", {"tag": tag, "breaking": breaking})
+
+    def tag_back(self, name: str, tag: str, *, breaking: bool) -> Version:
+        return self._change("PUT", f"tags/{name}", {"tag": tag, "breaking": breaking, "back": True})
+
+    def untag(self, name: str, tag: str) -> None:
+        self._server.call("DELETE", f"tags/{name}", NoneType, tag=tag)
+
+    def deprecate(self, ref: Ref, reason: str | None) -> Version:
+        if reason is None:
+            return self._change("DELETE", f"deprecations/{ref}", None)
+        return self._change("PUT", f"deprecations/{ref}", {"reason": reason})
+
+    def retire(self, ref: Ref, reason: str) -> Version:
+        return self._change("PUT", f"retirements/{ref}", {"reason": reason})
+
+    def lineage(self, ref: Ref) -> tuple[list[Link], list[Link]]:
+        found = self._server.call("GET", f"lineage/{ref}", Lineage)
+        return found.upstream, found.downstream
+
+    def pins(self, name: str = "") -> list[Pin]:
+        return self._server.pages("pins", Pin, name=name)
+
+    def set_pins(self, holder: str, pins: Mapping[str, Version]) -> None:
+        listed = [
+            {"asked": asked, "version": str(v), "bundle": v.bundle} for asked, v in pins.items()
+        ]
+        self._server.call("PUT", "pins", NoneType, {"holder": holder, "pins": listed})
+
+    def results(
+        self, version: str, bundle: Digest, params: Digest | None = None, encoded: bytes = b""
+    ) -> list[Result]:
+        path = f"results/{version}"
+        found = self._server.pages(path, Result, params=params)
+        if not found and encoded and params != NO_PARAMS:
+            # Someone else may have asked. The params are sent only if the server has them already.
+            body = {"params": params, "through": self._repository.versions_on_offer()}
+            if self._server.call("POST", path, Supplied, body).has_results:
+                self._server.call("POST", path, Supplied, body | {"encoded": encoded})
+                found = self._server.pages(path, Result, params=params)
+        for result in (found := [result for result in found if result.bundle == bundle]):
+            self._repository.offer(result.tokens, version)
+        return found
+
+    def executions(
+        self, version: str, bundle: Digest, ids: Collection[Digest] | None = None
+    ) -> list[Execution]:
+        body = {"bundle": bundle, "ids": None if ids is None else list(ids)}
+        return self._server.call("POST", f"executions/{version}", Executions, body).executions
+
+    def _uploaded(self, submission: Submission) -> dict[str, object]:
+        """Upload its blobs, and return what says which version it would be."""
+        through = self._repository.upload_submission(submission)
+        fields = "bundle", "breaking", "checks", "dropped_checks", "based_on"
+        return {field: getattr(submission, field) for field in fields} | {"through": through}
+
+    def _versions(self, path: str, **query: str) -> list[Version]:
+        return [info.to_version() for info in self._server.pages(path, VersionInfo, None, **query)]
+
+    def _change(self, method: str, path: str, body: object) -> Version:
+        return self._server.call(method, path, VersionInfo, body).to_version()
+
+
+class RemoteAccess:
+    def __init__(self, server: Connection) -> None:
+        self._server = server
+
+    def create_token(
+        self, label: str, role: Role, prefixes: tuple[str, ...], lifetime: float | None
+    ) -> str:
+        body = {"label": label, "role": role, "prefixes": prefixes, "lifetime": lifetime}
+        return self._server.call("POST", "tokens", NewToken, body).token
+
+    def tokens(self) -> list[Token]:
+        return self._server.pages("tokens", Token)
+
+    def revoke_token(self, id: str) -> None:
+        self._server.call("DELETE", f"tokens/{id}", NoneType)
+
+    def grants(self) -> list[Grant]:
+        return self._server.pages("grants", Grant)
+
+    def set_grant(self, grant: Grant, *, is_given: bool) -> None:
+        method = "PUT" if is_given else "DELETE"
+        self._server.call(method, "grants", NoneType, prefix=grant.prefix, grant=grant.grant)
+
+    def audit(self, prefix: str = "") -> list[Event]:
+        return self._server.pages("audit", Event, prefix=prefix)
+
+
+class RemoteJobs:
+    def __init__(self, server: Connection) -> None:
+        self._server = server
+
+    def submit(self, question: Question, through: list[str], *, cached_only: bool) -> Job:
+        """`through` has the names by which the files among its params can be read."""
+        body = msgspec.structs.asdict(question) | {"through": through, "cached_only": cached_only}
+        body["ref"] = body.pop("version")
+        del body["candidate"]
+        return self._server.call("POST", "jobs", Job, body)
+
+    def get(self, id: str) -> Job:
+        return self._server.call("GET", f"jobs/{id}", Job)
+
+    def recent(self, limit: int) -> list[Job]:
+        return self._server.pages("jobs", Job, limit)
+
+    def cancel(self, id: str) -> Job:
+        return self._server.call("DELETE", f"jobs/{id}", Job)
+
+    def logs(self, id: str) -> list[ExecLog]:
+        return self._server.pages(f"jobs/{id}/logs", ExecLog)

@@ -1,0 +1,139 @@
+"""Requests to a server. Its errors are raised as the ones that it met."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+import msgspec
+import requests
+import urllib3
+
+from dataspace_evaluator.core.errors import DeniedError, RefusedError, UnavailableError, in_words
+
+from ...catalog import api_types
+from .credentials import Credentials
+
+Item = TypeVar("Item")
+
+_TIMEOUTS = 5, 600
+"""Seconds to connect, and to wait for the next byte."""
+_PAGE = 1000
+
+
+class Connection:
+    def __init__(self, credentials: Credentials) -> None:
+        self.url = credentials.url
+        self._credentials = credentials
+        self._token: str | None = None
+        """The one to send, once that has been decided."""
+        self._is_confirmed = False
+        """Whether the server has answered a request with the token, in this client's protocol."""
+        self._clients: dict[int, requests.Session] = {}
+
+    @property
+    def _http(self) -> requests.Session:
+        """This process's client. A fork that used its parent's sockets would get its replies."""
+        if not (client := self._clients.get(os.getpid())):
+            client = requests.Session()
+            # Without this, `requests` would send whatever ~/.netrc has for the host.
+            client.auth = lambda request: request
+            client.headers[api_types.PROTOCOL_HEADER] = str(api_types.PROTOCOL)
+            self._clients[os.getpid()] = client
+        return client
+
+    def close(self) -> None:
+        self._http.close()
+
+    def call(
+        self, method: str, path: str, answer: type[Item], body: object = None, **query: Any
+    ) -> Item:
+        data = None if body is None else api_types.dumps(body)
+        with self.stream(method, path, data, "application/json", **query) as response:
+            return api_types.loads(response.content or b"null", answer)
+
+    def pages(
+        self, path: str, item: type[Item], limit: int | None = None, **query: Any
+    ) -> list[Item]:
+        found: list[Item] = []
+        cursor: str | None = ""
+        while cursor is not None and (limit is None or len(found) < limit):
+            size = min(limit - len(found), _PAGE) if limit else _PAGE
+            page = self.call("GET", path, api_types.Page[item], cursor=cursor, limit=size, **query)  # type: ignore[valid-type]
+            found, cursor = found + page.items, page.next
+        return found
+
+    @contextmanager
+    def stream(
+        self,
+        method: str,
+        path: str,
+        data: Any = None,
+        kind: str = "application/octet-stream",
+        headers: dict[str, str] | None = None,
+        **query: Any,
+    ) -> Iterator[requests.Response]:
+        if self._token is None:
+            self._token = self._credentials.choose(self._challenge)
+        if method != "GET" and not self._is_confirmed:
+            # An older server would make the change before its answer showed that it is older.
+            self._challenge("", "")
+        headers = {"Content-Type": kind, **(headers or {})}
+        if self._token:
+            headers["Authorization"] = f"Bearer {self._token}"
+        with self._request(method, path, data, headers, query) as response:
+            if not self._is_confirmed and self._token and self._token == self._credentials.token:
+                self._credentials.note_accepted()
+            self._is_confirmed = True
+            yield response
+
+    def _challenge(self, id: str, nonce: str) -> str:
+        with self._request("GET", "issuer", None, {}, {"id": id, "nonce": nonce}) as response:
+            return api_types.loads(response.content, api_types.IssuerProof).proof
+
+    @contextmanager
+    def _request(
+        self, method: str, path: str, data: Any, headers: dict[str, str], query: dict[str, Any]
+    ) -> Iterator[requests.Response]:
+        url = f"{self.url}/api/v1/{quote(path, '/@:', errors='replace')}"
+        query |= {k: v.encode(errors="surrogatepass") for k, v in query.items() if type(v) is str}
+        try:
+            with self._http.request(
+                method,
+                url,
+                query,
+                data,
+                headers,
+                timeout=_TIMEOUTS,
+                stream=True,
+                allow_redirects=False,
+            ) as response:
+                self._require_success(response)
+                yield response
+        except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
+            raise self._unreachable(error) from None
+        except (ValueError, msgspec.ValidationError):
+            cause = (
+                f"{self.url} answered with status {response.status_code}, and not as Dataspace does"
+            )
+            raise UnavailableError(
+                cause, "check DATASPACE_URL, and that the server is up"
+            ) from None
+
+    def _require_success(self, response: requests.Response) -> None:
+        # Every answer of the first protocol has this policy, and none of them names a protocol.
+        policy = response.headers.get("Content-Security-Policy", "")
+        if api_types.PROTOCOL_HEADER not in response.headers and "default-src 'none'" in policy:
+            cause = f"{self.url} runs an older Dataspace than this client"
+            raise RefusedError(cause, "ask its operator to upgrade it, or use its release here")
+        if response.status_code == 401 and self._credentials.token and self._token == "":
+            cause = f"the token was not sent to {self.url}, which a dataspace.toml names"
+            remedy = "if it is that server's token, set DATASPACE_URL to this address once"
+            raise DeniedError(f"{cause}: {self._credentials.why_withheld()}", remedy)
+        if response.status_code >= 300:
+            raise api_types.loads(response.content, api_types.Failure).error.error()
+
+    def _unreachable(self, error: BaseException) -> UnavailableError:
+        remedy = "check DATASPACE_URL, and that the server is up"
+        return UnavailableError(f"cannot reach {self.url}: {in_words(error)}", remedy)

@@ -1,0 +1,100 @@
+"""`gc` and `fsck`."""
+
+import click
+import msgspec
+
+from dataspace_evaluator.core.diagnostics import counted, show_size
+from dataspace_evaluator.core.errors import DamagedError
+from dataspace_evaluator.storage.blobs.disk import QUARANTINE
+
+from ..maintenance.gc import Collected, Retention
+from ..session import Session
+from . import options
+from .output import emit, emit_json
+
+
+@click.command(short_help="Free the space of what is no longer used.")
+@click.option("--keep", default="30d", metavar="AGE", help="Keep what runs used since; 30d, or 0.")
+@click.option("--results-only", is_flag=True, help="Of those runs, keep no intermediates.")
+@click.option("--dry-run", is_flag=True, help="Say how much would go, and stop.")
+@click.option(
+    "--forget-catalogs", is_flag=True, help="Let go of the data of catalogs that are gone."
+)
+@click.option(
+    "--forget-copies",
+    is_flag=True,
+    help="In a shared store, keep nothing for other copies of this catalog.",
+)
+@options.as_json
+@click.pass_obj
+def gc(
+    session: Session,
+    keep: str,
+    results_only: bool,
+    dry_run: bool,
+    forget_catalogs: bool,
+    forget_copies: bool,
+    wants_json: bool,
+) -> None:
+    """Remove blobs that no published version, live run or recent run needs.
+
+    It is safe beside live runs, on any machine. What has been removed is rebuilt only if its bytes
+    are needed.
+
+    \b
+    dataspace gc --dry-run
+    dataspace gc --keep 7d --results-only
+    """
+    seconds = options.parse_seconds(keep)
+    if forget_catalogs and not dry_run:
+        session.own_mirror.forget_catalogs()
+    retention, url = Retention(session), session.repository.url
+    found = retention.collect(seconds, results_only=results_only, dry_run=dry_run)
+    shared = None
+    if url:
+        shared = retention.collect_shared(seconds, dry_run=dry_run, forget_copies=forget_copies)
+    if wants_json:
+        emit_json(
+            msgspec.to_builtins(found) | msgspec.to_builtins({"shared": shared} if url else {})
+        )
+        return
+    emit(_described(found, dry_run))
+    if shared:
+        emit(f"{url}: {_described(shared, dry_run)}")
+
+
+def _described(found: Collected, dry_run: bool) -> str:
+    removed = f"{counted(found.removed, 'blob')} ({show_size(found.removed_bytes)})"
+    kept = f"{found.kept:,} ({show_size(found.kept_bytes)})"
+    return (
+        f"would remove {removed}, and keep {kept}"
+        if dry_run
+        else f"removed {removed}, and kept {kept}"
+    )
+
+
+@click.command(short_help="Check the store.")
+@click.option("--repair", is_flag=True, help="Set aside what is damaged, so that it is made again.")
+@options.as_json
+@click.pass_obj
+def fsck(session: Session, repair: bool, wants_json: bool) -> None:
+    """Read every blob and record, and check that each result and version has its bytes.
+
+    \b
+    dataspace fsck
+    """
+    found = Retention(session).check(repair=repair)
+    if wants_json:
+        emit_json(msgspec.to_builtins(found))
+    else:
+        blobs = f"{counted(found.blobs, 'blob')} ({show_size(found.bytes)})"
+        rest = f"{counted(found.records, 'record')} and {counted(found.versions, 'version')}"
+        problems = [f"{problem}; set aside" if repair else problem for problem in found.problems]
+        kept = [f"a damaged copy is kept as {QUARANTINE}/{digest}" for digest in found.quarantined]
+        emit("\n".join([*problems, *found.losses, *kept, f"checked {blobs}, {rest}"]))
+    if left := len(found.losses) + len(found.problems) * (not repair):
+        can_repair = found.problems and not repair
+        remedy = (
+            "`--repair` sets aside what is damaged, and runs then rebuild it" if can_repair else ""
+        )
+        raise DamagedError(f"the store has {counted(left, 'problem')}", remedy)

@@ -1,0 +1,168 @@
+"""`publish` and `refresh`."""
+
+import os
+import re
+from contextlib import closing
+from functools import partial
+from typing import Any
+
+import click
+
+from dataspace_evaluator.core.activity import Activity
+from dataspace_evaluator.core.errors import UsageError
+from dataspace_evaluator.engine.progress import Progress
+from dataspace_evaluator.language.eval.values import Value
+
+from ..catalog.refs import parse_ref
+from ..evaluation.targets import Program
+from ..publishing import publish as publishing
+from ..publishing.data import DataBundler
+from ..publishing.publish import PublishOptions
+from ..session import RunOptions, Session
+from . import options
+from .flags import ModuleCommand
+from .modules import freeze_and_report
+from .output import emit, notify
+from .progress import Display, summarise
+from .tables import report_table, table_options, take_table_options
+
+_message = click.option(
+    "-m", "--message", default="", metavar="TEXT", help="Say what this version is."
+)
+_materialize = click.option(
+    "--materialize/--no-materialize",
+    default=None,
+    help="Compute its exports now, and record them.",
+)
+
+
+@click.command(
+    cls=ModuleCommand,
+    open=Session.open_publishable,
+    short_help="Publish a program or data under a name.",
+)
+@options.argument("name", "references")
+@options.argument("path", "paths", expose_value=False)
+@_message
+@click.option("--breaking", is_flag=True, help="Start the next major version.")
+@click.option("--dry-run", is_flag=True, help="Print the version that it would get, and stop.")
+@click.option(
+    "--check",
+    "checks",
+    multiple=True,
+    metavar="MEMBER",
+    help="Refuse this and later versions unless it is true.",
+)
+@click.option(
+    "--drop-check",
+    "dropped_checks",
+    multiple=True,
+    metavar="MEMBER",
+    help="Stop requiring this check.",
+)
+@_materialize
+@options.copy_sources
+@table_options
+@options.for_running
+@click.pass_obj
+def publish(
+    session: Session,
+    /,
+    name: str,
+    program: Program | str,
+    params: dict[str, Value],
+    copy_sources: bool,
+    **given: Any,
+) -> None:
+    """Publish a module, a bundle, a file, a directory or a URL, and print its version.
+
+    An update that keeps the interface gets the next minor version, and any other is refused.
+    NAME@MAJOR updates an older major version. A CSV, TSV, Excel or Parquet file gets a type that
+    names its columns.
+
+    \b
+    dataspace publish penguins/raw penguins.csv
+    dataspace publish genomics/reads s3://lab-data/run17/
+    dataspace publish penguins/summary summary.rf -island Dream --check Sane
+    """
+    if isinstance(program, str) and _are_swapped(name, program):
+        raise UsageError("the name comes first, and then the path", f"write `{program} {name}`")
+    ref, table, progress = parse_ref(name), take_table_options(given), Progress()
+    how, run_options = _split(given)
+    data = DataBundler(session, table, None if how.breaking else ref, report_table)
+    freeze = partial(freeze_and_report, session, program, params, run_options, copy_sources, data)
+    with closing(Display(progress)):
+        digest = progress.perform(Activity(name, "freezing"), freeze)
+        result = publishing.publish(session, ref, digest, how, run_options, progress)
+    summarise(progress)
+    for note in result.notes:
+        notify(f"note: {note}")
+    if session.settings.token and not session.settings.url:
+        notify("note: this is this machine's own catalog; to use a server, also set DATASPACE_URL")
+    if not result.is_new:
+        notify("unchanged: this is already the newest version")
+        if how.message not in ("", result.version.message):
+            notify("note: the message was not kept, since a version never changes")
+    elif how.dry_run:
+        notify("dry run: nothing was published")
+    emit(str(result.version))
+
+
+def _are_swapped(name: str, path: str) -> bool:
+    is_a_name = re.fullmatch(r"[\w-]+(/[\w-]+)*", path) and not os.path.lexists(path)
+    return bool(is_a_name) and os.path.exists(name)
+
+
+@click.command(short_help="Publish again on newer imports, sources and images.")
+@options.argument("name", "references")
+@click.option("--downstream", is_flag=True, help="Then do the same for all that import it.")
+@click.option(
+    "--only", multiple=True, metavar="NAME or URL", help="Move this import or source, and no other."
+)
+@click.option(
+    "--dry-run", is_flag=True, help="Say what would change, and how many execs would run."
+)
+@_message
+@_materialize
+@options.for_running
+@click.pass_context
+def refresh(
+    context: click.Context, /, name: str, downstream: bool, only: tuple[str, ...], **given: Any
+) -> None:
+    """Publish NAME again from its own bundle, on what its imports and sources are now.
+
+    It prints each new version. Its module's files are not needed. Images move only with --pull.
+    The name's checks have to hold again.
+
+    \b
+    dataspace refresh penguins/summary
+    dataspace refresh penguins/raw --downstream --dry-run
+    """
+    from ..publishing.refresh import Refresher
+
+    (how, run_options), progress, has_failed = _split(given), Progress(), False
+    refresher = Refresher(context.obj, only, how, run_options, progress)
+    with closing(Display(progress)):
+        outcomes = list(refresher.refresh(parse_ref(name), downstream=downstream))
+    summarise(progress)
+    for each in outcomes:
+        for note in each.notes:
+            notify(f"note: {note}")
+        if each.error:
+            notify(f"{each.before} could not be refreshed:\n{each.error}")
+            has_failed = True
+        elif not each.after:
+            notify(f"{each.before} is up to date")
+        else:
+            notify(f"{each.before} -> {each.after.number}: {'; '.join(each.changes)}")
+            if each.plan:
+                notify(f"  {each.plan.summary()}")
+            emit(str(each.after))
+    if how.dry_run:
+        notify("dry run: nothing was published")
+    context.exit(has_failed)
+
+
+def _split(given: dict[str, Any]) -> tuple[PublishOptions, RunOptions]:
+    running = {name: given.pop(name) for name in RunOptions.__struct_fields__ if name in given}
+    return PublishOptions(**given), RunOptions(**running)

@@ -1,0 +1,96 @@
+"""`serve` and `worker`."""
+
+from contextlib import suppress
+
+import click
+
+from ..session import Session
+from .output import emit, notify
+
+LOGIN_LIFETIME = 24 * 3600.0
+
+
+@click.command(short_help="Serve the catalog over HTTP, to browsers and to other machines.")
+@click.option(
+    "--port", default=8000, type=click.IntRange(0, 65535), help="8000; 0 is any that is free."
+)
+@click.option("--host", default="127.0.0.1", help="The address to listen on; loopback by default.")
+@click.option(
+    "--workers", default=2, type=click.IntRange(1), metavar="N", help="Answer in N processes."
+)
+@click.option(
+    "--jobs",
+    default=2,
+    type=click.IntRange(0),
+    metavar="N",
+    help="Compute N jobs at once; 0 leaves it to `worker`.",
+)
+@click.option("--public-read", is_flag=True, help="Let anyone read, with no token.")
+@click.option("--no-login", is_flag=True, help="Print no login link, as when the output is logged.")
+@click.pass_obj
+def serve(
+    session: Session,
+    port: int,
+    host: str,
+    workers: int,
+    jobs: int,
+    public_read: bool,
+    no_login: bool,
+) -> None:
+    """Serve this machine's catalog, and print a link that logs you in as an admin for a day.
+
+    \b
+    dataspace serve
+    dataspace serve --port 8080 --workers 4 --public-read
+    """
+    from ..server import launch
+
+    session = _own(session)
+    with launch.listen(host, port) as listener, suppress(KeyboardInterrupt):
+        shown = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+        url = f"http://{f'[{shown}]' if ':' in shown else shown}:{listener.getsockname()[1]}"
+        notify(f"serving at {url}; Ctrl-C stops it")
+        if not no_login:
+            token = session.own_access.create_token("login link", "admin", (), LOGIN_LIFETIME)
+            emit(f"{url}/login?token={token}")
+        launch.serve(listener, workers, jobs, notify, public_read=public_read)
+
+
+@click.command(short_help="Compute a server's jobs.")
+@click.option(
+    "--jobs", default=2, type=click.IntRange(1), metavar="N", help="Compute N jobs at once."
+)
+@click.option(
+    "--max-seconds",
+    default=600,
+    type=click.IntRange(1),
+    metavar="N",
+    help="Of processor time to interpret a job's module.",
+)
+@click.option(
+    "--max-memory",
+    default=2048,
+    type=click.IntRange(128),
+    metavar="MIB",
+    help="To interpret a job's module.",
+)
+@click.pass_obj
+def worker(session: Session, jobs: int, max_seconds: int, max_memory: int) -> None:
+    """Compute the jobs of the server that shares this store and catalog. `serve` starts one itself.
+
+    \b
+    dataspace worker --jobs 4
+    """
+    from ..jobs.worker import Limits, Worker
+
+    session = _own(session)
+    with suppress(KeyboardInterrupt):
+        Worker(session, jobs, Limits(max_seconds, max_memory << 20), notify).work()
+
+
+def _own(session: Session) -> Session:
+    """A catalog that cannot be used is reported now, and not by the first request."""
+    own = Session(session.settings.for_server(), notify, notify)
+    click.get_current_context().call_on_close(own.close)
+    own.own_catalog.revision()
+    return own

@@ -1,0 +1,100 @@
+"""Encoding as much of a value as is known, with a hole for each pending member or function.
+
+Unlike plain data, this keeps all that a program could tell: which text is from outside, and ints
+of any size. It follows the static type, so hidden fields are left out.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from dataspace_evaluator.language.eval.delayed import Pending
+from dataspace_evaluator.language.eval.forcing import map_members
+from dataspace_evaluator.language.eval.strings import Outside, OutsideWords, is_plain, join, runs
+from dataspace_evaluator.language.eval.values import Value, Variant, sorted_items
+from dataspace_evaluator.language.types.model import (
+    FuncType,
+    ListType,
+    MapType,
+    ModuleType,
+    RecordType,
+    SumType,
+    TupleType,
+    Type,
+    kind_of,
+    parts_of,
+)
+from dataspace_evaluator.model.artifacts import Token
+
+Path = tuple[Value, ...]
+"""Fields, indexes, keys and tags."""
+
+
+def is_data(type: Type) -> bool:
+    return not isinstance(type, FuncType) and all(map(is_data, parts_of(type)))
+
+
+def encode(value: Value, type: Type, cite: Callable[[Token], Any], *, as_key: bool = False) -> Any:
+    """In a key, outside text that no script would quote is the same as any other text."""
+
+    def each(value: Value, type: Type) -> Any:
+        if isinstance(value, Pending) or isinstance(type, FuncType):
+            return None
+        match type:
+            case ListType():
+                return [each(member, type.element) for member in value]
+            case TupleType():
+                return list(map(each, value, type.members))
+            case RecordType() | ModuleType():
+                return [each(value[name], type.fields[name]) for name in sorted(type.fields)]
+            case MapType():
+                return [[each(k, type.key), each(v, type.value)] for k, v in sorted_items(value)]
+            case SumType():
+                held = type.tags[value.tag]
+                return [value.tag, each(value.value, held)] if held else [value.tag]
+        match kind_of(type):
+            case "string":
+                pieces = list(map(bytes, runs(value)))
+                if as_key and all(map(is_plain, pieces[1::2])):
+                    return [bytes(value)]
+                splits = [n for n, run in enumerate(runs(value)) if isinstance(run, OutsideWords)]
+                return [*pieces, splits] if as_key and splits else pieces
+            case "int":
+                return hex(value)
+            case "file" | "dir" | "fileset":
+                return cite(value)
+        return value
+
+    return each(value, type)
+
+
+def decode(
+    data: Any, type: Type, tokens: list[Token], fill: Callable[[Path, Type], Value], path: Path = ()
+) -> Value:
+    """`fill` gives the value of the hole at a path."""
+    if data is None:
+        return fill(path, type)
+
+    def member(step: Value, data: Any, type: Type) -> Value:
+        return decode(data, type, tokens, fill, (*path, step))
+
+    match type:
+        case RecordType() | ModuleType():
+            data = dict(zip(sorted(type.fields), data, strict=True))
+        case MapType():
+            data = {member(None, key, type.key): value for key, value in data}
+        case SumType():
+            data = Variant(*data)
+    match kind_of(type):
+        case "string":
+            return join(_marked(data))
+        case "int":
+            return int(data, 16)
+        case "unit":
+            return ()
+        case "file" | "dir" | "fileset":
+            return tokens[data]
+    return map_members(data, type, member)
+
+
+def _marked(pieces: list[bytes]) -> Iterator[bytes]:
+    return (Outside(piece) if index % 2 else piece for index, piece in enumerate(pieces))

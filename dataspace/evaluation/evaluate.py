@@ -1,0 +1,225 @@
+"""Evaluating, planning and verifying what a target selects."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Literal
+
+from msgspec import Struct
+
+from dataspace_evaluator.core.digests import Digest
+from dataspace_evaluator.core.errors import DamagedError, NotFoundError, RunError
+from dataspace_evaluator.engine.effects import EffectLog, Effects
+from dataspace_evaluator.engine.engine import Engine, Plan
+from dataspace_evaluator.engine.progress import Progress
+from dataspace_evaluator.engine.resolver import Comparison
+from dataspace_evaluator.engine.tasks import Policy
+from dataspace_evaluator.language.eval.casts import checked
+from dataspace_evaluator.language.eval.delayed import when
+from dataspace_evaluator.language.eval.forcing import complete, files_in
+from dataspace_evaluator.language.eval.interpreter import Interpreter, Serve
+from dataspace_evaluator.language.eval.permissions import Rights
+from dataspace_evaluator.language.eval.selecting import select
+from dataspace_evaluator.language.eval.values import Function, Site, Value
+from dataspace_evaluator.language.types.model import FuncType, RecordType, Type
+from dataspace_evaluator.language.types.modules import Module
+from dataspace_evaluator.model.grants import ANY_IMAGE, ANY_SOURCE
+
+from ..catalog.protocol import Result
+from ..runs.journal import Run, RunJournal
+from ..session import RunOptions, Session
+from .executions import Executions
+from .first_release import FirstRelease
+from .results import ImportedPart, Ledger, StartOver, WantedPart
+from .targets import Program
+
+
+class Request(Struct, frozen=True):
+    command: Literal["run", "get", "plan", "verify"]
+    program: Program
+    params: Mapping[str, Value] = {}
+    options: RunOptions = RunOptions()
+    members: RecordType | None = None
+    """Several exports at once, in place of what the program's target selects."""
+    rights: Rights | None = None
+    """Of the published versions in it. By default they depend on whose catalog is in use."""
+    is_unpublished: bool = False
+    """The program has the version that it is about to get, and its results are to go with it."""
+    arguments: Mapping[str, Value] | None = None
+    """If the target selects a function, what to call it with, in order."""
+    effect_log: EffectLog | None = None
+    """If it is a job, this has the effects that earlier attempts at the job began."""
+    observe: Callable[[Value], None] | None = None
+    """This is given what the target selects, which may be pending, each time that it is built."""
+
+
+def rights_here(session: Session, options: RunOptions, own_name: str = "") -> Rights | None:
+    """Those of a server's modules, on the machine of one of its users."""
+    if not session.settings.url or options.trust:
+        return None
+    remedy = "it comes from a server; if you trust it as you would a program, pass `--trust`"
+    return Rights(
+        lambda name: None if name == own_name else frozenset({"network", ANY_SOURCE, ANY_IMAGE}),
+        remedy,
+    )
+
+
+class Evaluation:
+    def __init__(self, session: Session, request: Request, progress: Progress) -> None:
+        program = request.program
+        self._session = session
+        self._request = request
+        self._progress = progress
+        self._effects = Effects(request.effect_log)
+        first_release = FirstRelease(session.database, session.repository)
+        self._executions = Executions(session.mirror, first_release)
+        self._ledger = Ledger(
+            session.mirror,
+            session.repository,
+            session.sources(),
+            progress.counts,
+            session.preserve,
+            self._executions,
+        )
+        self._journal = RunJournal(
+            session.database, program.run(request.command, request.params, progress.counts)
+        )
+        self._ledger.unpublished = program.name if request.is_unpublished else ""
+
+    @property
+    def run(self) -> Run:
+        return self._journal.run
+
+    @property
+    def offered(self) -> list[Result]:
+        """What an unpublished program would serve."""
+        return self._ledger.offered
+
+    @property
+    def imported(self) -> list[ImportedPart]:
+        """The parts of an unpublished program's imports that were evaluated in this run."""
+        return self._ledger.imported
+
+    @property
+    def params_digest(self) -> Digest | None:
+        """The digest that the target's results are recorded under, if it has any."""
+        return self._ledger.params_of(self._request.program.name)
+
+    @property
+    def is_final(self) -> bool:
+        """Whether a published name that has been evaluated is sure to give the same again."""
+        return self._ledger.is_final
+
+    def evaluate(
+        self,
+        deliver: Callable[[Value, Type], None] = lambda *_: None,
+        ask_server: Callable[[WantedPart], bool] | None = None,
+    ) -> tuple[Value, Type]:
+        """The complete value. `deliver` is called again if it finds a file damaged.
+
+        `ask_server` is called for each part that cannot be made here to fit what a server has
+        served. It returns whether the server has recorded the part.
+        """
+        asked: list[WantedPart] = []
+        ledger, build = self._ledger, self._builder(self._ledger.serve)
+
+        def with_what_is_served() -> Value:
+            return when(Site(), (build(),), lambda found: (*found, ledger.tokens_to_record()))
+
+        def commit_and_deliver(found: tuple[Value, Type, object]) -> None:
+            ledger.commit(list(files_in(found[0])))
+            deliver(*found[:2])
+
+        with self._journal:
+            while True:
+                with suppress(StartOver), self._engine() as engine:
+                    try:
+                        value, type, _ = engine.evaluate(with_what_is_served, commit_and_deliver)
+                    except (NotFoundError, DamagedError):
+                        ledger.distrust_lost()
+                        raise
+                    except RunError:
+                        parts = [part for part in ledger.parts_in_doubt() if part not in asked]
+                        asked += parts
+                        if not (ask_server and parts and all(map(ask_server, parts))):
+                            raise
+                        ledger.forget_what_was_recorded()
+                        continue
+                    self._journal.results = (f.digest for f in files_in(value) if f.digest)
+                    ledger.is_final &= not engine.has_open_inputs
+                    return value, type
+
+    def plan(self) -> tuple[Plan, Run]:
+        """With the run that it would be."""
+        with self._engine() as engine:
+            return engine.plan(self._builder(self._ledger.serve)), self._journal.run
+
+    def verify(self) -> list[Comparison]:
+        """The target's own execs run, even if its results are on record. Its imports' do not."""
+        serve = self._ledger.serve
+        build = self._builder(
+            lambda loaded, o, *rest: serve(loaded, o, *rest) if o.depth else rest[1]
+        )
+        with self._journal, self._engine() as engine:
+            return engine.verify(build)
+
+    def complete_params(self) -> dict[str, Value]:
+        program, params = self._request.program, dict(self._request.params)
+        types = RecordType({name: program.param_type(name) for name in params})
+        with self._engine() as engine:
+            return dict(engine.evaluate(lambda: complete(Site(), params, types)))
+
+    def _builder(self, serve: Serve) -> Callable[[], Value]:
+        session, request = self._session, self._request
+        program, params, members = (
+            session.with_module(request.program),
+            request.params,
+            request.members,
+        )
+        type = members or program.member_type()
+        program.require_params(params)
+        if isinstance(module := program.loaded.module, Module) and module.syntax.source.origins:
+            for warning in module.warnings:  # They say what of a workflow is not done.
+                session.notify(str(warning))
+        rights = request.rights or rights_here(session, request.options)
+        interpreter = Interpreter(session.notify, serve=serve, rights=rights)
+
+        def build() -> Value:
+            self._ledger.begin()
+            exports = interpreter.run(program.loaded, params)
+            root = exports if members else exports[program.member]
+            found = select(root, type, program.target.selectors)
+            if request.observe:
+                request.observe(found)
+            if (arguments := request.arguments) is None:
+                return found
+            return when(Site(), (found,), lambda pair: _call(pair[0], pair[1], arguments))
+
+        return build
+
+    @contextmanager
+    def _engine(self) -> Iterator[Engine]:
+        command, options = self._request.command, self._request.options
+        policy = Policy(
+            mode="run" if command == "get" else command,
+            max_running=options.jobs or Policy().max_running,
+            use_images=options.runtime == "docker",
+            may_export=command != "get",
+            fail_fast=options.fail_fast,
+            cached_only=options.cached_only,
+            is_frozen=self._session.settings.is_frozen,
+        )
+        with self._session.backends(options, self._journal, self._progress.counts) as backends:
+            yield Engine(
+                backends,
+                policy,
+                self._progress,
+                self._session.notify,
+                self._executions,
+                self._effects,
+            )
+
+
+def _call(function: Function, type: FuncType, arguments: Mapping[str, Value]) -> Value:
+    given = zip(arguments.items(), type.params, strict=True)
+    args = [checked(Site(), value, its, f"the argument `{name}`") for (name, value), its in given]
+    return select(function.call(Site(), args), type.result, ())

@@ -1,0 +1,223 @@
+"""All of a version's results come from the same executions.
+
+With each result, a version records what every exec behind it gave. From then on those execs give
+the version the same outputs, whatever the cache holds. Outputs that `gc` has removed are rebuilt,
+and the run fails if they come out different.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from dataspace_evaluator.core.digests import Digest
+from dataspace_evaluator.core.errors import DataspaceError, RunError
+from dataspace_evaluator.engine.keys import execution_id
+from dataspace_evaluator.engine.pending import execs_behind, tokens_awaiting_use
+from dataspace_evaluator.language.eval.delayed import Delayed
+from dataspace_evaluator.language.eval.effects import Exec
+from dataspace_evaluator.language.eval.values import Origin, Value
+from dataspace_evaluator.model.artifacts import Token, files_of
+from dataspace_evaluator.model.executions import Execution, short_forms
+
+from ..catalog.cache import Mirror
+from ..catalog.protocol import NO_PARAMS, Result
+from .first_release import FirstRelease, OldExecution
+from .shared_values import values_for_later_results
+
+SPARE_BYTES = 64 << 20
+"""One run keeps this much of the outputs that no unserved result is seen to need."""
+
+
+class Owner(Struct, eq=False):
+    """This is an instance of a version whose results are recorded."""
+
+    version: str
+    bundle: Digest
+    depth: int
+    has_endless_results: bool
+    params: str = ""
+    """This is the digest of its params, once they are known."""
+
+
+class Executions:
+    """This binds the execs of one run to what the versions in it have recorded."""
+
+    def __init__(self, mirror: Mirror, first_release: FirstRelease) -> None:
+        self._mirror = mirror
+        self._first_release = first_release
+        self.tokens_read: list[tuple[Token, str]] = []
+        self.begin()
+
+    def begin(self) -> None:
+        """Forget what was looked up, for a new evaluation of the program."""
+        self.replaying: set[str] = set()
+        """These versions are repeating what release 0.1 served, to find the execs behind it."""
+        self.lost = ""
+        """This is a version with an execution that could not be repeated, if there is one."""
+        self._owners: dict[Origin, Owner] = {}
+        self._ids: dict[Exec, Digest] = {}
+        self._found: dict[tuple[str, Digest], Execution | None] = {}
+        self._guessed: set[tuple[str, Digest]] = set()
+        self._has_any: Callable[[str, Digest], bool] = cache(self._mirror.may_have_executions)
+        self._untraced: Callable[[str, Digest], list[Result]] = cache(self._mirror.untraced_results)
+
+    def add_owner(self, origin: Origin, owner: Owner) -> None:
+        self._owners[origin] = owner
+        if not origin.given:
+            owner.params = NO_PARAMS
+
+    def executions_for(self, nodes: Sequence[Exec]) -> dict[Exec, Execution]:
+        owners = {node: found for node in nodes if (found := self._owners_of(node))}
+        wanted: dict[tuple[str, Digest], dict[Digest, Exec]] = defaultdict(dict)
+        for node, candidates in owners.items():
+            id = self._ids[node] = execution_id(node.spec)
+            for owner in candidates:
+                if (owner.version, id) not in self._found:
+                    wanted[owner.version, owner.bundle][id] = node
+        for (version, bundle), execs in wanted.items():
+            self._look_up(version, bundle, execs)
+        return {
+            node: execution
+            for node, candidates in owners.items()
+            for owner in reversed(candidates)
+            if (execution := self._found[owner.version, self._ids[node]])
+        }
+
+    def mismatch(self, node: Exec, execution: Execution) -> DataspaceError:
+        self.lost = execution.version
+        return RunError(
+            f"{execution.version} has served results that rest on an output of {node.step.label}. "
+            "That output is not in this store, and the exec now gives other bytes",
+            "get this result from a store that has the output, "
+            "or publish a new version with `--materialize`",
+        )
+
+    def require_traced(self, fresh: Iterable[Delayed], unrepeated: dict[Delayed, str]) -> None:
+        """Refuse new results that share an exec with one that release 0.1 served, if evaluating
+        that one again gave another value. `unrepeated` has the reference of each such result."""
+        doubts = {
+            key: unrepeated[result]
+            for node, result in execs_behind(unrepeated)
+            if (key := self._key_of(node)) and (key in self._guessed or not self._found[key])
+        }
+        for node, _ in execs_behind(fresh) if doubts else ():
+            if (key := self._key_of(node)) in doubts:
+                self.lost = key[0]
+                raise RunError(
+                    f"{doubts[key]} was served by an earlier release and now comes out different. "
+                    f"It shares {node.step.label} with this result, so the two might not match",
+                    "publish a new version",
+                )
+
+    def unrecorded(self) -> list[Exec]:
+        """Return the finished execs that a version, with its default params, has yet to record.
+
+        An exported function or a `Copy` may have used them, though neither leaves a result.
+        """
+        return [
+            node
+            for node, id in self._ids.items()
+            if node.value is not None
+            and (owner := self._owners_of(node)[0]).params == NO_PARAMS
+            and not (self._found[owner.version, id] or self._untraced(owner.version, owner.bundle))
+        ]
+
+    def behind(
+        self, results: Iterable[Delayed], unserved: Iterable[tuple[Owner, str, Delayed]]
+    ) -> list[Execution]:
+        """Return the executions behind these results, saying which outputs `gc` has to keep.
+
+        `unserved` has each part that is still to be served, with its instance and its member.
+        """
+        nodes = [node for node, _ in execs_behind(results)]
+        members: dict[Owner, set[str]] = defaultdict(set)
+        values: list[Value] = []
+        for owner, member, part in unserved:
+            members[owner].add(member)
+            values.append(part)
+        for instance in {node.instance for node in nodes}:
+            if instance and (its_owner := self._owners.get(instance.origin)):
+                values += values_for_later_results(instance, members.get(its_owner, ()))
+        awaited = tokens_awaiting_use(values)
+        needed = {file.digest for token in awaited for file in files_of(token)}
+        unfinished = {owner.version for owner in members}
+        executions: dict[tuple[str, Digest], Execution] = {}
+        spare: dict[tuple[str, Digest], int] = {}
+        for node in nodes:
+            if node not in self._ids:
+                continue
+            owner = self._owners_of(node)[0]
+            key = owner.version, self._ids[node]
+            if first := executions.get(key):
+                if first.params != owner.params:
+                    executions[key] = replace(first, is_shared=True)
+                continue
+            known = self._found[key]
+            files = [file for token in node.value for file in files_of(token)]
+            is_kept = bool(known and known.is_kept and owner.has_endless_results)
+            if not is_kept and (owner.has_endless_results or owner.version in unfinished):
+                is_kept = not node.spec.deterministic or any(f.digest in needed for f in files)
+                if not is_kept:
+                    spare[key] = sum(file.size for file in files)
+            params = known.params if known and owner.params != NO_PARAMS else ""
+            executions[key] = Execution(
+                owner.version,
+                owner.bundle,
+                self._ids[node],
+                node.key,
+                short_forms(node.value),
+                params or owner.params,
+                is_kept,
+                is_shared=bool(known and (known.is_shared or known.params != owner.params)),
+            )
+        room = SPARE_BYTES
+        for key in sorted(spare, key=spare.__getitem__):
+            if (room := room - spare[key]) >= 0:
+                executions[key] = replace(executions[key], is_kept=True)
+        return list(executions.values())
+
+    def _owners_of(self, node: Exec) -> list[Owner]:
+        """Return the version that records the exec, and then those inside it that may have.
+
+        They differ if an importer has taken the network away from its import.
+        """
+        if node.spec.effect or not (node.spec.image or node.spec.is_for_this_machine):
+            return []
+        inner: list[Owner] = []
+        instance = node.instance
+        while instance:
+            if owner := self._owners.get(instance.origin):
+                if owner.depth <= node.fixed_to:
+                    return [owner, *inner]
+                inner.append(owner)
+            instance = instance.outer
+        return []
+
+    def _key_of(self, node: Exec) -> tuple[str, Digest] | None:
+        return (self._owners_of(node)[0].version, self._ids[node]) if node in self._ids else None
+
+    def _look_up(self, version: str, bundle: Digest, execs: dict[Digest, Exec]) -> None:
+        recorded = {}
+        if self._has_any(version, bundle):
+            recorded = {each.id: each for each in self._mirror.executions(version, bundle, execs)}
+        for id, node in execs.items():
+            execution = recorded.get(id)
+            if not execution and (old := self._old_execution(version, bundle, node)):
+                execution = Execution(version, bundle, id, old.key, old.outputs)
+            self._found[version, id] = execution
+
+    def _old_execution(self, version: str, bundle: Digest, node: Exec) -> OldExecution | None:
+        """Find the execution of release 0.1 that the version's results rest on, or may."""
+        if not (results := self._untraced(version, bundle)) and version not in self.replaying:
+            return None
+        id = execution_id(node.spec, as_first_release=True)
+        trace = self._first_release.trace(version, results)
+        if id in trace.executions:
+            return trace.executions[id]
+        if version in self.replaying or not trace.is_complete:
+            self._guessed.add((version, self._ids[node]))
+            return self._first_release.guess(id, node.spec)
+        return None

@@ -1,0 +1,150 @@
+"""What a command is pointed at: `FILE[:Member[/SELECTOR...]]`, or a name in place of the file."""
+
+import os
+from collections.abc import Iterable, Mapping
+
+from msgspec import Struct
+
+from dataspace_bundler.bundle.loader import CATALOG_SCHEME, module_suffix
+from dataspace_evaluator.core.diagnostics import choose_from, printable
+from dataspace_evaluator.core.errors import NotFoundError, UsageError
+from dataspace_evaluator.engine.progress import Counts
+from dataspace_evaluator.language.eval.effects import Import
+from dataspace_evaluator.language.eval.selecting import key_text
+from dataspace_evaluator.language.eval.values import Value, members_of
+from dataspace_evaluator.language.types.model import Type
+from dataspace_evaluator.language.types.modules import Interface, Loaded, SystemModule, abbreviate
+from dataspace_evaluator.model.artifacts import Dir, File
+
+from ..catalog.protocol import Version
+from ..catalog.refs import Ref, parse_ref
+from ..runs.journal import Run
+
+_NOT_LOADED = SystemModule({})
+
+
+class Target(Struct, frozen=True):
+    module: str
+    """As `make` would name it."""
+    member: str = ""
+    selectors: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, version: Version, member: str = "", selectors: tuple[str, ...] = ()) -> "Target":
+        return cls(f"{CATALOG_SCHEME}{version}", member, selectors)
+
+    @property
+    def is_published(self) -> bool:
+        return self.module.startswith(CATALOG_SCHEME)
+
+    def ref(self) -> Ref:
+        return parse_ref(self.published().module.removeprefix(CATALOG_SCHEME))
+
+    def published(self) -> "Target":
+        if not self.is_published:
+            raise UsageError(
+                f"{self.module} is not a published name", "use `run` to evaluate a file"
+            )
+        return self
+
+
+def parse_name(text: str) -> Target:
+    """Unlike `parse_target`, it never looks at the disk."""
+    ref, _, selection = text.partition(":")
+    member, *selectors = selection.rstrip("/").split("/")
+    return Target(f"{CATALOG_SCHEME}{parse_ref(ref)}", member, tuple(selectors))
+
+
+def parse_target(text: str) -> Target:
+    if text.startswith(("http://", "https://")):
+        remedy = "set DATASPACE_URL to the server's address, and give the name alone"
+        raise UsageError(f"{printable(text)} is an address, and not a name", remedy)
+    module, _, selection = text.removeprefix(CATALOG_SCHEME).partition(":")
+    # No name holds a dot, so a suffix settles that this is a file. Its path may hold colons.
+    for end in (end for end, character in enumerate(f"{text}:") if character == ":"):
+        if module_suffix(text[:end]) and os.path.exists(text[:end]):
+            module, selection = text[:end], text[end + 1 :]
+            break
+    if not module_suffix(module) and not module.startswith("$/"):
+        if "." in module.partition("@")[0] and os.path.exists(module):
+            raise UsageError(
+                f"{module} is not a module",
+                "a module ends in `.rf`, `.dsb` or `.yaml`; `dataspace publish` gives data a name",
+            )
+        return parse_name(text.removeprefix(CATALOG_SCHEME))
+    member, *selectors = selection.rstrip("/").split("/")
+    return Target(module, member, tuple(selectors))
+
+
+class Program(Struct, frozen=True):
+    """A target whose module has been loaded."""
+
+    target: Target
+    loaded: Loaded
+
+    @classmethod
+    def described(cls, target: Target, version: Version, interface: Interface) -> "Program":
+        return cls(
+            target, Loaded(_NOT_LOADED, interface, bundle=version.bundle, version=str(version))
+        )
+
+    @property
+    def is_described(self) -> bool:
+        """If so, there is an interface and no module."""
+        return self.loaded.module is _NOT_LOADED
+
+    @property
+    def name(self) -> str:
+        return self.loaded.version or self.target.module
+
+    @property
+    def member(self) -> str:
+        return self.target.member or "Main"
+
+    def run(self, command: str, params: Mapping[str, Value], counts: Counts) -> Run:
+        """The record of a run of it."""
+        target, version = self.target, self.loaded.version
+        selection = "/".join([target.member, *target.selectors])
+        module = version.partition("@")[0] if version else os.path.realpath(target.module)
+        shown = {name: printable(abbreviate(_text(value), 200)) for name, value in params.items()}
+        title = f"{self.name}:{selection}".removesuffix(":")
+        return Run(command, printable(title), printable(module), os.getcwdb(), shown, counts)
+
+    def member_type(self) -> Type:
+        exports = self.loaded.interface.exports.fields
+        if self.member not in exports:
+            remedy = choose_from(self.member, exports, "exports")
+            if exports and not self.target.member:
+                remedy += f"; name one, as in `{self.name}:{next(iter(exports))}`"
+            remedy = remedy or "a module exports the names that start with a capital letter"
+            raise NotFoundError(f"{self.name} does not export `{self.member}`", remedy)
+        return exports[self.member]
+
+    def param_type(self, name: str) -> Type:
+        params = self.loaded.interface.params
+        if name not in params:
+            raise UsageError(
+                f"{self.name} has no param `{name}`", choose_from(name, params, "params")
+            )
+        return params[name].type
+
+    def required_params(self) -> set[str]:
+        return {name for name, p in self.loaded.interface.params.items() if p.default is None}
+
+    def require_params(self, given: Iterable[str]) -> None:
+        params = self.loaded.interface.params
+        if missing := sorted(self.required_params().difference(given)):
+            lines = (f"{n} {params[n].type}  {' '.join(params[n].doc.split())}" for n in missing)
+            cause = f"{self.name} needs a value for {', '.join(f'`{name}`' for name in missing)}"
+            raise UsageError(cause, detail="\n".join(map(str.rstrip, lines)))
+
+
+def _text(value: Value) -> str:
+    """A param much as it was given, which may be before its files have been looked at."""
+    if isinstance(value, Import):
+        return key_text(value.url)
+    if isinstance(value, File | Dir):
+        return value.source.url if isinstance(value, File) and value.source else value.citation[:8]
+    if isinstance(value, bytes | int | float):
+        return key_text(value)
+    return " ".join(map(_text, members_of(value)[:100]))

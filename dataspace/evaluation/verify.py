@@ -1,0 +1,84 @@
+"""Running a target's execs again, and comparing its value with what its version has served."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from dataspace_evaluator.core.diagnostics import printable
+from dataspace_evaluator.core.digests import Digest
+from dataspace_evaluator.engine.pending import execs_behind
+from dataspace_evaluator.engine.progress import Progress
+from dataspace_evaluator.engine.resolver import Comparison
+from dataspace_evaluator.language.eval.delayed import Delayed
+from dataspace_evaluator.language.eval.plain import to_plain
+from dataspace_evaluator.language.eval.selecting import named_members
+from dataspace_evaluator.language.eval.values import Value
+from dataspace_evaluator.language.types.model import Type
+
+from ..session import Session
+from .encoding import is_data
+from .evaluate import Evaluation, Request
+
+
+class Verification(Struct, frozen=True):
+    comparisons: list[Comparison]
+    not_as_served: list[str] = []
+    """The parts of the target that differ from what was served."""
+    may_vary: bool = False
+    """Whether the value rests on an exec that is marked nondeterministic."""
+
+
+def verify(session: Session, request: Request, progress: Progress) -> Verification:
+    program, roots = request.program, list[Value]()
+    request = replace(request, observe=roots.append)
+    comparisons = Evaluation(session, request, progress).verify()
+    # An effect is not performed, so a value that needs one stays unknown. None is ever recorded.
+    if not (program.loaded.version and (fresh := _settled(root := roots[-1]))):
+        return Verification(comparisons)
+    # A plan reads what was served, and neither runs nor records anything.
+    Evaluation(session, replace(request, command="plan"), Progress()).plan()
+    if not (served := _settled(roots[-1])):
+        return Verification(comparisons)
+    name = "/".join([f"{program.name}:{program.member}", *program.target.selectors])
+    differences = list(_differences(name, fresh[0], served[0], fresh[1]))
+    return Verification(comparisons, differences, bool(_marked_as_varying(root)))
+
+
+def varying_execs(session: Session, request: Request, progress: Progress) -> set[Digest]:
+    """Return the keys of the execs that are not deterministic, after running each once more."""
+    roots = list[Value]()
+    request = replace(request, command="verify", observe=roots.append)
+    changed = {
+        each.attempt.key
+        for each in Evaluation(session, request, progress).verify()
+        for before, again in zip(each.before, each.again, strict=True)
+        if before.identity != again.identity
+    }
+    return changed | _marked_as_varying(roots[-1])
+
+
+def _marked_as_varying(root: Value) -> set[Digest]:
+    execs = execs_behind([root] if isinstance(root, Delayed) else [])
+    return {node.key for node, _ in execs if not node.spec.deterministic}
+
+
+def _settled(root: Value) -> tuple[Value, Type] | None:
+    found: tuple[Value, Type] | None = root.value if isinstance(root, Delayed) else root
+    return found
+
+
+def _differences(name: str, fresh: Value, served: Value, type: Type) -> Iterator[str]:
+    ours, theirs = named_members(fresh, type), named_members(served, type)
+    if ours is not None and theirs is not None and ours.keys() == theirs.keys():
+        for step, (member, its_type) in ours.items():
+            yield from _differences(f"{name}/{step}", member, theirs[step][0], its_type)
+    elif is_data(type) and _as_text(fresh, type) != _as_text(served, type):
+        yield printable(name)
+
+
+def _as_text(value: Value, type: Type) -> str:
+    plain: Any = to_plain(value, type, lambda token, _: token.citation, for_json=True)
+    return json.dumps(plain)

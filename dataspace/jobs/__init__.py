@@ -1,0 +1,1 @@
+"""A server's jobs: the queue, and the workers that run them."""

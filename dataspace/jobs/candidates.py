@@ -1,0 +1,209 @@
+"""Evaluating a bundle on the server before it becomes a version.
+
+The server records as computed only what such a job gave. It takes a member or a check from the
+publisher only if the job has shown that it cannot compute it, and then marks it as a claim.
+"""
+
+import io
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from msgspec import Raw, msgpack
+from msgspec.structs import replace
+
+from dataspace_evaluator.core.digests import Digest, digest_of
+from dataspace_evaluator.core.errors import (
+    DataspaceError,
+    NotCachedError,
+    RefusedError,
+    UnavailableError,
+    UsageError,
+)
+from dataspace_evaluator.language.eval.permissions import Rights
+from dataspace_evaluator.language.types.model import UNIT
+from dataspace_evaluator.model.artifacts import Stored
+
+from ..catalog.protocol import NO_PARAMS, Claim, Result, Submission, Version
+from ..evaluation.evaluate import Evaluation, Request
+from ..evaluation.job_results import Answer, read_answer
+from ..evaluation.targets import Program, Target
+from ..publishing.candidates import OBSTACLES, data_of, evaluate_candidate, require_bool_exports
+from ..server.blobs import GRANT_REMEDY
+from ..server.context import Visit
+from ..session import RunOptions, Session
+from .model import Candidate, Job, Question
+from .probe import require_runnable
+from .submit import shown
+
+PATIENCE = 60.0
+"""Seconds for which a request to publish waits for a job that it had to start itself."""
+
+
+class PartlyComputed(Exception):
+    """The server computed some of a candidate's members and checks, and cannot compute the rest."""
+
+    def __init__(self, obstacle: DataspaceError, computed: tuple[str, ...], answer: Digest) -> None:
+        self.obstacle = obstacle
+        self.computed = computed
+        self.answer = answer
+
+
+def submit(
+    visit: Visit,
+    submission: Submission,
+    members: tuple[str, ...],
+    *,
+    cached_only: bool,
+    is_probe: bool = False,
+) -> Job:
+    """Start the job for a submission that has been checked."""
+    version = _next_version(visit, submission)
+    program = Program.described(Target(version.name), version, submission.interface)
+    require_bool_exports(program, submission.checks)
+    for member in set(members) - data_of(submission.interface).fields.keys():
+        raise UsageError(f"{version.name} exports no data as {member!r}")
+    candidate = replace(_candidate(visit, submission, members), is_probe=is_probe)
+    question = Question(str(version), "", candidate=candidate)
+    inputs = [Stored("file", submission.bundle, 0)]
+    return shown(visit, visit.jobs.submit(question, inputs, cached_only=cached_only or is_probe))
+
+
+def settled(visit: Visit, submission: Submission) -> Submission:
+    """Return the submission with the server's own results, and the rest marked as a claim."""
+    wants_job = not submission.dry_run and (submission.checks or submission.results)
+    if not (submission.job or wants_job):
+        return replace(submission, results=(), assumptions=())
+    job = _named_job(visit, submission) if submission.job else _awaited_job(visit, submission)
+    if job.is_active:
+        remedy = f'repeat the request with `"job": "{job.id}"` once that has ended'
+        raise UnavailableError(f"job {job.id} is still evaluating this bundle", remedy)
+    own: tuple[Result, ...] = ()
+    if job.answer:
+        encoded = read_answer(visit.session.repository, job.answer).encoded
+        own = msgpack.decode(encoded, type=tuple[Result, ...])
+    if job.state == "done":
+        return replace(submission, results=own, assumptions=())
+    if not job.is_beyond_server:
+        problem = shown(visit, job).problem
+        raise problem.error() if problem else RefusedError(f"job {job.id} was cancelled")
+    if any(result.params != NO_PARAMS for result in submission.results):
+        raise UsageError("a publisher can claim results only for the default params")
+    return _with_claim(submission, visit.principal.name, job.status.computed, own)
+
+
+def _with_claim(
+    submission: Submission, user: str, computed: tuple[str, ...], own: tuple[Result, ...]
+) -> Submission:
+    """Add the server's own results, in place of any that the publisher offers for those members.
+
+    A version's members come from the same executions. So if an exec behind the claim gave the
+    server other bytes, the claim has to cover the server's members and checks too.
+    """
+    offered, members, checks = submission.results, _members_offered(submission), submission.checks
+    if _rest_on_same_outputs(own, offered):
+        members = tuple(member for member in members if member not in computed)
+        parts = {result.part for result in own}
+        results = (*(r for r in offered if r.member in members and r.part not in parts), *own)
+        checks = tuple(check for check in checks if check not in computed)
+    elif submission.dry_run or {r.member for r in own} <= {r.member for r in offered}:
+        results = offered
+    else:
+        cause = "an exec behind these results gave the server other bytes for another member"
+        raise RefusedError(cause, "offer the results of all the members")
+    claim = Claim("", user, members, checks) if members or checks else None
+    return replace(submission, results=results, claim=claim)
+
+
+def _rest_on_same_outputs(own: tuple[Result, ...], offered: tuple[Result, ...]) -> bool:
+    known = {each.id: each for result in own for each in result.executions or ()}
+    theirs = (each for result in offered for each in result.executions or ())
+    return all(known.get(each.id, each).gave(each.outputs) for each in theirs)
+
+
+def perform(session: Session, job: Job, start: Callable[[Request], Evaluation]) -> Digest:
+    """Evaluate a candidate, and return an answer that holds its results in place of a value."""
+    version, candidate = job.question.version, job.question.candidate
+    assert candidate
+    name = version.partition("@")[0]
+    loaded = replace(session.loader().load_bundle(candidate.bundle, name), version=version)
+    options = RunOptions(allow_aws=True, cached_only=job.cached_only)
+    rights = Rights(session.own_access.grants_of, GRANT_REMEDY)
+    program = Program(Target(name), loaded)
+    request = Request("get", program, {}, options, rights=rights, is_unpublished=True)
+
+    def evaluate(checks: tuple[str, ...], members: tuple[str, ...]) -> tuple[Result, ...]:
+        return evaluate_candidate(start, request, checks, members).results
+
+    if candidate.is_probe:
+        if candidate.members:
+            with suppress(NotCachedError):
+                return _store_answer(session, evaluate((), candidate.members))
+        require_runnable(session, loaded, rights)
+        return _store_answer(session, ())
+    try:
+        return _store_answer(session, evaluate(candidate.checks, candidate.members))
+    except OBSTACLES as obstacle:
+        if len(exports := dict.fromkeys([*candidate.checks, *candidate.members])) == 1:
+            raise
+        computed = []
+        for export in exports:
+            with suppress(*OBSTACLES):
+                if export in candidate.checks:
+                    evaluate((export,), ())
+                else:
+                    evaluate((), (export,))
+                computed.append(export)
+        members = tuple(member for member in candidate.members if member in computed)
+        checks = tuple(check for check in candidate.checks if check in computed)
+        answer = _store_answer(session, evaluate(checks, members))
+        session.repository.sync()
+        raise PartlyComputed(obstacle, tuple(computed), answer) from None
+
+
+def _store_answer(session: Session, results: tuple[Result, ...]) -> Digest:
+    tokens = [stored for result in results for stored in result.tokens]
+    answer = Answer(UNIT, tokens, Raw(msgpack.encode(results)))
+    return session.repository.put(io.BytesIO(msgpack.encode(answer))).identity
+
+
+def _next_version(visit: Visit, submission: Submission) -> Version:
+    return visit.catalog.publish(replace(submission, dry_run=True)).version
+
+
+def _members_offered(submission: Submission) -> tuple[str, ...]:
+    """Whoever offers any result offers all the members, since they have to fit together."""
+    return tuple(data_of(submission.interface).fields) if submission.results else ()
+
+
+def _candidate(visit: Visit, submission: Submission, members: tuple[str, ...]) -> Candidate:
+    imports = tuple(sorted({each.version for each in submission.imports}))
+    names = submission.ref.name, *(version.partition("@")[0] for version in imports)
+    grants = [sorted(visit.session.own_access.grants_of(name)) for name in names]
+    fingerprint = digest_of(msgpack.encode(grants))
+    return Candidate(
+        submission.bundle, submission.checks, tuple(sorted(members)), imports, fingerprint
+    )
+
+
+def _named_job(visit: Visit, submission: Submission) -> Job:
+    job = visit.jobs.get(submission.job)
+    given = job.question.candidate
+    members = _members_offered(submission) or (given.members if given else ())
+    is_for_name = job.question.version.partition("@")[0] == submission.ref.name
+    if not is_for_name or given != _candidate(visit, submission, members):
+        cause = f"job {job.id} did not evaluate this bundle, with these checks and today's grants"
+        raise RefusedError(cause, "publish it again")
+    return job
+
+
+def _awaited_job(visit: Visit, submission: Submission) -> Job:
+    deadline, members = time.monotonic() + PATIENCE, _members_offered(submission)
+    for cached_only in (True, False):
+        job = submit(visit, submission, members, cached_only=cached_only)
+        while job.is_active and time.monotonic() < deadline:
+            time.sleep(0.03)
+            job = visit.jobs.get(job.id)
+        if not job.is_cache_miss:
+            break
+    return job

@@ -1,0 +1,81 @@
+"""Telling, without running any exec, that the server could not compute a bundle."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import astuple
+
+from dataspace_bundler.bundle.manifest import manifests_of
+from dataspace_evaluator.core.digests import Digest
+from dataspace_evaluator.language.eval.permissions import Rights
+from dataspace_evaluator.language.syntax import tree
+from dataspace_evaluator.language.types.modules import Loaded, Module
+from dataspace_evaluator.model.execs import HOST
+from dataspace_evaluator.model.grants import IMAGE
+
+from ..catalog.protocol import NO_PARAMS
+from ..session import RunOptions, Session
+
+
+def require_runnable(session: Session, candidate: Loaded, rights: Rights) -> None:
+    """Raise if it has a host exec or an image that the server could not use, or an import has.
+
+    An import is passed over if it is given no params and has served results, which need no grant.
+    """
+    assert candidate.bundle
+    runs_on_host = session.manifest(candidate.bundle).runs_on_host
+    seen: set[tuple[Module, frozenset[str]]] = set()
+
+    def visit(loaded: Loaded, rights: Rights) -> None:
+        rights = rights.within(loaded.version, 0) if loaded.version else rights
+        module, names = loaded.module, frozenset(each.name for each in rights.chain)
+        if not isinstance(module, Module) or (module, names) in seen:
+            return
+        seen.add((module, names))
+        if loaded.bundle:
+            _require_images(session, loaded.bundle, rights)
+        nodes = list(_nodes(module.syntax.declarations))
+        if runs_on_host and (any(map(_is_host_exec, nodes)) or _is_alone_on_host(session, loaded)):
+            rights.require("host")
+        for node in nodes:
+            if isinstance(node, tree.Make):
+                imported = module.imports[node.path]
+                if node.args or not _has_served(session, imported):
+                    visit(imported, rights)
+
+    visit(candidate, rights)
+
+
+def _require_images(session: Session, bundle: Digest, rights: Rights) -> None:
+    own = session.manifest(bundle)
+    if own.images and not session.settings.cluster:
+        with session.alloc(RunOptions()) as alloc:
+            for image in own.images:
+                if grantees := rights.grantees(IMAGE):
+                    alloc.resolve_for(image.name, image, grantees)
+                alloc.require_obtainable(image)
+
+
+def _has_served(session: Session, loaded: Loaded) -> bool:
+    return bool(loaded.version and session.own_catalog.members_served(loaded.version, NO_PARAMS))
+
+
+def _is_host_exec(node: tree.Node) -> bool:
+    values = (arg.value for arg in node.args) if isinstance(node, tree.Exec) else ()
+    return any(isinstance(each, tree.Literal) and each.value == HOST.encode() for each in values)
+
+
+def _is_alone_on_host(session: Session, loaded: Loaded) -> bool:
+    """Find a host exec however its image is written. A manifest counts its imports' execs too."""
+    if not loaded.bundle:
+        return False
+    own, *imported = manifests_of(session.repository, loaded.bundle, loaded.bundle).values()
+    return own.runs_on_host and not any(manifest.runs_on_host for manifest in imported)
+
+
+def _nodes(syntax: object) -> Iterator[tree.Node]:
+    for each in (waiting := [syntax]):
+        if isinstance(each, tree.Node):
+            yield each
+            waiting += astuple(each)
+        elif isinstance(each, tuple):
+            waiting += each

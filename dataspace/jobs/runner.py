@@ -1,0 +1,145 @@
+"""Doing one job, in a process that does nothing else."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import closing, suppress
+from typing import Any
+
+from msgspec.structs import replace
+
+from dataspace_evaluator.core.diagnostics import printable
+from dataspace_evaluator.core.digests import Digest
+from dataspace_evaluator.core.errors import DataspaceError, UnavailableError
+from dataspace_evaluator.engine.progress import Progress
+from dataspace_evaluator.language.eval.permissions import Rights, caller_bytes
+from dataspace_evaluator.language.eval.plain import from_plain
+from dataspace_evaluator.language.eval.values import Value
+from dataspace_evaluator.model.artifacts import Kind
+from dataspace_evaluator.storage.blobs.transfer import blobs_in
+
+from ..catalog.refs import parse_ref
+from ..config.settings import Settings
+from ..evaluation.evaluate import Evaluation, Request
+from ..evaluation.job_results import named_as_in, store_answer
+from ..evaluation.targets import Target
+from ..server.blobs import GRANT_REMEDY
+from ..session import RunOptions, Session
+from ..util.error_boundary import guarded
+from . import candidates
+from .effects import JobEffects
+from .model import Doing, Job, Problem, Status
+from .submit import digest_in
+
+_REPORT_INTERVAL = 0.4
+_MAX_LINES, _MAX_LINE, _MAX_ACTIVITIES = 200, 2000, 20
+
+
+class _Reporter:
+    """Keeps the job's row up to date from a thread of its own."""
+
+    def __init__(self) -> None:
+        self.progress = Progress()
+        self.evaluation: Evaluation | None = None
+        self.computed: tuple[str, ...] = ()
+        self._lines: deque[str] = deque(maxlen=_MAX_LINES)
+        self._line_count = 0
+
+    def notify(self, line: str) -> None:
+        self._lines.append(printable(line[:_MAX_LINE]))
+        self._line_count += 1
+
+    def status(self) -> Status:
+        now, lines, progress = time.monotonic(), tuple(self._lines), self.progress
+        shown = list(progress.activities)[:_MAX_ACTIVITIES]
+        activities = tuple(Doing(a.name, a.doing, round(now - a.started)) for a in shown)
+        run = self.evaluation.run.id if self.evaluation else 0
+        before = max(self._line_count - len(lines), 0)
+        counts = replace(progress.counts)
+        return Status(counts, progress.backlog(), activities, lines, before, run, self.computed)
+
+    def keep_reporting(self, session: Session, job: Job, done: threading.Event) -> None:
+        last = None
+        while not done.wait(_REPORT_INTERVAL):
+            if (status := self.status()) != last:
+                with suppress(UnavailableError):
+                    session.own_jobs.report(job, last := status)
+
+
+def perform(
+    settings: Settings, job: Job, before_finishing: Callable[[], None] = lambda: None
+) -> None:
+    reporter, done = _Reporter(), threading.Event()
+    settings = replace(settings, is_frozen=job.question.frozen)
+    with closing(Session(settings, reporter.notify, reporter.notify)) as session:
+        jobs = session.own_jobs
+        thread = threading.Thread(target=reporter.keep_reporting, args=(session, job, done))
+        thread.start()
+        outcome: Digest | Problem
+        is_final, params, partial_answer = False, None, None
+        try:
+            with guarded:
+                outcome, is_final, params = _answer(session, job, reporter)
+                session.repository.sync()
+        except candidates.PartlyComputed as partly:
+            outcome, partial_answer = Problem.of(partly.obstacle), partly.answer
+            reporter.computed = partly.computed
+        except DataspaceError as error:
+            outcome, is_final, params = Problem.of(error), False, None
+        finally:
+            done.set()
+            thread.join()
+        before_finishing()
+        jobs.report(job, reporter.status())
+        jobs.finish(job, outcome, is_final=is_final, params=params, partial_answer=partial_answer)
+
+
+def _answer(session: Session, job: Job, reporter: _Reporter) -> tuple[Digest, bool, Digest | None]:
+    """Return the answer, whether it can never change, and the params of the results behind it."""
+
+    def start(request: Request) -> Evaluation:
+        reporter.evaluation = Evaluation(session, request, reporter.progress)
+        return reporter.evaluation
+
+    _apply_bans(session, job)
+    if job.question.candidate:
+        return candidates.perform(session, job, start), False, None
+    evaluation = start(_request(session, job))
+    answer = store_answer(session.repository, session.sources(), *evaluation.evaluate())
+    return answer, evaluation.is_final and job.question.command == "get", evaluation.params_digest
+
+
+def _apply_bans(session: Session, job: Job) -> None:
+    """Keep bytes that were purged under the name's prefix out of the job's params and outputs."""
+    repository, name = session.repository, parse_ref(job.question.version).name
+    if repository.bans.has_any_under(name):
+        repository.bans.scope = (name,)
+        for stored in job.inputs:
+            for digest in blobs_in(repository, stored):
+                repository.bans.refuse(digest, "a param")
+
+
+def _request(session: Session, job: Job) -> Request:
+    question, sources = job.question, session.sources()
+    version = session.catalog.resolve(parse_ref(question.version)).available()
+    program = session.open(Target.of(version, question.member, question.selectors), version)
+    inputs = {(stored.kind, stored.digest): stored for stored in job.inputs}
+
+    def load(data: Any, kind: Kind) -> Value:
+        digest = digest_in(data)
+        return named_as_in(data, sources.load(inputs[kind, digest])) if digest else None
+
+    params = {n: from_plain(v, program.param_type(n), n, load) for n, v in question.params.items()}
+    # A module can read any text at all out of a caller's file.
+    given = [*params.values(), bytes(range(256)) * bool(job.inputs)]
+    rights = Rights(session.own_access.grants_of, GRANT_REMEDY, caller_bytes(given))
+    options = RunOptions(allow_aws=True, cached_only=job.cached_only)
+    return Request(
+        question.command,
+        program,
+        params,
+        options,
+        rights=rights,
+        effect_log=JobEffects(session, job),
+    )

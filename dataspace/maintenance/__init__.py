@@ -1,0 +1,1 @@
+"""Garbage collection, integrity checks and purging."""

@@ -1,0 +1,1 @@
+"""Removing data that must go, with all that was derived from it."""

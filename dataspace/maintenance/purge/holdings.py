@@ -1,0 +1,117 @@
+"""What each version holds, and so which versions a purge withdraws and which are independent."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Set
+from functools import cache
+
+from msgspec import Struct
+
+from dataspace_evaluator.core.digests import Digest
+from dataspace_evaluator.model.artifacts import Stored
+from dataspace_evaluator.model.executions import Execution
+from dataspace_evaluator.storage.blobs.protocol import Repository
+from dataspace_evaluator.storage.gc.tombstones import TRIVIAL
+
+from ...catalog.protocol import NO_PARAMS, Result, Version
+from ..bundles import Bundles
+from .provenance import Derivations
+
+VersionKey = tuple[str, Digest]
+"""A version and its bundle. A server's version may have the name and number of a local one."""
+
+
+def key_of(version: Version) -> VersionKey:
+    return str(version), version.bundle
+
+
+def tokens_of(recorded: Result | Execution) -> tuple[Stored, ...]:
+    return recorded.tokens if isinstance(recorded, Result) else recorded.outputs
+
+
+class Frozen(Struct):
+    """What is frozen into one bundle."""
+
+    imports: set[VersionKey]
+    """The versions that it imports, through any number of others."""
+    own_data: set[Digest]
+    blobs: set[Digest]
+    """Its own and those of all that it imports."""
+
+
+class Holdings:
+    """Versions with equal bundles are independent, unless one imports the other."""
+
+    def __init__(
+        self,
+        repository: Repository,
+        graph: Derivations,
+        versions: Collection[Version],
+        results: Iterable[Result | Execution],
+    ) -> None:
+        self._graph, self._bundles = graph, Bundles(repository)
+        self.frozen = cache(self._frozen)
+        self.tables: dict[Digest, set[Digest]] = defaultdict(set)
+        """The `Main` of each published table, with the files that it was made from."""
+        self.served: dict[VersionKey, set[Digest]] = {key_of(v): set() for v in versions}
+        """What each has served for its default params, with the outputs that this rests on."""
+        self._gone = {key_of(version) for version in versions if version.is_gone}
+        for each in results:
+            # A bundle that was fetched from a server has results, and no version here.
+            served = self.served.setdefault((each.version, each.bundle), set())
+            if each.params == NO_PARAMS:
+                served |= graph.blobs(tokens_of(each))
+        for _, bundle in self.served:
+            self.frozen(bundle)
+
+    def of(self, key: VersionKey) -> set[Digest]:
+        return self.frozen(key[1]).blobs | self.served[key]
+
+    def independent_of(self, doomed: Set[VersionKey]) -> set[VersionKey]:
+        """Return the versions that will still be served."""
+        return self.served.keys() - self._gone - doomed
+
+    def other_forms(self, files: Set[Digest]) -> set[Digest]:
+        """Return the `Main` of each table whose `Raw` is among the files, and the reverse."""
+        found: set[Digest] = set()
+        for main, raws in self.tables.items():
+            if main in files:
+                found |= raws
+            elif not raws.isdisjoint(files):
+                found.add(main)
+        return found - files
+
+    def derived_from(self, files: Set[Digest]) -> set[Digest]:
+        """Return the blobs that come of these files, through the inputs of execs."""
+        if not files:
+            return set()
+        others = (self.frozen(bundle).blobs for _, bundle in self.served)
+        innocent = TRIVIAL.union(*(blobs for blobs in others if blobs.isdisjoint(files)))
+        seeds, graph = files | (self.other_forms(files) - innocent), self._graph
+        return graph.follow(seeds, graph.makers(seeds), innocent, graph.execs())[0]
+
+    def doomed(
+        self, named: Set[VersionKey], files: Set[Digest], derived: Set[Digest]
+    ) -> set[VersionKey]:
+        """Return those that are named, hold a file or served what came of one, and importers."""
+        tainted = named | {
+            key
+            for key, served in self.served.items()
+            if not (files.isdisjoint(self.frozen(key[1]).blobs) and derived.isdisjoint(served))
+        }
+        return {k for k in self.served if k in tainted or self.frozen(k[1]).imports & tainted}
+
+    def _frozen(self, bundle: Digest) -> Frozen:
+        manifests = self._bundles.readable([bundle])
+        own = self._bundles.readable([bundle], with_versions=False)
+        found = Frozen(set(), set(), {bundle, *manifests})
+        for digest, manifest in manifests.items():
+            data = self._graph.blobs(manifest.inputs())
+            entries = (entry for _, entry in manifest.bundle_imports() if entry.version)
+            found.imports |= {(entry.version, entry.bundle) for entry in entries}
+            found.blobs |= data | {module.source.digest for module in manifest.modules}
+            if digest in own:
+                found.own_data |= data
+            for table in (each for each in manifest.data if each.refinement):
+                raws = (each.content.digest for each in manifest.data if each.url == "raw")
+                self.tables[table.content.digest].update(raws)
+        return found

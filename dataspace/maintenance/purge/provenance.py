@@ -1,0 +1,130 @@
+"""Which blobs come of which, as far as the store's records, attempts and results can tell."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Set
+from contextlib import suppress
+
+from msgspec import Struct
+
+from dataspace_evaluator.core.digests import Digest
+from dataspace_evaluator.core.errors import DamagedError, NotFoundError
+from dataspace_evaluator.model.artifacts import Dir, Stored, files_of
+from dataspace_evaluator.model.attempts import Attempt
+from dataspace_evaluator.model.execs import Record
+from dataspace_evaluator.storage.blobs import transfer
+from dataspace_evaluator.storage.blobs.protocol import Repository
+
+from ...catalog.protocol import Result
+from ...runs.journal import Run
+
+
+class Derivation(Struct, eq=False):
+    source: Record | Result | tuple[Run, Attempt]
+    inputs: list[Stored]
+    outputs: set[Digest]
+
+    @property
+    def made(self) -> Record | Result | Attempt:
+        return self.source[1] if isinstance(self.source, tuple) else self.source
+
+
+class Derivations:
+    def __init__(self, repository: Repository) -> None:
+        self._repository = repository
+        self.all: list[Derivation] = []
+        self._consumers: dict[Digest, list[Derivation]] = defaultdict(list)
+        self._listings: dict[Digest, list[Digest]] = defaultdict(list)
+        self._files: dict[Digest, set[Digest]] = {}
+
+    def blobs(self, tokens: Iterable[Stored]) -> set[Digest]:
+        """With the files of each dir whose listing is still there."""
+        found: set[Digest] = set()
+        for stored in tokens:
+            found.add(stored.digest)
+            if stored.is_index:
+                found |= self._listed(stored)
+        return found
+
+    def is_listing(self, digest: Digest) -> bool:
+        return digest in self._files
+
+    def with_files(self, blobs: Set[Digest]) -> set[Digest]:
+        """Add the files of each of these that is a listing."""
+        return set(blobs).union(*(self._files.get(digest, ()) for digest in blobs))
+
+    def paths(self, listing: Stored) -> dict[bytes, Digest | None]:
+        """Return the digest of the file at each path, or nothing if the listing is gone."""
+        with suppress(NotFoundError, DamagedError):
+            if isinstance(listed := transfer.load(self._repository, listing), Dir):
+                self._repository.recall(listed.references)
+                return {path: file.digest for path, file in listed.files.items()}
+        return {}
+
+    def add(
+        self,
+        source: Record | Result | tuple[Run, Attempt],
+        inputs: Iterable[Stored],
+        outputs: Iterable[Stored],
+    ) -> Derivation:
+        self.all.append(derivation := Derivation(source, list(inputs), self.blobs(outputs)))
+        for stored in derivation.inputs:
+            self.add_input(derivation, stored)
+        return derivation
+
+    def add_input(self, derivation: Derivation, stored: Stored) -> None:
+        self._consumers[stored.digest].append(derivation)
+        if stored.is_index:
+            self._listed(stored)
+
+    def makers(self, blobs: Set[Digest]) -> list[Derivation]:
+        """Return the execs that gave one of these."""
+        return [each for each in self.execs() if not each.outputs.isdisjoint(blobs)]
+
+    def execs(self) -> list[Derivation]:
+        return [each for each in self.all if not isinstance(each.source, Result)]
+
+    def follow(
+        self,
+        seeds: Set[Digest],
+        suspects: Collection[Derivation],
+        innocent: Set[Digest],
+        witnesses: Collection[Derivation],
+    ) -> tuple[set[Digest], dict[Derivation, None]]:
+        """Return the blobs and derivations that come of the seeds or the suspects.
+
+        Bytes that one of the `witnesses` gives without the data tell nothing of it, and are left.
+        """
+        while True:
+            blobs, reached = self._reach(seeds, suspects, innocent)
+            others = (each.outputs & blobs for each in witnesses if each not in reached)
+            if not (cleared := set().union(*others) - seeds - innocent):
+                return blobs, reached
+            innocent = innocent | cleared
+
+    def _reach(
+        self, seeds: Set[Digest], suspects: Collection[Derivation], innocent: Set[Digest]
+    ) -> tuple[set[Digest], dict[Derivation, None]]:
+        reached = dict.fromkeys(suspects)
+        waiting = [*seeds, *(blob for each in suspects for blob in each.outputs - innocent)]
+        blobs: set[Digest] = set()
+        while waiting:
+            if (blob := waiting.pop()) not in blobs:
+                blobs.add(blob)
+                waiting += self._listings.get(blob, ())
+                for consumer in self._consumers.get(blob, ()):
+                    if consumer not in reached:
+                        reached[consumer] = None
+                        waiting += consumer.outputs - innocent
+        return blobs, reached
+
+    def _listed(self, listing: Stored) -> set[Digest]:
+        if listing.digest not in self._files:
+            files = self._files[listing.digest] = set()
+            with suppress(NotFoundError, DamagedError):
+                files.add(listing.digest)
+                listed = files_of(transfer.load(self._repository, listing))
+                self._repository.recall(listed)  # A reference's bytes are here if it has been read.
+                files.update(file.digest for file in listed if file.digest)
+            for file in files - {listing.digest}:
+                self._listings[file].append(listing.digest)
+        return self._files[listing.digest]

@@ -1,0 +1,185 @@
+"""Following text from purged data into the execs and results that were given it.
+
+What was made after a file was read, and was given any text or number, comes of that file. What was
+made after a dir's paths were read comes of it unless it is about files that stay. Where nothing
+says what had been read, as in the records of release 0.1, the data is searched for its words.
+"""
+
+import os
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Set
+from contextlib import suppress
+from functools import cache
+
+from msgspec import DecodeError
+
+from dataspace_evaluator.core.digests import Digest
+from dataspace_evaluator.core.errors import DamagedError, NotFoundError
+from dataspace_evaluator.engine.attempts import MAX_TEXT
+from dataspace_evaluator.engine.keys import decode_ingredients
+from dataspace_evaluator.model.artifacts import Stored
+from dataspace_evaluator.model.attempts import Attempt
+from dataspace_evaluator.model.inspections import MAX_READ_SIZE
+from dataspace_evaluator.storage.blobs.tiered import Store
+from dataspace_evaluator.storage.gc.tombstones import TRIVIAL
+
+from ...catalog.protocol import Result
+from ...runs.journal import Run
+from .provenance import Derivation, Derivations
+from .word_search import WordSearch, with_affixes, words_in
+
+
+class TextTracer:
+    def __init__(
+        self, store: Store, graph: Derivations, runs: Collection[Run], tables: Set[Digest]
+    ) -> None:
+        """From now on, the graph leads from each file to what was given text from it."""
+        self._store, self._graph = store, graph
+        self._words_of_input = cache(lambda stored: words_in(self._text_of(stored)))
+        self._path_readers: dict[Stored, list[Derivation]] = defaultdict(list)
+        for derivation in graph.all:
+            sources = derivation.made.text_sources
+            for stored in sources.read if sources and sources.has_text else ():
+                if stored.kind == "dir":
+                    graph.blobs([stored])
+                    self._path_readers[stored].append(derivation)
+                else:
+                    graph.add_input(derivation, stored)
+        self._untraced = self._words_of_untraced()
+        names = (_names_in(d.made) for d in graph.all if not d.made.text_sources)
+        problems = words_in(*(run.problem for run in runs))
+        wanted = problems.union(*self._untraced.values(), *names)
+        self._search = WordSearch(store, wanted, tables)
+
+    def readers_of(self, bundles: Set[Digest]) -> Iterator[Derivation]:
+        """Yield what was given text from a result that one of these bundles had served."""
+        for derivation in self._graph.all:
+            sources = derivation.made.text_sources
+            if sources and sources.has_text and any(s.digest in bundles for s in sources.read):
+                yield derivation
+
+    def given_text(self, blobs: Set[Digest], seeds: Set[Digest]) -> Iterator[Derivation]:
+        """Yield what was given text from these blobs, by routes that the graph does not have."""
+        for listing, readers in self._path_readers.items():
+            if listing.digest in blobs:
+                purged, kept = self._words_of_paths(listing, blobs, seeds)
+                for reader in readers:
+                    words = self._words_given(reader)
+                    is_about_kept_files = reader.inputs or not kept.isdisjoint(words)
+                    if not purged.isdisjoint(words) or not is_about_kept_files:
+                        yield reader
+        listings = set(filter(self._graph.is_listing, blobs))
+        self._search.search(blobs - listings, required=seeds)
+        for digest in listings if self._untraced else ():
+            purged, _ = self._words_of_paths(Stored("dir", digest, 0), blobs, seeds)
+            self._search.add(map(str.encode, purged))
+        for derivation, words in self._untraced.items():
+            # An independent version's result must not be dropped on a mere possibility.
+            is_result = isinstance(derivation.source, Result)
+            if self._search.surely_holds(words) if is_result else self._search.may_hold(words):
+                yield derivation
+
+    def is_named_after(self, attempt: Attempt, blobs: Set[Digest]) -> bool:
+        """Return whether the names of an exec or of its inputs may come from these blobs."""
+        if not attempt.text_sources:
+            return self._search.surely_holds(_names_in(attempt))
+        read = attempt.text_sources.read
+        return any(stored.kind == "file" and stored.digest in blobs for stored in read)
+
+    def may_quote(self, run: Run) -> bool:
+        """Return whether the error of a failed run may quote the data."""
+        return self._search.may_hold(words_in(run.problem))
+
+    def _words_of_paths(
+        self, listing: Stored, blobs: Set[Digest], seeds: Set[Digest]
+    ) -> tuple[set[str], set[str]]:
+        """Return the words that only the purged paths have, and those that only the others do."""
+        paths = self._graph.paths(listing)
+        is_purged_whole = listing.digest in seeds
+        gone = {p for p, d in paths.items() if d in blobs or (is_purged_whole and d in TRIVIAL)}
+        gone = gone or set(paths)
+        purged, kept = words_in(*gone), words_in(*paths.keys() - gone)
+        return purged - kept, kept - purged
+
+    def _words_given(self, derivation: Derivation) -> set[str]:
+        made = derivation.made
+        if isinstance(made, Result):
+            return words_in(made.value)
+        return words_in(*_script(made.ingredients)) | self._words_built(derivation)
+
+    def _words_built(self, derivation: Derivation) -> set[str]:
+        return set().union(*map(self._words_of_input, built_inputs(derivation)))
+
+    def _words_of_untraced(self) -> dict[Derivation, set[str]]:
+        """An attempt tells the values in a script from the script, which a record cannot."""
+        untraced = [each for each in self._graph.all if not each.made.text_sources]
+        by_key: dict[Digest, set[str]] = defaultdict(set)
+        by_output: dict[Digest, set[str]] = defaultdict(set)
+        for derivation in untraced:
+            if isinstance(attempt := derivation.made, Attempt):
+                texts = [hole.text for hole in attempt.holes]
+                words = words_in(*texts) | self._words_built(derivation)
+                if any(len(text) > MAX_TEXT for text in texts):
+                    words |= words_in(*_script(attempt.ingredients))
+                words |= words_in(*_variables(attempt.ingredients))
+                by_key[attempt.key] |= words
+                for stored in attempt.outputs:
+                    by_output[stored.digest] |= words
+        found = {}
+        for derivation in untraced:
+            if isinstance(made := derivation.made, Result):
+                of_makers = (by_output.get(stored.digest, ()) for stored in made.tokens)
+                found[derivation] = words_in(made.value).union(*of_makers)
+            elif made.key in by_key:
+                found[derivation] = by_key[made.key]
+            else:
+                found[derivation] = self._words_given(derivation)
+        return {derivation: with_affixes(words) for derivation, words in found.items() if words}
+
+    def _text_of(self, stored: Stored) -> bytes:
+        if stored.kind == "dir":
+            return b" ".join(self._graph.paths(stored))
+        with suppress(NotFoundError, DamagedError), self._store.glance(stored.digest) as stream:
+            if stream.seek(0, os.SEEK_END) <= MAX_READ_SIZE:
+                stream.seek(0)
+                return stream.read()
+        return b""
+
+
+def built_inputs(derivation: Derivation) -> list[Stored]:
+    """Return the inputs that the program may have put together from text."""
+    made = derivation.made
+    if made.text_sources:
+        digests = set(made.text_sources.built)
+    elif isinstance(made, Attempt):
+        digests = {named.digest for hole in made.holes for named in hole.inputs if not named.name}
+    else:
+        return []
+    return [stored for stored in derivation.inputs if stored.digest in digests]
+
+
+def _names_in(made: object) -> set[str]:
+    if not isinstance(made, Attempt):
+        return set()
+    inputs = (named for hole in made.holes for named in hole.inputs)
+    return words_in(made.subject, *(text for named in inputs for text in named.paths))
+
+
+def _script(ingredients: bytes) -> list[str | bytes]:
+    """Return all the text that an exec was given. Records of other things have none."""
+    try:
+        made_of = decode_ingredients(ingredients)
+    except DecodeError:
+        return []
+    parts = (part for part in made_of.script if isinstance(part, bytes))
+    return [*parts, *_variables(ingredients)]
+
+
+def _variables(ingredients: bytes) -> list[str | bytes]:
+    """Return the text that an exec was given outside its script."""
+    made_of = decode_ingredients(ingredients)
+    return [
+        made_of.workdir,
+        *(value for _, value in made_of.env),
+        *(name for _, name in (*made_of.input_names, *made_of.output_names)),
+    ]

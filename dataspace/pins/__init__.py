@@ -1,0 +1,1 @@
+"""Lock files, which pin each reference of a project to a version."""

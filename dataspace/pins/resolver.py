@@ -1,0 +1,71 @@
+"""Names to versions. Every way of reading a name comes through here, and so obeys the lock file."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+
+from dataspace_evaluator.core.digests import with_algorithm
+from dataspace_evaluator.core.errors import NotFoundError, RefusedError, UnavailableError
+from dataspace_evaluator.storage.blobs.protocol import Repository
+
+from ..catalog.cache import Mirror
+from ..catalog.protocol import Version
+from ..catalog.refs import Ref
+from .lockfile import FILE_NAME, find_lock
+
+
+class Resolver:
+    def __init__(
+        self,
+        mirror: Mirror,
+        repository: Repository,
+        warn: Callable[[str], None],
+        notify: Callable[[str], None],
+        *,
+        is_frozen: bool,
+    ) -> None:
+        self._mirror = mirror
+        self._repository = repository
+        self._warn = warn
+        self._notify_once = cache(notify)
+        self._is_frozen = is_frozen
+
+    def resolve(self, ref: Ref, *, even_if_gone: bool = False) -> Version:
+        lock = find_lock()
+        if lock and (pin := lock.pins.get(str(ref))):
+            version = self._pinned(pin, lock.path)
+        elif self._is_frozen:
+            where = f"in {lock.path}" if lock else f"(there is no {FILE_NAME} here or above)"
+            cause = f"DATASPACE_FROZEN is set, and `{ref}` is not pinned {where}"
+            raise RefusedError(cause, f"run `dataspace pin {ref}`")
+        else:
+            version = self._mirror.resolve(ref)
+        for warning in version.warnings:
+            self._warn(warning)
+        for note in version.claim_notes():
+            self._notify_once(f"note: {note}")
+        return version if even_if_gone else version.available()
+
+    def again(self, version: Version) -> Version:
+        """A version that was resolved earlier, unless it has gone since."""
+        with suppress(NotFoundError, UnavailableError):  # A fetched pin needs no catalog.
+            if (listed := self._mirror.resolve(version.ref)).bundle == version.bundle:
+                version = listed
+        return version.available()
+
+    def _pinned(self, pin: Version, path: str) -> Version:
+        """The bundle is what counts. The catalog is asked only what has become of it."""
+        try:
+            listed = self._mirror.resolve(pin.ref)
+            if listed.bundle == pin.bundle:
+                return listed
+            why = f"this catalog's {pin} is {with_algorithm(listed.bundle)[:19]}"
+        except (NotFoundError, UnavailableError) as error:
+            why = error.diagnostics[0].cause
+        if self._repository.missing([pin.bundle]):
+            cause = (
+                f"{path} pins {pin} as {with_algorithm(pin.bundle)[:19]}, which is not here: {why}"
+            )
+            remedy = "use the catalog that it was pinned in, or run `dataspace pin --update`"
+            raise NotFoundError(cause, remedy)
+        return pin

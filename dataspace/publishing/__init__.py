@@ -1,0 +1,1 @@
+"""Publishing, refreshing and comparing versions."""

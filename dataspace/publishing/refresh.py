@@ -1,0 +1,274 @@
+"""Publishing versions again, on what their imports, sources and images mean now."""
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from dataspace_bundler.bundle.loader import CATALOG_SCHEME
+from dataspace_bundler.bundle.manifest import BundleImport, FrozenData, FrozenParam, Manifest
+from dataspace_evaluator.core.diagnostics import printable
+from dataspace_evaluator.core.errors import DataspaceError, NotFoundError, RefusedError, UsageError
+from dataspace_evaluator.core.parallel import in_parallel
+from dataspace_evaluator.engine.engine import Plan
+from dataspace_evaluator.engine.progress import Progress
+from dataspace_evaluator.language.syntax.lexer import decode_text, encode_text
+from dataspace_evaluator.model.artifacts import Dir, File, Stored, is_remote
+from dataspace_evaluator.model.execs import Image
+
+from ..catalog.compatibility import breaks
+from ..catalog.protocol import Version
+from ..catalog.refs import Ref, parse_ref
+from ..evaluation.evaluate import Evaluation, Request
+from ..evaluation.targets import Program, Target
+from ..pins.lockfile import find_lock
+from ..session import RunOptions, Session
+from .candidates import data_of
+from .publish import PublishOptions, bundle, publish
+
+
+class Refreshed(Struct):
+    before: Version
+    after: Version | None = None
+    """None if there was nothing to do, or it failed."""
+    changes: list[str] = []
+    notes: list[str] = []
+    plan: Plan | None = None
+    error: DataspaceError | None = None
+
+
+class Refresher:
+    def __init__(
+        self,
+        session: Session,
+        only: tuple[str, ...],
+        how: PublishOptions,
+        options: RunOptions,
+        progress: Progress,
+    ) -> None:
+        """With `only`, other imports and sources stay as they are."""
+        self._session = session
+        self._only = set(map(_name_or_url, only))
+        self._how = how
+        self._options = options
+        self._progress = progress
+        self._unpublished: dict[str, Version] = {}
+        self._loader = session.loader()
+
+    def refresh(self, ref: Ref, *, downstream: bool) -> Iterator[Refreshed]:
+        """In dependency order. One that fails holds back none that can do without it."""
+        if ref.tag or ref.minor is not None:
+            raise UsageError("a version never changes", "refresh `NAME`, or `NAME@MAJOR`")
+        first = self._session.catalog.resolve(ref)
+        versions = [first, *self._downstream(first)] if downstream else [first]
+        if self._only:
+            self._require_imported(versions)
+            self._only |= {version.name for version in versions[1:]}
+        for version in versions:
+            outcome = Refreshed(version)
+            try:
+                self._refresh(outcome)
+            except DataspaceError as error:
+                outcome.error = error
+            yield outcome
+
+    def _downstream(self, first: Version) -> list[Version]:
+        """The newest version of each name that imports any version of this one, or of another that
+        is listed, since that may get a new version too."""
+        import networkx
+
+        catalog, newest = self._session.catalog, {first.name: first}
+        graph: networkx.DiGraph[str] = networkx.DiGraph()
+        graph.add_node(first.name)
+        for name in (waiting := [first.name]):
+            for importer in sorted(self._importers(name)):
+                if (ref := parse_ref(importer)).name not in newest:
+                    newest[ref.name] = catalog.resolve(Ref(ref.name))
+                if newest[ref.name].ref == ref:
+                    waiting += [] if ref.name in graph else [ref.name]
+                    graph.add_edge(name, ref.name)
+        graph.remove_node(first.name)
+        if not networkx.is_directed_acyclic_graph(graph):
+            raise RefusedError(f"the names that import {first.name} import each other")
+        return [newest[name] for name in networkx.lexicographical_topological_sort(graph)]
+
+    def _importers(self, name: str) -> set[str]:
+        catalog = self._session.catalog
+        return {
+            link.importer
+            for version in catalog.versions(name)
+            for link in catalog.lineage(version.ref)[1]
+            if link.imported == str(version)
+        }
+
+    def _require_imported(self, versions: list[Version]) -> None:
+        imported = {name for version in versions for name in self._imported_names(version)}
+        for name in self._only - imported:
+            if not any(name in self._urls(version) for version in versions):
+                raise UsageError(f"nothing that would be refreshed imports `{name}`")
+
+    def _imported_names(self, version: Version) -> set[str]:
+        links = self._session.catalog.lineage(version.ref)[0]
+        return {link.imported.partition("@")[0] for link in links if link.importer == str(version)}
+
+    def _urls(self, version: Version) -> set[str]:
+        if version.is_gone and self._session.repository.missing([version.bundle]):
+            return set()
+        manifest = self._session.manifest(version.bundle)
+        params = (param for module in manifest.modules for param in module.params.values())
+        return {data.url for data in manifest.data} | {param.url for param in params}
+
+    def _refresh(self, outcome: Refreshed) -> None:
+        session, version = self._session, outcome.before
+        if version.is_gone and session.repository.missing([version.bundle]):
+            version.available()
+        manifest = self._updated(session.manifest(version.bundle), outcome)
+        if not outcome.changes:
+            return
+        program = Program(Target(version.name), self._loader.thaw(manifest, str(version)))
+        digest = bundle(session, program, {}, self._options, copy_sources=manifest.copies_sources)
+        message = self._how.message or f"refresh: {'; '.join(outcome.changes)}"
+        how = replace(self._how, message=message, based_on=version.bundle)
+        ref = Ref(version.name, version.major)
+        outcome.after = publish(session, ref, digest, how, self._options, self._progress).version
+        if how.dry_run:
+            self._unpublished[str(version)] = outcome.after
+            program = replace(program, loaded=self._loader.load_bundle(digest, str(outcome.after)))
+            if not program.required_params():
+                request = Request(
+                    "plan",
+                    program,
+                    {},
+                    replace(self._options, trust=True),
+                    data_of(program.loaded.interface),
+                )
+                outcome.plan, _ = Evaluation(session, request, Progress()).plan()
+
+    def _updated(self, manifest: Manifest, outcome: Refreshed) -> Manifest:
+        def updated(text: str, entry: int | BundleImport) -> int | BundleImport:
+            if isinstance(entry, BundleImport) and entry.version:
+                return self._import(text, entry, outcome)
+            return entry
+
+        def current(url: str, stored: Stored) -> Stored:
+            return self._source(url, stored, manifest.copies_sources, outcome)
+
+        def param(given: FrozenParam) -> FrozenParam:
+            return replace(given, tokens=[current(given.url, stored) for stored in given.tokens])
+
+        def datum(old: FrozenData) -> FrozenData:
+            if old.withheld:
+                return self._partly_held(old, outcome)
+            return replace(old, content=current(old.url, old.content))
+
+        data = in_parallel(datum, manifest.data, 8)
+        modules = [
+            replace(
+                module,
+                imports={text: updated(text, entry) for text, entry in module.imports.items()},
+                params={name: param(given) for name, given in module.params.items()},
+            )
+            for module in manifest.modules
+        ]
+        images = [self._image(image, outcome) for image in manifest.images]
+        outcome.changes, outcome.notes = (sorted(set(x)) for x in (outcome.changes, outcome.notes))
+        return replace(manifest, modules=modules, data=data, images=images)
+
+    def _may_move(self, url: str) -> bool:
+        return is_remote(encode_text(url)) and (not self._only or url in self._only)
+
+    def _partly_held(self, old: FrozenData, outcome: Refreshed) -> FrozenData:
+        """Look a copied dir up again, without reading the files that no run could reach."""
+        if not self._may_move(old.url):
+            return old
+        sources = self._session.sources()
+        whole = sources.look_up("dir", encode_text(old.url))
+        assert isinstance(whole, Dir)
+        files = {p: file for p, file in whole.files.items() if decode_text(p) not in old.withheld}
+        withheld = {decode_text(p): file.size for p, file in whole.files.items() if p not in files}
+        held = sources.store(Dir(files, whole.executable, whole.empty), copy_sources=True)
+        if (held, withheld) == (old.content, old.withheld):
+            return old
+        outcome.changes.append(f"{printable(old.url)} changed")
+        # Freezing finds out again which files are reached, so it is given them all.
+        return replace(old, content=sources.store(whole), withheld={})
+
+    def _source(self, url: str, stored: Stored, is_copied: bool, outcome: Refreshed) -> Stored:
+        if not self._may_move(url):
+            return stored
+        sources = self._session.sources()
+        token = sources.look_up(stored.kind, encode_text(url))
+        found = sources.store(token, copy_sources=is_copied)
+        if found == stored or (url.startswith("http") and self._is_same_file(stored, found)):
+            return stored
+        if isinstance(token, Dir) and not token.files:  # S3 cannot tell empty from missing.
+            remedy = "publish the name again from its source, with the URL that its data has now"
+            raise NotFoundError(f"there is no longer anything at {printable(url)}", remedy)
+        outcome.changes.append(f"{printable(url)} changed")
+        return found
+
+    def _is_same_file(self, old: Stored, new: Stored) -> bool:
+        """A file that was frozen before its ETag was reliable has not changed by gaining one."""
+        sources = self._session.sources()
+        before, after = sources.load(old), sources.load(new)
+        if not (isinstance(before, File) and isinstance(after, File) and after.source):
+            return False
+        if before.source and replace(before.source, confirmed=True) != after.source:
+            return False
+        if before.size != after.size:
+            return False
+        sources.recall([file for file in (before, after) if file.source])
+        if not before.digest:
+            return True  # Whoever reads it gets what is there now.
+        sources.identify(after)
+        return before.digest == after.digest
+
+    def _import(self, text: str, entry: BundleImport, outcome: Refreshed) -> BundleImport:
+        """It keeps the interface that it was written against, so no minor can break it."""
+        asked, current = parse_ref(text.removeprefix(CATALOG_SCHEME)), parse_ref(entry.version)
+        if self._only and asked.name not in self._only:
+            return entry
+        found = self._resolve(asked)
+        if _is_pinned(asked):
+            outcome.notes.append(f"`{asked}` is pinned to {found}")
+        elif found.major != current.major and asked == Ref(asked.name):
+            remedy = f"publish {outcome.before.name} from its sources to take it up"
+            outcome.notes.append(f"{found} is a new major version; {remedy}")
+            found = self._session.mirror.resolve(Ref(asked.name, current.major))
+            found = self._unpublished.get(str(found), found).available()
+        if found.bundle == entry.bundle:
+            return entry
+        interface = self._loader.load_bundle(found.bundle, str(found)).interface
+        if broken := list(breaks(entry.interface, interface)):
+            cause = f"{found} would break {outcome.before}, which imports it as `{asked}`"
+            remedy = f"mend its sources, and publish {outcome.before.name} from them"
+            raise RefusedError(cause, remedy, detail="\n".join(broken))
+        outcome.changes.append(f"{entry.version} -> {found.number}")
+        return replace(entry, bundle=found.bundle, version=str(found))
+
+    def _resolve(self, asked: Ref) -> Version:
+        """A dry run sees the versions that it would have published."""
+        found = self._session.resolver.resolve(asked, even_if_gone=True)
+        moves = not (asked.tag or asked.minor is not None or _is_pinned(asked))
+        return (self._unpublished.get(str(found), found) if moves else found).available()
+
+    def _image(self, image: Image, outcome: Refreshed) -> Image:
+        if not self._options.pull:
+            return image
+        # One that no registry has can have moved only in the local engine.
+        with self._session.alloc(replace(self._options, pull=bool(image.locator))) as alloc:
+            found = alloc.resolve(image.name)
+        if found.id == image.id:
+            return image
+        outcome.changes.append(f"the image {image.name} {image.digest[:19]} -> {found.digest[:19]}")
+        return found
+
+
+def _name_or_url(text: str) -> str:
+    if is_remote(encode_text(text)):
+        return text.rstrip("/") if text.startswith("s3:") else text
+    return parse_ref(text.removeprefix(CATALOG_SCHEME)).name
+
+
+def _is_pinned(asked: Ref) -> bool:
+    return (lock := find_lock()) is not None and str(asked) in lock.pins

@@ -1,0 +1,98 @@
+"""Putting an exec back together from its attempt, to open a shell in it."""
+
+from contextlib import suppress
+
+from dataspace_evaluator.core.digests import Digest
+from dataspace_evaluator.core.errors import DataspaceError, NotFoundError
+from dataspace_evaluator.engine.keys import decode_ingredients
+from dataspace_evaluator.model.artifacts import Dir, File, Stored, Token, files_of
+from dataspace_evaluator.model.attempts import Attempt, Named
+from dataspace_evaluator.model.execs import ExecSpec, Inputs, Output
+from dataspace_evaluator.storage.blobs.protocol import Repository
+from dataspace_evaluator.storage.sources.protocol import Sources
+
+
+def spec_of(attempt: Attempt, repository: Repository, sources: Sources) -> ExecSpec:
+    """`sources` looks for paths where the attempt's run did."""
+    made_of = decode_ingredients(attempt.ingredients)
+    inputs = {named.digest: named for hole in attempt.holes for named in hole.inputs}
+    finder = _Finder(repository, sources)
+    tokens = {digest: finder.token(named, attempt) for digest, named in inputs.items()}
+
+    # Two inputs may have the same bytes and other names. A record of release 0.1 has no names.
+    names = iter(made_of.input_names)
+
+    def named(token: Token) -> Token:
+        if isinstance(token, Dir):
+            return token
+        suffix, name = next(names, ("", ""))
+        return token.with_name(name) if name else token.with_suffix(suffix)
+
+    def part(encoded: bytes | int | list[tuple[str, Digest]]) -> bytes | Inputs | Output:
+        if isinstance(encoded, list):
+            return Inputs(tuple(named(tokens[digest]) for _, digest in encoded))
+        return Output(encoded) if isinstance(encoded, int) else encoded
+
+    mounts = [(path, tokens[digest]) for path, digest in made_of.mounts]
+    workspace = tokens[made_of.workspace] if made_of.workspace else None
+    return ExecSpec(
+        tuple(map(part, made_of.script)),  # type: ignore[arg-type]
+        tuple(zip(attempt.output_names, made_of.outputs, strict=True)),
+        attempt.image,
+        made_of.env,
+        made_of.shell_flags,
+        made_of.login,
+        made_of.workdir,
+        tuple((path, mounted) for path, mounted in mounts if isinstance(mounted, Dir)),
+        workspace if isinstance(workspace, Dir) else None,
+        made_of.roots,
+        attributes=attempt.workspace_attributes,
+        aws=attempt.aws,
+        secrets=made_of.secrets,
+        network=made_of.network,
+        names=made_of.output_names,
+        suffixes=made_of.output_suffixes,
+    )
+
+
+class _Finder:
+    """Finds bytes in the store or, if they are still the same, in the user's own files."""
+
+    def __init__(self, repository: Repository, sources: Sources) -> None:
+        self._repository = repository
+        self._sources = sources
+        self._unread: dict[int, list[File]] = {}
+        self._listed: set[bytes] = set()
+        self._found: dict[Digest, File] = {}
+
+    def token(self, named: Named, attempt: Attempt) -> Token:
+        what = named.name or f"a {named.kind}"
+        with suppress(NotFoundError):
+            token = self._sources.load(Stored(named.kind, named.digest, named.size))
+            absent = self._repository.missing([file.identity for file in files_of(token)])
+            for path in set(named.paths) - self._listed if absent else ():
+                self._list(path)
+            if all(self._place(file) for file in files_of(token) if file.identity in absent):
+                return token
+        if named.paths:
+            remedy = "run the program again, and open a shell in the exec that it makes now"
+            raise NotFoundError(f"{what} has changed since this exec ran", remedy)
+        remedy = f"`dataspace forget {attempt.id}` and another run will rebuild it"
+        raise NotFoundError(f"{what} is no longer in the store", remedy)
+
+    def _list(self, path: bytes) -> None:
+        self._listed.add(path)
+        for kind in ("file", "dir"):
+            with suppress(DataspaceError, OSError):
+                for file in files_of(self._sources.look_up(kind, path)):
+                    self._unread.setdefault(file.size, []).append(file)
+
+    def _place(self, wanted: File) -> bool:
+        candidates = self._unread.pop(wanted.size, [])
+        self._sources.recall(candidates)
+        for file in candidates:
+            self._sources.identify(file)
+            self._found[file.identity] = file
+        if found := self._found.get(wanted.identity):
+            wanted.places = found.places
+        return bool(found)

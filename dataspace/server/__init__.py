@@ -1,0 +1,1 @@
+"""What a server does for a request, apart from HTTP itself."""

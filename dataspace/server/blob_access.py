@@ -1,0 +1,97 @@
+"""Which blobs a version holds. A caller can read a blob only through a version that does.
+
+Those of its imports are not among them: they are read through their own names. Nor are those
+that it has served to others, for their own params.
+"""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+
+from dataspace_bundler.bundle.manifest import own_blobs
+from dataspace_evaluator.core.digests import Digest
+from dataspace_evaluator.core.errors import DamagedError, NotFoundError
+from dataspace_evaluator.storage.blobs import transfer
+from dataspace_evaluator.storage.blobs.protocol import Repository
+
+from ..auth.model import Principal
+from ..catalog.protocol import NO_PARAMS, Result, Version
+from ..catalog.sql.catalog import SqlCatalog
+from ..evaluation.job_results import read_answer
+from ..jobs.model import Job
+from ..jobs.queue import SqlJobs
+
+MAX_REMEMBERED = 1_000_000
+"""Digests, over all versions."""
+LATEST_JOBS = 16
+
+
+class Reach:
+    def __init__(self) -> None:
+        self._known: OrderedDict[str, set[Digest]] = OrderedDict()
+        self._size = 0
+        self._lock = threading.Lock()
+
+    def held(
+        self,
+        principal: Principal,
+        repository: Repository,
+        catalog: SqlCatalog,
+        jobs: SqlJobs,
+        version: Version,
+        digests: Collection[Digest],
+    ) -> set[Digest]:
+        """Those of the digests that it holds. It may have served more since it was last asked."""
+        public_key = f"{version} {version.bundle}"
+        own_key = f"{public_key} {principal.token}"
+        public, own = (self._known.get(key, set()) for key in (public_key, own_key))
+        if wanted := set(digests) - public - own:
+            # Nearly always, the caller is reading what a job has just given.
+            latest = jobs.answered(str(version), LATEST_JOBS) if public else []
+            own = own.union(_served(repository, latest))
+            if not own.issuperset(wanted):
+                public, own = _blobs_of(repository, catalog, jobs, version)
+                self._remember(public_key, public)
+            self._remember(own_key, own)
+        return {digest for digest in digests if digest in public or digest in own}
+
+    def _remember(self, key: str, known: set[Digest]) -> None:
+        with self._lock:
+            self._size += len(known) - len(self._known.pop(key, ()))
+            if known:
+                self._known[key] = known
+            while self._size > MAX_REMEMBERED and len(self._known) > 1:
+                self._size -= len(self._known.popitem(last=False)[1])
+
+
+def _blobs_of(
+    repository: Repository, catalog: SqlCatalog, jobs: SqlJobs, version: Version
+) -> tuple[set[Digest], set[Digest]]:
+    """Return those that every reader may read, and those that only this caller may."""
+    public: set[Digest] = set()
+    with suppress(NotFoundError, DamagedError):
+        public.update(own_blobs(repository, version.bundle, str(version)))
+    results, answered = catalog.results(str(version), version.bundle), jobs.answered(str(version))
+
+    def served(*, is_public: bool) -> Iterator[Digest]:
+        return _served(
+            repository,
+            (job for job in answered if job.question.is_public == is_public),
+            (result for result in results if (result.params == NO_PARAMS) == is_public),
+        )
+
+    return public.union(served(is_public=True)), set(served(is_public=False))
+
+
+def _served(
+    repository: Repository, jobs: Iterable[Job], results: Iterable[Result] = ()
+) -> Iterator[Digest]:
+    tokens = {stored for result in results for stored in result.tokens}
+    for answer in filter(None, (job.answer for job in jobs)):
+        yield answer
+        with suppress(NotFoundError, DamagedError):
+            tokens.update(read_answer(repository, answer).tokens)
+    for stored in tokens:
+        with suppress(NotFoundError, DamagedError):
+            yield from transfer.blobs_in(repository, stored)

@@ -1,0 +1,26 @@
+"""What is inside versions: their sources, and how they differ."""
+
+from dataspace_evaluator.language.syntax.lexer import decode_text
+from dataspace_evaluator.storage.blobs import transfer
+
+from ..catalog.refs import parse_ref
+from ..publishing.diff import Side, compare
+from .context import Visit
+
+
+def sources(visit: Visit, ref: str) -> dict[str, str]:
+    """By path, the entry point first."""
+    session, version = visit.session, visit.catalog.resolve(parse_ref(ref)).available()
+    modules = reversed(session.manifest(version.bundle).modules)
+    return {
+        m.path: decode_text(transfer.read_blob(session.repository, m.source.digest))
+        for m in modules
+    }
+
+
+def difference(visit: Visit, old: str, new: str) -> dict[str, list[str]]:
+    def side(ref: str) -> Side:
+        version = visit.catalog.resolve(parse_ref(ref)).available()
+        return Side(str(version), version.bundle, visit.catalog.interface(version.ref))
+
+    return compare(visit.session, side(old), side(new))

@@ -1,0 +1,67 @@
+"""The summary of a table, which is worked out once. A large table's is not waited for."""
+
+import io
+import threading
+from contextlib import closing, suppress
+from functools import partial
+
+from msgspec import json
+
+from dataspace_evaluator.core.errors import DamagedError, DataspaceError, NotFoundError
+from dataspace_evaluator.formats.profiles import Summary
+from dataspace_evaluator.model.artifacts import File
+from dataspace_evaluator.model.refinements import Refinement
+from dataspace_evaluator.storage.action_cache import derived
+from dataspace_evaluator.storage.action_cache.derived import SUMMARY, Derived
+from dataspace_evaluator.storage.blobs import transfer
+from dataspace_evaluator.storage.blobs.tiered import Store
+from dataspace_evaluator.storage.locks import LocalClaims
+
+from .context import Visit
+
+QUICK_SIZE = 4 << 20
+
+_ONE_AT_A_TIME = threading.Lock()
+
+
+def summary_of(
+    visit: Visit, file: File, refinement: Refinement, names: list[str] | None
+) -> Summary | None:
+    """Of those columns or all, which is always the same for one table. None until it is ready."""
+    store, key = visit.session.repository, Derived.of(SUMMARY, refinement, file)
+    if not derived.look_up(store, [key])[0]:
+        if file.size <= QUICK_SIZE:
+            _make(store, key, file, refinement, names)
+        elif _ONE_AT_A_TIME.acquire(blocking=False):
+            own = Visit(visit.service, visit.principal)
+            work = partial(_make_alone, own, key, file, refinement, names)
+            threading.Thread(target=work, name="summary", daemon=True).start()
+    with suppress(NotFoundError, DamagedError):
+        if found := derived.look_up(store, [key])[0]:
+            return json.decode(transfer.read_blob(store, found[0].identity), type=Summary)
+    return None
+
+
+def _make_alone(
+    visit: Visit, key: Derived, file: File, refinement: Refinement, names: list[str] | None
+) -> None:
+    """Unless another of the server's processes is at it."""
+    try:
+        with closing(visit), closing(LocalClaims(visit.service.settings.home)) as claims:
+            store = visit.session.repository
+            if claims.claim(key.key) and not derived.look_up(store, [key])[0]:
+                _make(store, key, file, refinement, names)
+    except (DataspaceError, OSError) as error:
+        print(f"cannot summarise a table: {error}")
+    finally:
+        _ONE_AT_A_TIME.release()
+
+
+def _make(
+    store: Store, key: Derived, file: File, refinement: Refinement, names: list[str] | None
+) -> None:
+    from dataspace_evaluator.formats.summaries import summarise
+    from dataspace_evaluator.storage.contents.stored_table import StoredTable
+
+    summary = summarise(partial(StoredTable(store, file, refinement).stream, names))
+    derived.keep(store, key, store.put(io.BytesIO(json.encode(summary))))

@@ -1,1 +1,0 @@
-"""One user's view of everything: settings, back ends, and what the commands do with them."""

@@ -1,0 +1,1 @@
+"""The places where execs run: this machine, Dask and EC2."""

@@ -1,0 +1,123 @@
+"""What one client's run has on a worker, and how the worker does a job for it."""
+
+import io
+import threading
+from contextlib import closing, suppress
+from functools import cached_property, lru_cache, partial
+
+from msgspec import Struct
+
+from ...core.activity import Activity, current_activity
+from ...core.errors import DataspaceError, ExecError, RunError, explain
+from ...model.artifacts import File, Stored, Token, files_of
+from ...model.execs import Environment, ExecSpec, Outcome
+from ...runtimes.docker.images import Images
+from ...runtimes.host.fingerprint import HostPrograms
+from ...runtimes.oci.registry_logins import login_for
+from ...storage.blobs import transfer
+from ...storage.blobs.disk import LARGE_SIZE
+from ...storage.blobs.tiered import by_size
+from ..local_executor import LocalAlloc
+from .cache import Depot
+from .messages import Doing, Ended, Problem, Start, unpack
+
+_LOG_AT_ONCE = 256 << 10
+_LOADED = 16
+"""How many dirs are kept loaded, since many execs often share one."""
+
+
+class Job(Struct, eq=False):
+    start: Start
+    activity: Activity
+    ended: Ended | None = None
+
+    def doing(self, offset: int) -> Doing:
+        activity, log = self.activity, b""
+        with suppress(OSError), open(activity.spool, "rb") as spool:
+            spool.seek(offset)
+            log = spool.read(_LOG_AT_ONCE)
+        return Doing(activity.doing, activity.done, activity.total, log)
+
+
+class Tenancy(LocalAlloc):
+    def __init__(self, depot: Depot, path: bytes, network: str) -> None:
+        super().__init__(depot.database, depot.store, depot.fingerprints, lambda _: None)
+        self.network = network
+        self._depot, self._path = depot, path
+        self._logins: dict[str, dict[str, str]] = {}
+        self._starting = threading.Lock()
+        self._is_closed = False
+        self._load = lru_cache(_LOADED)(partial(transfer.load, depot.store, with_digests=True))
+
+    def perform(self, job: Job) -> Ended:
+        """On a thread of its own."""
+        try:
+            return job.activity.perform(partial(self._perform, job.start, job.activity))
+        except (DataspaceError, OSError) as error:
+            return Ended(problem=Problem.of(explain(error)))
+
+    def close(self) -> None:
+        with self._starting:
+            self._is_closed = True
+        super().close()
+
+    def _perform(self, start: Start, activity: Activity) -> Ended:
+        store = self._repository
+        sent = [store.put(io.BytesIO(blob)).identity for blob in start.blobs]
+        with self._depot.using(sent, 0):
+            work = unpack(start.packed, self._token)
+            tokens = list(work.inputs()) if isinstance(work, ExecSpec) else work
+            files = [file for token in tokens for file in files_of(token)]
+            with self._depot.using([f.digest for f in files if f.digest], start.size.disk):
+                if isinstance(work, ExecSpec):
+                    return Ended.of(self._execute(work, start, activity))
+                activity.begin("reading sources", sum(file.size for file in files))
+                store.prefetch(files)
+                self._depot.note(digests := [file.identity for file in files])
+                return Ended(digests=digests)
+
+    def _token(self, stored: Stored) -> Token:
+        return self._load(stored) if stored.kind == "dir" else self._load.__wrapped__(stored)
+
+    def _execute(self, spec: ExecSpec, start: Start, activity: Activity) -> Outcome:
+        with self._starting:
+            if self._is_closed:
+                raise RunError("the run was stopped")
+            if start.environment:
+                _require_same(start.environment, self.programs.environment(spec))
+            self._logins |= start.logins
+            future = self.start(spec, start.secrets, start.settings, start.memory_limit, activity)
+        return future.result()
+
+    def _deliver(self, spec: ExecSpec, outcome: Outcome) -> None:
+        """Asking whether a small blob is there costs as much as sending it."""
+        store = self._repository
+        assert store.shared
+        blobs = {blob for stored in outcome.outputs for blob in transfer.blobs_in(store, stored)}
+        sizes = store.sizes_here(blobs | {outcome.log} if outcome.log else blobs)
+        current_activity().begin("uploading outputs", sum(sizes.values()))
+        shared = store.shared
+
+        def upload(file: File) -> None:
+            if file.size < LARGE_SIZE or not shared.has_now(file.identity):
+                store.upload(file)
+
+        by_size(upload, [File(size, digest) for digest, size in sizes.items()])
+        self._depot.note(sizes)
+
+    @cached_property
+    def programs(self) -> HostPrograms:
+        return HostPrograms(self._fingerprints, self._path)
+
+    @cached_property
+    def _images(self) -> Images:
+        images = Images(self._notify, logins=lambda name: self._logins.get(name) or login_for(name))
+        return self._to_release.enter_context(closing(images))
+
+
+def _require_same(expected: Environment, found: Environment) -> None:
+    """The key was made of the client's programs, so no others may do the work."""
+    theirs, ours = dict(expected.facts), dict(found.facts)
+    for name in sorted(name for name in {*theirs, *ours} if theirs.get(name) != ours.get(name)):
+        remedy = "with no container, workers need the very programs that are on your PATH"
+        raise ExecError(f"a worker differs from this machine in its {name}", remedy)

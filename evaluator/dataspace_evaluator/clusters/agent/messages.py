@@ -1,0 +1,139 @@
+"""What a client and a worker say to each other. Both run the same code, so none has a version."""
+
+import io
+import os
+import pickle
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from msgspec import Struct
+
+from ...core.digests import Digest
+from ...core.errors import DataspaceError, kind_name, kind_named
+from ...model.artifacts import Dir, File, Stored, Token
+from ...model.execs import Environment, Outcome, Resources, Trouble, Usage
+
+OPERATION = "dataspace"
+LAPSE = 60.0
+"""Seconds of silence after which each side gives the other up."""
+
+
+class Problem(Struct):
+    kind: str
+    cause: str
+    remedy: str
+    detail: str
+    blob: str
+
+    @classmethod
+    def of(cls, error: DataspaceError) -> "Problem":
+        first = error.diagnostics[0]
+        return cls(kind_name(error), first.cause, first.remedy, first.detail, first.blob)
+
+    def error(self) -> DataspaceError:
+        error = kind_named(self.kind)(self.cause, self.remedy, detail=self.detail)
+        return error.about_blob(self.blob)
+
+
+class Hello(Struct, tag=True):
+    run: str
+    repository: str
+    store_id: str
+    path: bytes
+    """The client's `PATH`."""
+
+
+class Welcome(Struct):
+    capacity: Resources
+    slots: int
+    view: str
+    machine: str
+    """Its id on EC2, if it is there."""
+    is_spot: bool
+
+
+class Start(Struct):
+    id: int
+    packed: bytes
+    """An `ExecSpec` to run, or a list of references to read."""
+    blobs: list[bytes]
+    """Small inputs, which are quicker to send than to share."""
+    size: Resources
+    memory_limit: int = 0
+    environment: Environment | None = None
+    secrets: dict[bytes, bytes] = {}
+    settings: dict[bytes, bytes] = {}
+    logins: dict[str, dict[str, str]] = {}
+
+
+class Ask(Struct, tag=True):
+    run: str
+    starts: list[Start]
+    offsets: dict[int, int] | None = None
+    """How much of each job's log the client has. With None, it wants no news."""
+    wait: float = 0.0
+    is_last: bool = False
+    is_sending: bool = False
+    """Whether the inputs of a job that is yet to come are being uploaded."""
+
+
+class Doing(Struct):
+    doing: str
+    done: int
+    total: int
+    log: bytes
+
+
+class Ended(Struct):
+    outputs: tuple[Stored, ...] = ()
+    problem: Problem | None = None
+    trouble: Trouble | None = None
+    usage: Usage = Usage()
+    log: Digest | None = None
+    digests: list[Digest] = []
+    """Of the references that it read."""
+
+    @classmethod
+    def of(cls, outcome: Outcome) -> "Ended":
+        problem = Problem.of(outcome.error) if outcome.error else None
+        return cls(outcome.outputs, problem, outcome.trouble, outcome.usage, outcome.log)
+
+    def outcome(self) -> Outcome:
+        error = self.problem.error() if self.problem else None
+        return Outcome(self.outputs, error, self.trouble, self.usage, self.log)
+
+
+class Reply(Struct, omit_defaults=True):
+    problem: Problem | None = None
+    welcome: Welcome | None = None
+    doing: dict[int, Doing] = {}
+    ended: dict[int, Ended] = {}
+    leaving: str = ""
+    """Why it takes no more, if it does not."""
+
+
+def view_of_machine() -> str:
+    """Equal for two processes that are one user's, and see one disk."""
+    with suppress(OSError), open("/proc/sys/kernel/random/boot_id") as boot:
+        return f"{boot.read().strip()} {os.readlink('/proc/self/ns/mnt')} {os.geteuid()}"
+    return os.urandom(8).hex()
+
+
+def pack(value: object, shorten: Callable[[Token], Stored]) -> bytes:
+    """Its tokens go in their short form."""
+
+    class Packer(pickle.Pickler):
+        def persistent_id(self, obj: object) -> Stored | None:
+            return shorten(obj) if isinstance(obj, File | Dir) else None
+
+    Packer(data := io.BytesIO(), 5).dump(value)
+    return data.getvalue()
+
+
+def unpack(data: bytes, load: Callable[[Stored], Token]) -> Any:
+    class Unpacker(pickle.Unpickler):
+        def persistent_load(self, pid: Stored) -> Token:
+            return load(pid)
+
+    return Unpacker(io.BytesIO(data)).load()

@@ -1,0 +1,64 @@
+"""The client's side of moving a job's tokens to a worker and back, through the shared store."""
+
+import io
+from collections.abc import Sequence
+
+from ...core.errors import DamagedError, NotFoundError
+from ...model.artifacts import Dir, File, Stored, Token, files_of
+from ...model.execs import Outcome
+from ...storage.blobs import transfer
+from ...storage.blobs.disk import PACKED_SIZE
+from ...storage.blobs.tiered import Store
+from .messages import Ended, pack
+
+MAX_SENT = 1 << 20
+"""Bytes of small inputs that go with a job."""
+
+
+class Courier:
+    """Safe to use from any thread."""
+
+    def __init__(self, store: Store) -> None:
+        assert store.shared
+        self.shared = store.shared
+        self._store = store
+        self._dirs: dict[int, tuple[Dir, Stored]] = {}
+
+    def send(self, work: object, tokens: Sequence[Token]) -> tuple[bytes, list[bytes]]:
+        """The work, packed, and the blobs that go with it. Whatever else it needs is shared."""
+        short = {id(token): self._shorten(token) for token in tokens}
+        files = {f.identity: f for token in tokens for f in files_of(token) if not f.source}
+        indexes = (s for s in short.values() if s.is_index)
+        here = {f.identity: f for f in files.values() if f.places}
+        here |= {stored.digest: File(stored.size, stored.digest) for stored in indexes}
+        small = {digest: file for digest, file in here.items() if file.size <= PACKED_SIZE}
+        if sum(file.size for file in small.values()) > MAX_SENT:
+            small = {}
+        self._store.share_files([f for d, f in (files | here).items() if d not in small])
+        return pack(work, lambda token: short[id(token)]), list(map(self._read, small.values()))
+
+    def receive(self, ended: Ended) -> Outcome:
+        outcome = ended.outcome()
+        if isinstance(outcome.error, NotFoundError | DamagedError):
+            self.shared.forget()
+        for stored in outcome.outputs:
+            self.shared.note([File(stored.size, stored.digest)])
+            self.shared.note(files_of(transfer.load(self._store, stored)))
+        return outcome
+
+    def learn(self, files: Sequence[File], ended: Ended) -> Outcome:
+        for file, digest in zip(files, ended.digests, strict=not ended.problem):
+            self._store.learn(file, digest)
+        return ended.outcome()
+
+    def _shorten(self, token: Token) -> Stored:
+        """With references' digests, so that the worker uses no other bytes than are in the key."""
+        if isinstance(token, File):
+            return transfer.shorten(self._store, token, with_digests=True)
+        if id(token) not in self._dirs:
+            self._dirs[id(token)] = token, transfer.shorten(self._store, token, with_digests=True)
+        return self._dirs[id(token)][1]
+
+    def _read(self, file: File) -> bytes:
+        transfer.copy_file(self._store, file, (data := io.BytesIO()).write)
+        return data.getvalue()

@@ -1,0 +1,1 @@
+"""Errors, digests, threads and other small tools that every layer uses."""

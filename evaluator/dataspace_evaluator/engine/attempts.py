@@ -1,0 +1,144 @@
+"""Describing an exec in its author's words, for `why`, `shell` and progress to use."""
+
+import posixpath
+
+from msgspec.structs import replace
+
+from ..core.diagnostics import printable
+from ..core.digests import digest_of
+from ..language.eval.effects import Exec, Import
+from ..language.eval.printing import show_scalar
+from ..language.eval.strings import join
+from ..language.eval.values import Value
+from ..language.syntax.lexer import decode_text
+from ..model.artifacts import Dir, File, Inline, Token, files_of
+from ..model.attempts import Attempt, Hole, Named
+from ..storage.sources.protocol import Sources
+from .labels import Subjects
+from .provenance import Origins
+from .read_records import ReadRecorder
+from .tasks import Call, Work
+
+MAX_TEXT = 4096
+
+
+class Accounts:
+    def __init__(self, origins: Origins, sources: Sources) -> None:
+        self._origins = origins
+        self._sources = sources
+        self._reads = ReadRecorder(sources)
+        self._dirs: dict[int, tuple[Dir, Named]] = {}
+
+    def begin(self) -> None:
+        """Start on a new evaluation of the program."""
+        self._subjects = Subjects(self._origins, self._text)
+        self._without_subjects: dict[str, list[tuple[Attempt, Call]]] = {}
+
+    def meet(self, calls: list[Call]) -> list[Attempt]:
+        """Add new calls. Return the earlier attempts that have been given a subject as a result."""
+        self._subjects.meet(calls)
+        changed = []
+        for label in {call.node.step.label for call in calls} if self._without_subjects else ():
+            for attempt, call in self._without_subjects.pop(label, ()):
+                attempt.subject = self.subject(call)
+                changed.append(attempt)
+        return changed
+
+    def subject(self, call: Call) -> str:
+        return self._subjects.of(call)
+
+    def attempt(self, work: Work, ingredients: bytes) -> Attempt:
+        task, node, spec = work.task, work.task.node, work.task.node.spec
+        holes = [self._hole(*pair) for pair in zip(node.expressions, node.values, strict=True)]
+        holes += [self._hole(f'mounts["{path}"]', mounted) for path, mounted in spec.mounts]
+        holes += [] if spec.workspace is None else [self._hole("workspace", spec.workspace)]
+        outputs = [name for name, _ in spec.outputs]
+        call = next(iter(task.calls.values()))
+        subject = self.subject(call)
+        attempt = Attempt(
+            task.key,
+            work.purpose,
+            node.step,
+            subject,
+            ingredients,
+            holes,
+            outputs,
+            spec.image,
+            spec.aws,
+            workspace_attributes=spec.attributes,
+            text_sources=self._reads.of_exec(node, self._origins),
+        )
+        if not subject and work.purpose != "verify":
+            self._without_subjects.setdefault(node.step.label, []).append((attempt, call))
+        return attempt
+
+    def _text(self, value: Value) -> str:
+        if isinstance(value, File | Dir):
+            return self.name(value)
+        if isinstance(value, list):
+            value = join(value, b" ")
+        if not isinstance(value, bytes):
+            return show_scalar(value)
+        rest = f"... ({digest_of(value)[:8]})" if len(value) > MAX_TEXT else ""
+        return printable(decode_text(value[:MAX_TEXT])) + rest
+
+    def _hole(self, expression: str, value: Value) -> Hole:
+        if isinstance(value, File | Dir) and not _is_link(value):
+            return Hole(expression, inputs=(self._named(value),))
+        if isinstance(value, list) and value and isinstance(value[0], File | Dir):
+            inputs = tuple(self._element(t) for t in value if not _is_link(t))
+            return Hole(expression, inputs=inputs)
+        return Hole(expression, self._text(value))
+
+    def _element(self, token: Token) -> Named:
+        named, maker = self._named(token), self._origins.call(token)
+        return replace(named, subject=self.subject(maker)) if maker else named
+
+    def _named(self, token: Token) -> Named:
+        """Keeps what `why` and `shell` could find nowhere else: listings, and inline bytes."""
+        if id(token) in self._dirs:
+            return self._dirs[id(token)][1]
+        paths: dict[bytes, None] = {}
+        for file in files_of(token):
+            if file.places and isinstance(file.places[0], Inline):
+                self._sources.store(file)
+            elif file.places and (origin := self._origins.of(file)):
+                assert isinstance(origin[0], Import)
+                paths[origin[0].url] = None
+        if isinstance(token, File):
+            return Named("file", token.identity, token.size, self.name(token), tuple(paths))
+        self._sources.store_listing(token)
+        named = Named("dir", token.identity, 0, self.name(token), tuple(paths))
+        self._dirs[id(token)] = token, named
+        return named
+
+    def name(self, token: Token) -> str:
+        if isinstance(token, File) and token.source:
+            return printable(token.source.url)
+        if not (origin := self._origins.of(token)):
+            return self._origins.served(token)
+        source, number, path = origin
+        if isinstance(source, Call):
+            name = f"{source.node.step.label}'s output {source.node.spec.outputs[number][0]}"
+        else:
+            name = decode_text(source.url)
+            if source.frozen() and source.site.span:
+                name = f"{posixpath.dirname(source.site.span.source.path)}'s {name}"
+        return printable(f"{name}/{decode_text(path)}" if path else name)
+
+
+def _is_link(token: Token) -> bool:
+    return isinstance(token, File) and bool(token.source and token.source.as_url)
+
+
+def tokens_in_holes(node: Exec) -> list[Token]:
+    """Return an exec's inputs, in the order that its attempts' holes have them."""
+    tokens = [
+        member
+        for value in node.values
+        for member in (value if isinstance(value, list) else [value])
+        if isinstance(member, File | Dir) and not (node.spec.links and _is_link(member))
+    ]
+    for _, mounted in node.spec.mounts:
+        tokens.append(mounted)
+    return tokens if node.spec.workspace is None else [*tokens, node.spec.workspace]

@@ -1,0 +1,92 @@
+"""Looking results up in batches, and recording them in groups."""
+
+import time
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+
+from ..core.digests import Digest
+from ..core.errors import DamagedError, DataspaceError, NotFoundError
+from ..model.artifacts import File, Stored, Token, files_of
+from ..model.execs import Record
+from ..storage.action_cache.protocol import Assoc
+from ..storage.blobs.protocol import Repository
+from ..storage.sources.protocol import Sources
+from .protocols import Claims
+
+COMMIT_INTERVAL = 0.25
+"""Seconds. A result waits no longer to be recorded, and not at all if it took longer to make."""
+
+
+class Cache:
+    def __init__(
+        self, repository: Repository, assoc: Assoc, claims: Claims, sources: Sources
+    ) -> None:
+        self.claims = claims
+        self.due: float | None = None
+        """When `commit` is to be called."""
+        self._repository = repository
+        self._assoc = assoc
+        self._sources = sources
+        self._superseded: set[Digest] = set()
+        self._uncommitted: dict[Digest, Record] = {}
+
+    def look_up(self, keys: Collection[Digest]) -> dict[Digest, tuple[Token, ...]]:
+        """The outputs of each key that has a record. Their blobs may be gone."""
+        found = {}
+        for key, record in self._assoc.get(keys).items():
+            self._superseded.add(key)
+            with suppress(NotFoundError, DamagedError):
+                found[key] = self.load(record.outputs)
+                self._superseded.remove(key)
+        self.hold(found.values())
+        return found
+
+    def hold(self, results: Iterable[tuple[Token, ...]]) -> None:
+        tokens = (token for outputs in results for token in outputs)
+        self._repository.hold([file.identity for token in tokens for file in files_of(token)])
+
+    def load(self, outputs: Iterable[Stored]) -> tuple[Token, ...]:
+        return tuple([self._sources.load(stored) for stored in outputs])
+
+    def lost(self, tokens: Iterable[Token]) -> dict[int, list[File]]:
+        """By the id of each token that has any, its files that should be stored and are not."""
+        distinct = {id(token): token for token in tokens}
+        files = {n: [f for f in files_of(token) if not f.places] for n, token in distinct.items()}
+        gone = self._repository.missing([f.identity for each in files.values() for f in each])
+        if not gone:
+            return {}
+        found = {n: [f for f in each if f.identity in gone] for n, each in files.items()}
+        return {n: each for n, each in found.items() if each}
+
+    def can_read(self, files: Iterable[File]) -> bool:
+        """Read these files, since a server or a bucket may list a blob that it cannot give."""
+        try:
+            return all(map(self._repository.is_sound, files))
+        except (DataspaceError, OSError):
+            return False
+
+    def add(self, record: Record, seconds: float, *, replace: bool) -> None:
+        """Its key is released once it is recorded. `seconds` is what it took to make."""
+        self._uncommitted[record.key] = record
+        if replace:
+            self._superseded.add(record.key)
+        self.commit_within(COMMIT_INTERVAL if seconds < COMMIT_INTERVAL else 0)
+
+    def commit_within(self, seconds: float) -> None:
+        due = time.monotonic() + seconds
+        self.due = min(due, self.due or due)
+
+    def commit(self) -> dict[Digest, tuple[Token, ...]]:
+        """Returns the outputs that others recorded first. If it fails, it can be tried again."""
+        self.due = None
+        # Blobs first: a record must never outlive a crash that its blobs did not.
+        self._repository.sync()
+        records = list(self._uncommitted.values())
+        standing = self._assoc.put([r for r in records if r.key not in self._superseded])
+        rivals = [r.key for r in standing if r.outputs != self._uncommitted[r.key].outputs]
+        winners = self.look_up(rivals) if rivals else {}
+        self._assoc.put([r for r in records if r.key in self._superseded], replace=True)
+        self._uncommitted.clear()
+        for record in records:
+            self.claims.release(record.key)
+        return winners

@@ -1,0 +1,101 @@
+"""Performing each effect once, however often a run has to evaluate its program."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable
+from typing import Protocol
+
+from msgspec import msgpack
+
+from ..core.digests import Digest, digest_of
+from ..core.errors import RunError
+from ..model.artifacts import Dir, File, LocalPath, Stored, Token
+from ..model.executions import Effect
+
+
+class EffectLog(Protocol):
+    """This keeps a job's effects where the next worker to take the job will find them."""
+
+    def read(self) -> Iterable[Effect]: ...
+
+    def write(self, effect: Effect) -> None:
+        """Record the effect durably, with its outputs if it has any."""
+
+    def remove(self, id: Digest) -> None: ...
+
+
+class Effects:
+    """This remembers the effects of one run.
+
+    When the program is evaluated again, it has to reach every effect that was performed before any
+    other is started. If it does not, their inputs have changed, and the run fails.
+    """
+
+    def __init__(self, log: EffectLog | None = None) -> None:
+        self._log = log
+        self._begun = {effect.id: effect for effect in log.read()} if log else {}
+        self._unreached: dict[Digest, Effect] = {}
+        self._copies: Counter[Digest] = Counter()
+
+    @property
+    def may_start_more(self) -> bool:
+        return not self._unreached
+
+    def begin_evaluation(self) -> None:
+        self._unreached = dict(self._begun)
+        self._copies.clear()
+
+    def id_of_copy(self, token: Token, url: bytes) -> Digest:
+        """Identify the next `Copy`. A program may mean to repeat one, so equal ones are counted."""
+        copy = digest_of(msgpack.encode((_description(token), bytes(url))))
+        self._copies[copy] += 1
+        return digest_of(f"{copy} {self._copies[copy]}".encode())
+
+    def reach(self, id: Digest) -> Effect | None:
+        """Note that the program asks for this effect, and return it if it was begun before."""
+        self._unreached.pop(id, None)
+        return self._begun.get(id)
+
+    def start(self, id: Digest, title: str) -> None:
+        self._write(Effect(id, title))
+
+    def finish(self, id: Digest, outputs: tuple[Stored, ...] = ()) -> None:
+        self._write(Effect(id, self._begun[id].title, outputs))
+
+    def cancel(self, id: Digest) -> None:
+        """Forget an effect that was started, but that is known to be safe to start again."""
+        if self._begun.pop(id, None) and self._log:
+            self._log.remove(id)
+
+    def require_all_finished(self) -> None:
+        for effect in self._begun.values():
+            if effect.outputs is None:
+                raise RunError(
+                    f"{effect.title} had begun but not finished when the run was interrupted, "
+                    "and an effect is never repeated",
+                    "check how much of it was done, and then run it again",
+                )
+
+    def require_all_reached(self) -> None:
+        for effect in self._unreached.values():
+            raise RunError(
+                f"{effect.title} was performed with inputs that have since come out different, "
+                "and an effect is never repeated",
+                "undo it if need be, and then run it again, which performs it with the new inputs",
+            )
+
+    def _write(self, effect: Effect) -> None:
+        if self._log:
+            self._log.write(effect)
+        self._begun[effect.id] = effect
+
+
+def _description(token: Token) -> object:
+    """Describe a token without reading it. In one run, one path always stands for one file."""
+    if isinstance(token, Dir):
+        files = [(bytes(path), _description(file)) for path, file in token.files.items()]
+        return files, sorted(map(bytes, token.executable)), sorted(map(bytes, token.empty))
+    match token:
+        case File(places=[LocalPath(path=path)]):
+            return os.path.normpath(bytes(path))
+    return token.citation

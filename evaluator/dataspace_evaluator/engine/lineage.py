@@ -1,0 +1,105 @@
+"""Recording which exec's output fed which, since digests cannot tell equal files apart."""
+
+from collections import defaultdict
+
+from msgspec import msgpack
+
+from ..core.digests import Digest, digest_of
+from ..language.eval.data_reads import files_read
+from ..language.eval.effects import Import
+from ..model.artifacts import Dir, Token
+from ..model.attempts import CallRecord, Feed
+from .attempts import Accounts, tokens_in_holes
+from .protocols import Journal
+from .provenance import Origins
+from .read_records import stored_files
+from .tasks import Call
+
+_MAX_FILES = 20
+"""More files than this from one directory are recorded as the directory."""
+
+
+class LineageRecorder:
+    """This records the calls that ran or that come of one that ran, with all that fed them.
+
+    A run that finds everything cached records nothing.
+    """
+
+    def __init__(self, origins: Origins, accounts: Accounts, journal: Journal) -> None:
+        self._origins = origins
+        self._accounts = accounts
+        self._journal = journal
+        self._new: set[Call] = set()
+        self._ids: dict[Call, Digest] = {}
+        self._makers: dict[int, tuple[Token, list[Call]]] = {}
+        self._feeds: dict[int, Feed] = {}
+
+    def settled(self, call: Call) -> None:
+        if call.task.has_run or (self._new and not self._new.isdisjoint(self._makers_for(call))):
+            self._new.add(call)
+            stack = [call]
+            while stack:
+                if stack[-1] in self._ids:
+                    stack.pop()
+                elif makers := [m for m in self._makers_for(stack[-1]) if m not in self._ids]:
+                    stack += makers
+                else:
+                    self._record(stack.pop())
+
+    def _makers_for(self, call: Call) -> list[Call]:
+        tokens = tokens_in_holes(call.node)
+        if call.node.reads:
+            tokens += [each.file for each in files_read(call.node.reads)]
+        return [maker for token in tokens for maker in self._makers_of(token)]
+
+    def _makers_of(self, token: Token) -> list[Call]:
+        if id(token) not in self._makers:
+            makers = dict.fromkeys(map(self._origins.call, self._parts(token) or [token]))
+            self._makers[id(token)] = token, [maker for maker in makers if maker]
+        return self._makers[id(token)][1]
+
+    def _parts(self, token: Token) -> list[Token]:
+        """If the program put this dir together, return what it was put together from."""
+        if not isinstance(token, Dir) or self._origins.of(token) or self._origins.served(token):
+            return []
+        sources: dict[object, list[Token]] = defaultdict(list)
+        for file in token.files.values():
+            origin = self._origins.of(file)
+            sources[origin[0] if origin else self._origins.served(file)].append(file)
+        parts = []
+        for source, files in sources.items():
+            if not isinstance(source, Import):
+                parts.append(files[0])
+            else:
+                parts += files if len(files) <= _MAX_FILES else [self._origins.imported[source]]
+        return parts
+
+    def _record(self, call: Call) -> None:
+        node = call.node
+        assert call.outputs is not None
+        feeds = [self._feed(token) for token in tokens_in_holes(node)]
+        outputs = [token.identity for token in call.outputs]
+        version = node.instance.loaded.version if node.instance else ""
+        made = node.key, node.step.label, version, feeds, outputs
+        read = tuple(each.digest for each in stored_files(node.reads)) if node.reads else ()
+        texts = self._texts(call) if node.reads else ()
+        id = self._ids[call] = digest_of(msgpack.encode((made, texts)))
+        self._journal.note_call(CallRecord(id, *made, self._accounts.subject(call), read, texts))
+
+    def _texts(self, call: Call) -> tuple[Feed, ...]:
+        upstream = {maker.node.reads for maker in self._makers_for(call)}
+        own = files_read(call.node.reads).difference(*filter(None, upstream))
+        return tuple(sorted((self._feed(each.file) for each in own), key=msgpack.encode))
+
+    def _feed(self, token: Token) -> Feed:
+        if id(token) not in self._feeds:
+            maker = self._origins.call(token)
+            self._feeds[id(token)] = Feed(
+                "dir" if isinstance(token, Dir) else "file",
+                token.identity,
+                self._accounts.name(token),
+                self._ids[maker] if maker else "",
+                self._origins.served(token).partition(":")[0],
+                tuple(map(self._feed, self._parts(token))),
+            )
+        return self._feeds[id(token)]

@@ -1,0 +1,45 @@
+"""Looking along the flow graph without evaluating any of it."""
+
+from collections.abc import Iterable, Iterator
+
+from ..language.eval.delayed import Continuation, Delayed
+from ..language.eval.effects import Exec
+from ..language.eval.values import Value, members_of
+from ..model.artifacts import Dir, File, Token
+
+
+def tokens_awaiting_use(values: Iterable[Value]) -> Iterator[Token]:
+    """Yield the known tokens that are in these values, or that their pending parts will be given.
+
+    What a function's body or an untaken branch will use cannot be seen from here.
+    """
+    stack = list(values)
+    seen: dict[int, Value] = {}
+    while stack:
+        if id(value := stack.pop()) in seen:
+            continue
+        seen[id(value)] = value
+        if isinstance(value, File | Dir):
+            yield value
+        elif not isinstance(value, Delayed):
+            stack += members_of(value)
+        elif value.value is not None:
+            stack.append(value.value)
+        else:
+            stack += value.needs
+            if isinstance(value, Continuation):
+                stack += (*value.operands, value.sequel)
+
+
+def execs_behind(nodes: Iterable[Delayed]) -> Iterator[tuple[Exec, Delayed]]:
+    """Yield each exec that these settled nodes came from, with the first node that came from it."""
+    seen: set[int] = set()
+    for node in nodes:
+        stack = [node.behind]
+        while stack:
+            if id(item := stack.pop()) not in seen:
+                seen.add(id(item))
+                if isinstance(item, Exec):
+                    yield item, node
+                elif isinstance(item, tuple):
+                    stack += item

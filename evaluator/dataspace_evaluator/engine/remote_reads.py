@@ -1,0 +1,74 @@
+"""Files that have no digest yet, and the nodes that wait for them to be read."""
+
+from collections.abc import Iterable
+
+from ..language.eval.delayed import Delayed
+from ..language.eval.effects import Exec, Export, Identify, Inspect
+from ..language.eval.values import Site
+from ..model.artifacts import Dir, File, Token, files_of
+
+
+class Read(Delayed):
+    """Settles once this machine has read a file that is too large or too far to read at once."""
+
+    __slots__ = ("file",)
+
+    def __init__(self, site: Site, file: File) -> None:
+        super().__init__(site)
+        self.file = file
+
+
+class Fetch(Delayed):
+    """Settles once an alloc has read an exec's references, which then need not come here."""
+
+    __slots__ = ("exec", "files")
+
+    def __init__(self, node: Exec) -> None:
+        super().__init__(node.site)
+        self.exec = node
+        self.files: list[File] = []
+
+
+class Reads:
+    """Each file is read once, however many nodes wait for it."""
+
+    def __init__(self) -> None:
+        self._of_files: dict[int, Delayed] = {}
+
+    def needed_by(self, node: Delayed) -> list[Delayed]:
+        fetch = Fetch(node) if isinstance(node, Exec) else None
+        needs: dict[Delayed, None] = {}
+        for file in unidentified([node]):
+            if id(file) not in self._of_files:
+                self._of_files[id(file)] = fetch if fetch and file.source else Read(node.site, file)
+                if fetch and file.source:
+                    fetch.files.append(file)
+            needs[self._of_files[id(file)]] = None
+        return list(needs)
+
+
+def unidentified(nodes: Iterable[Delayed]) -> list[File]:
+    """The files that need digests before these effects can go ahead.
+
+    A renamed file is not read. Its original is, and it gets that digest on a later call.
+    """
+    distinct = {id(token): token for node in nodes for token in _tokens_of(node)}.values()
+    files = (file for t in distinct for file in (t.unidentified() if isinstance(t, Dir) else (t,)))
+    unread = []
+    for file in (file for file in files if file.digest is None):
+        original = file.original or file
+        if original.digest:
+            file.digest = original.digest
+        else:
+            unread.append(original)
+    return unread
+
+
+def _tokens_of(node: Delayed) -> Iterable[Token]:
+    if isinstance(node, Exec):
+        return node.spec.inputs()
+    if isinstance(node, Export):
+        return (file for file in files_of(node.token) if not file.source)
+    if isinstance(node, Inspect):
+        return node.inspection.files
+    return node.files if isinstance(node, Identify) else ()

@@ -1,1 +1,0 @@
-"""Running one script, on the host or in a container."""

@@ -1,1 +1,0 @@
-"""The flow evaluator: does the least work that a value needs."""

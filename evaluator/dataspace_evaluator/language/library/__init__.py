@@ -1,1 +1,0 @@
-"""The system modules, which programs load with `make("$/name")`."""

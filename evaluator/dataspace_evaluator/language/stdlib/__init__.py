@@ -1,0 +1,1 @@
+"""The system modules, such as `$/files` and `$/tables`."""

@@ -1,0 +1,1 @@
+"""The ways to run a script, one in each subpackage."""

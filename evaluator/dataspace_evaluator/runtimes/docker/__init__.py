@@ -1,0 +1,1 @@
+"""Running scripts in containers, through the Docker API."""

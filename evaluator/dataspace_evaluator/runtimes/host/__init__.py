@@ -1,0 +1,1 @@
+"""Running scripts directly on this machine."""

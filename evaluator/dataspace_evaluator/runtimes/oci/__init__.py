@@ -1,0 +1,1 @@
+"""Image references and registries, which need no container engine."""

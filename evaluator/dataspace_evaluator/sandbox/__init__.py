@@ -1,0 +1,1 @@
+"""What every runtime needs to run one script: its directory, inputs, log and limits."""

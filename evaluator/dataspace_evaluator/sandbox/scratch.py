@@ -1,0 +1,133 @@
+"""The directories that sandboxes are made in.
+
+Making and removing a directory costs about a tenth of a short exec, and a sandbox has several.
+So a finished one is emptied and handed, under a new name, to the next exec of the same shape.
+"""
+
+import os
+import re
+import stat
+from contextlib import suppress
+from itertools import count
+
+from ..storage.file_modes import is_shared
+from ..storage.locks import Locks
+
+PREFIX = b"dataspace-"
+COPIES_PREFIX = PREFIX + b"copies-"
+"""This starts the name of a directory that holds the copies which Python has asked for."""
+OWNER = b"/owner"
+"""A file that is locked for as long as the run lives."""
+CONTAINERS = b"/containers"
+"""A file that exists for as long as the run may have any."""
+
+_MAX_SPARE = 64
+_MAX_RELATIVE_PATH = 1024
+"""A deeper directory is moved up before it is removed, since the kernel refuses a long path."""
+
+Shape = tuple[bytes, ...]
+"""Subdirectories, each listed after its parent."""
+
+
+def scratch_parent(preferred: str) -> bytes:
+    """Scripts write `> {{out}}` without quotes, so its path must need none."""
+    path = os.path.realpath(os.fsencode(preferred))
+    return path if re.fullmatch(rb"[\w./-]+", path) else os.path.realpath(b"/var/tmp")
+
+
+class Scratch:
+    """One run's."""
+
+    def __init__(self, parent: bytes) -> None:
+        self.path = b"%s/%s%d-%s" % (parent, PREFIX, os.getpid(), os.urandom(4).hex().encode())
+        os.mkdir(self.path, 0o700)
+        # It gets its name once it is locked, lest another run take this one for dead.
+        self._owner = Locks(self.path + b"/new")
+        self._owner.acquire()
+        os.rename(self.path + b"/new", self.path + OWNER)
+        self._mode = os.stat(self.path).st_mode
+        if is_shared(parent):
+            # The store's other users may follow the logs of running execs, and see nothing else.
+            os.chmod(self.path, self._mode | stat.S_IXGRP)
+        self._numbers = count()
+        self._spare: dict[Shape, list[bytes]] = {}
+        self._used: list[tuple[bytes, Shape]] = []
+
+    def new_path(self) -> bytes:
+        return b"%s/%d" % (self.path, next(self._numbers))
+
+    def make(self, root: bytes, shape: Shape) -> None:
+        try:
+            os.rename(self._spare.get(shape, []).pop(), root)
+        except IndexError:
+            for name in (b"", *shape):
+                os.mkdir(root + name, 0o700)
+
+    def recycle(self, root: bytes, shape: Shape) -> None:
+        """It is emptied by the next `tidy`."""
+        self._used.append((root, shape))
+
+    def tidy(self) -> None:
+        """Best called by a thread that would otherwise be waiting for its script."""
+        with suppress(IndexError):
+            while True:
+                root, shape = self._used.pop()
+                has_room = shape in self._spare or len(self._spare) < _MAX_SPARE
+                if has_room and self._empty(root, shape):
+                    self._spare.setdefault(shape, []).append(root)
+                else:
+                    remove_tree(root)
+
+    def close(self) -> None:
+        remove_scratch(self.path)
+        self._owner.close()
+
+    def _empty(self, root: bytes, shape: Shape) -> bool:
+        """Remove all but the shape. False if that fails, or the script has tampered with it."""
+        try:
+            for directory in (b"", *shape):
+                if os.lstat(root + directory).st_mode != self._mode:
+                    return False
+                for name in os.listdir(root + directory):
+                    if directory + b"/" + name not in shape:
+                        _remove(root + directory + b"/" + name)
+        except OSError:
+            return False
+        return True
+
+
+def remove_scratch(path: bytes) -> None:
+    """If Docker was out of reach, enough stays for a later run to remove the containers."""
+    if not os.path.exists(path + CONTAINERS):
+        remove_tree(path)
+        return
+    for name in {b"/" + name for name in os.listdir(path)} - {OWNER, CONTAINERS}:
+        remove_tree(path + name)
+
+
+def remove_tree(path: bytes) -> None:
+    """Unlike `shutil.rmtree`, gets past the read-only directories that build tools leave."""
+    with suppress(OSError):
+        _remove(path)
+
+
+def _remove(top: bytes) -> None:
+    pending, listed = [top], set()
+    while pending:
+        path = pending.pop()
+        try:
+            os.unlink(path)
+        except (IsADirectoryError, PermissionError):
+            try:
+                os.rmdir(path)
+            except OSError:
+                if path in listed:
+                    raise
+                os.chmod(path, 0o700)
+                if len(path) - len(top) > _MAX_RELATIVE_PATH:
+                    deep, path = path, b"%s/%s" % (top, os.urandom(8).hex().encode())
+                    os.rename(deep, path)
+                listed.add(path)
+                # A directory that cannot be removed in full keeps its owner's file for another try.
+                names = sorted(os.listdir(path), key=OWNER[1:].__ne__)
+                pending += [path, *(path + b"/" + name for name in names)]

@@ -1,0 +1,99 @@
+"""The secrets and AWS credentials that execs ask for, from the environment of whoever runs them."""
+
+import hmac
+import os
+from contextlib import suppress
+from functools import cached_property
+
+from ..core.errors import RefusedError, RunError
+from ..model.execs import ExecSpec
+
+_KEY_ID, _KEY, _TOKEN = b"AWS_ACCESS_KEY_ID", b"AWS_SECRET_ACCESS_KEY", b"AWS_SESSION_TOKEN"
+_SETTINGS = b"AWS_REGION", b"AWS_DEFAULT_REGION", b"AWS_ENDPOINT_URL", b"AWS_ENDPOINT_URL_S3"
+_HASH_KEY_SIZE = 32
+
+
+class Secrets:
+    def __init__(self, *, allow_aws: bool) -> None:
+        self._allow_aws = allow_aws
+        self._values: dict[str, bytes] = {}
+
+    def of(self, spec: ExecSpec) -> dict[bytes, bytes]:
+        found = self._credentials() if spec.aws else {}
+        return found | {name.encode(): self._value(name) for name in spec.secrets}
+
+    def facts(self, spec: ExecSpec) -> list[tuple[str, str]]:
+        """Return what stands for each secret's value in the exec's key, without revealing it."""
+        messages = {name: name.encode() + b"=" + self._value(name) for name in spec.secrets}
+        return [
+            (f"secret {name}", hmac.digest(self._hash_key, message, "sha256").hex())
+            for name, message in messages.items()
+        ]
+
+    def _value(self, name: str) -> bytes:
+        """Read it once, so that a script gets the value that is in its key."""
+        if name not in self._values:
+            if name not in os.environ:
+                cause = f"it needs the secret `{name}`, which is not set"
+                raise RunError(cause, f"set {name} in the environment that runs Dataspace")
+            self._values[name] = os.environb[name.encode()]
+        return self._values[name]
+
+    @cached_property
+    def _hash_key(self) -> bytes:
+        """It is kept outside the store, whose readers could otherwise test guesses of a secret.
+
+        Where it cannot be kept private it lasts for one run, which costs only cache hits.
+        """
+        state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+        path, new_key = os.path.join(state, "dataspace", "hash-key"), os.urandom(_HASH_KEY_SIZE)
+        with suppress(OSError):
+            if not os.path.exists(path):
+                _create_private_file(path, new_key)
+            with open(path, "rb") as file:
+                status, key = os.fstat(file.fileno()), file.read()
+            is_private = status.st_uid == os.geteuid() and not status.st_mode & 0o077
+            if is_private and len(key) == _HASH_KEY_SIZE:
+                return key
+        return new_key
+
+    def settings(self, spec: ExecSpec) -> dict[bytes, bytes]:
+        """Where the credentials are good. They are no secret, so logs show them."""
+        return {n: os.environb[n] for n in _SETTINGS if n in os.environb} if spec.aws else {}
+
+    @cached_property
+    def aws_identity(self) -> str:
+        """Whose they are. Temporary ones from a profile or a role have a new id every hour."""
+        found = self._credentials()
+        if _KEY_ID in os.environb or _TOKEN not in found:
+            return found[_KEY_ID].decode()
+        from ..core import aws
+
+        caller = aws.connect().call(
+            "sts.get_caller_identity", "tell whose AWS credentials these are"
+        )
+        return str(caller["Arn"]).rpartition("/")[0] or str(caller["Arn"])
+
+    def _credentials(self) -> dict[bytes, bytes]:
+        if not self._allow_aws:
+            cause = "this exec asks for your AWS credentials, with `$aws` in its image"
+            raise RefusedError(cause, "pass `--allow-aws` if you trust it")
+        from ..core import aws
+
+        if not (found := aws.connect().credentials()):
+            remedy = "set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+            raise RefusedError("this exec asks for AWS credentials, and there are none", remedy)
+        values = {_KEY_ID: found.access_key, _KEY: found.secret_key, _TOKEN: found.token}
+        return {name: value.encode() for name, value in values.items() if value}
+
+
+def _create_private_file(path: str, content: bytes) -> None:
+    """Create it whole, unless another process does so first."""
+    from tempfile import NamedTemporaryFile
+
+    os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
+    with NamedTemporaryFile(dir=os.path.dirname(path), buffering=0) as file:
+        file.write(content)
+        os.fsync(file.fileno())
+        with suppress(FileExistsError):
+            os.link(file.name, path)

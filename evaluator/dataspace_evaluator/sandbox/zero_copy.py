@@ -1,0 +1,187 @@
+"""Getting a large input to a script without copying it.
+
+A reflink is a private file from the start. Failing that, the blob is linked into the lower layer
+of an overlay whose upper layer is the sandbox: the script sees a regular file, and the kernel
+copies it if the script ever changes it.
+"""
+
+import os
+import shutil
+import stat
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import BinaryIO
+
+from ..core.digests import Digest
+from ..model.artifacts import File, Inline
+from ..storage.blobs import transfer
+from ..storage.blobs.tiered import Store
+from ..storage.sources.stat_cache import Fingerprints, local_place
+from ..storage.streams import create, hashed, reflink
+
+MAX_DIRECTORIES = 128
+LENT_MODE = 0o644
+
+
+class Lender:
+    """Serves all the execs of one run."""
+
+    def __init__(self, repository: Store, fingerprints: Fingerprints) -> None:
+        self._repository = repository
+        self._fingerprints = fingerprints
+        self._locks: dict[Digest, threading.Lock] = {}
+        self._verified: set[Digest] = set()
+
+    def clone(self, file: File, path: bytes, mode: int) -> bool:
+        if file.places and isinstance(file.places[0], Inline):
+            return False
+        with create(path, mode) as out:
+            is_cloned = (
+                self._clone_local(file, path, out) if file.places else self._clone(file, out)
+            )
+        if not is_cloned:
+            os.unlink(path)
+        return is_cloned
+
+    def link(self, file: File, path: bytes, mtime: int | None = None) -> bool:
+        """Link the file's blob to the path, with that time if one is given, or return False.
+
+        A user's own file is stored first: a link would change its ctime, and show its edits.
+        """
+        with self._turn(file):
+            if file.places and file.identity not in self._verified:
+                store = self._repository
+                if store.missing_here([file.identity]) or not store.is_sound(file):
+                    transfer.put_local_file(store, self._fingerprints, file)
+                self._verified.add(file.identity)
+            self._vouch(file)
+        with suppress(OSError):
+            self._repository.link(file.identity, path)
+            # A mode and a time belong to the blob and not to the name, so only a blob that nobody
+            # else has borrowed can be given a time.
+            if mtime is None or os.stat(path).st_nlink == 2:
+                os.chmod(path, LENT_MODE)
+                if mtime is not None:
+                    os.utime(path, ns=(mtime, mtime))
+                return True
+        with suppress(FileNotFoundError):
+            os.unlink(path)
+        return False
+
+    def _clone(self, file: File, out: BinaryIO) -> bool:
+        with self._repository.open(file.identity) as blob:
+            if not reflink(blob, out):
+                return False
+        with self._turn(file):
+            self._vouch(file)
+        return True
+
+    def _clone_local(self, file: File, path: bytes, out: BinaryIO) -> bool:
+        with self._fingerprints.reading(file) as stream:
+            if not reflink(stream, out):
+                return False
+        if not local_place(file).settled:
+            with open(path, "rb", buffering=0) as clone:
+                self._fingerprints.learn(file, hashed(clone))
+        return True
+
+    def _vouch(self, file: File) -> None:
+        if file.identity not in self._verified:
+            transfer.require_sound(self._repository, file)
+            self._verified.add(file.identity)
+
+    def _turn(self, file: File) -> threading.Lock:
+        """Execs that start together and share an input read it once between them."""
+        return self._locks.setdefault(file.identity, threading.Lock())
+
+
+class Overlay:
+    """The files that one sandbox has on loan."""
+
+    def __init__(self, root: bytes, lender: Lender) -> None:
+        self.path = root + b".lent"
+        self.files: dict[bytes, File] = {}
+        """By their paths in the sandbox, which start with a slash."""
+        self._root = root
+        self._lender = lender
+        self._digests: set[Digest] = set()
+        self._directories: dict[bytes, int] = {}
+
+    def add(self, file: File, path: bytes, mtime: int | None = None) -> bool:
+        directory = os.path.dirname(path)
+        # Two links to one blob would show, as to `tar`, where two copies do not.
+        if file.identity in self._digests or len(self._directories) >= MAX_DIRECTORIES:
+            return False
+        os.makedirs(self._lower(directory), exist_ok=True)
+        if not self._lender.link(file, self._lower(path), mtime):
+            return False
+        if directory not in self._directories:
+            self._directories[directory] = os.open(self._root + directory, os.O_PATH)
+        self._digests.add(file.identity)
+        self.files[path] = file
+        return True
+
+    def inode_of(self, path: bytes) -> int | None:
+        return os.stat(self._lower(path)).st_ino if path in self.files else None
+
+    def options(self, area: bytes) -> str | None:
+        """Those of a mount that shows this part of the sandbox whole; None if it needs none."""
+        if not any(path.startswith(area + b"/") for path in self.files):
+            return None
+        work = b"%s/work%s" % (self.path, area.replace(b"/", b"-"))
+        os.makedirs(work, exist_ok=True)
+        layers = b"lowerdir=%s/lower%s,upperdir=%s%s" % (self.path, area, self._root, area)
+        # With any of these on, a file in the upper layer might not hold its own content.
+        return f"{layers.decode()},workdir={work.decode()},index=off,metacopy=off,redirect_dir=off"
+
+    def merge(self) -> None:
+        """Once the mount is gone, make the sandbox itself look as the script left it."""
+        with self._changing_directories():
+            for path in self.files:
+                directory, name = os.path.split(path)
+                # The script changed or removed the file, or removed its directory.
+                with suppress(FileExistsError, FileNotFoundError):
+                    os.link(self._lower(path), name, dst_dir_fd=self._directories[directory])
+            for path in self.files:
+                while path != b"/":
+                    _remove_whiteout(self._root + path)
+                    path = os.path.dirname(path)
+        self.files = {}
+
+    def copy_files(self, repository: Store) -> int:
+        """Put copies in place of the lent files, which need no mount. Return their size."""
+        size = sum(file.size for file in self.files.values())
+        with self._changing_directories():
+            while self.files:
+                path, file = self.files.popitem()
+                transfer.write_file(repository, file, self._root + path, LENT_MODE)
+                shutil.copystat(self._lower(path), self._root + path)
+        return size
+
+    def close(self) -> None:
+        while self._directories:
+            os.close(self._directories.popitem()[1])
+
+    def _lower(self, path: bytes) -> bytes:
+        return self.path + b"/lower" + path
+
+    @contextmanager
+    def _changing_directories(self) -> Iterator[None]:
+        """Make the lent files' directories writable, and then restore their modes and times."""
+        paths = (f"/proc/self/fd/{descriptor}" for descriptor in self._directories.values())
+        statuses = {path: os.stat(path) for path in paths}
+        for path, status in statuses.items():
+            if status.st_mode & stat.S_IRWXU != stat.S_IRWXU:
+                os.chmod(path, status.st_mode | stat.S_IRWXU)
+        yield
+        for path, status in statuses.items():
+            os.chmod(path, status.st_mode)
+            os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
+def _remove_whiteout(path: bytes) -> None:
+    """An overlay marks a removal with a device. One that a link leads to is somebody else's."""
+    with suppress(OSError):
+        if stat.S_ISCHR(os.lstat(path).st_mode) and os.path.realpath(path) == path:
+            os.unlink(path)

@@ -1,0 +1,1 @@
+"""The action cache, which maps an exec's key to its outputs."""

@@ -1,0 +1,28 @@
+"""The contract of an action cache, which holds the results of execs by key."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from typing import TYPE_CHECKING, Protocol
+
+from ...core.digests import Digest
+from ...model.execs import Record
+
+if TYPE_CHECKING:
+    pass
+
+
+class Assoc(Protocol):
+    """Records by key."""
+
+    def get(self, keys: Collection[Digest]) -> dict[Digest, Record]:
+        """The records that exist."""
+
+    def put(self, records: Sequence[Record], *, replace: bool = False) -> list[Record]:
+        """The first record under a key stays, unless `replace` is set. Returns those that stand."""
+
+    def delete(self, keys: Collection[Digest]) -> None:
+        """Deleting an absent record succeeds."""
+
+    def scan(self) -> Iterator[tuple[Digest, Record | None]]:
+        """Every key, with None for a record that is damaged."""

@@ -1,0 +1,1 @@
+"""Blob stores, which hold bytes by digest: on disk, in S3, and in tiers."""

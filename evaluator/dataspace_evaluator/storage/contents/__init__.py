@@ -1,0 +1,1 @@
+"""Looking inside stored files, to check their types and read their rows."""

@@ -1,0 +1,139 @@
+"""Looking inside the files of a store, and remembering the verdicts."""
+
+import io
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+
+from msgspec.structs import replace
+
+from ...core.diagnostics import printable
+from ...core.errors import ContentError, DeniedError
+from ...model.artifacts import File, LocalPath
+from ...model.filenames import GZIP_SIGNATURE, suffix_of_format
+from ...model.inspections import Finding, Inspection
+from ...model.refinements import Refinement
+from ..action_cache import derived
+from ..action_cache.derived import Derived
+from ..blobs import transfer
+from ..blobs.tiered import Store
+
+_SHOWN_TYPE = 120
+
+
+class StoredContents:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def recall(self, inspections: Sequence[Inspection]) -> list[Finding | None]:
+        checks = {each: _derived(each).key for each in inspections if each.kind == "check"}
+        verdicts = self._store.assoc.get(set(checks.values())) if checks else {}
+        joins = [each for each in inspections if each.kind == "concat"]
+        found: dict[Inspection, Finding | None] = {c: True for c in checks if checks[c] in verdicts}
+        made = derived.look_up(self._store, list(map(_derived, joins)))
+        found |= {join: files[0] for join, files in zip(joins, made, strict=True) if files}
+        found |= self._recall_suffixes([each for each in inspections if each.kind == "suffix"])
+        return [found.get(each) for each in inspections]
+
+    def inspect(self, inspection: Inspection) -> Finding:
+        store, files, refinement = self._store, inspection.files, inspection.refinement
+        if not refinement:
+            text = io.BytesIO()
+            transfer.copy_file(store, files[0], text.write)
+            return text.getvalue()
+        if inspection.kind == "check":
+            check_file(store, files[0], refinement, inspection.what)
+            self.vouch_for(files[0], refinement)
+            return True
+        if inspection.kind == "suffix":
+            with store.peek(files[0]) as stream:
+                is_gzipped = stream.read(2) == GZIP_SIGNATURE
+            suffix = suffix_of_format(refinement.format, is_gzipped=is_gzipped)
+            with suppress(DeniedError):
+                store.assoc.put([_has_suffix(files[0], suffix).record(is_shared=True)])
+            return suffix
+        from ...formats import tables
+
+        if inspection.kind == "rows":
+            with readable(store, files[0]) as path:
+                return tables.rows(path, refinement)
+        store.prefetch(files)
+        with store.temporary() as joined, store.temporary() as scratch:
+            openers = (partial(readable, store, file) for file in files)
+            tables.concat(openers, refinement, os.fsdecode(joined), os.fsdecode(scratch))
+            derived.keep(store, _derived(inspection), whole := store.adopt(joined))
+        return whole
+
+    def require(self, file: File, refinement: Refinement, what: str) -> None:
+        """Raise unless it has the type."""
+        if not self.recall([check := Inspection("check", (file,), refinement, what)])[0]:
+            self.inspect(check)
+
+    def vouch_for(self, file: File, refinement: Refinement) -> None:
+        verdict = _derived(Inspection("check", (file,), refinement)).record(is_shared=True)
+        with suppress(DeniedError):  # A mere reader of a shared store will check it again.
+            self._store.assoc.put([verdict])
+
+    def _recall_suffixes(self, inspections: list[Inspection]) -> dict[Inspection, Finding | None]:
+        """They are on record, so that a file that is gone need not be rebuilt to be named."""
+        candidates = [
+            (each, suffix, _has_suffix(each.files[0], suffix).key)
+            for each in inspections
+            if each.refinement
+            for is_gzipped in (False, True)
+            for suffix in [suffix_of_format(each.refinement.format, is_gzipped=is_gzipped)]
+        ]
+        recorded = self._store.assoc.get({key for *_, key in candidates}) if candidates else {}
+        return {each: suffix for each, suffix, key in candidates if key in recorded}
+
+
+def _has_suffix(file: File, suffix: str) -> Derived:
+    return Derived("suffix/1", suffix, (file.identity,))
+
+
+def _derived(inspection: Inspection) -> Derived:
+    kind = "concat/2" if inspection.kind == "concat" else f"{inspection.kind}/1"
+    return Derived.of(kind, inspection.refinement, *inspection.files)
+
+
+def check_file(store: Store, file: File, refinement: Refinement, what: str) -> None:
+    from ...formats.validate import check
+
+    try:
+        with readable(store, file) as path:
+            check(path, refinement)
+    except ContentError as error:
+        if file.places and isinstance(place := file.places[0], LocalPath):
+            what = printable(os.path.relpath(os.fsdecode(place.path)))
+        type, problem = str(refinement), error.diagnostics[0]
+        type = type if len(type) <= _SHOWN_TYPE else f"{refinement.format}{{...}}"
+        cause = f"{what} is not a file({type}): {problem.cause}"
+        raise ContentError.of([replace(problem, cause=cause)]) from None
+
+
+@contextmanager
+def readable(store: Store, file: File) -> Iterator[str]:
+    """Yield a path for a library to read.
+
+    A blob is verified first, since a reader may stop early and keep what it has. A user's own file
+    is verified afterwards, since it may change while it is read.
+    """
+    is_blob = not file.places or bool(file.source)
+    with ExitStack() as stack:
+        stream = stack.enter_context(transfer.open_file(store, file))
+        if is_blob:
+            transfer.require_sound(store, file)
+        if isinstance(stream, io.BytesIO):
+            data = stream.getvalue()
+            stream = stack.enter_context(open(os.memfd_create("blob"), "wb"))
+            stream.write(data)
+            stream.flush()
+        try:
+            yield f"/proc/self/fd/{stream.fileno()}"
+        except ContentError:
+            if not is_blob:
+                transfer.copy_file(store, file, len)
+            raise
+        if not is_blob:
+            transfer.copy_file(store, file, len)

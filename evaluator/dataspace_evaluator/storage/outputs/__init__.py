@@ -1,0 +1,1 @@
+"""Writing results to users' own paths and buckets."""

@@ -1,0 +1,76 @@
+"""`Copy` to S3. Whatever is in S3 already is copied there, and never comes to this machine."""
+
+import os
+from contextlib import suppress
+
+from ...core import aws
+from ...core.activity import advance
+from ...core.errors import RefusedError, RunError
+from ...core.parallel import in_parallel
+from ...model.artifacts import Dir, File, Token, path_segments
+from ..blobs import transfer
+from ..blobs.s3 import BLOBS, VERIFIED_AS
+from ..blobs.tiered import Store
+from ..s3 import operations
+from ..sources.schemes import SourceChangedError
+from ..streams import hashed
+
+_FILES_AT_ONCE = 8
+
+
+def copy_to(store: Store, token: Token, url: str) -> None:
+    targets = {url: token} if isinstance(token, File) else _targets(token, url)
+    if store.url and any(f"{target}/".startswith(f"{store.url}/") for target in targets):
+        raise RefusedError(f"{url} is inside the repository", "copy it to some other prefix")
+    if not all(operations.split_url(target)[1] for target in targets):
+        raise RunError(f"`{url}` is a bucket, and the value is one file", "add a key to it")
+    stored = [file.identity for file in targets.values() if not file.places]
+    absent = store.shared.missing(stored) if store.shared else set(stored)
+
+    def copy(target: str) -> None:
+        file = targets[target]
+        # The target's credentials may be refused at the source, as by a public bucket elsewhere.
+        with suppress(SourceChangedError, aws.AwsDeniedError):
+            if file.source and file.source.url.startswith(operations.SCHEME):
+                store.remote.s3.copy(file.source, target)
+                advance(file.size)
+                return
+        is_shared = not file.places and file.identity not in absent
+        if is_shared and _copy_blob(store, file, target):
+            advance(file.size)
+            return
+        with transfer.open_checked(store, file) as stream:
+            operations.upload(stream, file.size, target)
+        advance(file.size)
+
+    in_parallel(copy, targets, _FILES_AT_ONCE)
+
+
+def _copy_blob(store: Store, file: File, target: str) -> bool:
+    """Copy a blob of the shared store within S3, or return False if it may be damaged."""
+    assert store.shared
+    shared, name = store.shared, BLOBS + file.identity
+    metadata, etag = shared.bucket.metadata_and_etag(name)
+    # S3 guards what it holds, so only another program's write, which drops the metadata, can damage
+    # a blob. One of the first release has none either, and is read to be sure.
+    is_as_uploaded = metadata.get(VERIFIED_AS) == file.identity
+    if not (
+        is_as_uploaded or hashed(shared.whole(file.identity, is_small=False)).has_bytes_of(file)
+    ):
+        return False
+    operations.copy(
+        {"Bucket": shared.bucket.name, "Key": shared.bucket.prefix + name}, target, etag
+    )
+    return True
+
+
+def _targets(token: Dir, url: str) -> dict[str, File]:
+    targets = {}
+    for path, file in token.files.items():
+        try:
+            targets["/".join([url, *map(bytes.decode, path_segments(path))])] = file
+        except UnicodeDecodeError:
+            raise RunError(f"a key in S3 is UTF-8 text, and `{os.fsdecode(path)}` is not") from None
+    if len(targets) < len(token.files):
+        raise RunError("two of the dir's paths would be written to one key")
+    return targets

@@ -1,0 +1,226 @@
+"""The paths and URLs that programs read with `file` and `dir`, and write with `Copy`."""
+
+import io
+import os
+import re
+import stat
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from ...core.diagnostics import did_you_mean
+from ...core.errors import NotFoundError, RefusedError, RunError
+from ...model.artifacts import (
+    INPUT_SCHEME,
+    Dir,
+    File,
+    Kind,
+    LocalPath,
+    Stored,
+    Token,
+    files_of,
+    is_remote,
+    reference_to,
+)
+from ...model.filenames import suffix_of, suffix_of_url
+from ...model.grants import Grantee
+from ..blobs import transfer
+from ..blobs.tiered import Store
+from ..database import Database
+from ..gc.tombstones import note_copy
+from .ignore_rules import Exclusions
+from .stat_cache import Fingerprints, local_file
+from .trees import examine, resolve_on_host, walk
+
+_SCHEME = re.compile(rb"([A-Za-z][A-Za-z0-9+.-]*)://")
+_QUICK_SIZE = 256 << 10
+"""Hashing a file this small is quicker than handing it to a thread."""
+
+
+class AllSources:
+    def __init__(
+        self,
+        database: Database,
+        repository: Store,
+        fingerprints: Fingerprints,
+        directory: bytes,
+    ) -> None:
+        """Paths are relative to `directory`. The store is never part of a dir that it lies in."""
+        self._database, self._home = database, database.home
+        self._repository = repository
+        self._fingerprints = fingerprints
+        self._directory = directory
+        self.ignored: set[str] = set()
+        """These paths were left out of the dirs that have been looked up."""
+        self._inputs: list[Token] = []
+        """These are the tokens that have been looked up, which a `Copy` may overwrite."""
+
+    def look_up(self, kind: Kind, url: bytes, readers: tuple[Grantee, ...] = ()) -> Token:
+        self._inputs.append(token := self._look_up(kind, url, readers))
+        return token
+
+    def _look_up(self, kind: Kind, url: bytes, readers: tuple[Grantee, ...]) -> Token:
+        if is_remote(url):
+            return self._look_up_remote(kind, _as_text(url), readers)
+        if kind == "dir" and url.startswith(INPUT_SCHEME):
+            return self._upload(url.removeprefix(INPUT_SCHEME))
+        path, shown = self._path(url), os.fsdecode(url)
+        try:
+            entry = examine(path, url, resolve_on_host)
+        except (FileNotFoundError, NotADirectoryError):
+            raise NotFoundError(f"there is no {kind} `{shown}`", self._remedy(shown)) from None
+        found = "dir" if stat.S_ISDIR(entry.status.st_mode) else "file"
+        if found != kind:
+            raise RunError(f"`{shown}` is a {found}, not a {kind}")
+        if kind == "file":
+            return replace(local_file(entry.path, entry.status), suffix=suffix_of(url))
+        exclusions = Exclusions(entry.path)
+        if place := self._place_in_project(path):
+            exclusions.inherit(self._path(b"."), place)
+        tree = walk(entry, url, resolve_on_host, self._store_status(), exclusions.select)
+        self._note_ignored(url, exclusions)
+        return exclusions.to_dir(tree)
+
+    def recall(self, files: Sequence[File]) -> None:
+        self._repository.recall(files)
+        for file in self._fingerprints.recall(file for file in files if not file.source):
+            if file.size <= _QUICK_SIZE:
+                self._fingerprints.identify(file)
+        self._refuse_purged(files)
+
+    def identify(self, file: File) -> None:
+        if not file.source:
+            self._fingerprints.identify(file)
+        elif not file.digest:
+            self._repository.fetch(file)
+        self._refuse_purged([file])
+
+    def load(self, stored: Stored) -> Token:
+        return transfer.load(self._repository, stored)
+
+    def store(self, token: Token, *, copy_sources: bool = False) -> Stored:
+        if copy_sources:
+            token = transfer.without_references(self._repository, token)
+        try:
+            return transfer.store(self._repository, self._fingerprints, token)
+        except RefusedError:
+            # The repository cannot say which file it was: the first that was not stored.
+            for file in (file for file in files_of(token) if not file.source):
+                self.identify(file)
+            raise
+
+    def store_listing(self, listed: Dir) -> None:
+        if self._repository.missing_here([listed.identity]):
+            self._repository.put(io.BytesIO(listed.listing()))
+
+    def export(self, token: Token, url: bytes) -> None:
+        if url.startswith(b"s3://"):
+            from ..outputs.s3 import copy_to
+
+            copy_to(self._repository, token, _as_text(url))
+        elif url.startswith(b"localfile://"):
+            self.save(token, self._path(url), removes_stale=False)
+        else:
+            remedy = "write `s3://BUCKET/KEY`, or `localfile://PATH` for a path on this machine"
+            needs = "cannot write to" if _SCHEME.match(url) else "needs a URL with a scheme, not"
+            raise RunError(f"`Copy` {needs} `{os.fsdecode(url)}`", remedy)
+
+    def save(self, token: Token, path: bytes, *, removes_stale: bool = True) -> list[str]:
+        """Write the token at a user's path, and return the notes that the user should be shown."""
+        from ..outputs.save import save
+
+        notes = save(
+            self._database,
+            self._repository,
+            self._fingerprints,
+            token,
+            path,
+            removes_stale=removes_stale,
+            inputs=self._inputs,
+        )
+        self.note_copy(token, path)
+        self._repository.sync()
+        return notes
+
+    def note_copy(self, token: Token, path: bytes) -> None:
+        note_copy(self._database, path, (file.identity for file in files_of(token)))
+
+    def _note_ignored(self, directory: bytes, exclusions: Exclusions) -> None:
+        paths = (os.path.normpath(os.path.join(directory, path)) for path in exclusions.ignored)
+        self.ignored.update(map(os.fsdecode, paths))
+
+    def _place_in_project(self, path: bytes) -> bytes | None:
+        """Return the path from the working directory, if it is below that and not in the store."""
+        place = os.path.relpath(path, self._path(b"."))
+        store = os.fsencode(os.path.join(os.path.realpath(self._home), ""))
+        is_below = place.split(b"/")[0] not in (b".", b"..")
+        return place if is_below and not os.path.realpath(path).startswith(store) else None
+
+    def _store_status(self) -> os.stat_result | None:
+        return os.stat(self._home) if os.path.isdir(self._home) else None
+
+    def _upload(self, path: bytes) -> Dir:
+        from .reana_inputs import upload
+
+        project, _, name = path.rpartition(b"/./")
+        exclusions = Exclusions(root := self._path(project or b"."))
+        try:
+            return upload(root, name, self._store_status(), exclusions)
+        except (FileNotFoundError, NotADirectoryError):
+            remedy = nearest_path(
+                os.fsdecode(os.path.join(project, name)),
+                "its path is relative to the workflow's file",
+            )
+            raise NotFoundError(f"there is no input `{os.fsdecode(name)}`", remedy) from None
+        finally:
+            self._note_ignored(project, exclusions)
+
+    def _look_up_remote(self, kind: Kind, url: str, readers: tuple[Grantee, ...]) -> Token:
+        remote = self._repository.remote
+        if url.startswith("s3:") and kind == "dir":
+            listed = remote.s3.listing(url).items()
+            return Dir({path.encode(): reference_to(source) for path, source in listed})
+        if url.startswith("s3:"):
+            return reference_to(remote.s3.look_up(url))
+        if kind == "dir":
+            raise RunError("a web server cannot list a dir", "name each file, for `dirs.Make`")
+        found = remote.web.look_up(url, self._repository.put, readers)
+        return replace(found, suffix=suffix_of_url(url.encode()))
+
+    def _refuse_purged(self, files: Sequence[File]) -> None:
+        """Running on the user's own copy would bring back all that was derived from it."""
+        for file in files:
+            if file.digest and file.places and isinstance(place := file.places[0], LocalPath):
+                self._repository.refuse_purged(file.digest, os.fsdecode(place.path))
+
+    def _path(self, url: bytes) -> bytes:
+        scheme = _SCHEME.match(url)
+        if scheme and scheme[1] != b"localfile":
+            cause = f"`{scheme[0].decode()}` URLs are not supported"
+            raise RunError(cause, "use a local path, `s3://`, `http://` or `https://`")
+        path = url[scheme.end() :] if scheme else url
+        if not path or b"\0" in path:
+            raise RunError("a path cannot be empty or hold a NUL byte")
+        return os.path.join(self._directory, path)
+
+    def _remedy(self, path: str) -> str:
+        where = f"paths are relative to the working directory, {os.fsdecode(self._directory)}"
+        where += "; `dataspace -C DIR` changes it"
+        return nearest_path(path, "" if os.path.isabs(path) else where)
+
+
+def _as_text(url: bytes) -> str:
+    try:
+        return url.decode()
+    except UnicodeDecodeError:
+        raise RunError(f"the URL `{os.fsdecode(url)}` is not UTF-8 text") from None
+
+
+def nearest_path(path: str, otherwise: str) -> str:
+    """A remedy that offers a neighbour with a similar name."""
+    parent, name = os.path.split(path)
+    try:
+        neighbours = os.listdir(parent or ".")
+    except (OSError, ValueError):
+        return otherwise
+    return did_you_mean(name, neighbours, otherwise).replace("`", f"`{os.path.join(parent, '')}", 1)

@@ -1,0 +1,41 @@
+"""The contract by which the engine reads and writes data outside the store."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Protocol
+
+from ...model.artifacts import Dir, File, Kind, Stored, Token
+from ...model.grants import Grantee
+
+if TYPE_CHECKING:
+    pass
+
+
+class Sources(Protocol):
+    """Data outside the repository."""
+
+    def look_up(self, kind: Kind, url: bytes, readers: tuple[Grantee, ...] = ()) -> Token:
+        """A token for what is there now. Safe to call from any thread.
+
+        It reads no content, unless there is no other way to tell whether that has changed.
+        It follows a redirect only if the grants of all the `readers` cover it.
+        """
+
+    def recall(self, files: Sequence[File]) -> None:
+        """Fill in the digests that are quick to learn."""
+
+    def identify(self, file: File) -> None:
+        """Read the file to fill in its digest. Safe to call from any thread."""
+
+    def load(self, stored: Stored) -> Token:
+        """The token that `stored` is short for."""
+
+    def store(self, token: Token, *, copy_sources: bool = False) -> Stored:
+        """Put the token's bytes in the repository. By default a reference stays one."""
+
+    def store_listing(self, listed: Dir) -> None:
+        """Put its listing in the repository, without its files."""
+
+    def export(self, token: Token, url: bytes) -> None:
+        """Write the token's bytes to `url`. Safe to call from any thread."""

@@ -1,0 +1,146 @@
+"""Users' own objects in S3: sources, and the targets of `Copy`."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from ...core import aws
+from ...core.errors import NotFoundError, RunError
+from ...model.artifacts import Source
+from ..ranges import header_for
+from ..s3 import operations
+from .schemes import SourceChangedError
+
+Result = TypeVar("Result")
+
+_GONE = ("PreconditionFailed", "412", "NoSuchKey", "NoSuchVersion", "404", "InvalidRange")
+
+
+class S3Objects:
+    """Safe to use from any thread."""
+
+    def __init__(self) -> None:
+        self._aws = aws.connect()
+        self._public: set[str] = set()
+        self._versions: dict[Source, str] = {}
+        """Of objects that have been overwritten, in buckets that keep what they were."""
+
+    def look_up(self, url: str) -> Source:
+        bucket, key = operations.split_url(url)
+        with aws.tolerating("404"):
+            if key:
+                found = self._call("head_object", url, Key=key)
+                return Source(url, found["ContentLength"], found["ETag"], _version_of(found))
+        listed = self._call("list_objects_v2", url, Prefix=f"{key}/" * bool(key), MaxKeys=1)
+        if listed.get("Contents"):
+            raise RunError(f"`{url}` is a dir, not a file")
+        raise NotFoundError(f"there is no file `{url}`", f"check what the bucket {bucket} holds")
+
+    def listing(self, url: str) -> dict[str, Source]:
+        """By path. A key that ends with a slash only marks a folder."""
+        bucket, key = operations.split_url(url)
+        prefix, found, page = f"{key}/" * bool(key), {}, dict[str, str]()
+        while True:
+            answer = self._call("list_objects_v2", url, Prefix=prefix, **page)
+            for entry in answer.get("Contents", ()):
+                if not _is_marker(name := entry["Key"], entry["Size"]):
+                    source = Source(f"s3://{bucket}/{name}", entry["Size"], entry["ETag"])
+                    found[name[len(prefix) :]] = source
+            if not answer.get("IsTruncated"):
+                break
+            page = {"ContinuationToken": answer["NextContinuationToken"]}
+        with suppress(aws.AwsDeniedError), aws.tolerating("404"):
+            if key and not found and self._call("head_object", url, Key=key)["ContentLength"]:
+                raise RunError(f"`{url}` is a file, not a dir")
+        # Some tools mark a folder with an empty object of its very name.
+        folders = {path[:n] for path in found for n, mark in enumerate(path) if mark == "/"}
+        return {p: source for p, source in found.items() if source.size or p not in folders}
+
+    def read(self, source: Source, start: int, end: int) -> Iterator[bytes]:
+        def get(where: dict[str, str]) -> Iterator[bytes]:
+            span = header_for(start, end)
+            answer = self._call("get_object", source.url, Range=span, IfMatch=source.etag, **where)
+            _require_same(source, answer)
+            return operations.body_of(answer, source.url)
+
+        return self._as_it_was(source, get)
+
+    def confirm(self, source: Source) -> None:
+        """Raise unless its URL still gives the very object."""
+        with aws.tolerating(*_GONE):
+            key = operations.split_url(source.url)[1]
+            _require_same(source, self._call("head_object", source.url, Key=key))
+            return
+        raise SourceChangedError.about(source)
+
+    def copy(self, source: Source, url: str) -> None:
+        def copy(where: dict[str, str]) -> None:
+            found = self._call("head_object", source.url, **where)
+            _require_same(source, found)
+            original = {"Bucket": operations.split_url(source.url)[0], **where}
+            if url != source.url or "VersionId" in where:  # S3 refuses to copy a key onto itself.
+                operations.copy(original, url, source.etag)
+
+        self._as_it_was(source, copy)
+
+    def _as_it_was(self, source: Source, use: Callable[[dict[str, str]], Result]) -> Result:
+        """The current version first, since asking for one by its id takes a further permission."""
+        key = operations.split_url(source.url)[1]
+        if source not in self._versions:
+            with suppress(SourceChangedError), aws.tolerating(*_GONE):
+                return use({"Key": key})
+            self._versions[source] = source.version or self._old_version(source, key)
+        if version := self._versions.get(source):
+            with suppress(aws.AwsDeniedError), aws.tolerating(*_GONE):
+                return use({"Key": key, "VersionId": version})
+        self._versions.pop(source, None)
+        raise SourceChangedError.about(source)
+
+    def _old_version(self, source: Source, key: str) -> str:
+        """A listing gives ETags, and no versions."""
+        with suppress(aws.AwsDeniedError), aws.tolerating("NotImplemented"):
+            for old in self._call("list_object_versions", source.url, Prefix=key).get(
+                "Versions", ()
+            ):
+                if (old["Key"], old["ETag"], old["Size"]) == (key, source.etag, source.size):
+                    return str(old["VersionId"])
+        return ""
+
+    def _call(self, operation: str, url: str, **params: Any) -> Any:
+        """A public bucket is read with no credentials, if there are none or they do not work."""
+        bucket, what = operations.split_url(url)[0], f"read {url}"
+
+        def anonymously() -> Any:
+            with aws.explained(what):
+                client = self._aws.client("s3", is_anonymous=True)
+                return getattr(client, operation)(Bucket=bucket, **params)
+
+        if bucket in self._public:
+            with suppress(aws.AwsDeniedError):
+                return anonymously()
+        try:
+            return self._aws.call(f"s3.{operation}", what, Bucket=bucket, **params)
+        except (aws.AwsDeniedError, aws.AwsLoginError) as refusal:
+            try:
+                answer = anonymously()
+            except aws.AwsError as error:
+                if isinstance(error, aws.AwsNotFoundError):
+                    raise
+                raise refusal from None
+        self._public.add(bucket)
+        return answer
+
+
+def _is_marker(key: str, size: int) -> bool:
+    return key.endswith("/") or (key.endswith("_$folder$") and not size)
+
+
+def _version_of(answer: Any) -> str:
+    return "" if answer.get("VersionId") in (None, "null") else str(answer["VersionId"])
+
+
+def _require_same(source: Source, answer: Any) -> None:
+    """Not every service that speaks S3 heeds a condition."""
+    version = _version_of(answer)
+    if answer["ETag"] != source.etag or (source.version and version != source.version):
+        raise SourceChangedError.about(source)

@@ -1,0 +1,57 @@
+"""Sources in S3 and on the web, by their schemes. Each reader is imported when it is needed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, BinaryIO, Self
+
+from ...core.errors import RunError
+from ...model.artifacts import Source
+from .. import ranges
+
+if TYPE_CHECKING:
+    from .http import WebObjects
+    from .s3 import S3Objects
+
+
+class SourceChangedError(RunError):
+    @classmethod
+    def about(cls, source: Source) -> Self:
+        return cls(
+            f"{source.url} has changed or gone since it was looked up, and no store has its bytes",
+            "run again; if it is frozen in a version, `dataspace refresh` takes up what it is now",
+        )
+
+
+class Remote:
+    @cached_property
+    def s3(self) -> S3Objects:
+        from .s3 import S3Objects
+
+        return S3Objects()
+
+    @cached_property
+    def web(self) -> WebObjects:
+        from .http import WebObjects
+
+        return WebObjects()
+
+    def pieces(self, source: Source) -> Iterator[bytes]:
+        """All of it. A web server gets one connection, and S3 several."""
+        whole = ranges.in_parts if _is_in_s3(source) else ranges.resumed
+        return whole(partial(self._reader(source).read, source), 0, source.size)
+
+    def open(self, source: Source) -> BinaryIO:
+        return ranges.seekable(partial(self._reader(source).read, source), source.size)
+
+    def confirm(self, source: Source) -> None:
+        """Raise unless its URL still gives the very object."""
+        self._reader(source).confirm(source)
+
+    def _reader(self, source: Source) -> S3Objects | WebObjects:
+        return self.s3 if _is_in_s3(source) else self.web
+
+
+def _is_in_s3(source: Source) -> bool:
+    return source.url.startswith("s3:")

@@ -1,0 +1,100 @@
+"""Remembering the digests of users' own files, so that an unchanged one is not read again."""
+
+import os
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import BinaryIO
+
+from ...core.errors import RunError
+from ...model.artifacts import File, LocalPath
+from ..database import Database
+from ..streams import hashed, may_have_writer
+from .filesystems import current_status, volume_of
+
+SETTLING_TIME_NS = 2_000_000_000
+"""The coarsest timestamps in common use. Two writes closer than this may share a stamp."""
+
+
+def local_file(path: bytes, status: os.stat_result) -> File:
+    status = current_status(path, status)
+    # Tools restore mtime, but nothing can set ctime.
+    settled_before = time.time_ns() - SETTLING_TIME_NS
+    is_old = status.st_ctime_ns < settled_before
+    volume = volume_of(path, status, settled_before) if is_old else None
+    inode, stamp = inode_and_stamp(status)
+    place = LocalPath(path, inode, f"{stamp}@{volume or ''}", volume is not None)
+    return File(status.st_size, None, (place,))
+
+
+def inode_and_stamp(status: os.stat_result) -> tuple[str, str]:
+    return (
+        f"{status.st_dev}:{status.st_ino}",
+        f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}",
+    )
+
+
+def local_place(file: File) -> LocalPath:
+    place = file.places[0]
+    assert isinstance(place, LocalPath), "no other file has a fingerprint"
+    return place
+
+
+def is_untouched(place: LocalPath, status: os.stat_result) -> bool:
+    return inode_and_stamp(status) == (place.inode, place.stamp.partition("@")[0])
+
+
+def changed(place: LocalPath) -> RunError:
+    cause = f"{os.fsdecode(place.path)} changed while it was being used"
+    return RunError(cause, "try again once nothing is writing to it")
+
+
+class Fingerprints:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._learned: list[tuple[str, str, str]] = []
+
+    def recall(self, files: Iterable[File]) -> list[File]:
+        """Fill in the digests that are remembered, and return the files that still lack one."""
+        unknown = [(file, local_place(file)) for file in files if file.digest is None]
+        sql = "SELECT inode, stamp, digest FROM file_digests WHERE inode IN ({})"
+        rows = self._database.select(sql, {place.inode for _, place in unknown if place.settled})
+        remembered = {(inode, stamp): digest for inode, stamp, digest in rows}
+        for file, place in unknown:
+            # Never write None back: another thread may have just finished reading the file.
+            if place.settled and (digest := remembered.get((place.inode, place.stamp))):
+                file.digest = digest
+        return [file for file, _ in unknown if file.digest is None]
+
+    def identify(self, file: File) -> None:
+        if file.digest is None:
+            with self.reading(file) as stream:
+                found = hashed(stream)
+            self.learn(file, found)
+
+    @contextmanager
+    def reading(self, file: File) -> Iterator[BinaryIO]:
+        """The local file, provided that its stamp still holds once it has been read."""
+        place = local_place(file)
+        with open(place.path, "rb", buffering=0) as stream:
+            if file.digest is None and place.settled and may_have_writer(stream):
+                # A write through a memory map changes the stamp only if its page was clean.
+                with suppress(OSError):
+                    os.fdatasync(stream)
+            yield stream
+            if not is_untouched(place, os.fstat(stream.fileno())):
+                raise changed(place)
+
+    def learn(self, file: File, found: File) -> None:
+        """`found` is what `reading` the file gave."""
+        place = local_place(file)
+        if found.size != file.size or file.digest not in (None, found.digest):
+            raise changed(place)
+        file.digest = found.digest
+        if place.settled:
+            self._learned.append((place.inode, place.stamp, found.identity))
+
+    def save(self) -> None:
+        learned, self._learned = self._learned, []
+        if learned:
+            self._database.write("INSERT OR REPLACE INTO file_digests VALUES (?, ?, ?)", learned)

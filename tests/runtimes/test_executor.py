@@ -1,0 +1,154 @@
+"""What every Alloc must do, with and without a container. A new back end adds one fixture."""
+
+import os
+from contextlib import ExitStack, closing
+from queue import SimpleQueue
+from types import SimpleNamespace
+
+import pytest
+
+from dataspace_evaluator.clusters.dask.cluster import DaskCluster
+from dataspace_evaluator.clusters.local import ThisMachine
+from dataspace_evaluator.clusters.local_executor import LocalAlloc
+from dataspace_evaluator.core.activity import Activity
+from dataspace_evaluator.core.errors import ExecError
+from dataspace_evaluator.model.artifacts import Dir, inline_file
+from dataspace_evaluator.model.execs import ExecSpec, Inputs, Output, Resources
+from dataspace_evaluator.storage.blobs import transfer
+from dataspace_evaluator.storage.blobs.tiered import Store
+from dataspace_evaluator.storage.database import Database
+from dataspace_evaluator.storage.sources.stat_cache import Fingerprints
+from support import cloud
+from support.engine import wait_for
+
+A, B = inline_file(b"a"), inline_file(b"b")
+
+
+def local_alloc(database, repository):
+    return LocalAlloc(database, repository, Fingerprints(database), print)
+
+
+@pytest.fixture
+def on_this_machine(home):
+    with closing(Database(str(home))) as database:
+        repository = Store(database)
+        with closing(ThisMachine(local_alloc(database, repository))) as cluster:
+            yield cluster, cluster.local, repository, home
+
+
+@pytest.fixture(scope="module")
+def one_worker(minio, tmp_path_factory):
+    with ExitStack() as stack:
+        dask = cloud.Dask(directory := tmp_path_factory.mktemp("dask"), stack)
+        dask.add_worker(env=cloud.NOWHERE | cloud.CREDENTIALS | {"AWS_ENDPOINT_URL_S3": minio})
+        yield dask, directory
+
+
+@pytest.fixture
+def on_dask(home, shared, one_worker):
+    (dask, directory), allocs = one_worker, SimpleQueue()
+    with (
+        closing(Database(str(home))) as database,
+        closing(Store(database, os.environ["DATASPACE_REPOSITORY"], table=None)) as repository,
+    ):
+        local = local_alloc(database, repository)
+        with closing(DaskCluster(local, repository, dask.address, str(dask.key), print)) as cluster:
+            cluster.open(SimpleNamespace(joined=lambda alloc, *_: allocs.put(alloc)))
+            while (alloc := allocs.get(timeout=60)) is local:
+                pass
+            yield cluster, alloc, repository, directory
+
+
+class Bench:
+    """An alloc, its cluster, the repository that its results go to, and where it keeps files."""
+
+    def __init__(self, cluster, alloc, repository, directory, image):
+        self.cluster, self.alloc = cluster, alloc
+        self.repository, self.directory = repository, directory
+        self.image = None if image == "host" else cluster.resolve(image)
+
+    def spec(self, *script, **fields):
+        script = (b"exec > ", Output(0), b"\n", *script)
+        return ExecSpec(
+            script,
+            (("out", "file"), *[("workspace", "dir")] * ("workspace" in fields)),
+            self.image,
+            **fields,
+        )
+
+    def submit(self, *script, activity=None, **fields):
+        spec = self.spec(*script, **fields)
+        return self.alloc.submit(spec, Resources(), 0, activity or Activity("test"))
+
+    def run(self, *script, **fields):
+        """What the script prints, and then any other outputs."""
+        outcome = self.submit(*script, **fields).result()
+        if outcome.error:
+            raise outcome.error
+        printed, *others = outcome.outputs
+        loaded = [transfer.load(self.repository, stored) for stored in others]
+        return transfer.read_blob(self.repository, printed.digest), *loaded
+
+
+@pytest.fixture(params=["on_this_machine", "on_dask"])
+def bench(request, any_image):
+    return Bench(*request.getfixturevalue(request.param), any_image)
+
+
+def test_outputs_are_in_the_repository(bench):
+    assert Resources(1, 1, 1).fits(bench.alloc.capacity)
+    assert bench.run(b"cat ", Inputs((B, A))) == (b"ba",)
+
+
+def test_only_a_container_is_hermetic(bench):
+    environment = bench.cluster.environment(bench.spec())
+    assert environment == bench.cluster.environment(bench.spec())
+    assert environment.hermetic is bool(bench.image)
+
+
+def test_shell_flags_and_login(bench):
+    script = b"false; echo ${FROM_PROFILE-unset} $-"
+    assert bench.run(script, shell_flags=("-u",), login=False) == (b"unset huB\n",)
+    with pytest.raises(ExecError, match="status 1"):
+        bench.run(script)
+
+
+def test_a_workspace_is_written_to_and_returned(bench):
+    workspace = Dir({b"sub/a": A, b"gone": B})
+    printed, left = bench.run(b"ls; printf b > b; rm ../gone", workspace=workspace, workdir="sub")
+    assert (printed, left.files) == (b"a\n", {b"sub/a": A, b"sub/b": B})
+
+
+def test_a_relative_workdir_is_made(bench):
+    assert bench.run(b"printf %s ${PWD##*/work/}", workspace=Dir({}), workdir="x/y")[0] == b"x/y"
+
+
+def test_mounts_need_a_container(bench):
+    mounts = (("/data/ref", Dir({b"a": A})),)
+    if bench.image:
+        assert bench.run(b"cat /data/ref/a", mounts=mounts) == (b"a",)
+    else:
+        with pytest.raises(ExecError, match="only a container"):
+            bench.run(b":", mounts=mounts)
+
+
+def test_a_failure_has_its_log_and_says_whether_to_try_again(bench):
+    outcomes = [bench.submit(b"echo no >&2; exit %d" % status).result() for status in (1, 75)]
+    assert [outcome.trouble for outcome in outcomes] == [None, "temporary"]
+    assert transfer.read_blob(bench.repository, outcomes[0].log) == b"no\n"
+
+
+def test_use_is_measured(bench):
+    hold = b"printf -v x %40000000s; cat - /dev/null <<< $x > $tmp/f; sleep 1.5"
+    usage = bench.submit(hold, b"; : ", Inputs((A,))).result().usage
+    assert (usage.input_size, usage.seconds > 1.5, usage.cpu_seconds > 0) == (1, True, True)
+    assert 40e6 < usage.mem < 400e6
+    assert 40e6 <= usage.disk < 100e6
+
+
+def test_close_ends_what_runs(bench):
+    future = bench.submit(b"sleep 100", activity=(activity := Activity("test")))
+    wait_for(lambda: activity.doing == "running")
+    bench.cluster.close()
+    assert future.result(timeout=0).error
+    assert not list(bench.directory.glob("**/tmp/*"))

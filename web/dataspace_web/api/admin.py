@@ -1,0 +1,113 @@
+"""For admins: tokens, grants, the audit log and purging."""
+
+from functools import partial
+from types import NoneType
+from typing import Any
+
+from flask import current_app
+from marshmallow import Schema, fields, validate
+
+from dataspace.auth.model import ROLES, Grant, Role, Token
+from dataspace.catalog.api_types import IssuerProof, NewToken, Page, PurgeOrder, PurgeReport
+from dataspace.catalog.protocol import Event
+from dataspace.catalog.refs import parse_prefix
+from dataspace.maintenance.purge import execute
+from dataspace.server.context import ANONYMOUS, Visit
+
+from ..auth import visit
+from .routing import Paging, Routes, Text, digest_field, page_from, page_of
+
+routes = Routes("operator", __doc__)
+
+
+@routes.add("GET /tokens", Page[Token], query=Paging)
+def tokens(cursor: str, limit: int) -> Page[Token]:
+    """The tokens, without their secrets"""
+    return page_of(visit().access.tokens(), cursor, limit)
+
+
+class ChallengeQuery(Schema):
+    id = Text(16, required=True, metadata={"description": "The token's id."})
+    nonce = Text(100, required=True)
+
+
+@routes.add("GET /issuer", IssuerProof, query=ChallengeQuery)
+def issuer(id: str, nonce: str) -> IssuerProof:
+    """Proof that this server issued a token, for a client that has yet to send it"""
+    access = Visit(current_app.extensions["dataspace"], ANONYMOUS).access
+    return IssuerProof(access.prove_issuer(id, nonce))
+
+
+class TokenBody(Schema):
+    label = Text(200, load_default="")
+    role = fields.String(required=True, validate=validate.OneOf(ROLES))
+    prefixes = fields.List(Text(), load_default=list, validate=validate.Length(max=100))
+    lifetime = fields.Float(
+        load_default=None, validate=validate.Range(0), metadata={"description": "In seconds."}
+    )
+
+
+@routes.add("POST /tokens", NewToken, body=TokenBody)
+def create_token(label: str, role: Role, prefixes: list[str], lifetime: float | None) -> NewToken:
+    """Create a token"""
+    return NewToken(
+        visit().access.create_token(label, role, tuple(map(parse_prefix, prefixes)), lifetime)
+    )
+
+
+@routes.add("DELETE /tokens/<id>", NoneType)
+def revoke_token(id: str) -> None:
+    """Revoke a token"""
+    visit().access.revoke_token(id)
+
+
+@routes.add("GET /grants", Page[Grant], query=Paging)
+def grants(cursor: str, limit: int) -> Page[Grant]:
+    """What the modules under each prefix may do"""
+    return page_of(visit().access.grants(), cursor, limit)
+
+
+class GrantQuery(Schema):
+    prefix = Text(required=True)
+    grant = Text(required=True)
+
+
+@routes.add("PUT /grants", NoneType, query=GrantQuery)
+def give(prefix: str, grant: str) -> None:
+    """Give a grant"""
+    visit().access.set_grant(Grant(parse_prefix(prefix), grant), is_given=True)
+
+
+@routes.add("DELETE /grants", NoneType, query=GrantQuery)
+def take_away(prefix: str, grant: str) -> None:
+    """Take a grant away"""
+    visit().access.set_grant(Grant(parse_prefix(prefix), grant), is_given=False)
+
+
+class AuditQuery(Paging):
+    prefix = Text(load_default="")
+
+
+@routes.add("GET /audit", Page[Event], query=AuditQuery)
+def audit(prefix: str, cursor: str, limit: int) -> Page[Event]:
+    """Every change, oldest first"""
+    return page_from(partial(visit().access.audit, parse_prefix(prefix)), cursor, limit)
+
+
+class PurgeBody(Schema):
+    refs = fields.List(Text(), load_default=list)
+    digests = fields.List(digest_field(), load_default=list)
+    reason = Text(load_default="")
+    confirmed = fields.List(
+        Text(),
+        load_default=None,
+        metadata={"description": "The `versions` of a report. Without them, nothing is done."},
+    )
+    allow = fields.Boolean(load_default=False)
+
+
+@routes.add("POST /purges", PurgeReport, body=PurgeBody)
+def purge(**order: Any) -> PurgeReport:
+    """Delete data and all that came of it, or report what that would do"""
+    report = execute.purge(visit().session, visit().catalog, visit().principal, PurgeOrder(**order))
+    return visit().service.redactor.struct(report)

@@ -1,0 +1,142 @@
+"""Asking for a value, watching its job, and browsing it."""
+
+from typing import Any, BinaryIO, cast
+
+from flask import Blueprint, redirect, render_template, request, url_for
+from flask.typing import ResponseReturnValue
+
+from dataspace.catalog import api_types
+from dataspace.catalog.protocol import Version
+from dataspace.catalog.refs import parse_ref
+from dataspace.evaluation.encoding import is_data
+from dataspace.evaluation.targets import Target, parse_name
+from dataspace.jobs import submit as asking
+from dataspace.jobs.model import Problem
+from dataspace.server import blobs
+from dataspace.server.browse import descend, place_of, root_of
+from dataspace_evaluator.core.digests import with_algorithm
+from dataspace_evaluator.core.errors import UsageError
+from dataspace_evaluator.language.eval.flags import parse_flag
+from dataspace_evaluator.language.eval.plain import citing, to_plain
+from dataspace_evaluator.language.types.model import SumType, kind_of
+from dataspace_evaluator.language.types.modules import Param
+from dataspace_evaluator.model.filenames import suffix_of
+
+from ..api import jobs as jobs_api
+from ..api.routing import Paging, query_of
+from ..api.views import ValueQuery
+from ..auth import visit
+from ..values import steps_of, view_of
+from .names import render_tab
+
+_PAGE = 50
+
+routes = Blueprint("evaluate", __name__)
+
+
+@routes.get("/evaluate/<path:target>")
+def form(target: str) -> str:
+    parsed = parse_name(target)
+    return _form(visit().catalog.resolve(parsed.ref()).available(), parsed.member or "Main")
+
+
+@routes.post("/evaluate/<path:target>")
+def submit(target: str) -> ResponseReturnValue:
+    version = visit().catalog.resolve(parse_name(target).ref()).available()
+    member, declared = request.form.get("member", ""), visit().catalog.interface(version.ref).params
+    try:
+        params = {name: value for name, param in declared.items() for value in _given(name, param)}
+        job = asking.ask(visit(), Target.of(version, member), params)
+    except UsageError as error:
+        return _form(version, member, Problem.of(error)), 400
+    return redirect(url_for(".job", id=job.id), 303)
+
+
+@routes.get("/jobs")
+def jobs() -> str:
+    return render_template("jobs.html", page=jobs_api.recent(query_of(Paging)["cursor"], _PAGE))
+
+
+@routes.get("/jobs/<id>")
+def job(id: str) -> str:
+    found = jobs_api.job(id)
+    ref = parse_ref(found.question.version)
+    if candidate := found.question.candidate:
+        version = Version(ref.name, ref.major or 0, ref.minor or 0, candidate.bundle)
+        logs = asking.logs(visit(), found)
+        return render_tab("job.html", version, job=found, logs=logs, view=None)
+    version = visit().catalog.resolve(ref)
+    place = None if version.is_gone else place_of(visit(), found)
+    view = place and view_of(visit(), version.name, place)
+    return render_tab("job.html", version, job=found, logs=asking.logs(visit(), found), view=view)
+
+
+@routes.post("/jobs/<id>/cancel")
+def cancel(id: str) -> ResponseReturnValue:
+    return redirect(url_for(".job", id=visit().jobs.cancel(id).id), 303)
+
+
+@routes.get("/values/<path:target>")
+def value(target: str) -> str:
+    query, parsed = query_of(ValueQuery), parse_name(target)
+    root, steps = root_of(visit(), parsed, query["job"]), steps_of(query["at"])
+    view = root.place and view_of(
+        visit(),
+        root.version.name,
+        descend(visit(), root.place, steps),
+        query["offset"],
+        query["cursor"],
+    )
+    member = root.job.question.member if root.job else parsed.member or "Main"
+    selection = "/".join([member, *(root.job.question.selectors if root.job else parsed.selectors)])
+    return render_tab(
+        "value.html",
+        root.version,
+        job=root.job,
+        member=member,
+        selection=selection,
+        steps=steps,
+        view=view,
+        query=query,
+    )
+
+
+def _form(version: Version, member: str, problem: Problem | None = None) -> str:
+    interface = visit().catalog.interface(version.ref)
+    members = {name: type for name, type in interface.exports.fields.items() if is_data(type)}
+    inputs = {
+        name: (param, kind_of(param.type), _choices(param))
+        for name, param in interface.params.items()
+    }
+    return render_tab(
+        "form.html", version, members=members, member=member, inputs=inputs, problem=problem
+    )
+
+
+def _choices(param: Param) -> list[str]:
+    if isinstance(param.type, SumType) and not any(param.type.tags.values()):
+        return list(param.type.tags)
+    return ["true", "false"] if kind_of(param.type) == "bool" else []
+
+
+def _given(name: str, param: Param) -> list[Any]:
+    """Its value as JSON, or nothing if it was left empty."""
+    kind, text = kind_of(param.type), request.form.get(f"param.{name}", "")
+    if kind == "file" and (upload := request.files.get(f"param.{name}")):
+        [digest] = blobs.receive(visit(), [cast(BinaryIO, upload.stream)])
+        suffix = suffix_of((upload.filename or "").encode(errors="replace"))
+        return [{"digest": with_algorithm(digest), "suffix": suffix}]
+    if kind == "string":
+        return [text] if text or param.default is None else []
+    if not (text := text.strip()):
+        return []
+    if kind in ("int", "float", "bool"):
+        return [to_plain(parse_flag(name, param, text), param.type, citing([]), for_json=True)]
+    if _choices(param):
+        return [{"tag": text}]
+    try:
+        return [api_types.loads(text.encode(), object)]
+    except (ValueError, OverflowError) as error:
+        raise UsageError(
+            f"`{name}` is not JSON: {error}", f"write a {param.type} as JSON"
+        ) from None
