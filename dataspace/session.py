@@ -13,8 +13,8 @@ from msgspec.structs import replace
 
 from dataspace_bundler.bundle.loader import Loader, is_module
 from dataspace_bundler.bundle.manifest import Manifest, read_manifest
-from dataspace_evaluator.clusters.local import ThisMachine
-from dataspace_evaluator.clusters.local_executor import LocalAlloc
+from dataspace_evaluator.clusters.local import LocalCluster
+from dataspace_evaluator.clusters.local_executor import LocalExecutor
 from dataspace_evaluator.clusters.protocol import Cluster
 from dataspace_evaluator.core.digests import Digest
 from dataspace_evaluator.core.errors import DamagedError, RefusedError, UsageError
@@ -29,9 +29,9 @@ from dataspace_evaluator.storage.database import Database
 from dataspace_evaluator.storage.file_modes import prepare_home
 from dataspace_evaluator.storage.locks import LocalClaims
 from dataspace_evaluator.storage.sources.lookup import AllSources
-from dataspace_evaluator.storage.sources.stat_cache import Fingerprints
+from dataspace_evaluator.storage.sources.stat_cache import StatCache
 
-from .catalog.cache import Mirror, ServerMirror, SqlMirror
+from .catalog.cache import CatalogCache, HttpCatalogCache, SqlCatalogCache
 from .catalog.protocol import Catalog, Version
 from .catalog.refs import Ref, parse_ref
 from .catalog.sql.revision import RevisionReader
@@ -43,7 +43,7 @@ if TYPE_CHECKING:
     from .auth.model import Access, Principal
     from .auth.sql import SqlAccess
     from .backends.http.blobs import RemoteRepository
-    from .backends.http.catalog import RemoteAccess, RemoteCatalog, RemoteJobs
+    from .backends.http.catalog import HttpAccess, HttpCatalog, HttpJobs
     from .backends.http.connection import Connection
     from .catalog.sql.catalog import SqlCatalog
     from .catalog.sql.database import CatalogDatabase
@@ -74,9 +74,9 @@ class RunOptions(Struct, frozen=True):
 class Remote(Struct, frozen=True):
     connection: Connection
     repository: RemoteRepository
-    catalog: RemoteCatalog
-    access: RemoteAccess
-    jobs: RemoteJobs
+    catalog: HttpCatalog
+    access: HttpAccess
+    jobs: HttpJobs
 
 
 def open_catalog_database(settings: Settings, *, is_pooled: bool = False) -> CatalogDatabase:
@@ -90,7 +90,7 @@ def open_catalog_database(settings: Settings, *, is_pooled: bool = False) -> Cat
 
 def _connect(settings: Settings, store: Database) -> Remote:
     from .backends.http.blobs import RemoteRepository
-    from .backends.http.catalog import RemoteAccess, RemoteCatalog, RemoteJobs
+    from .backends.http.catalog import HttpAccess, HttpCatalog, HttpJobs
     from .backends.http.connection import Connection
     from .backends.http.credentials import Credentials
 
@@ -98,9 +98,7 @@ def _connect(settings: Settings, store: Database) -> Remote:
     tokens = settings.token, settings.is_token_bound, settings.project_token
     server = Connection(Credentials(settings.url, *tokens, known))
     blobs = RemoteRepository(store, server, settings.repository, settings.assoc)
-    return Remote(
-        server, blobs, RemoteCatalog(server, blobs), RemoteAccess(server), RemoteJobs(server)
-    )
+    return Remote(server, blobs, HttpCatalog(server, blobs), HttpAccess(server), HttpJobs(server))
 
 
 class Session:
@@ -124,19 +122,19 @@ class Session:
             if remote
             else Store(self.database, settings.repository, settings.assoc)
         )
-        self.assoc = self.repository.assoc
+        self.action_cache = self.repository.action_cache
         self.contents = StoredContents(self.repository)
-        self._fingerprints = Fingerprints(self.database)
+        self._stat_cache = StatCache(self.database)
         self._revision = RevisionReader(os.path.join(settings.home, _EMBEDDED))
         revision = (
             (lambda: self.own_catalog.revision()) if settings.database else self._revision.read
         )
-        self.own_mirror = SqlMirror(self.database, lambda: self.own_catalog, revision)
-        self.mirror: Mirror = self.own_mirror
+        self.own_catalog_cache = SqlCatalogCache(self.database, lambda: self.own_catalog, revision)
+        self.catalog_cache: CatalogCache = self.own_catalog_cache
         if remote:
-            self.mirror = ServerMirror(self.database, remote.catalog, settings.url)
+            self.catalog_cache = HttpCatalogCache(self.database, remote.catalog, settings.url)
         self.resolver = Resolver(
-            self.mirror, self.repository, warn, notify, is_frozen=settings.is_frozen
+            self.catalog_cache, self.repository, warn, notify, is_frozen=settings.is_frozen
         )
 
     @property
@@ -275,36 +273,38 @@ class Session:
 
     def sources(self, directory: bytes | None = None) -> AllSources:
         directory = directory or os.getcwdb()
-        return AllSources(self.database, self.repository, self._fingerprints, directory)
+        return AllSources(self.database, self.repository, self._stat_cache, directory)
 
     @contextmanager
-    def alloc(self, options: RunOptions) -> Iterator[LocalAlloc]:
-        alloc = LocalAlloc(
+    def executor(self, options: RunOptions) -> Iterator[LocalExecutor]:
+        executor = LocalExecutor(
             self.database,
             self.repository,
-            self._fingerprints,
+            self._stat_cache,
             self.notify,
             cpus=options.jobs,
             always_pull=options.pull,
             allow_aws=options.allow_aws,
         )
         try:
-            with closing(alloc):
-                yield alloc
+            with closing(executor):
+                yield executor
         finally:
-            self._fingerprints.save()
+            self._stat_cache.save()
 
     @contextmanager
     def backends(self, options: RunOptions, journal: Journal, counts: Counts) -> Iterator[Backends]:
         with (
-            self.alloc(options) as alloc,
+            self.executor(options) as executor,
             closing(LocalClaims(self.settings.home)) as claims,
-            closing(self._cluster(alloc, options, counts)) as cluster,
+            closing(self._cluster(executor, options, counts)) as cluster,
         ):
             store, sources = self.repository, self.sources()
-            yield Backends(store, self.assoc, claims, journal, sources, cluster, self.contents)
+            yield Backends(
+                store, self.action_cache, claims, journal, sources, cluster, self.contents
+            )
 
-    def _cluster(self, local: LocalAlloc, options: RunOptions, counts: Counts) -> Cluster:
+    def _cluster(self, local: LocalExecutor, options: RunOptions, counts: Counts) -> Cluster:
         def charge(dollars: float) -> None:
             counts.dollars = round(counts.dollars + dollars, 4)
 
@@ -321,4 +321,4 @@ class Session:
             from dataspace_evaluator.clusters.dask.cluster import DaskCluster
 
             return DaskCluster(local, store, settings.cluster, settings.cluster_key, self.notify)
-        return ThisMachine(local, options.jobs)
+        return LocalCluster(local, options.jobs)

@@ -11,11 +11,11 @@ from dataspace_evaluator.core.digests import Digest, with_algorithm
 from dataspace_evaluator.language.numbers import parse_digits
 from dataspace_evaluator.language.types.model import Type
 from dataspace_evaluator.language.types.modules import Interface
-from dataspace_evaluator.model.artifacts import Stored
+from dataspace_evaluator.model.artifacts import ArtifactRef
 from dataspace_evaluator.model.executions import Execution
 
-from ..jobs.model import Problem
-from .protocol import Claim, Link, State, Version
+from ..jobs.model import ErrorInfo
+from .protocol import Claim, LineageEdge, State, Version
 
 Item = TypeVar("Item")
 
@@ -34,7 +34,7 @@ def loads(text: bytes, type: type[Item]) -> Item:
 
 
 class Failure(Struct):
-    error: Problem
+    error: ErrorInfo
 
 
 class Page(Struct, Generic[Item]):
@@ -57,7 +57,7 @@ class VersionInfo(Struct):
     state: State
     reason: str
     checks: tuple[str, ...]
-    content: Stored | None
+    content: ArtifactRef | None
     format: str
     warnings: tuple[str, ...]
     claims: tuple[Claim, ...]
@@ -121,8 +121,8 @@ class Supplied(Struct):
 
 class Lineage(Struct):
     version: str
-    upstream: list[Link]
-    downstream: list[Link]
+    upstream: list[LineageEdge]
+    downstream: list[LineageEdge]
 
 
 class Overview(Struct):

@@ -110,7 +110,7 @@ class _Shelf:
         )
 
 
-class SqlMirror(_Shelf):
+class SqlCatalogCache(_Shelf):
     """Opening a catalog takes longer than all the rest of a cached fetch. So a name is remembered
     until the catalog's log says that it may have changed, and a result until its version goes."""
 
@@ -237,7 +237,7 @@ class SqlMirror(_Shelf):
         return changes.revision
 
 
-class ServerMirror(_Shelf):
+class HttpCatalogCache(_Shelf):
     """A server is asked every time, and records nothing that its users compute. What was fetched
     is kept for when it cannot be reached."""
 
@@ -291,7 +291,7 @@ class ServerMirror(_Shelf):
         return True
 
 
-Mirror = SqlMirror | ServerMirror
+CatalogCache = SqlCatalogCache | HttpCatalogCache
 
 
 def _decoded(rows: list[tuple[bytes]]) -> list[Result]:

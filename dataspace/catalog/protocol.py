@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping
 from typing import Annotated, Literal, Protocol
 
-from msgspec import Meta, Struct, msgpack
+from msgspec import Meta, Struct, field, msgpack
 from msgspec.structs import replace
 
 from dataspace_bundler.bundle.manifest import own_blobs
@@ -11,7 +11,7 @@ from dataspace_evaluator.core.digests import DIGEST_PATTERN, Digest, digest_of
 from dataspace_evaluator.core.errors import NotFoundError, RefusedError
 from dataspace_evaluator.language.types.model import refinement_of
 from dataspace_evaluator.language.types.modules import Interface, abbreviate
-from dataspace_evaluator.model.artifacts import Stored
+from dataspace_evaluator.model.artifacts import ArtifactRef
 from dataspace_evaluator.model.executions import Execution
 from dataspace_evaluator.model.text_sources import TextSources
 from dataspace_evaluator.storage.blobs import transfer
@@ -66,7 +66,7 @@ class Version(Struct, frozen=True):
     """For its state."""
     checks: tuple[str, ...] = ()
     """The members that had to be true for it to be published, and so must for the next."""
-    content: Stored | None = None
+    content: ArtifactRef | None = None
     """`Main`, if it is plain data."""
     format: str = ""
     """That of `content`, such as `csv`, if it has a refined type."""
@@ -133,9 +133,9 @@ class Result(Struct, frozen=True):
     part: Digest
     member: str
     value: bytes
-    tokens: tuple[Stored, ...]
+    artifacts: tuple[ArtifactRef, ...] = field(name="tokens")
     """Those that `value` cites."""
-    inputs: tuple[Stored, ...] = ()
+    inputs: tuple[ArtifactRef, ...] = ()
     """The files and dirs among the params, for `purge` to follow. Only listings are kept."""
     maker: str = ""
     """Equal for the parts that one exec gave, which count as one exec that was cached."""
@@ -163,11 +163,11 @@ class Result(Struct, frozen=True):
     @property
     def fingerprint(self) -> Digest:
         """A digest of its value and of the bytes that the value cites."""
-        return digest_of(msgpack.encode((self.value, [stored.digest for stored in self.tokens])))
+        return digest_of(msgpack.encode((self.value, [stored.digest for stored in self.artifacts])))
 
     def agrees_with(self, other: "Result") -> bool:
         """Files are compared by their bytes, since the records of release 0.1 have no suffixes."""
-        ours, theirs = ([stored.unnamed for stored in each.tokens] for each in (self, other))
+        ours, theirs = ([stored.unnamed for stored in each.artifacts] for each in (self, other))
         return self.value == other.value and ours == theirs
 
 
@@ -189,7 +189,7 @@ class Submission(Struct, frozen=True):
     breaking: bool = False
     dry_run: bool = False
     checks: tuple[str, ...] = ()
-    content: Stored | None = None
+    content: ArtifactRef | None = None
     based_on: Digest | None = None
     """If set, it is refused unless that is the bundle of the version that it would follow."""
     results: tuple[Result, ...] = ()
@@ -210,7 +210,7 @@ class Submission(Struct, frozen=True):
     def blobs(self, repository: Repository) -> Iterator[Digest]:
         """All that it brings, which leaves out the versions that it imports."""
         yield from own_blobs(repository, self.bundle, str(self.ref))
-        for stored in (stored for result in self.results for stored in result.tokens):
+        for stored in (stored for result in self.results for stored in result.artifacts):
             yield from transfer.blobs_in(repository, stored)
 
 
@@ -251,7 +251,7 @@ class Event(Struct, frozen=True):
         return what + f": {abbreviate(self.text, 100)}" * bool(self.text)
 
 
-class Link(Struct, frozen=True, order=True):
+class LineageEdge(Struct, frozen=True, order=True):
     """One version's import of another."""
 
     importer: str
@@ -314,7 +314,7 @@ class Catalog(Protocol):
 
     def retire(self, ref: Ref, reason: str) -> Version: ...
 
-    def lineage(self, ref: Ref) -> tuple[list[Link], list[Link]]:
+    def lineage(self, ref: Ref) -> tuple[list[LineageEdge], list[LineageEdge]]:
         """The imports that lead from the version, and those that lead to it."""
 
     def pins(self, name: str = "") -> list[Pin]: ...

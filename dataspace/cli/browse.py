@@ -12,7 +12,7 @@ from dataspace_evaluator.language.types.modules import abbreviate
 from dataspace_evaluator.model.attempts import ID_LENGTH, CallRecord
 
 from ..catalog.api_types import Lineage, VersionInfo
-from ..catalog.protocol import Link, Version
+from ..catalog.protocol import LineageEdge, Version
 from ..catalog.refs import parse_prefix, parse_ref
 from ..evaluation.targets import parse_target
 from ..publishing import publish
@@ -184,7 +184,7 @@ def lineage(session: Session, text: str, wants_json: bool) -> None:
         emit("\n  ".join([f"{title}:", *(_linked(str(version), links, near, far) or ["nothing"])]))
 
 
-def _linked(root: str, links: list[Link], near: str, far: str) -> list[str]:
+def _linked(root: str, links: list[LineageEdge], near: str, far: str) -> list[str]:
     beyond: dict[str, dict[str, None]] = {}
     for link in links:
         beyond.setdefault(getattr(link, near), {})[getattr(link, far)] = None

@@ -47,7 +47,7 @@ def gc(
     """
     seconds = options.parse_seconds(keep)
     if forget_catalogs and not dry_run:
-        session.own_mirror.forget_catalogs()
+        session.own_catalog_cache.forget_catalogs()
     retention, url = Retention(session), session.repository.url
     found = retention.collect(seconds, results_only=results_only, dry_run=dry_run)
     shared = None

@@ -195,8 +195,10 @@ def _files_of_member(session: Session, target: Target, text: str) -> set[Digest]
 
 def _files_at(session: Session, path: str) -> Iterator[Digest]:
     """Hashed here, since the store refuses to identify a file that has been purged."""
-    token = session.sources().look_up("dir" if os.path.isdir(path) else "file", os.fsencode(path))
-    for file in files_of(token):
+    artifact = session.sources().look_up(
+        "dir" if os.path.isdir(path) else "file", os.fsencode(path)
+    )
+    for file in files_of(artifact):
         with open(local_place(file).path, "rb", buffering=0) as stream:
             yield hashed(stream).identity
 

@@ -16,7 +16,7 @@ from dataspace_evaluator.language.eval.values import Value
 from dataspace_evaluator.language.syntax.lexer import encode_text
 from dataspace_evaluator.language.types.model import Type
 from dataspace_evaluator.model.artifact_json import to_json
-from dataspace_evaluator.model.artifacts import Dir, File, Token, inline_file, path_segments
+from dataspace_evaluator.model.artifacts import Artifact, Dir, File, inline_file, path_segments
 from dataspace_evaluator.storage.blobs import transfer
 
 from ..session import Session
@@ -38,17 +38,19 @@ def notify(text: str) -> None:
 
 
 def as_json(value: Value, type: Type) -> Any:
-    return to_plain(value, type, lambda token, _: to_json(token), for_json=True)
+    return to_plain(value, type, lambda artifact, _: to_json(artifact), for_json=True)
 
 
 def write_value(session: Session, value: Value, type: Type, path: str) -> None:
-    token = _as_token(value, type)
+    artifact = _as_artifact(value, type)
     if path != "-":
-        for note in session.sources().save(token, os.fsencode(path)):
+        for note in session.sources().save(artifact, os.fsencode(path)):
             session.notify(f"note: {note}")
-    elif isinstance(token, File):
-        transfer.fetch(session.repository, [] if token.places and not token.source else [token])
-        with transfer.open_checked(session.repository, token) as stream:
+    elif isinstance(artifact, File):
+        transfer.fetch(
+            session.repository, [] if artifact.places and not artifact.source else [artifact]
+        )
+        with transfer.open_checked(session.repository, artifact) as stream:
             shutil.copyfileobj(stream, sys.stdout.buffer, CHUNK_SIZE)
         sys.stdout.buffer.flush()
     else:
@@ -56,7 +58,7 @@ def write_value(session: Session, value: Value, type: Type, path: str) -> None:
         raise UsageError(f"`-o -` streams a file, and this is {type}", remedy)
 
 
-def _as_token(value: Value, type: Type) -> Token:
+def _as_artifact(value: Value, type: Type) -> Artifact:
     """A collection is a dir, a string is its bytes, and anything else is as it prints."""
     if isinstance(value, File | Dir):
         return value
@@ -66,13 +68,13 @@ def _as_token(value: Value, type: Type) -> Token:
         return inline_file(encode_text(show(value, type, exact=True)) + b"\n")
     parts = []
     for key, member in members.items():
-        path, token = encode_text(key), _as_token(*member)
+        path, artifact = encode_text(key), _as_artifact(*member)
         if not path_segments(path):
             raise RunError(f"the key {key!r} cannot be a path", "print the value instead")
-        if isinstance(token, File):
-            parts.append(Dir({path: token}))
+        if isinstance(artifact, File):
+            parts.append(Dir({path: artifact}))
         else:
-            parts += [token.moved(b"", path + b"/"), Dir({}, empty=[path])]
+            parts += [artifact.moved(b"", path + b"/"), Dir({}, empty=[path])]
     tree = Dir.union(parts)
     if len(tree.files) < sum(len(part.files) for part in parts):
         raise RunError("two members would be written to one path", "select one of them")

@@ -161,8 +161,8 @@ def shell(context: click.Context, text: str, command: str | None, allow_aws: boo
     previous = signal.signal(signal.SIGINT, lambda *_: None)
     try:
         spec = spec_of(attempt, session.repository, session.sources(run.directory))
-        with session.alloc(RunOptions(allow_aws=allow_aws)) as alloc:
-            context.exit(alloc.shell(spec, [] if command is None else ["-c", command]))
+        with session.executor(RunOptions(allow_aws=allow_aws)) as executor:
+            context.exit(executor.shell(spec, [] if command is None else ["-c", command]))
     finally:
         signal.signal(signal.SIGINT, previous)
 
@@ -184,9 +184,9 @@ def forget(session: Session, text: str, wants_all: bool) -> None:
     if not wants_all:
         _only(found, "give one of their ids, or `--all`")
     titles = {attempt.key: attempt.title for _, attempt in found}
-    if not (forgotten := list(session.assoc.get(titles))):
+    if not (forgotten := list(session.action_cache.get(titles))):
         raise NotFoundError(f"`{text}` has no cached result")
-    session.assoc.delete(forgotten)
+    session.action_cache.delete(forgotten)
     what = titles[forgotten[0]] if len(forgotten) == 1 else counted(len(forgotten), "result")
     notify(f"forgot {what}")
 
@@ -239,7 +239,9 @@ def _print_log(session: Session, run: Run, attempt: Attempt, follow: bool) -> No
         elif attempt.log and session.repository.missing([attempt.log]):
             notify(f"the log of {attempt.title} has been collected")
         elif attempt.log:
-            shutil.copyfileobj(stack.enter_context(session.repository.peek_blob(attempt.log)), out)
+            shutil.copyfileobj(
+                stack.enter_context(session.repository.open_blob_ranged(attempt.log)), out
+            )
         else:
             was_killed = attempt.state == "stopped" and not attempt.usage
             notify(f"{attempt.title} {'has no log' if was_killed else 'printed nothing'}")

@@ -27,16 +27,16 @@ _NOT_PARAMS = {
 
 
 def as_python(session: Session, value: Value, type: Type) -> Any:
-    def wrap(token: artifacts.Token, type: Type) -> Content:
+    def wrap(artifact: artifacts.Artifact, type: Type) -> Content:
         # A result must not change with a local file that the program only passed along.
-        if any(file.places and not file.source for file in artifacts.files_of(token)):
+        if any(file.places and not file.source for file in artifacts.files_of(artifact)):
             sources = session.sources()
-            token = sources.load(sources.store(token))
-        if isinstance(token, artifacts.Dir):
-            return Dir(session.settings, token)
+            artifact = sources.load(sources.store(artifact))
+        if isinstance(artifact, artifacts.Dir):
+            return Dir(session.settings, artifact)
         if (refinement := refinement_of(type)) and refinement.is_table:
-            return Table(session.settings, token, refinement)
-        return File(session.settings, token)
+            return Table(session.settings, artifact, refinement)
+        return File(session.settings, artifact)
 
     result = to_plain(value, type, wrap)
     session.repository.sync()
@@ -56,7 +56,7 @@ def as_value(session: Session, data: Any, type: Type, name: str) -> Value:
         from .frames import store_frame
 
         return store_frame(session.repository, data, wanted, name)
-    return from_plain(data, type, name, partial(_token, session))
+    return from_plain(data, type, name, partial(_artifact, session))
 
 
 def is_frame(data: Any) -> bool:
@@ -65,11 +65,11 @@ def is_frame(data: Any) -> bool:
     return is_pandas or (hasattr(data, "__arrow_c_stream__") and not isinstance(data, Content))
 
 
-def _token(session: Session, data: Any, kind: artifacts.Kind) -> Value:
+def _artifact(session: Session, data: Any, kind: artifacts.Kind) -> Value:
     if isinstance(data, Content):
         if isinstance(data, File) != (kind == "file"):
             return None
         if data._settings == session.settings:
-            return data._token
+            return data._artifact
     is_path = isinstance(data, str | os.PathLike)
     return Import(Site(), None, kind, os.fsencode(data)) if is_path else None

@@ -14,7 +14,7 @@ from contextlib import closing, contextmanager, suppress
 from msgspec import msgpack
 
 from dataspace_evaluator.core.digests import digest_of
-from dataspace_evaluator.model.artifacts import File, Token
+from dataspace_evaluator.model.artifacts import Artifact, File
 from dataspace_evaluator.sandbox.scratch import OWNER, PREFIX, remove_tree
 from dataspace_evaluator.storage.blobs import transfer
 from dataspace_evaluator.storage.locks import Locks
@@ -65,12 +65,12 @@ class Copy:
         return change_mark(self.path, filter(os.path.isdir, self._entries))
 
 
-def private_copy(session: Session, token: Token) -> Copy:
+def private_copy(session: Session, artifact: Artifact) -> Copy:
     """Return the copy that this process or a fork made earlier, or a new one if that changed."""
-    directory, name = private_directory(session), token.identity[:16].encode()
-    if isinstance(token, File):
-        name = os.fsencode(token.name) or name + token.suffix.encode()
-    key = digest_of(type(token).__name__.encode() + token.identity.encode() + name).encode()
+    directory, name = private_directory(session), artifact.identity[:16].encode()
+    if isinstance(artifact, File):
+        name = os.fsencode(artifact.name) or name + artifact.suffix.encode()
+    key = digest_of(type(artifact).__name__.encode() + artifact.identity.encode() + name).encode()
     index = os.path.join(directory, key)
     with _locked(index):
         with open(index, "rb") as stream:
@@ -79,7 +79,7 @@ def private_copy(session: Session, token: Token) -> Copy:
             return earlier
         path = os.path.join(tempfile.mkdtemp(dir=directory), name)
         try:
-            transfer.write_new(session.repository, token, path)
+            transfer.write_new(session.repository, artifact, path)
         except BaseException:
             remove_tree(os.path.dirname(path))
             raise

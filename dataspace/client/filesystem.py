@@ -148,6 +148,6 @@ def _entry(path: str, value: Any) -> dict[str, Any]:
     """fsspec's `ukey` and `checksum`, by which Dask and others cache, are hashes of this."""
     if not isinstance(value, File):
         return {"name": path, "type": "directory", "size": 0}
-    token = value._token
-    etag = digest_of(token.source.state) if token.source else token.identity
-    return {"name": path, "type": "file", "size": token.size, "etag": etag}
+    artifact = value._artifact
+    etag = digest_of(artifact.source.state) if artifact.source else artifact.identity
+    return {"name": path, "type": "file", "size": artifact.size, "etag": etag}

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from dataspace_bundler.importers.tables.context import Work
+from dataspace_bundler.importers.tables.context import ImportContext
 from dataspace_bundler.importers.tables.frames import write_frame
 from dataspace_bundler.importers.tables.options import DEFAULTS
 from dataspace_bundler.importers.tables.parquet import conform
@@ -33,7 +33,7 @@ def store_frame(store: Store, frame: Any, wanted: Refinement, name: str) -> File
         unasked: RowNumbers = "never" if expected else "unless default"
         write_frame(frame, path := new_path(), "always" if UNNAMED_INDEX in expected else unasked)
         try:
-            path, *_ = conform(path, Work(DEFAULTS, expected, new_path))
+            path, *_ = conform(path, ImportContext(DEFAULTS, expected, new_path))
             (table := Parquet(path, replace(wanted, format="parquet"))).check()
         except ContentError as error:
             problem = error.diagnostics[0]

@@ -7,7 +7,7 @@ from typing import Any
 from dataspace_evaluator.language.eval.values import Value
 from dataspace_evaluator.language.syntax.lexer import encode_text
 from dataspace_evaluator.language.types.model import FILE, Type
-from dataspace_evaluator.model.artifacts import Dir, File, Stored
+from dataspace_evaluator.model.artifacts import ArtifactRef, Dir, File
 from dataspace_evaluator.storage.ranges import PART_SIZE
 
 from ..catalog.protocol import Version
@@ -47,7 +47,7 @@ def recall(
 
 
 @lru_cache(maxsize=2)
-def _load_dir(session: Session, listing: Stored) -> Dir:
+def _load_dir(session: Session, listing: ArtifactRef) -> Dir:
     directory = session.sources().load(listing)
     assert isinstance(directory, Dir)
     return directory

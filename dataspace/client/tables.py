@@ -29,8 +29,10 @@ _ODD_OFFSET = re.compile(r"[+-]\d\d:?(?!00)\d\d")
 class Table(File):
     """Its type, and not a guess, decides what each column is read as."""
 
-    def __init__(self, settings: Settings, token: artifacts.File, refinement: Refinement) -> None:
-        super().__init__(settings, token)
+    def __init__(
+        self, settings: Settings, artifact: artifacts.File, refinement: Refinement
+    ) -> None:
+        super().__init__(settings, artifact)
         self._refinement = refinement
 
     @property
@@ -77,7 +79,7 @@ class Table(File):
     def _stored(self) -> StoredTable:
         from dataspace_evaluator.storage.contents.stored_table import StoredTable
 
-        return StoredTable(self._repository, self._token, self._refinement)
+        return StoredTable(self._repository, self._artifact, self._refinement)
 
     @guarded
     def _repr_html_(self) -> str:

@@ -30,9 +30,9 @@ class Content:
 
     _copy: Copy | None = None
 
-    def __init__(self, settings: Settings, token: artifacts.Token) -> None:
+    def __init__(self, settings: Settings, artifact: artifacts.Artifact) -> None:
         self._settings = settings
-        self._token = token
+        self._artifact = artifact
 
     @property
     def _repository(self) -> Store:
@@ -43,22 +43,22 @@ class Content:
     @guarded
     def digest(self) -> str:
         """`sha256:` and 64 hex digits. A source that nobody has read yet is read for it."""
-        if references := artifacts.references_in(self._token):
+        if references := artifacts.references_in(self._artifact):
             self._repository.recall(references)
             self._repository.prefetch([file for file in references if not file.digest])
             self._repository.sync()
-        return with_algorithm(self._token.identity)
+        return with_algorithm(self._artifact.identity)
 
     @property
     def size(self) -> int:
         """In bytes."""
-        return sum(file.size for file in artifacts.files_of(self._token))
+        return sum(file.size for file in artifacts.files_of(self._artifact))
 
     @guarded
     def save(self, path: StrPath) -> None:
         """Write a copy, as `-o` does. Files of an earlier save that this lacks are removed."""
         session = session_for(self._settings)
-        for note in session.sources().save(self._token, os.fsencode(path)):
+        for note in session.sources().save(self._artifact, os.fsencode(path)):
             session.notify(f"note: {note}")
 
     @guarded
@@ -66,7 +66,7 @@ class Content:
         """The path of a private copy, which lasts until this process ends."""
         if not (self._copy and self._copy.is_untouched()):
             _ = self.digest
-            self._copy = private_copy(session_for(self._settings), self._token)
+            self._copy = private_copy(session_for(self._settings), self._artifact)
         return os.fsdecode(self._copy.path)
 
     @guarded
@@ -74,7 +74,9 @@ class Content:
         """A pickle holds no bytes. It names the version through which a server gives each file."""
         state = {name: value for name, value in vars(self).items() if name != "_copy"}
         if self._settings.url:
-            stored = [file.identity for file in artifacts.files_of(self._token) if not file.source]
+            stored = [
+                file.identity for file in artifacts.files_of(self._artifact) if not file.source
+            ]
             state["offers"] = session_for(self._settings).remote().repository.offers_of(stored)
         return state
 
@@ -85,7 +87,7 @@ class Content:
             session_for(self._settings).remote().repository.accept_offers(offers)
 
     def __eq__(self, other: object) -> bool:
-        is_alike = isinstance(other, Content) and type(other._token) is type(self._token)
+        is_alike = isinstance(other, Content) and type(other._artifact) is type(self._artifact)
         return isinstance(other, Content) and is_alike and other.digest == self.digest
 
     def __hash__(self) -> int:
@@ -95,28 +97,28 @@ class Content:
 class File(Content):
     """Immutable content. As a path, it ends with its suffix or its whole name."""
 
-    _token: artifacts.File
+    _artifact: artifacts.File
 
     @property
     def suffix(self) -> str:
         """The ending that tells its format, such as `.csv.gz`. It is empty if none is known."""
-        return self._token.suffix
+        return self._artifact.suffix
 
     @property
     def url(self) -> str | None:
         """Where its bytes are, if it is a reference to a source."""
-        return self._token.source.url if self._token.source else None
+        return self._artifact.source.url if self._artifact.source else None
 
     @guarded
     def open(self) -> BinaryIO:
         """A seekable stream of the bytes. Of a large file elsewhere, it fetches what is read."""
-        return self._repository.peek(self._token)
+        return self._repository.open_ranged(self._artifact)
 
     @guarded
     def read_bytes(self) -> bytes:
-        if self._token.source or self._token.size > PART_SIZE:
-            transfer.fetch(self._repository, [self._token])
-        return transfer.read_blob(self._repository, self._token.identity)
+        if self._artifact.source or self._artifact.size > PART_SIZE:
+            transfer.fetch(self._repository, [self._artifact])
+        return transfer.read_blob(self._repository, self._artifact.identity)
 
     def read_text(self, encoding: str = "utf-8", errors: str = "strict") -> str:
         """As `Path.read_text` would read it."""
@@ -135,21 +137,21 @@ class File(Content):
 class Dir(Content, Mapping[str, File]):
     """Files by relative path, in order."""
 
-    _token: artifacts.Dir
+    _artifact: artifacts.Dir
 
     def __getitem__(self, path: str) -> File:
-        if not isinstance(path, str) or os.fsencode(path) not in self._token.files:
+        if not isinstance(path, str) or os.fsencode(path) not in self._artifact.files:
             raise KeyError(path)
-        return File(self._settings, self._token.file_at(os.fsencode(path)))
+        return File(self._settings, self._artifact.file_at(os.fsencode(path)))
 
     def __iter__(self) -> Iterator[str]:
-        return map(os.fsdecode, self._token.files)
+        return map(os.fsdecode, self._artifact.files)
 
     def __len__(self) -> int:
-        return len(self._token.files)
+        return len(self._artifact.files)
 
     def __repr__(self) -> str:
-        name = "by reference" if self._token.references else self.digest[:15]
+        name = "by reference" if self._artifact.references else self.digest[:15]
         return f"<Dir {name}, {len(self):,} files>"
 
     def _repr_html_(self) -> str:

@@ -9,7 +9,13 @@ from typing import Any
 
 from dataspace_evaluator.language.eval.delayed import Pending
 from dataspace_evaluator.language.eval.forcing import map_members
-from dataspace_evaluator.language.eval.strings import Outside, OutsideWords, is_plain, join, runs
+from dataspace_evaluator.language.eval.strings import (
+    UntrustedText,
+    UntrustedWords,
+    is_plain,
+    join,
+    runs,
+)
 from dataspace_evaluator.language.eval.values import Value, Variant, sorted_items
 from dataspace_evaluator.language.types.model import (
     FuncType,
@@ -23,7 +29,7 @@ from dataspace_evaluator.language.types.model import (
     kind_of,
     parts_of,
 )
-from dataspace_evaluator.model.artifacts import Token
+from dataspace_evaluator.model.artifacts import Artifact
 
 Path = tuple[Value, ...]
 """Fields, indexes, keys and tags."""
@@ -33,7 +39,9 @@ def is_data(type: Type) -> bool:
     return not isinstance(type, FuncType) and all(map(is_data, parts_of(type)))
 
 
-def encode(value: Value, type: Type, cite: Callable[[Token], Any], *, as_key: bool = False) -> Any:
+def encode(
+    value: Value, type: Type, cite: Callable[[Artifact], Any], *, as_key: bool = False
+) -> Any:
     """In a key, outside text that no script would quote is the same as any other text."""
 
     def each(value: Value, type: Type) -> Any:
@@ -56,7 +64,7 @@ def encode(value: Value, type: Type, cite: Callable[[Token], Any], *, as_key: bo
                 pieces = list(map(bytes, runs(value)))
                 if as_key and all(map(is_plain, pieces[1::2])):
                     return [bytes(value)]
-                splits = [n for n, run in enumerate(runs(value)) if isinstance(run, OutsideWords)]
+                splits = [n for n, run in enumerate(runs(value)) if isinstance(run, UntrustedWords)]
                 return [*pieces, splits] if as_key and splits else pieces
             case "int":
                 return hex(value)
@@ -68,14 +76,18 @@ def encode(value: Value, type: Type, cite: Callable[[Token], Any], *, as_key: bo
 
 
 def decode(
-    data: Any, type: Type, tokens: list[Token], fill: Callable[[Path, Type], Value], path: Path = ()
+    data: Any,
+    type: Type,
+    artifacts: list[Artifact],
+    fill: Callable[[Path, Type], Value],
+    path: Path = (),
 ) -> Value:
     """`fill` gives the value of the hole at a path."""
     if data is None:
         return fill(path, type)
 
     def member(step: Value, data: Any, type: Type) -> Value:
-        return decode(data, type, tokens, fill, (*path, step))
+        return decode(data, type, artifacts, fill, (*path, step))
 
     match type:
         case RecordType() | ModuleType():
@@ -92,9 +104,9 @@ def decode(
         case "unit":
             return ()
         case "file" | "dir" | "fileset":
-            return tokens[data]
+            return artifacts[data]
     return map_members(data, type, member)
 
 
 def _marked(pieces: list[bytes]) -> Iterator[bytes]:
-    return (Outside(piece) if index % 2 else piece for index, piece in enumerate(pieces))
+    return (UntrustedText(piece) if index % 2 else piece for index, piece in enumerate(pieces))

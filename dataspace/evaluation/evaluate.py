@@ -17,7 +17,7 @@ from dataspace_evaluator.language.eval.casts import checked
 from dataspace_evaluator.language.eval.delayed import when
 from dataspace_evaluator.language.eval.forcing import complete, files_in
 from dataspace_evaluator.language.eval.interpreter import Interpreter, Serve
-from dataspace_evaluator.language.eval.permissions import Rights
+from dataspace_evaluator.language.eval.permissions import Permissions
 from dataspace_evaluator.language.eval.selecting import select
 from dataspace_evaluator.language.eval.values import Function, Site, Value
 from dataspace_evaluator.language.types.model import FuncType, RecordType, Type
@@ -29,7 +29,7 @@ from ..runs.journal import Run, RunJournal
 from ..session import RunOptions, Session
 from .executions import Executions
 from .first_release import FirstRelease
-from .results import ImportedPart, Ledger, StartOver, WantedPart
+from .results import ImportedPart, RestartEvaluation, ResultRecorder, WantedPart
 from .targets import Program
 
 
@@ -40,7 +40,7 @@ class Request(Struct, frozen=True):
     options: RunOptions = RunOptions()
     members: RecordType | None = None
     """Several exports at once, in place of what the program's target selects."""
-    rights: Rights | None = None
+    permissions: Permissions | None = None
     """Of the published versions in it. By default they depend on whose catalog is in use."""
     is_unpublished: bool = False
     """The program has the version that it is about to get, and its results are to go with it."""
@@ -52,12 +52,14 @@ class Request(Struct, frozen=True):
     """This is given what the target selects, which may be pending, each time that it is built."""
 
 
-def rights_here(session: Session, options: RunOptions, own_name: str = "") -> Rights | None:
+def permissions_here(
+    session: Session, options: RunOptions, own_name: str = ""
+) -> Permissions | None:
     """Those of a server's modules, on the machine of one of its users."""
     if not session.settings.url or options.trust:
         return None
     remedy = "it comes from a server; if you trust it as you would a program, pass `--trust`"
-    return Rights(
+    return Permissions(
         lambda name: None if name == own_name else frozenset({"network", ANY_SOURCE, ANY_IMAGE}),
         remedy,
     )
@@ -71,9 +73,9 @@ class Evaluation:
         self._progress = progress
         self._effects = Effects(request.effect_log)
         first_release = FirstRelease(session.database, session.repository)
-        self._executions = Executions(session.mirror, first_release)
-        self._ledger = Ledger(
-            session.mirror,
+        self._executions = Executions(session.catalog_cache, first_release)
+        self._recorder = ResultRecorder(
+            session.catalog_cache,
             session.repository,
             session.sources(),
             progress.counts,
@@ -83,7 +85,7 @@ class Evaluation:
         self._journal = RunJournal(
             session.database, program.run(request.command, request.params, progress.counts)
         )
-        self._ledger.unpublished = program.name if request.is_unpublished else ""
+        self._recorder.unpublished = program.name if request.is_unpublished else ""
 
     @property
     def run(self) -> Run:
@@ -92,22 +94,22 @@ class Evaluation:
     @property
     def offered(self) -> list[Result]:
         """What an unpublished program would serve."""
-        return self._ledger.offered
+        return self._recorder.offered
 
     @property
     def imported(self) -> list[ImportedPart]:
         """The parts of an unpublished program's imports that were evaluated in this run."""
-        return self._ledger.imported
+        return self._recorder.imported
 
     @property
     def params_digest(self) -> Digest | None:
         """The digest that the target's results are recorded under, if it has any."""
-        return self._ledger.params_of(self._request.program.name)
+        return self._recorder.params_of(self._request.program.name)
 
     @property
     def is_final(self) -> bool:
         """Whether a published name that has been evaluated is sure to give the same again."""
-        return self._ledger.is_final
+        return self._recorder.is_final
 
     def evaluate(
         self,
@@ -120,42 +122,42 @@ class Evaluation:
         served. It returns whether the server has recorded the part.
         """
         asked: list[WantedPart] = []
-        ledger, build = self._ledger, self._builder(self._ledger.serve)
+        recorder, build = self._recorder, self._builder(self._recorder.serve)
 
         def with_what_is_served() -> Value:
-            return when(Site(), (build(),), lambda found: (*found, ledger.tokens_to_record()))
+            return when(Site(), (build(),), lambda found: (*found, recorder.artifacts_to_record()))
 
         def commit_and_deliver(found: tuple[Value, Type, object]) -> None:
-            ledger.commit(list(files_in(found[0])))
+            recorder.commit(list(files_in(found[0])))
             deliver(*found[:2])
 
         with self._journal:
             while True:
-                with suppress(StartOver), self._engine() as engine:
+                with suppress(RestartEvaluation), self._engine() as engine:
                     try:
                         value, type, _ = engine.evaluate(with_what_is_served, commit_and_deliver)
                     except (NotFoundError, DamagedError):
-                        ledger.distrust_lost()
+                        recorder.distrust_lost()
                         raise
                     except RunError:
-                        parts = [part for part in ledger.parts_in_doubt() if part not in asked]
+                        parts = [part for part in recorder.parts_in_doubt() if part not in asked]
                         asked += parts
                         if not (ask_server and parts and all(map(ask_server, parts))):
                             raise
-                        ledger.forget_what_was_recorded()
+                        recorder.forget_what_was_recorded()
                         continue
                     self._journal.results = (f.digest for f in files_in(value) if f.digest)
-                    ledger.is_final &= not engine.has_open_inputs
+                    recorder.is_final &= not engine.has_open_inputs
                     return value, type
 
     def plan(self) -> tuple[Plan, Run]:
         """With the run that it would be."""
         with self._engine() as engine:
-            return engine.plan(self._builder(self._ledger.serve)), self._journal.run
+            return engine.plan(self._builder(self._recorder.serve)), self._journal.run
 
     def verify(self) -> list[Comparison]:
         """The target's own execs run, even if its results are on record. Its imports' do not."""
-        serve = self._ledger.serve
+        serve = self._recorder.serve
         build = self._builder(
             lambda loaded, o, *rest: serve(loaded, o, *rest) if o.depth else rest[1]
         )
@@ -180,11 +182,11 @@ class Evaluation:
         if isinstance(module := program.loaded.module, Module) and module.syntax.source.origins:
             for warning in module.warnings:  # They say what of a workflow is not done.
                 session.notify(str(warning))
-        rights = request.rights or rights_here(session, request.options)
-        interpreter = Interpreter(session.notify, serve=serve, rights=rights)
+        permissions = request.permissions or permissions_here(session, request.options)
+        interpreter = Interpreter(session.notify, serve=serve, permissions=permissions)
 
         def build() -> Value:
-            self._ledger.begin()
+            self._recorder.begin()
             exports = interpreter.run(program.loaded, params)
             root = exports if members else exports[program.member]
             found = select(root, type, program.target.selectors)

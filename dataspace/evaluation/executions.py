@@ -15,14 +15,14 @@ from msgspec.structs import replace
 from dataspace_evaluator.core.digests import Digest
 from dataspace_evaluator.core.errors import DataspaceError, RunError
 from dataspace_evaluator.engine.keys import execution_id
-from dataspace_evaluator.engine.pending import execs_behind, tokens_awaiting_use
+from dataspace_evaluator.engine.pending import artifacts_awaiting_use, execs_behind
 from dataspace_evaluator.language.eval.delayed import Delayed
 from dataspace_evaluator.language.eval.effects import Exec
 from dataspace_evaluator.language.eval.values import Origin, Value
-from dataspace_evaluator.model.artifacts import Token, files_of
+from dataspace_evaluator.model.artifacts import Artifact, files_of
 from dataspace_evaluator.model.executions import Execution, short_forms
 
-from ..catalog.cache import Mirror
+from ..catalog.cache import CatalogCache
 from ..catalog.protocol import NO_PARAMS, Result
 from .first_release import FirstRelease, OldExecution
 from .shared_values import values_for_later_results
@@ -45,10 +45,10 @@ class Owner(Struct, eq=False):
 class Executions:
     """This binds the execs of one run to what the versions in it have recorded."""
 
-    def __init__(self, mirror: Mirror, first_release: FirstRelease) -> None:
-        self._mirror = mirror
+    def __init__(self, catalog_cache: CatalogCache, first_release: FirstRelease) -> None:
+        self._catalog_cache = catalog_cache
         self._first_release = first_release
-        self.tokens_read: list[tuple[Token, str]] = []
+        self.artifacts_read: list[tuple[Artifact, str]] = []
         self.begin()
 
     def begin(self) -> None:
@@ -61,8 +61,12 @@ class Executions:
         self._ids: dict[Exec, Digest] = {}
         self._found: dict[tuple[str, Digest], Execution | None] = {}
         self._guessed: set[tuple[str, Digest]] = set()
-        self._has_any: Callable[[str, Digest], bool] = cache(self._mirror.may_have_executions)
-        self._untraced: Callable[[str, Digest], list[Result]] = cache(self._mirror.untraced_results)
+        self._has_any: Callable[[str, Digest], bool] = cache(
+            self._catalog_cache.may_have_executions
+        )
+        self._untraced: Callable[[str, Digest], list[Result]] = cache(
+            self._catalog_cache.untraced_results
+        )
 
     def add_owner(self, origin: Origin, owner: Owner) -> None:
         self._owners[origin] = owner
@@ -141,8 +145,8 @@ class Executions:
         for instance in {node.instance for node in nodes}:
             if instance and (its_owner := self._owners.get(instance.origin)):
                 values += values_for_later_results(instance, members.get(its_owner, ()))
-        awaited = tokens_awaiting_use(values)
-        needed = {file.digest for token in awaited for file in files_of(token)}
+        awaited = artifacts_awaiting_use(values)
+        needed = {file.digest for artifact in awaited for file in files_of(artifact)}
         unfinished = {owner.version for owner in members}
         executions: dict[tuple[str, Digest], Execution] = {}
         spare: dict[tuple[str, Digest], int] = {}
@@ -156,7 +160,7 @@ class Executions:
                     executions[key] = replace(first, is_shared=True)
                 continue
             known = self._found[key]
-            files = [file for token in node.value for file in files_of(token)]
+            files = [file for artifact in node.value for file in files_of(artifact)]
             is_kept = bool(known and known.is_kept and owner.has_endless_results)
             if not is_kept and (owner.has_endless_results or owner.version in unfinished):
                 is_kept = not node.spec.deterministic or any(f.digest in needed for f in files)
@@ -202,7 +206,9 @@ class Executions:
     def _look_up(self, version: str, bundle: Digest, execs: dict[Digest, Exec]) -> None:
         recorded = {}
         if self._has_any(version, bundle):
-            recorded = {each.id: each for each in self._mirror.executions(version, bundle, execs)}
+            recorded = {
+                each.id: each for each in self._catalog_cache.executions(version, bundle, execs)
+            }
         for id, node in execs.items():
             execution = recorded.get(id)
             if not execution and (old := self._old_execution(version, bundle, node)):

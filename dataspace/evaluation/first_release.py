@@ -9,7 +9,7 @@ from typing import NamedTuple
 from dataspace_evaluator.core.digests import Digest
 from dataspace_evaluator.core.errors import DamagedError, NotFoundError
 from dataspace_evaluator.engine.keys import first_release_id, first_release_key, inputs_in
-from dataspace_evaluator.model.artifacts import Stored, files_of
+from dataspace_evaluator.model.artifacts import ArtifactRef, files_of
 from dataspace_evaluator.model.execs import ExecSpec
 from dataspace_evaluator.storage.blobs.tiered import Store
 from dataspace_evaluator.storage.blobs.transfer import blobs_in, load
@@ -24,7 +24,7 @@ class OldExecution(NamedTuple):
     id: Digest
     key: Digest
     ingredients: bytes
-    outputs: tuple[Stored, ...]
+    outputs: tuple[ArtifactRef, ...]
 
 
 class Trace(NamedTuple):
@@ -45,31 +45,31 @@ class FirstRelease:
         """Follow the files of a version's results back through the execs that made them."""
         if version not in self._traces:
             is_complete = all(
-                any(stored.digest in self._makers for stored in result.tokens)
+                any(stored.digest in self._makers for stored in result.artifacts)
                 for result in results
                 if result.maker
             )
-            served = (stored for result in results for stored in result.tokens)
+            served = (stored for result in results for stored in result.artifacts)
             self._traces[version] = Trace(self._behind(served), is_complete)
         return self._traces[version]
 
     def guess(self, id: Digest, spec: ExecSpec) -> OldExecution | None:
         """Return the last execution of an exec, which in a shared store may be anyone's."""
         if id not in self._latest and spec.image:
-            for record in self._store.assoc.get([first_release_key(spec)]).values():
+            for record in self._store.action_cache.get([first_release_key(spec)]).values():
                 return OldExecution(id, record.key, record.ingredients, record.outputs)
         return self._latest.get(id)
 
-    def outputs_to_keep(self, results: list[Result]) -> Iterator[Stored]:
+    def outputs_to_keep(self, results: list[Result]) -> Iterator[ArtifactRef]:
         """Yield what their versions' other members may need: every output of the execs that made
         these results, and the small outputs of the execs behind those."""
-        served: dict[str, list[Stored]] = defaultdict(list)
+        served: dict[str, list[ArtifactRef]] = defaultdict(list)
         for result in results:
-            served[result.version] += result.tokens
-        for tokens in served.values():
-            yield from self._outputs_near(tokens)
+            served[result.version] += result.artifacts
+        for artifacts in served.values():
+            yield from self._outputs_near(artifacts)
 
-    def _outputs_near(self, served: list[Stored]) -> Iterator[Stored]:
+    def _outputs_near(self, served: list[ArtifactRef]) -> Iterator[ArtifactRef]:
         digests = set(self._blobs(served))
         for execution in self._behind(served).values():
             is_served = not digests.isdisjoint(self._blobs(execution.outputs))
@@ -77,13 +77,13 @@ class FirstRelease:
                 if is_served or self._size(stored) <= _SMALL_OUTPUT:
                     yield stored
 
-    def _size(self, stored: Stored) -> int:
+    def _size(self, stored: ArtifactRef) -> int:
         with suppress(NotFoundError, DamagedError):
             return sum(file.size for file in files_of(load(self._store, stored)))
         return 0
 
-    def _behind(self, tokens: Iterable[Stored]) -> dict[Digest, OldExecution]:
-        digests = set(self._blobs(tokens))
+    def _behind(self, artifacts: Iterable[ArtifactRef]) -> dict[Digest, OldExecution]:
+        digests = set(self._blobs(artifacts))
         waiting, reached = list(digests), dict[OldExecution, None]()
         while waiting:
             for maker in self._makers.get(waiting.pop(), ()):
@@ -105,7 +105,7 @@ class FirstRelease:
         from ..runs.history import History
 
         attempts = (a for a in History(self._database).all_attempts() if a.purpose != "verify")
-        records = (record for _, record in self._store.local_assoc.scan() if record)
+        records = (record for _, record in self._store.local_action_cache.scan() if record)
         return [
             OldExecution(id, each.key, each.ingredients, each.outputs)
             for source in (attempts, records)
@@ -125,7 +125,7 @@ class FirstRelease:
                 makers[digest].append(execution)
         return dict(makers)
 
-    def _blobs(self, tokens: Iterable[Stored]) -> Iterator[Digest]:
-        for stored in tokens:
+    def _blobs(self, artifacts: Iterable[ArtifactRef]) -> Iterator[Digest]:
+        for stored in artifacts:
             with suppress(NotFoundError, DamagedError):
                 yield from blobs_in(self._store, stored)

@@ -13,7 +13,7 @@ from dataspace_evaluator.language.eval.plain import citing, to_plain
 from dataspace_evaluator.language.eval.values import Value
 from dataspace_evaluator.language.types.model import Type
 from dataspace_evaluator.language.types.modules import Interface
-from dataspace_evaluator.model.artifacts import File, Stored, Token
+from dataspace_evaluator.model.artifacts import Artifact, ArtifactRef, File
 from dataspace_evaluator.model.filenames import Name, Suffix
 from dataspace_evaluator.storage.blobs import transfer
 from dataspace_evaluator.storage.blobs.protocol import Repository
@@ -23,14 +23,14 @@ from ..jobs.model import Job
 from .encoding import decode, encode
 
 
-class Answer(Struct, frozen=True, array_like=True, tag="answer/1", tag_field="format"):
+class JobResult(Struct, frozen=True, array_like=True, tag="answer/1", tag_field="format"):
     type: Type
-    tokens: list[Stored]
+    artifacts: list[ArtifactRef]
     encoded: Raw
 
-    def value(self, load: Callable[[Stored], Any]) -> Value:
+    def value(self, load: Callable[[ArtifactRef], Any]) -> Value:
         return decode(
-            msgpack.decode(self.encoded), self.type, list(map(load, self.tokens)), _function
+            msgpack.decode(self.encoded), self.type, list(map(load, self.artifacts)), _function
         )
 
 
@@ -39,36 +39,36 @@ class _Naming(Struct):
     name: Name = ""
 
 
-def store_answer(repository: Repository, sources: Sources, value: Value, type: Type) -> Digest:
-    tokens: list[Token] = []
-    encoded = Raw(msgpack.encode(encode(value, type, citing(tokens))))
-    answer = Answer(type, list(map(sources.store, tokens)), encoded)
+def store_job_result(repository: Repository, sources: Sources, value: Value, type: Type) -> Digest:
+    artifacts: list[Artifact] = []
+    encoded = Raw(msgpack.encode(encode(value, type, citing(artifacts))))
+    answer = JobResult(type, list(map(sources.store, artifacts)), encoded)
     return repository.put(io.BytesIO(msgpack.encode(answer))).identity
 
 
-def read_answer(repository: Repository, digest: Digest) -> Answer:
-    return msgpack.decode(transfer.read_blob(repository, digest), type=Answer)
+def read_job_result(repository: Repository, digest: Digest) -> JobResult:
+    return msgpack.decode(transfer.read_blob(repository, digest), type=JobResult)
 
 
-def tokens_of_job(repository: Repository, job: Job) -> list[Stored]:
+def artifacts_of_job(repository: Repository, job: Job) -> list[ArtifactRef]:
     """Its params' and its value's, with the blob that holds the value."""
-    tokens = list(job.inputs)
+    artifacts = list(job.inputs)
     if job.answer:
-        tokens.append(Stored("file", job.answer, 0))
+        artifacts.append(ArtifactRef("file", job.answer, 0))
         with suppress(NotFoundError, DamagedError):
-            tokens += read_answer(repository, job.answer).tokens
-    return tokens
+            artifacts += read_job_result(repository, job.answer).artifacts
+    return artifacts
 
 
 def params_as_json(
-    params: Mapping[str, Value], interface: Interface, digest_of: Callable[[Token], Digest]
+    params: Mapping[str, Value], interface: Interface, digest_of: Callable[[Artifact], Digest]
 ) -> dict[str, Any]:
-    def cite(token: Token, _: Type) -> dict[str, str]:
-        cited = {"digest": with_algorithm(digest_of(token))}
-        if isinstance(token, File) and token.name:
-            cited["name"] = token.name
-        elif isinstance(token, File) and token.suffix:
-            cited["suffix"] = token.suffix
+    def cite(artifact: Artifact, _: Type) -> dict[str, str]:
+        cited = {"digest": with_algorithm(digest_of(artifact))}
+        if isinstance(artifact, File) and artifact.name:
+            cited["name"] = artifact.name
+        elif isinstance(artifact, File) and artifact.suffix:
+            cited["suffix"] = artifact.suffix
         return cited
 
     return {
@@ -76,16 +76,16 @@ def params_as_json(
     }
 
 
-def named_as_in(data: Mapping[str, Any], token: Token) -> Token:
+def named_as_in(data: Mapping[str, Any], artifact: Artifact) -> Artifact:
     """Give a file the `name` or `suffix` that a param's JSON has for it."""
-    if not isinstance(token, File):
-        return token
+    if not isinstance(artifact, File):
+        return artifact
     try:
         given = convert(data, _Naming)
     except ValidationError:
         remedy = 'give a `suffix` such as ".csv.gz", or a `name` with no `/`'
         raise UsageError("a file's `suffix` or `name` is not valid", remedy) from None
-    return token.with_name(given.name) if given.name else token.with_suffix(given.suffix)
+    return artifact.with_name(given.name) if given.name else artifact.with_suffix(given.suffix)
 
 
 def _function(*_: object) -> Value:

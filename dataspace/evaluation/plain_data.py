@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from dataspace_evaluator.model.artifacts import File, Stored
+from dataspace_evaluator.model.artifacts import ArtifactRef, File
 from dataspace_evaluator.model.filenames import may_be_gzipped
 from dataspace_evaluator.model.inspections import Inspection
 
@@ -10,7 +10,7 @@ from ..catalog.protocol import Version
 from ..session import Session
 
 
-def content_of(session: Session, version: Version) -> Stored:
+def content_of(session: Session, version: Version) -> ArtifactRef:
     """Return `Main` with the suffix that its module would give it, which the catalog may lack."""
     assert version.content
     if version.content.kind == "dir" or version.content.suffix:

@@ -25,21 +25,21 @@ from dataspace_evaluator.language.eval.delayed import ALWAYS, Continuation, Dela
 from dataspace_evaluator.language.eval.effects import Exec, Import
 from dataspace_evaluator.language.eval.forcing import complete, map_members
 from dataspace_evaluator.language.eval.interpreter import Defaults
-from dataspace_evaluator.language.eval.permissions import Rights
+from dataspace_evaluator.language.eval.permissions import Permissions
 from dataspace_evaluator.language.eval.plain import citing
 from dataspace_evaluator.language.eval.selecting import key_text
 from dataspace_evaluator.language.eval.values import Origin, Site, Value, Variant, members_of
 from dataspace_evaluator.language.syntax import tree
 from dataspace_evaluator.language.types.model import FuncType, RecordType, Type, kind_of
 from dataspace_evaluator.language.types.modules import Loaded, Module
-from dataspace_evaluator.model.artifacts import File, Stored, Token, files_of, references_in
+from dataspace_evaluator.model.artifacts import Artifact, ArtifactRef, File, files_of, references_in
 from dataspace_evaluator.model.executions import Execution
 from dataspace_evaluator.model.text_sources import NO_TEXT
 from dataspace_evaluator.storage.blobs.protocol import Repository
 from dataspace_evaluator.storage.blobs.transfer import blobs_in
 from dataspace_evaluator.storage.sources.protocol import Sources
 
-from ..catalog.cache import Mirror
+from ..catalog.cache import CatalogCache
 from ..catalog.protocol import Result
 from .encoding import Path, decode, encode, is_data
 from .executions import Executions, Owner
@@ -50,7 +50,7 @@ _Key = tuple[str, Digest]
 """A version, and a part."""
 
 
-class StartOver(Exception):
+class RestartEvaluation(Exception):
     """What the ledger said has turned out to be out of date."""
 
 
@@ -60,7 +60,7 @@ class _Scope(Struct, eq=False):
     version: str
     bundle: Digest
     params: Digest
-    inputs: list[Token]
+    inputs: list[Artifact]
     recorded: dict[Digest, Result]
     given: dict[str, Value]
     """The params that differ from their defaults."""
@@ -76,7 +76,7 @@ class _Reader(Struct, eq=False):
 
     scope: Delayed
     owner: Owner
-    rights: Rights | None
+    permissions: Permissions | None
     exports: dict[str, Value]
     type: Type
     replay: Delayed | None = None
@@ -102,7 +102,7 @@ class _Fresh(Struct, frozen=True):
     scope: _Scope
     path: Path
     value: bytes
-    tokens: list[Token]
+    artifacts: list[Artifact]
     maker: str
     reads: DataReads
     real: Delayed
@@ -116,12 +116,12 @@ class ImportedPart(Struct, frozen=True):
     params: dict[str, Value]
 
 
-class Ledger:
+class ResultRecorder:
     """Serves one run."""
 
     def __init__(
         self,
-        mirror: Mirror,
+        catalog_cache: CatalogCache,
         repository: Repository,
         sources: Sources,
         counts: Counts,
@@ -130,7 +130,7 @@ class Ledger:
     ) -> None:
         self._executions = executions
         self._preserve = preserve
-        self._mirror = mirror
+        self._catalog_cache = catalog_cache
         self._repository = repository
         self._sources = sources
         self._counts = counts
@@ -149,7 +149,7 @@ class Ledger:
         """For each evaluation of the program."""
         self.is_final = True
         """Whether every part that was read is, or will be, on record."""
-        self._read: dict[_Key, list[Token]] = {}
+        self._read: dict[_Key, list[Artifact]] = {}
         self._fresh: dict[_Key, _Fresh] = {}
         self._makers_read = {""}
         self._makers: dict[Exec, str] = {}
@@ -187,7 +187,7 @@ class Ledger:
             (),
             lambda: when(_SITE, (complete(_SITE, dict(origin.given), types),), find_scope),
         )
-        reader = _Reader(scope, owner, origin.rights, exports, module.interface.exports)
+        reader = _Reader(scope, owner, origin.permissions, exports, module.interface.exports)
         return dict(self._wrap(reader, (), exports, reader.type))
 
     def parts_in_doubt(self) -> list[WantedPart]:
@@ -207,8 +207,8 @@ class Ledger:
         """Return the digest of the params that the version was first read with, if it was read."""
         return next((s.params for s in self._scopes.values() if s.version == version), None)
 
-    def tokens_to_record(self) -> list[Token]:
-        return [token for fresh in self._fresh.values() for token in fresh.tokens]
+    def artifacts_to_record(self) -> list[Artifact]:
+        return [artifact for fresh in self._fresh.values() for artifact in fresh.artifacts]
 
     def commit(self, wanted: list[File]) -> None:
         """Once the run has its value, which has these files."""
@@ -231,15 +231,15 @@ class Ledger:
         results = _with_executions(results, executions)
         self._repository.sync()
         self._preserve(self._blobs_to_keep(executions))
-        tokens = (stored for result in results for stored in result.tokens)
-        self._preserve(blob for stored in tokens for blob in blobs_in(self._repository, stored))
+        artifacts = (stored for result in results for stored in result.artifacts)
+        self._preserve(blob for stored in artifacts for blob in blobs_in(self._repository, stored))
         self.offered = [result for result in results if result.version == self.unpublished]
         self.imported = [
             ImportedPart(result, fresh.path, fresh.scope.given)
             for result, fresh in zip(results, self._fresh.values(), strict=True)
             if self.unpublished not in ("", result.version)
         ]
-        if self._mirror.record([r for r in results if r.version != self.unpublished]):
+        if self._catalog_cache.record([r for r in results if r.version != self.unpublished]):
             self._fresh = {}
             return
         for scope in scopes:
@@ -253,26 +253,26 @@ class Ledger:
                 raise DamagedError(
                     cause, "restore the store from a backup, or publish a new version"
                 )
-        raise StartOver
+        raise RestartEvaluation
 
     def _commit_without_results(self, nodes: list[Exec]) -> None:
         if nodes:
             executions = self._executions.behind(nodes, self._unserved())
             self._repository.sync()
             self._preserve(self._blobs_to_keep(executions))
-            if not self._mirror.record_executions(executions):
-                raise StartOver
+            if not self._catalog_cache.record_executions(executions):
+                raise RestartEvaluation
 
     def distrust_lost(self) -> None:
         """If the bytes of parts that were read are gone, start over and make them again."""
         files = {
-            p: {f.identity for t in tokens for f in files_of(t) if not f.source}
-            for p, tokens in self._read.items()
+            p: {f.identity for t in artifacts for f in files_of(t) if not f.source}
+            for p, artifacts in self._read.items()
         }
         gone = self._repository.missing(set().union(*files.values()))
         if lost := {part for part, digests in files.items() if digests & gone}:
             self._lost |= lost
-            raise StartOver from None
+            raise RestartEvaluation from None
 
     def _unserved(self) -> Iterator[tuple[Owner, str, Delayed]]:
         """Yield the parts that will not be on record, or that may have such parts inside."""
@@ -311,7 +311,7 @@ class Ledger:
         defaults = find_defaults(given) if given else {}
         scope = self._keyed_scope(loaded, types, defaults, given, with_names=True)
         frozen = loaded.module.frozen if isinstance(loaded.module, Module) else None
-        has_files = any(isinstance(token, File) for token in scope.inputs)
+        has_files = any(isinstance(artifact, File) for artifact in scope.inputs)
         if has_files and frozen and frozen.is_first_format and not scope.unnamed:
             scope.unnamed = self._keyed_scope(loaded, types, defaults, given, with_names=False)
         return self._scopes.setdefault((scope.version, scope.bundle, scope.params), scope)
@@ -332,14 +332,14 @@ class Ledger:
         with_names: bool,
     ) -> _Scope:
         assert loaded.bundle
-        inputs: list[Token] = []
+        inputs: list[Artifact] = []
         chosen = []
         for name, type in sorted(types.fields.items()):
-            encoded, tokens = _param_key(given[name], type, with_names)
+            encoded, artifacts = _param_key(given[name], type, with_names)
             default = self._thawed(defaults[name], type) if name in defaults else None
             if default is None or encoded != _param_key(default, type, with_names)[0]:
                 chosen.append((name, encoded))
-                inputs += tokens
+                inputs += artifacts
         encoded = msgpack.encode(("params/1", chosen))
         key = loaded.version, loaded.bundle, digest_of(encoded)
         values = {name: given[name] for name, _ in chosen}
@@ -381,19 +381,19 @@ class Ledger:
         part = _part_id(scope, path)
         if result and result.member != path[0]:  # A server tells by the member what is a claim.
             raise DamagedError(f"a result of {scope.version} is recorded for another member")
-        if result and (tokens := self._tokens(result, path)) is not None:
-            if reader.rights:
-                reader.rights.require_sources(tokens)
+        if result and (artifacts := self._artifacts(result, path)) is not None:
+            if reader.permissions:
+                reader.permissions.require_sources(artifacts)
             if kind_of(type) not in ("file", "dir"):
                 # Its text may come from anything in its bundle, or in any file of its params.
                 digests = [scope.bundle, *(stored.digest for stored in result.inputs)]
-                note_reads(Stored("file", digest, 0) for digest in digests)
+                note_reads(ArtifactRef("file", digest, 0) for digest in digests)
 
             def fill(inner: Path, type: Type) -> Value:
                 return self._wrap(reader, path + inner, _member(scope, real, inner), type)
 
             try:
-                head = decode(msgpack.decode(result.value), type, tokens, fill)
+                head = decode(msgpack.decode(result.value), type, artifacts, fill)
             except (TypeError, ValueError, LookupError, DecodeError):
                 raise DamagedError(f"a result of {scope.version} does not have its type") from None
             # A record of release 0.1 has no suffixes, but a frozen path or a type may tell them.
@@ -407,7 +407,7 @@ class Ledger:
                 return head
             has_holes = any(isinstance(member, Delayed) for member in members_of(head))
             maker = "" if has_holes else self._maker_of(real, part)
-            cited: list[Token] = []
+            cited: list[Artifact] = []
             encoded = encode(head, type, citing(cited))
             self._fresh[scope.version, part] = _Fresh(
                 scope, path, msgpack.encode(encoded), cited, maker, current_reads.get(), real
@@ -462,13 +462,15 @@ class Ledger:
             last = last[-1]
         return self._makers.setdefault(last, part[:16]) if isinstance(last, Exec) else ""
 
-    def _tokens(self, result: Result, path: Path) -> list[Token] | None:
+    def _artifacts(self, result: Result, path: Path) -> list[Artifact] | None:
         """None if they are lost."""
         if (key := result.key) not in self._read and key not in self._lost:
             with suppress(NotFoundError, DamagedError):
-                self._read[key] = [self._sources.load(stored) for stored in result.tokens]
+                self._read[key] = [self._sources.load(stored) for stored in result.artifacts]
                 name = printable(f"{result.version}:{'/'.join(selectors_of(path))}")
-                self._executions.tokens_read += [(token, name) for token in self._read[key]]
+                self._executions.artifacts_read += [
+                    (artifact, name) for artifact in self._read[key]
+                ]
                 self._counts.cached += result.maker not in self._makers_read
                 self._makers_read.add(result.maker)
         if key not in self._read:
@@ -476,15 +478,22 @@ class Ledger:
         return self._read.get(key)
 
     def _known_here(self, version: str, bundle: Digest, params: Digest) -> dict[Digest, Result]:
-        return {result.part: result for result in self._mirror.results(version, bundle, params)}
+        return {
+            result.part: result for result in self._catalog_cache.results(version, bundle, params)
+        }
 
     def _ask_catalog(self, scope: _Scope) -> None:
-        found = self._mirror.fetch_results(scope.version, scope.bundle, scope.params, scope.encoded)
+        found = self._catalog_cache.fetch_results(
+            scope.version, scope.bundle, scope.params, scope.encoded
+        )
         scope.recorded |= {result.part: result for result in found}
         scope.has_asked_catalog = True
 
-    def _result(self, part: Digest, fresh: _Fresh, inputs: tuple[Stored, ...]) -> Result:
-        scope, tokens = fresh.scope, tuple[Stored, ...](map(self._sources.store, fresh.tokens))
+    def _result(self, part: Digest, fresh: _Fresh, inputs: tuple[ArtifactRef, ...]) -> Result:
+        scope, artifacts = (
+            fresh.scope,
+            tuple[ArtifactRef, ...](map(self._sources.store, fresh.artifacts)),
+        )
         return Result(
             scope.version,
             scope.bundle,
@@ -492,20 +501,20 @@ class Ledger:
             part,
             fresh.path[0],
             fresh.value,
-            tokens,
+            artifacts,
             inputs,
             fresh.maker,
             self._read_recorder.of_params(fresh.reads) if scope.given else NO_TEXT,
             executions=(),
         )
 
-    def _cite(self, token: Token) -> Stored:
-        if references_in(token):
-            return self._sources.store(token)
-        if isinstance(token, File):
-            return Stored("file", token.identity, token.size)
-        self._sources.store_listing(token)
-        return Stored("dir", token.identity, 0)
+    def _cite(self, artifact: Artifact) -> ArtifactRef:
+        if references_in(artifact):
+            return self._sources.store(artifact)
+        if isinstance(artifact, File):
+            return ArtifactRef("file", artifact.identity, artifact.size)
+        self._sources.store_listing(artifact)
+        return ArtifactRef("dir", artifact.identity, 0)
 
 
 def selectors_of(path: Path) -> list[str]:
@@ -530,28 +539,28 @@ def _with_executions(results: list[Result], executions: list[Execution]) -> list
 
 def _is_like(head: Value, type: Type, result: Result) -> bool:
     """Tell whether a value is the one on record, as far as the outputs of execs go."""
-    cited: list[Token] = []
+    cited: list[Artifact] = []
     if msgpack.encode(encode(head, type, citing(cited))) != result.value:
         return False
     return all(
-        any(file.places for file in files_of(token)) or token.identity == stored.digest
-        for token, stored in zip(cited, result.tokens, strict=True)
+        any(file.places for file in files_of(artifact)) or artifact.identity == stored.digest
+        for artifact, stored in zip(cited, result.artifacts, strict=True)
     )
 
 
-def _param_key(value: Value, type: Type, with_names: bool) -> tuple[bytes, list[Token]]:
+def _param_key(value: Value, type: Type, with_names: bool) -> tuple[bytes, list[Artifact]]:
     """With the files and dirs that it holds."""
-    tokens: list[Token] = []
+    artifacts: list[Artifact] = []
 
-    def cite(token: Token) -> str:
-        tokens.append(token)
-        is_link = isinstance(token, File) and token.source and token.source.as_url
-        cited = f"{token.citation} as a URL" if is_link else token.citation
-        if with_names and isinstance(token, File):
-            cited += f" named {token.suffix}/{token.name}"
+    def cite(artifact: Artifact) -> str:
+        artifacts.append(artifact)
+        is_link = isinstance(artifact, File) and artifact.source and artifact.source.as_url
+        cited = f"{artifact.citation} as a URL" if is_link else artifact.citation
+        if with_names and isinstance(artifact, File):
+            cited += f" named {artifact.suffix}/{artifact.name}"
         return cited
 
-    return msgpack.encode(encode(value, type, cite, as_key=True)), tokens
+    return msgpack.encode(encode(value, type, cite, as_key=True)), artifacts
 
 
 def _step_key(step: Value) -> object:

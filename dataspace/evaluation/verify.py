@@ -80,5 +80,5 @@ def _differences(name: str, fresh: Value, served: Value, type: Type) -> Iterator
 
 
 def _as_text(value: Value, type: Type) -> str:
-    plain: Any = to_plain(value, type, lambda token, _: token.citation, for_json=True)
+    plain: Any = to_plain(value, type, lambda artifact, _: artifact.citation, for_json=True)
     return json.dumps(plain)

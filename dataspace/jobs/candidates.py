@@ -20,19 +20,19 @@ from dataspace_evaluator.core.errors import (
     UnavailableError,
     UsageError,
 )
-from dataspace_evaluator.language.eval.permissions import Rights
+from dataspace_evaluator.language.eval.permissions import Permissions
 from dataspace_evaluator.language.types.model import UNIT
-from dataspace_evaluator.model.artifacts import Stored
+from dataspace_evaluator.model.artifacts import ArtifactRef
 
 from ..catalog.protocol import NO_PARAMS, Claim, Result, Submission, Version
 from ..evaluation.evaluate import Evaluation, Request
-from ..evaluation.job_results import Answer, read_answer
+from ..evaluation.job_results import JobResult, read_job_result
 from ..evaluation.targets import Program, Target
 from ..publishing.candidates import OBSTACLES, data_of, evaluate_candidate, require_bool_exports
 from ..server.blobs import GRANT_REMEDY
-from ..server.context import Visit
+from ..server.context import RequestContext
 from ..session import RunOptions, Session
-from .model import Candidate, Job, Question
+from .model import Candidate, Job, JobRequest
 from .probe import require_runnable
 from .submit import shown
 
@@ -50,7 +50,7 @@ class PartlyComputed(Exception):
 
 
 def submit(
-    visit: Visit,
+    context: RequestContext,
     submission: Submission,
     members: tuple[str, ...],
     *,
@@ -58,38 +58,40 @@ def submit(
     is_probe: bool = False,
 ) -> Job:
     """Start the job for a submission that has been checked."""
-    version = _next_version(visit, submission)
+    version = _next_version(context, submission)
     program = Program.described(Target(version.name), version, submission.interface)
     require_bool_exports(program, submission.checks)
     for member in set(members) - data_of(submission.interface).fields.keys():
         raise UsageError(f"{version.name} exports no data as {member!r}")
-    candidate = replace(_candidate(visit, submission, members), is_probe=is_probe)
-    question = Question(str(version), "", candidate=candidate)
-    inputs = [Stored("file", submission.bundle, 0)]
-    return shown(visit, visit.jobs.submit(question, inputs, cached_only=cached_only or is_probe))
+    candidate = replace(_candidate(context, submission, members), is_probe=is_probe)
+    question = JobRequest(str(version), "", candidate=candidate)
+    inputs = [ArtifactRef("file", submission.bundle, 0)]
+    return shown(
+        context, context.jobs.submit(question, inputs, cached_only=cached_only or is_probe)
+    )
 
 
-def settled(visit: Visit, submission: Submission) -> Submission:
+def settled(context: RequestContext, submission: Submission) -> Submission:
     """Return the submission with the server's own results, and the rest marked as a claim."""
     wants_job = not submission.dry_run and (submission.checks or submission.results)
     if not (submission.job or wants_job):
         return replace(submission, results=(), assumptions=())
-    job = _named_job(visit, submission) if submission.job else _awaited_job(visit, submission)
+    job = _named_job(context, submission) if submission.job else _awaited_job(context, submission)
     if job.is_active:
         remedy = f'repeat the request with `"job": "{job.id}"` once that has ended'
         raise UnavailableError(f"job {job.id} is still evaluating this bundle", remedy)
     own: tuple[Result, ...] = ()
     if job.answer:
-        encoded = read_answer(visit.session.repository, job.answer).encoded
+        encoded = read_job_result(context.session.repository, job.answer).encoded
         own = msgpack.decode(encoded, type=tuple[Result, ...])
     if job.state == "done":
         return replace(submission, results=own, assumptions=())
     if not job.is_beyond_server:
-        problem = shown(visit, job).problem
+        problem = shown(context, job).problem
         raise problem.error() if problem else RefusedError(f"job {job.id} was cancelled")
     if any(result.params != NO_PARAMS for result in submission.results):
         raise UsageError("a publisher can claim results only for the default params")
-    return _with_claim(submission, visit.principal.name, job.status.computed, own)
+    return _with_claim(submission, context.principal.name, job.status.computed, own)
 
 
 def _with_claim(
@@ -128,9 +130,9 @@ def perform(session: Session, job: Job, start: Callable[[Request], Evaluation]) 
     name = version.partition("@")[0]
     loaded = replace(session.loader().load_bundle(candidate.bundle, name), version=version)
     options = RunOptions(allow_aws=True, cached_only=job.cached_only)
-    rights = Rights(session.own_access.grants_of, GRANT_REMEDY)
+    permissions = Permissions(session.own_access.grants_of, GRANT_REMEDY)
     program = Program(Target(name), loaded)
-    request = Request("get", program, {}, options, rights=rights, is_unpublished=True)
+    request = Request("get", program, {}, options, permissions=permissions, is_unpublished=True)
 
     def evaluate(checks: tuple[str, ...], members: tuple[str, ...]) -> tuple[Result, ...]:
         return evaluate_candidate(start, request, checks, members).results
@@ -139,7 +141,7 @@ def perform(session: Session, job: Job, start: Callable[[Request], Evaluation]) 
         if candidate.members:
             with suppress(NotCachedError):
                 return _store_answer(session, evaluate((), candidate.members))
-        require_runnable(session, loaded, rights)
+        require_runnable(session, loaded, permissions)
         return _store_answer(session, ())
     try:
         return _store_answer(session, evaluate(candidate.checks, candidate.members))
@@ -162,13 +164,13 @@ def perform(session: Session, job: Job, start: Callable[[Request], Evaluation]) 
 
 
 def _store_answer(session: Session, results: tuple[Result, ...]) -> Digest:
-    tokens = [stored for result in results for stored in result.tokens]
-    answer = Answer(UNIT, tokens, Raw(msgpack.encode(results)))
+    artifacts = [stored for result in results for stored in result.artifacts]
+    answer = JobResult(UNIT, artifacts, Raw(msgpack.encode(results)))
     return session.repository.put(io.BytesIO(msgpack.encode(answer))).identity
 
 
-def _next_version(visit: Visit, submission: Submission) -> Version:
-    return visit.catalog.publish(replace(submission, dry_run=True)).version
+def _next_version(context: RequestContext, submission: Submission) -> Version:
+    return context.catalog.publish(replace(submission, dry_run=True)).version
 
 
 def _members_offered(submission: Submission) -> tuple[str, ...]:
@@ -176,34 +178,36 @@ def _members_offered(submission: Submission) -> tuple[str, ...]:
     return tuple(data_of(submission.interface).fields) if submission.results else ()
 
 
-def _candidate(visit: Visit, submission: Submission, members: tuple[str, ...]) -> Candidate:
+def _candidate(
+    context: RequestContext, submission: Submission, members: tuple[str, ...]
+) -> Candidate:
     imports = tuple(sorted({each.version for each in submission.imports}))
     names = submission.ref.name, *(version.partition("@")[0] for version in imports)
-    grants = [sorted(visit.session.own_access.grants_of(name)) for name in names]
+    grants = [sorted(context.session.own_access.grants_of(name)) for name in names]
     fingerprint = digest_of(msgpack.encode(grants))
     return Candidate(
         submission.bundle, submission.checks, tuple(sorted(members)), imports, fingerprint
     )
 
 
-def _named_job(visit: Visit, submission: Submission) -> Job:
-    job = visit.jobs.get(submission.job)
+def _named_job(context: RequestContext, submission: Submission) -> Job:
+    job = context.jobs.get(submission.job)
     given = job.question.candidate
     members = _members_offered(submission) or (given.members if given else ())
     is_for_name = job.question.version.partition("@")[0] == submission.ref.name
-    if not is_for_name or given != _candidate(visit, submission, members):
+    if not is_for_name or given != _candidate(context, submission, members):
         cause = f"job {job.id} did not evaluate this bundle, with these checks and today's grants"
         raise RefusedError(cause, "publish it again")
     return job
 
 
-def _awaited_job(visit: Visit, submission: Submission) -> Job:
+def _awaited_job(context: RequestContext, submission: Submission) -> Job:
     deadline, members = time.monotonic() + PATIENCE, _members_offered(submission)
     for cached_only in (True, False):
-        job = submit(visit, submission, members, cached_only=cached_only)
+        job = submit(context, submission, members, cached_only=cached_only)
         while job.is_active and time.monotonic() < deadline:
             time.sleep(0.03)
-            job = visit.jobs.get(job.id)
+            job = context.jobs.get(job.id)
         if not job.is_cache_miss:
             break
     return job

@@ -9,12 +9,12 @@ from dataspace_evaluator.core import errors
 from dataspace_evaluator.core.digests import Digest
 from dataspace_evaluator.core.errors import DataspaceError
 from dataspace_evaluator.engine.progress import Backlog, Counts
-from dataspace_evaluator.model.artifacts import Stored
+from dataspace_evaluator.model.artifacts import ArtifactRef
 
 JobState = Literal["queued", "running", "done", "failed", "cancelled"]
 
 
-class Problem(Struct, frozen=True):
+class ErrorInfo(Struct, frozen=True):
     """An error, in the one form that a server reports them."""
 
     kind: str
@@ -25,7 +25,7 @@ class Problem(Struct, frozen=True):
     """All of it as the command line prints it, if it has a position or several parts."""
 
     @classmethod
-    def of(cls, error: DataspaceError) -> "Problem":
+    def of(cls, error: DataspaceError) -> "ErrorInfo":
         first, *others = error.diagnostics
         text = str(error) if others or first.span else error.text
         return cls(errors.kind_name(error), first.cause, first.remedy, first.detail, text)
@@ -53,7 +53,7 @@ class Candidate(Struct, frozen=True):
     justifies no claim."""
 
 
-class Question(Struct, frozen=True):
+class JobRequest(Struct, frozen=True):
     """Equal questions share one job."""
 
     version: str
@@ -78,7 +78,7 @@ class Question(Struct, frozen=True):
         return "/".join([f"{self.version}:{self.member}", *self.selectors])
 
 
-class Doing(Struct, frozen=True):
+class ActivityStatus(Struct, frozen=True):
     name: str
     doing: str
     seconds: float
@@ -89,7 +89,7 @@ class Status(Struct, frozen=True):
 
     counts: Counts | None = None
     backlog: Backlog = Backlog()
-    activities: tuple[Doing, ...] = ()
+    activities: tuple[ActivityStatus, ...] = ()
     lines: tuple[str, ...] = ()
     """The latest that a run on the command line would have printed."""
     lines_before: int = 0
@@ -101,17 +101,17 @@ class Status(Struct, frozen=True):
 
 class Job(Struct, frozen=True):
     id: str
-    question: Question
+    question: JobRequest
     state: JobState
     user: str
     """Its first submitter, for an admin. Any other caller is told only its own name."""
     submitted: float
     cached_only: bool = False
-    inputs: tuple[Stored, ...] = ()
+    inputs: tuple[ArtifactRef, ...] = ()
     attempts: int = 0
     ended: float | None = None
     status: Status = Status()
-    problem: Problem | None = None
+    problem: ErrorInfo | None = None
     answer: Digest | None = None
     """The blob that holds its value, or the results of what it computed of a candidate."""
 

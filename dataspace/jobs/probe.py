@@ -6,7 +6,7 @@ from msgspec.structs import astuple
 
 from dataspace_bundler.bundle.manifest import manifests_of
 from dataspace_evaluator.core.digests import Digest
-from dataspace_evaluator.language.eval.permissions import Rights
+from dataspace_evaluator.language.eval.permissions import Permissions
 from dataspace_evaluator.language.syntax import tree
 from dataspace_evaluator.language.types.modules import Loaded, Module
 from dataspace_evaluator.model.execs import HOST
@@ -16,7 +16,7 @@ from ..catalog.protocol import NO_PARAMS
 from ..session import RunOptions, Session
 
 
-def require_runnable(session: Session, candidate: Loaded, rights: Rights) -> None:
+def require_runnable(session: Session, candidate: Loaded, permissions: Permissions) -> None:
     """Raise if it has a host exec or an image that the server could not use, or an import has.
 
     An import is passed over if it is given no params and has served results, which need no grant.
@@ -25,34 +25,34 @@ def require_runnable(session: Session, candidate: Loaded, rights: Rights) -> Non
     runs_on_host = session.manifest(candidate.bundle).runs_on_host
     seen: set[tuple[Module, frozenset[str]]] = set()
 
-    def visit(loaded: Loaded, rights: Rights) -> None:
-        rights = rights.within(loaded.version, 0) if loaded.version else rights
-        module, names = loaded.module, frozenset(each.name for each in rights.chain)
+    def context(loaded: Loaded, permissions: Permissions) -> None:
+        permissions = permissions.within(loaded.version, 0) if loaded.version else permissions
+        module, names = loaded.module, frozenset(each.name for each in permissions.chain)
         if not isinstance(module, Module) or (module, names) in seen:
             return
         seen.add((module, names))
         if loaded.bundle:
-            _require_images(session, loaded.bundle, rights)
+            _require_images(session, loaded.bundle, permissions)
         nodes = list(_nodes(module.syntax.declarations))
         if runs_on_host and (any(map(_is_host_exec, nodes)) or _is_alone_on_host(session, loaded)):
-            rights.require("host")
+            permissions.require("host")
         for node in nodes:
             if isinstance(node, tree.Make):
                 imported = module.imports[node.path]
                 if node.args or not _has_served(session, imported):
-                    visit(imported, rights)
+                    context(imported, permissions)
 
-    visit(candidate, rights)
+    context(candidate, permissions)
 
 
-def _require_images(session: Session, bundle: Digest, rights: Rights) -> None:
+def _require_images(session: Session, bundle: Digest, permissions: Permissions) -> None:
     own = session.manifest(bundle)
     if own.images and not session.settings.cluster:
-        with session.alloc(RunOptions()) as alloc:
+        with session.executor(RunOptions()) as executor:
             for image in own.images:
-                if grantees := rights.grantees(IMAGE):
-                    alloc.resolve_for(image.name, image, grantees)
-                alloc.require_obtainable(image)
+                if grantees := permissions.grantees(IMAGE):
+                    executor.resolve_for(image.name, image, grantees)
+                executor.require_obtainable(image)
 
 
 def _has_served(session: Session, loaded: Loaded) -> bool:

@@ -12,13 +12,13 @@ from sqlalchemy import ColumnElement, Row, bindparam, func, select
 
 from dataspace_evaluator.core.digests import Digest, digest_of
 from dataspace_evaluator.core.errors import DeniedError, NotFoundError, RunError, UnavailableError
-from dataspace_evaluator.model.artifacts import Stored
+from dataspace_evaluator.model.artifacts import ArtifactRef
 
 from ..auth.model import Principal
 from ..catalog.sql.rows import Rows, SqlClient
 from ..catalog.sql.tables import effects, jobs, submitters
 from ..catalog.sql.visibility import listed_jobs, readable_jobs, sees_everything
-from .model import Job, JobState, Problem, Question, Status
+from .model import ErrorInfo, Job, JobRequest, JobState, Status
 
 LEASE = 10.0
 """Seconds."""
@@ -36,7 +36,9 @@ _IS_ACTIVE = jobs.c.state.in_(("queued", "running"))
 
 
 class SqlJobs(SqlClient):
-    def submit(self, question: Question, inputs: Collection[Stored], *, cached_only: bool) -> Job:
+    def submit(
+        self, question: JobRequest, inputs: Collection[ArtifactRef], *, cached_only: bool
+    ) -> Job:
         """An equal job that is under way, or whose answer can never change, is returned instead."""
         only_looks = cached_only and question.command == "get"  # A `run` may still `Copy`.
         self._principal.require("read" if only_looks else "run", question.version)
@@ -98,7 +100,7 @@ class SqlJobs(SqlClient):
             if readable := _select(rows, jobs.c.id == id, readable_jobs(principal)):
                 return readable[0]
         # An admin may stop a job whose inputs it may not read.
-        question = Question(job.question.version, job.question.member)
+        question = JobRequest(job.question.version, job.question.member)
         return Job(id, question, "cancelled" if job.is_active else job.state, "", job.submitted)
 
     def census(self) -> dict[str, int]:
@@ -130,7 +132,7 @@ class SqlJobs(SqlClient):
         if job.attempts - self._hand_backs(job) <= MAX_ATTEMPTS:
             return job
         cause = f"the job's worker died {MAX_ATTEMPTS} times"
-        self.finish(job, Problem.of(RunError(cause, "see the worker's log")))
+        self.finish(job, ErrorInfo.of(RunError(cause, "see the worker's log")))
         return None
 
     def is_held(self, job: Job) -> bool:
@@ -153,14 +155,14 @@ class SqlJobs(SqlClient):
     def finish(
         self,
         job: Job,
-        result: Digest | Problem,
+        result: Digest | ErrorInfo,
         *,
         is_final: bool = False,
         params: Digest | None = None,
         partial_answer: Digest | None = None,
     ) -> None:
         """`params` is that of the results that it read, which its submitters may now see."""
-        if isinstance(result, Problem):
+        if isinstance(result, ErrorInfo):
             failure = {"problem": result, "answer": partial_answer}
             self._change(job, state="failed", ended=time.time(), **failure)
         else:
@@ -189,7 +191,7 @@ class SqlJobs(SqlClient):
             )
 
 
-def key_of(question: Question) -> Digest:
+def key_of(question: JobRequest) -> Digest:
     fields = {k: v for k, v in msgspec.to_builtins(question).items() if v is not None}
     return digest_of(json.dumps(fields, sort_keys=True).encode())
 

@@ -13,7 +13,7 @@ from dataspace_evaluator.core.diagnostics import printable
 from dataspace_evaluator.core.digests import Digest
 from dataspace_evaluator.core.errors import DataspaceError, UnavailableError
 from dataspace_evaluator.engine.progress import Progress
-from dataspace_evaluator.language.eval.permissions import Rights, caller_bytes
+from dataspace_evaluator.language.eval.permissions import Permissions, caller_bytes
 from dataspace_evaluator.language.eval.plain import from_plain
 from dataspace_evaluator.language.eval.values import Value
 from dataspace_evaluator.model.artifacts import Kind
@@ -22,14 +22,14 @@ from dataspace_evaluator.storage.blobs.transfer import blobs_in
 from ..catalog.refs import parse_ref
 from ..config.settings import Settings
 from ..evaluation.evaluate import Evaluation, Request
-from ..evaluation.job_results import named_as_in, store_answer
+from ..evaluation.job_results import named_as_in, store_job_result
 from ..evaluation.targets import Target
 from ..server.blobs import GRANT_REMEDY
 from ..session import RunOptions, Session
 from ..util.error_boundary import guarded
 from . import candidates
 from .effects import JobEffects
-from .model import Doing, Job, Problem, Status
+from .model import ActivityStatus, ErrorInfo, Job, Status
 from .submit import digest_in
 
 _REPORT_INTERVAL = 0.4
@@ -53,7 +53,7 @@ class _Reporter:
     def status(self) -> Status:
         now, lines, progress = time.monotonic(), tuple(self._lines), self.progress
         shown = list(progress.activities)[:_MAX_ACTIVITIES]
-        activities = tuple(Doing(a.name, a.doing, round(now - a.started)) for a in shown)
+        activities = tuple(ActivityStatus(a.name, a.doing, round(now - a.started)) for a in shown)
         run = self.evaluation.run.id if self.evaluation else 0
         before = max(self._line_count - len(lines), 0)
         counts = replace(progress.counts)
@@ -76,17 +76,17 @@ def perform(
         jobs = session.own_jobs
         thread = threading.Thread(target=reporter.keep_reporting, args=(session, job, done))
         thread.start()
-        outcome: Digest | Problem
+        outcome: Digest | ErrorInfo
         is_final, params, partial_answer = False, None, None
         try:
             with guarded:
                 outcome, is_final, params = _answer(session, job, reporter)
                 session.repository.sync()
         except candidates.PartlyComputed as partly:
-            outcome, partial_answer = Problem.of(partly.obstacle), partly.answer
+            outcome, partial_answer = ErrorInfo.of(partly.obstacle), partly.answer
             reporter.computed = partly.computed
         except DataspaceError as error:
-            outcome, is_final, params = Problem.of(error), False, None
+            outcome, is_final, params = ErrorInfo.of(error), False, None
         finally:
             done.set()
             thread.join()
@@ -106,7 +106,7 @@ def _answer(session: Session, job: Job, reporter: _Reporter) -> tuple[Digest, bo
     if job.question.candidate:
         return candidates.perform(session, job, start), False, None
     evaluation = start(_request(session, job))
-    answer = store_answer(session.repository, session.sources(), *evaluation.evaluate())
+    answer = store_job_result(session.repository, session.sources(), *evaluation.evaluate())
     return answer, evaluation.is_final and job.question.command == "get", evaluation.params_digest
 
 
@@ -133,13 +133,13 @@ def _request(session: Session, job: Job) -> Request:
     params = {n: from_plain(v, program.param_type(n), n, load) for n, v in question.params.items()}
     # A module can read any text at all out of a caller's file.
     given = [*params.values(), bytes(range(256)) * bool(job.inputs)]
-    rights = Rights(session.own_access.grants_of, GRANT_REMEDY, caller_bytes(given))
+    permissions = Permissions(session.own_access.grants_of, GRANT_REMEDY, caller_bytes(given))
     options = RunOptions(allow_aws=True, cached_only=job.cached_only)
     return Request(
         question.command,
         program,
         params,
         options,
-        rights=rights,
+        permissions=permissions,
         effect_log=JobEffects(session, job),
     )

@@ -19,11 +19,11 @@ from dataspace_evaluator.core.errors import RefusedError, UnavailableError
 from ..config.settings import Settings
 from ..session import Session
 from ..util.signals import on_ending
-from .model import Job, Problem
+from .model import ErrorInfo, Job
 from .queue import LEASE
 from .runner import perform
 
-LOOKERS = 4
+CACHE_ONLY_SLOTS = 4
 """Jobs that compute nothing have places of their own, so that a long one holds up no reader."""
 LOOKER_CPU_SECONDS = 30.0
 
@@ -55,7 +55,7 @@ class Worker:
         self, session: Session, places: int, limits: Limits, log: Callable[[str], None]
     ) -> None:
         self._settings, self._jobs = session.settings, session.own_jobs
-        self._places = {False: places, True: LOOKERS}
+        self._places = {False: places, True: CACHE_ONLY_SLOTS}
         self._limits = limits
         self._log = log
         self._children: list[_Child] = []
@@ -110,7 +110,9 @@ class Worker:
         elif excess := self._excess(child):
             child.process.kill()
             cause = f"evaluating the module took more than the {excess} that this server allows"
-            self._jobs.finish(child.job, Problem.of(RefusedError(cause, "do such work in an exec")))
+            self._jobs.finish(
+                child.job, ErrorInfo.of(RefusedError(cause, "do such work in an exec"))
+            )
         elif not self._jobs.is_held(child.job):
             # It was cancelled, or has just finished, or another worker has taken it.
             child.process.terminate()

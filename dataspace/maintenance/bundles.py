@@ -7,7 +7,7 @@ from functools import cache
 from dataspace_bundler.bundle.manifest import Manifest, read_manifest
 from dataspace_evaluator.core.digests import Digest
 from dataspace_evaluator.core.errors import DamagedError, NotFoundError
-from dataspace_evaluator.model.artifacts import Stored
+from dataspace_evaluator.model.artifacts import ArtifactRef
 from dataspace_evaluator.storage.blobs import transfer
 from dataspace_evaluator.storage.blobs.protocol import Repository
 
@@ -20,7 +20,7 @@ class Bundles:
     def __init__(self, repository: Repository) -> None:
         self._repository = repository
         self._manifest = cache(lambda digest: read_manifest(repository, digest, digest))
-        self._listed: set[Digest | Stored] = set()
+        self._listed: set[Digest | ArtifactRef] = set()
 
     def readable(
         self, bundles: Iterable[Digest], *, with_versions: bool = True
@@ -41,12 +41,12 @@ class Bundles:
     def further_blobs(self, version: Version) -> Iterator[Digest]:
         """What it needs, each before it is read. That leaves out the bundles and dirs of any
         version whose blobs were taken to the end."""
-        seen: set[Digest | Stored] = set()
-        for item in (waiting := list[Digest | Stored]([version.bundle])):
+        seen: set[Digest | ArtifactRef] = set()
+        for item in (waiting := list[Digest | ArtifactRef]([version.bundle])):
             if item in seen or item in self._listed:
                 continue
             seen.add(item)
-            if isinstance(item, Stored):
+            if isinstance(item, ArtifactRef):
                 yield from transfer.blobs_in(self._repository, item)
             else:
                 yield item

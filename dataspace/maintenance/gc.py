@@ -14,8 +14,8 @@ from dataspace_evaluator.core.diagnostics import first_few
 from dataspace_evaluator.core.digests import Digest, with_algorithm
 from dataspace_evaluator.core.errors import DamagedError, NotFoundError, RefusedError
 from dataspace_evaluator.engine.keys import inputs_in
-from dataspace_evaluator.model.artifacts import Stored, references_in
-from dataspace_evaluator.model.execs import Record
+from dataspace_evaluator.model.artifacts import ArtifactRef, references_in
+from dataspace_evaluator.model.execs import CacheEntry
 from dataspace_evaluator.model.text_sources import TextSources
 from dataspace_evaluator.sandbox.reaper import sweep
 from dataspace_evaluator.sandbox.scratch import scratch_parent
@@ -29,7 +29,7 @@ from dataspace_evaluator.storage.streams import hashed
 
 from ..catalog.protocol import Result
 from ..evaluation.first_release import FirstRelease
-from ..evaluation.job_results import tokens_of_job
+from ..evaluation.job_results import artifacts_of_job
 from ..jobs.model import Job
 from ..runs.journal import Run
 from ..session import Session
@@ -68,15 +68,15 @@ class _Inspected(Store):
     """Reading it stores nothing, which would have to wait for the collection to end."""
 
     def open(self, digest: Digest) -> BinaryIO:
-        return self.glance(digest)
+        return self.open_uncached(digest)
 
 
 class Retention:
     def __init__(self, session: Session) -> None:
         self._database, self._store = session.database, session.repository
         self._repository = _Inspected(session.database, session.repository.url)
-        self._assoc, self._history = session.repository.local_assoc, session.history
-        self._catalog, self._mirror = session.own_catalog, session.own_mirror
+        self._action_cache, self._history = session.repository.local_action_cache, session.history
+        self._catalog, self._catalog_cache = session.own_catalog, session.own_catalog_cache
         self._jobs, self._access = session.own_jobs, session.own_access
         self._effects = session.own_effects
         self._shared_roots = session.shared_roots
@@ -130,7 +130,7 @@ class Retention:
 
         assert self._store.shared
         collection, totals = Collection(self._store.shared, keep), Collected()
-        listings = (d for _, r in self._store.assoc.scan() if r for d in _listings_in(r))
+        listings = (d for _, r in self._store.action_cache.scan() if r for d in _listings_in(r))
         garbage: dict[Digest, int] = {}
         if (roots := self._shared_roots()) and forget_copies:
             roots.adopt_copies()
@@ -150,7 +150,7 @@ class Retention:
         found.losses += [f"{path} is damaged: {text}" for (text,) in verdicts if text != "ok"]
         with holding(self._database.home, COLLECTING, shared=True):
             # What cites blobs is read before them, since a live run writes them in the other order.
-            records = {key: r and (r.label, r.outputs) for key, r in self._assoc.scan()}
+            records = {key: r and (r.label, r.outputs) for key, r in self._action_cache.scan()}
             versions = [version for version in self._catalog.versions() if not version.is_gone]
             results = self._catalog.all_results()
             sound, damaged = self._read_blobs(found)
@@ -168,7 +168,9 @@ class Retention:
                 blobs = bundles.further_blobs(version)
                 if bad := next((digest for digest in blobs if digest not in sound), None):
                     found.losses.append(f"{version} lacks {with_algorithm(bad)}; publish it again")
-            lacking = (r for r in results if not sound.issuperset(self._blobs_in(r.tokens, sound)))
+            lacking = (
+                r for r in results if not sound.issuperset(self._blobs_in(r.artifacts, sound))
+            )
             for name in sorted({result.version for result in lacking}):
                 found.losses.append(
                     f"{name} has lost bytes that it served; `get` tries to remake them"
@@ -177,7 +179,7 @@ class Retention:
                 for digest in damaged:
                     self._repository.quarantine(digest)
                 self._repository.delete_all(lost - self._repository.quarantined())
-                self._assoc.delete([key for key, record in records.items() if not record])
+                self._action_cache.delete([key for key, record in records.items() if not record])
         found.quarantined = sorted(self._repository.quarantined() - sound)
         found.records, found.versions = len(records), len(versions)
         return found
@@ -196,13 +198,13 @@ class Retention:
 
     def published(self) -> Iterator[Digest]:
         """Yield the blobs that versions, their results and fetched pins need."""
-        self._mirror.catch_up()
-        if self._mirror.catalogs() - {self._catalog.identity()}:
+        self._catalog_cache.catch_up()
+        if self._catalog_cache.catalogs() - {self._catalog.identity()}:
             cause = "this store holds the data of a catalog that is not the one in use"
             remedy = "set DATASPACE_DATABASE, restore catalog.db, or run `gc --forget-catalogs`"
             raise RefusedError(cause, remedy)
         fetched = {bundle for (bundle,) in self._database.scan("fetched", "bundle")}
-        results = [*self._catalog.all_results(), *self._mirror.all_results()]
+        results = [*self._catalog.all_results(), *self._catalog_cache.all_results()]
         bundles, retired = Bundles(self._repository), []
         versions = self._catalog.versions()
         live = fetched | {version.bundle for version in versions if not version.is_gone}
@@ -218,11 +220,11 @@ class Retention:
                     remedy = "publish it again, or retire it; `dataspace fsck` says more"
                     raise DamagedError(cause, remedy) from None
         yield from _indexes(bundles.readable(retired))
-        tokens = {stored for result in results for stored in result.tokens}
+        artifacts = {stored for result in results for stored in result.artifacts}
         for digest, manifest in bundles.readable(fetched).items():
             yield digest
-            tokens.update(manifest.inputs(), (module.source for module in manifest.modules))
-        yield from self._blobs_in(tokens)
+            artifacts.update(manifest.inputs(), (module.source for module in manifest.modules))
+        yield from self._blobs_in(artifacts)
         yield from self._outputs_still_needed(results)
         yield from (stored.digest for r in results for stored in r.inputs if stored.is_index)
         yield from (digest for r in results for digest in _listings_read(r.text_sources))
@@ -238,7 +240,7 @@ class Retention:
 
     def _outputs_still_needed(self, results: list[Result]) -> Iterator[Digest]:
         """Yield the outputs of execs that versions and jobs may yet go on from."""
-        for execution in (*self._catalog.all_executions(), *self._mirror.all_executions()):
+        for execution in (*self._catalog.all_executions(), *self._catalog_cache.all_executions()):
             yield from (stored.digest for stored in execution.outputs if stored.is_index)
             if execution.is_kept:
                 yield from self._blobs_in(execution.outputs)
@@ -252,10 +254,10 @@ class Retention:
         self, manifests: Iterable[Manifest], results: Iterable[Result]
     ) -> Iterator[Digest]:
         """Yield what has been read of them. It is the last copy once an object is replaced."""
-        tokens = {stored for manifest in manifests for stored in manifest.inputs()}
-        tokens.update(stored for result in results for stored in result.tokens)
+        artifacts = {stored for manifest in manifests for stored in manifest.inputs()}
+        artifacts.update(stored for result in results for stored in result.artifacts)
         unknown_sizes: set[int | None] = set()
-        for stored in (stored for stored in tokens if stored.by_reference):
+        for stored in (stored for stored in artifacts if stored.by_reference):
             with suppress(NotFoundError, DamagedError):
                 self._store.recall(files := references_in(transfer.load(self._repository, stored)))
                 yield from (file.digest for file in files if file.digest)
@@ -266,7 +268,7 @@ class Retention:
 
     def _of_jobs(self, jobs: Iterable[Job]) -> Iterator[Digest]:
         for job in jobs:
-            yield from self._blobs_in(tokens_of_job(self._repository, job))
+            yield from self._blobs_in(artifacts_of_job(self._repository, job))
 
     def _used(self, runs: list[Run], results_only: bool) -> Iterator[Digest]:
         yield from self._history.digests({name for run in runs for name in run.results})
@@ -286,7 +288,7 @@ class Retention:
                 yield from (named.digest for named in inputs if keeps_all or named.kind == "dir")
                 keys.update([attempt.key] * keeps_all)
         keys.update(self._history.digests(lists))
-        for key, record in self._assoc.scan():
+        for key, record in self._action_cache.scan():
             if record and key in keys:
                 yield from self._blobs_in(record.outputs)
 
@@ -294,7 +296,7 @@ class Retention:
         """Listings are added to `wanted`: a search needs them to pass through a collected dir, and
         `purge` to follow a file into one."""
         cited: set[Digest] = set()
-        for _, record in self._assoc.scan():
+        for _, record in self._action_cache.scan():
             if record:
                 wanted.update(_listings_in(record))
                 if record.label == SUMMARY and next(inputs_in(record.ingredients)).digest in wanted:
@@ -303,7 +305,7 @@ class Retention:
         return cited
 
     def _blobs_in(
-        self, outputs: Iterable[Stored], readable: set[Digest] | None = None
+        self, outputs: Iterable[ArtifactRef], readable: set[Digest] | None = None
     ) -> Iterator[Digest]:
         for stored in outputs:
             if readable is None or stored.digest in readable:
@@ -321,7 +323,7 @@ def _indexes(manifests: dict[Digest, Manifest]) -> Iterator[Digest]:
         yield from (stored.digest for stored in manifest.inputs() if stored.is_index)
 
 
-def _listings_in(record: Record) -> Iterator[Digest]:
+def _listings_in(record: CacheEntry) -> Iterator[Digest]:
     yield from (s.digest for s in (*record.outputs, *inputs_in(record.ingredients)) if s.is_index)
     yield from _listings_read(record.text_sources)
 

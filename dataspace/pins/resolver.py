@@ -8,7 +8,7 @@ from dataspace_evaluator.core.digests import with_algorithm
 from dataspace_evaluator.core.errors import NotFoundError, RefusedError, UnavailableError
 from dataspace_evaluator.storage.blobs.protocol import Repository
 
-from ..catalog.cache import Mirror
+from ..catalog.cache import CatalogCache
 from ..catalog.protocol import Version
 from ..catalog.refs import Ref
 from .lockfile import FILE_NAME, find_lock
@@ -17,14 +17,14 @@ from .lockfile import FILE_NAME, find_lock
 class Resolver:
     def __init__(
         self,
-        mirror: Mirror,
+        catalog_cache: CatalogCache,
         repository: Repository,
         warn: Callable[[str], None],
         notify: Callable[[str], None],
         *,
         is_frozen: bool,
     ) -> None:
-        self._mirror = mirror
+        self._catalog_cache = catalog_cache
         self._repository = repository
         self._warn = warn
         self._notify_once = cache(notify)
@@ -39,7 +39,7 @@ class Resolver:
             cause = f"DATASPACE_FROZEN is set, and `{ref}` is not pinned {where}"
             raise RefusedError(cause, f"run `dataspace pin {ref}`")
         else:
-            version = self._mirror.resolve(ref)
+            version = self._catalog_cache.resolve(ref)
         for warning in version.warnings:
             self._warn(warning)
         for note in version.claim_notes():
@@ -49,14 +49,14 @@ class Resolver:
     def again(self, version: Version) -> Version:
         """A version that was resolved earlier, unless it has gone since."""
         with suppress(NotFoundError, UnavailableError):  # A fetched pin needs no catalog.
-            if (listed := self._mirror.resolve(version.ref)).bundle == version.bundle:
+            if (listed := self._catalog_cache.resolve(version.ref)).bundle == version.bundle:
                 version = listed
         return version.available()
 
     def _pinned(self, pin: Version, path: str) -> Version:
         """The bundle is what counts. The catalog is asked only what has become of it."""
         try:
-            listed = self._mirror.resolve(pin.ref)
+            listed = self._catalog_cache.resolve(pin.ref)
             if listed.bundle == pin.bundle:
                 return listed
             why = f"this catalog's {pin} is {with_algorithm(listed.bundle)[:19]}"

@@ -91,15 +91,20 @@ def fetch(session: Session, refs: Sequence[Ref]) -> Pins:
             (str(version), version.bundle),
             *((e.version, e.bundle) for e in entries if e.version),
         }
-        tokens = {
+        artifacts = {
             t for m in manifests.values() for t in (*m.inputs(), *(x.source for x in m.modules))
         }
         rows = [(_holder(lock.path), version.bundle, bundle) for bundle in manifests]
         session.database.write("INSERT OR IGNORE INTO fetched VALUES (?, ?, ?)", rows)
-        tokens.update(
-            t for pair in named for r in session.mirror.fetch_results(*pair) for t in r.tokens
+        artifacts.update(
+            t
+            for pair in named
+            for r in session.catalog_cache.fetch_results(*pair)
+            for t in r.artifacts
         )
-        files = [file for stored in tokens for file in files_of(transfer.load(repository, stored))]
+        files = [
+            file for stored in artifacts for file in files_of(transfer.load(repository, stored))
+        ]
         transfer.fetch(repository, files)
     return wanted
 

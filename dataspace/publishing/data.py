@@ -16,10 +16,10 @@ from dataspace_evaluator.core.digests import Digest
 from dataspace_evaluator.core.errors import NotFoundError, RefusedError, RunError, UsageError
 from dataspace_evaluator.language.types.model import FILE, refinement_of
 from dataspace_evaluator.model.artifacts import (
+    Artifact,
+    ArtifactRef,
     Dir,
     File,
-    Stored,
-    Token,
     files_of,
     is_remote,
     trimmed,
@@ -45,7 +45,7 @@ class _Previous(NamedTuple):
     """The type of the version that a table follows, and its file if it is plain data."""
 
     refinement: Refinement
-    content: Stored | None
+    content: ArtifactRef | None
 
 
 class DataBundler:
@@ -72,17 +72,17 @@ class DataBundler:
                 FrozenData(os.fsdecode(trimmed(os.fsencode(path))), content),
                 copy_sources=copy_sources,
             )
-        token = sources.look_up("dir" if os.path.isdir(path) else "file", os.fsencode(path))
-        if not isinstance(token, File):
+        artifact = sources.look_up("dir" if os.path.isdir(path) else "file", os.fsencode(path))
+        if not isinstance(artifact, File):
             refuse_table_options(self.options, "a directory")
-            token = self._without_sensitive(token)
+            artifact = self._without_sensitive(artifact)
             note_ignored(self._session, sources)
-        current_activity().begin("storing", sum(file.size for file in files_of(token)))
+        current_activity().begin("storing", sum(file.size for file in files_of(artifact)))
         is_typed = (kind_of_file(path) or self.options.given()) and not self.options.raw
         with ThreadPoolExecutor(1) as pool:  # Opening the catalog takes as long as a large copy.
             previous = pool.submit(copy_context().run, self._previous) if is_typed else None
-            content = sources.store(token)
-        sources.note_copy(token, os.fsencode(path))
+            content = sources.store(artifact)
+        sources.note_copy(artifact, os.fsencode(path))
         if content.kind == "file" and previous:
             return self._typed(
                 File(content.size, content.digest, suffix=content.suffix), path, previous.result()
@@ -158,7 +158,7 @@ def refuse_table_options(options: TableOptions, what: str) -> None:
         raise UsageError(f"`{option}` is for a local file, and this is {what}")
 
 
-def _at_url(sources: Sources, url: str) -> Token:
+def _at_url(sources: Sources, url: str) -> Artifact:
     """In S3, what is no object may be a prefix."""
     plain, is_s3 = trimmed(os.fsencode(url)), url.startswith("s3:")
     if not (is_s3 and url.endswith("/")):
@@ -172,7 +172,7 @@ def _at_url(sources: Sources, url: str) -> Token:
     return listed
 
 
-def checked_content(session: Session, manifest: Manifest) -> Stored | None:
+def checked_content(session: Session, manifest: Manifest) -> ArtifactRef | None:
     """`Main`, if the bundle is plain data. It is served with no cast, so its type must hold."""
     if (data := plain_data(manifest)) and data.refinement:
         if data.content.is_index:

@@ -13,7 +13,7 @@ from dataspace_evaluator.core.digests import Digest
 from dataspace_evaluator.language.syntax.lexer import decode_text
 from dataspace_evaluator.language.types.modules import Interface
 from dataspace_evaluator.language.types.subtyping import mismatches
-from dataspace_evaluator.model.artifacts import Dir, File, Stored
+from dataspace_evaluator.model.artifacts import ArtifactRef, Dir, File
 from dataspace_evaluator.storage.blobs import transfer
 from dataspace_evaluator.storage.blobs.protocol import Repository
 
@@ -109,20 +109,20 @@ def _imports(manifest: Manifest) -> dict[str, str]:
     }
 
 
-def _data(manifest: Manifest) -> dict[str, Stored]:
+def _data(manifest: Manifest) -> dict[str, ArtifactRef]:
     params = manifest.modules[-1].params.items()
     given = {
-        f"param {name}" + f"[{n}]" * (len(p.tokens) > 1): t
+        f"param {name}" + f"[{n}]" * (len(p.artifacts) > 1): t
         for name, p in params
-        for n, t in enumerate(p.tokens)
+        for n, t in enumerate(p.artifacts)
     }
     return {data.url: data.content for data in manifest.data} | given
 
 
 def _inputs(
-    repository: Repository, old: dict[str, Stored], new: dict[str, Stored]
+    repository: Repository, old: dict[str, ArtifactRef], new: dict[str, ArtifactRef]
 ) -> Iterator[str]:
-    def show(stored: Stored) -> str:
+    def show(stored: ArtifactRef) -> str:
         if stored.by_reference and isinstance(file := transfer.load(repository, stored), File):
             assert file.source
             return printable(f"ETag {file.source.etag}, {show_size(file.size)}")

@@ -22,7 +22,7 @@ from dataspace_evaluator.storage.gc.tombstones import TRIVIAL, purged
 from ..catalog.protocol import Catalog, CatalogImport, Publication, Submission, late_claim
 from ..catalog.refs import Ref, parse_ref
 from ..catalog.sql.checks import bool_exports, inherited_checks
-from ..evaluation.evaluate import Evaluation, Request, rights_here
+from ..evaluation.evaluate import Evaluation, Request, permissions_here
 from ..evaluation.targets import Program, Target
 from ..session import RunOptions, Session
 from . import claims
@@ -53,7 +53,7 @@ def bundle(
     """Freeze a program, or the data at a path or URL, into the repository."""
     repository, sources = session.repository, session.sources()
     data = data or DataBundler(session)
-    with session.alloc(options) as alloc:
+    with session.executor(options) as executor:
         if isinstance(what, str):
             return data.path(what, copy_sources=copy_sources)
         refuse_table_options(data.options, "a module")
@@ -61,7 +61,7 @@ def bundle(
             raise UsageError("only a whole module of your own can be bundled")
         values = Evaluation(session, Request("get", what, params), Progress()).complete_params()
         urls = {n: v.name for n, v in params.items() if isinstance(v, Import) and is_remote(v.url)}
-        resolve = alloc.resolve if options.runtime == "docker" else None
+        resolve = executor.resolve if options.runtime == "docker" else None
         digest = freeze(
             what.loaded,
             values,
@@ -118,10 +118,10 @@ def publish(
     if not (how.dry_run and how.based_on):
         submission = replace(submission, checks=_checks_to_run(session.catalog, submission))
     # A refresh runs someone's published module, and not the user's own files.
-    rights = rights_here(session, options, "" if how.based_on else ref.name)
+    permissions = permissions_here(session, options, "" if how.based_on else ref.name)
     require_bool_exports(program, submission.checks)
     session.repository.sync()
-    request = Request("get", program, {}, options, rights=rights, is_unpublished=True)
+    request = Request("get", program, {}, options, permissions=permissions, is_unpublished=True)
     if session.settings.url:
         submission = _prepared_for_server(session, submission, request, how.materialize, progress)
     elif submission.checks or (how.materialize and not how.dry_run):
@@ -132,7 +132,7 @@ def publish(
         Activity(str(ref), "publishing"), partial(commit, session, session.catalog, submission)
     )
     if not (how.dry_run or session.settings.url):
-        session.mirror.resolve(Ref(ref.name))  # So that the first reader need not ask.
+        session.catalog_cache.resolve(Ref(ref.name))  # So that the first reader need not ask.
     return published
 
 

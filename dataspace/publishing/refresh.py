@@ -13,7 +13,7 @@ from dataspace_evaluator.core.parallel import in_parallel
 from dataspace_evaluator.engine.engine import Plan
 from dataspace_evaluator.engine.progress import Progress
 from dataspace_evaluator.language.syntax.lexer import decode_text, encode_text
-from dataspace_evaluator.model.artifacts import Dir, File, Stored, is_remote
+from dataspace_evaluator.model.artifacts import ArtifactRef, Dir, File, is_remote
 from dataspace_evaluator.model.execs import Image
 
 from ..catalog.compatibility import breaks
@@ -150,11 +150,13 @@ class Refresher:
                 return self._import(text, entry, outcome)
             return entry
 
-        def current(url: str, stored: Stored) -> Stored:
+        def current(url: str, stored: ArtifactRef) -> ArtifactRef:
             return self._source(url, stored, manifest.copies_sources, outcome)
 
         def param(given: FrozenParam) -> FrozenParam:
-            return replace(given, tokens=[current(given.url, stored) for stored in given.tokens])
+            return replace(
+                given, artifacts=[current(given.url, stored) for stored in given.artifacts]
+            )
 
         def datum(old: FrozenData) -> FrozenData:
             if old.withheld:
@@ -193,21 +195,23 @@ class Refresher:
         # Freezing finds out again which files are reached, so it is given them all.
         return replace(old, content=sources.store(whole), withheld={})
 
-    def _source(self, url: str, stored: Stored, is_copied: bool, outcome: Refreshed) -> Stored:
+    def _source(
+        self, url: str, stored: ArtifactRef, is_copied: bool, outcome: Refreshed
+    ) -> ArtifactRef:
         if not self._may_move(url):
             return stored
         sources = self._session.sources()
-        token = sources.look_up(stored.kind, encode_text(url))
-        found = sources.store(token, copy_sources=is_copied)
+        artifact = sources.look_up(stored.kind, encode_text(url))
+        found = sources.store(artifact, copy_sources=is_copied)
         if found == stored or (url.startswith("http") and self._is_same_file(stored, found)):
             return stored
-        if isinstance(token, Dir) and not token.files:  # S3 cannot tell empty from missing.
+        if isinstance(artifact, Dir) and not artifact.files:  # S3 cannot tell empty from missing.
             remedy = "publish the name again from its source, with the URL that its data has now"
             raise NotFoundError(f"there is no longer anything at {printable(url)}", remedy)
         outcome.changes.append(f"{printable(url)} changed")
         return found
 
-    def _is_same_file(self, old: Stored, new: Stored) -> bool:
+    def _is_same_file(self, old: ArtifactRef, new: ArtifactRef) -> bool:
         """A file that was frozen before its ETag was reliable has not changed by gaining one."""
         sources = self._session.sources()
         before, after = sources.load(old), sources.load(new)
@@ -234,7 +238,7 @@ class Refresher:
         elif found.major != current.major and asked == Ref(asked.name):
             remedy = f"publish {outcome.before.name} from its sources to take it up"
             outcome.notes.append(f"{found} is a new major version; {remedy}")
-            found = self._session.mirror.resolve(Ref(asked.name, current.major))
+            found = self._session.catalog_cache.resolve(Ref(asked.name, current.major))
             found = self._unpublished.get(str(found), found).available()
         if found.bundle == entry.bundle:
             return entry
@@ -256,8 +260,8 @@ class Refresher:
         if not self._options.pull:
             return image
         # One that no registry has can have moved only in the local engine.
-        with self._session.alloc(replace(self._options, pull=bool(image.locator))) as alloc:
-            found = alloc.resolve(image.name)
+        with self._session.executor(replace(self._options, pull=bool(image.locator))) as executor:
+            found = executor.resolve(image.name)
         if found.id == image.id:
             return image
         outcome.changes.append(f"the image {image.name} {image.digest[:19]} -> {found.digest[:19]}")

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from dataspace_evaluator.core.errors import ContentError, DamagedError, NotFoundError, RefusedError
 from dataspace_evaluator.language.types.model import FileType, refinement_of
 from dataspace_evaluator.language.types.modules import Interface
-from dataspace_evaluator.model.artifacts import File, Stored
+from dataspace_evaluator.model.artifacts import ArtifactRef, File
 from dataspace_evaluator.model.refinements import Column, Refinement
 from dataspace_evaluator.storage.blobs.tiered import Store
 
@@ -21,7 +21,7 @@ from ..catalog.protocol import Catalog, Submission
 
 
 def with_all_columns(
-    store: Store, content: Stored | None, listed: Refinement, like: Mapping[str, Column]
+    store: Store, content: ArtifactRef | None, listed: Refinement, like: Mapping[str, Column]
 ) -> Refinement:
     """Return the type with the file's other columns. `like` settles what its schema leaves open."""
     if not content or content.is_index or listed.format != "parquet":
@@ -31,7 +31,7 @@ def with_all_columns(
     # If the file is lost or damaged, publishing again is the remedy, and must not be refused.
     with (
         suppress(NotFoundError, DamagedError, ContentError),
-        store.peek(File(content.size, content.digest)) as stream,
+        store.open_ranged(File(content.size, content.digest)) as stream,
     ):
         names = {column.name for column in listed.columns}
         others = [c for c in Parquet(stream, listed).columns(like) if c.name not in names]

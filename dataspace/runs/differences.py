@@ -9,7 +9,7 @@ from itertools import zip_longest
 
 from dataspace_evaluator.core.diagnostics import printable
 from dataspace_evaluator.core.errors import DamagedError, NotFoundError
-from dataspace_evaluator.engine.keys import Ingredients, decode_ingredients
+from dataspace_evaluator.engine.keys import KeyInputs, decode_ingredients
 from dataspace_evaluator.language.syntax.lexer import decode_text
 from dataspace_evaluator.language.types.modules import abbreviate
 from dataspace_evaluator.model.artifacts import Dir
@@ -96,7 +96,7 @@ class Differences:
             elif before and before.text != hole.text:
                 yield from self._text(_braced(hole), before.text, hole.text)
 
-    def _env(self, was: Ingredients, now: Ingredients) -> Iterator[str]:
+    def _env(self, was: KeyInputs, now: KeyInputs) -> Iterator[str]:
         old, new = (
             {decode_text(k): printable(decode_text(v)) for k, v in i.env} for i in (was, now)
         )
@@ -162,7 +162,7 @@ class Differences:
         return f", from the param -{names[0]}," if names else ""
 
 
-def _renamed(was: Ingredients, now: Ingredients, attempt: Attempt) -> Iterator[str]:
+def _renamed(was: KeyInputs, now: KeyInputs, attempt: Attempt) -> Iterator[str]:
     """Yield a reason for each input that has the same bytes and another suffix or name."""
     files = [(hole, n) for hole in attempt.holes for n in hole.inputs if n.kind == "file"]
     for (hole, named), old, new in zip(files, was.input_names, now.input_names, strict=False):

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataspace_evaluator.core.digests import Digest
 from dataspace_evaluator.core.errors import DataspaceError, NotFoundError
 from dataspace_evaluator.engine.keys import decode_ingredients
-from dataspace_evaluator.model.artifacts import Dir, File, Stored, Token, files_of
+from dataspace_evaluator.model.artifacts import Artifact, ArtifactRef, Dir, File, files_of
 from dataspace_evaluator.model.attempts import Attempt, Named
 from dataspace_evaluator.model.execs import ExecSpec, Inputs, Output
 from dataspace_evaluator.storage.blobs.protocol import Repository
@@ -17,24 +17,24 @@ def spec_of(attempt: Attempt, repository: Repository, sources: Sources) -> ExecS
     made_of = decode_ingredients(attempt.ingredients)
     inputs = {named.digest: named for hole in attempt.holes for named in hole.inputs}
     finder = _Finder(repository, sources)
-    tokens = {digest: finder.token(named, attempt) for digest, named in inputs.items()}
+    artifacts = {digest: finder.artifact(named, attempt) for digest, named in inputs.items()}
 
     # Two inputs may have the same bytes and other names. A record of release 0.1 has no names.
     names = iter(made_of.input_names)
 
-    def named(token: Token) -> Token:
-        if isinstance(token, Dir):
-            return token
+    def named(artifact: Artifact) -> Artifact:
+        if isinstance(artifact, Dir):
+            return artifact
         suffix, name = next(names, ("", ""))
-        return token.with_name(name) if name else token.with_suffix(suffix)
+        return artifact.with_name(name) if name else artifact.with_suffix(suffix)
 
     def part(encoded: bytes | int | list[tuple[str, Digest]]) -> bytes | Inputs | Output:
         if isinstance(encoded, list):
-            return Inputs(tuple(named(tokens[digest]) for _, digest in encoded))
+            return Inputs(tuple(named(artifacts[digest]) for _, digest in encoded))
         return Output(encoded) if isinstance(encoded, int) else encoded
 
-    mounts = [(path, tokens[digest]) for path, digest in made_of.mounts]
-    workspace = tokens[made_of.workspace] if made_of.workspace else None
+    mounts = [(path, artifacts[digest]) for path, digest in made_of.mounts]
+    workspace = artifacts[made_of.workspace] if made_of.workspace else None
     return ExecSpec(
         tuple(map(part, made_of.script)),  # type: ignore[arg-type]
         tuple(zip(attempt.output_names, made_of.outputs, strict=True)),
@@ -65,15 +65,15 @@ class _Finder:
         self._listed: set[bytes] = set()
         self._found: dict[Digest, File] = {}
 
-    def token(self, named: Named, attempt: Attempt) -> Token:
+    def artifact(self, named: Named, attempt: Attempt) -> Artifact:
         what = named.name or f"a {named.kind}"
         with suppress(NotFoundError):
-            token = self._sources.load(Stored(named.kind, named.digest, named.size))
-            absent = self._repository.missing([file.identity for file in files_of(token)])
+            artifact = self._sources.load(ArtifactRef(named.kind, named.digest, named.size))
+            absent = self._repository.missing([file.identity for file in files_of(artifact)])
             for path in set(named.paths) - self._listed if absent else ():
                 self._list(path)
-            if all(self._place(file) for file in files_of(token) if file.identity in absent):
-                return token
+            if all(self._place(file) for file in files_of(artifact) if file.identity in absent):
+                return artifact
         if named.paths:
             remedy = "run the program again, and open a shell in the exec that it makes now"
             raise NotFoundError(f"{what} has changed since this exec ran", remedy)

@@ -18,7 +18,7 @@ from dataspace_evaluator.storage.blobs.protocol import Repository
 from ..auth.model import Principal
 from ..catalog.protocol import NO_PARAMS, Result, Version
 from ..catalog.sql.catalog import SqlCatalog
-from ..evaluation.job_results import read_answer
+from ..evaluation.job_results import read_job_result
 from ..jobs.model import Job
 from ..jobs.queue import SqlJobs
 
@@ -27,7 +27,7 @@ MAX_REMEMBERED = 1_000_000
 LATEST_JOBS = 16
 
 
-class Reach:
+class BlobAccessIndex:
     def __init__(self) -> None:
         self._known: OrderedDict[str, set[Digest]] = OrderedDict()
         self._size = 0
@@ -87,11 +87,11 @@ def _blobs_of(
 def _served(
     repository: Repository, jobs: Iterable[Job], results: Iterable[Result] = ()
 ) -> Iterator[Digest]:
-    tokens = {stored for result in results for stored in result.tokens}
+    artifacts = {stored for result in results for stored in result.artifacts}
     for answer in filter(None, (job.answer for job in jobs)):
         yield answer
         with suppress(NotFoundError, DamagedError):
-            tokens.update(read_answer(repository, answer).tokens)
-    for stored in tokens:
+            artifacts.update(read_job_result(repository, answer).artifacts)
+    for stored in artifacts:
         with suppress(NotFoundError, DamagedError):
             yield from transfer.blobs_in(repository, stored)

@@ -12,7 +12,7 @@ from ..catalog.sql.database import CatalogDatabase
 from ..config.settings import Settings
 from ..jobs.queue import SqlJobs
 from ..session import Session, open_catalog_database
-from .blob_access import Reach
+from .blob_access import BlobAccessIndex
 from .redaction import PathRedactor
 
 ANONYMOUS = Principal("anonymous", "read", is_anonymous=True)
@@ -25,7 +25,7 @@ class Service:
         self.settings = settings
         self.store = Database(settings.home)
         self.database: CatalogDatabase = open_catalog_database(settings, is_pooled=True)
-        self.reach = Reach()
+        self.reach = BlobAccessIndex()
         self.redactor = PathRedactor(settings)
 
     def authenticate(self, token: str) -> Principal | None:
@@ -36,7 +36,7 @@ class Service:
         self.store.close()
 
 
-class Visit:
+class RequestContext:
     """Everything that it reads or changes is bounded by its principal."""
 
     def __init__(self, service: Service, principal: Principal) -> None:

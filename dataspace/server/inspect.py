@@ -5,12 +5,12 @@ from dataspace_evaluator.storage.blobs import transfer
 
 from ..catalog.refs import parse_ref
 from ..publishing.diff import Side, compare
-from .context import Visit
+from .context import RequestContext
 
 
-def sources(visit: Visit, ref: str) -> dict[str, str]:
+def sources(context: RequestContext, ref: str) -> dict[str, str]:
     """By path, the entry point first."""
-    session, version = visit.session, visit.catalog.resolve(parse_ref(ref)).available()
+    session, version = context.session, context.catalog.resolve(parse_ref(ref)).available()
     modules = reversed(session.manifest(version.bundle).modules)
     return {
         m.path: decode_text(transfer.read_blob(session.repository, m.source.digest))
@@ -18,9 +18,9 @@ def sources(visit: Visit, ref: str) -> dict[str, str]:
     }
 
 
-def difference(visit: Visit, old: str, new: str) -> dict[str, list[str]]:
+def difference(context: RequestContext, old: str, new: str) -> dict[str, list[str]]:
     def side(ref: str) -> Side:
-        version = visit.catalog.resolve(parse_ref(ref)).available()
-        return Side(str(version), version.bundle, visit.catalog.interface(version.ref))
+        version = context.catalog.resolve(parse_ref(ref)).available()
+        return Side(str(version), version.bundle, context.catalog.interface(version.ref))
 
-    return compare(visit.session, side(old), side(new))
+    return compare(context.session, side(old), side(new))

@@ -14,31 +14,33 @@ from ..catalog.refs import parse_ref
 from ..jobs import candidates
 from ..publishing.data import checked_content
 from ..publishing.publish import catalog_imports, commit
-from .blobs import require_citable, require_tokens
-from .context import Visit
+from .blobs import require_artifacts, require_citable
+from .context import RequestContext
 from .typecheck_process import interface_within_limits
 
 MAX_MANIFEST_SIZE = 16 << 20
 MAX_NESTED = 100
 
 
-def publish(visit: Visit, claimed: Submission, through: Sequence[str]) -> Publication:
-    submission = candidates.settled(visit, checked(visit, claimed, through))
-    published = commit(visit.session, visit.catalog, submission)
-    visit.session.own_mirror.catch_up()  # The store notes whose data it holds, for `gc`.
+def publish(context: RequestContext, claimed: Submission, through: Sequence[str]) -> Publication:
+    submission = candidates.settled(context, checked(context, claimed, through))
+    published = commit(context.session, context.catalog, submission)
+    context.session.own_catalog_cache.catch_up()  # The store notes whose data it holds, for `gc`.
     return published
 
 
-def checked(visit: Visit, claimed: Submission, through: Sequence[str]) -> Submission:
+def checked(context: RequestContext, claimed: Submission, through: Sequence[str]) -> Submission:
     """Return the submission with the interface, imports and content that its bundle has."""
-    name, session = claimed.ref.name, visit.session
-    visit.principal.require("publish", name)
+    name, session = claimed.ref.name, context.session
+    context.principal.require("publish", name)
     if not all(map(_is_well_formed, claimed.results)):
         raise UsageError("a result's `params` and `part` must be digests, and its `member` a name")
-    manifests = _own_manifests(visit, claimed.bundle, through)
-    tokens = [t for m in manifests for t in (*m.inputs(), *(module.source for module in m.modules))]
-    require_tokens(
-        visit, tokens + [t for result in claimed.results for t in result.tokens], through
+    manifests = _own_manifests(context, claimed.bundle, through)
+    artifacts = [
+        t for m in manifests for t in (*m.inputs(), *(module.source for module in m.modules))
+    ]
+    require_artifacts(
+        context, artifacts + [t for result in claimed.results for t in result.artifacts], through
     )
     content = checked_content(session, manifests[0])
     if content and not any(manifests[0].bundle_imports()):
@@ -56,7 +58,7 @@ def checked(visit: Visit, claimed: Submission, through: Sequence[str]) -> Submis
 
 def claimed_executions(results: tuple[Result, ...]) -> tuple[Result, ...]:
     """Limit a publisher's executions to its own version, and trust only outputs that it sent."""
-    sent = {stored.digest for result in results for stored in result.tokens}
+    sent = {stored.digest for result in results for stored in result.artifacts}
 
     def limited(result: Result) -> Result:
         executions = result.executions and tuple(
@@ -80,23 +82,25 @@ def _is_well_formed(result: Result) -> bool:
     return are_digests and (result.member + result.maker).isprintable()
 
 
-def _own_manifests(visit: Visit, bundle: Digest, through: Sequence[str]) -> list[Manifest]:
+def _own_manifests(
+    context: RequestContext, bundle: Digest, through: Sequence[str]
+) -> list[Manifest]:
     """Its own, then those of the `.dsb` files that it imports. None is read unless citable."""
     found: list[Manifest] = []
     for digest in (waiting := [bundle]):
-        require_citable(visit, [digest], through)
+        require_citable(context, [digest], through)
         if (
-            visit.session.repository.sizes_of([digest])[digest] > MAX_MANIFEST_SIZE
+            context.session.repository.sizes_of([digest])[digest] > MAX_MANIFEST_SIZE
             or len(waiting) > MAX_NESTED
         ):
             limits = f"{MAX_MANIFEST_SIZE >> 20} MiB, and nest {MAX_NESTED} others"
             raise RefusedError(f"a bundle's manifest may be {limits}, at most")
-        found.append(visit.session.manifest(digest))
+        found.append(context.session.manifest(digest))
         for _, entry in found[-1].bundle_imports():
             if not entry.version:
                 waiting += [entry.bundle] * (entry.bundle not in waiting)
                 continue
-            version = visit.catalog.resolve(parse_ref(entry.version)).available()
+            version = context.catalog.resolve(parse_ref(entry.version)).available()
             if (str(version), version.bundle) != (entry.version, entry.bundle):
                 cause = f"it imports a {entry.version} that is not this catalog's"
                 raise RefusedError(cause, "publish it from its sources")

@@ -17,7 +17,7 @@ from dataspace_evaluator.storage.blobs import transfer
 from dataspace_evaluator.storage.blobs.tiered import Store
 from dataspace_evaluator.storage.locks import LocalClaims
 
-from .context import Visit
+from .context import RequestContext
 
 QUICK_SIZE = 4 << 20
 
@@ -25,15 +25,15 @@ _ONE_AT_A_TIME = threading.Lock()
 
 
 def summary_of(
-    visit: Visit, file: File, refinement: Refinement, names: list[str] | None
+    context: RequestContext, file: File, refinement: Refinement, names: list[str] | None
 ) -> Summary | None:
     """Of those columns or all, which is always the same for one table. None until it is ready."""
-    store, key = visit.session.repository, Derived.of(SUMMARY, refinement, file)
+    store, key = context.session.repository, Derived.of(SUMMARY, refinement, file)
     if not derived.look_up(store, [key])[0]:
         if file.size <= QUICK_SIZE:
             _make(store, key, file, refinement, names)
         elif _ONE_AT_A_TIME.acquire(blocking=False):
-            own = Visit(visit.service, visit.principal)
+            own = RequestContext(context.service, context.principal)
             work = partial(_make_alone, own, key, file, refinement, names)
             threading.Thread(target=work, name="summary", daemon=True).start()
     with suppress(NotFoundError, DamagedError):
@@ -43,12 +43,16 @@ def summary_of(
 
 
 def _make_alone(
-    visit: Visit, key: Derived, file: File, refinement: Refinement, names: list[str] | None
+    context: RequestContext,
+    key: Derived,
+    file: File,
+    refinement: Refinement,
+    names: list[str] | None,
 ) -> None:
     """Unless another of the server's processes is at it."""
     try:
-        with closing(visit), closing(LocalClaims(visit.service.settings.home)) as claims:
-            store = visit.session.repository
+        with closing(context), closing(LocalClaims(context.service.settings.home)) as claims:
+            store = context.session.repository
             if claims.claim(key.key) and not derived.look_up(store, [key])[0]:
                 _make(store, key, file, refinement, names)
     except (DataspaceError, OSError) as error:

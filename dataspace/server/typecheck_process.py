@@ -16,7 +16,7 @@ from dataspace_evaluator.storage.database import Database
 
 from ..catalog import api_types
 from ..config.settings import Settings
-from ..jobs.model import Problem
+from ..jobs.model import ErrorInfo
 from ..util.error_boundary import guarded
 
 MAX_CPU_SECONDS = 30
@@ -49,7 +49,7 @@ def interface_within_limits(settings: Settings, bundle: Digest, name: str) -> In
             f"a check may take {allowed}, and give an interface of {MAX_INTERFACE_SIZE >> 20} MiB"
         )
         raise RefusedError("the bundle is too costly for this server to check", remedy)
-    problem, interface = api_types.loads(done.stdout, tuple[Problem | None, Interface | None])
+    problem, interface = api_types.loads(done.stdout, tuple[ErrorInfo | None, Interface | None])
     if problem:
         raise problem.error()
     assert interface
@@ -68,7 +68,7 @@ def _check(home: str, url: str, bundle: Digest, name: str, seconds: int, memory:
             except MemoryError:
                 sys.exit(1)  # So that the caller is told the limit.
     except DataspaceError as error:
-        print(api_types.dumps((Problem.of(error), None)))
+        print(api_types.dumps((ErrorInfo.of(error), None)))
 
 
 def _no_names(_: str) -> NoReturn:

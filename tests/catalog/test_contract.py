@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from dataspace import NotFoundError, RefusedError, UnavailableError, UsageError
 from dataspace.auth.model import Principal
 from dataspace.backends.http import connection
-from dataspace.catalog.protocol import Link, Pin, Result
+from dataspace.catalog.protocol import LineageEdge, Pin, Result
 from dataspace.catalog.refs import Ref, parse_ref
 from dataspace.catalog.sql.catalog import SqlCatalog
 from dataspace.catalog.sql.database import CatalogDatabase, sqlite_url
@@ -144,7 +144,7 @@ def test_importers_are_traced_and_warned_and_hold_their_imports(catalog, publish
     base = publish("base", b"0").version
     publish("mid", 'val Main = make("dataspace://base@1").Main')
     top = publish("top", 'val Main = make("dataspace://mid").Main').version
-    links = [Link("mid@1.0", "base@1.0", "base@1"), Link("top@1.0", "mid@1.0", "mid")]
+    links = [LineageEdge("mid@1.0", "base@1.0", "base@1"), LineageEdge("top@1.0", "mid@1.0", "mid")]
     assert (catalog.lineage(top.ref), catalog.lineage(base.ref)) == ((links, []), ([], links))
     assert catalog.deprecate(base.ref, "wrong").state == "deprecated"
     warning = "base@1.0 is deprecated: wrong; top@1.0 is built on it"

@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from dataspace_evaluator.clusters.agent.cache import Depot
+from dataspace_evaluator.clusters.agent.cache import WorkerCache
 from dataspace_evaluator.clusters.dask.tls import new_pem
 from dataspace_evaluator.engine.retries import MAX_LOSSES
 from support import cloud, write
@@ -252,8 +252,8 @@ def test_losing_the_scheduler_ends_the_run(cli, dask):
 
 
 def test_a_workers_cache_drops_the_oldest_that_is_not_in_use(mount):
-    with closing(Depot(str(mount("-t", "tmpfs", "-o", "size=40m", "tmpfs")), "")) as depot:
-        blobs = [depot.store.put(BytesIO(bytes([n]) * (8 << 20))).digest for n in range(4)]
-        depot.note(blobs)
-        with depot.using(blobs[:1], disk=10 << 20):
-            assert depot.store.missing(blobs) == {blobs[1]}
+    with closing(WorkerCache(str(mount("-t", "tmpfs", "-o", "size=40m", "tmpfs")), "")) as cache:
+        blobs = [cache.store.put(BytesIO(bytes([n]) * (8 << 20))).digest for n in range(4)]
+        cache.note(blobs)
+        with cache.using(blobs[:1], disk=10 << 20):
+            assert cache.store.missing(blobs) == {blobs[1]}

@@ -9,7 +9,7 @@ import pytest
 import requests
 
 import dataspace
-from dataspace_evaluator.language.eval.permissions import Rights
+from dataspace_evaluator.language.eval.permissions import Permissions
 from support import write
 from support.engine import one_exec
 from support.server import Server
@@ -49,9 +49,11 @@ def fetch(server, path, **headers):
     ],
 )
 def test_what_a_grant_covers(grant, url, may):
-    rights = Rights(lambda _: frozenset({f"source:{grant}", "network"}), "").within("a@1.0", 0)
+    permissions = Permissions(lambda _: frozenset({f"source:{grant}", "network"}), "").within(
+        "a@1.0", 0
+    )
     with nullcontext() if may else pytest.raises(dataspace.DeniedError):
-        rights.require_source(url)
+        permissions.require_source(url)
 
 
 def test_the_server_reads_a_source_only_for_a_name_that_may(

@@ -8,11 +8,11 @@ import pytest
 from dataspace_evaluator.clusters.ec2 import launcher
 from dataspace_evaluator.clusters.ec2.deployment import Deployment
 from dataspace_evaluator.clusters.ec2.instance_selection import Room
-from dataspace_evaluator.clusters.ec2.inventory import Roster
+from dataspace_evaluator.clusters.ec2.inventory import Inventory
 from dataspace_evaluator.clusters.ec2.launch_errors import Refusal, chief
 from dataspace_evaluator.clusters.ec2.machines import Machine
 from dataspace_evaluator.clusters.ec2.pricing import GiB, Offer, Offers, disk_speed
-from dataspace_evaluator.clusters.protocol import Want
+from dataspace_evaluator.clusters.protocol import Demand
 from dataspace_evaluator.core.errors import UnavailableError
 from dataspace_evaluator.model.execs import Resources
 
@@ -29,8 +29,8 @@ class Account:
         self.now, self.fleets, self.said, self.started = 1.0, 0, [], []
         self._left, self._ready_at, self._ids = {False: on_demand, True: spot}, ready_at, count()
         monkeypatch.setattr(launcher, "time", SimpleNamespace(monotonic=lambda: self.now))
-        roster = Roster(OFFERS, 0)
-        self._supply = launcher.Supply(self, roster, Deployment(), OFFERS, self.said.append)
+        roster = Inventory(OFFERS, 0)
+        self._supply = launcher.Launcher(self, roster, Deployment(), OFFERS, self.said.append)
 
     def launch(self, order, scheduler):
         self.fleets += 1
@@ -45,7 +45,7 @@ class Account:
         return started, Refusal("VcpuLimitExceeded", "over") if number < order.number else None
 
     def run(self, cpus, number, seconds):
-        wants = [Want("container", Resources(cpus, GiB), number, None)]
+        wants = [Demand("container", Resources(cpus, GiB), number, None)]
         while self.now < seconds:
             rooms = [Room(OFFERS.by_name[m.type].capacity(m.disk), m.is_spot) for m in self.started]
             for order in self._supply.worker_orders(wants, [], rooms):

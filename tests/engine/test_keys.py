@@ -11,7 +11,7 @@ from msgspec import msgpack
 from msgspec.structs import replace
 
 from dataspace_evaluator.core.digests import digest_of
-from dataspace_evaluator.engine.keys import ingredients_of
+from dataspace_evaluator.engine.keys import key_inputs_of
 from dataspace_evaluator.model.artifacts import Dir, File, PackedAttributes, inline_file
 from dataspace_evaluator.model.execs import Environment, ExecSpec, Inputs, Output, Resources
 from dataspace_evaluator.model.refinements import Refinement
@@ -24,7 +24,7 @@ IMAGE = Environment((("image", "sha256:1"),), hermetic=True)
 
 
 def key(spec, environment=IMAGE):
-    return digest_of(ingredients_of(spec, environment))
+    return digest_of(key_inputs_of(spec, environment))
 
 
 def test_the_encoding_is_stable():
@@ -86,7 +86,7 @@ def contents(value):
         case Dir():
             return tuple(value.files.items()), value.executable & value.files.keys(), value.empty
         case Inputs():
-            return "inputs", contents(value.tokens)
+            return "inputs", contents(value.artifacts)
         case tuple():
             return tuple(map(contents, value))
     return value

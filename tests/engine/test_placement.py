@@ -1,4 +1,4 @@
-"""The scheduler with many allocs, and the choice of machines to rent, as pure state."""
+"""The scheduler with many executors, and the choice of machines to rent, as pure state."""
 
 import runpy
 
@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dataspace_evaluator.clusters.ec2.instance_selection import Room, choose
-from dataspace_evaluator.clusters.ec2.inventory import Roster
+from dataspace_evaluator.clusters.ec2.inventory import Inventory
 from dataspace_evaluator.clusters.ec2.machines import Machine
 from dataspace_evaluator.clusters.ec2.pricing import Offer, Offers
-from dataspace_evaluator.clusters.protocol import Want
+from dataspace_evaluator.clusters.protocol import Demand
 from dataspace_evaluator.engine.scheduling.scheduler import Scheduler
 from dataspace_evaluator.model.execs import Resources
 from support import ROOT
@@ -34,21 +34,24 @@ events = st.one_of(
 
 @given(st.lists(events, max_size=80))
 def test_tasks_go_only_where_they_fit_and_an_idle_alloc_is_never_overlooked(events):
-    tasks, allocs, leaving, started = [], [], set(), []
+    tasks, executors, leaving, started = [], [], set(), []
     scheduler = Scheduler(float("inf"), lambda task: tasks[task][0])
 
     def assign():
         for task in scheduler.assign():
             assert scheduler.running[task].place not in leaving
             started.append(task)
-        for number, (capacity, traits, slots) in enumerate(allocs):
+        for number, (capacity, capabilities, slots) in enumerate(executors):
             here = [
                 task for task, placement in scheduler.running.items() if placement.place == number
             ]
             assert sum((tasks[task][0] for task in here), Resources(0)).fits(capacity)
-            assert (len(here) <= slots, {tasks[task][1] for task in here} <= traits) == (True, True)
+            assert (len(here) <= slots, {tasks[task][1] for task in here} <= capabilities) == (
+                True,
+                True,
+            )
             for task, need, _ in scheduler.waiting() if not here and number not in leaving else ():
-                assert not (need in traits and tasks[task][0].fits(capacity))
+                assert not (need in capabilities and tasks[task][0].fits(capacity))
 
     for what, *args in [*events, ("add", WHOLE, ALL, 1), *[("finish", 0)] * len(events)]:
         if what == "submit":
@@ -56,11 +59,11 @@ def test_tasks_go_only_where_they_fit_and_an_idle_alloc_is_never_overlooked(even
             tasks.append((size, need))
             scheduler.submit(len(tasks) - 1, -size.cpu, kind, need, near)
         elif what == "add":
-            allocs.append(args)
-            scheduler.add(len(allocs) - 1, *args)
-        elif what == "remove" and allocs:
-            leaving.add(args[0] % len(allocs))
-            scheduler.remove(args[0] % len(allocs))
+            executors.append(args)
+            scheduler.add(len(executors) - 1, *args)
+        elif what == "remove" and executors:
+            leaving.add(args[0] % len(executors))
+            scheduler.remove(args[0] % len(executors))
         elif what == "finish" and scheduler.running:
             scheduler.finish(list(scheduler.running)[args[0] % len(scheduler.running)])
         assign()
@@ -69,8 +72,8 @@ def test_tasks_go_only_where_they_fit_and_an_idle_alloc_is_never_overlooked(even
 
 def test_a_task_for_a_whole_alloc_is_not_starved_by_a_stream_of_small_ones():
     scheduler = Scheduler(float("inf"), lambda task: WHOLE if task == "large" else Resources(1))
-    for alloc in range(5):
-        scheduler.add(alloc, WHOLE, ALL, 99)
+    for executor in range(5):
+        scheduler.add(executor, WHOLE, ALL, 99)
     for task in range(1000):
         scheduler.submit(task, 0, "small", "container")
     running = scheduler.assign()
@@ -83,7 +86,9 @@ def test_a_task_for_a_whole_alloc_is_not_starved_by_a_stream_of_small_ones():
 
 
 def test_a_simulated_cluster_stays_busy():
-    found = runpy.run_path(str(ROOT / "bench/simulation.py"))["simulate"](allocs=50, execs=40_000)
+    found = runpy.run_path(str(ROOT / "bench/simulation.py"))["simulate"](
+        executors=50, execs=40_000
+    )
     assert (found["done"], found["placed"] > 40_000, found["busy_while_work_waits"] > 0.9) == (
         40_000,
         True,
@@ -103,7 +108,7 @@ OFFERS = [
 
 
 def want(number, cpu=1, mem=1, need="container", seconds=None):
-    return Want(need, Resources(cpu, mem * GiB), number, seconds)
+    return Demand(need, Resources(cpu, mem * GiB), number, seconds)
 
 
 SMALL = Room(OFFERS[0].capacity(), is_spot=True)
@@ -147,7 +152,7 @@ def test_whatever_is_rented_is_of_use_and_under_the_cap(wants, budget):
 
 
 def test_two_clients_agree_which_machines_are_past_the_cap_and_a_run_is_charged_its_part():
-    roster = Roster(Offers({o.name: o for o in OFFERS}), started=3600)
+    roster = Inventory(Offers({o.name: o for o in OFFERS}), started=3600)
     old, new = (Machine(id, "c.64", False, at, 0, "", "s") for id, at in (("b", 0), ("a", 3600)))
     roster.add([new])
     roster.update([old], now=3601)

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dataspace_evaluator.engine.retries import memory_limit, next_try
-from dataspace_evaluator.engine.scheduling.estimates import Sizer
+from dataspace_evaluator.engine.scheduling.estimates import ResourceEstimator
 from dataspace_evaluator.engine.scheduling.scheduler import Scheduler
 from dataspace_evaluator.model.execs import ExecSpec, Image, Resources, Step, Usage
 
@@ -135,7 +135,7 @@ SEEN = Usage(mem=400 * MiB, input_size=GiB)
     ],
 )
 def test_memory_is_sized_from_use(earlier, now, asked, input_size, mem):
-    sizer = Sizer(lambda _: [SEEN] * earlier)
+    sizer = ResourceEstimator(lambda _: [SEEN] * earlier)
     for _ in range(now):
         sizer.learn(STEP, SEEN)
     assert sizer.size(STEP, Resources(2, asked), input_size) == Resources(2, mem)

@@ -12,7 +12,7 @@ from msgspec import msgpack
 import dataspace
 from dataspace.evaluation.encoding import decode, encode
 from dataspace_evaluator.language.eval.plain import citing
-from dataspace_evaluator.language.eval.strings import Outside, join, runs
+from dataspace_evaluator.language.eval.strings import UntrustedText, join, runs
 from dataspace_evaluator.language.eval.values import Variant
 from dataspace_evaluator.language.types import model as t
 from dataspace_evaluator.model.artifacts import inline_file
@@ -237,7 +237,9 @@ def test_python_tells_apart_params_that_it_holds_equal(cli):
     assert [repr(dataspace.get("m", x=x)) for x in (0.0, -0.0)] == ["0.0", "-0.0"]
 
 
-texts = st.lists(st.binary(max_size=2) | st.binary(max_size=2).map(Outside), max_size=3).map(join)
+texts = st.lists(st.binary(max_size=2) | st.binary(max_size=2).map(UntrustedText), max_size=3).map(
+    join
+)
 scalars = st.sampled_from([
     (t.INT, st.integers() | st.just(1 << 200)),
     (t.FLOAT, st.floats(allow_nan=False)),

@@ -41,7 +41,7 @@ def test_records_and_their_results_are_readable(shared, home, table, lines):
     with closing(Store(Database(str(home)), shared.url("store"), table)) as store:
         results = [
             read_blob(store, record.outputs[0].digest).decode().split()
-            for _, record in store.assoc.scan()
+            for _, record in store.action_cache.scan()
             if record.label == "tail.Main" and decode_ingredients(record.ingredients).script
         ]
     assert LARGE.split()[-lines:] in results

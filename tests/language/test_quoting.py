@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from dataspace_evaluator.core.errors import RunError
 from dataspace_evaluator.language.eval.quoting import quote_outside
-from dataspace_evaluator.language.eval.strings import Outside, OutsideWords, is_plain
+from dataspace_evaluator.language.eval.strings import UntrustedText, UntrustedWords, is_plain
 from support import write
 
 # None uses `;`, which bash 5.2 loses after a here-document in `$(...)`.
@@ -74,11 +74,13 @@ FRAGMENTS = [
 texts = st.lists(st.sampled_from(FRAGMENTS), max_size=6).map(b"".join)
 
 
-def fill(template, text, mark=Outside):
+def fill(template, text, mark=UntrustedText):
     """The text is also in the variable E."""
     pieces = [p for code in template.split("§") for p in (mark(text), code.encode())]
     return b"".join(
-        quote_outside(pieces[1:], {b"E": Outside(text)} if re.search(r"\bE\b", template) else {})
+        quote_outside(
+            pieces[1:], {b"E": UntrustedText(text)} if re.search(r"\bE\b", template) else {}
+        )
     )
 
 
@@ -222,12 +224,14 @@ def test_such_text_arrives_where_it_is_not_evaluated(template):
 
 
 def test_texts_that_only_run_together_are_refused():
-    pieces = [b"n=", Outside(b"a[$"), Outside(b"(touch marker)]"), b"; echo $((n))"]
+    pieces = [b"n=", UntrustedText(b"a[$"), UntrustedText(b"(touch marker)]"), b"; echo $((n))"]
     with pytest.raises(RunError, match="could run as code"):
         quote_outside(pieces)
 
 
-@pytest.mark.parametrize("env", [{Outside(b"BASH_ENV"): b"x"}, {b"PS4": Outside(b"$(x)")}])
+@pytest.mark.parametrize(
+    "env", [{UntrustedText(b"BASH_ENV"): b"x"}, {b"PS4": UntrustedText(b"$(x)")}]
+)
 def test_outside_text_cannot_choose_what_bash_loads(env):
     with pytest.raises(RunError, match="code"):
         quote_outside([b"true"], env)
@@ -253,7 +257,7 @@ def test_outside_text_cannot_choose_what_bash_loads(env):
     ],
 )
 def test_words_are_split_only_where_the_same_code_would_be(template, text, printed):
-    script = b"p() { printf '<%s>' \"$@\"; }; " + fill(template, text.encode(), OutsideWords)
+    script = b"p() { printf '<%s>' \"$@\"; }; " + fill(template, text.encode(), UntrustedWords)
     assert subprocess.check_output(["bash", "-ec", script], text=True).strip() == printed
 
 

@@ -1,4 +1,4 @@
-"""What every Alloc must do, with and without a container. A new back end adds one fixture."""
+"""What every Executor must do, with and without a container. A new back end adds one fixture."""
 
 import os
 from contextlib import ExitStack, closing
@@ -8,8 +8,8 @@ from types import SimpleNamespace
 import pytest
 
 from dataspace_evaluator.clusters.dask.cluster import DaskCluster
-from dataspace_evaluator.clusters.local import ThisMachine
-from dataspace_evaluator.clusters.local_executor import LocalAlloc
+from dataspace_evaluator.clusters.local import LocalCluster
+from dataspace_evaluator.clusters.local_executor import LocalExecutor
 from dataspace_evaluator.core.activity import Activity
 from dataspace_evaluator.core.errors import ExecError
 from dataspace_evaluator.model.artifacts import Dir, inline_file
@@ -17,7 +17,7 @@ from dataspace_evaluator.model.execs import ExecSpec, Inputs, Output, Resources
 from dataspace_evaluator.storage.blobs import transfer
 from dataspace_evaluator.storage.blobs.tiered import Store
 from dataspace_evaluator.storage.database import Database
-from dataspace_evaluator.storage.sources.stat_cache import Fingerprints
+from dataspace_evaluator.storage.sources.stat_cache import StatCache
 from support import cloud
 from support.engine import wait_for
 
@@ -25,14 +25,14 @@ A, B = inline_file(b"a"), inline_file(b"b")
 
 
 def local_alloc(database, repository):
-    return LocalAlloc(database, repository, Fingerprints(database), print)
+    return LocalExecutor(database, repository, StatCache(database), print)
 
 
 @pytest.fixture
 def on_this_machine(home):
     with closing(Database(str(home))) as database:
         repository = Store(database)
-        with closing(ThisMachine(local_alloc(database, repository))) as cluster:
+        with closing(LocalCluster(local_alloc(database, repository))) as cluster:
             yield cluster, cluster.local, repository, home
 
 
@@ -46,24 +46,24 @@ def one_worker(minio, tmp_path_factory):
 
 @pytest.fixture
 def on_dask(home, shared, one_worker):
-    (dask, directory), allocs = one_worker, SimpleQueue()
+    (dask, directory), executors = one_worker, SimpleQueue()
     with (
         closing(Database(str(home))) as database,
         closing(Store(database, os.environ["DATASPACE_REPOSITORY"], table=None)) as repository,
     ):
         local = local_alloc(database, repository)
         with closing(DaskCluster(local, repository, dask.address, str(dask.key), print)) as cluster:
-            cluster.open(SimpleNamespace(joined=lambda alloc, *_: allocs.put(alloc)))
-            while (alloc := allocs.get(timeout=60)) is local:
+            cluster.open(SimpleNamespace(joined=lambda executor, *_: executors.put(executor)))
+            while (executor := executors.get(timeout=60)) is local:
                 pass
-            yield cluster, alloc, repository, directory
+            yield cluster, executor, repository, directory
 
 
 class Bench:
-    """An alloc, its cluster, the repository that its results go to, and where it keeps files."""
+    """An executor, its cluster, the repository that its results go to, and where it keeps files."""
 
-    def __init__(self, cluster, alloc, repository, directory, image):
-        self.cluster, self.alloc = cluster, alloc
+    def __init__(self, cluster, executor, repository, directory, image):
+        self.cluster, self.executor = cluster, executor
         self.repository, self.directory = repository, directory
         self.image = None if image == "host" else cluster.resolve(image)
 
@@ -78,7 +78,7 @@ class Bench:
 
     def submit(self, *script, activity=None, **fields):
         spec = self.spec(*script, **fields)
-        return self.alloc.submit(spec, Resources(), 0, activity or Activity("test"))
+        return self.executor.submit(spec, Resources(), 0, activity or Activity("test"))
 
     def run(self, *script, **fields):
         """What the script prints, and then any other outputs."""
@@ -96,7 +96,7 @@ def bench(request, any_image):
 
 
 def test_outputs_are_in_the_repository(bench):
-    assert Resources(1, 1, 1).fits(bench.alloc.capacity)
+    assert Resources(1, 1, 1).fits(bench.executor.capacity)
     assert bench.run(b"cat ", Inputs((B, A))) == (b"ba",)
 
 
@@ -134,7 +134,7 @@ def test_mounts_need_a_container(bench):
 
 def test_a_failure_has_its_log_and_says_whether_to_try_again(bench):
     outcomes = [bench.submit(b"echo no >&2; exit %d" % status).result() for status in (1, 75)]
-    assert [outcome.trouble for outcome in outcomes] == [None, "temporary"]
+    assert [outcome.retry_reason for outcome in outcomes] == [None, "temporary"]
     assert transfer.read_blob(bench.repository, outcomes[0].log) == b"no\n"
 
 

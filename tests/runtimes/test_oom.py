@@ -6,7 +6,7 @@ from subprocess import PIPE
 import pytest
 
 from dataspace_evaluator.sandbox.exit_status import Exit
-from dataspace_evaluator.sandbox.oom import Suspect
+from dataspace_evaluator.sandbox.oom import OomDetector
 from support.cloud import running
 
 LARGE = 1 << 30
@@ -28,7 +28,7 @@ def kills():
 @pytest.fixture
 def suspect(kills, shell):
     """It has been sampled once, and then a kill has been counted."""
-    (suspect := Suspect(kills.__len__)).observe({shell.pid: LARGE})
+    (suspect := OomDetector(kills.__len__)).observe({shell.pid: LARGE})
     kills.append("a kill")
     return suspect
 
@@ -36,7 +36,7 @@ def suspect(kills, shell):
 def is_blamed(suspect, shell, samples=2, status=0):
     for _ in range(samples):
         suspect.observe({shell.pid: LARGE})
-    return suspect.was_struck(Exit(status))
+    return suspect.was_oom_killed(Exit(status))
 
 
 def test_a_script_that_outlasts_a_kill_is_clear_of_that_one_unless_it_fails(suspect, shell, kills):

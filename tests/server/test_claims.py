@@ -11,7 +11,7 @@ from dataspace.auth.model import Grant
 from dataspace.catalog.protocol import NO_PARAMS
 from dataspace_bundler.bundle.manifest import own_blobs
 from dataspace_evaluator.core.digests import digest_of
-from dataspace_evaluator.model.artifacts import Stored
+from dataspace_evaluator.model.artifacts import ArtifactRef
 from support import write
 from support.engine import one_exec
 from support.in_process import App, submission
@@ -70,7 +70,9 @@ def forge(app, name, source=HONEST, changes=None, **body):
         app.call("POST jobs", app.admin, json={"ref": "scratch"})
         while not (genuine := session.catalog.all_results()):
             pass
-    result = replace(genuine[0], tokens=(Stored("file", digest_of(b"forged"), 6),), **changes or {})
+    result = replace(
+        genuine[0], artifacts=(ArtifactRef("file", digest_of(b"forged"), 6),), **changes or {}
+    )
     blobs = [session.repository.open(d).read() for d in own_blobs(session.repository, bundle, "")]
     app.call("POST uploads", app.admin, data=msgpack.encode([*blobs, b"forged"]))
     body = {"bundle": bundle, "results": [to_builtins(result)], **body}

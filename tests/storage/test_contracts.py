@@ -9,11 +9,11 @@ import pytest
 
 from dataspace_evaluator.core.digests import digest_of
 from dataspace_evaluator.core.errors import NotFoundError
-from dataspace_evaluator.model.artifacts import Stored
-from dataspace_evaluator.model.execs import Record
-from dataspace_evaluator.storage.action_cache.dynamodb import DynamoAssoc
-from dataspace_evaluator.storage.action_cache.s3 import S3Assoc
-from dataspace_evaluator.storage.action_cache.sqlite import LocalAssoc
+from dataspace_evaluator.model.artifacts import ArtifactRef
+from dataspace_evaluator.model.execs import CacheEntry
+from dataspace_evaluator.storage.action_cache.dynamodb import DynamoActionCache
+from dataspace_evaluator.storage.action_cache.s3 import S3ActionCache
+from dataspace_evaluator.storage.action_cache.sqlite import SqliteActionCache
 from dataspace_evaluator.storage.blobs.disk import PACKED_SIZE, DiskRepository
 from dataspace_evaluator.storage.blobs.s3 import S3Repository
 from dataspace_evaluator.storage.database import Database
@@ -35,8 +35,8 @@ def disk_repository(database):
 
 
 @pytest.fixture
-def local_assoc(database):
-    return LocalAssoc(database)
+def local_action_cache(database):
+    return SqliteActionCache(database)
 
 
 @pytest.fixture
@@ -45,14 +45,14 @@ def s3_repository(s3):
 
 
 @pytest.fixture
-def s3_assoc(s3_repository):
-    return S3Assoc(s3_repository())
+def s3_action_cache(s3_repository):
+    return S3ActionCache(s3_repository())
 
 
 @pytest.fixture
-def dynamodb_assoc(aws, s3, s3_repository):
+def dynamodb_action_cache(aws, s3, s3_repository):
     create_table(aws("dynamodb"), s3.name)
-    return DynamoAssoc(f"dynamodb://{s3.name}", s3_repository())
+    return DynamoActionCache(f"dynamodb://{s3.name}", s3_repository())
 
 
 @pytest.fixture(params=["disk_repository", "s3_repository"])
@@ -61,8 +61,8 @@ def connect(request):
     return request.getfixturevalue(request.param)
 
 
-@pytest.fixture(params=["local_assoc", "s3_assoc", "dynamodb_assoc"])
-def assoc(request):
+@pytest.fixture(params=["local_action_cache", "s3_action_cache", "dynamodb_action_cache"])
+def action_cache(request):
     return request.getfixturevalue(request.param)
 
 
@@ -71,8 +71,8 @@ def content(size):
 
 
 def record(ingredients, output):
-    outputs = (Stored("file", digest_of(output), len(output)),)
-    return Record(digest_of(ingredients), ingredients, outputs, "main.Main", hermetic=True)
+    outputs = (ArtifactRef("file", digest_of(output), len(output)),)
+    return CacheEntry(digest_of(ingredients), ingredients, outputs, "main.Main", hermetic=True)
 
 
 @pytest.mark.parametrize("size", SIZES)
@@ -125,53 +125,61 @@ def test_a_put_that_fails_stores_nothing(connect, tmp_path):
     assert not list(tmp_path.rglob(".dataspace-*"))
 
 
-def test_the_first_record_stays_unless_it_is_replaced(assoc):
+def test_the_first_record_stays_unless_it_is_replaced(action_cache):
     first, second = record(b"key", b"first"), record(b"key", b"second")
-    assert assoc.get([first.key]) == {}
-    assert (assoc.put([first]), assoc.put([second])) == ([first], [first])
-    assert assoc.get([first.key]) == {first.key: first}
-    assoc.put([second], replace=True)
-    assert assoc.get([first.key]) == {first.key: second}
+    assert action_cache.get([first.key]) == {}
+    assert (action_cache.put([first]), action_cache.put([second])) == ([first], [first])
+    assert action_cache.get([first.key]) == {first.key: first}
+    action_cache.put([second], replace=True)
+    assert action_cache.get([first.key]) == {first.key: second}
 
 
-def test_records_come_and_go_in_any_number(assoc):
+def test_records_come_and_go_in_any_number(action_cache):
     records = {
         r.key: r
         for r in (
             record(b"\xff%d" % n, b"")
-            for n in range(250 if isinstance(assoc, DynamoAssoc) else 1200)
+            for n in range(250 if isinstance(action_cache, DynamoActionCache) else 1200)
         )
     }
-    assoc.put([])
-    assoc.put(list(records.values()))
-    assert (assoc.get([*records, digest_of(b"other")]), assoc.get([])) == (records, {})
-    assoc.delete([*list(records)[:5], digest_of(b"other")])
-    assert dict(assoc.scan()) == dict(list(records.items())[5:])
+    action_cache.put([])
+    action_cache.put(list(records.values()))
+    assert (action_cache.get([*records, digest_of(b"other")]), action_cache.get([])) == (
+        records,
+        {},
+    )
+    action_cache.delete([*list(records)[:5], digest_of(b"other")])
+    assert dict(action_cache.scan()) == dict(list(records.items())[5:])
 
 
-def test_of_writers_that_race_one_wins_and_all_learn_which(assoc):
-    if isinstance(assoc, DynamoAssoc):
-        assoc.put([record(b"key", b"0")])  # moto's conditions are not atomic.
+def test_of_writers_that_race_one_wins_and_all_learn_which(action_cache):
+    if isinstance(action_cache, DynamoActionCache):
+        action_cache.put([record(b"key", b"0")])  # moto's conditions are not atomic.
     with ThreadPoolExecutor(8) as threads:
-        told = list(threads.map(lambda n: assoc.put([record(b"key", b"%d" % n)]), range(8)))
-    assert told == [list(assoc.get([digest_of(b"key")]).values())] * 8
+        told = list(threads.map(lambda n: action_cache.put([record(b"key", b"%d" % n)]), range(8)))
+    assert told == [list(action_cache.get([digest_of(b"key")]).values())] * 8
 
 
-def test_a_record_may_have_any_size(assoc):
+def test_a_record_may_have_any_size(action_cache):
     large = record(random.Random(1).randbytes(600_000), b"")
-    assert (assoc.put([large]), assoc.get([large.key])) == ([large], {large.key: large})
-    assoc.delete([large.key])
-    assert list(assoc.scan()) == []
+    assert (action_cache.put([large]), action_cache.get([large.key])) == (
+        [large],
+        {large.key: large},
+    )
+    action_cache.delete([large.key])
+    assert list(action_cache.scan()) == []
 
 
-def test_dynamodb_may_answer_with_a_few_records_at_a_time(dynamodb_assoc, monkeypatch):
+def test_dynamodb_may_answer_with_a_few_records_at_a_time(dynamodb_action_cache, monkeypatch):
     def one_at_a_time(action, what, RequestItems):
         [(table, asked)] = RequestItems.items()
         first, *rest = asked["Keys"]
         answer = call(action, what, RequestItems={table: {"Keys": [first]}})
         return answer | {"UnprocessedKeys": {table: {"Keys": rest}} if rest else {}}
 
-    records = {r.key: r for r in dynamodb_assoc.put([record(b"%d" % n, b"") for n in range(7)])}
-    call = dynamodb_assoc._aws.call
-    monkeypatch.setattr(dynamodb_assoc._aws, "call", one_at_a_time)
-    assert dynamodb_assoc.get(records) == records
+    records = {
+        r.key: r for r in dynamodb_action_cache.put([record(b"%d" % n, b"") for n in range(7)])
+    }
+    call = dynamodb_action_cache._aws.call
+    monkeypatch.setattr(dynamodb_action_cache._aws, "call", one_at_a_time)
+    assert dynamodb_action_cache.get(records) == records

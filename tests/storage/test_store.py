@@ -11,9 +11,9 @@ from msgspec import msgpack
 import dataspace
 from dataspace_evaluator.core.digests import digest_of
 from dataspace_evaluator.core.errors import DamagedError, UnavailableError
-from dataspace_evaluator.engine.keys import Ingredients
-from dataspace_evaluator.model.artifacts import Stored, inline_file
-from dataspace_evaluator.model.execs import Record
+from dataspace_evaluator.engine.keys import KeyInputs
+from dataspace_evaluator.model.artifacts import ArtifactRef, inline_file
+from dataspace_evaluator.model.execs import CacheEntry
 from dataspace_evaluator.storage.blobs import transfer
 from dataspace_evaluator.storage.blobs.disk import LARGE_SIZE, DiskRepository
 from dataspace_evaluator.storage.database import FORMAT, Database
@@ -55,9 +55,9 @@ def test_a_missing_blob_is_rebuilt(cli, home, size, kind):
     make(cli, size, kind)
     delete_blobs(home)
     [(key, data)] = sql(home, "SELECT key, record FROM records")
-    ingredients = msgpack.decode(data, type=Record).ingredients
+    ingredients = msgpack.decode(data, type=CacheEntry).ingredients
     assert digest_of(ingredients) == key
-    assert b"printf" in msgpack.decode(ingredients, type=Ingredients).script[0]
+    assert b"printf" in msgpack.decode(ingredients, type=KeyInputs).script[0]
     assert run_counted(cli, "main.rf", "-o", "got/it") == (1, 0, 0)
     assert list(read_tree("got").values()) == [" " * size]
 
@@ -130,7 +130,7 @@ def test_a_stream_is_checked_as_it_is_read(repository, home, size):
 def test_a_blob_that_is_no_listing_is_no_dir(repository):
     blob = repository.put(BytesIO(b"text"))
     with pytest.raises(DamagedError, match="not the listing"):
-        transfer.load(repository, Stored("dir", blob.digest, blob.size))
+        transfer.load(repository, ArtifactRef("dir", blob.digest, blob.size))
 
 
 def test_files_compare_by_content():

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import dataspace
-from dataspace_bundler.importers.tables.scan import Survey
+from dataspace_bundler.importers.tables.scan import FullScan
 from support import write
 
 D = dt.date
@@ -108,8 +108,8 @@ def test_codes_are_found_with_decimal_commas_and_in_a_wide_table():
 
 
 def test_a_clean_table_is_not_searched_again(monkeypatch):
-    searched, values = [], Survey._values
-    monkeypatch.setattr(Survey, "_values", lambda s, c: searched.extend(c) or values(s, c))
+    searched, values = [], FullScan._values
+    monkeypatch.setattr(FullScan, "_values", lambda s, c: searched.extend(c) or values(s, c))
     numbers = random.Random(1)
     rows = [
         [n, numbers.random() * 10.0 ** (n % 18 - 9), f"{n / 7:.2f}", "2024-01-01T00:00:00.25"]

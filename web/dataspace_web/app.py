@@ -42,7 +42,7 @@ def create_app(*, public_read: bool = False) -> Flask:
     app.extensions["dataspace"] = service
     app.before_request(partial(auth.admit, service, public_read=public_read))
     app.before_request(client_versions.require_current_client)
-    app.teardown_request(auth.see_off)
+    app.teardown_request(auth.close_request)
     app.after_request(_add_headers)
     app.register_error_handler(Exception, errors.answer)
     app.register_blueprint(health.routes)

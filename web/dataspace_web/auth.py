@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 from flask import g, request
 
-from dataspace.server.context import ANONYMOUS, Service, Visit
+from dataspace.server.context import ANONYMOUS, RequestContext, Service
 from dataspace_evaluator.core.errors import DeniedError
 
 COOKIE = "dataspace_token"
@@ -30,8 +30,8 @@ class NoTokenError(DeniedError):
     """There is none that works, as opposed to one that is not enough."""
 
 
-def visit() -> Visit:
-    found: Visit = g.visit
+def context() -> RequestContext:
+    found: RequestContext = g.context
     return found
 
 
@@ -64,10 +64,10 @@ def admit(service: Service, *, public_read: bool) -> None:
         )
     if principal:
         request.max_content_length = None  # Which means the application's own limit.
-    g.visit = Visit(service, principal or ANONYMOUS)
+    g.context = RequestContext(service, principal or ANONYMOUS)
     if request.endpoint and not (reads or is_for_program()):
         require_own_origin()
-        if g.visit.principal.may("run"):
+        if g.context.principal.may("run"):
             request.max_content_length = MAX_FORM_SIZE
         if not (
             header
@@ -78,7 +78,7 @@ def admit(service: Service, *, public_read: bool) -> None:
             )
 
 
-def see_off(_: BaseException | None) -> None:
+def close_request(_: BaseException | None) -> None:
     if found := g.pop("visit", None):
         found.close()
 

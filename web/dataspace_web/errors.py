@@ -5,7 +5,7 @@ from werkzeug.exceptions import HTTPException, RequestEntityTooLarge
 
 from dataspace.catalog import api_types
 from dataspace.catalog.sql.database import CatalogDownError
-from dataspace.jobs.model import Problem
+from dataspace.jobs.model import ErrorInfo
 from dataspace_evaluator.core.diagnostics import show_size
 from dataspace_evaluator.core.errors import DataspaceError, DeniedError
 from dataspace_evaluator.storage.blobs.quarantine import QuarantinedError
@@ -24,7 +24,7 @@ _UNPROCESSABLE = 422
 _IN_THE_LOG = "its operator will find the cause in its log"
 
 
-def status_of(problem: Problem) -> int:
+def status_of(problem: ErrorInfo) -> int:
     return _STATUSES.get(problem.kind, _UNPROCESSABLE)
 
 
@@ -46,27 +46,27 @@ def answer(error: Exception) -> Response:
     return response
 
 
-def _problem(error: Exception) -> tuple[Problem, int]:
+def _problem(error: Exception) -> tuple[ErrorInfo, int]:
     if isinstance(error, CatalogDownError):
         current_app.logger.error("%s", error)
-        return Problem("Unavailable", "the server cannot use its catalog", _IN_THE_LOG), 503
+        return ErrorInfo("Unavailable", "the server cannot use its catalog", _IN_THE_LOG), 503
     if isinstance(error, DataspaceError):
-        problem = current_app.extensions["dataspace"].redactor.struct(Problem.of(error))
-        if problem != Problem.of(error):
+        problem = current_app.extensions["dataspace"].redactor.struct(ErrorInfo.of(error))
+        if problem != ErrorInfo.of(error):
             current_app.logger.error("%s", error)  # The operator needs the paths.
         if isinstance(error, QuarantinedError):
             current_app.logger.error("%s", error)
             return problem, 500  # The fault is the server's, unlike that of a damaged upload.
         is_unknown = (
-            isinstance(error, DeniedError) and "visit" in g and g.visit.principal.is_anonymous
+            isinstance(error, DeniedError) and "visit" in g and g.context.principal.is_anonymous
         )
         return problem, 401 if is_unknown or isinstance(error, NoTokenError) else status_of(problem)
     if isinstance(error, RequestEntityTooLarge):
-        return Problem(
+        return ErrorInfo(
             "Refused", f"this request may be {show_size(request.max_content_length or 0)} at most"
         ), 413
     if isinstance(error, HTTPException) and error.code and error.code < 500:
         kind = "NotFound" if error.code == 404 else "Usage"
-        return Problem(kind, f"{request.method} {request.path}: {error.name.lower()}"), error.code
+        return ErrorInfo(kind, f"{request.method} {request.path}: {error.name.lower()}"), error.code
     current_app.logger.error("%s %r failed", request.method, request.path, exc_info=error)
-    return Problem("Unavailable", "the server has a fault", _IN_THE_LOG), 500
+    return ErrorInfo("Unavailable", "the server has a fault", _IN_THE_LOG), 500

@@ -5,26 +5,26 @@ from typing import get_args
 from flask import Blueprint, Response, current_app
 
 from dataspace.jobs.model import JobState
-from dataspace.server.context import ANONYMOUS, Visit
+from dataspace.server.context import ANONYMOUS, RequestContext
 
-from .auth import visit
+from .auth import context
 
 routes = Blueprint("health", __name__)
 
 
 @routes.get("/healthz")
 def healthz() -> dict[str, str]:
-    Visit(current_app.extensions["dataspace"], ANONYMOUS).catalog.revision()
+    RequestContext(current_app.extensions["dataspace"], ANONYMOUS).catalog.revision()
     return {"status": "ok"}
 
 
 @routes.get("/metrics")
 def metrics() -> Response:
     """Of the names and jobs that the token can see."""
-    jobs = visit().jobs.census()
+    jobs = context().jobs.census()
     lines = [
         "# TYPE dataspace_names gauge",
-        f"dataspace_names {sum(visit().catalog.overview()[0].values())}",
+        f"dataspace_names {sum(context().catalog.overview()[0].values())}",
         "# TYPE dataspace_jobs gauge",
         *(
             f'dataspace_jobs{{state="{state}"}} {jobs.get(state, 0)}'

@@ -5,7 +5,7 @@ from statistics import mean
 import networkx
 from msgspec import Struct
 
-from dataspace.catalog.protocol import Link
+from dataspace.catalog.protocol import LineageEdge
 
 MAX_BOXES = 60
 BOX_HEIGHT = 36
@@ -31,7 +31,7 @@ class Drawing(Struct, frozen=True):
     left_out: int
 
 
-def draw(centre: str, links: list[Link]) -> Drawing:
+def draw(centre: str, links: list[LineageEdge]) -> Drawing:
     """Of a large lineage, the versions nearest to the centre."""
     whole: networkx.DiGraph[str] = networkx.DiGraph()
     whole.add_node(centre)

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from dataspace.server.blobs import open_file
-from dataspace.server.context import Visit
+from dataspace.server.context import RequestContext
 from dataspace.server.table_summaries import summary_of
 from dataspace_evaluator.core.diagnostics import printable
 from dataspace_evaluator.formats.pages import read_page
@@ -34,14 +34,14 @@ class TableView(Struct, frozen=True):
 
 
 def table_view(
-    visit: Visit, name: str, file: File, refinement: Refinement, offset: int
+    context: RequestContext, name: str, file: File, refinement: Refinement, offset: int
 ) -> tuple[TableView, int | None]:
     """With the offset of the next page."""
-    with open_file(visit, name, file) as stream:
+    with open_file(context, name, file) as stream:
         page = read_page(stream, refinement, offset, PAGE, MAX_COLUMNS)
     names = page.names if page.width > len(page.names) else None
     is_summarised = bool(page.names) and not file.source
-    summary = summary_of(visit, file, refinement, names) if is_summarised else None
+    summary = summary_of(context, file, refinement, names) if is_summarised else None
     types = {column.name: column.type_text for column in refinement.columns}
     columns = [
         ColumnView(printable(name), types.get(name), summary.columns[index] if summary else None)

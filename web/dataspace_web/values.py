@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from dataspace.server.blobs import open_file
 from dataspace.server.browse import Place, members_in, open_listing
-from dataspace.server.context import Visit
+from dataspace.server.context import RequestContext
 from dataspace_evaluator.core.diagnostics import counted, printable, show_size
 from dataspace_evaluator.core.digests import with_algorithm
 from dataspace_evaluator.language.eval.printing import show
@@ -17,7 +17,7 @@ from dataspace_evaluator.language.eval.values import Value
 from dataspace_evaluator.language.syntax.lexer import decode_text, encode_text
 from dataspace_evaluator.language.types.model import Type, kind_of, refinement_of
 from dataspace_evaluator.language.types.modules import abbreviate
-from dataspace_evaluator.model.artifacts import Dir, File, Stored
+from dataspace_evaluator.model.artifacts import ArtifactRef, Dir, File
 
 from .previews import PAGE, WINDOW, Window, children, window
 from .tables import TableView, table_view
@@ -59,14 +59,19 @@ def path_of(steps: Sequence[str]) -> str:
 
 
 def view_of(
-    visit: Visit, name: str, place: Place, offset: int = 0, cursor: str = "", size: int = WINDOW
+    context: RequestContext,
+    name: str,
+    place: Place,
+    offset: int = 0,
+    cursor: str = "",
+    size: int = WINDOW,
 ) -> View:
     """`name` is that of the version which the value is of."""
     value, type = place.value, str(place.type)
     if isinstance(value, File):
-        return _file(visit, name, place, offset, size)
-    if isinstance(value, Stored | Dir):
-        return _dir(visit, place, cursor)
+        return _file(context, name, place, offset, size)
+    if isinstance(value, ArtifactRef | Dir):
+        return _dir(context, place, cursor)
     if (members := members_in(place)) is None:
         text = decode_text(value) if isinstance(value, bytes) else _scalar(value, place.type)
         return View(
@@ -81,21 +86,21 @@ def view_of(
     return View(type, counted(len(members), "member"), parts=parts, next_offset=following)
 
 
-def _file(visit: Visit, name: str, place: Place, offset: int, size: int) -> View:
+def _file(context: RequestContext, name: str, place: Place, offset: int, size: int) -> View:
     file: File = place.value
     about = show_size(file.size) + (f", at {printable(file.source.url)}" if file.source else "")
     digest = None if file.source else with_algorithm(file.identity)
     view = View(str(place.type), about, digest, file.size)
     if (refinement := refinement_of(place.type)) and refinement.is_table:
-        table, following = table_view(visit, name, file, refinement, offset)
+        table, following = table_view(context, name, file, refinement, offset)
         return replace(view, next_offset=following, table=table)
-    with open_file(visit, name, file) as stream:
+    with open_file(context, name, file) as stream:
         shown = window(stream, offset, size)
     return replace(view, next_offset=shown.end if shown.has_more else None, window=shown)
 
 
-def _dir(visit: Visit, place: Place, cursor: str) -> View:
-    listing = open_listing(visit, place.value)
+def _dir(context: RequestContext, place: Place, cursor: str) -> View:
+    listing = open_listing(context, place.value)
     entries, following = children(listing, place.directory, encode_text("/".join(steps_of(cursor))))
     parts = [
         Part(decode_text(e.path[:-1]), "dir", "", True)
@@ -110,7 +115,7 @@ def _dir(visit: Visit, place: Place, cursor: str) -> View:
     return View(
         "dir",
         about,
-        with_algorithm(place.value.digest) if isinstance(place.value, Stored) else None,
+        with_algorithm(place.value.digest) if isinstance(place.value, ArtifactRef) else None,
         listing.size,
         parts,
         next_cursor=next_cursor,
@@ -118,7 +123,7 @@ def _dir(visit: Visit, place: Place, cursor: str) -> View:
 
 
 def _part(name: str, value: Value, type: Type) -> Part:
-    if isinstance(value, File | Dir | Stored):
+    if isinstance(value, File | Dir | ArtifactRef):
         return Part(name, str(type), show_size(value.size) if isinstance(value, File) else "", True)
     if (members := members_in(Place(value, type))) is None:
         text = _scalar(value[: _BRIEF + 1] if isinstance(value, bytes) else value, type)

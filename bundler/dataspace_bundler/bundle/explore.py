@@ -45,7 +45,15 @@ from dataspace_evaluator.language.eval.values import Function, Site, Value
 from dataspace_evaluator.language.syntax.lexer import decode_text
 from dataspace_evaluator.language.types.model import TOP, FuncType, ListType, Type
 from dataspace_evaluator.language.types.modules import Frozen, Loaded, Module
-from dataspace_evaluator.model.artifacts import Dir, File, Kind, Stored, Token, files_of, is_remote
+from dataspace_evaluator.model.artifacts import (
+    Artifact,
+    ArtifactRef,
+    Dir,
+    File,
+    Kind,
+    files_of,
+    is_remote,
+)
 from dataspace_evaluator.model.execs import HOST, Image
 from dataspace_evaluator.model.inspections import Inspection
 from dataspace_evaluator.storage.contents.protocol import Contents
@@ -58,7 +66,7 @@ _Visit = tuple[Value, Type | None, Guard]
 
 
 class Findings(Struct):
-    data: dict[tuple[Kind, bytes], Stored] = {}
+    data: dict[tuple[Kind, bytes], ArtifactRef] = {}
     images: dict[str, Image] = {}
     open_inputs: list[tuple[Site, str, str]] = []
     """Where, of what kind, and why."""
@@ -75,7 +83,7 @@ def explore(
     sources: Sources,
     contents: Contents,
     resolve: Callable[[str], Image] | None,
-    store: Callable[[Token], Stored],
+    store: Callable[[Artifact], ArtifactRef],
     *,
     copy_sources: bool = False,
 ) -> Findings:
@@ -101,7 +109,7 @@ class _Explorer:
         sources: Sources,
         contents: Contents,
         resolve: Callable[[str], Image] | None,
-        store: Callable[[Token], Stored],
+        store: Callable[[Artifact], ArtifactRef],
         copy_sources: bool,
     ) -> None:
         self.findings = Findings()
@@ -159,8 +167,8 @@ class _Explorer:
             except (DataspaceError, OSError) as error:
                 raise explain(error).at(node.site.span) from None
 
-    def _reach(self, tokens: Iterable[Token]) -> None:
-        self._reached.update(_handle(file) for token in tokens for file in files_of(token))
+    def _reach(self, artifacts: Iterable[Artifact]) -> None:
+        self._reached.update(_handle(file) for artifact in artifacts for file in files_of(artifact))
 
     def _settle(self, root: Delayed, is_guessing: bool) -> None:
         self._graph.demand(root)
@@ -191,18 +199,18 @@ class _Explorer:
                 self._reach(node.files)
                 self._identify(node.files)
             case Exec() | Export():
-                self._reach(node.spec.inputs() if isinstance(node, Exec) else [node.token])
+                self._reach(node.spec.inputs() if isinstance(node, Exec) else [node.artifact])
                 return Unknown()
         return ()
 
-    def _import(self, node: Import) -> Token:
+    def _import(self, node: Import) -> Artifact:
         self.findings.read_files |= node.read_from
-        token, key = self._imports.token(node), (node.kind, node.url)
-        if isinstance(token, Dir) and (self._copy_sources or not is_remote(node.url)):
-            self._dirs.setdefault((node.url, id(node.holder())), (token, node))
+        artifact, key = self._imports.artifact(node), (node.kind, node.url)
+        if isinstance(artifact, Dir) and (self._copy_sources or not is_remote(node.url)):
+            self._dirs.setdefault((node.url, id(node.holder())), (artifact, node))
         elif not node.frozen() and key not in self.findings.data:
-            self.findings.data[key] = self._store(token)
-        return token
+            self.findings.data[key] = self._store(artifact)
+        return artifact
 
     def _image(self, node: FindImage) -> Value:
         self.findings.runs_on_host |= node.name == HOST

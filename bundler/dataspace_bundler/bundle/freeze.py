@@ -12,7 +12,7 @@ from dataspace_evaluator.language.eval.printing import show_scalar
 from dataspace_evaluator.language.eval.values import Site, Value
 from dataspace_evaluator.language.syntax.lexer import decode_text, encode_text
 from dataspace_evaluator.language.types.modules import Frozen, Loaded, Module
-from dataspace_evaluator.model.artifacts import Dir, Stored, Token
+from dataspace_evaluator.model.artifacts import Artifact, ArtifactRef, Dir
 from dataspace_evaluator.model.execs import Image
 from dataspace_evaluator.storage.blobs.protocol import Repository
 from dataspace_evaluator.storage.contents.protocol import Contents
@@ -82,9 +82,9 @@ def freeze(
     if loaded.bundle and not (params or copy_sources):
         return loaded.bundle
 
-    def store(token: Token) -> Stored:
-        _refuse_sensitive(token)
-        return sources.store(token, copy_sources=copy_sources)
+    def store(artifact: Artifact) -> ArtifactRef:
+        _refuse_sensitive(artifact)
+        return sources.store(artifact, copy_sources=copy_sources)
 
     entry = loaded.module
     assert isinstance(entry, Module)
@@ -135,9 +135,9 @@ def freeze(
     return write_manifest(repository, manifest)
 
 
-def _refuse_sensitive(token: Token) -> None:
+def _refuse_sensitive(artifact: Artifact) -> None:
     """Leaving such a file out would make the bundle give other results than its sources."""
-    if isinstance(token, Dir) and (sensitive := sensitive_files(token)):
+    if isinstance(artifact, Dir) and (sensitive := sensitive_files(artifact)):
         named = [f"{decode_text(path)} ({reason})" for path, reason in sensitive.items()]
         raise RefusedError(
             f"a directory that the module reads holds {first_few(named, 5)}",
@@ -150,7 +150,7 @@ def _freeze_params(
     module: Module,
     values: Mapping[str, Value],
     sources: Sources,
-    store: Callable[[Token], Stored],
+    store: Callable[[Artifact], ArtifactRef],
     urls: Mapping[str, str],
 ) -> dict[str, FrozenParam]:
     frozen = {}
@@ -159,9 +159,9 @@ def _freeze_params(
             continue
         if isinstance(value, Import):  # A flag that an `.rfx` file holds.
             value = sources.look_up(value.kind, value.url)
-        tokens: list[Token] = []
-        plain = to_plain(value, param.type, citing(tokens), for_json=True)
-        frozen[name] = FrozenParam(plain, list(map(store, tokens)), urls.get(name, ""))
+        artifacts: list[Artifact] = []
+        plain = to_plain(value, param.type, citing(artifacts), for_json=True)
+        frozen[name] = FrozenParam(plain, list(map(store, artifacts)), urls.get(name, ""))
     return frozen
 
 

@@ -27,7 +27,7 @@ from dataspace_evaluator.language.syntax.lexer import decode_source, encode_text
 from dataspace_evaluator.language.types.checker import check
 from dataspace_evaluator.language.types.modules import Frozen, Loaded
 from dataspace_evaluator.language.types.subtyping import is_subtype
-from dataspace_evaluator.model.artifacts import Kind, Token
+from dataspace_evaluator.model.artifacts import Artifact, Kind
 from dataspace_evaluator.storage.blobs import transfer
 from dataspace_evaluator.storage.blobs.protocol import Repository
 from dataspace_evaluator.storage.sources.lookup import nearest_path
@@ -207,13 +207,13 @@ class Loader:
         for name, frozen in module.params.items():
             try:
                 type = loaded.interface.params[name].type
-                values[name] = from_plain(frozen.value, type, name, partial(self._token, frozen))
+                values[name] = from_plain(frozen.value, type, name, partial(self._artifact, frozen))
             except (LookupError, TypeError, UsageError):
                 raise damaged(bundle, f"its value for `{name}` does not fit the module") from None
         return values
 
-    def _token(self, param: FrozenParam, index: Any, kind: Kind) -> Token | None:
-        stored = param.tokens[index]
+    def _artifact(self, param: FrozenParam, index: Any, kind: Kind) -> Artifact | None:
+        stored = param.artifacts[index]
         return transfer.load(self._repository, stored) if stored.kind == kind else None
 
 

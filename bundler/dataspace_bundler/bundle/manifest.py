@@ -10,7 +10,7 @@ from functools import partial
 from typing import Annotated, Any
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 from msgspec.structs import replace
 
 from dataspace_evaluator.core.diagnostics import printable
@@ -19,7 +19,7 @@ from dataspace_evaluator.core.errors import DamagedError, UsageError, newer_form
 from dataspace_evaluator.language.numbers import parse_digits
 from dataspace_evaluator.language.syntax.lexer import encode_text
 from dataspace_evaluator.language.types.modules import Interface
-from dataspace_evaluator.model.artifacts import Stored
+from dataspace_evaluator.model.artifacts import ArtifactRef
 from dataspace_evaluator.model.execs import Image
 from dataspace_evaluator.model.filenames import may_be_gzipped, suffix_of_format, suffix_of_url
 from dataspace_evaluator.model.refinements import Refinement
@@ -45,8 +45,8 @@ class FrozenParam(Struct, frozen=True, omit_defaults=True):
     """A value that a caller gave, so every string in it is outside text."""
 
     value: Any
-    """As JSON, with each file or dir as an index into `tokens`."""
-    tokens: list[Stored] = []
+    """As JSON, with each file or dir as an index into `artifacts`."""
+    artifacts: list[ArtifactRef] = field(default_factory=list, name="tokens")
     url: str = ""
     """Where it was looked up, if it is a source."""
 
@@ -54,7 +54,7 @@ class FrozenParam(Struct, frozen=True, omit_defaults=True):
 class ModuleEntry(Struct, frozen=True, omit_defaults=True):
     path: str
     """For messages alone."""
-    source: Stored
+    source: ArtifactRef
     imports: dict[str, int | BundleImport] = {}
     """By the text given to `make`. A number is the index of an earlier module."""
     params: dict[str, FrozenParam] = {}
@@ -63,7 +63,7 @@ class ModuleEntry(Struct, frozen=True, omit_defaults=True):
 
 class FrozenData(Struct, frozen=True, omit_defaults=True):
     url: str
-    content: Stored
+    content: ArtifactRef
     refinement: Refinement | None = None
     """Of plain data that was published with a type."""
     withheld: dict[str, Annotated[int, Meta(ge=0)]] = {}
@@ -99,18 +99,20 @@ class Manifest(Struct, frozen=True, omit_defaults=True):
             positions.setdefault(f"{each.kind}: {each.reason}", []).append(each.position)
         return [printable(f"{', '.join(where)}: {what}") for what, where in positions.items()]
 
-    def inputs(self) -> Iterator[Stored]:
+    def inputs(self) -> Iterator[ArtifactRef]:
         """The files and dirs that it holds, other than its sources."""
         yield from (data.content for data in self.data)
         for module in self.modules:
-            yield from (token for param in module.params.values() for token in param.tokens)
+            yield from (
+                artifact for param in module.params.values() for artifact in param.artifacts
+            )
 
     def bundle_imports(self) -> Iterator[tuple[str, BundleImport]]:
         for module in self.modules:
             yield from ((k, v) for k, v in module.imports.items() if isinstance(v, BundleImport))
 
 
-def put_bytes(repository: Repository, data: bytes) -> Stored:
+def put_bytes(repository: Repository, data: bytes) -> ArtifactRef:
     return transfer.shorten(repository, repository.put(io.BytesIO(data)))
 
 
@@ -144,7 +146,7 @@ def _with_suffixes(manifest: Manifest) -> Manifest:
         if data.refinement and not may_be_gzipped(data.refinement.format)
     }
 
-    def completed(stored: Stored, url: str) -> Stored:
+    def completed(stored: ArtifactRef, url: str) -> ArtifactRef:
         if stored.kind != "file" or stored.suffix or stored.name:
             return stored
         suffix = suffix_of_url(encode_text(url)) or of_types.get(stored.digest, "")
@@ -152,7 +154,7 @@ def _with_suffixes(manifest: Manifest) -> Manifest:
 
     def completed_params(module: ModuleEntry) -> dict[str, FrozenParam]:
         return {
-            name: replace(param, tokens=[completed(t, param.url) for t in param.tokens])
+            name: replace(param, artifacts=[completed(t, param.url) for t in param.artifacts])
             if param.url
             else param
             for name, param in module.params.items()

@@ -23,7 +23,7 @@ from dataspace_evaluator.core.errors import (
     NotFoundError,
     UnavailableError,
 )
-from dataspace_evaluator.model.artifacts import File, Stored
+from dataspace_evaluator.model.artifacts import ArtifactRef, File
 from dataspace_evaluator.storage import ranges
 from dataspace_evaluator.storage.blobs import transfer
 from dataspace_evaluator.storage.blobs.disk import PACKED_SIZE
@@ -46,7 +46,7 @@ class RemoteRepository(Store):
         super().__init__(database, url, table)
         self._server = server
         self._offered: dict[Digest, str] = {}
-        self._unopened: dict[Digest, Stored | None] = {}
+        self._unopened: dict[Digest, ArtifactRef | None] = {}
         """Indexes, and with None manifests, whose contents are yet to be offered."""
         self._offering = threading.RLock()
 
@@ -54,8 +54,8 @@ class RemoteRepository(Store):
         self._offer(version.bundle, str(version))
         self.offer([version.content] if version.content else [], str(version))
 
-    def offer(self, tokens: Iterable[Stored], through: str) -> None:
-        for stored in tokens:
+    def offer(self, artifacts: Iterable[ArtifactRef], through: str) -> None:
+        for stored in artifacts:
             self._offer(stored.digest, through, stored)
 
     def offers_of(self, digests: Collection[Digest]) -> dict[Digest, str]:
@@ -92,15 +92,15 @@ class RemoteRepository(Store):
         self.flush()
         return super().open(digest)
 
-    def pass_through(self, file: File) -> BinaryIO | None:
+    def stream_uncached(self, file: File) -> BinaryIO | None:
         """What comes from a server is kept, so that it is not asked again."""
         self.prefetch([file])
         return None
 
-    def peek(self, file: File) -> BinaryIO:
+    def open_ranged(self, file: File) -> BinaryIO:
         if reader := self._reader_of(file):
             return transfer.checked(self, file, ranges.seekable(reader.read, file.size))
-        return super().peek(file)
+        return super().open_ranged(file)
 
     def checksums(self, file: File) -> bytes | None:
         if not (known := super().checksums(file)) and (reader := self._reader_of(file)):
@@ -171,7 +171,7 @@ class RemoteRepository(Store):
         with self._server.stream(method, path, body) as response:
             response.raw.drain_conn()  # So that the connection can be used again.
 
-    def _offer(self, digest: Digest, through: str, stored: Stored | None = None) -> None:
+    def _offer(self, digest: Digest, through: str, stored: ArtifactRef | None = None) -> None:
         with self._offering:
             if (not stored or stored.is_index) and self._offered.get(digest) != through:
                 self._unopened[digest] = stored
@@ -199,7 +199,7 @@ class RemoteRepository(Store):
                     # Only now, or a fork made meanwhile would never learn of its contents.
                     self._unopened.pop(digest, None)
 
-    def _open_offer(self, digest: Digest, stored: Stored | None, through: str) -> None:
+    def _open_offer(self, digest: Digest, stored: ArtifactRef | None, through: str) -> None:
         if stored:
             self._offered |= dict.fromkeys(transfer.blobs_in(self, stored), through)
             return

@@ -22,7 +22,7 @@ from ...catalog.api_types import (
 from ...catalog.protocol import (
     NO_PARAMS,
     Event,
-    Link,
+    LineageEdge,
     Pin,
     Publication,
     Result,
@@ -30,12 +30,12 @@ from ...catalog.protocol import (
     Version,
 )
 from ...catalog.refs import Ref
-from ...jobs.model import ExecLog, Job, Question
+from ...jobs.model import ExecLog, Job, JobRequest
 from .blobs import RemoteRepository
 from .connection import Connection
 
 
-class RemoteCatalog:
+class HttpCatalog:
     def __init__(self, server: Connection, repository: RemoteRepository) -> None:
         self._server = server
         self._repository = repository
@@ -104,7 +104,7 @@ class RemoteCatalog:
     def retire(self, ref: Ref, reason: str) -> Version:
         return self._change("PUT", f"retirements/{ref}", {"reason": reason})
 
-    def lineage(self, ref: Ref) -> tuple[list[Link], list[Link]]:
+    def lineage(self, ref: Ref) -> tuple[list[LineageEdge], list[LineageEdge]]:
         found = self._server.call("GET", f"lineage/{ref}", Lineage)
         return found.upstream, found.downstream
 
@@ -129,7 +129,7 @@ class RemoteCatalog:
                 self._server.call("POST", path, Supplied, body | {"encoded": encoded})
                 found = self._server.pages(path, Result, params=params)
         for result in (found := [result for result in found if result.bundle == bundle]):
-            self._repository.offer(result.tokens, version)
+            self._repository.offer(result.artifacts, version)
         return found
 
     def executions(
@@ -151,7 +151,7 @@ class RemoteCatalog:
         return self._server.call(method, path, VersionInfo, body).to_version()
 
 
-class RemoteAccess:
+class HttpAccess:
     def __init__(self, server: Connection) -> None:
         self._server = server
 
@@ -178,11 +178,11 @@ class RemoteAccess:
         return self._server.pages("audit", Event, prefix=prefix)
 
 
-class RemoteJobs:
+class HttpJobs:
     def __init__(self, server: Connection) -> None:
         self._server = server
 
-    def submit(self, question: Question, through: list[str], *, cached_only: bool) -> Job:
+    def submit(self, question: JobRequest, through: list[str], *, cached_only: bool) -> Job:
         """`through` has the names by which the files among its params can be read."""
         body = msgspec.structs.asdict(question) | {"through": through, "cached_only": cached_only}
         body["ref"] = body.pop("version")

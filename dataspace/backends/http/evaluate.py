@@ -15,14 +15,14 @@ from dataspace_evaluator.engine.progress import Counts, Progress
 from dataspace_evaluator.language.eval.selecting import key_text
 from dataspace_evaluator.language.eval.values import Value
 from dataspace_evaluator.language.types.model import Type
-from dataspace_evaluator.model.artifacts import Stored, Token
+from dataspace_evaluator.model.artifacts import Artifact, ArtifactRef
 from dataspace_evaluator.storage.blobs import transfer
 
 from ...catalog.refs import parse_ref
 from ...evaluation.evaluate import Evaluation, Request
-from ...evaluation.job_results import params_as_json, read_answer
+from ...evaluation.job_results import params_as_json, read_job_result
 from ...evaluation.results import WantedPart
-from ...jobs.model import Job, Question, Status
+from ...jobs.model import Job, JobRequest, Status
 from ...session import RunOptions, Session
 
 PATIENCE = 600.0
@@ -39,9 +39,11 @@ def submit(session: Session, request: Request) -> Job:
         session.notify("note: the server computes this in its own way; `--here` uses your options")
     blobs: set[Digest] = set()
 
-    def store(token: Token) -> Digest:
+    def store(artifact: Artifact) -> Digest:
         blobs.update(
-            transfer.blobs_in(remote.repository, stored := sources.store(token, copy_sources=True))
+            transfer.blobs_in(
+                remote.repository, stored := sources.store(artifact, copy_sources=True)
+            )
         )
         return stored.digest
 
@@ -50,7 +52,7 @@ def submit(session: Session, request: Request) -> Job:
     through = remote.repository.upload_to_server(blobs) if blobs else []
     command: Literal["get", "run"] = "run" if request.command == "run" else "get"
     selectors, frozen = program.target.selectors, session.settings.is_frozen
-    question = Question(program.name, program.member, selectors, params, command, frozen)
+    question = JobRequest(program.name, program.member, selectors, params, command, frozen)
     job = remote.jobs.submit(question, through, cached_only=request.options.cached_only)
     if job.state == "done" and (counts := job.status.counts):  # It was someone else's work.
         return replace(job, status=Status(Counts(cached=counts.executed + counts.cached)))
@@ -80,9 +82,9 @@ def value_of(session: Session, job: Job) -> tuple[Value, Type]:
     if not job.answer:
         raise RunError(f"job {job.id} was cancelled")
     repository, version = session.remote().repository, job.question.version
-    repository.offer([Stored("file", job.answer, 0)], version)
-    answer = read_answer(repository, job.answer)
-    repository.offer(answer.tokens, version)
+    repository.offer([ArtifactRef("file", job.answer, 0)], version)
+    answer = read_job_result(repository, job.answer)
+    repository.offer(answer.artifacts, version)
     return answer.value(session.sources().load), answer.type
 
 
@@ -105,8 +107,8 @@ def _ask_server(session: Session, request: Request, part: WantedPart) -> bool:
     selectors = tuple(step if isinstance(step, str) else key_text(step) for step in part.path[1:])
     with suppress(DataspaceError):
         interface = session.catalog.interface(parse_ref(part.version))
-        params = params_as_json(part.params, interface, lambda token: token.identity)
-        question = Question(part.version, part.path[0], selectors, params)
+        params = params_as_json(part.params, interface, lambda artifact: artifact.identity)
+        question = JobRequest(part.version, part.path[0], selectors, params)
         session.notify(f"asking the server for {question}, since only it has the inputs")
         for cached_only in dict.fromkeys([True, request.options.cached_only]):
             job = session.remote().jobs.submit(question, [], cached_only=cached_only)

@@ -7,14 +7,16 @@ from dataspace_evaluator.core.digests import Digest
 from dataspace_evaluator.core.errors import DataspaceError
 from dataspace_evaluator.storage import ranges
 from dataspace_evaluator.storage.sources.http import body_of, range_of
-from dataspace_evaluator.storage.sources.schemes import Remote
+from dataspace_evaluator.storage.sources.schemes import RemoteReaders
 
 from ...catalog.api_types import SIGNED_FOR, Signed
 from .connection import Connection
 
 
 class BlobReader:
-    def __init__(self, server: Connection, remote: Remote, digest: Digest, through: str) -> None:
+    def __init__(
+        self, server: Connection, remote: RemoteReaders, digest: Digest, through: str
+    ) -> None:
         self._server, self._remote = server, remote
         self._path, self._through = f"blobs/{digest}", through
         self._link: str | None = None

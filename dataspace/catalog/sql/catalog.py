@@ -10,14 +10,14 @@ from dataspace_evaluator.core.diagnostics import printable
 from dataspace_evaluator.core.digests import Digest
 from dataspace_evaluator.core.errors import RefusedError
 from dataspace_evaluator.language.types.modules import Interface
-from dataspace_evaluator.model.artifacts import Stored
+from dataspace_evaluator.model.artifacts import ArtifactRef
 from dataspace_evaluator.model.executions import Execution
 
 from ..protocol import (
     NO_PARAMS,
     Changes,
     Event,
-    Link,
+    LineageEdge,
     Pin,
     Publication,
     Result,
@@ -122,15 +122,15 @@ class SqlCatalog(SqlClient):
         with self._rows("publish", ref.name) as rows:
             return lifecycle.retire(rows, ref, reason)
 
-    def lineage(self, ref: Ref) -> tuple[list[Link], list[Link]]:
+    def lineage(self, ref: Ref) -> tuple[list[LineageEdge], list[LineageEdge]]:
         with self._rows() as rows:
             id, _ = rows.require(ref)
             links = _LINKS.where(*(rows.visible(end.c.name) for end in _ENDS))
 
-            def reached(near: ColumnElement[int], far: ColumnElement[int]) -> list[Link]:
+            def reached(near: ColumnElement[int], far: ColumnElement[int]) -> list[LineageEdge]:
                 beyond = select(far).where(near == id).correlate(None)
                 found = rows.execute(links.where((near == id) | near.in_(beyond)))
-                return sorted(Link(str(Ref(*r[:3])), str(Ref(*r[3:6])), r[6]) for r in found)
+                return sorted(LineageEdge(str(Ref(*r[:3])), str(Ref(*r[3:6])), r[6]) for r in found)
 
             ends = imports.c.importer, imports.c.imported
             return reached(*ends), reached(*reversed(ends))
@@ -176,7 +176,7 @@ class SqlCatalog(SqlClient):
             return []
         return [each for each in found if each.bundle == bundle]
 
-    def inputs_of_results(self, version: str, params: Digest) -> tuple[Stored, ...] | None:
+    def inputs_of_results(self, version: str, params: Digest) -> tuple[ArtifactRef, ...] | None:
         """Return the files and dirs among these params, or None if they have no results. This
         is for the server to decide who has supplied them, and not to be shown."""
         self._principal.require("read", version)

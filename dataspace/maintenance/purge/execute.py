@@ -98,14 +98,14 @@ def _carry_out(session: Session, catalog: SqlCatalog, purge: Purge, reason: str)
     tmp = session.database.directory("tmp")
     temporary_files.remove_copies(tmp, repository.sizes_of(purge.blobs - purge.indexes))
     remove(purge.blobs - purge.indexes)
-    session.own_mirror.drop_results(purge.results)
+    session.own_catalog_cache.drop_results(purge.results)
     session.own_jobs.delete(purge.jobs)
     catalog.withdraw([version.ref for version in purge.versions], purge.results, reason)
     keys = {record.key for record in purge.records}
     # A call's subject may be taken from any other call of its run.
     runs = {run.id for run, _ in (*purge.attempts, *purge.unnamed_attempts)}
     erase_calls(session.database, runs, keys, purge.blobs)
-    session.assoc.delete(keys)
+    session.action_cache.delete(keys)
     erase(session.database, purge.attempts, purge.unnamed_attempts, purge.runs)
     remove(purge.indexes)
     forget_copies(session.database, purge.blobs)

@@ -7,7 +7,7 @@ from functools import cache
 from msgspec import Struct
 
 from dataspace_evaluator.core.digests import Digest
-from dataspace_evaluator.model.artifacts import Stored
+from dataspace_evaluator.model.artifacts import ArtifactRef
 from dataspace_evaluator.model.executions import Execution
 from dataspace_evaluator.storage.blobs.protocol import Repository
 from dataspace_evaluator.storage.gc.tombstones import TRIVIAL
@@ -24,8 +24,8 @@ def key_of(version: Version) -> VersionKey:
     return str(version), version.bundle
 
 
-def tokens_of(recorded: Result | Execution) -> tuple[Stored, ...]:
-    return recorded.tokens if isinstance(recorded, Result) else recorded.outputs
+def artifacts_of(recorded: Result | Execution) -> tuple[ArtifactRef, ...]:
+    return recorded.artifacts if isinstance(recorded, Result) else recorded.outputs
 
 
 class Frozen(Struct):
@@ -59,7 +59,7 @@ class Holdings:
             # A bundle that was fetched from a server has results, and no version here.
             served = self.served.setdefault((each.version, each.bundle), set())
             if each.params == NO_PARAMS:
-                served |= graph.blobs(tokens_of(each))
+                served |= graph.blobs(artifacts_of(each))
         for _, bundle in self.served:
             self.frozen(bundle)
 

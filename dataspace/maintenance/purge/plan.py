@@ -9,18 +9,18 @@ from dataspace_evaluator.core.digests import Digest, digest_of
 from dataspace_evaluator.engine.keys import inputs_in
 from dataspace_evaluator.language.syntax.lexer import decode_text
 from dataspace_evaluator.model.attempts import Attempt
-from dataspace_evaluator.model.execs import Record
+from dataspace_evaluator.model.execs import CacheEntry
 from dataspace_evaluator.model.executions import Execution
 from dataspace_evaluator.storage.gc.tombstones import TRIVIAL
 
 from ...auth.model import Principal
 from ...catalog.protocol import NO_PARAMS, Result, Version
-from ...evaluation.job_results import tokens_of_job
+from ...evaluation.job_results import artifacts_of_job
 from ...jobs.model import Job
 from ...runs.erase import without_arguments
 from ...runs.journal import Run
 from ...session import Session
-from .holdings import Holdings, VersionKey, key_of, tokens_of
+from .holdings import Holdings, VersionKey, artifacts_of, key_of
 from .provenance import Derivation, Derivations
 from .source_tracing import Sources, mentions
 from .text_tracing import TextTracer, built_inputs
@@ -43,7 +43,7 @@ class Purge(Struct):
     """Files that were named, and so go although another machine has published them."""
     versions: list[Version]
     results: list[Result]
-    records: list[Record]
+    records: list[CacheEntry]
     attempts: list[tuple[Run, Attempt]]
     unnamed_attempts: list[tuple[Run, Attempt]]
     """These stay, but without the names that they took from the data."""
@@ -59,7 +59,7 @@ def plan_purge(
 ) -> Purge:
     """Of the named versions' files, those stay that an independent version has too. These `files`
     go wherever they are, and so does each version that has one or has served what came of one."""
-    session.own_mirror.catch_up()
+    session.own_catalog_cache.catch_up()
     # A dir that is purged may well hold an empty file or a zero, which is no reason to chase those.
     return _Planner(session, principal, named, files - TRIVIAL or files - {digest_of(b"")}).plan()
 
@@ -71,21 +71,24 @@ class _Planner:
         self._session, self._principal, self._named, self._files = session, principal, named, files
         self._graph = graph = Derivations(session.repository)
         self._versions = session.own_catalog.versions()
-        self._results = [*session.own_catalog.all_results(), *session.own_mirror.all_results()]
+        self._results = [
+            *session.own_catalog.all_results(),
+            *session.own_catalog_cache.all_results(),
+        ]
         self._recorded: list[Result | Execution] = [
             *self._results,
             *session.own_catalog.all_executions(),
-            *session.own_mirror.all_executions(),
+            *session.own_catalog_cache.all_executions(),
         ]
         self._runs = list(session.history.runs())
         self._jobs = [
-            (job, graph.blobs(tokens_of_job(session.repository, job)))
+            (job, graph.blobs(artifacts_of_job(session.repository, job)))
             for job in session.own_jobs.all()
         ]
         self._sources = Sources(session, (version.bundle for version in named))
         self._add_execs()
         self._with_params = [
-            graph.add(result, result.inputs, result.tokens)
+            graph.add(result, result.inputs, result.artifacts)
             for result in self._results
             if result.params != NO_PARAMS
         ]
@@ -137,7 +140,7 @@ class _Planner:
             records=[
                 each.source
                 for each in reached
-                if isinstance(each.source, Record)
+                if isinstance(each.source, CacheEntry)
                 # Another machine finds its copy of a reference by this record.
                 if not (_is_alias(each.source) and each.outputs <= elsewhere)
             ],
@@ -157,7 +160,7 @@ class _Planner:
         for run in self._runs:
             for attempt in self._session.history.attempts(run):
                 self._graph.add((run, attempt), inputs_in(attempt.ingredients), attempt.outputs)
-        for _, record in self._session.assoc.scan():
+        for _, record in self._session.action_cache.scan():
             if record:
                 self._graph.add(record, inputs_in(record.ingredients), record.outputs)
 
@@ -232,7 +235,7 @@ class _Planner:
     def _served_by(self, versions: Set[VersionKey]) -> set[Digest]:
         """Return what they have served, for params that hold no file."""
         results = (r for r in self._results if (r.version, r.bundle) in versions and not r.inputs)
-        return self._graph.blobs(stored for result in results for stored in result.tokens)
+        return self._graph.blobs(stored for result in results for stored in result.artifacts)
 
     def _served_for_params(self, reached: Collection[Derivation]) -> set[Digest]:
         """Return what independent versions hold for params that did not come of the data."""
@@ -242,7 +245,7 @@ class _Planner:
             for each in self._recorded
             if (each.version, each.bundle) in self._independent
             and (each.version, each.params) not in dropped
-            for stored in tokens_of(each)
+            for stored in artifacts_of(each)
         )
 
     def _follow(self, innocent: Set[Digest]) -> tuple[set[Digest], dict[Derivation, None]]:
@@ -349,7 +352,7 @@ class _Planner:
         return banned, trivial
 
 
-def _is_alias(record: Record) -> bool:
+def _is_alias(record: CacheEntry) -> bool:
     return bool(msgpack.decode(record.ingredients)[0].startswith("source/"))
 
 

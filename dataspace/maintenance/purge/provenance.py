@@ -8,9 +8,9 @@ from msgspec import Struct
 
 from dataspace_evaluator.core.digests import Digest
 from dataspace_evaluator.core.errors import DamagedError, NotFoundError
-from dataspace_evaluator.model.artifacts import Dir, Stored, files_of
+from dataspace_evaluator.model.artifacts import ArtifactRef, Dir, files_of
 from dataspace_evaluator.model.attempts import Attempt
-from dataspace_evaluator.model.execs import Record
+from dataspace_evaluator.model.execs import CacheEntry
 from dataspace_evaluator.storage.blobs import transfer
 from dataspace_evaluator.storage.blobs.protocol import Repository
 
@@ -19,12 +19,12 @@ from ...runs.journal import Run
 
 
 class Derivation(Struct, eq=False):
-    source: Record | Result | tuple[Run, Attempt]
-    inputs: list[Stored]
+    source: CacheEntry | Result | tuple[Run, Attempt]
+    inputs: list[ArtifactRef]
     outputs: set[Digest]
 
     @property
-    def made(self) -> Record | Result | Attempt:
+    def made(self) -> CacheEntry | Result | Attempt:
         return self.source[1] if isinstance(self.source, tuple) else self.source
 
 
@@ -36,10 +36,10 @@ class Derivations:
         self._listings: dict[Digest, list[Digest]] = defaultdict(list)
         self._files: dict[Digest, set[Digest]] = {}
 
-    def blobs(self, tokens: Iterable[Stored]) -> set[Digest]:
+    def blobs(self, artifacts: Iterable[ArtifactRef]) -> set[Digest]:
         """With the files of each dir whose listing is still there."""
         found: set[Digest] = set()
-        for stored in tokens:
+        for stored in artifacts:
             found.add(stored.digest)
             if stored.is_index:
                 found |= self._listed(stored)
@@ -52,7 +52,7 @@ class Derivations:
         """Add the files of each of these that is a listing."""
         return set(blobs).union(*(self._files.get(digest, ()) for digest in blobs))
 
-    def paths(self, listing: Stored) -> dict[bytes, Digest | None]:
+    def paths(self, listing: ArtifactRef) -> dict[bytes, Digest | None]:
         """Return the digest of the file at each path, or nothing if the listing is gone."""
         with suppress(NotFoundError, DamagedError):
             if isinstance(listed := transfer.load(self._repository, listing), Dir):
@@ -62,16 +62,16 @@ class Derivations:
 
     def add(
         self,
-        source: Record | Result | tuple[Run, Attempt],
-        inputs: Iterable[Stored],
-        outputs: Iterable[Stored],
+        source: CacheEntry | Result | tuple[Run, Attempt],
+        inputs: Iterable[ArtifactRef],
+        outputs: Iterable[ArtifactRef],
     ) -> Derivation:
         self.all.append(derivation := Derivation(source, list(inputs), self.blobs(outputs)))
         for stored in derivation.inputs:
             self.add_input(derivation, stored)
         return derivation
 
-    def add_input(self, derivation: Derivation, stored: Stored) -> None:
+    def add_input(self, derivation: Derivation, stored: ArtifactRef) -> None:
         self._consumers[stored.digest].append(derivation)
         if stored.is_index:
             self._listed(stored)
@@ -117,7 +117,7 @@ class Derivations:
                         waiting += consumer.outputs - innocent
         return blobs, reached
 
-    def _listed(self, listing: Stored) -> set[Digest]:
+    def _listed(self, listing: ArtifactRef) -> set[Digest]:
         if listing.digest not in self._files:
             files = self._files[listing.digest] = set()
             with suppress(NotFoundError, DamagedError):

@@ -17,7 +17,7 @@ from dataspace_evaluator.core.digests import Digest
 from dataspace_evaluator.core.errors import DamagedError, NotFoundError
 from dataspace_evaluator.engine.attempts import MAX_TEXT
 from dataspace_evaluator.engine.keys import decode_ingredients
-from dataspace_evaluator.model.artifacts import Stored
+from dataspace_evaluator.model.artifacts import ArtifactRef
 from dataspace_evaluator.model.attempts import Attempt
 from dataspace_evaluator.model.inspections import MAX_READ_SIZE
 from dataspace_evaluator.storage.blobs.tiered import Store
@@ -36,7 +36,7 @@ class TextTracer:
         """From now on, the graph leads from each file to what was given text from it."""
         self._store, self._graph = store, graph
         self._words_of_input = cache(lambda stored: words_in(self._text_of(stored)))
-        self._path_readers: dict[Stored, list[Derivation]] = defaultdict(list)
+        self._path_readers: dict[ArtifactRef, list[Derivation]] = defaultdict(list)
         for derivation in graph.all:
             sources = derivation.made.text_sources
             for stored in sources.read if sources and sources.has_text else ():
@@ -49,7 +49,7 @@ class TextTracer:
         names = (_names_in(d.made) for d in graph.all if not d.made.text_sources)
         problems = words_in(*(run.problem for run in runs))
         wanted = problems.union(*self._untraced.values(), *names)
-        self._search = WordSearch(store, wanted, tables)
+        self._resolver = WordSearch(store, wanted, tables)
 
     def readers_of(self, bundles: Set[Digest]) -> Iterator[Derivation]:
         """Yield what was given text from a result that one of these bundles had served."""
@@ -69,29 +69,29 @@ class TextTracer:
                     if not purged.isdisjoint(words) or not is_about_kept_files:
                         yield reader
         listings = set(filter(self._graph.is_listing, blobs))
-        self._search.search(blobs - listings, required=seeds)
+        self._resolver.search(blobs - listings, required=seeds)
         for digest in listings if self._untraced else ():
-            purged, _ = self._words_of_paths(Stored("dir", digest, 0), blobs, seeds)
-            self._search.add(map(str.encode, purged))
+            purged, _ = self._words_of_paths(ArtifactRef("dir", digest, 0), blobs, seeds)
+            self._resolver.add(map(str.encode, purged))
         for derivation, words in self._untraced.items():
             # An independent version's result must not be dropped on a mere possibility.
             is_result = isinstance(derivation.source, Result)
-            if self._search.surely_holds(words) if is_result else self._search.may_hold(words):
+            if self._resolver.surely_holds(words) if is_result else self._resolver.may_hold(words):
                 yield derivation
 
     def is_named_after(self, attempt: Attempt, blobs: Set[Digest]) -> bool:
         """Return whether the names of an exec or of its inputs may come from these blobs."""
         if not attempt.text_sources:
-            return self._search.surely_holds(_names_in(attempt))
+            return self._resolver.surely_holds(_names_in(attempt))
         read = attempt.text_sources.read
         return any(stored.kind == "file" and stored.digest in blobs for stored in read)
 
     def may_quote(self, run: Run) -> bool:
         """Return whether the error of a failed run may quote the data."""
-        return self._search.may_hold(words_in(run.problem))
+        return self._resolver.may_hold(words_in(run.problem))
 
     def _words_of_paths(
-        self, listing: Stored, blobs: Set[Digest], seeds: Set[Digest]
+        self, listing: ArtifactRef, blobs: Set[Digest], seeds: Set[Digest]
     ) -> tuple[set[str], set[str]]:
         """Return the words that only the purged paths have, and those that only the others do."""
         paths = self._graph.paths(listing)
@@ -128,7 +128,7 @@ class TextTracer:
         found = {}
         for derivation in untraced:
             if isinstance(made := derivation.made, Result):
-                of_makers = (by_output.get(stored.digest, ()) for stored in made.tokens)
+                of_makers = (by_output.get(stored.digest, ()) for stored in made.artifacts)
                 found[derivation] = words_in(made.value).union(*of_makers)
             elif made.key in by_key:
                 found[derivation] = by_key[made.key]
@@ -136,17 +136,20 @@ class TextTracer:
                 found[derivation] = self._words_given(derivation)
         return {derivation: with_affixes(words) for derivation, words in found.items() if words}
 
-    def _text_of(self, stored: Stored) -> bytes:
+    def _text_of(self, stored: ArtifactRef) -> bytes:
         if stored.kind == "dir":
             return b" ".join(self._graph.paths(stored))
-        with suppress(NotFoundError, DamagedError), self._store.glance(stored.digest) as stream:
+        with (
+            suppress(NotFoundError, DamagedError),
+            self._store.open_uncached(stored.digest) as stream,
+        ):
             if stream.seek(0, os.SEEK_END) <= MAX_READ_SIZE:
                 stream.seek(0)
                 return stream.read()
         return b""
 
 
-def built_inputs(derivation: Derivation) -> list[Stored]:
+def built_inputs(derivation: Derivation) -> list[ArtifactRef]:
     """Return the inputs that the program may have put together from text."""
     made = derivation.made
     if made.text_sources:

@@ -76,7 +76,7 @@ class WordSearch:
             self._is_complete = False
             return
         try:
-            with self._store.glance(digest) as stream:
+            with self._store.open_uncached(digest) as stream:
                 chunks = _cells(stream) if digest in self._tables else _chunks(stream)
                 for chunk in chunks:
                     self.add([chunk])

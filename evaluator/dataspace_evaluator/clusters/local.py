@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 
-from ..model.execs import Environment, ExecSpec, Image, Resources, Trait
+from ..model.execs import Capability, Environment, ExecSpec, Image, Resources
 from ..model.grants import Grantee
-from .local_executor import MAX_RUNNING, LocalAlloc
-from .protocol import Want, Watcher
+from .local_executor import MAX_RUNNING, LocalExecutor
+from .protocol import ClusterListener, Demand
 
 USUAL_SLOTS = 256
 
 
-class ThisMachine:
-    def __init__(self, local: LocalAlloc, jobs: int | None = None) -> None:
+class LocalCluster:
+    def __init__(self, local: LocalExecutor, jobs: int | None = None) -> None:
         self.local = local
         self._slots = min(jobs or USUAL_SLOTS, MAX_RUNNING)
 
@@ -24,19 +24,19 @@ class ThisMachine:
     def environment(self, spec: ExecSpec) -> Environment:
         return self.local.environment(spec)
 
-    def open(self, watcher: Watcher) -> None:
+    def open(self, watcher: ClusterListener) -> None:
         watcher.joined(self.local, frozenset({"here"}), self._slots)
 
-    def admit(self, spec: ExecSpec, losses: int) -> Trait:
+    def admit(self, spec: ExecSpec, losses: int) -> Capability:
         return "here"
 
-    def fit(self, need: Trait, size: Resources, input_size: int) -> Resources:
+    def fit(self, need: Capability, size: Resources, input_size: int) -> Resources:
         return size.at_most(self.local.capacity)
 
-    def ceiling(self, need: Trait, had: Resources) -> Resources:
+    def ceiling(self, need: Capability, had: Resources) -> Resources:
         return had
 
-    def want(self, wants: Sequence[Want]) -> None:
+    def want(self, wants: Sequence[Demand]) -> None:
         pass
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""This machine as an alloc. What only running needs is imported when something first runs."""
+"""This machine as an executor. What only running needs is imported when something first runs."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from ..storage.blobs import transfer
 from ..storage.blobs.tiered import Store
 from ..storage.contents.inspect import check_file
 from ..storage.database import Database
-from ..storage.sources.stat_cache import Fingerprints
+from ..storage.sources.stat_cache import StatCache
 
 if TYPE_CHECKING:
     from concurrent.futures import Future, ThreadPoolExecutor
@@ -33,14 +33,14 @@ if TYPE_CHECKING:
     from ..runtimes.run import Runner
     from ..sandbox.layout import Sandbox
     from ..sandbox.scratch import Scratch
-    from ..sandbox.usage import Gauges
-    from ..sandbox.workdir import Shelf
-    from ..sandbox.zero_copy import Lender
+    from ..sandbox.usage import UsageSampler
+    from ..sandbox.workdir import WorkdirCache
+    from ..sandbox.zero_copy import InputLinker
 
 MAX_RUNNING = 1024
 
 
-class LocalAlloc:
+class LocalExecutor:
     network = "host"
     """Docker's, for the containers that may have one."""
 
@@ -48,7 +48,7 @@ class LocalAlloc:
         self,
         database: Database,
         repository: Store,
-        fingerprints: Fingerprints,
+        stat_cache: StatCache,
         notify: Callable[[str], None],
         *,
         cpus: int | None = None,
@@ -58,7 +58,7 @@ class LocalAlloc:
         self.secrets = Secrets(allow_aws=allow_aws)
         self._database = database
         self._repository = repository
-        self._fingerprints = fingerprints
+        self._stat_cache = stat_cache
         self._notify = notify
         self._cpus = cpus
         self._always_pull = always_pull
@@ -133,7 +133,7 @@ class LocalAlloc:
         activity.spool = sandbox.root + b".log"
         variables, hidden = settings | secrets | dict(spec.env), secrets.values()
         run = partial(run_exec, self._runner(spec), sandbox, variables, hidden, memory_limit)
-        run_it = partial(self._run, spec, partial(run, self._gauges, self._repository))
+        run_it = partial(self._run, spec, partial(run, self._sampler, self._repository))
         return self._threads.submit(activity.perform, run_it)
 
     def read(self, files: Sequence[File], activity: Activity) -> Future[Outcome]:
@@ -174,7 +174,7 @@ class LocalAlloc:
     def _sandbox(self, spec: ExecSpec) -> Sandbox:
         from ..sandbox.layout import Sandbox
 
-        return Sandbox(spec, self._scratch, self._repository, self._lender, self._shelf)
+        return Sandbox(spec, self._scratch, self._repository, self._linker, self._workdir_cache)
 
     def _run(self, spec: ExecSpec, run: Callable[[], Outcome]) -> Outcome:
         """A script that reads a URL cannot be made to read it conditionally, so it is watched."""
@@ -211,37 +211,37 @@ class LocalAlloc:
 
     @cached_property
     def programs(self) -> HostPrograms:
-        return HostPrograms(self._fingerprints)
+        return HostPrograms(self._stat_cache)
 
     @cached_property
     def _scratch(self) -> Scratch:
         """Beside the store, so that outputs move into it without a copy."""
-        from ..sandbox.reaper import Janitor, sweep
+        from ..sandbox.reaper import OrphanReaper, sweep
         from ..sandbox.scratch import Scratch, scratch_parent
 
         parent = scratch_parent(self._database.directory("tmp"))
         sweep(parent)
         scratch = Scratch(parent)
-        self._to_release.callback(Janitor(scratch.path).dismiss)
+        self._to_release.callback(OrphanReaper(scratch.path).dismiss)
         return self._to_release.enter_context(closing(scratch))
 
     @cached_property
-    def _lender(self) -> Lender:
-        from ..sandbox.zero_copy import Lender
+    def _linker(self) -> InputLinker:
+        from ..sandbox.zero_copy import InputLinker
 
-        return Lender(self._repository, self._fingerprints)
-
-    @cached_property
-    def _shelf(self) -> Shelf:
-        from ..sandbox.workdir import Shelf
-
-        return Shelf(self._scratch.new_path)
+        return InputLinker(self._repository, self._stat_cache)
 
     @cached_property
-    def _gauges(self) -> Gauges:
-        from ..sandbox.usage import Gauges
+    def _workdir_cache(self) -> WorkdirCache:
+        from ..sandbox.workdir import WorkdirCache
 
-        return self._to_release.enter_context(closing(Gauges()))
+        return WorkdirCache(self._scratch.new_path)
+
+    @cached_property
+    def _sampler(self) -> UsageSampler:
+        from ..sandbox.usage import UsageSampler
+
+        return self._to_release.enter_context(closing(UsageSampler()))
 
     @cached_property
     def _threads(self) -> ThreadPoolExecutor:

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 from ..core.activity import Activity
 from ..core.errors import DataspaceError
 from ..model.artifacts import File
-from ..model.execs import Environment, ExecSpec, Image, Outcome, Resources, Trait
+from ..model.execs import Capability, Environment, ExecSpec, Image, Outcome, Resources
 from ..model.grants import Grantee
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
 
-class Alloc(Protocol):
+class Executor(Protocol):
     """Capacity on one machine, and the means to run execs in it."""
 
     @property
@@ -30,31 +30,31 @@ class Alloc(Protocol):
         """Bring these references to its machine, and fill in their digests."""
 
 
-class Want(NamedTuple):
-    """Execs of about one size, for which no alloc has room."""
+class Demand(NamedTuple):
+    """Execs of about one size, for which no executor has room."""
 
-    need: Trait
+    need: Capability
     size: Resources
     number: int
     seconds: float | None
     """What each is expected to take."""
 
 
-class Watcher(Protocol):
-    """Hears of a cluster's allocs, from any thread."""
+class ClusterListener(Protocol):
+    """Hears of a cluster's executors, from any thread."""
 
-    def joined(self, alloc: Alloc, traits: frozenset[Trait], slots: int) -> None:
+    def joined(self, executor: Executor, capabilities: frozenset[Capability], slots: int) -> None:
         """`slots` is how many execs it can run at once."""
 
-    def left(self, alloc: Alloc) -> None:
+    def left(self, executor: Executor) -> None:
         """It takes no more. What it is running still ends, perhaps as lost."""
 
     def failed(self, error: DataspaceError) -> None:
-        """No more allocs will come."""
+        """No more executors will come."""
 
 
 class Cluster(Protocol):
-    """Where one run's allocs come from. It touches nothing until it is opened."""
+    """Where one run's executors come from. It touches nothing until it is opened."""
 
     def resolve(self, image: str) -> Image:
         """What an image's name means now. Safe to call from any thread."""
@@ -65,19 +65,19 @@ class Cluster(Protocol):
     def environment(self, spec: ExecSpec) -> Environment:
         """What else the result of running `spec` would depend on."""
 
-    def open(self, watcher: Watcher) -> None:
+    def open(self, watcher: ClusterListener) -> None:
         """Called when the first exec has to run."""
 
-    def admit(self, spec: ExecSpec, losses: int) -> Trait:
-        """What its alloc must have, after being lost so often. Raises if none ever could run it."""
+    def admit(self, spec: ExecSpec, losses: int) -> Capability:
+        """Return what its executor must have after so many losses. Raise if none could run it."""
 
-    def fit(self, need: Trait, size: Resources, input_size: int) -> Resources:
-        """What to set aside. A request is a hint: one that is too large gets a whole alloc."""
+    def fit(self, need: Capability, size: Resources, input_size: int) -> Resources:
+        """What to set aside. A request is a hint: one that is too large gets a whole executor."""
 
-    def ceiling(self, need: Trait, had: Resources) -> Resources:
-        """The most that a retry can have, after a try on an alloc of this capacity."""
+    def ceiling(self, need: Capability, had: Resources) -> Resources:
+        """The most that a retry can have, after a try on an executor of this capacity."""
 
-    def want(self, wants: Sequence[Want]) -> None:
+    def want(self, wants: Sequence[Demand]) -> None:
         """All that is waiting now. Called now and then, and returns at once."""
 
     def close(self) -> None:

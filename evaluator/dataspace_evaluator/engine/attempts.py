@@ -11,18 +11,18 @@ from ..language.eval.printing import show_scalar
 from ..language.eval.strings import join
 from ..language.eval.values import Value
 from ..language.syntax.lexer import decode_text
-from ..model.artifacts import Dir, File, Inline, Token, files_of
+from ..model.artifacts import Artifact, Dir, File, Inline, files_of
 from ..model.attempts import Attempt, Hole, Named
 from ..storage.sources.protocol import Sources
 from .labels import Subjects
 from .provenance import Origins
 from .read_records import ReadRecorder
-from .tasks import Call, Work
+from .tasks import Call, WorkItem
 
 MAX_TEXT = 4096
 
 
-class Accounts:
+class AttemptBuilder:
     def __init__(self, origins: Origins, sources: Sources) -> None:
         self._origins = origins
         self._sources = sources
@@ -47,7 +47,7 @@ class Accounts:
     def subject(self, call: Call) -> str:
         return self._subjects.of(call)
 
-    def attempt(self, work: Work, ingredients: bytes) -> Attempt:
+    def attempt(self, work: WorkItem, ingredients: bytes) -> Attempt:
         task, node, spec = work.task, work.task.node, work.task.node.spec
         holes = [self._hole(*pair) for pair in zip(node.expressions, node.values, strict=True)]
         holes += [self._hole(f'mounts["{path}"]', mounted) for path, mounted in spec.mounts]
@@ -90,33 +90,35 @@ class Accounts:
             return Hole(expression, inputs=inputs)
         return Hole(expression, self._text(value))
 
-    def _element(self, token: Token) -> Named:
-        named, maker = self._named(token), self._origins.call(token)
+    def _element(self, artifact: Artifact) -> Named:
+        named, maker = self._named(artifact), self._origins.call(artifact)
         return replace(named, subject=self.subject(maker)) if maker else named
 
-    def _named(self, token: Token) -> Named:
+    def _named(self, artifact: Artifact) -> Named:
         """Keeps what `why` and `shell` could find nowhere else: listings, and inline bytes."""
-        if id(token) in self._dirs:
-            return self._dirs[id(token)][1]
+        if id(artifact) in self._dirs:
+            return self._dirs[id(artifact)][1]
         paths: dict[bytes, None] = {}
-        for file in files_of(token):
+        for file in files_of(artifact):
             if file.places and isinstance(file.places[0], Inline):
                 self._sources.store(file)
             elif file.places and (origin := self._origins.of(file)):
                 assert isinstance(origin[0], Import)
                 paths[origin[0].url] = None
-        if isinstance(token, File):
-            return Named("file", token.identity, token.size, self.name(token), tuple(paths))
-        self._sources.store_listing(token)
-        named = Named("dir", token.identity, 0, self.name(token), tuple(paths))
-        self._dirs[id(token)] = token, named
+        if isinstance(artifact, File):
+            return Named(
+                "file", artifact.identity, artifact.size, self.name(artifact), tuple(paths)
+            )
+        self._sources.store_listing(artifact)
+        named = Named("dir", artifact.identity, 0, self.name(artifact), tuple(paths))
+        self._dirs[id(artifact)] = artifact, named
         return named
 
-    def name(self, token: Token) -> str:
-        if isinstance(token, File) and token.source:
-            return printable(token.source.url)
-        if not (origin := self._origins.of(token)):
-            return self._origins.served(token)
+    def name(self, artifact: Artifact) -> str:
+        if isinstance(artifact, File) and artifact.source:
+            return printable(artifact.source.url)
+        if not (origin := self._origins.of(artifact)):
+            return self._origins.served(artifact)
         source, number, path = origin
         if isinstance(source, Call):
             name = f"{source.node.step.label}'s output {source.node.spec.outputs[number][0]}"
@@ -127,18 +129,18 @@ class Accounts:
         return printable(f"{name}/{decode_text(path)}" if path else name)
 
 
-def _is_link(token: Token) -> bool:
-    return isinstance(token, File) and bool(token.source and token.source.as_url)
+def _is_link(artifact: Artifact) -> bool:
+    return isinstance(artifact, File) and bool(artifact.source and artifact.source.as_url)
 
 
-def tokens_in_holes(node: Exec) -> list[Token]:
+def artifacts_in_holes(node: Exec) -> list[Artifact]:
     """Return an exec's inputs, in the order that its attempts' holes have them."""
-    tokens = [
+    artifacts = [
         member
         for value in node.values
         for member in (value if isinstance(value, list) else [value])
         if isinstance(member, File | Dir) and not (node.spec.links and _is_link(member))
     ]
     for _, mounted in node.spec.mounts:
-        tokens.append(mounted)
-    return tokens if node.spec.workspace is None else [*tokens, node.spec.workspace]
+        artifacts.append(mounted)
+    return artifacts if node.spec.workspace is None else [*artifacts, node.spec.workspace]

@@ -6,9 +6,9 @@ from contextlib import suppress
 
 from ..core.digests import Digest
 from ..core.errors import DamagedError, DataspaceError, NotFoundError
-from ..model.artifacts import File, Stored, Token, files_of
-from ..model.execs import Record
-from ..storage.action_cache.protocol import Assoc
+from ..model.artifacts import Artifact, ArtifactRef, File, files_of
+from ..model.execs import CacheEntry
+from ..storage.action_cache.protocol import ActionCache
 from ..storage.blobs.protocol import Repository
 from ..storage.sources.protocol import Sources
 from .protocols import Claims
@@ -19,21 +19,21 @@ COMMIT_INTERVAL = 0.25
 
 class Cache:
     def __init__(
-        self, repository: Repository, assoc: Assoc, claims: Claims, sources: Sources
+        self, repository: Repository, action_cache: ActionCache, claims: Claims, sources: Sources
     ) -> None:
         self.claims = claims
         self.due: float | None = None
         """When `commit` is to be called."""
         self._repository = repository
-        self._assoc = assoc
+        self._action_cache = action_cache
         self._sources = sources
         self._superseded: set[Digest] = set()
-        self._uncommitted: dict[Digest, Record] = {}
+        self._uncommitted: dict[Digest, CacheEntry] = {}
 
-    def look_up(self, keys: Collection[Digest]) -> dict[Digest, tuple[Token, ...]]:
+    def look_up(self, keys: Collection[Digest]) -> dict[Digest, tuple[Artifact, ...]]:
         """The outputs of each key that has a record. Their blobs may be gone."""
         found = {}
-        for key, record in self._assoc.get(keys).items():
+        for key, record in self._action_cache.get(keys).items():
             self._superseded.add(key)
             with suppress(NotFoundError, DamagedError):
                 found[key] = self.load(record.outputs)
@@ -41,17 +41,21 @@ class Cache:
         self.hold(found.values())
         return found
 
-    def hold(self, results: Iterable[tuple[Token, ...]]) -> None:
-        tokens = (token for outputs in results for token in outputs)
-        self._repository.hold([file.identity for token in tokens for file in files_of(token)])
+    def hold(self, results: Iterable[tuple[Artifact, ...]]) -> None:
+        artifacts = (artifact for outputs in results for artifact in outputs)
+        self._repository.hold(
+            [file.identity for artifact in artifacts for file in files_of(artifact)]
+        )
 
-    def load(self, outputs: Iterable[Stored]) -> tuple[Token, ...]:
+    def load(self, outputs: Iterable[ArtifactRef]) -> tuple[Artifact, ...]:
         return tuple([self._sources.load(stored) for stored in outputs])
 
-    def lost(self, tokens: Iterable[Token]) -> dict[int, list[File]]:
-        """By the id of each token that has any, its files that should be stored and are not."""
-        distinct = {id(token): token for token in tokens}
-        files = {n: [f for f in files_of(token) if not f.places] for n, token in distinct.items()}
+    def lost(self, artifacts: Iterable[Artifact]) -> dict[int, list[File]]:
+        """By the id of each artifact that has any, its files that should be stored and are not."""
+        distinct = {id(artifact): artifact for artifact in artifacts}
+        files = {
+            n: [f for f in files_of(artifact) if not f.places] for n, artifact in distinct.items()
+        }
         gone = self._repository.missing([f.identity for each in files.values() for f in each])
         if not gone:
             return {}
@@ -61,11 +65,11 @@ class Cache:
     def can_read(self, files: Iterable[File]) -> bool:
         """Read these files, since a server or a bucket may list a blob that it cannot give."""
         try:
-            return all(map(self._repository.is_sound, files))
+            return all(map(self._repository.is_intact, files))
         except (DataspaceError, OSError):
             return False
 
-    def add(self, record: Record, seconds: float, *, replace: bool) -> None:
+    def add(self, record: CacheEntry, seconds: float, *, replace: bool) -> None:
         """Its key is released once it is recorded. `seconds` is what it took to make."""
         self._uncommitted[record.key] = record
         if replace:
@@ -76,16 +80,16 @@ class Cache:
         due = time.monotonic() + seconds
         self.due = min(due, self.due or due)
 
-    def commit(self) -> dict[Digest, tuple[Token, ...]]:
+    def commit(self) -> dict[Digest, tuple[Artifact, ...]]:
         """Returns the outputs that others recorded first. If it fails, it can be tried again."""
         self.due = None
         # Blobs first: a record must never outlive a crash that its blobs did not.
         self._repository.sync()
         records = list(self._uncommitted.values())
-        standing = self._assoc.put([r for r in records if r.key not in self._superseded])
+        standing = self._action_cache.put([r for r in records if r.key not in self._superseded])
         rivals = [r.key for r in standing if r.outputs != self._uncommitted[r.key].outputs]
         winners = self.look_up(rivals) if rivals else {}
-        self._assoc.put([r for r in records if r.key in self._superseded], replace=True)
+        self._action_cache.put([r for r in records if r.key in self._superseded], replace=True)
         self._uncommitted.clear()
         for record in records:
             self.claims.release(record.key)

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Protocol
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ..clusters.protocol import Alloc, Cluster
+from ..clusters.protocol import Cluster, Executor
 from ..core.activity import Activity
 from ..core.diagnostics import printable, show_duration, show_size
 from ..core.errors import DataspaceError, explain
 from ..language.eval.values import Site
-from ..model.artifacts import Token, files_of
+from ..model.artifacts import Artifact, files_of
 from ..model.attempts import Attempt
 from ..model.execs import Outcome, Resources, Usage
 from .cache_lookup import COMMIT_INTERVAL, Cache
@@ -24,9 +24,9 @@ from .events import Events
 from .progress import Backlog, Progress
 from .protocols import Journal
 from .retries import MAX_LOSSES, MAX_RETRIES, memory_limit, next_try
-from .scheduling.estimates import Sizer
+from .scheduling.estimates import ResourceEstimator
 from .scheduling.placement import Placer
-from .tasks import Work
+from .tasks import WorkItem
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -39,19 +39,19 @@ _CLAIM_INTERVAL = 0.05
 class Owner(Protocol):
     """Whoever submits the work."""
 
-    def check_moot(self, works: list[Work]) -> Iterator[bool]:
+    def check_moot(self, works: list[WorkItem]) -> Iterator[bool]:
         """Asked under their claims, just before they would start."""
 
-    def describe(self, work: Work) -> Attempt: ...
+    def describe(self, work: WorkItem) -> Attempt: ...
 
-    def starting(self, work: Work, attempt: Attempt) -> None:
+    def starting(self, work: WorkItem, attempt: Attempt) -> None:
         """Hear that a try is about to start. Raising an error prevents it."""
 
-    def stopped(self, work: Work, outcome: Outcome) -> None:
+    def stopped(self, work: WorkItem, outcome: Outcome) -> None:
         """Hear of an exec that had ended unnoticed when the run was stopped."""
 
     def ended(
-        self, work: Work, attempt: Attempt, outcome: Outcome, outputs: tuple[Token, ...]
+        self, work: WorkItem, attempt: Attempt, outcome: Outcome, outputs: tuple[Artifact, ...]
     ) -> None:
         """For good: there will be no retry."""
 
@@ -77,11 +77,11 @@ class Dispatcher:
         max_running: float,
         notify: Callable[[str], None],
     ) -> None:
-        self.running: dict[Work, _Running] = {}
-        self.reading: dict[Work, Activity] = {}
-        self.waiting: dict[Work, None] = {}
+        self.running: dict[WorkItem, _Running] = {}
+        self.reading: dict[WorkItem, Activity] = {}
+        self.waiting: dict[WorkItem, None] = {}
         """Queued or pausing."""
-        self._arrivals: list[Work] = []
+        self._arrivals: list[WorkItem] = []
         self._owner = owner
         self._cluster = cluster
         self._cache = cache
@@ -89,13 +89,13 @@ class Dispatcher:
         self._events = events
         self._progress = progress
         self._notify = notify
-        self._sizer = Sizer(journal.usage)
-        self._placer = Placer(cluster, self._sizer, events, max_running, owner.halt)
+        self._estimator = ResourceEstimator(journal.usage)
+        self._placer = Placer(cluster, self._estimator, events, max_running, owner.halt)
         self._said: set[str] = set()
 
-    def submit(self, work: Work) -> None:
+    def submit(self, work: WorkItem) -> None:
         inputs = work.task.node.spec.inputs()
-        work.input_size = sum(file.size for token in inputs for file in files_of(token))
+        work.input_size = sum(file.size for artifact in inputs for file in files_of(artifact))
         self._queue(work)
 
     def withdraw_waiting(self) -> None:
@@ -134,7 +134,7 @@ class Dispatcher:
                 steps[site.step] += number
         now, running = time.monotonic(), list(self.running.values())
         ages = [(each.attempt.step, now - each.activity.started) for each in running]
-        means = {step: self._sizer.seconds(step) for step in {*steps, *(s for s, _ in ages)}}
+        means = {step: self._estimator.seconds(step) for step in {*steps, *(s for s, _ in ages)}}
         if not running:
             return Backlog(len(running), steps.total())
         left = [max((means[step] or 0) - age, 0) for step, age in ages]
@@ -143,7 +143,7 @@ class Dispatcher:
             len(running), steps.total(), max(work / len(running), *left), None in means.values()
         )
 
-    def _queue(self, work: Work, pause: float = 0.0) -> None:
+    def _queue(self, work: WorkItem, pause: float = 0.0) -> None:
         def arrive() -> None:
             self._arrivals.append(work)
 
@@ -160,7 +160,7 @@ class Dispatcher:
                 return False
         return True
 
-    def _claim(self, work: Work) -> bool:
+    def _claim(self, work: WorkItem) -> bool:
         if work.purpose == "verify" or self._cache.claims.claim(work.task.key):
             return True
         self._say_once(f"waiting for another run of {work.task.node.step.label}")
@@ -168,30 +168,30 @@ class Dispatcher:
         self._queue(work, _CLAIM_INTERVAL)
         return False
 
-    def _read(self, work: Work) -> None:
+    def _read(self, work: WorkItem) -> None:
         assert work.reading
-        files, (alloc, _) = work.reading.files, self._placer.placement(work)
+        files, (executor, _) = work.reading.files, self._placer.placement(work)
         size = sum(file.size for file in files)
         activity = self.reading[work] = Activity(work.task.node.step.label, "reading sources", size)
         self._progress.activities[activity] = None
         del self.waiting[work]
-        self._events.when_done(alloc.read(files, activity), partial(self._has_read, work))
+        self._events.when_done(executor.read(files, activity), partial(self._has_read, work))
 
-    def _has_read(self, work: Work, future: Future[Outcome]) -> None:
+    def _has_read(self, work: WorkItem, future: Future[Outcome]) -> None:
         assert work.reading
-        outcome, (alloc, _) = _outcome_of(future), self._placer.placement(work)
+        outcome, (executor, _) = _outcome_of(future), self._placer.placement(work)
         self._placer.finish(work)
         del self._progress.activities[self.reading.pop(work)]
-        if outcome.trouble == "lost" and work.losses < MAX_LOSSES:
+        if outcome.retry_reason == "lost" and work.losses < MAX_LOSSES:
             work.losses += 1
             self._queue(work)
             return
-        self._placer.whereabouts.note(alloc, [] if outcome.error else work.reading.files)
+        self._placer.whereabouts.note(executor, [] if outcome.error else work.reading.files)
         self._cache.commit_within(COMMIT_INTERVAL)
         work.reading.then(outcome.error)
 
-    def _start(self, work: Work) -> None:
-        spec, (alloc, size) = work.task.node.spec, self._placer.placement(work)
+    def _start(self, work: WorkItem) -> None:
+        spec, (executor, size) = work.task.node.spec, self._placer.placement(work)
         attempt = self._owner.describe(work)
         activity = Activity(attempt.title)
         self.running[work] = _Running(attempt, activity)
@@ -201,7 +201,9 @@ class Dispatcher:
         self._say_once(f"{verb} {attempt.step.label}")
         try:
             self._owner.starting(work, attempt)
-            future = alloc.submit(spec, size, memory_limit(spec, size, alloc.capacity), activity)
+            future = executor.submit(
+                spec, size, memory_limit(spec, size, executor.capacity), activity
+            )
         except DataspaceError as error:
             self._ended(work, Outcome(error=error))
             return
@@ -209,8 +211,8 @@ class Dispatcher:
         self._note(attempt)
         self._events.when_done(future, lambda future: self._ended(work, _outcome_of(future)))
 
-    def _ended(self, work: Work, outcome: Outcome) -> None:
-        running, (alloc, size) = self.running.pop(work), self._placer.placement(work)
+    def _ended(self, work: WorkItem, outcome: Outcome) -> None:
+        running, (executor, size) = self.running.pop(work), self._placer.placement(work)
         self._placer.finish(work)
         del self._progress.activities[running.activity]
         attempt = running.attempt
@@ -220,19 +222,21 @@ class Dispatcher:
         outputs = self._cache.load(outcome.outputs)
         if not outcome.error:
             self._learn(work, attempt, outcome.usage)
-            tokens = (*work.task.node.spec.inputs(), *outputs)
-            self._placer.whereabouts.note(alloc, (f for token in tokens for f in files_of(token)))
+            artifacts = (*work.task.node.spec.inputs(), *outputs)
+            self._placer.whereabouts.note(
+                executor, (f for artifact in artifacts for f in files_of(artifact))
+            )
         else:
             attempt.problem = printable(outcome.error.diagnostics[0].cause)
-            if outcome.trouble == "lost" and self._start_again(work, attempt):
+            if outcome.retry_reason == "lost" and self._start_again(work, attempt):
                 return
-            if outcome.trouble not in (None, "lost") and self._retry(
-                work, attempt, outcome, alloc, size
+            if outcome.retry_reason not in (None, "lost") and self._retry(
+                work, attempt, outcome, executor, size
             ):
                 return
         self._owner.ended(work, attempt, outcome, outputs)
 
-    def _start_again(self, work: Work, attempt: Attempt) -> bool:
+    def _start_again(self, work: WorkItem, attempt: Attempt) -> bool:
         """An effect may have been half done, so it is not."""
         if work.task.node.spec.effect:
             attempt.problem += "; it is an effect that may be half done, so it is not repeated"
@@ -244,21 +248,28 @@ class Dispatcher:
         self._again(work, attempt, "starting again elsewhere", 0)
         return True
 
-    def _learn(self, work: Work, attempt: Attempt, usage: Usage) -> None:
+    def _learn(self, work: WorkItem, attempt: Attempt, usage: Usage) -> None:
         # Samples can miss the very peak that it was killed for.
         attempt.usage = replace(usage, mem=max(usage.mem, 2 * work.killed_at))
-        self._sizer.learn(attempt.step, attempt.usage)
+        self._estimator.learn(attempt.step, attempt.usage)
         if usage.seconds >= WORTH_A_LINE:
             self._notify(f"finished {attempt.title} in {show_duration(usage.seconds)}")
 
     def _retry(
-        self, work: Work, attempt: Attempt, outcome: Outcome, alloc: Alloc, size: Resources
+        self,
+        work: WorkItem,
+        attempt: Attempt,
+        outcome: Outcome,
+        executor: Executor,
+        size: Resources,
     ) -> bool:
-        spec, ceiling = work.task.node.spec, self._cluster.ceiling(work.need, alloc.capacity)
-        if outcome.trouble == "memory" and (limit := memory_limit(spec, size, alloc.capacity)):
+        spec, ceiling = work.task.node.spec, self._cluster.ceiling(work.need, executor.capacity)
+        if outcome.retry_reason == "memory" and (
+            limit := memory_limit(spec, size, executor.capacity)
+        ):
             work.killed_at = limit
             attempt.problem += f", at {show_size(limit)}"
-        if not (retry := next_try(spec, outcome.trouble, work.retries, size, ceiling)):
+        if not (retry := next_try(spec, outcome.retry_reason, work.retries, size, ceiling)):
             attempt.problem += f" ({work.retries + 1} tries)" * bool(work.retries)
             return False
         work.retries, work.at_least = work.retries + 1, retry.at_least
@@ -267,7 +278,7 @@ class Dispatcher:
         )
         return True
 
-    def _again(self, work: Work, attempt: Attempt, how: str, pause: float) -> None:
+    def _again(self, work: WorkItem, attempt: Attempt, how: str, pause: float) -> None:
         attempt.state = "retried"
         self._progress.counts.retried += 1
         self._notify(f"{attempt.title}: {attempt.problem}; {how}")

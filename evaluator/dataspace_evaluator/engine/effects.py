@@ -9,7 +9,7 @@ from msgspec import msgpack
 
 from ..core.digests import Digest, digest_of
 from ..core.errors import RunError
-from ..model.artifacts import Dir, File, LocalPath, Stored, Token
+from ..model.artifacts import Artifact, ArtifactRef, Dir, File, LocalPath
 from ..model.executions import Effect
 
 
@@ -45,9 +45,9 @@ class Effects:
         self._unreached = dict(self._begun)
         self._copies.clear()
 
-    def id_of_copy(self, token: Token, url: bytes) -> Digest:
+    def id_of_copy(self, artifact: Artifact, url: bytes) -> Digest:
         """Identify the next `Copy`. A program may mean to repeat one, so equal ones are counted."""
-        copy = digest_of(msgpack.encode((_description(token), bytes(url))))
+        copy = digest_of(msgpack.encode((_description(artifact), bytes(url))))
         self._copies[copy] += 1
         return digest_of(f"{copy} {self._copies[copy]}".encode())
 
@@ -59,7 +59,7 @@ class Effects:
     def start(self, id: Digest, title: str) -> None:
         self._write(Effect(id, title))
 
-    def finish(self, id: Digest, outputs: tuple[Stored, ...] = ()) -> None:
+    def finish(self, id: Digest, outputs: tuple[ArtifactRef, ...] = ()) -> None:
         self._write(Effect(id, self._begun[id].title, outputs))
 
     def cancel(self, id: Digest) -> None:
@@ -90,12 +90,12 @@ class Effects:
         self._begun[effect.id] = effect
 
 
-def _description(token: Token) -> object:
-    """Describe a token without reading it. In one run, one path always stands for one file."""
-    if isinstance(token, Dir):
-        files = [(bytes(path), _description(file)) for path, file in token.files.items()]
-        return files, sorted(map(bytes, token.executable)), sorted(map(bytes, token.empty))
-    match token:
+def _description(artifact: Artifact) -> object:
+    """Describe an artifact without reading it. In one run, one path always stands for one file."""
+    if isinstance(artifact, Dir):
+        files = [(bytes(path), _description(file)) for path, file in artifact.files.items()]
+        return files, sorted(map(bytes, artifact.executable)), sorted(map(bytes, artifact.empty))
+    match artifact:
         case File(places=[LocalPath(path=path)]):
             return os.path.normpath(bytes(path))
-    return token.citation
+    return artifact.citation

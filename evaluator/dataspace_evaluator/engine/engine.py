@@ -41,28 +41,28 @@ from ..language.eval.effects import (
 from ..language.eval.forcing import files_in
 from ..language.eval.values import Site, Value
 from ..language.syntax.lexer import decode_text
-from ..model.artifacts import File, LocalPath, Source, Token, files_of
+from ..model.artifacts import Artifact, File, LocalPath, RemoteObject, files_of
 from ..model.attempts import Attempt
 from ..model.execs import HOST, Step
 from ..model.grants import IMAGE
-from ..storage.action_cache.protocol import Assoc
+from ..storage.action_cache.protocol import ActionCache
 from ..storage.blobs.protocol import Repository
 from ..storage.contents.protocol import Contents
 from ..storage.sources.protocol import Sources
-from .attempts import Accounts
+from .attempts import AttemptBuilder
 from .cache_lookup import Cache
 from .effects import Effects
 from .events import Events
 from .failures import Failures
 from .graph import Graph
 from .imports import Imports
-from .pending import tokens_awaiting_use
+from .pending import artifacts_awaiting_use
 from .progress import Progress
 from .protocols import Claims, Journal
 from .provenance import Origins
 from .remote_reads import Fetch, Read, Reads, unidentified
-from .resolver import Comparison, Search
-from .tasks import Need, Policy, Reading, Versions
+from .resolver import Comparison, TaskResolver
+from .tasks import BlobRequest, Policy, ReadRequest, Versions
 
 if TYPE_CHECKING:
     from concurrent.futures import Future, ThreadPoolExecutor
@@ -73,7 +73,7 @@ _COMMIT_RETRY = 1.0
 
 class Backends(Struct, frozen=True):
     repository: Repository
-    assoc: Assoc
+    action_cache: ActionCache
     claims: Claims
     journal: Journal
     sources: Sources
@@ -117,18 +117,20 @@ class Engine:
         self._policy = policy
         self._progress = progress
         self._notify = notify
-        self._cache = Cache(backends.repository, backends.assoc, backends.claims, backends.sources)
+        self._cache = Cache(
+            backends.repository, backends.action_cache, backends.claims, backends.sources
+        )
         self._imports = Imports(backends.sources)
         self._events = Events()
         self._effects = effects or Effects()
         self._failures = Failures(fail_fast=policy.fail_fast)
         origins = Origins(self._imports, versions)
-        self._search = Search(
+        self._resolver = TaskResolver(
             self._cluster,
             self._cache,
             self._journal,
             origins,
-            Accounts(origins, backends.sources),
+            AttemptBuilder(origins, backends.sources),
             self._events,
             self._failures,
             progress,
@@ -146,23 +148,23 @@ class Engine:
         """The value, with its files in the store. `deliver` is called again if one is damaged."""
 
         def hand_over(value: Value) -> bool:
-            files: list[Token] = list(files_in(value)) if self._search.tasks else []
+            files: list[Artifact] = list(files_in(value)) if self._resolver.tasks else []
             while self._obtain(files):
                 self._commit_if_due(by=math.inf)  # Delivering may take long, or block for good.
-                if self._search.is_outdated:
+                if self._resolver.is_stale:
                     break
                 try:
                     deliver(value)
                     return True
                 except DataspaceError as error:
-                    if not self._search.can_mend(error, files):
+                    if not self._resolver.can_repair(error, files):
                         raise
             return False
 
         self._effects.require_all_finished()
         with self._running():
             while (value := self._settle(build)) is None or not hand_over(value):
-                if self._failures.fatal or not self._search.is_outdated:
+                if self._failures.fatal or not self._resolver.is_stale:
                     self._failures.raise_any()
                     raise AssertionError("only a failure can leave a value unsettled")
         return value
@@ -172,10 +174,10 @@ class Engine:
             if (value := self._settle(build)) is not None:
                 self._obtain(list(files_in(value)))
             self._failures.raise_any()
-            tasks = self._search.tasks.values()
+            tasks = self._resolver.tasks.values()
             return Plan(
                 [(task.key, task.node.step) for task in tasks if task.is_cached and not task.work],
-                [self._search.describe(task.work) for task in tasks if task.work],
+                [self._resolver.describe(task.work) for task in tasks if task.work],
                 self._copies,
                 self._unread,
                 +self._graph.upcoming,
@@ -185,13 +187,13 @@ class Engine:
         with self._running():
             while True:
                 self._settle(build)
-                if not self._search.is_outdated:
-                    self._search.comparisons.clear()
-                    self._search.verify_all()
+                if not self._resolver.is_stale:
+                    self._resolver.comparisons.clear()
+                    self._resolver.verify_all()
                     self._work()
                 self._failures.raise_any()
-                if not self._search.is_outdated:
-                    return self._search.comparisons
+                if not self._resolver.is_stale:
+                    return self._resolver.comparisons
 
     # The loop
 
@@ -199,7 +201,7 @@ class Engine:
     def _running(self) -> Iterator[None]:
         with self._cleanup:
             self._cleanup.callback(self._commit)
-            self._cleanup.callback(self._search.dispatcher.stop)
+            self._cleanup.callback(self._resolver.dispatcher.stop)
             self._cleanup.callback(self._commit_if_due, by=math.inf)  # Stopping takes a while.
             try:
                 yield
@@ -213,14 +215,14 @@ class Engine:
         self._reads = Reads()
         self._unread: list[File] = []
         self._copies: list[str] = []
-        self._search.begin(graph)
-        self._progress.backlog = partial(self._search.dispatcher.backlog, graph.upcoming)
+        self._resolver.begin(graph)
+        self._progress.backlog = partial(self._resolver.dispatcher.backlog, graph.upcoming)
         self._effect_batches = 0
         self._root = value = build()
         if isinstance(value, Delayed):
             graph.demand(value)
             self._work()
-            if self._search.is_outdated:
+            if self._resolver.is_stale:
                 return None
             value = value.value
         if not self._effects.may_start_more:
@@ -228,20 +230,18 @@ class Engine:
             self._effects.require_all_reached()
         return value
 
-    def _obtain(self, tokens: list[Token]) -> bool:
-        need = Need(tokens, lambda: None)
-        self._search.provide([need])
+    def _obtain(self, artifacts: list[Artifact]) -> bool:
+        need = BlobRequest(artifacts, lambda: None)
+        self._resolver.provide([need])
         self._work()
-        return not (need.unmet or self._search.is_outdated)
+        return not (need.unmet or self._resolver.is_stale)
 
     def _work(self) -> None:
         """Until nothing more can be done with this graph."""
-        search, has_warned = self._search, False
+        search, has_warned = self._resolver, False
         while True:
             self._commit_if_due(by=time.monotonic())
-            while not (search.is_outdated or self._failures.fatal) and (
-                due := self._graph.advance()
-            ):
+            while not (search.is_stale or self._failures.fatal) and (due := self._graph.advance()):
                 self._perform(due)
             if self._failures.fatal:
                 search.dispatcher.withdraw_waiting()
@@ -254,7 +254,7 @@ class Engine:
                 self._start_effects()
                 search.dispatcher.start_what_fits()
                 may_advance = self._graph.has_ready or self._may_start_effects()
-                if self._failures.fatal or (may_advance and not search.is_outdated):
+                if self._failures.fatal or (may_advance and not search.is_stale):
                     continue
             if not (self._in_background or self._awaits_execs()):
                 return
@@ -262,18 +262,20 @@ class Engine:
 
     def _may_start_effects(self) -> bool:
         """Effects wait for rebuilds, because a rebuild may change their inputs."""
-        search = self._search
-        must_wait = search.is_outdated or search.is_rebuilding or self._failures.fatal
+        search = self._resolver
+        must_wait = search.is_stale or search.is_rebuilding or self._failures.fatal
         return bool(search.due_effects) and self._effects.may_start_more and not must_wait
 
     def _start_effects(self) -> None:
-        search = self._search
+        search = self._resolver
         if not self._may_start_effects():
             return
         try:
             # Looking ahead before each of a long series of effects would take quadratic time.
             if self._effect_batches.bit_count() <= 1 and not self._policy.cached_only:
-                search.provide([Need(list(tokens_awaiting_use([self._root])), lambda: None)])
+                search.provide(
+                    [BlobRequest(list(artifacts_awaiting_use([self._root])), lambda: None)]
+                )
             self._commit_if_due(by=math.inf)  # Another machine's result may take the place of ours.
             if self._may_start_effects():
                 self._effect_batches += 1
@@ -284,12 +286,12 @@ class Engine:
             self._failures.add(explain(error), is_fatal=True)
 
     def _awaits_execs(self) -> bool:
-        if self._search.is_outdated and not self._failures.fatal:
-            return not self._search.may_start_over
-        return self._policy.mode != "plan" and self._search.is_busy
+        if self._resolver.is_stale and not self._failures.fatal:
+            return not self._resolver.may_start_over
+        return self._policy.mode != "plan" and self._resolver.is_busy
 
     def _warn_of(self, error: DataspaceError) -> None:
-        running = counted(len(self._search.dispatcher.running), "running exec")
+        running = counted(len(self._resolver.dispatcher.running), "running exec")
         self._notify(f"failed: {printable(error.diagnostics[0].cause)}; waiting for {running}")
 
     def _commit_if_due(self, by: float) -> None:
@@ -301,7 +303,7 @@ class Engine:
                 self._cache.commit_within(_COMMIT_RETRY)
 
     def _commit(self) -> None:
-        self._search.adopt(self._cache.commit())
+        self._resolver.adopt(self._cache.commit())
         self._journal.commit()
 
     def _fail(self, node: Delayed, error: DataspaceError | OSError) -> None:
@@ -335,7 +337,7 @@ class Engine:
             for node, finding in zip(inspections, known, strict=True):
                 self._perform_one(node) if finding is None else self._graph.settle(node, finding)
             if not self._failures.fatal:
-                self._search.find(execs)
+                self._resolver.find(execs)
         except (DataspaceError, OSError) as error:
             self._fail(node, error)
 
@@ -345,7 +347,7 @@ class Engine:
                 if node.fixed_to == NEVER:
                     self._require_open_input(node, f"the {node.kind}")
                     self.has_open_inputs = True
-                self._graph.settle(node, self._imports.token(node))
+                self._graph.settle(node, self._imports.artifact(node))
             case FindImage() if node.name == HOST:
                 self._graph.settle(node, False)
             case FindImage() if not self._policy.use_images:
@@ -356,23 +358,23 @@ class Engine:
             case Read(file=File(places=[LocalPath(path=path)], size=size)):
                 activity = Activity(printable(decode_text(path)), "hashing", size)
                 self._hand_off(node, activity, partial(self._sources.identify, node.file))
-            case Read(file=File(places=[Source(url=url)], size=size)):
+            case Read(file=File(places=[RemoteObject(url=url)], size=size)):
                 activity = Activity(printable(url), "reading", size)
                 self._hand_off(node, activity, partial(self._sources.identify, node.file))
             case Fetch() if self._policy.mode == "plan":
                 self._unread += node.files
             case Fetch():
                 fetched = partial(self._fetched, self._graph, node)
-                self._search.read(node.exec, Reading(node.files, fetched))
+                self._resolver.read(node.exec, ReadRequest(node.files, fetched))
             case Export() if not self._policy.may_export:
                 raise RefusedError("`get` never performs a `Copy`", "use `run` instead")
             case Export():
-                if node.origin.rights:
-                    node.origin.rights.require("copy")
+                if node.origin.permissions:
+                    node.origin.permissions.require("copy")
                 self._reach_copy(node)
             case Inspect():
                 inspect = partial(self._inspect, self._graph, node)
-                self._search.provide([Need(list(node.inspection.files), inspect)])
+                self._resolver.provide([BlobRequest(list(node.inspection.files), inspect)])
             case Notice():
                 self._notify(node.text)
                 self._graph.settle(node, ())
@@ -384,8 +386,8 @@ class Engine:
         """Grants are checked here, before any exec's key is made from the image."""
         if not (frozen := node.frozen()):
             self._require_open_input(node, "the image")
-        activity, rights = Activity(node.name, "finding"), node.origin.rights
-        if rights and (grantees := rights.grantees(IMAGE)):
+        activity, permissions = Activity(node.name, "finding"), node.origin.permissions
+        if permissions and (grantees := permissions.grantees(IMAGE)):
             find = partial(self._cluster.resolve_for, node.name, frozen, grantees)
             self._hand_off(node, activity, find)
         elif frozen:
@@ -403,14 +405,14 @@ class Engine:
             self._fail(node, error) if error else graph.settle(node, ())
 
     def _reach_copy(self, node: Export) -> None:
-        id = self._effects.id_of_copy(node.token, node.url)
-        need = Need([node.token], partial(self._copy, node, id))
+        id = self._effects.id_of_copy(node.artifact, node.url)
+        need = BlobRequest([node.artifact], partial(self._copy, node, id))
         if self._policy.mode != "run":
-            self._search.provide([need])
+            self._resolver.provide([need])
         elif self._effects.reach(id):
             self._graph.settle(node, ())
         else:
-            self._search.due_effects.append(partial(self._search.provide, [need]))
+            self._resolver.due_effects.append(partial(self._resolver.provide, [need]))
 
     def _copy(self, node: Export, id: Digest) -> None:
         self._commit_if_due(by=math.inf)  # Another machine's result may take the place of ours.
@@ -419,21 +421,21 @@ class Engine:
         def copy() -> None:
             self._effects.start(id, f"the copy to {url}")
             try:
-                self._sources.export(node.token, node.url)
+                self._sources.export(node.artifact, node.url)
             except (NotFoundError, DamagedError):
                 self._effects.cancel(id)  # It is made once the lost bytes have been rebuilt.
                 raise
             self._effects.finish(id)
 
         def again() -> None:
-            self._search.provide([Need([node.token], partial(self._copy, node, id))])
+            self._resolver.provide([BlobRequest([node.artifact], partial(self._copy, node, id))])
 
         if self._policy.mode != "run":
             self._copies.append(url)
             self._graph.settle(node, ())
-        elif not (self._search.is_outdated or self._failures.fatal):
-            activity = Activity(url, "copying", sum(file.size for file in files_of(node.token)))
-            self._hand_off(node, activity, copy, [node.token], again)
+        elif not (self._resolver.is_stale or self._failures.fatal):
+            activity = Activity(url, "copying", sum(file.size for file in files_of(node.artifact)))
+            self._hand_off(node, activity, copy, [node.artifact], again)
 
     def _inspect(self, graph: Graph, node: Inspect) -> None:
         if graph is self._graph:
@@ -447,7 +449,7 @@ class Engine:
         node: Delayed,
         activity: Activity,
         work: Callable[[], Value],
-        inputs: Sequence[Token] = (),
+        inputs: Sequence[Artifact] = (),
         again: Callable[[], None] | None = None,
     ) -> None:
         """If one of the `inputs` turns out to be lost, it is made again, and so is the node."""
@@ -457,7 +459,7 @@ class Engine:
             try:
                 self._graph.settle(node, () if (result := future.result()) is None else result)
             except (DataspaceError, OSError) as error:
-                if inputs and self._search.can_mend(explain(error), list(inputs)):
+                if inputs and self._resolver.can_repair(explain(error), list(inputs)):
                     again() if again else self._perform_one(node)
                 else:
                     self._fail(node, error)

@@ -7,7 +7,7 @@ from ..core.digests import digest_of
 from ..core.errors import DataspaceError
 from ..core.parallel import in_parallel
 from ..language.eval.effects import Import
-from ..model.artifacts import Dir, File, Kind, Stored, Token, is_remote
+from ..model.artifacts import Artifact, ArtifactRef, Dir, File, Kind, is_remote
 from ..model.grants import SOURCE, Grantee
 from ..storage.sources.protocol import Sources
 
@@ -15,47 +15,47 @@ _Key = tuple[Kind, bytes, tuple[Grantee, ...]]
 
 
 class Imports:
-    """One path is one token for as long as this lasts, even if what is there changes meanwhile."""
+    """One path is one artifact while this lasts, even if what is there changes."""
 
     def __init__(self, sources: Sources) -> None:
-        self.made: list[tuple[Token, Import]] = []
-        """Each token, with the first node that asked for it."""
+        self.made: list[tuple[Artifact, Import]] = []
+        """Each artifact, with the first node that asked for it."""
         self._sources = sources
-        self._tokens: dict[_Key | Stored | tuple[Stored, int], Token] = {}
-        self._early: dict[_Key, Token | DataspaceError] = {}
+        self._artifacts: dict[_Key | ArtifactRef | tuple[ArtifactRef, int], Artifact] = {}
+        self._early: dict[_Key, Artifact | DataspaceError] = {}
 
     def prepare(self, nodes: Iterable[Import]) -> None:
-        """Look up all their URLs at once. What goes wrong is left for `token` to raise."""
+        """Look up all their URLs at once. What goes wrong is left for `artifact` to raise."""
         wanted: dict[_Key, None] = {}
         for node in (node for node in nodes if is_remote(node.url) and not node.frozen()):
             with suppress(DataspaceError):
-                _require_leave(node)
+                _fail_if_cached_only(node)
                 wanted[_key_of(node)] = None
-        keys = [key for key in wanted if key not in self._tokens]
+        keys = [key for key in wanted if key not in self._artifacts]
         self._early |= zip(keys, in_parallel(self._try, keys), strict=True)
 
-    def token(self, node: Import) -> Token:
+    def artifact(self, node: Import) -> Artifact:
         if not (stored := node.frozen()):
-            _require_leave(node)
+            _fail_if_cached_only(node)
         withheld = _withheld_from(node)
         key = (stored, id(withheld)) if stored and withheld else stored or _key_of(node)
-        if key not in self._tokens:
-            token = self._sources.load(stored) if stored else self._look_up(_key_of(node))
-            if withheld and isinstance(token, Dir):
-                token = _with_placeholders(token, withheld)
-            self._tokens[key] = token
-            self.made.append((token, node))
-        if stored and stored.by_reference and node.origin and node.origin.rights:
-            node.origin.rights.require_sources(self._tokens[key])
-        return self._tokens[key]
+        if key not in self._artifacts:
+            artifact = self._sources.load(stored) if stored else self._look_up(_key_of(node))
+            if withheld and isinstance(artifact, Dir):
+                artifact = _with_placeholders(artifact, withheld)
+            self._artifacts[key] = artifact
+            self.made.append((artifact, node))
+        if stored and stored.by_reference and node.origin and node.origin.permissions:
+            node.origin.permissions.require_sources(self._artifacts[key])
+        return self._artifacts[key]
 
-    def _look_up(self, key: _Key) -> Token:
+    def _look_up(self, key: _Key) -> Artifact:
         found = self._early.pop(key) if key in self._early else self._sources.look_up(*key)
         if isinstance(found, DataspaceError):
             raise found
         return found
 
-    def _try(self, key: _Key) -> Token | DataspaceError:
+    def _try(self, key: _Key) -> Artifact | DataspaceError:
         try:
             return self._sources.look_up(*key)
         except DataspaceError as error:
@@ -79,11 +79,11 @@ def _with_placeholders(held: Dir, withheld: Mapping[bytes, int]) -> Dir:
 
 def _key_of(node: Import) -> _Key:
     """Names with different grants may follow different redirects, so they share no look-up."""
-    rights = node.origin.rights if node.origin else None
+    permissions = node.origin.permissions if node.origin else None
     is_on_web = node.url.startswith((b"http://", b"https://"))
-    return node.kind, node.url, rights.grantees(SOURCE) if rights and is_on_web else ()
+    return node.kind, node.url, permissions.grantees(SOURCE) if permissions and is_on_web else ()
 
 
-def _require_leave(node: Import) -> None:
-    if node.origin and node.origin.rights and is_remote(node.url):
-        node.origin.rights.require_source(node.name)
+def _fail_if_cached_only(node: Import) -> None:
+    if node.origin and node.origin.permissions and is_remote(node.url):
+        node.origin.permissions.require_source(node.name)

@@ -7,13 +7,13 @@ from msgspec import Struct, msgpack
 from msgspec.structs import astuple, replace
 
 from ..core.digests import Digest, digest_of
-from ..model.artifacts import Dir, File, Kind, Stored, Token
+from ..model.artifacts import Artifact, ArtifactRef, Dir, File, Kind
 from ..model.execs import Environment, ExecSpec, Inputs, Output
 
 _Input = tuple[Kind, Digest]
 
 
-class Ingredients(Struct, frozen=True, array_like=True, tag="exec/2"):
+class KeyInputs(Struct, frozen=True, array_like=True, tag="exec/2"):
     """Encoded as MessagePack, which delimits every field. A change here needs a new tag.
 
     Resources and the timeout are left out: asking for more must not orphan finished work. So are
@@ -46,17 +46,15 @@ class Ingredients(Struct, frozen=True, array_like=True, tag="exec/2"):
     output_suffixes: tuple[tuple[int, str], ...] = ()
 
 
-class _FirstIngredients(Ingredients, frozen=True, tag="exec/1"):
+class _FirstIngredients(KeyInputs, frozen=True, tag="exec/1"):
     """These are in the records of release 0.1, which are read but are never cache hits.
 
     That release could cache a script in which a command had failed.
     """
 
 
-_FIRST_FIELDS = Ingredients.__struct_fields__[
-    : Ingredients.__struct_fields__.index("attributes") + 1
-]
-_LATER_FIELDS = Ingredients.__struct_fields__[len(_FIRST_FIELDS) :]
+_FIRST_FIELDS = KeyInputs.__struct_fields__[: KeyInputs.__struct_fields__.index("attributes") + 1]
+_LATER_FIELDS = KeyInputs.__struct_fields__[len(_FIRST_FIELDS) :]
 """These count in an `execution_id` only if they are not empty, so that more can be added. Whatever
 depends on the machine or the caller belongs among the environment's facts instead."""
 _FIRST_FIELDS = tuple(field for field in _FIRST_FIELDS if field != "network")
@@ -64,26 +62,26 @@ _FIRST_FIELDS = tuple(field for field in _FIRST_FIELDS if field != "network")
 
 _first_values = attrgetter(*_FIRST_FIELDS)
 _encode = msgpack.Encoder().encode
-decode_ingredients: Callable[[bytes], Ingredients] = msgpack.Decoder(
-    Ingredients | _FirstIngredients
+decode_ingredients: Callable[[bytes], KeyInputs] = msgpack.Decoder(
+    KeyInputs | _FirstIngredients
 ).decode
 
 
-def ingredients_of(spec: ExecSpec, environment: Environment) -> bytes:
+def key_inputs_of(spec: ExecSpec, environment: Environment) -> bytes:
     """Every input must have its digest."""
     return _encode(_ingredients(spec, environment))
 
 
-def _ingredients(spec: ExecSpec, environment: Environment) -> Ingredients:
+def _ingredients(spec: ExecSpec, environment: Environment) -> KeyInputs:
     script: list[bytes | int | list[_Input]] = []
-    files: list[Token] = []
+    files: list[Artifact] = []
     for part in spec.script:
         if isinstance(part, Inputs):
-            files += part.tokens
-            script += [[_input(token) for token in part.tokens]]
+            files += part.artifacts
+            script += [[_input(artifact) for artifact in part.artifacts]]
         else:
             script += [part.number if isinstance(part, Output) else part]
-    return Ingredients(
+    return KeyInputs(
         environment.facts,
         script,
         [kind for _, kind in spec.outputs],
@@ -129,32 +127,32 @@ def first_release_id(ingredients: bytes) -> Digest | None:
     return _execution_id(replace(made_of, environment=tuple(facts)), ())
 
 
-def _portable_ingredients(spec: ExecSpec) -> Ingredients:
+def _portable_ingredients(spec: ExecSpec) -> KeyInputs:
     facts = [("image", spec.image.id)] if spec.image else []
     facts += [(f"source {link.url}", digest_of(link.state)) for link in spec.links]
     return _ingredients(spec, Environment(tuple(facts), hermetic=True))
 
 
-def _execution_id(made_of: Ingredients, later_fields: tuple[str, ...]) -> Digest:
+def _execution_id(made_of: KeyInputs, later_fields: tuple[str, ...]) -> Digest:
     first = _first_values(made_of)
     later = [(field, value) for field in later_fields if (value := getattr(made_of, field))]
     return digest_of(_encode(("execution/1", first, later)))
 
 
-def inputs_in(ingredients: bytes) -> Iterator[Stored]:
+def inputs_in(ingredients: bytes) -> Iterator[ArtifactRef]:
     """Their sizes are not known. The alias of a source has none, and a derived file has files."""
     if ingredients[2:].startswith(b"source/"):
         return
     if ingredients[2:].startswith(b"derived/"):
-        yield from (Stored("file", digest, 0) for digest in msgpack.decode(ingredients)[-1])
+        yield from (ArtifactRef("file", digest, 0) for digest in msgpack.decode(ingredients)[-1])
         return
     made_of = decode_ingredients(ingredients)
     for part in made_of.script:
         if isinstance(part, list):
-            yield from (Stored(kind, digest, 0) for kind, digest in part)
+            yield from (ArtifactRef(kind, digest, 0) for kind, digest in part)
     dirs = [*(digest for _, digest in made_of.mounts), made_of.workspace]
-    yield from (Stored("dir", digest, 0) for digest in dirs if digest)
+    yield from (ArtifactRef("dir", digest, 0) for digest in dirs if digest)
 
 
-def _input(token: Token) -> _Input:
-    return "dir" if isinstance(token, Dir) else "file", token.identity
+def _input(artifact: Artifact) -> _Input:
+    return "dir" if isinstance(artifact, Dir) else "file", artifact.identity

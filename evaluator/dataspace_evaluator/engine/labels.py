@@ -61,15 +61,15 @@ class Subjects:
         for call in calls:
             self._name(call, *facts[call])
 
-    def _name(self, call: Call, inherited: list[_Parts], traits: list[_Trait]) -> None:
+    def _name(self, call: Call, inherited: list[_Parts], capabilities: list[_Trait]) -> None:
         step = call.node.step
         has_siblings = len(self._calls[step.label]) > 1
         parts = []
         if inherited and (has_siblings or len(inherited) == 1):
             parts = list(dict.fromkeys(part for each in inherited for part in each))
             del parts[_MAX_INHERITED:]
-        alike = self._counts[traits[0][0]]
-        for number, value in traits[1:]:
+        alike = self._counts[capabilities[0][0]]
+        for number, value in capabilities[1:]:
             if self._counts[number] < alike:
                 parts += [part for part in self._describe(value) if part not in parts]
             alike = self._counts[number]
@@ -95,11 +95,11 @@ class Subjects:
             if maker.node.step is not step and (parts := self._parts.get(maker)):
                 inherited[parts] = None
         number = hash((step, *inherited))
-        traits: list[_Trait] = [(number, None)]
+        capabilities: list[_Trait] = [(number, None)]
         for value in given + made:
             number = hash((number, self._fingerprint(value)))
-            traits.append((number, value))
-        return list(inherited), traits
+            capabilities.append((number, value))
+        return list(inherited), capabilities
 
     def _fingerprint(self, value: Value) -> Hashable:
         if isinstance(value, File | Dir):

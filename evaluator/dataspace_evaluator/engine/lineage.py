@@ -7,9 +7,9 @@ from msgspec import msgpack
 from ..core.digests import Digest, digest_of
 from ..language.eval.data_reads import files_read
 from ..language.eval.effects import Import
-from ..model.artifacts import Dir, Token
+from ..model.artifacts import Artifact, Dir
 from ..model.attempts import CallRecord, Feed
-from .attempts import Accounts, tokens_in_holes
+from .attempts import AttemptBuilder, artifacts_in_holes
 from .protocols import Journal
 from .provenance import Origins
 from .read_records import stored_files
@@ -25,13 +25,13 @@ class LineageRecorder:
     A run that finds everything cached records nothing.
     """
 
-    def __init__(self, origins: Origins, accounts: Accounts, journal: Journal) -> None:
+    def __init__(self, origins: Origins, accounts: AttemptBuilder, journal: Journal) -> None:
         self._origins = origins
         self._accounts = accounts
         self._journal = journal
         self._new: set[Call] = set()
         self._ids: dict[Call, Digest] = {}
-        self._makers: dict[int, tuple[Token, list[Call]]] = {}
+        self._makers: dict[int, tuple[Artifact, list[Call]]] = {}
         self._feeds: dict[int, Feed] = {}
 
     def settled(self, call: Call) -> None:
@@ -47,23 +47,27 @@ class LineageRecorder:
                     self._record(stack.pop())
 
     def _makers_for(self, call: Call) -> list[Call]:
-        tokens = tokens_in_holes(call.node)
+        artifacts = artifacts_in_holes(call.node)
         if call.node.reads:
-            tokens += [each.file for each in files_read(call.node.reads)]
-        return [maker for token in tokens for maker in self._makers_of(token)]
+            artifacts += [each.file for each in files_read(call.node.reads)]
+        return [maker for artifact in artifacts for maker in self._makers_of(artifact)]
 
-    def _makers_of(self, token: Token) -> list[Call]:
-        if id(token) not in self._makers:
-            makers = dict.fromkeys(map(self._origins.call, self._parts(token) or [token]))
-            self._makers[id(token)] = token, [maker for maker in makers if maker]
-        return self._makers[id(token)][1]
+    def _makers_of(self, artifact: Artifact) -> list[Call]:
+        if id(artifact) not in self._makers:
+            makers = dict.fromkeys(map(self._origins.call, self._parts(artifact) or [artifact]))
+            self._makers[id(artifact)] = artifact, [maker for maker in makers if maker]
+        return self._makers[id(artifact)][1]
 
-    def _parts(self, token: Token) -> list[Token]:
+    def _parts(self, artifact: Artifact) -> list[Artifact]:
         """If the program put this dir together, return what it was put together from."""
-        if not isinstance(token, Dir) or self._origins.of(token) or self._origins.served(token):
+        if (
+            not isinstance(artifact, Dir)
+            or self._origins.of(artifact)
+            or self._origins.served(artifact)
+        ):
             return []
-        sources: dict[object, list[Token]] = defaultdict(list)
-        for file in token.files.values():
+        sources: dict[object, list[Artifact]] = defaultdict(list)
+        for file in artifact.files.values():
             origin = self._origins.of(file)
             sources[origin[0] if origin else self._origins.served(file)].append(file)
         parts = []
@@ -77,8 +81,8 @@ class LineageRecorder:
     def _record(self, call: Call) -> None:
         node = call.node
         assert call.outputs is not None
-        feeds = [self._feed(token) for token in tokens_in_holes(node)]
-        outputs = [token.identity for token in call.outputs]
+        feeds = [self._feed(artifact) for artifact in artifacts_in_holes(node)]
+        outputs = [artifact.identity for artifact in call.outputs]
         version = node.instance.loaded.version if node.instance else ""
         made = node.key, node.step.label, version, feeds, outputs
         read = tuple(each.digest for each in stored_files(node.reads)) if node.reads else ()
@@ -91,15 +95,15 @@ class LineageRecorder:
         own = files_read(call.node.reads).difference(*filter(None, upstream))
         return tuple(sorted((self._feed(each.file) for each in own), key=msgpack.encode))
 
-    def _feed(self, token: Token) -> Feed:
-        if id(token) not in self._feeds:
-            maker = self._origins.call(token)
-            self._feeds[id(token)] = Feed(
-                "dir" if isinstance(token, Dir) else "file",
-                token.identity,
-                self._accounts.name(token),
+    def _feed(self, artifact: Artifact) -> Feed:
+        if id(artifact) not in self._feeds:
+            maker = self._origins.call(artifact)
+            self._feeds[id(artifact)] = Feed(
+                "dir" if isinstance(artifact, Dir) else "file",
+                artifact.identity,
+                self._accounts.name(artifact),
                 self._ids[maker] if maker else "",
-                self._origins.served(token).partition(":")[0],
-                tuple(map(self._feed, self._parts(token))),
+                self._origins.served(artifact).partition(":")[0],
+                tuple(map(self._feed, self._parts(artifact))),
             )
-        return self._feeds[id(token)]
+        return self._feeds[id(artifact)]

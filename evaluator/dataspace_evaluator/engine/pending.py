@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator
 from ..language.eval.delayed import Continuation, Delayed
 from ..language.eval.effects import Exec
 from ..language.eval.values import Value, members_of
-from ..model.artifacts import Dir, File, Token
+from ..model.artifacts import Artifact, Dir, File
 
 
-def tokens_awaiting_use(values: Iterable[Value]) -> Iterator[Token]:
-    """Yield the known tokens that are in these values, or that their pending parts will be given.
+def artifacts_awaiting_use(values: Iterable[Value]) -> Iterator[Artifact]:
+    """Yield the known artifacts in these values, or that their pending parts will be given.
 
     What a function's body or an untaken branch will use cannot be seen from here.
     """

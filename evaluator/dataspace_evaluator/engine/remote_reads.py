@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from ..language.eval.delayed import Delayed
 from ..language.eval.effects import Exec, Export, Identify, Inspect
 from ..language.eval.values import Site
-from ..model.artifacts import Dir, File, Token, files_of
+from ..model.artifacts import Artifact, Dir, File, files_of
 
 
 class Read(Delayed):
@@ -19,7 +19,7 @@ class Read(Delayed):
 
 
 class Fetch(Delayed):
-    """Settles once an alloc has read an exec's references, which then need not come here."""
+    """Settles once an executor has read an exec's references, which then need not come here."""
 
     __slots__ = ("exec", "files")
 
@@ -52,7 +52,9 @@ def unidentified(nodes: Iterable[Delayed]) -> list[File]:
 
     A renamed file is not read. Its original is, and it gets that digest on a later call.
     """
-    distinct = {id(token): token for node in nodes for token in _tokens_of(node)}.values()
+    distinct = {
+        id(artifact): artifact for node in nodes for artifact in _artifacts_of(node)
+    }.values()
     files = (file for t in distinct for file in (t.unidentified() if isinstance(t, Dir) else (t,)))
     unread = []
     for file in (file for file in files if file.digest is None):
@@ -64,11 +66,11 @@ def unidentified(nodes: Iterable[Delayed]) -> list[File]:
     return unread
 
 
-def _tokens_of(node: Delayed) -> Iterable[Token]:
+def _artifacts_of(node: Delayed) -> Iterable[Artifact]:
     if isinstance(node, Exec):
         return node.spec.inputs()
     if isinstance(node, Export):
-        return (file for file in files_of(node.token) if not file.source)
+        return (file for file in files_of(node.artifact) if not file.source)
     if isinstance(node, Inspect):
         return node.inspection.files
     return node.files if isinstance(node, Identify) else ()

@@ -26,27 +26,27 @@ from ..core.errors import (
 )
 from ..language.eval.data_reads import files_read
 from ..language.eval.effects import Exec
-from ..model.artifacts import Dir, File, Token, files_of
+from ..model.artifacts import Artifact, Dir, File, files_of
 from ..model.attempts import Attempt, Purpose
-from ..model.execs import Outcome, Record
+from ..model.execs import CacheEntry, Outcome
 from ..model.executions import Execution
-from .attempts import Accounts
+from .attempts import AttemptBuilder
 from .cache_lookup import Cache
 from .dispatch import Dispatcher
 from .effects import Effects
 from .events import Events
 from .failures import Failures
 from .graph import Graph
-from .keys import execution_id, ingredients_of
+from .keys import execution_id, key_inputs_of
 from .lineage import LineageRecorder
 from .progress import Progress
 from .protocols import Journal
 from .provenance import Origins
-from .tasks import Call, Need, Policy, Reading, Task, Versions, Work
+from .tasks import BlobRequest, Call, Policy, ReadRequest, Task, Versions, WorkItem
 
 MAX_REBUILDS = 3
 """Of one exec in one run. More would mean a disk that loses whatever it is given."""
-MAX_MENDS = 10
+MAX_REPAIRS = 10
 """How often one exec may start only to find an input gone."""
 _BATCH = 2000
 
@@ -55,18 +55,18 @@ class Comparison(Struct, frozen=True):
     """What an exec gave before, and what it gave when it was verified."""
 
     attempt: Attempt
-    before: tuple[Token, ...]
-    again: tuple[Token, ...]
+    before: tuple[Artifact, ...]
+    again: tuple[Artifact, ...]
 
 
-class Search:
+class TaskResolver:
     def __init__(
         self,
         cluster: Cluster,
         cache: Cache,
         journal: Journal,
         origins: Origins,
-        accounts: Accounts,
+        accounts: AttemptBuilder,
         events: Events,
         failures: Failures,
         progress: Progress,
@@ -76,7 +76,7 @@ class Search:
         effects: Effects,
     ) -> None:
         self.tasks: dict[str, Task] = {}
-        self.is_outdated = False
+        self.is_stale = False
         self.comparisons: list[Comparison] = []
         self.due_effects: list[Callable[[], None]] = []
         """Each of these starts an effect. The engine decides when that is safe."""
@@ -95,13 +95,13 @@ class Search:
         self._versions = versions
         self._effects = effects
         self._generation = -1
-        self._rebuilding: set[Work] = set()
+        self._rebuilding: set[WorkItem] = set()
         self._new_calls: list[Call] = []
         self._enrolled: list[Task] = []
 
     def begin(self, graph: Graph) -> None:
         """Serve a new evaluation of the program. What is running goes on, as it may be wanted."""
-        self._graph, self.is_outdated = graph, False
+        self._graph, self.is_stale = graph, False
         self._generation += 1
         self._counts.cached = self._counts.cached_on_host = 0
         for work in self.dispatcher.waiting:
@@ -163,24 +163,24 @@ class Search:
                     self.due_effects.append(partial(self._start_effect, task))
             self.provide(wanted)
 
-    def read(self, node: Exec, reading: Reading) -> None:
-        """Have an alloc read an exec's references, without which it has no key."""
-        self._require_leave(node)
-        self.dispatcher.submit(Work(Task(Digest(""), node, False), "new", reading=reading))
+    def read(self, node: Exec, reading: ReadRequest) -> None:
+        """Have an executor read an exec's references, without which it has no key."""
+        self._fail_if_cached_only(node)
+        self.dispatcher.submit(WorkItem(Task(Digest(""), node, False), "new", reading=reading))
 
-    def adopt(self, winners: dict[Digest, tuple[Token, ...]]) -> None:
+    def adopt(self, winners: dict[Digest, tuple[Artifact, ...]]) -> None:
         """Another machine recorded these first, and every machine has to go on from the same."""
         for key, outputs in winners.items():
             if (task := self.tasks.get(key)) and task.outputs and _differ(task.outputs, outputs):
                 self._outdate(task, outputs, "was also run elsewhere, with another result")
 
-    def provide(self, needs: list[Need]) -> None:
+    def provide(self, needs: list[BlobRequest]) -> None:
         """Rebuild what these need and the store lacks, and what that needs in turn."""
         while needs:
-            lost = self._cache.lost(token for need in needs for token in need.tokens)
+            lost = self._cache.lost(artifact for need in needs for artifact in need.artifacts)
             deeper = []
             for need in needs:
-                for maker in self._makers(need.tokens, lost) if lost else ():
+                for maker in self._makers(need.artifacts, lost) if lost else ():
                     need.unmet += 1
                     if not (maker.work or maker.has_failed):
                         maker.rebuilds += 1
@@ -197,14 +197,14 @@ class Search:
         known = [t for t in tasks if t.outputs is not None and t.node.spec.deterministic]
         self.provide([self._want(task, "verify") for task in known])
 
-    def can_mend(self, error: DataspaceError, tokens: list[Token]) -> bool:
-        """Whether using these tokens failed for want of a blob that an exec can make again, or
+    def can_repair(self, error: DataspaceError, artifacts: list[Artifact]) -> bool:
+        """Whether using these artifacts failed for want of a blob that an exec can make again, or
         that another exec or run has made again since."""
         if not isinstance(error, NotFoundError | DamagedError):
             return False
-        if self._makers(tokens, self._cache.lost(tokens)):
+        if self._makers(artifacts, self._cache.lost(artifacts)):
             return True
-        stored = (file for token in tokens for file in files_of(token) if not file.places)
+        stored = (file for artifact in artifacts for file in files_of(artifact) if not file.places)
         wanted = [file for file in stored if file.identity == error.diagnostics[0].blob]
         return bool(wanted) and self._cache.can_read(wanted)
 
@@ -213,18 +213,18 @@ class Search:
     def halt(self, error: DataspaceError) -> None:
         self._failures.add(error, is_fatal=True)
 
-    def check_moot(self, works: list[Work]) -> Iterator[bool]:
+    def check_moot(self, works: list[WorkItem]) -> Iterator[bool]:
         """Each may have outdated inputs, or another run may have done it."""
         found = self._cache.look_up([w.task.key for w in works if w.purpose in ("new", "rebuild")])
         return (self._is_moot(work, found.get(work.task.key)) for work in works)
 
-    def _is_moot(self, work: Work, outputs: tuple[Token, ...] | None) -> bool:
+    def _is_moot(self, work: WorkItem, outputs: tuple[Artifact, ...] | None) -> bool:
         task = work.task
-        if self.is_outdated and work.purpose in ("new", "effect"):
+        if self.is_stale and work.purpose in ("new", "effect"):
             self._cache.claims.release(task.key)
             return True
         if work.purpose in ("effect", "verify"):
-            return self.is_outdated
+            return self.is_stale
         if outputs is None or not task.accepts(outputs):
             return False
         if work.purpose == "rebuild" and self._cache.lost(outputs):
@@ -236,20 +236,20 @@ class Search:
         self._fulfil(work, outputs)
         return True
 
-    def describe(self, work: Work) -> Attempt:
+    def describe(self, work: WorkItem) -> Attempt:
         spec = work.task.node.spec
-        return self._accounts.attempt(work, ingredients_of(spec, self._cluster.environment(spec)))
+        return self._accounts.attempt(work, key_inputs_of(spec, self._cluster.environment(spec)))
 
-    def starting(self, work: Work, attempt: Attempt) -> None:
+    def starting(self, work: WorkItem, attempt: Attempt) -> None:
         if work.purpose == "effect":
             self._effects.start(execution_id(work.task.node.spec), f"the effect {attempt.title}")
 
-    def stopped(self, work: Work, outcome: Outcome) -> None:
+    def stopped(self, work: WorkItem, outcome: Outcome) -> None:
         if work.purpose == "effect" and not outcome.error:
             self._effects.finish(execution_id(work.task.node.spec), outcome.outputs)
 
     def ended(
-        self, work: Work, attempt: Attempt, outcome: Outcome, outputs: tuple[Token, ...]
+        self, work: WorkItem, attempt: Attempt, outcome: Outcome, outputs: tuple[Artifact, ...]
     ) -> None:
         task, is_recorded = work.task, work.purpose in ("new", "rebuild") and not outcome.error
         if work.purpose == "effect" and not outcome.error:
@@ -262,7 +262,7 @@ class Search:
         if is_recorded and not (task.execution and task.key in self.tasks):
             label, seconds = attempt.step.label, outcome.usage.seconds
             made = attempt.ingredients, outcome.outputs
-            record = Record(task.key, *made, label, task.hermetic, attempt.text_sources)
+            record = CacheEntry(task.key, *made, label, task.hermetic, attempt.text_sources)
             self._cache.add(
                 record, seconds, replace=work.purpose == "rebuild" and not task.execution
             )
@@ -290,7 +290,7 @@ class Search:
             environment = self._cluster.environment(node.spec)
         except DataspaceError as error:
             raise error.at(node.site.span) from None
-        key = digest_of(ingredients_of(node.spec, environment))
+        key = digest_of(key_inputs_of(node.spec, environment))
         node.key = execution.key if execution else key
         name = " ".join([key, *(each.digest for each in execution.outputs)]) if execution else key
         if (task := self.tasks.get(name)) is None:
@@ -335,7 +335,7 @@ class Search:
         if effect and effect.outputs is not None and task.outputs is None:
             task.outputs = self._cache.load(effect.outputs)
 
-    def _known_outputs(self, tasks: list[Task]) -> dict[Task, tuple[Token, ...]]:
+    def _known_outputs(self, tasks: list[Task]) -> dict[Task, tuple[Artifact, ...]]:
         """Return the outputs that a version or the cache has for each task that has any."""
         known = {}
         for task in tasks:
@@ -347,7 +347,7 @@ class Search:
         hits = self._cache.look_up([task.key for task in others])
         return known | {t: hits[t.key] for t in others if t.key in hits and t.accepts(hits[t.key])}
 
-    def _refuse(self, work: Work, execution: Execution) -> None:
+    def _refuse(self, work: WorkItem, execution: Execution) -> None:
         assert self._versions
         task = work.task
         task.work, task.has_failed = None, True
@@ -365,7 +365,7 @@ class Search:
             self._counts.cached += change
             self._counts.cached_on_host += change * (not task.hermetic)
 
-    def _require_leave(self, node: Exec) -> None:
+    def _fail_if_cached_only(self, node: Exec) -> None:
         if self._policy.cached_only:
             cause = f"it is not cached: {node.step.label} would have to run"
             remedy = (
@@ -373,21 +373,23 @@ class Search:
             )
             raise NotCachedError(cause, remedy)
 
-    def _want(self, task: Task, purpose: Purpose) -> Need:
-        self._require_leave(task.node)
-        work = Work(task, purpose)
+    def _want(self, task: Task, purpose: Purpose) -> BlobRequest:
+        self._fail_if_cached_only(task.node)
+        work = WorkItem(task, purpose)
         if purpose != "verify":
             task.work = work
         if purpose == "rebuild":
             self._rebuilding.add(work)
         return self._inputs_of(work)
 
-    def _inputs_of(self, work: Work) -> Need:
-        return Need(list(work.task.node.spec.inputs()), partial(self.dispatcher.submit, work))
+    def _inputs_of(self, work: WorkItem) -> BlobRequest:
+        return BlobRequest(
+            list(work.task.node.spec.inputs()), partial(self.dispatcher.submit, work)
+        )
 
-    def _makers(self, tokens: list[Token], lost: dict[int, list[File]]) -> list[Task]:
+    def _makers(self, artifacts: list[Artifact], lost: dict[int, list[File]]) -> list[Task]:
         """A lost file that no exec can make is left for whoever reads it to report."""
-        makers = (self._origins.maker(file) for t in tokens for file in lost.get(id(t), ()))
+        makers = (self._origins.maker(file) for t in artifacts for file in lost.get(id(t), ()))
         return [
             maker
             for maker in dict.fromkeys(makers)
@@ -396,7 +398,7 @@ class Search:
             and (maker.work or maker.rebuilds < MAX_REBUILDS)
         ]
 
-    def _fulfil(self, work: Work, outputs: tuple[Token, ...]) -> None:
+    def _fulfil(self, work: WorkItem, outputs: tuple[Artifact, ...]) -> None:
         task = work.task
         task.work = None
         self._rebuilding.discard(work)
@@ -410,12 +412,12 @@ class Search:
                 if not need.unmet:
                     need.then()
 
-    def _outdate(self, task: Task, outputs: tuple[Token, ...], why: str) -> None:
-        if not self.is_outdated:
+    def _outdate(self, task: Task, outputs: tuple[Artifact, ...], why: str) -> None:
+        if not self.is_stale:
             self._notify(f"{task.node.step.label} {why}, so what used it is redone")
-        task.outputs, self.is_outdated = outputs, True
+        task.outputs, self.is_stale = outputs, True
 
-    def _complete(self, task: Task, outputs: tuple[Token, ...]) -> None:
+    def _complete(self, task: Task, outputs: tuple[Artifact, ...]) -> None:
         for node, call in task.waiting or ():
             if call.outputs is None:
                 is_first = call.node is task.node
@@ -425,15 +427,15 @@ class Search:
             self._graph.settle(node, call.outputs)
         task.outputs, task.waiting = outputs, None
 
-    def _failed(self, work: Work, attempt: Attempt, outcome: Outcome) -> None:
+    def _failed(self, work: WorkItem, attempt: Attempt, outcome: Outcome) -> None:
         task, again, error = work.task, self._inputs_of(work), outcome.error
         assert error
         may_repeat = work.purpose != "effect" or _lacked_an_input(outcome)
         if work.purpose == "effect" and may_repeat:
             self._effects.cancel(execution_id(task.node.spec))
-        is_wanted = task.generation == self._generation and not self.is_outdated
-        if may_repeat and task.mends < MAX_MENDS and self.can_mend(error, again.tokens):
-            attempt.state, task.mends = "retried", task.mends + 1
+        is_wanted = task.generation == self._generation and not self.is_stale
+        if may_repeat and task.repairs < MAX_REPAIRS and self.can_repair(error, again.artifacts):
+            attempt.state, task.repairs = "retried", task.repairs + 1
             if is_wanted:
                 self.provide([again])
             elif task.work is work:
@@ -454,11 +456,11 @@ class Search:
             self._notify(f"failed: {cause}")
 
 
-def _differ(these: tuple[Token, ...], those: tuple[Token, ...]) -> bool:
-    return [token.identity for token in these] != [token.identity for token in those]
+def _differ(these: tuple[Artifact, ...], those: tuple[Artifact, ...]) -> bool:
+    return [artifact.identity for artifact in these] != [artifact.identity for artifact in those]
 
 
-def _copy(output: Token) -> Token:
+def _copy(output: Artifact) -> Artifact:
     if isinstance(output, File):
         return replace(output, original=None)
     files = {path: replace(file, original=None) for path, file in output.files.items()}

@@ -4,13 +4,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ..core.diagnostics import show_duration, show_size
-from ..model.execs import ExecSpec, Resources, Trouble
+from ..model.execs import ExecSpec, Resources, RetryReason
 
 PAUSES = (1.0, 2.0, 4.0)
 """Seconds before each retry, unless it is for memory."""
 MAX_RETRIES = len(PAUSES)
 MAX_LOSSES = 4
-"""Of an alloc, after which an exec is no longer started again: it may be what kills them."""
+"""Of an executor, after which an exec is no longer started again: it may be what kills them."""
 MIN_MEMORY_LIMIT = 32 << 20
 
 
@@ -28,17 +28,21 @@ def memory_limit(spec: ExecSpec, size: Resources, capacity: Resources) -> int:
 
 
 def next_try(
-    spec: ExecSpec, trouble: Trouble | None, retries: int, size: Resources, capacity: Resources
+    spec: ExecSpec,
+    retry_reason: RetryReason | None,
+    retries: int,
+    size: Resources,
+    capacity: Resources,
 ) -> Retry | None:
     """`size` is what the failed try had, and `capacity` the most that the next can have."""
     # An effect may have been half done. Only the script can say that repeating it is safe.
-    if not trouble or retries >= MAX_RETRIES or (spec.effect and trouble != "temporary"):
+    if not retry_reason or retries >= MAX_RETRIES or (spec.effect and retry_reason != "temporary"):
         return None
     later = f"in {show_duration(PAUSES[retries])}"
     limit = memory_limit(spec, size, capacity)
-    if trouble == "temporary":
+    if retry_reason == "temporary":
         return Retry(later, size, PAUSES[retries])
-    if trouble == "disk":
+    if retry_reason == "disk":
         return Retry(f"alone, {later}", replace(capacity, mem=size.mem), PAUSES[retries])
     if max(limit, size.mem) >= capacity.mem:
         return None

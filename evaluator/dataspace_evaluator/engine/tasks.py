@@ -11,9 +11,9 @@ from msgspec import Struct
 from ..core.digests import Digest
 from ..core.errors import DataspaceError
 from ..language.eval.effects import Exec
-from ..model.artifacts import File, Token
+from ..model.artifacts import Artifact, File
 from ..model.attempts import Purpose
-from ..model.execs import Resources, Trait
+from ..model.execs import Capability, Resources
 from ..model.executions import Execution, short_forms
 
 
@@ -33,8 +33,8 @@ class Versions(Protocol):
     """This tells a run what the published versions in it are bound to."""
 
     @property
-    def tokens_read(self) -> Sequence[tuple[Token, str]]:
-        """These are the tokens that were read from served results, each with its reference."""
+    def artifacts_read(self) -> Sequence[tuple[Artifact, str]]:
+        """These are the artifacts that were read from served results, each with its reference."""
 
     def executions_for(self, nodes: Sequence[Exec]) -> dict[Exec, Execution]:
         """Return the execution that each node has to use, for those that have one."""
@@ -56,16 +56,16 @@ class Task(Struct, eq=False):
     calls: dict[Hashable, Call] = {}
     """Its nodes in that evaluation are grouped by where their inputs came from."""
     waiting: list[tuple[Exec, Call]] | None = None
-    outputs: tuple[Token, ...] | None = None
+    outputs: tuple[Artifact, ...] | None = None
     """Their blobs may be gone."""
-    work: Work | None = None
+    work: WorkItem | None = None
     is_cached: bool = False
     has_run: bool = False
     has_failed: bool = False
     rebuilds: int = 0
-    mends: int = 0
+    repairs: int = 0
 
-    def accepts(self, outputs: tuple[Token, ...]) -> bool:
+    def accepts(self, outputs: tuple[Artifact, ...]) -> bool:
         return not self.execution or self.execution.gave(short_forms(outputs))
 
 
@@ -74,38 +74,38 @@ class Call(Struct, eq=False):
 
     task: Task
     node: Exec
-    outputs: tuple[Token, ...] | None = None
+    outputs: tuple[Artifact, ...] | None = None
     """No other call has these very objects, so they tell where they came from."""
 
 
-class Need(Struct, eq=False):
-    """Something that can happen only once these tokens' bytes are at hand."""
+class BlobRequest(Struct, eq=False):
+    """Something that can happen only once these artifacts' bytes are at hand."""
 
-    tokens: list[Token]
+    artifacts: list[Artifact]
     then: Callable[[], None]
     unmet: int = 0
 
 
-class Reading(Struct, frozen=True):
-    """An exec's references, which an alloc has to read before the exec's key can be known."""
+class ReadRequest(Struct, frozen=True):
+    """An exec's references, which an executor has to read before the exec's key can be known."""
 
     files: list[File]
     then: Callable[[DataspaceError | None], None]
 
 
-class Work(Struct, eq=False):
+class WorkItem(Struct, eq=False):
     """A reason to run a task, which lasts through its retries."""
 
     task: Task
     purpose: Purpose
-    needed_by: list[Need] = []
-    reading: Reading | None = None
+    needed_by: list[BlobRequest] = []
+    reading: ReadRequest | None = None
     """If set, this is all the work there is. It is placed as the exec would be."""
-    need: Trait = "here"
+    need: Capability = "here"
     input_size: int = 0
     retries: int = 0
     losses: int = 0
-    """How often its alloc has gone from under it."""
+    """How often its executor has gone from under it."""
     at_least: Resources | None = None
     """What an earlier try showed it to need."""
     killed_at: int = 0

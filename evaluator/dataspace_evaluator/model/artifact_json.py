@@ -1,4 +1,4 @@
-"""Tokens as short JSON. It says where a reference's bytes are, so it can travel in their place.
+"""Artifacts as short JSON. It says where a reference's bytes are, so it can travel in their place.
 
     {"digest": "sha256:...", "size": 12}
     {"url": "s3://bucket/key", "size": 12, "etag": "...", "version": "..."}
@@ -14,7 +14,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from ..core.digests import parse_digest, with_algorithm
-from .artifacts import Dir, File, Source, Token, is_remote
+from .artifacts import Artifact, Dir, File, RemoteObject, is_remote
 
 
 class _Content(Struct):
@@ -30,31 +30,33 @@ class _Document(Struct, omit_defaults=True):
     empty: list[str] = []
 
 
-def to_json(token: Token, *, with_digests: bool = False) -> dict[str, Any]:
+def to_json(artifact: Artifact, *, with_digests: bool = False) -> dict[str, Any]:
     """By default a reference has no digest, so that having been read does not change it."""
-    if isinstance(token, Dir):
-        files = token.files.items()
+    if isinstance(artifact, Dir):
+        files = artifact.files.items()
         return {os.fsdecode(p): to_json(file, with_digests=with_digests) for p, file in files}
-    described = msgspec.to_builtins(token.source) if token.source else {}
+    described = msgspec.to_builtins(artifact.source) if artifact.source else {}
     if not with_digests:
         described.pop("readers", None)
-    if not described or (with_digests and token.digest):
-        described |= {"digest": with_algorithm(token.identity), "size": token.size}
+    if not described or (with_digests and artifact.digest):
+        described |= {"digest": with_algorithm(artifact.identity), "size": artifact.size}
     return described
 
 
-def encode(token: Token, *, with_digests: bool = False) -> bytes:
-    described = to_json(token, with_digests=with_digests)
-    if isinstance(token, File):
+def encode(artifact: Artifact, *, with_digests: bool = False) -> bytes:
+    described = to_json(artifact, with_digests=with_digests)
+    if isinstance(artifact, File):
         document = _Document("token/1", described)
     else:
-        marked = (sorted(map(os.fsdecode, paths)) for paths in (token.executable, token.empty))
+        marked = (
+            sorted(map(os.fsdecode, paths)) for paths in (artifact.executable, artifact.empty)
+        )
         document = _Document("token/1", None, described, *marked)
     # The standard library, as msgspec cannot write the escapes that stand for non-UTF-8 bytes.
     return json.dumps(msgspec.to_builtins(document), separators=(",", ":")).encode()
 
 
-def decode(data: bytes, *, with_digests: bool = False) -> Token:
+def decode(data: bytes, *, with_digests: bool = False) -> Artifact:
     """Raises ValueError. Only our own process's word is taken for a reference's digest."""
 
     def file(described: dict[str, Any]) -> File:
@@ -63,7 +65,9 @@ def decode(data: bytes, *, with_digests: bool = False) -> Token:
             if not (digest := parse_digest(content.digest)):
                 raise ValueError("not a digest")
             return File(content.size, digest)
-        source = msgspec.convert(described if with_digests else described | {"readers": ()}, Source)
+        source = msgspec.convert(
+            described if with_digests else described | {"readers": ()}, RemoteObject
+        )
         if not (is_remote(source.url.encode()) and source.etag):
             raise ValueError("not a source")
         digest = parse_digest(described.get("digest", "")) if with_digests else None

@@ -47,7 +47,7 @@ class Inline(Struct, frozen=True, gc=False):
     data: bytes
 
 
-class Source(Struct, frozen=True, gc=False, omit_defaults=True):
+class RemoteObject(Struct, frozen=True, gc=False, omit_defaults=True):
     """An object in S3 or on the web, as it was when it was looked up. Every read is conditional."""
 
     url: str
@@ -71,7 +71,7 @@ class Source(Struct, frozen=True, gc=False, omit_defaults=True):
         return msgpack.encode((tag, self.url, self.size, self.etag, self.version))
 
 
-Place = LocalPath | Inline | Source
+Place = LocalPath | Inline | RemoteObject
 
 
 class File(Struct, eq=False, gc=False):
@@ -99,7 +99,7 @@ class File(Struct, eq=False, gc=False):
     def with_name(self, name: str) -> "File":
         return self._renamed(suffix_of(os.fsencode(name)), name)
 
-    def named_like(self, other: "File | Stored") -> "File":
+    def named_like(self, other: "File | ArtifactRef") -> "File":
         return self.with_name(other.name) if other.name else self.with_suffix(other.suffix)
 
     def _renamed(self, suffix: str, name: str) -> "File":
@@ -113,9 +113,9 @@ class File(Struct, eq=False, gc=False):
         return self.digest
 
     @property
-    def source(self) -> Source | None:
+    def source(self) -> RemoteObject | None:
         """If it has one, the file is a *reference*, whether or not it has been read since."""
-        return self.places[0] if self.places and isinstance(self.places[0], Source) else None
+        return self.places[0] if self.places and isinstance(self.places[0], RemoteObject) else None
 
     @property
     def citation(self) -> str:
@@ -142,7 +142,7 @@ def inline_file(data: bytes, suffix: str = "") -> File:
     return File(len(data), digest_of(data), (Inline(bytes(data)),), suffix)
 
 
-def reference_to(source: Source) -> File:
+def reference_to(source: RemoteObject) -> File:
     return File(source.size, None, (source,), suffix_of_url(source.url.encode()))
 
 
@@ -269,38 +269,38 @@ class Dir:
         return [] if self._digest else [f for f in self.files.values() if f.digest is None]
 
 
-Token = File | Dir
+Artifact = File | Dir
 
 
-class Stored(Struct, frozen=True, gc=False, omit_defaults=True):
-    """A token in the short form that records and bundles keep. A dir is its listing's blob."""
+class ArtifactRef(Struct, frozen=True, gc=False, omit_defaults=True):
+    """An artifact in the short form that records and bundles keep. A dir is its listing's blob."""
 
     kind: Kind
     digest: Annotated[Digest, Meta(pattern=DIGEST_PATTERN)]
     size: Annotated[int, Meta(ge=0)]
     by_reference: bool = False
-    """If so, the token holds references, and the blob is its JSON."""
+    """If so, the artifact holds references, and the blob is its JSON."""
     suffix: Suffix = ""
     name: Name = ""
     attributes: PackedAttributes | None = None
 
     @property
-    def unnamed(self) -> "Stored":
-        """This is equal for tokens that differ only in their suffixes and names."""
-        return Stored(self.kind, self.digest, self.size, self.by_reference)
+    def unnamed(self) -> "ArtifactRef":
+        """This is equal for artifacts that differ only in their suffixes and names."""
+        return ArtifactRef(self.kind, self.digest, self.size, self.by_reference)
 
     @property
     def is_index(self) -> bool:
-        """Whether its blob describes the token, as opposed to being its bytes."""
+        """Whether its blob describes the artifact, as opposed to being its bytes."""
         return self.kind == "dir" or self.by_reference
 
 
-def references_in(token: Token) -> list[File]:
-    return token.references if isinstance(token, Dir) else [token] * bool(token.source)
+def references_in(artifact: Artifact) -> list[File]:
+    return artifact.references if isinstance(artifact, Dir) else [artifact] * bool(artifact.source)
 
 
-def files_of(token: Token) -> Collection[File]:
-    return token.files.values() if isinstance(token, Dir) else (token,)
+def files_of(artifact: Artifact) -> Collection[File]:
+    return artifact.files.values() if isinstance(artifact, Dir) else (artifact,)
 
 
 def path_segments(path: bytes) -> list[bytes]:

@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from ..core.digests import Digest
-from .artifacts import Kind, PackedAttributes, Stored
+from .artifacts import ArtifactRef, Kind, PackedAttributes
 from .execs import Image, Resources, Step, Usage
 from .text_sources import TextSources
 
@@ -92,7 +92,7 @@ class Attempt(Struct, omit_defaults=True):
     size: Resources | None = None
     """What was set aside for it."""
     usage: Usage | None = None
-    outputs: tuple[Stored, ...] = ()
+    outputs: tuple[ArtifactRef, ...] = ()
     problem: str = ""
     log: Digest | None = None
     spool: bytes = b""

@@ -8,7 +8,7 @@ from msgspec.structs import astuple
 
 from ..core.digests import Digest
 from ..core.errors import DataspaceError
-from .artifacts import Dir, Kind, PackedAttributes, Source, Stored, Token
+from .artifacts import Artifact, ArtifactRef, Dir, Kind, PackedAttributes, RemoteObject
 from .refinements import Refinement
 from .text_sources import TextSources
 
@@ -60,13 +60,13 @@ class Resources(Struct, frozen=True):
 
 
 class Inputs(Struct, frozen=True):
-    """In a script: the paths of these tokens, separated by spaces.
+    """In a script: the paths of these artifacts, separated by spaces.
 
     A whole name may need quoting, so a file that has one comes alone. It stands for its directory
     and a slash, and the script's own text goes on with the name. So does an `Output`'s.
     """
 
-    tokens: tuple[Token, ...]
+    artifacts: tuple[Artifact, ...]
 
 
 class Output(Struct, frozen=True):
@@ -107,7 +107,7 @@ class ExecSpec(Struct, frozen=True, eq=False):
     """It changes the world, so it runs whenever it is needed and its result is never recorded."""
     network: bool = True
     """Only a container can be denied it."""
-    links: tuple[Source, ...] = ()
+    links: tuple[RemoteObject, ...] = ()
     """Objects that the script reads for itself, by their URLs."""
     is_for_this_machine: bool = False
     """It asked for the host, as opposed to running without the image that it asked for."""
@@ -118,10 +118,10 @@ class ExecSpec(Struct, frozen=True, eq=False):
     suffixes: tuple[tuple[int, str], ...] = ()
     """These are the suffixes that the outputs with these numbers get from their types."""
 
-    def inputs(self) -> Iterator[Token]:
+    def inputs(self) -> Iterator[Artifact]:
         for part in self.script:
             if isinstance(part, Inputs):
-                yield from part.tokens
+                yield from part.artifacts
         for _, mounted in self.mounts:
             yield mounted
         if self.workspace is not None:
@@ -142,7 +142,7 @@ class Step(Struct, frozen=True, eq=False):
 
 
 class Environment(Struct, frozen=True):
-    """What an exec depends on besides its spec, as far as an alloc can tell."""
+    """What an exec depends on besides its spec, as far as an executor can tell."""
 
     facts: tuple[tuple[str, str], ...]
     hermetic: bool
@@ -158,30 +158,30 @@ class Usage(Struct, frozen=True, array_like=True, gc=False):
     input_size: int = 0
 
 
-Trait = Literal["here", "bare", "container", "steady"]
-"""Of an alloc: it is on this machine, has its programs, runs images, or is no spot machine."""
+Capability = Literal["here", "bare", "container", "steady"]
+"""Of an executor: it is on this machine, has its programs, runs images, or is no spot machine."""
 
-Trouble = Literal["memory", "disk", "temporary", "lost"]
+RetryReason = Literal["memory", "disk", "temporary", "lost"]
 """A reason for failing that need not hold next time."""
 
 
 class Outcome(Struct, frozen=True):
     """With no error, the outputs are checked and in the repository. So is the log, if any."""
 
-    outputs: tuple[Stored, ...] = ()
+    outputs: tuple[ArtifactRef, ...] = ()
     error: DataspaceError | None = None
-    trouble: Trouble | None = None
+    retry_reason: RetryReason | None = None
     usage: Usage = Usage()
     log: Digest | None = None
 
 
-class Record(Struct, frozen=True):
+class CacheEntry(Struct, frozen=True):
     """What an exec made. It stays true, and is kept, after its blobs are gone."""
 
     key: Digest
     ingredients: bytes
     """The encoding that `key` is the digest of."""
-    outputs: tuple[Stored, ...]
+    outputs: tuple[ArtifactRef, ...]
     label: str
     hermetic: bool
     text_sources: TextSources | None = None

@@ -5,7 +5,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from ..core.digests import DIGEST_PATTERN, Digest
-from .artifacts import Dir, Stored, Token
+from .artifacts import Artifact, ArtifactRef, Dir
 
 _Digest = Annotated[Digest, Meta(pattern=DIGEST_PATTERN)]
 
@@ -19,7 +19,7 @@ class Execution(Struct, frozen=True):
     """Unlike a key, this is the same on every machine, whatever is installed there."""
     key: _Digest
     """This is the key under which the exec ran."""
-    outputs: tuple[Stored, ...]
+    outputs: tuple[ArtifactRef, ...]
     params: str = ""
     """This is the digest of the params for which the version first used it."""
     is_kept: bool = False
@@ -30,7 +30,7 @@ class Execution(Struct, frozen=True):
     is_shared: bool = False
     """If this is set, results for other params than `params` rest on it too."""
 
-    def gave(self, outputs: tuple[Stored, ...]) -> bool:
+    def gave(self, outputs: tuple[ArtifactRef, ...]) -> bool:
         return [each.digest for each in outputs] == [each.digest for each in self.outputs]
 
 
@@ -39,15 +39,17 @@ class Effect(Struct, frozen=True):
 
     id: Digest
     title: str
-    outputs: tuple[Stored, ...] | None = None
+    outputs: tuple[ArtifactRef, ...] | None = None
     """This is None until it has succeeded."""
 
 
-def short_forms(outputs: tuple[Token, ...]) -> tuple[Stored, ...]:
+def short_forms(outputs: tuple[Artifact, ...]) -> tuple[ArtifactRef, ...]:
     """Return the short forms of an exec's outputs, which are in the repository already."""
     return tuple(
-        Stored("dir", token.identity, 0, attributes=token.attributes)
-        if isinstance(token, Dir)
-        else Stored("file", token.identity, token.size, suffix=token.suffix, name=token.name)
-        for token in outputs
+        ArtifactRef("dir", artifact.identity, 0, attributes=artifact.attributes)
+        if isinstance(artifact, Dir)
+        else ArtifactRef(
+            "file", artifact.identity, artifact.size, suffix=artifact.suffix, name=artifact.name
+        )
+        for artifact in outputs
     )

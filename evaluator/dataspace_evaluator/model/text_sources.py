@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from ..core.digests import Digest
-from .artifacts import Stored
+from .artifacts import ArtifactRef
 
 
 class TextSources(Struct, frozen=True, omit_defaults=True):
@@ -13,7 +13,7 @@ class TextSources(Struct, frozen=True, omit_defaults=True):
     sources to list. It may hold text from any data.
     """
 
-    read: tuple[Stored, ...] = ()
+    read: tuple[ArtifactRef, ...] = ()
     """Files whose contents were read, dirs whose paths were, and bundles whose results were."""
     has_text: bool = False
     """False if it was given nothing but existing files, which `purge` follows as inputs."""

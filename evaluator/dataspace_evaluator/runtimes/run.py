@@ -8,12 +8,12 @@ from typing import Protocol
 
 from ..core.activity import current_activity
 from ..core.errors import DataspaceError, ExecError, explain
-from ..model.artifacts import Stored
-from ..model.execs import Outcome, Trouble, Usage
+from ..model.artifacts import ArtifactRef
+from ..model.execs import Outcome, RetryReason, Usage
 from ..sandbox.exit_status import Exit, judge
 from ..sandbox.layout import Sandbox
 from ..sandbox.logs import Log
-from ..sandbox.usage import Gauge, Gauges
+from ..sandbox.usage import UsageMonitor, UsageSampler
 from ..storage.blobs.disk import LARGE_SIZE
 from ..storage.blobs.protocol import Repository
 
@@ -28,12 +28,12 @@ class Runner(Protocol):
         variables: dict[bytes, bytes],
         memory_limit: int,
         log: Log,
-        gauge: Gauge,
+        monitor: UsageMonitor,
         /,
     ) -> Exit:
         """Prepare the sandbox and run its script, leaving nothing that could change the outputs."""
 
-    def collect(self, sandbox: Sandbox) -> tuple[Stored, ...]:
+    def collect(self, sandbox: Sandbox) -> tuple[ArtifactRef, ...]:
         """Check the outputs, and move them into the repository."""
 
     def shell(self, sandbox: Sandbox, variables: dict[bytes, bytes], args: Sequence[str]) -> int:
@@ -46,17 +46,17 @@ def run_exec(
     variables: dict[bytes, bytes],
     secrets: Collection[bytes],
     memory_limit: int,
-    gauges: Gauges,
+    sampler: UsageSampler,
     repository: Repository,
 ) -> Outcome:
     log, started = Log(current_activity().spool, secrets), time.monotonic()
     exit, outputs = Exit(), None
-    failure: tuple[DataspaceError, Trouble | None] | None
+    failure: tuple[DataspaceError, RetryReason | None] | None
     with closing(sandbox):
         try:
-            with gauges.watching(sandbox.root) as gauge, closing(log):
-                exit = runner.run(sandbox, variables, memory_limit, log, gauge)
-            if not (failure := judge(sandbox.spec, exit, log, gauge)):
+            with sampler.watching(sandbox.root) as monitor, closing(log):
+                exit = runner.run(sandbox, variables, memory_limit, log, monitor)
+            if not (failure := judge(sandbox.spec, exit, log, monitor)):
                 outputs = runner.collect(sandbox)
                 is_brief = time.monotonic() - started < _BRIEF
                 sandbox.is_reusable = is_brief and sandbox.disk_used < LARGE_SIZE
@@ -65,8 +65,8 @@ def run_exec(
             if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
                 cause = "the disk has no room for its inputs and outputs"
                 failure = ExecError(cause, "free some space, as with `dataspace gc`"), "disk"
-    seconds, mem = time.monotonic() - started, max(gauge.mem, exit.mem)
-    disk = max(gauge.disk, sandbox.disk_used)
+    seconds, mem = time.monotonic() - started, max(monitor.mem, exit.mem)
+    disk = max(monitor.disk, sandbox.disk_used)
     usage = Usage(seconds, exit.cpu_seconds, mem, disk, sandbox.input_size)
-    problem, trouble = failure or (None, None)
-    return Outcome(outputs or (), problem, trouble, usage, log.store(repository))
+    problem, retry_reason = failure or (None, None)
+    return Outcome(outputs or (), problem, retry_reason, usage, log.store(repository))

@@ -8,9 +8,9 @@ from msgspec import Struct
 
 from ..core.diagnostics import show_duration
 from ..core.errors import ExecError
-from ..model.execs import ExecSpec, Trouble
+from ..model.execs import ExecSpec, RetryReason
 from .logs import NO_QUOTA, NO_SPACE, Log
-from .usage import Gauge
+from .usage import UsageMonitor
 
 TEMPORARY_FAILURE = 75
 KILLED = 137
@@ -50,23 +50,23 @@ def deadline(spec: ExecSpec, exit: Exit, kill: Callable[[], None]) -> Iterator[N
 
 
 def judge(
-    spec: ExecSpec, exit: Exit, log: Log, gauge: Gauge
-) -> tuple[ExecError, Trouble | None] | None:
+    spec: ExecSpec, exit: Exit, log: Log, monitor: UsageMonitor
+) -> tuple[ExecError, RetryReason | None] | None:
     """None if its outputs can be trusted. A status of 0 is not enough for that."""
-    trouble: Trouble | None = None
+    retry_reason: RetryReason | None = None
     cause, remedy = f"the script failed with status {exit.status}", _HINTS.get(exit.status, "")
     if exit.timed_out:
         cause = f"the script ran past its timeout of {show_duration(spec.timeout or 0)}"
         remedy = "raise `timeout`, which reruns nothing else"
     elif exit.out_of_memory:
-        trouble, cause, remedy = "memory", "the script was killed for lack of memory", ""
-    elif _ran_out_of_disk(spec, exit, log, gauge):
-        trouble, cause = "disk", "the disk was full while the script ran"
+        retry_reason, cause, remedy = "memory", "the script was killed for lack of memory", ""
+    elif _ran_out_of_disk(spec, exit, log, monitor):
+        retry_reason, cause = "disk", "the disk was full while the script ran"
         remedy = "free some space, as with `dataspace gc`"
-        if not gauge.saw_full_disk:
+        if not monitor.saw_full_disk:
             remedy += "; if the log only quotes that error, have the script write it to a file"
     elif exit.status == TEMPORARY_FAILURE:
-        trouble = "temporary"
+        retry_reason = "temporary"
     elif not exit.status:
         return None
     elif b"Argument list too long" in log.tail:
@@ -74,17 +74,25 @@ def judge(
         remedy = "pass the files as one dir, made with `dirs.Make`, and go through it with `find`"
     if not (spec.network or remedy):
         remedy = "it had no network, since its name lacks the grant `network`"
-    return ExecError(cause, remedy, detail=log.excerpt()), trouble
+    return ExecError(cause, remedy, detail=log.excerpt()), retry_reason
 
 
-def _ran_out_of_disk(spec: ExecSpec, exit: Exit, log: Log, gauge: Gauge) -> bool:
+def _ran_out_of_disk(spec: ExecSpec, exit: Exit, log: Log, monitor: UsageMonitor) -> bool:
     """A script may only be quoting an error, so its word counts if something else bears it out."""
 
     def is_in_script(message: bytes) -> bool:
         return any(isinstance(part, bytes) and message in part for part in spec.script)
 
-    if log.says_no_space and not is_in_script(NO_SPACE) and (exit.status or gauge.saw_little_room):
+    if (
+        log.says_no_space
+        and not is_in_script(NO_SPACE)
+        and (exit.status or monitor.saw_little_room)
+    ):
         return True
-    if log.says_no_quota and not is_in_script(NO_QUOTA) and (exit.status or gauge.may_have_quota()):
+    if (
+        log.says_no_quota
+        and not is_in_script(NO_QUOTA)
+        and (exit.status or monitor.may_have_quota())
+    ):
         return True
-    return gauge.saw_full_disk
+    return monitor.saw_full_disk

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from ..core.activity import current_activity
 from ..core.errors import ExecError, RunError
-from ..model.artifacts import Dir, File, Kind, Stored, Token, files_of
+from ..model.artifacts import Artifact, ArtifactRef, Dir, File, Kind, files_of
 from ..model.execs import ExecSpec, Inputs, Output
 from ..model.filenames import GZIP_SIGNATURE, may_be_gzipped, suffix_of_format
 from ..storage.blobs import transfer
@@ -26,15 +26,20 @@ from ..storage.sources.trees import Entry, Resolver, Tree, examine, walk
 from ..storage.streams import create
 from .scratch import Scratch, Shape, remove_tree
 from .strict_bash import guard
-from .workdir import Shelf, Workspace
-from .zero_copy import Lender, Overlay
+from .workdir import WorkdirCache, Workspace
+from .zero_copy import InputLinker, Overlay
 
 _GUARD = b"/arg/.guard.sh"
 
 
 class Sandbox:
     def __init__(
-        self, spec: ExecSpec, scratch: Scratch, repository: Store, lender: Lender, shelf: Shelf
+        self,
+        spec: ExecSpec,
+        scratch: Scratch,
+        repository: Store,
+        linker: InputLinker,
+        workdir_cache: WorkdirCache,
     ) -> None:
         self.spec = spec
         self.root = scratch.new_path()
@@ -46,22 +51,28 @@ class Sandbox:
         self.is_reusable = False
         self._scratch = scratch
         self._repository = repository
-        self._lender = lender
+        self._linker = linker
         self._shape = _shape_of(spec)
         self._may_overlay = False
         self._names, self._suffixes = dict(spec.names), dict(spec.suffixes)
         self._name_directories: list[bytes] = []
         given, work = spec.workspace, self.root + b"/work"
-        self._workspace = given and Workspace(given, spec.attributes, work, repository, shelf)
+        self._workspace = given and Workspace(
+            given, spec.attributes, work, repository, workdir_cache
+        )
 
     def prepare(self, seen_at: bytes, *, may_overlay: bool) -> None:
         """Write the inputs, and a script whose paths start with `seen_at`."""
         root, spec = self.root, self.spec
         # A root is a second mount of a part of the workspace, which an overlay would not cover.
         self._may_overlay = may_overlay and not (spec.roots and spec.image)
-        self.input_size = sum(file.size for token in spec.inputs() for file in files_of(token))
+        self.input_size = sum(
+            file.size for artifact in spec.inputs() for file in files_of(artifact)
+        )
         current_activity().begin("getting inputs", self.input_size)
-        self._repository.prefetch([file for token in spec.inputs() for file in files_of(token)])
+        self._repository.prefetch(
+            [file for artifact in spec.inputs() for file in files_of(artifact)]
+        )
         self._scratch.make(root, self._shape)
         for number, (_, kind) in enumerate(self._returned):
             if number in self._names:
@@ -132,7 +143,7 @@ class Sandbox:
         """Lend all that can be lent to a large workspace, since most commands read little of it."""
         mode = 0o600
         if file.size > PACKED_SIZE and self.input_size >= 4 * LARGE_SIZE:
-            if self._lender.clone(file, path, mode):
+            if self._linker.clone(file, path, mode):
                 return None
             if mtime is not None and (overlay := self._link(file, path, mtime)):
                 return overlay.inode_of(path.removeprefix(self.root))
@@ -141,16 +152,16 @@ class Sandbox:
         return None
 
     def _write_inputs(self, inputs: Inputs, occurrence: int) -> list[bytes]:
-        """Return what stands for each token in the script, which is its path less a whole name."""
+        """Return what stands for each artifact in the script: its path less a whole name."""
         prefixes = []
-        for index, token in enumerate(inputs.tokens):
+        for index, artifact in enumerate(inputs.artifacts):
             prefix, name = b"/arg/%d/%d" % (occurrence, index), b""
-            if isinstance(token, File) and token.name:
+            if isinstance(artifact, File) and artifact.name:
                 self._make_name_directory(prefix)
-                prefix, name = prefix + b"/", os.fsencode(token.name)
-            elif isinstance(token, File):
-                prefix += token.suffix.encode()
-            self._write(token, prefix + name)
+                prefix, name = prefix + b"/", os.fsencode(artifact.name)
+            elif isinstance(artifact, File):
+                prefix += artifact.suffix.encode()
+            self._write(artifact, prefix + name)
             prefixes.append(prefix)
         return prefixes
 
@@ -175,9 +186,9 @@ class Sandbox:
             return file.with_suffix(suffix_of_format(refinement.format, is_gzipped=is_gzipped))
         return file.with_suffix(self._suffixes.get(number, ""))
 
-    def _write(self, token: Token, path: bytes) -> None:
-        token = transfer.without_references(self._repository, token)
-        transfer.lay_out(self._repository, token, self.root + path, self._write_file)
+    def _write(self, artifact: Artifact, path: bytes) -> None:
+        artifact = transfer.without_references(self._repository, artifact)
+        transfer.lay_out(self._repository, artifact, self.root + path, self._write_file)
 
     def _write_file(self, file: File, path: bytes, mode: int) -> None:
         if file.size < LARGE_SIZE or not self._lend(file, path, mode):
@@ -185,7 +196,7 @@ class Sandbox:
             self.disk_used += file.size
 
     def _lend(self, file: File, path: bytes, mode: int) -> bool:
-        if self._lender.clone(file, path, mode):
+        if self._linker.clone(file, path, mode):
             return True
         return not mode & stat.S_IXUSR and self._link(file, path) is not None
 
@@ -193,10 +204,10 @@ class Sandbox:
         """Add the file to the overlay and return that, or return None if it has to be copied."""
         if not self._may_overlay:
             return None
-        self.overlay = self.overlay or Overlay(self.root, self._lender)
+        self.overlay = self.overlay or Overlay(self.root, self._linker)
         return self.overlay if self.overlay.add(file, path.removeprefix(self.root), mtime) else None
 
-    def collect(self, resolve: Resolver) -> tuple[Stored, ...]:
+    def collect(self, resolve: Resolver) -> tuple[ArtifactRef, ...]:
         """Check the outputs, then move them into the repository."""
 
         def follow(link: bytes) -> bytes:
@@ -213,7 +224,7 @@ class Sandbox:
             cause = f"the script left `{os.fsdecode(path.removeprefix(self.root))}` unreadable"
             raise ExecError(cause, "end it with `chmod -R u+rX` on its outputs") from None
 
-    def _collect(self, resolve: Resolver) -> tuple[Stored, ...]:
+    def _collect(self, resolve: Resolver) -> tuple[ArtifactRef, ...]:
         outputs = [(n, k, self._output_path(i)) for i, (n, k) in enumerate(self._returned)]
         # A script may have replaced `return` itself, and nothing must be moved out of its target.
         parents = b"/return", *(b"/return/%d" % number for number in self._names)
@@ -230,10 +241,10 @@ class Sandbox:
         stored = []
         for number, ((_, kind, _), tree) in enumerate(zip(outputs, trees, strict=True)):
             found = {path: files[id(entry)] for path, entry in tree.files.items()}
-            token: File | Dir = (
+            artifact: File | Dir = (
                 self._named_output(number, found[b"."]) if kind == "file" else tree.to_dir(found)
             )
-            stored.append(transfer.shorten(self._repository, token))
+            stored.append(transfer.shorten(self._repository, artifact))
         if self._workspace:
             if self.overlay:
                 self.overlay.merge()

@@ -16,7 +16,7 @@ _Census = dict[int, bytes]
 """By process, the page faults of the children that it has outlived, which samples may not see."""
 
 
-class Suspect:
+class OomDetector:
     """The kernel counts kills without saying whose, but it picks the largest process.
 
     So a script is clear if it never had a large one, or if none of its processes began or ended
@@ -43,7 +43,7 @@ class Suspect:
             if self._counted == self._cleared:
                 self._before = census
 
-    def was_struck(self, exit: Exit) -> bool:
+    def was_oom_killed(self, exit: Exit) -> bool:
         self.observe({})
         # One that failed while memory was short deserves another try, whoever the victim was.
         if self._counted == (self._at_start if exit.status else self._cleared):

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 _WATCH = 'read -r _; exec "$0" -P -m dataspace_evaluator.sandbox.reaper "$1"'
 
 
-class Janitor:
+class OrphanReaper:
     def __init__(self, scratch: bytes) -> None:
         self._shell = subprocess.Popen(
             ["/bin/sh", "-c", _WATCH, sys.executable, scratch],

@@ -22,7 +22,7 @@ _FASTEST_FILL, _FASTEST_CREATION = 8 << 30, 200_000
 _MIN_PAUSE = 0.0002
 
 
-class Gauge:
+class UsageMonitor:
     """The peaks of one exec."""
 
     def __init__(self, root: bytes) -> None:
@@ -110,25 +110,25 @@ def _memory_below(pid: int) -> dict[int, tuple[int, int]]:
     return sizes
 
 
-class Gauges:
+class UsageSampler:
     def __init__(self) -> None:
-        self._gauges: set[Gauge] = set()
+        self._sampler: set[UsageMonitor] = set()
         self._closed = threading.Event()
         threading.Thread(target=self._sample, name="gauges", daemon=True).start()
         self._is_room_short = threading.Event()
         threading.Thread(target=self._check_room, name="disk", daemon=True).start()
 
     @contextmanager
-    def watching(self, root: bytes) -> Iterator[Gauge]:
-        gauge = Gauge(root)
-        self._gauges.add(gauge)
-        if gauge.check_room() < _TICK:
+    def watching(self, root: bytes) -> Iterator[UsageMonitor]:
+        monitor = UsageMonitor(root)
+        self._sampler.add(monitor)
+        if monitor.check_room() < _TICK:
             self._is_room_short.set()
         try:
-            yield gauge
+            yield monitor
         finally:
-            self._gauges.remove(gauge)
-            gauge.check_room()
+            self._sampler.remove(monitor)
+            monitor.check_room()
 
     def close(self) -> None:
         self._closed.set()
@@ -137,11 +137,11 @@ class Gauges:
         """Look more often as the disk fills, since a program that fills it may clear up at once."""
         while not self._closed.is_set():
             self._is_room_short.clear()
-            pauses = [gauge.check_room() for gauge in list(self._gauges)]
+            pauses = [monitor.check_room() for monitor in list(self._sampler)]
             self._is_room_short.wait(min(pauses, default=_TICK))
 
     def _sample(self) -> None:
         while not self._closed.wait(_TICK):
-            gauges = list(self._gauges)
-            for gauge in gauges:
-                gauge.sample(min(_SHARE_OF_TIME, _SHARE_FOR_ALL / len(gauges)))
+            sampler = list(self._sampler)
+            for monitor in sampler:
+                monitor.sample(min(_SHARE_OF_TIME, _SHARE_FOR_ALL / len(sampler)))

@@ -17,19 +17,19 @@ from ..core.digests import Digest
 from ..model.artifacts import File, Inline
 from ..storage.blobs import transfer
 from ..storage.blobs.tiered import Store
-from ..storage.sources.stat_cache import Fingerprints, local_place
+from ..storage.sources.stat_cache import StatCache, local_place
 from ..storage.streams import create, hashed, reflink
 
 MAX_DIRECTORIES = 128
 LENT_MODE = 0o644
 
 
-class Lender:
+class InputLinker:
     """Serves all the execs of one run."""
 
-    def __init__(self, repository: Store, fingerprints: Fingerprints) -> None:
+    def __init__(self, repository: Store, stat_cache: StatCache) -> None:
         self._repository = repository
-        self._fingerprints = fingerprints
+        self._stat_cache = stat_cache
         self._locks: dict[Digest, threading.Lock] = {}
         self._verified: set[Digest] = set()
 
@@ -52,8 +52,8 @@ class Lender:
         with self._turn(file):
             if file.places and file.identity not in self._verified:
                 store = self._repository
-                if store.missing_here([file.identity]) or not store.is_sound(file):
-                    transfer.put_local_file(store, self._fingerprints, file)
+                if store.missing_here([file.identity]) or not store.is_intact(file):
+                    transfer.put_local_file(store, self._stat_cache, file)
                 self._verified.add(file.identity)
             self._vouch(file)
         with suppress(OSError):
@@ -78,17 +78,17 @@ class Lender:
         return True
 
     def _clone_local(self, file: File, path: bytes, out: BinaryIO) -> bool:
-        with self._fingerprints.reading(file) as stream:
+        with self._stat_cache.reading(file) as stream:
             if not reflink(stream, out):
                 return False
         if not local_place(file).settled:
             with open(path, "rb", buffering=0) as clone:
-                self._fingerprints.learn(file, hashed(clone))
+                self._stat_cache.learn(file, hashed(clone))
         return True
 
     def _vouch(self, file: File) -> None:
         if file.identity not in self._verified:
-            transfer.require_sound(self._repository, file)
+            transfer.require_intact(self._repository, file)
             self._verified.add(file.identity)
 
     def _turn(self, file: File) -> threading.Lock:
@@ -99,12 +99,12 @@ class Lender:
 class Overlay:
     """The files that one sandbox has on loan."""
 
-    def __init__(self, root: bytes, lender: Lender) -> None:
+    def __init__(self, root: bytes, linker: InputLinker) -> None:
         self.path = root + b".lent"
         self.files: dict[bytes, File] = {}
         """By their paths in the sandbox, which start with a slash."""
         self._root = root
-        self._lender = lender
+        self._linker = linker
         self._digests: set[Digest] = set()
         self._directories: dict[bytes, int] = {}
 
@@ -114,7 +114,7 @@ class Overlay:
         if file.identity in self._digests or len(self._directories) >= MAX_DIRECTORIES:
             return False
         os.makedirs(self._lower(directory), exist_ok=True)
-        if not self._lender.link(file, self._lower(path), mtime):
+        if not self._linker.link(file, self._lower(path), mtime):
             return False
         if directory not in self._directories:
             self._directories[directory] = os.open(self._root + directory, os.O_PATH)

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dataspace_evaluator.language.eval.strings import Outside, cut, join, runs
+from dataspace_evaluator.language.eval.strings import UntrustedText, cut, join, runs
 
 PRELUDE = """param p string
 strings := make("$/strings"); path := make("$/path"); regexp := make("$/regexp")
@@ -13,7 +13,9 @@ dirs := make("$/dirs"); tree := dirs.Make(["k/v": make("$/files").Create("")])
 
 
 def marked(text):
-    return "".join(f"<{r.decode()}>" if isinstance(r, Outside) else r.decode() for r in runs(text))
+    return "".join(
+        f"<{r.decode()}>" if isinstance(r, UntrustedText) else r.decode() for r in runs(text)
+    )
 
 
 @pytest.mark.parametrize(
@@ -40,12 +42,12 @@ def marked(text):
     ],
 )
 def test_marks_survive(language, expression, expected):
-    texts, _ = language.evaluate(f"{PRELUDE}Main := {expression}", p=Outside(b"a b/c.d"))
+    texts, _ = language.evaluate(f"{PRELUDE}Main := {expression}", p=UntrustedText(b"a b/c.d"))
     assert "|".join(map(marked, texts)) == expected
 
 
 PIECES = st.lists(
-    st.integers(0, 3).flatmap(lambda n: st.sampled_from([b"c" * n, Outside(b"o" * n)]))
+    st.integers(0, 3).flatmap(lambda n: st.sampled_from([b"c" * n, UntrustedText(b"o" * n)]))
 )
 
 
@@ -56,4 +58,4 @@ def test_each_byte_keeps_its_mark_through_join_and_cut(pieces, start, length):
     part = join([cut(text, start, min(start + length, len(text))), text])
     assert b"".join(runs(part)) == text[start : start + length] + text
     for run in runs(part):
-        assert set(run) <= set(b"o" if isinstance(run, Outside) else b"c")
+        assert set(run) <= set(b"o" if isinstance(run, UntrustedText) else b"c")

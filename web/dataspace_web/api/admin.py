@@ -12,9 +12,9 @@ from dataspace.catalog.api_types import IssuerProof, NewToken, Page, PurgeOrder,
 from dataspace.catalog.protocol import Event
 from dataspace.catalog.refs import parse_prefix
 from dataspace.maintenance.purge import execute
-from dataspace.server.context import ANONYMOUS, Visit
+from dataspace.server.context import ANONYMOUS, RequestContext
 
-from ..auth import visit
+from ..auth import context
 from .routing import Paging, Routes, Text, digest_field, page_from, page_of
 
 routes = Routes("operator", __doc__)
@@ -23,7 +23,7 @@ routes = Routes("operator", __doc__)
 @routes.add("GET /tokens", Page[Token], query=Paging)
 def tokens(cursor: str, limit: int) -> Page[Token]:
     """The tokens, without their secrets"""
-    return page_of(visit().access.tokens(), cursor, limit)
+    return page_of(context().access.tokens(), cursor, limit)
 
 
 class ChallengeQuery(Schema):
@@ -34,7 +34,7 @@ class ChallengeQuery(Schema):
 @routes.add("GET /issuer", IssuerProof, query=ChallengeQuery)
 def issuer(id: str, nonce: str) -> IssuerProof:
     """Proof that this server issued a token, for a client that has yet to send it"""
-    access = Visit(current_app.extensions["dataspace"], ANONYMOUS).access
+    access = RequestContext(current_app.extensions["dataspace"], ANONYMOUS).access
     return IssuerProof(access.prove_issuer(id, nonce))
 
 
@@ -51,20 +51,20 @@ class TokenBody(Schema):
 def create_token(label: str, role: Role, prefixes: list[str], lifetime: float | None) -> NewToken:
     """Create a token"""
     return NewToken(
-        visit().access.create_token(label, role, tuple(map(parse_prefix, prefixes)), lifetime)
+        context().access.create_token(label, role, tuple(map(parse_prefix, prefixes)), lifetime)
     )
 
 
 @routes.add("DELETE /tokens/<id>", NoneType)
 def revoke_token(id: str) -> None:
     """Revoke a token"""
-    visit().access.revoke_token(id)
+    context().access.revoke_token(id)
 
 
 @routes.add("GET /grants", Page[Grant], query=Paging)
 def grants(cursor: str, limit: int) -> Page[Grant]:
     """What the modules under each prefix may do"""
-    return page_of(visit().access.grants(), cursor, limit)
+    return page_of(context().access.grants(), cursor, limit)
 
 
 class GrantQuery(Schema):
@@ -75,13 +75,13 @@ class GrantQuery(Schema):
 @routes.add("PUT /grants", NoneType, query=GrantQuery)
 def give(prefix: str, grant: str) -> None:
     """Give a grant"""
-    visit().access.set_grant(Grant(parse_prefix(prefix), grant), is_given=True)
+    context().access.set_grant(Grant(parse_prefix(prefix), grant), is_given=True)
 
 
 @routes.add("DELETE /grants", NoneType, query=GrantQuery)
 def take_away(prefix: str, grant: str) -> None:
     """Take a grant away"""
-    visit().access.set_grant(Grant(parse_prefix(prefix), grant), is_given=False)
+    context().access.set_grant(Grant(parse_prefix(prefix), grant), is_given=False)
 
 
 class AuditQuery(Paging):
@@ -91,7 +91,7 @@ class AuditQuery(Paging):
 @routes.add("GET /audit", Page[Event], query=AuditQuery)
 def audit(prefix: str, cursor: str, limit: int) -> Page[Event]:
     """Every change, oldest first"""
-    return page_from(partial(visit().access.audit, parse_prefix(prefix)), cursor, limit)
+    return page_from(partial(context().access.audit, parse_prefix(prefix)), cursor, limit)
 
 
 class PurgeBody(Schema):
@@ -109,5 +109,7 @@ class PurgeBody(Schema):
 @routes.add("POST /purges", PurgeReport, body=PurgeBody)
 def purge(**order: Any) -> PurgeReport:
     """Delete data and all that came of it, or report what that would do"""
-    report = execute.purge(visit().session, visit().catalog, visit().principal, PurgeOrder(**order))
-    return visit().service.redactor.struct(report)
+    report = execute.purge(
+        context().session, context().catalog, context().principal, PurgeOrder(**order)
+    )
+    return context().service.redactor.struct(report)

@@ -15,7 +15,7 @@ from dataspace_evaluator.core.digests import Digest
 from dataspace_evaluator.core.errors import UsageError
 from dataspace_evaluator.model.artifacts import File
 
-from ..auth import visit
+from ..auth import context
 from ..downloads import download
 from .routing import Routes, Text, digest_field, parse_digest, through_field, whole_body
 
@@ -35,22 +35,22 @@ class ThroughQuery(Schema):
 def blob(digest: str, through: str) -> Response:
     """A blob, or the `Range` of it"""
     wanted = parse_digest(digest)
-    return download(blobs.open_blob(visit(), through, wanted), wanted, wanted)
+    return download(blobs.open_blob(context(), through, wanted), wanted, wanted)
 
 
 @routes.add("GET /blobs/<digest>/link", Signed, query=ThroughQuery)
 def link(digest: str, through: str) -> Signed:
     """A signed URL from which the blob, or a `Range` of it, can be read without the server"""
-    return Signed(blobs.signed_url(visit(), through, parse_digest(digest)))
+    return Signed(blobs.signed_url(context(), through, parse_digest(digest)))
 
 
 @routes.add("GET /blobs/<digest>/checksums", _BYTES, query=ThroughQuery)
 def checksums(digest: str, through: str) -> Response:
     """The XXH3-64 checksum of each 64 KiB of a blob of over 256 KiB, for verifying its ranges"""
-    store = visit().session.repository
-    with blobs.open_blob(visit(), through, wanted := parse_digest(digest)) as stream:
+    store = context().session.repository
+    with blobs.open_blob(context(), through, wanted := parse_digest(digest)) as stream:
         blob = File(stream.seek(0, os.SEEK_END), wanted)
-    store.peek(blob).close()  # This computes them for a blob that has none yet.
+    store.open_ranged(blob).close()  # This computes them for a blob that has none yet.
     return Response(store.checksums(blob) or b"", mimetype=_BYTES)
 
 
@@ -58,7 +58,9 @@ def checksums(digest: str, through: str) -> Response:
 def small_blobs(through: str) -> Response:
     """For a list of up to 1,000 digests, the bytes of those that are small"""
     digests = list(map(parse_digest, _unpacked(Annotated[list[str], _BATCH])))
-    return Response(msgpack.encode(blobs.small_blobs(visit(), through, digests)), mimetype=_MSGPACK)
+    return Response(
+        msgpack.encode(blobs.small_blobs(context(), through, digests)), mimetype=_MSGPACK
+    )
 
 
 class MissingBody(Schema):
@@ -70,22 +72,22 @@ class MissingBody(Schema):
 @routes.add("POST /uploads/missing", Digests, body=MissingBody)
 def missing(digests: list[Digest], through: list[str], name: str | None) -> Digests:
     """Which of these blobs the caller has to upload before citing them"""
-    visit().principal.require("publish" if name else "run", name)
-    return Digests(sorted(blobs.not_citable(visit(), digests, through)))
+    context().principal.require("publish" if name else "run", name)
+    return Digests(sorted(blobs.not_citable(context(), digests, through)))
 
 
 @routes.add("PUT /uploads/<digest>", NoneType, body=_BYTES)
 def upload(digest: str) -> None:
     """Upload one blob"""
     request.max_content_length = MAX_UPLOAD_SIZE
-    blobs.receive(visit(), [cast(BinaryIO, request.stream)], parse_digest(digest))
+    blobs.receive(context(), [cast(BinaryIO, request.stream)], parse_digest(digest))
 
 
 @routes.add("POST /uploads", Digests, body=_MSGPACK)
 def upload_small() -> Digests:
     """Upload a list of up to 1,000 blobs"""
-    visit().principal.require("run")
-    return Digests(blobs.receive_small(visit(), _unpacked(Annotated[list[bytes], _BATCH])))
+    context().principal.require("run")
+    return Digests(blobs.receive_small(context(), _unpacked(Annotated[list[bytes], _BATCH])))
 
 
 def _unpacked(type: Any) -> Any:

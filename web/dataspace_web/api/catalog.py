@@ -34,7 +34,7 @@ from dataspace_evaluator.core.errors import UsageError
 from dataspace_evaluator.language.types.model import ModuleType
 from dataspace_evaluator.language.types.modules import Interface
 
-from ..auth import visit
+from ..auth import context
 from .routing import (
     Paging,
     Routes,
@@ -56,7 +56,7 @@ class NamesQuery(Paging):
 @routes.add("GET /names", Page[VersionInfo], query=NamesQuery)
 def names(prefix: str, cursor: str, limit: int) -> Page[VersionInfo]:
     """The newest version of each name"""
-    found = visit().catalog.newest(parse_prefix(prefix), cursor, limit + 1)
+    found = context().catalog.newest(parse_prefix(prefix), cursor, limit + 1)
     return Page(
         list(map(VersionInfo.of, found[:limit])), found[limit - 1].name if found[limit:] else None
     )
@@ -69,14 +69,14 @@ class SearchQuery(Paging):
 @routes.add("GET /search", Page[VersionInfo], query=SearchQuery)
 def search(q: str, cursor: str, limit: int) -> Page[VersionInfo]:
     """The names whose newest version has every word in its name, members, types or docs"""
-    find = visit().catalog.search
+    find = context().catalog.search
     return page_from(lambda *window: list(map(VersionInfo.of, find(q, *window))), cursor, limit)
 
 
 @routes.add("GET /names/<path:ref>", Described)
 def resolve(ref: str) -> Described:
     """The version that a ref means now, with its interface"""
-    version, interface = visit().catalog.describe(parse_ref(ref))
+    version, interface = context().catalog.describe(parse_ref(ref))
     documentation = Documentation.of(msgspec.convert(interface, Interface))
     info = msgspec.structs.asdict(VersionInfo.of(version))
     return Described(**info, documentation=documentation, interface=interface)
@@ -113,7 +113,7 @@ class PublishBody(BundleBody):
 @routes.add("POST /names/<path:ref>", Published, body=PublishBody)
 def publish(ref: str, through: list[str], **given: Any) -> Published:
     """Publish a bundle whose blobs have been uploaded"""
-    found = intake.publish(visit(), _submission(ref, given), through)
+    found = intake.publish(context(), _submission(ref, given), through)
     return Published(VersionInfo.of(found.version), found.is_new, found.notes)
 
 
@@ -136,9 +136,9 @@ def evaluate(
     **given: Any,
 ) -> Job:
     """Start a job that evaluates a bundle's checks and members, to publish it with afterwards"""
-    submission = intake.checked(visit(), _submission(ref, given), through)
+    submission = intake.checked(context(), _submission(ref, given), through)
     return candidates.submit(
-        visit(), submission, tuple(members), cached_only=cached_only, is_probe=is_probe
+        context(), submission, tuple(members), cached_only=cached_only, is_probe=is_probe
     )
 
 
@@ -151,20 +151,20 @@ def _submission(ref: str, given: dict[str, Any]) -> Submission:
 def versions(name: str, cursor: str, limit: int) -> Page[VersionInfo]:
     """A name's versions, oldest first"""
     return page_of(
-        list(map(VersionInfo.of, visit().catalog.versions(parse_ref(name).name))), cursor, limit
+        list(map(VersionInfo.of, context().catalog.versions(parse_ref(name).name))), cursor, limit
     )
 
 
 @routes.add("GET /history/<path:name>", Page[Event], query=Paging)
 def history(name: str, cursor: str, limit: int) -> Page[Event]:
     """What has happened to a name, oldest first"""
-    return page_of(visit().catalog.history(parse_ref(name).name), cursor, limit)
+    return page_of(context().catalog.history(parse_ref(name).name), cursor, limit)
 
 
 @routes.add("GET /tags/<path:ref>", dict[str, str])
 def tags(ref: str) -> dict[str, str]:
     """The version that each of a name's tags stands for"""
-    return visit().catalog.tags(parse_ref(ref).name)
+    return context().catalog.tags(parse_ref(ref).name)
 
 
 class TagQuery(Schema):
@@ -179,7 +179,7 @@ class TagBody(TagQuery):
 @routes.add("PUT /tags/<path:ref>", VersionInfo, body=TagBody)
 def move_tag(ref: str, tag: str, breaking: bool, back: bool) -> VersionInfo:
     """Move a tag to a version, or undo its last move"""
-    catalog, parsed = visit().catalog, parse_ref(ref)
+    catalog, parsed = context().catalog, parse_ref(ref)
     if back:
         return VersionInfo.of(catalog.tag_back(parsed.name, parse_tag(tag), breaking=breaking))
     return VersionInfo.of(catalog.tag(parsed, parse_tag(tag), breaking=breaking))
@@ -188,7 +188,7 @@ def move_tag(ref: str, tag: str, breaking: bool, back: bool) -> VersionInfo:
 @routes.add("DELETE /tags/<path:ref>", NoneType, query=TagQuery)
 def untag(ref: str, tag: str) -> None:
     """Delete a tag"""
-    visit().catalog.untag(parse_ref(ref).name, parse_tag(tag))
+    context().catalog.untag(parse_ref(ref).name, parse_tag(tag))
 
 
 class ReasonBody(Schema):
@@ -198,26 +198,26 @@ class ReasonBody(Schema):
 @routes.add("PUT /deprecations/<path:ref>", VersionInfo, body=ReasonBody)
 def deprecate(ref: str, reason: str) -> VersionInfo:
     """Mark a version as wrong"""
-    return VersionInfo.of(visit().catalog.deprecate(parse_ref(ref), reason))
+    return VersionInfo.of(context().catalog.deprecate(parse_ref(ref), reason))
 
 
 @routes.add("DELETE /deprecations/<path:ref>", VersionInfo)
 def reinstate(ref: str) -> VersionInfo:
     """Take that mark off"""
-    return VersionInfo.of(visit().catalog.deprecate(parse_ref(ref), None))
+    return VersionInfo.of(context().catalog.deprecate(parse_ref(ref), None))
 
 
 @routes.add("PUT /retirements/<path:ref>", VersionInfo, body=ReasonBody)
 def retire(ref: str, reason: str) -> VersionInfo:
     """Stop serving a version that nothing uses"""
-    return VersionInfo.of(visit().catalog.retire(parse_ref(ref), reason))
+    return VersionInfo.of(context().catalog.retire(parse_ref(ref), reason))
 
 
 @routes.add("GET /lineage/<path:ref>", Lineage)
 def lineage(ref: str) -> Lineage:
     """The imports that lead from a version, and those that lead to it"""
-    version = visit().catalog.resolve(parse_ref(ref))
-    return Lineage(str(version), *visit().catalog.lineage(version.ref))
+    version = context().catalog.resolve(parse_ref(ref))
+    return Lineage(str(version), *context().catalog.lineage(version.ref))
 
 
 class PinsQuery(Paging):
@@ -227,7 +227,7 @@ class PinsQuery(Paging):
 @routes.add("GET /pins", Page[Pin], query=PinsQuery)
 def pins(name: str, cursor: str, limit: int) -> Page[Pin]:
     """Which lock files pin which versions"""
-    return page_of(visit().catalog.pins(name and parse_ref(name).name), cursor, limit)
+    return page_of(context().catalog.pins(name and parse_ref(name).name), cursor, limit)
 
 
 class PinBody(Schema):
@@ -250,7 +250,7 @@ def set_pins(holder: str, pins: list[dict[str, str]]) -> None:
             raise UsageError(f"`{ref}` is not one version", "write NAME@MAJOR.MINOR")
         return Version(ref.name, ref.major, ref.minor, Digest(pin["bundle"]))
 
-    visit().catalog.set_pins(
+    context().catalog.set_pins(
         holder, {str(parse_ref(pin["asked"])): version_of(pin) for pin in pins}
     )
 
@@ -262,9 +262,9 @@ class ResultsQuery(Paging):
 @routes.add("GET /results/<path:ref>", Page[Result], query=ResultsQuery)
 def results(ref: str, params: Digest | None, cursor: str, limit: int) -> Page[Result]:
     """The records of what a version has served, for its default params and for the caller's"""
-    catalog, parsed = visit().catalog, parse_ref(ref)
+    catalog, parsed = context().catalog, parse_ref(ref)
     version = catalog.resolve(parsed) if parsed.minor is None else parsed
-    if visit().principal.is_anonymous:  # Such callers cannot be told apart.
+    if context().principal.is_anonymous:  # Such callers cannot be told apart.
         params = params or NO_PARAMS
     found = catalog.results_after(str(version), params, cursor, limit + 1)
     # What came of a caller's files is of no use to a pin, which is what asks for all the results.
@@ -285,7 +285,7 @@ class ExecutionsBody(Schema):
 @routes.add("POST /executions/<path:ref>", Executions, body=ExecutionsBody)
 def executions(ref: str, bundle: Digest, ids: list[Digest] | None) -> Executions:
     """The digests of what these execs gave to a version, for a client that evaluates it"""
-    catalog, parsed = visit().catalog, parse_ref(ref)
+    catalog, parsed = context().catalog, parse_ref(ref)
     version = catalog.resolve(parsed) if parsed.minor is None else parsed
     found = catalog.executions(str(version), bundle, ids)
     # The params that an exec first ran for may be someone else's.
@@ -301,5 +301,5 @@ class SupplyBody(Schema):
 @routes.add("POST /results/<path:ref>", Supplied, body=SupplyBody)
 def supply(ref: str, params: Digest, encoded: bytes | None, through: list[str]) -> Supplied:
     """Show that the caller has these params, by what they are the digest of, to see the results"""
-    version = visit().catalog.resolve(parse_ref(ref))
-    return Supplied(submit.supply_params(visit(), str(version), params, encoded, through))
+    version = context().catalog.resolve(parse_ref(ref))
+    return Supplied(submit.supply_params(context(), str(version), params, encoded, through))

@@ -10,7 +10,7 @@ from dataspace.evaluation.targets import parse_name
 from dataspace.jobs import submit as asking
 from dataspace.jobs.model import ExecLog, Job
 
-from ..auth import visit
+from ..auth import context
 from .routing import Paging, Routes, Text, page_from, page_of, through_field
 
 routes = Routes("jobs", __doc__)
@@ -41,7 +41,7 @@ def submit(ref: str, member: str, selectors: list[str], **given: Any) -> Job:
     target = replace(
         target, member=member or target.member, selectors=(*target.selectors, *selectors)
     )
-    return asking.ask(visit(), target, **given)
+    return asking.ask(context(), target, **given)
 
 
 @routes.add("GET /jobs", Page[Job], query=Paging)
@@ -49,7 +49,7 @@ def recent(cursor: str, limit: int) -> Page[Job]:
     """The jobs that the caller may see, newest first"""
 
     def find(offset: int, count: int) -> list[Job]:
-        return [asking.shown(visit(), job) for job in visit().jobs.recent(count, offset)]
+        return [asking.shown(context(), job) for job in context().jobs.recent(count, offset)]
 
     return page_from(find, cursor, limit)
 
@@ -57,16 +57,16 @@ def recent(cursor: str, limit: int) -> Page[Job]:
 @routes.add("GET /jobs/<id>", Job)
 def job(id: str) -> Job:
     """How a job is going. Once it is done, `/values/TARGET?job=ID` has its value"""
-    return asking.shown(visit(), visit().jobs.get(id))
+    return asking.shown(context(), context().jobs.get(id))
 
 
 @routes.add("DELETE /jobs/<id>", Job)
 def cancel(id: str) -> Job:
     """Cancel a job. It goes on for its other submitters, unless the caller is an admin"""
-    return asking.shown(visit(), visit().jobs.cancel(id))
+    return asking.shown(context(), context().jobs.cancel(id))
 
 
 @routes.add("GET /jobs/<id>/logs", Page[ExecLog], query=Paging)
 def logs(id: str, cursor: str, limit: int) -> Page[ExecLog]:
     """The ends of the logs of a job's execs"""
-    return page_of(asking.logs(visit(), visit().jobs.get(id)), cursor, limit)
+    return page_of(asking.logs(context(), context().jobs.get(id)), cursor, limit)

@@ -13,7 +13,7 @@ from dataspace.server.browse import descend, required, root_of
 from dataspace_evaluator.core.errors import UsageError
 from dataspace_evaluator.model.artifacts import File
 
-from ..auth import visit
+from ..auth import context
 from ..downloads import download
 from ..values import View, steps_of, view_of
 from .routing import Routes, Text
@@ -24,7 +24,7 @@ routes = Routes("views", __doc__)
 @routes.add("GET /overview", Overview)
 def overview() -> Overview:
     """How many names there are, the largest namespaces, and the latest versions"""
-    spaces, recent = visit().catalog.overview()
+    spaces, recent = context().catalog.overview()
     largest = sorted(filter(None, spaces), key=lambda space: (-spaces[space], space))[:30]
     return Overview(
         sum(spaces.values()), {s: spaces[s] for s in largest}, list(map(VersionInfo.of, recent))
@@ -34,7 +34,7 @@ def overview() -> Overview:
 @routes.add("GET /source/<path:ref>", dict[str, str])
 def source(ref: str) -> dict[str, str]:
     """The text of each of a version's modules, the entry point first"""
-    return inspect.sources(visit(), ref)
+    return inspect.sources(context(), ref)
 
 
 class DiffQuery(Schema):
@@ -45,7 +45,7 @@ class DiffQuery(Schema):
 @routes.add("GET /diff", dict[str, list[str]], query=DiffQuery)
 def diff(old: str, new: str) -> dict[str, list[str]]:
     """How one version differs from another, by topic"""
-    return inspect.difference(visit(), old, new)
+    return inspect.difference(context(), old, new)
 
 
 class PlaceQuery(Schema):
@@ -71,9 +71,9 @@ class ValueQuery(PlaceQuery):
 @routes.add("GET /values/<path:target>", View, query=ValueQuery)
 def value(target: str, job: str | None, at: str, **where: Any) -> View:
     """One page of a value: of a collection's members, a dir's entries, or a file's text"""
-    root = root_of(visit(), parse_name(target), job)
+    root = root_of(context(), parse_name(target), job)
     return view_of(
-        visit(), root.version.name, descend(visit(), required(root), steps_of(at)), **where
+        context(), root.version.name, descend(context(), required(root), steps_of(at)), **where
     )
 
 
@@ -81,10 +81,10 @@ def value(target: str, job: str | None, at: str, **where: Any) -> View:
 def file(target: str, job: str | None, at: str) -> Response:
     """A file in a value, or the `Range` of it"""
     parsed, steps = parse_name(target), steps_of(at)
-    root = root_of(visit(), parsed, job)
-    if not isinstance(found := (place := descend(visit(), required(root), steps)).value, File):
+    root = root_of(context(), parsed, job)
+    if not isinstance(found := (place := descend(context(), required(root), steps)).value, File):
         raise UsageError(f"this is {place.type}, and not a file", "select one, as in `:Main/PATH`")
     names = root.version.name, parsed.member, *parsed.selectors, *steps
     name = [each for each in names if each not in ("", "Main")][-1].rpartition("/")[2]
     name = found.name or name.removesuffix(found.suffix) + found.suffix
-    return download(open_file(visit(), root.version.name, found), found.citation, name)
+    return download(open_file(context(), root.version.name, found), found.citation, name)

@@ -11,7 +11,7 @@ from dataspace.catalog.refs import parse_ref
 from dataspace.evaluation.encoding import is_data
 from dataspace.evaluation.targets import Target, parse_name
 from dataspace.jobs import submit as asking
-from dataspace.jobs.model import Problem
+from dataspace.jobs.model import ErrorInfo
 from dataspace.server import blobs
 from dataspace.server.browse import descend, place_of, root_of
 from dataspace_evaluator.core.digests import with_algorithm
@@ -25,7 +25,7 @@ from dataspace_evaluator.model.filenames import suffix_of
 from ..api import jobs as jobs_api
 from ..api.routing import Paging, query_of
 from ..api.views import ValueQuery
-from ..auth import visit
+from ..auth import context
 from ..values import steps_of, view_of
 from .names import render_tab
 
@@ -37,18 +37,21 @@ routes = Blueprint("evaluate", __name__)
 @routes.get("/evaluate/<path:target>")
 def form(target: str) -> str:
     parsed = parse_name(target)
-    return _form(visit().catalog.resolve(parsed.ref()).available(), parsed.member or "Main")
+    return _form(context().catalog.resolve(parsed.ref()).available(), parsed.member or "Main")
 
 
 @routes.post("/evaluate/<path:target>")
 def submit(target: str) -> ResponseReturnValue:
-    version = visit().catalog.resolve(parse_name(target).ref()).available()
-    member, declared = request.form.get("member", ""), visit().catalog.interface(version.ref).params
+    version = context().catalog.resolve(parse_name(target).ref()).available()
+    member, declared = (
+        request.form.get("member", ""),
+        context().catalog.interface(version.ref).params,
+    )
     try:
         params = {name: value for name, param in declared.items() for value in _given(name, param)}
-        job = asking.ask(visit(), Target.of(version, member), params)
+        job = asking.ask(context(), Target.of(version, member), params)
     except UsageError as error:
-        return _form(version, member, Problem.of(error)), 400
+        return _form(version, member, ErrorInfo.of(error)), 400
     return redirect(url_for(".job", id=job.id), 303)
 
 
@@ -63,27 +66,27 @@ def job(id: str) -> str:
     ref = parse_ref(found.question.version)
     if candidate := found.question.candidate:
         version = Version(ref.name, ref.major or 0, ref.minor or 0, candidate.bundle)
-        logs = asking.logs(visit(), found)
+        logs = asking.logs(context(), found)
         return render_tab("job.html", version, job=found, logs=logs, view=None)
-    version = visit().catalog.resolve(ref)
-    place = None if version.is_gone else place_of(visit(), found)
-    view = place and view_of(visit(), version.name, place)
-    return render_tab("job.html", version, job=found, logs=asking.logs(visit(), found), view=view)
+    version = context().catalog.resolve(ref)
+    place = None if version.is_gone else place_of(context(), found)
+    view = place and view_of(context(), version.name, place)
+    return render_tab("job.html", version, job=found, logs=asking.logs(context(), found), view=view)
 
 
 @routes.post("/jobs/<id>/cancel")
 def cancel(id: str) -> ResponseReturnValue:
-    return redirect(url_for(".job", id=visit().jobs.cancel(id).id), 303)
+    return redirect(url_for(".job", id=context().jobs.cancel(id).id), 303)
 
 
 @routes.get("/values/<path:target>")
 def value(target: str) -> str:
     query, parsed = query_of(ValueQuery), parse_name(target)
-    root, steps = root_of(visit(), parsed, query["job"]), steps_of(query["at"])
+    root, steps = root_of(context(), parsed, query["job"]), steps_of(query["at"])
     view = root.place and view_of(
-        visit(),
+        context(),
         root.version.name,
-        descend(visit(), root.place, steps),
+        descend(context(), root.place, steps),
         query["offset"],
         query["cursor"],
     )
@@ -101,8 +104,8 @@ def value(target: str) -> str:
     )
 
 
-def _form(version: Version, member: str, problem: Problem | None = None) -> str:
-    interface = visit().catalog.interface(version.ref)
+def _form(version: Version, member: str, problem: ErrorInfo | None = None) -> str:
+    interface = context().catalog.interface(version.ref)
     members = {name: type for name, type in interface.exports.fields.items() if is_data(type)}
     inputs = {
         name: (param, kind_of(param.type), _choices(param))
@@ -123,7 +126,7 @@ def _given(name: str, param: Param) -> list[Any]:
     """Its value as JSON, or nothing if it was left empty."""
     kind, text = kind_of(param.type), request.form.get(f"param.{name}", "")
     if kind == "file" and (upload := request.files.get(f"param.{name}")):
-        [digest] = blobs.receive(visit(), [cast(BinaryIO, upload.stream)])
+        [digest] = blobs.receive(context(), [cast(BinaryIO, upload.stream)])
         suffix = suffix_of((upload.filename or "").encode(errors="replace"))
         return [{"digest": with_algorithm(digest), "suffix": suffix}]
     if kind == "string":

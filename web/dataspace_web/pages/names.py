@@ -20,7 +20,7 @@ from dataspace_evaluator.language.types.modules import Interface
 
 from ..api.routing import Paging, offset_of, query_of
 from ..api.views import DiffQuery
-from ..auth import visit
+from ..auth import context
 from ..lineage_graph import BOX_HEIGHT, draw
 from ..values import view_of
 
@@ -39,14 +39,14 @@ _EXAMPLES = {
 routes = Blueprint("name", __name__)
 
 
-def render_tab(template: str, version: Version, **context: Any) -> str:
-    tags = visit().catalog.tags(version.name)
-    return render_template(template, version=version, tags=tags, **context)
+def render_tab(template: str, version: Version, **variables: Any) -> str:
+    tags = context().catalog.tags(version.name)
+    return render_template(template, version=version, tags=tags, **variables)
 
 
 @routes.get("/names/<path:ref>")
 def overview(ref: str) -> ResponseReturnValue:
-    catalog, parsed = visit().catalog, parse_ref(ref.rstrip("/"))
+    catalog, parsed = context().catalog, parse_ref(ref.rstrip("/"))
     try:
         version = catalog.resolve(parsed)
     except NotFoundError:
@@ -59,10 +59,13 @@ def overview(ref: str) -> ResponseReturnValue:
     if version.content:
         with suppress(DataspaceError):  # The Data tab says what is wrong.
             preview = view_of(
-                visit(), version.name, required(root_of(visit(), Target.of(version))), size=_PREVIEW
+                context(),
+                version.name,
+                required(root_of(context(), Target.of(version))),
+                size=_PREVIEW,
             )
     members = [name for name, type in interface.exports.fields.items() if is_data(type)]
-    jobs = visit().jobs.answered(str(version), 50, only_listed=True)
+    jobs = context().jobs.answered(str(version), 50, only_listed=True)
     plain = {job.question.member for job in jobs if job.question.is_public}
     return render_tab(
         "overview.html",
@@ -74,7 +77,7 @@ def overview(ref: str) -> ResponseReturnValue:
         preview=preview,
         snippets=_snippets(version, interface, members),
         connect=f"export DATASPACE_URL={shlex.quote(request.url_root.rstrip('/'))}",
-        manifest=visit().session.manifest(version.bundle),
+        manifest=context().session.manifest(version.bundle),
         versions=catalog.versions(version.name)[::-1],
         pins=[pin for pin in catalog.pins(version.name) if pin.version == str(version)],
     )
@@ -82,7 +85,7 @@ def overview(ref: str) -> ResponseReturnValue:
 
 @routes.get("/history/<path:ref>")
 def history(ref: str) -> str:
-    catalog = visit().catalog
+    catalog = context().catalog
     version, start = catalog.resolve(parse_ref(ref)), offset_of(query_of(Paging)["cursor"])
     events, versions = catalog.history(version.name)[::-1], catalog.versions(version.name)
     present = [each.number for each in versions if not each.is_gone]
@@ -98,14 +101,14 @@ def history(ref: str) -> str:
 
 @routes.get("/source/<path:ref>")
 def source(ref: str) -> str:
-    version = visit().catalog.resolve(parse_ref(ref))
-    return render_tab("source.html", version, sources=inspect.sources(visit(), str(version)))
+    version = context().catalog.resolve(parse_ref(ref))
+    return render_tab("source.html", version, sources=inspect.sources(context(), str(version)))
 
 
 @routes.get("/lineage/<path:ref>")
 def lineage(ref: str) -> str:
-    version = visit().catalog.resolve(parse_ref(ref))
-    upstream, downstream = visit().catalog.lineage(version.ref)
+    version = context().catalog.resolve(parse_ref(ref))
+    upstream, downstream = context().catalog.lineage(version.ref)
     return render_tab(
         "lineage.html",
         version,
@@ -117,9 +120,9 @@ def lineage(ref: str) -> str:
 @routes.get("/diff")
 def diff() -> str:
     query = query_of(DiffQuery)
-    old, new = (visit().catalog.resolve(parse_ref(query[side])) for side in ("old", "new"))
+    old, new = (context().catalog.resolve(parse_ref(query[side])) for side in ("old", "new"))
     return render_tab(
-        "diff.html", new, old=old, topics=inspect.difference(visit(), str(old), str(new))
+        "diff.html", new, old=old, topics=inspect.difference(context(), str(old), str(new))
     )
 
 

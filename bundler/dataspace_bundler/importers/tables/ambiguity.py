@@ -8,12 +8,12 @@ from msgspec.structs import replace
 from dataspace_evaluator.core.errors import ContentError
 from dataspace_evaluator.formats.problems import quoted
 
-from .cell_patterns import Habit
-from .infer_types import Guess
+from .cell_patterns import CellPattern
+from .infer_types import ColumnInference
 from .layout import Layout
 from .options import TableOptions
 from .parsers import EARLIEST_YEAR, PLAIN_MARKERS, SHORT_DATE, SURE_MARKERS, Reading, readings
-from .scan import Survey, Trial
+from .scan import FullScan, Trial
 
 _NO_LIST = re.compile(r",0[0-9]|\.[0-9]{3},|^-0,|,[0-9]+[eE]")
 """A list of whole numbers would not be written so."""
@@ -30,7 +30,7 @@ _AS_TEXT = "`--dates text` to keep it as it is"
 
 
 def settle_conventions(
-    guesses: list[Guess], layout: Layout, survey: Survey, options: TableOptions
+    guesses: list[ColumnInference], layout: Layout, survey: FullScan, options: TableOptions
 ) -> None:
     """Leaves each guess with one reading at most, or asks for an option."""
     delimiter = layout.dialect.delimiter
@@ -55,7 +55,7 @@ def settle_conventions(
 
 
 def require_plain_centuries(
-    guesses: list[Guess], layout: Layout, survey: Survey, options: TableOptions
+    guesses: list[ColumnInference], layout: Layout, survey: FullScan, options: TableOptions
 ) -> None:
     """Refuse a date such as `8/20/45`, which may be a birth in 1945 or a deadline in 2045."""
     # No day or month is over 31, so such a number is the year, wherever it stands.
@@ -71,7 +71,9 @@ def require_plain_centuries(
             raise _ambiguous(layout, guess, cell, how, f"{remedy}, or {_AS_TEXT}")
 
 
-def settle_markers(guesses: list[Guess], survey: Survey) -> list[tuple[Guess, str]]:
+def settle_markers(
+    guesses: list[ColumnInference], survey: FullScan
+) -> list[tuple[ColumnInference, str]]:
     """Decide which markers mean a missing value in each column of text.
 
     There `NA` may be North America, `Null` a name and `-` a strand. So a marker is missing only if
@@ -96,7 +98,7 @@ def settle_markers(guesses: list[Guess], survey: Survey) -> list[tuple[Guess, st
 
 
 def _dispute(
-    guess: Guess, layout: Layout, survey: Survey, options: TableOptions
+    guess: ColumnInference, layout: Layout, survey: FullScan, options: TableOptions
 ) -> tuple[str, dict[str, Reading]] | None:
     """Find a cell on which the readings that fit a whole column disagree, and those readings."""
     rivals = {reading.convention: reading for reading in guess.rivals}
@@ -112,22 +114,24 @@ def _dispute(
         given = readings(replace(options, dates="ymd"), wanted)
         year_first = next(reading for reading in given if reading.type == guess.column.type)
         if all(map(year_first.pattern.fullmatch, guess.cells)):
-            trial = Trial((year_first, guess.rivals[0]), Habit())
+            trial = Trial((year_first, guess.rivals[0]), CellPattern())
             facts = survey.examine({guess.index: trial})[guess.index]
             if facts.disputed and not any(facts.misfits):
                 cell, rivals["ymd"] = facts.disputed, year_first
     return (cell, rivals) if cell else None
 
 
-def _year_in_doubt(layout: Layout, guess: Guess, cell: str) -> ContentError:
+def _year_in_doubt(layout: Layout, guess: ColumnInference, cell: str) -> ContentError:
     how = "has a year of two digits, which may come first or last"
     return _ambiguous(layout, guess, cell, how, f"{_ORDERS}, `--dates ymd` or {_AS_TEXT}")
 
 
-def _tell_lists_from_numbers(guesses: list[Guess], layout: Layout, survey: Survey) -> None:
+def _tell_lists_from_numbers(
+    guesses: list[ColumnInference], layout: Layout, survey: FullScan
+) -> None:
     """Where no semicolons vouch for decimal commas, `10,5` may be two depths."""
 
-    def only(convention: str) -> list[Guess]:
+    def only(convention: str) -> list[ColumnInference]:
         return [g for g in guesses if [r.convention for r in g.rivals] == [convention]]
 
     has_points = bool(only("point"))
@@ -158,7 +162,9 @@ def _mark(cell: str, called_for: set[str], delimiter: str) -> str | None:
     return None if delimiter == ";" else "point"
 
 
-def _ambiguous(layout: Layout, guess: Guess, cell: str, how: str, remedy: str) -> ContentError:
+def _ambiguous(
+    layout: Layout, guess: ColumnInference, cell: str, how: str, remedy: str
+) -> ContentError:
     line = layout.line_of(guess.index, {cell})
     where = f"line {line:,}, column {guess.index + 1:,} ({quoted(guess.name)})"
     return ContentError(f"{where}: {quoted(cell)} {how}", remedy)

@@ -15,7 +15,7 @@ from .fast_patterns import Spelling
 _NOTHING = Spelling(r"[^\s\S]", is_canonical=True)
 
 
-class Habit(Struct, frozen=True):
+class CellPattern(Struct, frozen=True):
     spelling: Spelling = _NOTHING
     blanks: tuple[str, ...] = ()
     """The markers that it is known to have, and the empty cell if that is allowed."""

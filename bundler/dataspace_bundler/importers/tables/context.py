@@ -24,7 +24,7 @@ class SheetColumn(Struct):
     """Of text such as `1.10`."""
 
 
-class Work(Struct, frozen=True):
+class ImportContext(Struct, frozen=True):
     options: TableOptions
     expected: Mapping[str, Column]
     """Its columns according to `--schema`, or else to the version that it follows."""

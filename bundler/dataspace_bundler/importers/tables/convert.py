@@ -20,7 +20,7 @@ from dataspace_evaluator.model.refinements import (
 from dataspace_evaluator.storage.blobs.tiered import Store
 from dataspace_evaluator.storage.contents.inspect import StoredContents, readable
 
-from .context import Work
+from .context import ImportContext
 from .decoding import as_utf8, unzipped
 from .options import Kind, TableOptions, kind_of_file, suffix_of
 
@@ -47,7 +47,9 @@ def import_file(
         return Imported(raw, stated)
     expected = {column.name: column for column in (stated or previous or Refinement("csv")).columns}
     with ExitStack() as stack:
-        work = Work(options, expected, lambda: os.fsdecode(stack.enter_context(store.temporary())))
+        work = ImportContext(
+            options, expected, lambda: os.fsdecode(stack.enter_context(store.temporary()))
+        )
         try:
             with readable(store, raw) as original:
                 kind, (path, columns, rows) = _read(unzipped(original, work), name, work)
@@ -75,7 +77,7 @@ def _with_the_rest(stated: tuple[Column, ...], found: list[Column]) -> tuple[Col
     return (*first, *rest.values())
 
 
-def _with_types(work: Work) -> Work:
+def _with_types(work: ImportContext) -> ImportContext:
     """Add the columns that `--types` names to those that are expected."""
     if work.options.types is None:
         return work
@@ -85,7 +87,7 @@ def _with_types(work: Work) -> Work:
     return replace(work, expected={**work.expected, **typed}, typed=frozenset(typed))
 
 
-def _read(path: str, name: str, work: Work) -> tuple[Kind, tuple[str, list[Column], int]]:
+def _read(path: str, name: str, work: ImportContext) -> tuple[Kind, tuple[str, list[Column], int]]:
     with open(path, "rb") as stream:
         start = stream.read(4)
     # Many an export is called `.xls`, and is text. Some are HTML, which Excel has to open.

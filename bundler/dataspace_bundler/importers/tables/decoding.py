@@ -12,7 +12,7 @@ from dataspace_evaluator.core.activity import advance
 from dataspace_evaluator.core.errors import ContentError
 from dataspace_evaluator.formats.problems import at_line, quoted
 
-from .context import Work
+from .context import ImportContext
 
 MAX_EXPANSION, FREE_SIZE = 200, 256 << 20
 """A compressed file may unpack to that many times its size, and that much more."""
@@ -39,7 +39,7 @@ def require_modest(unpacked: int, packed: int) -> None:
         raise ContentError(cause, "unpack it yourself, if that is right")
 
 
-def unzipped(path: str, work: Work) -> str:
+def unzipped(path: str, work: ImportContext) -> str:
     with open(path, "rb") as packed:
         if packed.peek(2)[:2] != b"\x1f\x8b":
             return path
@@ -55,7 +55,7 @@ def unzipped(path: str, work: Work) -> str:
     return plain
 
 
-def as_utf8(path: str, work: Work) -> str:
+def as_utf8(path: str, work: ImportContext) -> str:
     encoding = work.options.encoding or _encoding_of(path)
     if encoding == "cp1252" and not work.options.encoding:
         _require_western(path)

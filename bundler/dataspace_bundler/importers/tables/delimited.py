@@ -14,15 +14,15 @@ from dataspace_evaluator.formats.problems import quoted
 from dataspace_evaluator.model.refinements import Column
 
 from .ambiguity import require_plain_centuries, settle_conventions, settle_markers
-from .context import Work
+from .context import ImportContext
 from .headers import name_columns, require_plausible
-from .infer_types import Guess, try_until_they_hold
+from .infer_types import ColumnInference, try_until_they_hold
 from .layout import Layout
 from .lossy_columns import keep_as_text_what_would_lose
 from .outlier_rows import Source
 from .parsers import markers_for
 from .report import Remarks
-from .scan import StrayRows, Survey
+from .scan import FullScan, StrayRows
 from .text_cells import keep_text_cells
 
 Tidied = tuple[str, list[Column], int]
@@ -32,7 +32,7 @@ _LAST_IS_TOTAL = re.compile(rb"\n((?:grand |sub)?totals?:?),[^\n]*\n\Z", re.IGNO
 _TAIL = 64 << 10
 
 
-def tidy(layout: Layout, work: Work) -> Tidied:
+def tidy(layout: Layout, work: ImportContext) -> Tidied:
     """DuckDB reads most files as they are. Any other is first put in order, line by line."""
     require_plausible(layout, sample := layout.sample(), work)
     before, indexes = len(work.notes), list(range(len(layout.header)))
@@ -52,7 +52,7 @@ def tidy(layout: Layout, work: Work) -> Tidied:
         raise too_long(line) from None
 
 
-def _as_it_is(layout: Layout, sample: list[Row], work: Work) -> Source:
+def _as_it_is(layout: Layout, sample: list[Row], work: ImportContext) -> Source:
     """Or a copy without the lines above its rows, if there is more to those than a header."""
     if layout.header_line == 1 and not layout.has_row_names:
         rows = (layout.header, *(cells for _, cells in sample))
@@ -68,7 +68,7 @@ def _as_it_is(layout: Layout, sample: list[Row], work: Work) -> Source:
     return Source(path, layout.dialect, layout.header)
 
 
-def _put_in_order(layout: Layout, work: Work) -> tuple[Source, set[int]]:
+def _put_in_order(layout: Layout, work: ImportContext) -> tuple[Source, set[int]]:
     """Also gives the columns that turn out to have neither a name nor data."""
     named_by_schema = len(work.expected) if work.is_stated and not any(layout.header) else 0
     unused = {i for i, name in enumerate(layout.header) if not name and i >= named_by_schema}
@@ -82,16 +82,16 @@ def _put_in_order(layout: Layout, work: Work) -> tuple[Source, set[int]]:
 
 
 def _typed(
-    layout: Layout, source: Source, indexes: list[int], sample: list[Row], work: Work
+    layout: Layout, source: Source, indexes: list[int], sample: list[Row], work: ImportContext
 ) -> Tidied:
     work.notes.extend(layout.describe())
     names = name_columns(layout, indexes, work)
     guesses = [
-        Guess(index, name, (cells[index] for _, cells in sample), source, work)
+        ColumnInference(index, name, (cells[index] for _, cells in sample), source, work)
         for index, name in zip(indexes, names, strict=True)
     ]
     keep_text_cells(guesses, layout.header_line, work)
-    survey = Survey(source, markers_for(work.options), work.new_path)
+    survey = FullScan(source, markers_for(work.options), work.new_path)
     try_until_they_hold(guesses, survey, layout.dialect.delimiter)
     settle_conventions(guesses, layout, survey, work.options)
     keep_as_text_what_would_lose(guesses, layout, survey, work)

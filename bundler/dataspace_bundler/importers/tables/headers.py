@@ -10,7 +10,7 @@ from dataspace_evaluator.core.errors import ContentError
 from dataspace_evaluator.formats.lines import Row
 from dataspace_evaluator.formats.problems import at_line, quoted
 
-from .context import Work
+from .context import ImportContext
 from .layout import Layout
 from .parsers import MARKERS, looks_typed
 
@@ -22,7 +22,7 @@ _MEASUREMENT = re.compile(r"[0-9<>]|(?:ND|n\.d\.|BDL|BLQ|LOD|Undetermined)$")
 """What a laboratory writes in place of a number."""
 
 
-def name_columns(layout: Layout, kept: Sequence[int], work: Work) -> list[str]:
+def name_columns(layout: Layout, kept: Sequence[int], work: ImportContext) -> list[str]:
     """Of those at these indexes. A schema gives the names that the header does not."""
     stated = list(work.expected) if work.is_stated else []
     given = [" ".join(layout.header[index].split()) for index in kept]
@@ -57,7 +57,7 @@ def _other_names(name: str, place: int) -> Iterable[str]:
     return (f"{name}_{n + 2}" if name else f"column{place + 1}{'_' * n}" for n in count())
 
 
-def require_plausible(layout: Layout, sample: list[Row], work: Work) -> None:
+def require_plausible(layout: Layout, sample: list[Row], work: ImportContext) -> None:
     """Taking the wrong line for the header would lose a row, or make every column a string."""
     if work.options.header is not None:
         return
@@ -96,7 +96,7 @@ def require_plausible(layout: Layout, sample: list[Row], work: Work) -> None:
         raise at_line(later, "it looks like the header of another table", remedy)
 
 
-def _require_several_columns(layout: Layout, work: Work, *, is_like_data: bool) -> None:
+def _require_several_columns(layout: Layout, work: ImportContext, *, is_like_data: bool) -> None:
     """One column whose cells hold a delimiter looks like a title and several columns."""
     delimiter = layout.dialect.delimiter
     titles = [cells for _, cells in layout.titles]

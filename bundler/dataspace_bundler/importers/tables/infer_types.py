@@ -8,11 +8,11 @@ from msgspec import Struct
 from dataspace_evaluator.model.refinements import Column
 
 from . import fast_patterns
-from .cell_patterns import Habit, commonest
-from .context import Work
+from .cell_patterns import CellPattern, commonest
+from .context import ImportContext
 from .outlier_rows import Source
 from .parsers import TELLING_DATE, Reading, markers_for, readings
-from .scan import Choice, Facts, Survey, Trial
+from .scan import Choice, Facts, FullScan, Trial
 
 _DIGIT_COMMA = re.compile("[0-9],[0-9]")
 _RIVALS = ({"point", "comma"}, {"dmy", "mdy"})
@@ -27,9 +27,9 @@ class Loss(Struct, frozen=True):
     """A phrase whose subject is the cell."""
 
 
-class Guess:
+class ColumnInference:
     def __init__(
-        self, index: int, name: str, sample: Iterable[str], source: Source, work: Work
+        self, index: int, name: str, sample: Iterable[str], source: Source, work: ImportContext
     ) -> None:
         self.index, self.name, self.expected = index, name, work.expected.get(name)
         self.is_stated = work.states(name)
@@ -42,7 +42,7 @@ class Guess:
         """Those that mean a missing value here."""
         self.refuted: dict[Reading, str] = {}
         self.rivals: list[Reading] = []
-        self.facts, self._habit = Facts(), Habit()
+        self.facts, self._habit = Facts(), CellPattern()
         self.loss: Loss | None = None
 
     @property
@@ -80,7 +80,7 @@ class Guess:
                 each for each in choices if len(each.pattern) < fast_patterns.LONG_PATTERN
             )
         spelling = commonest(choices, self.cells, set(markers) - set(self.markers))
-        self._habit = Habit(spelling, (*self.markers, *[""] * (not self.is_required)))
+        self._habit = CellPattern(spelling, (*self.markers, *[""] * (not self.is_required)))
         return Trial(tuple(rivals), self._habit)
 
     def candidates(self) -> list[Reading]:
@@ -110,11 +110,11 @@ class Guess:
         return not misfits
 
 
-def try_until_they_hold(guesses: list[Guess], survey: Survey, delimiter: str) -> None:
+def try_until_they_hold(guesses: list[ColumnInference], survey: FullScan, delimiter: str) -> None:
     """Rivals are slow to try, so most are ruled out first."""
     has_commas = delimiter == ";" or any(_DIGIT_COMMA.search("\n".join(g.cells)) for g in guesses)
 
-    def trial(guess: Guess) -> Trial:
+    def trial(guess: ColumnInference) -> Trial:
         rivals = guess.candidates()
         conventions = {reading.convention for reading in rivals}
         has_points = not has_commas and any("." in cell for cell in guess.cells)

@@ -14,7 +14,7 @@ from dataspace_evaluator.formats.lines import CSV, Dialect, QuoteError, Row, lin
 from dataspace_evaluator.formats.problems import at_line, quoted
 from dataspace_evaluator.model.refinements import MAX_COLUMNS
 
-from .context import Work
+from .context import ImportContext
 
 PADDING = " \t\xa0\ufeff"
 DELIMITERS = ",;\t|"
@@ -26,7 +26,9 @@ _DECLARED_DELIMITER = re.compile(r'"?sep=(.)"?\r?\n')
 class Layout:
     """Its rows are numbered by line, or for a workbook by row."""
 
-    def __init__(self, path: str, suffix: str, work: Work, *, is_workbook: bool = False) -> None:
+    def __init__(
+        self, path: str, suffix: str, work: ImportContext, *, is_workbook: bool = False
+    ) -> None:
         self.path, self.is_workbook = path, is_workbook
         self._work, self._options = work, work.options
         self._skipped = work.options.skipped()

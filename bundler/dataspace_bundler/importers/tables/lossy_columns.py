@@ -13,11 +13,11 @@ from dataspace_evaluator.formats import cells
 from dataspace_evaluator.formats.problems import quoted
 from dataspace_evaluator.formats.sql import matches
 
-from .context import Work
-from .infer_types import Guess, Loss
+from .context import ImportContext
+from .infer_types import ColumnInference, Loss
 from .layout import Layout
 from .parsers import Reading
-from .scan import Survey
+from .scan import FullScan
 
 
 class Check(Struct, frozen=True):
@@ -40,10 +40,10 @@ _DIGITS = "trim(regexp_replace({}, '[eE].*|[^0-9]', '', 'g'), '0')".format
 
 
 def keep_as_text_what_would_lose(
-    guesses: list[Guess], layout: Layout, survey: Survey, work: Work
+    guesses: list[ColumnInference], layout: Layout, survey: FullScan, work: ImportContext
 ) -> None:
     """Read as text each column whose type would merge, round or join its values."""
-    groups: dict[tuple[Reading, bool], list[Guess]] = defaultdict(list)
+    groups: dict[tuple[Reading, bool], list[ColumnInference]] = defaultdict(list)
     for guess in guesses:
         is_proven = guess.choice.habit.spelling.is_lossless and not guess.facts.values
         if guess.reading and not (is_proven or guess.is_stated):
@@ -56,18 +56,20 @@ def keep_as_text_what_would_lose(
             for check in _checks(reading, has_known_marks=has_known_marks)
             if not (is_inherited and check.is_for_new_columns)
         ]
-        _search(group, reading, checks, survey)
+        _resolver(group, reading, checks, survey)
     if losing := [guess for guess in guesses if guess.loss and guess.reading]:
         found = survey.examine({guess.index: guess.read_as([]) for guess in losing})
         for guess in losing:
             guess.survives(found[guess.index])
 
 
-def _search(guesses: list[Guess], reading: Reading, checks: list[Check], survey: Survey) -> None:
+def _resolver(
+    guesses: list[ColumnInference], reading: Reading, checks: list[Check], survey: FullScan
+) -> None:
     """Read the columns once for suspects, and again only those that have some."""
 
     def aggregate(
-        among: list[Guess], *conditions: str, where: str = "true"
+        among: list[ColumnInference], *conditions: str, where: str = "true"
     ) -> dict[int, list[Any]]:
         examples = [f"min(CASE WHEN {condition} THEN v END)" for condition in conditions]
         return survey.aggregate([guess.choice for guess in among], examples, where)
@@ -102,7 +104,7 @@ def _is_padded(mark: str) -> str:
     return _all("ends_with(v, '0')", f"{_places(mark)} > 1")
 
 
-def _search_for_twins(guesses: list[Guess], mark: str, survey: Survey) -> None:
+def _search_for_twins(guesses: list[ColumnInference], mark: str, survey: FullScan) -> None:
     """Find the columns that tell `1.10` from `1.1`, as versions and section numbers do."""
     places_vary = f"min({_places(mark)}) < max({_places(mark)})"
     found = survey.aggregate([guess.choice for guess in guesses], [places_vary])

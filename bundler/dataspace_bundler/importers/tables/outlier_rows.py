@@ -11,7 +11,7 @@ from dataspace_evaluator.formats.delimited import scan, write_lines
 from dataspace_evaluator.formats.lines import Dialect
 from dataspace_evaluator.formats.sql import connect, matches
 
-from .cell_patterns import Habit
+from .cell_patterns import CellPattern
 from .layout import DELIMITERS
 
 _LINES = Dialect("\n", has_quotes=False)
@@ -39,7 +39,7 @@ class Sifted(Struct, frozen=True):
     """As to its quotes and line ends."""
 
 
-def sift(source: Source, habits: Mapping[int, Habit], path: str) -> Sifted | None:
+def sift(source: Source, habits: Mapping[int, CellPattern], path: str) -> Sifted | None:
     """None if lines cannot be told from rows that way, as when a cell has several."""
     dialect, width = source.dialect, len(source.header)
     delimiter = re.escape(dialect.delimiter)

@@ -21,7 +21,7 @@ from dataspace_evaluator.model.refinements import (
     is_within,
 )
 
-from .context import Work
+from .context import ImportContext
 
 _CONVERTIBLE = {
     ("int", "float"),
@@ -32,7 +32,7 @@ _CONVERTIBLE = {
 }
 
 
-def conform(path: str, work: Work) -> tuple[str, list[Column], int]:
+def conform(path: str, work: ImportContext) -> tuple[str, list[Column], int]:
     """Return the file to publish, all of its columns, and the number of its rows.
 
     It is written anew if a column can take its expected type with no value changed, or if its
@@ -70,7 +70,7 @@ def conform(path: str, work: Work) -> tuple[str, list[Column], int]:
 
 
 def _wanted_changes(
-    source: Parquet, columns: dict[str, Column], work: Work
+    source: Parquet, columns: dict[str, Column], work: ImportContext
 ) -> dict[str, ColumnType]:
     wanted: dict[str, ColumnType] = {}
     for field in source.schema:

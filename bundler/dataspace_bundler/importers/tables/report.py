@@ -10,8 +10,8 @@ from dataspace_evaluator.formats.delimited import wrong_cell
 from dataspace_evaluator.formats.problems import quoted
 from dataspace_evaluator.model.refinements import Column, ColumnType
 
-from .context import Work
-from .infer_types import Guess
+from .context import ImportContext
+from .infer_types import ColumnInference
 from .layout import Layout
 from .parsers import EARLIEST_YEAR, SHORT_DATE, Reading, readings
 from .scan import respelled
@@ -22,19 +22,21 @@ _SHORT_YEAR = re.compile(rf"(?:[0-9]+[-/ ][A-Za-z]+[-/ ][0-9]{{2}}|{SHORT_DATE})
 
 
 class Remarks:
-    def __init__(self, layout: Layout, work: Work) -> None:
+    def __init__(self, layout: Layout, work: ImportContext) -> None:
         self._layout, self._work = layout, work
         self._examples: dict[tuple[ColumnType, str], str] = {}
         self._searches_left = _MOST_SEARCHES * (os.path.getsize(layout.path) <= _QUICK_TO_SEARCH)
 
-    def require_as_stated(self, guess: Guess) -> None:
+    def require_as_stated(self, guess: ColumnInference) -> None:
         if not (expected := guess.expected) or guess.column == expected:
             return
         cell = "" if guess.column.type == expected.type else self._misfit(guess, expected)
         line = self._layout.line_of(guess.index, {cell} if cell else {"", *guess.markers})
         raise wrong_cell(line, guess.index, expected, cell)
 
-    def notes(self, guesses: list[Guess], codes: list[tuple[Guess, str]]) -> Iterator[str]:
+    def notes(
+        self, guesses: list[ColumnInference], codes: list[tuple[ColumnInference, str]]
+    ) -> Iterator[str]:
         """One for all the columns of which the same is said."""
         names = defaultdict(list)
         for guess, code in codes:
@@ -44,7 +46,7 @@ class Remarks:
                 names[remark].append(guess.name)
         return (f"{_listed(whose)}: {remark}" for remark, whose in names.items())
 
-    def _about(self, guess: Guess) -> Iterator[str]:
+    def _about(self, guess: ColumnInference) -> Iterator[str]:
         reading, expected = guess.reading, guess.expected
         if guess.markers:
             yield f"read {_listed(guess.markers)} as missing"
@@ -64,7 +66,7 @@ class Remarks:
             first = self._work.options.earliest_year or EARLIEST_YEAR
             yield f"took its years of two digits to be from {first} to {first + 99}"
 
-    def _example(self, guess: Guess, reading: Reading) -> str | None:
+    def _example(self, guess: ColumnInference, reading: Reading) -> str | None:
         spelling, kind = guess.choice.habit.spelling, (reading.type, reading.convention)
         is_changed = guess.facts.values or not spelling.is_canonical
         odd = [c for c in guess.cells if not (spelling.is_canonical and spelling.has(c))][:100]
@@ -73,13 +75,13 @@ class Remarks:
         example = f"wrote {quoted(change[0])} as {quoted(change[1])}, and so on"
         return self._examples.setdefault(kind, example)
 
-    def _misfit(self, guess: Guess, expected: Column) -> str:
+    def _misfit(self, guess: ColumnInference, expected: Column) -> str:
         tried = readings(self._work.options, expected.type, guess.is_stated)
         unread = (c for c in guess.cells if not any(r.pattern.fullmatch(c) for r in tried))
         refuting = (guess.refuted[reading] for reading in tried if reading in guess.refuted)
         return next(unread, None) or next(refuting, None) or next(iter(guess.cells), "")
 
-    def _spoiler(self, guess: Guess) -> str | None:
+    def _spoiler(self, guess: ColumnInference) -> str | None:
         """The cell that keeps a column of numbers or dates from being one."""
         if not (cells := guess.cells):
             return None
@@ -92,7 +94,7 @@ class Remarks:
         words += [cell for cell in cells if len(cell) > 15 and _NUMBER.fullmatch(cell)]
         return words[0] if words else next(reversed(guess.refuted.values()), cells[-1])
 
-    def _placed(self, guess: Guess, cell: str) -> str:
+    def _placed(self, guess: ColumnInference, cell: str) -> str:
         if not self._searches_left:
             return quoted(cell)
         self._searches_left -= 1

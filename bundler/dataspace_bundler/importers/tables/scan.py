@@ -13,7 +13,7 @@ from dataspace_evaluator.formats.delimited import COLUMNS_AT_ONCE, scan, write_l
 from dataspace_evaluator.formats.lines import MAX_ROW_SIZE, csv_line
 from dataspace_evaluator.formats.sql import connect, literal, literals, matches
 
-from .cell_patterns import Habit
+from .cell_patterns import CellPattern
 from .layout import PADDING
 from .outlier_rows import Source, sift
 from .parsers import Reading
@@ -26,7 +26,7 @@ class StrayRows(Exception):
 class Trial(Struct, frozen=True):
     rivals: tuple[Reading, ...]
     """One or two. With none, the column is read as text."""
-    habit: Habit
+    habit: CellPattern
 
 
 class Facts(Struct, frozen=True):
@@ -48,7 +48,7 @@ class Choice(Struct, frozen=True):
     index: int
     reading: Reading | None
     markers: Sequence[str]
-    habit: Habit
+    habit: CellPattern
     has_odd_cells: bool
 
     @property
@@ -56,7 +56,7 @@ class Choice(Struct, frozen=True):
         return self.habit.spelling.is_canonical and not (self.markers or self.has_odd_cells)
 
 
-class Survey:
+class FullScan:
     def __init__(self, source: Source, markers: Sequence[str], new_path: Callable[[], str]) -> None:
         self._source, self._markers, self._new_path = source, markers, new_path
         self._width, self._is_counted = len(source.header), False

@@ -2,8 +2,8 @@
 
 import re
 
-from .context import SheetColumn, Work
-from .infer_types import Guess, Loss
+from .context import ImportContext, SheetColumn
+from .infer_types import ColumnInference, Loss
 from .parsers import MARKERS, looks_typed
 
 _CODE = re.compile("[0-9]+(?:[.][0-9]+)?")
@@ -22,7 +22,7 @@ def note_text_cell(column: SheetColumn, row: int, text: str, format: str) -> Non
         column.last_quantity = row
 
 
-def keep_text_cells(guesses: list[Guess], header_line: int, work: Work) -> None:
+def keep_text_cells(guesses: list[ColumnInference], header_line: int, work: ImportContext) -> None:
     """Mark those columns, unless an option or the version before gives their type.
 
     Some programs write every cell as text. In a sheet with no numbers, only a cell's format or a

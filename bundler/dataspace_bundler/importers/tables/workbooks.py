@@ -15,7 +15,7 @@ from dataspace_evaluator.core.errors import ContentError, DataspaceError
 from dataspace_evaluator.formats.problems import quoted
 
 from . import number_formats
-from .context import SheetColumn, Work
+from .context import ImportContext, SheetColumn
 from .decoding import require_modest
 from .layout import PADDING
 from .options import DEFAULTS
@@ -24,7 +24,7 @@ from .text_cells import note_text_cell
 from .xlsx import Cell, Sheet, SheetProperties, Workbook
 
 
-def sheet_as_csv(path: str, work: Work) -> str:
+def sheet_as_csv(path: str, work: ImportContext) -> str:
     """Write a row for each of the sheet's. It may stop short of the last column."""
     with _workbook(path) as book:
         writer = _SheetWriter(book, work)
@@ -52,7 +52,7 @@ def _workbook(path: str) -> Iterator[Workbook]:
         raise ContentError(cause, "save it from Excel as `.xlsx` or CSV") from None
 
 
-def _chosen(book: Workbook, work: Work) -> Sheet:
+def _chosen(book: Workbook, work: ImportContext) -> Sheet:
     sheets = {sheet.name: sheet for sheet in book.sheets}
     if (wanted := work.options.sheet) is not None:
         if wanted not in sheets:
@@ -73,7 +73,7 @@ def _chosen(book: Workbook, work: Work) -> Sheet:
 
 
 class _SheetWriter:
-    def __init__(self, book: Workbook, work: Work) -> None:
+    def __init__(self, book: Workbook, work: ImportContext) -> None:
         self._book, self._work = book, work
         self._mark = "," if work.options.decimal == "comma" else "."
         self._columns: dict[int, SheetColumn] = defaultdict(SheetColumn)
@@ -143,7 +143,9 @@ def _uncalculated(row: int, cell: Cell) -> ContentError:
     return ContentError(cause, "open the workbook in Excel, and save it")
 
 
-def _with_merged_cells_repeated(path: str, merged: list[tuple[int, range]], work: Work) -> str:
+def _with_merged_cells_repeated(
+    path: str, merged: list[tuple[int, range]], work: ImportContext
+) -> str:
     """Copy the CSV, with a merged cell's value in each row that it covers and that is not empty."""
     starts = defaultdict(list)
     for column, rows in merged:

@@ -9,17 +9,17 @@ from contextlib import contextmanager
 from ...core.digests import Digest
 from ...storage.blobs.tiered import Store
 from ...storage.database import Database
-from ...storage.sources.stat_cache import Fingerprints
+from ...storage.sources.stat_cache import StatCache
 
 SPARE = 0.1
 """Of the disk, kept free beyond what execs have asked for."""
 
 
-class Depot:
+class WorkerCache:
     def __init__(self, home: str, url: str) -> None:
         self.database = Database(home)
         self.store = Store(self.database, url, table=None)
-        self.fingerprints = Fingerprints(self.database)
+        self.stat_cache = StatCache(self.database)
         self._lock = threading.Lock()
         self._in_use: Counter[Digest] = Counter()
         self._by_age: dict[Digest, None] = {}

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from ...core.activity import Activity, current_activity
 from ...core.errors import DataspaceError, ExecError, RunError, explain
-from ...model.artifacts import File, Stored, Token, files_of
+from ...model.artifacts import Artifact, ArtifactRef, File, files_of
 from ...model.execs import Environment, ExecSpec, Outcome
 from ...runtimes.docker.images import Images
 from ...runtimes.host.fingerprint import HostPrograms
@@ -17,9 +17,9 @@ from ...runtimes.oci.registry_logins import login_for
 from ...storage.blobs import transfer
 from ...storage.blobs.disk import LARGE_SIZE
 from ...storage.blobs.tiered import by_size
-from ..local_executor import LocalAlloc
-from .cache import Depot
-from .messages import Doing, Ended, Problem, Start, unpack
+from ..local_executor import LocalExecutor
+from .cache import WorkerCache
+from .messages import ActivityStatus, Ended, ErrorInfo, Start, unpack
 
 _LOG_AT_ONCE = 256 << 10
 _LOADED = 16
@@ -31,30 +31,30 @@ class Job(Struct, eq=False):
     activity: Activity
     ended: Ended | None = None
 
-    def doing(self, offset: int) -> Doing:
+    def doing(self, offset: int) -> ActivityStatus:
         activity, log = self.activity, b""
         with suppress(OSError), open(activity.spool, "rb") as spool:
             spool.seek(offset)
             log = spool.read(_LOG_AT_ONCE)
-        return Doing(activity.doing, activity.done, activity.total, log)
+        return ActivityStatus(activity.doing, activity.done, activity.total, log)
 
 
-class Tenancy(LocalAlloc):
-    def __init__(self, depot: Depot, path: bytes, network: str) -> None:
-        super().__init__(depot.database, depot.store, depot.fingerprints, lambda _: None)
+class RunExecutor(LocalExecutor):
+    def __init__(self, cache: WorkerCache, path: bytes, network: str) -> None:
+        super().__init__(cache.database, cache.store, cache.stat_cache, lambda _: None)
         self.network = network
-        self._depot, self._path = depot, path
+        self._cache, self._path = cache, path
         self._logins: dict[str, dict[str, str]] = {}
         self._starting = threading.Lock()
         self._is_closed = False
-        self._load = lru_cache(_LOADED)(partial(transfer.load, depot.store, with_digests=True))
+        self._load = lru_cache(_LOADED)(partial(transfer.load, cache.store, with_digests=True))
 
     def perform(self, job: Job) -> Ended:
         """On a thread of its own."""
         try:
             return job.activity.perform(partial(self._perform, job.start, job.activity))
         except (DataspaceError, OSError) as error:
-            return Ended(problem=Problem.of(explain(error)))
+            return Ended(problem=ErrorInfo.of(explain(error)))
 
     def close(self) -> None:
         with self._starting:
@@ -64,19 +64,19 @@ class Tenancy(LocalAlloc):
     def _perform(self, start: Start, activity: Activity) -> Ended:
         store = self._repository
         sent = [store.put(io.BytesIO(blob)).identity for blob in start.blobs]
-        with self._depot.using(sent, 0):
-            work = unpack(start.packed, self._token)
-            tokens = list(work.inputs()) if isinstance(work, ExecSpec) else work
-            files = [file for token in tokens for file in files_of(token)]
-            with self._depot.using([f.digest for f in files if f.digest], start.size.disk):
+        with self._cache.using(sent, 0):
+            work = unpack(start.packed, self._artifact)
+            artifacts = list(work.inputs()) if isinstance(work, ExecSpec) else work
+            files = [file for artifact in artifacts for file in files_of(artifact)]
+            with self._cache.using([f.digest for f in files if f.digest], start.size.disk):
                 if isinstance(work, ExecSpec):
                     return Ended.of(self._execute(work, start, activity))
                 activity.begin("reading sources", sum(file.size for file in files))
                 store.prefetch(files)
-                self._depot.note(digests := [file.identity for file in files])
+                self._cache.note(digests := [file.identity for file in files])
                 return Ended(digests=digests)
 
-    def _token(self, stored: Stored) -> Token:
+    def _artifact(self, stored: ArtifactRef) -> Artifact:
         return self._load(stored) if stored.kind == "dir" else self._load.__wrapped__(stored)
 
     def _execute(self, spec: ExecSpec, start: Start, activity: Activity) -> Outcome:
@@ -103,11 +103,11 @@ class Tenancy(LocalAlloc):
                 store.upload(file)
 
         by_size(upload, [File(size, digest) for digest, size in sizes.items()])
-        self._depot.note(sizes)
+        self._cache.note(sizes)
 
     @cached_property
     def programs(self) -> HostPrograms:
-        return HostPrograms(self._fingerprints, self._path)
+        return HostPrograms(self._stat_cache, self._path)
 
     @cached_property
     def _images(self) -> Images:

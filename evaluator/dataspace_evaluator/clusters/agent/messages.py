@@ -11,15 +11,15 @@ from msgspec import Struct
 
 from ...core.digests import Digest
 from ...core.errors import DataspaceError, kind_name, kind_named
-from ...model.artifacts import Dir, File, Stored, Token
-from ...model.execs import Environment, Outcome, Resources, Trouble, Usage
+from ...model.artifacts import Artifact, ArtifactRef, Dir, File
+from ...model.execs import Environment, Outcome, Resources, RetryReason, Usage
 
 OPERATION = "dataspace"
 LAPSE = 60.0
 """Seconds of silence after which each side gives the other up."""
 
 
-class Problem(Struct):
+class ErrorInfo(Struct):
     kind: str
     cause: str
     remedy: str
@@ -27,7 +27,7 @@ class Problem(Struct):
     blob: str
 
     @classmethod
-    def of(cls, error: DataspaceError) -> "Problem":
+    def of(cls, error: DataspaceError) -> "ErrorInfo":
         first = error.diagnostics[0]
         return cls(kind_name(error), first.cause, first.remedy, first.detail, first.blob)
 
@@ -36,7 +36,7 @@ class Problem(Struct):
         return error.about_blob(self.blob)
 
 
-class Hello(Struct, tag=True):
+class RegisterRequest(Struct, tag=True):
     run: str
     repository: str
     store_id: str
@@ -44,7 +44,7 @@ class Hello(Struct, tag=True):
     """The client's `PATH`."""
 
 
-class Welcome(Struct):
+class RegisterReply(Struct):
     capacity: Resources
     slots: int
     view: str
@@ -67,7 +67,7 @@ class Start(Struct):
     logins: dict[str, dict[str, str]] = {}
 
 
-class Ask(Struct, tag=True):
+class PollRequest(Struct, tag=True):
     run: str
     starts: list[Start]
     offsets: dict[int, int] | None = None
@@ -78,7 +78,7 @@ class Ask(Struct, tag=True):
     """Whether the inputs of a job that is yet to come are being uploaded."""
 
 
-class Doing(Struct):
+class ActivityStatus(Struct):
     doing: str
     done: int
     total: int
@@ -86,9 +86,9 @@ class Doing(Struct):
 
 
 class Ended(Struct):
-    outputs: tuple[Stored, ...] = ()
-    problem: Problem | None = None
-    trouble: Trouble | None = None
+    outputs: tuple[ArtifactRef, ...] = ()
+    problem: ErrorInfo | None = None
+    retry_reason: RetryReason | None = None
     usage: Usage = Usage()
     log: Digest | None = None
     digests: list[Digest] = []
@@ -96,18 +96,18 @@ class Ended(Struct):
 
     @classmethod
     def of(cls, outcome: Outcome) -> "Ended":
-        problem = Problem.of(outcome.error) if outcome.error else None
-        return cls(outcome.outputs, problem, outcome.trouble, outcome.usage, outcome.log)
+        problem = ErrorInfo.of(outcome.error) if outcome.error else None
+        return cls(outcome.outputs, problem, outcome.retry_reason, outcome.usage, outcome.log)
 
     def outcome(self) -> Outcome:
         error = self.problem.error() if self.problem else None
-        return Outcome(self.outputs, error, self.trouble, self.usage, self.log)
+        return Outcome(self.outputs, error, self.retry_reason, self.usage, self.log)
 
 
-class Reply(Struct, omit_defaults=True):
-    problem: Problem | None = None
-    welcome: Welcome | None = None
-    doing: dict[int, Doing] = {}
+class PollReply(Struct, omit_defaults=True):
+    problem: ErrorInfo | None = None
+    welcome: RegisterReply | None = None
+    doing: dict[int, ActivityStatus] = {}
     ended: dict[int, Ended] = {}
     leaving: str = ""
     """Why it takes no more, if it does not."""
@@ -120,20 +120,20 @@ def view_of_machine() -> str:
     return os.urandom(8).hex()
 
 
-def pack(value: object, shorten: Callable[[Token], Stored]) -> bytes:
-    """Its tokens go in their short form."""
+def pack(value: object, shorten: Callable[[Artifact], ArtifactRef]) -> bytes:
+    """Its artifacts go in their short form."""
 
     class Packer(pickle.Pickler):
-        def persistent_id(self, obj: object) -> Stored | None:
+        def persistent_id(self, obj: object) -> ArtifactRef | None:
             return shorten(obj) if isinstance(obj, File | Dir) else None
 
     Packer(data := io.BytesIO(), 5).dump(value)
     return data.getvalue()
 
 
-def unpack(data: bytes, load: Callable[[Stored], Token]) -> Any:
+def unpack(data: bytes, load: Callable[[ArtifactRef], Artifact]) -> Any:
     class Unpacker(pickle.Unpickler):
-        def persistent_load(self, pid: Stored) -> Token:
+        def persistent_load(self, pid: ArtifactRef) -> Artifact:
             return load(pid)
 
     return Unpacker(io.BytesIO(data)).load()

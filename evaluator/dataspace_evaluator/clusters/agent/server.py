@@ -22,36 +22,46 @@ from ...model.execs import Resources
 from ...sandbox.cgroups import memory_capacity
 from .. import software
 from ..local_executor import MAX_RUNNING
-from .cache import Depot
-from .executor import Job, Tenancy
-from .messages import LAPSE, OPERATION, Ask, Ended, Hello, Problem, Reply, Welcome, view_of_machine
+from .cache import WorkerCache
+from .executor import Job, RunExecutor
+from .messages import (
+    LAPSE,
+    OPERATION,
+    Ended,
+    ErrorInfo,
+    PollReply,
+    PollRequest,
+    RegisterReply,
+    RegisterRequest,
+    view_of_machine,
+)
 
-_decode = msgpack.Decoder(Hello | Ask).decode
+_decode = msgpack.Decoder(RegisterRequest | PollRequest).decode
 
 
 async def install(dask_worker: Any) -> str:
     """Run on a worker by the first client to meet it. Returns which code it has."""
     if OPERATION not in dask_worker.plugins:
-        await dask_worker.plugin_add(Station(), OPERATION, catch_errors=False)
+        await dask_worker.plugin_add(WorkerAgent(), OPERATION, catch_errors=False)
     return software.digest()
 
 
 class _Run(Struct, eq=False):
-    tenancy: Tenancy
+    run_executor: RunExecutor
     heard: float
     news: asyncio.Event
     jobs: dict[int, Job] = {}
     is_sending: bool = False
 
 
-class Station(WorkerPlugin):
+class WorkerAgent(WorkerPlugin):
     name = OPERATION
 
     def __init__(self, machine: str = "", *, is_spot: bool = False, network: str = "host") -> None:
         self._last_busy = time.monotonic()
         self._machine, self._is_spot, self._network = machine, is_spot, network
         self._leaving = ""
-        self._depots: dict[tuple[str, str], Depot] = {}
+        self._caches: dict[tuple[str, str], WorkerCache] = {}
         self._runs: dict[str, _Run] = {}
         self._queued: deque[tuple[_Run, Job]] = deque()
         self._running: set[Job] = set()
@@ -65,8 +75,8 @@ class Station(WorkerPlugin):
     async def teardown(self, worker: Any) -> None:
         self._watch.cancel()
         await asyncio.gather(*map(self._end, list(self._runs)))
-        for depot in self._depots.values():
-            depot.close()
+        for cache in self._caches.values():
+            cache.close()
 
     def idle_seconds(self) -> float:
         """A job of a run that has ended does not count: it may be stuck for good."""
@@ -85,19 +95,21 @@ class Station(WorkerPlugin):
         try:
             message = _decode(data)
             reply = await (
-                self._greet(message) if isinstance(message, Hello) else self._serve(message)
+                self._greet(message)
+                if isinstance(message, RegisterRequest)
+                else self._serve(message)
             )
         except (DataspaceError, OSError) as error:
-            reply = Reply(Problem.of(explain(error)))
+            reply = PollReply(ErrorInfo.of(explain(error)))
         reply.leaving = self._leaving
         return msgpack.encode(reply)
 
-    async def _greet(self, hello: Hello) -> Reply:
+    async def _greet(self, hello: RegisterRequest) -> PollReply:
         self._last_busy = time.monotonic()
-        if not (depot := self._depots.get(key := (hello.store_id, hello.repository))):
-            home = os.path.join(self._worker.local_directory, f"dataspace-{len(self._depots)}")
-            depot = self._depots[key] = Depot(home, hello.repository)
-        shared = depot.store.shared
+        if not (cache := self._caches.get(key := (hello.store_id, hello.repository))):
+            home = os.path.join(self._worker.local_directory, f"dataspace-{len(self._caches)}")
+            cache = self._caches[key] = WorkerCache(home, hello.repository)
+        shared = cache.store.shared
         assert shared
         if await asyncio.to_thread(shared.existing_id) != hello.store_id:
             cause = f"its {hello.repository} is not the store that this machine has there"
@@ -106,14 +118,16 @@ class Station(WorkerPlugin):
         self._capacity = Resources(
             min(threads, len(os.sched_getaffinity(0))),
             min(limit or 1 << 62, memory_capacity()),
-            await asyncio.to_thread(depot.room),
+            await asyncio.to_thread(cache.room),
         )
-        tenancy = Tenancy(depot, hello.path, self._network)
-        self._runs[hello.run] = _Run(tenancy, time.monotonic(), asyncio.Event())
-        welcome = Welcome(self._capacity, threads, view_of_machine(), self._machine, self._is_spot)
-        return Reply(welcome=welcome)
+        run_executor = RunExecutor(cache, hello.path, self._network)
+        self._runs[hello.run] = _Run(run_executor, time.monotonic(), asyncio.Event())
+        welcome = RegisterReply(
+            self._capacity, threads, view_of_machine(), self._machine, self._is_spot
+        )
+        return PollReply(welcome=welcome)
 
-    async def _serve(self, ask: Ask) -> Reply:
+    async def _serve(self, ask: PollRequest) -> PollReply:
         if not (run := self._runs.get(ask.run)):
             raise UnavailableError("it has given this run up for dead")
         run.heard = time.monotonic()
@@ -124,7 +138,7 @@ class Station(WorkerPlugin):
         if ask.is_last:
             await self._end(ask.run)
         if ask.offsets is None:
-            return Reply()
+            return PollReply()
         run.is_sending = ask.is_sending
         with suppress(TimeoutError):
             await asyncio.wait_for(run.news.wait(), ask.wait)
@@ -132,7 +146,7 @@ class Station(WorkerPlugin):
         ended = {id: job.ended for id, job in run.jobs.items() if job.ended}
         run.jobs = {id: job for id, job in run.jobs.items() if id not in ended}
         doing = {id: job.doing(ask.offsets.get(id, 0)) for id, job in run.jobs.items()}
-        return Reply(doing=doing, ended=ended)
+        return PollReply(doing=doing, ended=ended)
 
     def _start_what_fits(self) -> None:
         """Each client keeps within the capacity, but several together would not."""
@@ -144,12 +158,12 @@ class Station(WorkerPlugin):
                 return
             self._queued.popleft()
             self._running.add(job)
-            future = asyncio.wrap_future(self._threads.submit(run.tenancy.perform, job))
+            future = asyncio.wrap_future(self._threads.submit(run.run_executor.perform, job))
             future.add_done_callback(partial(self._finished, run, job))
 
     def _finished(self, run: _Run, job: Job, future: asyncio.Future[Ended]) -> None:
         if error := future.exception():
-            job.ended = Ended(problem=Problem.of(UnavailableError(f"a worker failed: {error!r}")))
+            job.ended = Ended(problem=ErrorInfo.of(UnavailableError(f"a worker failed: {error!r}")))
         else:
             job.ended = future.result()
         self._running.remove(job)
@@ -163,7 +177,7 @@ class Station(WorkerPlugin):
         self._queued = deque(each for each in self._queued if each[0] is not run)
         for job in run.jobs.values():
             job.activity.is_cancelled = True
-        await asyncio.to_thread(run.tenancy.close)
+        await asyncio.to_thread(run.run_executor.close)
         while not self._running.isdisjoint(run.jobs.values()):
             await asyncio.sleep(0.01)
         run.news.set()

@@ -1,10 +1,10 @@
-"""The client's side of moving a job's tokens to a worker and back, through the shared store."""
+"""The client's side of moving a job's artifacts to a worker and back, through the shared store."""
 
 import io
 from collections.abc import Sequence
 
 from ...core.errors import DamagedError, NotFoundError
-from ...model.artifacts import Dir, File, Stored, Token, files_of
+from ...model.artifacts import Artifact, ArtifactRef, Dir, File, files_of
 from ...model.execs import Outcome
 from ...storage.blobs import transfer
 from ...storage.blobs.disk import PACKED_SIZE
@@ -15,19 +15,21 @@ MAX_SENT = 1 << 20
 """Bytes of small inputs that go with a job."""
 
 
-class Courier:
+class InputStager:
     """Safe to use from any thread."""
 
     def __init__(self, store: Store) -> None:
         assert store.shared
         self.shared = store.shared
         self._store = store
-        self._dirs: dict[int, tuple[Dir, Stored]] = {}
+        self._dirs: dict[int, tuple[Dir, ArtifactRef]] = {}
 
-    def send(self, work: object, tokens: Sequence[Token]) -> tuple[bytes, list[bytes]]:
+    def send(self, work: object, artifacts: Sequence[Artifact]) -> tuple[bytes, list[bytes]]:
         """The work, packed, and the blobs that go with it. Whatever else it needs is shared."""
-        short = {id(token): self._shorten(token) for token in tokens}
-        files = {f.identity: f for token in tokens for f in files_of(token) if not f.source}
+        short = {id(artifact): self._shorten(artifact) for artifact in artifacts}
+        files = {
+            f.identity: f for artifact in artifacts for f in files_of(artifact) if not f.source
+        }
         indexes = (s for s in short.values() if s.is_index)
         here = {f.identity: f for f in files.values() if f.places}
         here |= {stored.digest: File(stored.size, stored.digest) for stored in indexes}
@@ -35,7 +37,9 @@ class Courier:
         if sum(file.size for file in small.values()) > MAX_SENT:
             small = {}
         self._store.share_files([f for d, f in (files | here).items() if d not in small])
-        return pack(work, lambda token: short[id(token)]), list(map(self._read, small.values()))
+        return pack(work, lambda artifact: short[id(artifact)]), list(
+            map(self._read, small.values())
+        )
 
     def receive(self, ended: Ended) -> Outcome:
         outcome = ended.outcome()
@@ -51,13 +55,16 @@ class Courier:
             self._store.learn(file, digest)
         return ended.outcome()
 
-    def _shorten(self, token: Token) -> Stored:
+    def _shorten(self, artifact: Artifact) -> ArtifactRef:
         """With references' digests, so that the worker uses no other bytes than are in the key."""
-        if isinstance(token, File):
-            return transfer.shorten(self._store, token, with_digests=True)
-        if id(token) not in self._dirs:
-            self._dirs[id(token)] = token, transfer.shorten(self._store, token, with_digests=True)
-        return self._dirs[id(token)][1]
+        if isinstance(artifact, File):
+            return transfer.shorten(self._store, artifact, with_digests=True)
+        if id(artifact) not in self._dirs:
+            self._dirs[id(artifact)] = (
+                artifact,
+                transfer.shorten(self._store, artifact, with_digests=True),
+            )
+        return self._dirs[id(artifact)][1]
 
     def _read(self, file: File) -> bytes:
         transfer.copy_file(self._store, file, (data := io.BytesIO()).write)

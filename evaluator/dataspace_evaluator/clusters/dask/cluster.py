@@ -9,29 +9,29 @@ from typing import TYPE_CHECKING, Any, cast
 from msgspec.structs import replace
 
 from ...core.errors import DataspaceError, RefusedError, UnavailableError, UsageError
-from ...model.execs import ExecSpec, Resources, Trait
+from ...model.execs import Capability, ExecSpec, Resources
 from ...storage.blobs.tiered import Store
 from ..agent.messages import view_of_machine
-from ..local import ThisMachine
-from ..local_executor import LocalAlloc
-from ..protocol import Want, Watcher
+from ..local import LocalCluster
+from ..local_executor import LocalExecutor
+from ..protocol import ClusterListener, Demand
 
 if TYPE_CHECKING:
     from distributed import Security
 
-    from .connection import Link
-    from .executor import DaskAlloc
+    from .connection import SchedulerConnection
+    from .executor import DaskExecutor
 
 PATIENCE = 1800.0
 """Seconds to wait while the scheduler has no worker at all."""
 
 
-class DaskCluster(ThisMachine):
+class DaskCluster(LocalCluster):
     """A host exec goes to a worker only if that is on this machine, and so has its cores."""
 
     def __init__(
         self,
-        local: LocalAlloc,
+        local: LocalExecutor,
         store: Store,
         address: str,
         key_path: str,
@@ -40,8 +40,8 @@ class DaskCluster(ThisMachine):
         super().__init__(local)
         self._store, self._address, self._key_path = store, address, key_path
         self._notify = notify
-        self._link: Link | None = None
-        self._allocs: dict[DaskAlloc, bool] = {}
+        self._link: SchedulerConnection | None = None
+        self._executors: dict[DaskExecutor, bool] = {}
         """With whether each is on this machine."""
         self._capacities: list[Resources] = []
         self._here: list[Resources] = []
@@ -50,16 +50,18 @@ class DaskCluster(ThisMachine):
         self._is_needed = False
         self._empty_since: float | None = None
 
-    def open(self, watcher: Watcher) -> None:
-        from .connection import Link
+    def open(self, watcher: ClusterListener) -> None:
+        from .connection import SchedulerConnection
 
         self._watcher = watcher
-        self._link = Link(self._address, self._security(), self.local, self._store, self)
+        self._link = SchedulerConnection(
+            self._address, self._security(), self.local, self._store, self
+        )
 
-    def admit(self, spec: ExecSpec, losses: int) -> Trait:
+    def admit(self, spec: ExecSpec, losses: int) -> Capability:
         return "here" if spec.is_for_this_machine else "container" if spec.image else "bare"
 
-    def fit(self, need: Trait, size: Resources, input_size: int) -> Resources:
+    def fit(self, need: Capability, size: Resources, input_size: int) -> Resources:
         if need == "here" and self._offers_local:
             return super().fit(need, size, input_size)
         size, capacities = (
@@ -70,10 +72,10 @@ class DaskCluster(ThisMachine):
             return size
         return size.at_most(capacities[0])
 
-    def ceiling(self, need: Trait, had: Resources) -> Resources:
+    def ceiling(self, need: Capability, had: Resources) -> Resources:
         return next(iter(self._capacities_for(need)), had)
 
-    def want(self, wants: Sequence[Want]) -> None:
+    def want(self, wants: Sequence[Demand]) -> None:
         self._is_needed = any(want.need != "here" for want in wants)
 
     def close(self) -> None:
@@ -83,17 +85,19 @@ class DaskCluster(ThisMachine):
 
     # What the link tells
 
-    def met(self, alloc: DaskAlloc) -> None:
-        is_here = alloc.welcome.view == view_of_machine() and not self._offers_local
-        self._allocs[alloc] = is_here
+    def met(self, executor: DaskExecutor) -> None:
+        is_here = executor.welcome.view == view_of_machine() and not self._offers_local
+        self._executors[executor] = is_here
         self._recount()
-        traits: list[Trait] = ["bare", "container", "here"]
-        self._watcher.joined(alloc, frozenset(traits[: 2 + is_here]), alloc.welcome.slots)
+        capabilities: list[Capability] = ["bare", "container", "here"]
+        self._watcher.joined(
+            executor, frozenset(capabilities[: 2 + is_here]), executor.welcome.slots
+        )
 
-    def parted(self, alloc: DaskAlloc, why: str) -> None:
-        del self._allocs[alloc]
+    def parted(self, executor: DaskExecutor, why: str) -> None:
+        del self._executors[executor]
         self._recount()
-        self._watcher.left(alloc)
+        self._watcher.left(executor)
 
     def refused(self, worker: str, error: DataspaceError) -> None:
         first = error.diagnostics[0]
@@ -102,10 +106,10 @@ class DaskCluster(ThisMachine):
         self._refusal = RefusedError(f"no worker can be used: {first.cause}", first.remedy)
 
     def counted(self, workers: int) -> None:
-        if not (self._offers_local or any(self._allocs.values())):
+        if not (self._offers_local or any(self._executors.values())):
             self._offers_local = True
             super().open(self._watcher)
-        if self._allocs or not self._is_needed:
+        if self._executors or not self._is_needed:
             self._empty_since = None
         elif workers and self._refusal:
             self._watcher.failed(self._refusal)
@@ -118,16 +122,18 @@ class DaskCluster(ThisMachine):
     def broke(self, error: DataspaceError) -> None:
         self._watcher.failed(error)
 
-    def _capacities_for(self, need: Trait) -> list[Resources]:
+    def _capacities_for(self, need: Capability) -> list[Resources]:
         """The one with the most memory is first."""
         return self._here if need == "here" else self._capacities
 
     def _recount(self) -> None:
-        def distinct(allocs: Iterable[DaskAlloc]) -> list[Resources]:
-            return sorted({a.capacity for a in allocs}, key=lambda c: (c.mem, c.cpu), reverse=True)
+        def distinct(executors: Iterable[DaskExecutor]) -> list[Resources]:
+            return sorted(
+                {a.capacity for a in executors}, key=lambda c: (c.mem, c.cpu), reverse=True
+            )
 
-        self._capacities = distinct(self._allocs)
-        self._here = distinct(alloc for alloc, is_here in self._allocs.items() if is_here)
+        self._capacities = distinct(self._executors)
+        self._here = distinct(executor for executor, is_here in self._executors.items() if is_here)
 
     def _security(self) -> Security:
         from distributed import Security

@@ -1,4 +1,4 @@
-"""A run's connection to a Dask scheduler, on a thread of its own. It makes each worker an alloc."""
+"""A run's connection to a Dask scheduler, which makes each worker an executor."""
 
 import asyncio
 import logging
@@ -29,10 +29,10 @@ from ...runtimes.oci.registry_logins import login_for
 from ...storage.blobs.tiered import Store
 from .. import software
 from ..agent import server
-from ..agent.messages import LAPSE, OPERATION, Ask, Hello, Reply
-from ..agent.staging import Courier
-from ..local_executor import LocalAlloc
-from .executor import Context, DaskAlloc
+from ..agent.messages import LAPSE, OPERATION, PollReply, PollRequest, RegisterRequest
+from ..agent.staging import InputStager
+from ..local_executor import LocalExecutor
+from .executor import Context, DaskExecutor
 
 CONNECT_TIMEOUT = 15.0
 
@@ -42,15 +42,15 @@ _GREETING_TIME = 15.0
 _STOP_TIMEOUT = 20.0
 _TRANSFERS = 16
 _LOGIN_LIFETIME = 1800
-_decode = msgpack.Decoder(Reply).decode
+_decode = msgpack.Decoder(PollReply).decode
 
 
 class Listener(Protocol):
     """Called on the link's thread."""
 
-    def met(self, alloc: DaskAlloc) -> None: ...
+    def met(self, executor: DaskExecutor) -> None: ...
 
-    def parted(self, alloc: DaskAlloc, why: str) -> None:
+    def parted(self, executor: DaskExecutor, why: str) -> None:
         """Once for each: when it says that it is leaving, or else when it is lost."""
 
     def refused(self, worker: str, error: DataspaceError) -> None: ...
@@ -62,16 +62,23 @@ class Listener(Protocol):
         """The scheduler is out of reach, and the link is over."""
 
 
-class Link:
+class SchedulerConnection:
     def __init__(
-        self, address: str, security: Security, local: LocalAlloc, store: Store, listener: Listener
+        self,
+        address: str,
+        security: Security,
+        local: LocalExecutor,
+        store: Store,
+        listener: Listener,
     ) -> None:
         self._address, self._security, self._listener = address, security, listener
         self._loop = asyncio.new_event_loop()
         self._threads = ThreadPoolExecutor(_TRANSFERS, "courier")
-        self._context = Context(local, Courier(store), self._loop, self._threads, _fresh_logins())
+        self._context = Context(
+            local, InputStager(store), self._loop, self._threads, _fresh_logins()
+        )
         self._path = local.programs.path
-        self._allocs: dict[str, DaskAlloc] = {}
+        self._executors: dict[str, DaskExecutor] = {}
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._greeting: dict[str, float] = {}
         """With when each was first seen."""
@@ -99,16 +106,16 @@ class Link:
                 self._threads.shutdown(wait=False)
 
     async def _live(self) -> None:
-        """It outlasts a break, since jobs may be given to allocs that have just gone."""
+        """It outlasts a break, since jobs may be given to executors that have just gone."""
         watch = asyncio.ensure_future(self._watch())
         await self._closing.wait()
         watch.cancel()
-        allocs = list(self._allocs.values())
-        stops = (asyncio.wait_for(alloc.stop(), _STOP_TIMEOUT) for alloc in allocs)
+        executors = list(self._executors.values())
+        stops = (asyncio.wait_for(executor.stop(), _STOP_TIMEOUT) for executor in executors)
         await asyncio.gather(*stops, return_exceptions=True)
-        for alloc in allocs:
-            alloc.abandon(RunError("the run was stopped"), is_lost=False)
-        await asyncio.sleep(0.01 * bool(allocs))
+        for executor in executors:
+            executor.abandon(RunError("the run was stopped"), is_lost=False)
+        await asyncio.sleep(0.01 * bool(executors))
         with suppress(Exception):
             await asyncio.wait_for(self._client.close(), 2)
 
@@ -128,7 +135,7 @@ class Link:
             )
 
     async def _connect(self) -> None:
-        shared = self._context.courier.shared
+        shared = self._context.stager.shared
         self._store_id = await asyncio.to_thread(lambda: shared.id)
         await asyncio.to_thread(shared.lease.begin)
         self._client = Client(  # type: ignore[no-untyped-call]
@@ -159,7 +166,7 @@ class Link:
 
     async def _attend(self, worker: str) -> None:
         try:
-            alloc = self._allocs[worker] = await self._greet_patiently(worker)
+            executor = self._executors[worker] = await self._greet_patiently(worker)
         except DataspaceError as error:
             self._listener.refused(worker, error)
             return
@@ -170,24 +177,26 @@ class Link:
         def part(why: str) -> None:
             if not (parted or self._closing.is_set()):
                 parted.append(why)
-                self._listener.parted(alloc, why)
+                self._listener.parted(executor, why)
 
-        self._listener.met(alloc)
+        self._listener.met(executor)
         try:
             with suppress(Exception):
-                await alloc.tend(part)
+                await executor.tend(part)
         finally:
             if not self._closing.is_set():
                 part("was lost")
-                del self._allocs[worker]
-                alloc.abandon(ExecError(f"its worker, {alloc.name}, {parted[0]}"), is_lost=True)
+                del self._executors[worker]
+                executor.abandon(
+                    ExecError(f"its worker, {executor.name}, {parted[0]}"), is_lost=True
+                )
         # It may only have been slow, and still be running what is now being run elsewhere.
         with suppress(Exception):
-            await alloc.stop()
+            await executor.stop()
         if parted == ["was lost"]:
             self._tasks.pop(worker, None)
 
-    async def _greet_patiently(self, worker: str) -> DaskAlloc:
+    async def _greet_patiently(self, worker: str) -> DaskExecutor:
         """If it has gone, the next roll call cancels this."""
         deadline = time.monotonic() + LAPSE
         while True:
@@ -201,7 +210,7 @@ class Link:
                     raise UnavailableError(_in_words(error), remedy) from None
             await asyncio.sleep(_ROLL_INTERVAL)
 
-    async def _greet(self, worker: str) -> DaskAlloc:
+    async def _greet(self, worker: str) -> DaskExecutor:
         found = await self._client.run(server.install, workers=[worker], on_error="return")
         if isinstance(found[worker], OSError):
             raise found[worker]
@@ -209,14 +218,18 @@ class Link:
             has = "another version of" if isinstance(found[worker], str) else "no working"
             raise RefusedError(f"it has {has} Dataspace", "install this very version there")
         run, call = os.urandom(8).hex(), partial(self._call, worker)
-        reply = await call(Hello(run, self._context.courier.shared.url, self._store_id, self._path))
+        reply = await call(
+            RegisterRequest(run, self._context.stager.shared.url, self._store_id, self._path)
+        )
         assert reply.welcome
-        return DaskAlloc(self._context, reply.welcome.machine or worker, run, reply.welcome, call)
+        return DaskExecutor(
+            self._context, reply.welcome.machine or worker, run, reply.welcome, call
+        )
 
-    async def _call(self, worker: str, message: Hello | Ask) -> Reply:
+    async def _call(self, worker: str, message: RegisterRequest | PollRequest) -> PollReply:
         request = {"op": OPERATION, "data": msgpack.encode(message)}
         answer = self._client.scheduler.proxy(msg=request, worker=worker)
-        reply: Reply = _decode(await asyncio.wait_for(answer, LAPSE))
+        reply: PollReply = _decode(await asyncio.wait_for(answer, LAPSE))
         if reply.problem:
             raise reply.problem.error()
         return reply

@@ -1,4 +1,4 @@
-"""One Dask worker as an alloc of one run."""
+"""One Dask worker as an executor of one run."""
 
 import asyncio
 import os
@@ -13,12 +13,12 @@ from msgspec import Struct
 
 from ...core.activity import Activity
 from ...core.errors import DataspaceError, RunError
-from ...model.artifacts import File, Token
+from ...model.artifacts import Artifact, File
 from ...model.execs import ExecSpec, Outcome, Resources
 from ...runtimes.oci.references import Reference
-from ..agent.messages import Ask, Doing, Ended, Reply, Start, Welcome
-from ..agent.staging import Courier
-from ..local_executor import LocalAlloc
+from ..agent.messages import ActivityStatus, Ended, PollReply, PollRequest, RegisterReply, Start
+from ..agent.staging import InputStager
+from ..local_executor import LocalExecutor
 
 Result = TypeVar("Result")
 
@@ -28,10 +28,10 @@ _LINGER = 0.02
 
 
 class Context(Struct, frozen=True):
-    """What the allocs of one connection share."""
+    """What the executors of one connection share."""
 
-    local: LocalAlloc
-    courier: Courier
+    local: LocalExecutor
+    stager: InputStager
     loop: asyncio.AbstractEventLoop
     threads: Executor
     login_for: Callable[[str], dict[str, str]]
@@ -43,14 +43,14 @@ class _Job(Struct):
     logged: int = 0
 
 
-class DaskAlloc:
+class DaskExecutor:
     def __init__(
         self,
         context: Context,
         name: str,
         run: str,
-        welcome: Welcome,
-        call: Callable[[Ask], Awaitable[Reply]],
+        welcome: RegisterReply,
+        call: Callable[[PollRequest], Awaitable[PollReply]],
     ) -> None:
         self.name, self.welcome = name, welcome
         self.capacity = welcome.capacity
@@ -66,16 +66,16 @@ class DaskAlloc:
     def submit(
         self, spec: ExecSpec, size: Resources, memory_limit: int, activity: Activity
     ) -> Future[Outcome]:
-        local, courier = self._context.local, self._context.courier
+        local, stager = self._context.local, self._context.stager
         start = Start(next(self._ids), b"", [], size, memory_limit)
         start.secrets, start.settings = local.secrets.of(spec), local.secrets.settings(spec)
         start.environment = None if spec.image else local.programs.environment(spec)
         activity.spool = local.new_spool()
-        return self._begin(self._do(start, spec, list(spec.inputs()), activity, courier.receive))
+        return self._begin(self._do(start, spec, list(spec.inputs()), activity, stager.receive))
 
     def read(self, files: Sequence[File], activity: Activity) -> Future[Outcome]:
         start = Start(next(self._ids), b"", [], Resources(0, 0, sum(file.size for file in files)))
-        learn = partial(self._context.courier.learn, files)
+        learn = partial(self._context.stager.learn, files)
         return self._begin(self._do(start, files, files, activity, learn))
 
     async def tend(self, on_leaving: Callable[[str], None]) -> None:
@@ -83,14 +83,16 @@ class DaskAlloc:
         while True:
             offsets = {id: job.logged for id, job in self._jobs.items()}
             wait = _BUSY_WAIT if offsets or self._sending else _IDLE_WAIT
-            ask = Ask(self._run, self._take_unsent(), offsets, wait, is_sending=self._sending > 0)
+            ask = PollRequest(
+                self._run, self._take_unsent(), offsets, wait, is_sending=self._sending > 0
+            )
             poll = asyncio.ensure_future(self._call(ask))
             poll.add_done_callback(lambda _: self._has_unsent.set())
             try:
                 while not poll.done():
                     await self._has_unsent.wait()
                     if not poll.done() and (starts := self._take_unsent()):
-                        await self._call(Ask(self._run, starts))
+                        await self._call(PollRequest(self._run, starts))
                     if not self._unsent:
                         self._has_unsent.clear()
             finally:
@@ -105,10 +107,10 @@ class DaskAlloc:
 
     async def stop(self) -> None:
         """End the run there, and hear how its jobs ended."""
-        self._hear(await self._call(Ask(self._run, [], {}, is_last=True)))
+        self._hear(await self._call(PollRequest(self._run, [], {}, is_last=True)))
 
     def abandon(self, error: DataspaceError, *, is_lost: bool) -> None:
-        self._end = Ended.of(Outcome(error=error, trouble="lost" if is_lost else None))
+        self._end = Ended.of(Outcome(error=error, retry_reason="lost" if is_lost else None))
         while self._jobs:
             self._jobs.popitem()[1].ended.set_result(self._end)
 
@@ -125,13 +127,13 @@ class DaskAlloc:
         self,
         start: Start,
         work: ExecSpec | Sequence[File],
-        tokens: Sequence[Token],
+        artifacts: Sequence[Artifact],
         activity: Activity,
         conclude: Callable[[Ended], Outcome],
     ) -> Outcome:
         def prepare() -> None:
             activity.begin("sending inputs")
-            start.packed, start.blobs = self._context.courier.send(work, tokens)
+            start.packed, start.blobs = self._context.stager.send(work, artifacts)
             if isinstance(work, ExecSpec) and work.image and work.image.locator:
                 registry = Reference.parse(work.image.locator).registry
                 start.logins = {registry: self._context.login_for(registry)}
@@ -159,7 +161,7 @@ class DaskAlloc:
         starts, self._unsent = self._unsent, []
         return starts
 
-    def _hear(self, reply: Reply) -> None:
+    def _hear(self, reply: PollReply) -> None:
         for id, doing in reply.doing.items():
             if job := self._jobs.get(id):
                 _show(job, doing)
@@ -168,7 +170,7 @@ class DaskAlloc:
                 job.ended.set_result(ended)
 
 
-def _show(job: _Job, doing: Doing) -> None:
+def _show(job: _Job, doing: ActivityStatus) -> None:
     activity = job.activity
     activity.doing, activity.done, activity.total = doing.doing, doing.done, doing.total
     if doing.log:

@@ -11,11 +11,11 @@ from msgspec.structs import replace
 from ...core.diagnostics import show_size
 from ...core.errors import RefusedError
 from ...model.artifacts import references_in
-from ...model.execs import ExecSpec, Resources, Trait
+from ...model.execs import Capability, ExecSpec, Resources
 from ...storage.blobs.tiered import Store
-from ..local import ThisMachine
-from ..local_executor import LocalAlloc
-from ..protocol import Want, Watcher
+from ..local import LocalCluster
+from ..local_executor import LocalExecutor
+from ..protocol import ClusterListener, Demand
 
 if TYPE_CHECKING:
     from ...storage.s3.bucket import Bucket
@@ -29,12 +29,12 @@ DISK_PER_INPUT = 3
 """An input is in the worker's cache, perhaps copied for the script, and outputs come on top."""
 
 
-class Ec2Cluster(ThisMachine):
+class Ec2Cluster(LocalCluster):
     """Execs with no container run on this machine: no rented one has its programs."""
 
     def __init__(
         self,
-        local: LocalAlloc,
+        local: LocalExecutor,
         store: Store,
         cache_directory: Callable[[], str],
         notify: Callable[[str], None],
@@ -47,11 +47,11 @@ class Ec2Cluster(ThisMachine):
         self._checked: set[str] = set()
         self._within_reach = lru_cache(1024)(self._largest_part)
 
-    def open(self, watcher: Watcher) -> None:
+    def open(self, watcher: ClusterListener) -> None:
         self._watcher = watcher
         super().open(watcher)
 
-    def admit(self, spec: ExecSpec, losses: int) -> Trait:
+    def admit(self, spec: ExecSpec, losses: int) -> Capability:
         if not spec.image:
             return "here"
         if not spec.image.locator:
@@ -62,17 +62,17 @@ class Ec2Cluster(ThisMachine):
         self._check_sources(spec)
         return "steady" if losses >= LOSSES_ON_SPOT else "container"
 
-    def fit(self, need: Trait, size: Resources, input_size: int) -> Resources:
+    def fit(self, need: Capability, size: Resources, input_size: int) -> Resources:
         if need == "here":
             return super().fit(need, size, input_size)
         return self._within_reach(replace(size, disk=max(size.disk, DISK_PER_INPUT * input_size)))
 
-    def ceiling(self, need: Trait, had: Resources) -> Resources:
+    def ceiling(self, need: Capability, had: Resources) -> Resources:
         if need == "here":
             return had
         return self._within_reach(Resources(had.cpu, 2 * had.mem, 2 * had.disk))
 
-    def want(self, wants: Sequence[Want]) -> None:
+    def want(self, wants: Sequence[Demand]) -> None:
         wants = [want for want in wants if want.need != "here"]
         if wants and not self._fleet:
             from .fleet import Fleet

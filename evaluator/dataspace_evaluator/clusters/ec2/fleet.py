@@ -10,21 +10,21 @@ from queue import SimpleQueue
 
 from ...core.diagnostics import show_duration, show_size
 from ...core.errors import DataspaceError, UnavailableError
-from ...model.execs import Resources, Trait
+from ...model.execs import Capability, Resources
 from ...storage.blobs.tiered import Store
 from ...storage.s3.bucket import Bucket
 from .. import software
 from ..agent.messages import LAPSE
-from ..dask.connection import Link
-from ..dask.executor import DaskAlloc
-from ..local_executor import LocalAlloc
-from ..protocol import Want, Watcher
+from ..dask.connection import SchedulerConnection
+from ..dask.executor import DaskExecutor
+from ..local_executor import LocalExecutor
+from ..protocol import ClusterListener, Demand
 from . import access
 from .certificate import cluster_security
 from .deployment import IDLE, PORT, Deployment, read_note
 from .instance_selection import Room
-from .inventory import Roster
-from .launcher import Supply
+from .inventory import Inventory
+from .launcher import Launcher
 from .machines import Machine, Machines
 from .pricing import Offers
 from .startup import upload_software
@@ -41,11 +41,11 @@ class Fleet:
 
     def __init__(
         self,
-        local: LocalAlloc,
+        local: LocalExecutor,
         store: Store,
         deployment: Deployment,
         offers: Offers,
-        watcher: Watcher,
+        watcher: ClusterListener,
         notify: Callable[[str], None],
     ) -> None:
         assert store.shared
@@ -53,10 +53,10 @@ class Fleet:
         self._offers, self._watcher, self._notify = offers, watcher, notify
         self._bucket: Bucket = store.shared.bucket
         self._machines = Machines(self._bucket, deployment)
-        self._roster = Roster(offers, time.time())
-        self._supply = Supply(self._machines, self._roster, deployment, offers, notify)
+        self._roster = Inventory(offers, time.time())
+        self._supply = Launcher(self._machines, self._roster, deployment, offers, notify)
         self._news: SimpleQueue[Callable[[], None]] = SimpleQueue()
-        self._wants: tuple[int, Sequence[Want]] = 0, ()
+        self._wants: tuple[int, Sequence[Demand]] = 0, ()
         """The latest, and how many reports there have been."""
         self._joined: dict[str, int] = {}
         """By machine, how many reports there had been when it did."""
@@ -64,14 +64,14 @@ class Fleet:
         """By machine, what it said that it has."""
         self._parted: set[str] = set()
         self._scheduler = ""
-        self._link: Link | None = None
-        self._links: list[Link] = []
+        self._link: SchedulerConnection | None = None
+        self._links: list[SchedulerConnection] = []
         self._strikes, self._listed = 0, 0.0
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._keep, name="fleet", daemon=True)
         self._thread.start()
 
-    def want(self, wants: Sequence[Want]) -> None:
+    def want(self, wants: Sequence[Demand]) -> None:
         self._wants = self._wants[0] + 1, wants
 
     def close(self) -> float:
@@ -84,14 +84,16 @@ class Fleet:
 
     # What the link tells
 
-    def met(self, alloc: DaskAlloc) -> None:
-        traits: set[Trait] = {"container"} if alloc.welcome.is_spot else {"container", "steady"}
-        self._watcher.joined(alloc, frozenset(traits), alloc.welcome.slots)
-        self._news.put(partial(self._note_joined, alloc, self._wants[0]))
+    def met(self, executor: DaskExecutor) -> None:
+        capabilities: set[Capability] = (
+            {"container"} if executor.welcome.is_spot else {"container", "steady"}
+        )
+        self._watcher.joined(executor, frozenset(capabilities), executor.welcome.slots)
+        self._news.put(partial(self._note_joined, executor, self._wants[0]))
 
-    def parted(self, alloc: DaskAlloc, why: str) -> None:
-        self._watcher.left(alloc)
-        self._news.put(partial(self._note_parted, alloc, why))
+    def parted(self, executor: DaskExecutor, why: str) -> None:
+        self._watcher.left(executor)
+        self._news.put(partial(self._note_parted, executor, why))
 
     def refused(self, worker: str, error: DataspaceError) -> None:
         first = error.diagnostics[0]
@@ -122,7 +124,7 @@ class Fleet:
                 error = UnavailableError(f"cannot manage the cluster: {error!r}")
             self._watcher.failed(error)
 
-    def _step(self, reports: int, wants: Sequence[Want]) -> None:
+    def _step(self, reports: int, wants: Sequence[Demand]) -> None:
         if time.monotonic() - self._listed > _LIST_INTERVAL:
             self._look()
         if not self._scheduler and not (wants and self._find_scheduler()):
@@ -183,25 +185,27 @@ class Fleet:
         address = (
             f"tls://{note.address if is_inside else note.public_address or note.address}:{PORT}"
         )
-        self._link = Link(address, cluster_security(self._bucket), self._local, self._store, self)
+        self._link = SchedulerConnection(
+            address, cluster_security(self._bucket), self._local, self._store, self
+        )
         self._links.append(self._link)
         self._joined[self._scheduler] = 0
         self._roster.used.add(self._scheduler)
 
-    def _note_joined(self, alloc: DaskAlloc, reports: int) -> None:
-        id = alloc.name
+    def _note_joined(self, executor: DaskExecutor, reports: int) -> None:
+        id = executor.name
         self._strikes -= id not in self._joined  # In a large fleet, a few always fail.
-        self._capacities.setdefault(id, alloc.capacity)
+        self._capacities.setdefault(id, executor.capacity)
         self._joined[id] = reports
         self._parted.discard(id)
         self._roster.used.add(id)
 
-    def _note_parted(self, alloc: DaskAlloc, why: str) -> None:
-        self._parted.add(alloc.name)
+    def _note_parted(self, executor: DaskExecutor, why: str) -> None:
+        self._parted.add(executor.name)
         self._listed = 0.0
         if why != IDLE:
-            self._notify(f"the machine {alloc.name} {why}")
-            if alloc.welcome.is_spot:
+            self._notify(f"the machine {executor.name} {why}")
+            if executor.welcome.is_spot:
                 self._supply.count_spot_loss()
 
     def _note_failed(self, machine: Machine) -> None:
@@ -248,7 +252,7 @@ class Fleet:
             and (machine.id in self._joined or machine.launched > overdue)
         ]
 
-    def _require_room(self, wants: Sequence[Want]) -> None:
+    def _require_room(self, wants: Sequence[Demand]) -> None:
         """If a new machine is smaller than it should be, so would each next one be."""
         joined = [machine for machine in self._workers() if machine.id in self._capacities]
         for size in {want.size for want in wants}:
@@ -263,7 +267,7 @@ class Fleet:
                     )
                     raise UnavailableError(cause, "use a base image that takes less room")
 
-    def _may_serve(self, want: Want) -> bool:
+    def _may_serve(self, want: Demand) -> bool:
         rooms = map(self._room, self._workers())
         return any(
             want.size.fits(r.capacity) and not (r.is_spot and want.need == "steady") for r in rooms

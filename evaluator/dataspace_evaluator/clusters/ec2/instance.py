@@ -18,7 +18,7 @@ from ...core.errors import DataspaceError, UnavailableError
 from ...sandbox.cgroups import memory_capacity
 from ...storage.s3.bucket import Bucket
 from ..agent.messages import LAPSE, OPERATION
-from ..agent.server import Station
+from ..agent.server import WorkerAgent
 from .certificate import cluster_security
 from .deployment import IDLE, INTERRUPTED, PORT, Note, read_note, write_note
 from .instance_selection import SLOTS_PER_CPU
@@ -97,20 +97,20 @@ class Instance:
         is_spot = self._metadata.get("instance-life-cycle") == "spot"
         new = partial(self._new_worker, await self._find_scheduler(), security, is_spot=is_spot)
         async with await _start(new) as worker:
-            station: Station = worker.plugins[OPERATION]
+            agent: WorkerAgent = worker.plugins[OPERATION]
             while worker.status not in (Status.closing, Status.closed):
                 await _tick()
                 if is_spot and await asyncio.to_thread(self._metadata.is_interrupted):
-                    station.leave(INTERRUPTED)  # What is running has two minutes to finish.
-                if station.idle_seconds() > self._orders.idle_seconds + _TICK:
-                    station.leave(IDLE)
+                    agent.leave(INTERRUPTED)  # What is running has two minutes to finish.
+                if agent.idle_seconds() > self._orders.idle_seconds + _TICK:
+                    agent.leave(IDLE)
                     await asyncio.sleep(_FAREWELL)
-                    if station.idle_seconds() > _FAREWELL + _TICK:
+                    if agent.idle_seconds() > _FAREWELL + _TICK:
                         return
 
     def _new_worker(self, scheduler: str, security: Security, *, is_spot: bool) -> Worker:
         # On the host's network, a container could ask the metadata service for this machine's role.
-        station = Station(self._id, is_spot=is_spot, network="bridge")
+        agent = WorkerAgent(self._id, is_spot=is_spot, network="bridge")
         return Worker(
             f"tls://{scheduler}:{PORT}",
             security=security,
@@ -121,7 +121,7 @@ class Instance:
             memory_limit=memory_capacity() - _KEPT_MEMORY,
             local_directory=os.getcwd(),
             death_timeout=60,
-            plugins=(station,),
+            plugins=(agent,),
             **_DASHBOARD,
         )
 

@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ...model.execs import Resources
-from ..protocol import Want
+from ..protocol import Demand
 from .pricing import DISK_PRICE, MAX_DISK, SYSTEM_DISK, USABLE_DISK, GiB, Offer, Offers
 
 WORTH_A_MACHINE = 120.0
@@ -42,7 +42,7 @@ class Order(Struct, frozen=True):
 
 
 def choose(
-    wants: Sequence[Want],
+    wants: Sequence[Demand],
     busy: Sequence[Room],
     coming: Sequence[Room],
     offers: Sequence[Offer],
@@ -76,7 +76,7 @@ def largest_under(cap: float, offers: Sequence[Offer], region: Offers) -> list[R
     return list({offer.capacity(disk) for offer, disk in disks.items() if disk >= MIN_DISK})
 
 
-def _worth_renting(want: Want, busy: Sequence[Room]) -> Want:
+def _worth_renting(want: Demand, busy: Sequence[Room]) -> Demand:
     """Brief execs are done sooner by the machines that there are than by new ones."""
     if want.seconds is None:
         return want
@@ -86,8 +86,8 @@ def _worth_renting(want: Want, busy: Sequence[Room]) -> Want:
 
 
 def _best(
-    wants: list[Want], offers: Sequence[Offer], budget: float, is_spot: bool
-) -> tuple[Order, list[Want]] | None:
+    wants: list[Demand], offers: Sequence[Offer], budget: float, is_spot: bool
+) -> tuple[Order, list[Demand]] | None:
     """The machine for the first want that does most for its price, and what still waits."""
     options = []
     for offer in offers:
@@ -114,7 +114,7 @@ def _largest_disk(offer: Offer, budget: float) -> int:
     return min(int((budget - offer.rate(0)) / DISK_PRICE) * GiB, MAX_DISK)
 
 
-def _pack(wants: list[Want], room: Room) -> tuple[list[Want], Resources]:
+def _pack(wants: list[Demand], room: Room) -> tuple[list[Demand], Resources]:
     """What is left once the machine is full, and what it holds."""
     left, used = [], Resources(0)
     for want in wants:
@@ -124,7 +124,7 @@ def _pack(wants: list[Want], room: Room) -> tuple[list[Want], Resources]:
     return left, used
 
 
-def _how_many(want: Want, room: Room, free: Resources) -> int:
+def _how_many(want: Demand, room: Room, free: Resources) -> int:
     if room.is_spot and want.need == "steady":
         return 0
     cpu = max(want.size.cpu, 1 / SLOTS_PER_CPU)

@@ -10,7 +10,7 @@ _UNLISTED_FOR = 120.0
 _LEAST_BILLED = 60.0
 
 
-class Roster:
+class Inventory:
     def __init__(self, offers: Offers, started: float) -> None:
         self.machines: dict[str, Machine] = {}
         self.own: set[str] = set()

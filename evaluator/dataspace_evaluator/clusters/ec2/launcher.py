@@ -9,10 +9,10 @@ from msgspec.structs import replace
 
 from ...core.diagnostics import counted, show_duration
 from ...core.errors import UnavailableError
-from ..protocol import Want
+from ..protocol import Demand
 from .deployment import Deployment
 from .instance_selection import Order, Room, choose
-from .inventory import Roster
+from .inventory import Inventory
 from .launch_errors import Refusal
 from .machines import Machine, Machines
 from .pricing import SYSTEM_DISK, Offer, Offers
@@ -44,11 +44,11 @@ class _Quota(Struct, frozen=True):
     refusal: Refusal
 
 
-class Supply:
+class Launcher:
     def __init__(
         self,
         machines: Machines,
-        roster: Roster,
+        roster: Inventory,
         deployment: Deployment,
         offers: Offers,
         notify: Callable[[str], None],
@@ -68,7 +68,7 @@ class Supply:
         return order if order.most <= self._budget() else None
 
     def worker_orders(
-        self, wants: Sequence[Want], busy: Sequence[Room], coming: Sequence[Room]
+        self, wants: Sequence[Demand], busy: Sequence[Room], coming: Sequence[Room]
     ) -> list[Order]:
         offers = self._offers.for_workers(self._deployment.instance_types)
         use_spot = self._spot_losses < MAX_SPOT_LOSSES and any(w.need != "steady" for w in wants)

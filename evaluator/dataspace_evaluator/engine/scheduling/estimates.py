@@ -29,7 +29,7 @@ class _Profile(Struct):
         self.is_trusted |= self.count >= TRUSTED_FROM_THIS_RUN
 
 
-class Sizer:
+class ResourceEstimator:
     def __init__(self, history: Callable[[str], list[Usage]]) -> None:
         self._history = history
         self._profiles: dict[str, _Profile] = {}

@@ -1,16 +1,16 @@
-"""Between the scheduler and a cluster: what each exec needs, and which allocs there are for it."""
+"""Tells the scheduler what each exec needs, and which executors a cluster has for it."""
 
 from collections.abc import Callable
 from functools import partial
 
-from ...clusters.protocol import Alloc, Cluster, Want
+from ...clusters.protocol import Cluster, Demand, Executor
 from ...core.errors import DataspaceError
 from ...language.eval.values import Site
-from ...model.execs import Resources, Trait
+from ...model.execs import Capability, Resources
 from ..events import Events
-from ..tasks import Work
-from .estimates import Sizer
-from .locality import Whereabouts
+from ..tasks import WorkItem
+from .estimates import ResourceEstimator
+from .locality import BlobLocations
 from .priority import work_unlocked
 from .scheduler import Placement, Scheduler
 
@@ -23,21 +23,21 @@ class Placer:
     def __init__(
         self,
         cluster: Cluster,
-        sizer: Sizer,
+        sizer: ResourceEstimator,
         events: Events,
         max_running: float,
         fail: Callable[[DataspaceError], None],
     ) -> None:
-        self.whereabouts = Whereabouts()
+        self.whereabouts = BlobLocations()
         self._cluster = cluster
-        self._sizer = sizer
+        self._estimator = sizer
         self._events = events
         self._fail = fail
-        self._scheduler: Scheduler[Work, Alloc] = Scheduler(max_running, self._size)
+        self._scheduler: Scheduler[WorkItem, Executor] = Scheduler(max_running, self._size)
         self._is_open = False
 
-    def submit(self, work: Work) -> None:
-        """Raises if no alloc could ever run it."""
+    def submit(self, work: WorkItem) -> None:
+        """Raises if no executor could ever run it."""
         if not self._is_open:
             self._is_open = True
             self._cluster.open(self)
@@ -53,40 +53,42 @@ class Placer:
         near = () if work.reading else self.whereabouts.near(node.spec.inputs())
         self._scheduler.submit(work, urgency, kind, work.need, near)
 
-    def assign(self) -> list[Work]:
+    def assign(self) -> list[WorkItem]:
         return self._scheduler.assign()
 
-    def placement(self, work: Work) -> Placement[Alloc]:
+    def placement(self, work: WorkItem) -> Placement[Executor]:
         return self._scheduler.running[work]
 
-    def finish(self, work: Work) -> None:
+    def finish(self, work: WorkItem) -> None:
         self._scheduler.finish(work)
 
     def withdraw_waiting(self) -> None:
         self._scheduler.withdraw_waiting()
 
-    def joined(self, alloc: Alloc, traits: frozenset[Trait], slots: int) -> None:
-        self._events.post(partial(self._scheduler.add, alloc, alloc.capacity, traits, slots))
+    def joined(self, executor: Executor, capabilities: frozenset[Capability], slots: int) -> None:
+        self._events.post(
+            partial(self._scheduler.add, executor, executor.capacity, capabilities, slots)
+        )
 
-    def left(self, alloc: Alloc) -> None:
-        self._events.post(partial(self._scheduler.remove, alloc))
+    def left(self, executor: Executor) -> None:
+        self._events.post(partial(self._scheduler.remove, executor))
 
     def failed(self, error: DataspaceError) -> None:
         self._events.post(partial(self._fail, error))
 
     def _report(self) -> None:
         wants = [
-            Want(need, self._size(work), number, self._sizer.seconds(work.task.node.step))
+            Demand(need, self._size(work), number, self._estimator.seconds(work.task.node.step))
             for work, need, number in self._scheduler.waiting()
         ]
         self._cluster.want(wants)
         self._events.after(_WANT_INTERVAL, self._report)
 
-    def _size(self, work: Work) -> Resources:
+    def _size(self, work: WorkItem) -> Resources:
         node = work.task.node
-        size = self._sizer.size(node.step, node.spec.resources, work.input_size)
+        size = self._estimator.size(node.step, node.spec.resources, work.input_size)
         size = size.at_least(work.at_least) if work.at_least else size
         return self._cluster.fit(work.need, size, work.input_size)
 
     def _seconds(self, site: Site) -> float:
-        return (site.step and self._sizer.seconds(site.step)) or 1.0
+        return (site.step and self._estimator.seconds(site.step)) or 1.0

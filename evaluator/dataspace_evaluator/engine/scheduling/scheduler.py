@@ -16,7 +16,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from msgspec import Struct
 
-from ...model.execs import Resources, Trait
+from ...model.execs import Capability, Resources
 
 Task = TypeVar("Task", bound=Hashable)
 Place = TypeVar("Place")
@@ -32,7 +32,7 @@ class Placement(NamedTuple, Generic[Place]):
 class _Account(Struct, Generic[Place], eq=False):
     place: Place
     capacity: Resources
-    traits: frozenset[Trait]
+    capabilities: frozenset[Capability]
     slots: int
     room: Resources
     running: int = 0
@@ -41,7 +41,7 @@ class _Account(Struct, Generic[Place], eq=False):
 
 class _Queue(Struct, Generic[Task, Place], eq=False):
     kind: Hashable
-    need: Trait
+    need: Capability
     candidates: dict[_Account[Place], None]
     heap: list[tuple[float, int, Task, Sequence[Place]]] = []
     refused: Resources = _NOTHING
@@ -59,13 +59,15 @@ class Scheduler(Generic[Task, Place]):
         self._idle: dict[_Account[Place], None] = {}
         self._queues: dict[Hashable, _Queue[Task, Place]] = {}
         self._arrivals = count()
-        self._newcomers: list[tuple[Task, float, Hashable, Trait, Sequence[Place]]] = []
-        self._head: tuple[Task, Trait] | None = None
+        self._newcomers: list[tuple[Task, float, Hashable, Capability, Sequence[Place]]] = []
+        self._head: tuple[Task, Capability] | None = None
         self._reserved: _Account[Place] | None = None
         self._overtakers: set[Task] = set()
 
-    def add(self, place: Place, capacity: Resources, traits: frozenset[Trait], slots: int) -> None:
-        account = self._accounts[place] = _Account(place, capacity, traits, slots, capacity)
+    def add(
+        self, place: Place, capacity: Resources, capabilities: frozenset[Capability], slots: int
+    ) -> None:
+        account = self._accounts[place] = _Account(place, capacity, capabilities, slots, capacity)
         self._offer(account)
 
     def remove(self, place: Place) -> None:
@@ -80,7 +82,12 @@ class Scheduler(Generic[Task, Place]):
                 del self._accounts[place]
 
     def submit(
-        self, task: Task, urgency: float, kind: Hashable, need: Trait, near: Sequence[Place] = ()
+        self,
+        task: Task,
+        urgency: float,
+        kind: Hashable,
+        need: Capability,
+        near: Sequence[Place] = (),
     ) -> None:
         """Tasks of one kind are of about one size, so if the first does not fit, none is tried.
 
@@ -121,7 +128,7 @@ class Scheduler(Generic[Task, Place]):
                 del self._queues[queue.kind, queue.need]
         return started
 
-    def waiting(self) -> Iterator[tuple[Task, Trait, int]]:
+    def waiting(self) -> Iterator[tuple[Task, Capability, int]]:
         """The first of each kind and how many there are, as far as more room would start them."""
         allowed = self._max_running - len(self.running)
         for queue in self._by_urgency():
@@ -130,7 +137,7 @@ class Scheduler(Generic[Task, Place]):
                 yield queue.heap[0][2], queue.need, number
 
     def _enqueue(
-        self, task: Task, urgency: float, kind: Hashable, need: Trait, near: Sequence[Place]
+        self, task: Task, urgency: float, kind: Hashable, need: Capability, near: Sequence[Place]
     ) -> None:
         if not (queue := self._queues.get((kind, need))):
             queue = self._queues[kind, need] = _Queue(kind, need, dict(self._open))
@@ -152,7 +159,7 @@ class Scheduler(Generic[Task, Place]):
                 break
         return None
 
-    def _start_near(self, task: Task, need: Trait, near: Sequence[Place]) -> bool:
+    def _start_near(self, task: Task, need: Capability, near: Sequence[Place]) -> bool:
         accounts = [a for place in near if (a := self._accounts.get(place)) in self._open and a]
         size = self._size(task) if accounts else _NOTHING
         return any(self._start(task, need, size, a, is_near=True) for a in accounts)
@@ -176,13 +183,13 @@ class Scheduler(Generic[Task, Place]):
     def _start(
         self,
         task: Task,
-        need: Trait,
+        need: Capability,
         size: Resources,
         account: _Account[Place],
         *,
         is_near: bool = False,
     ) -> bool:
-        if need not in account.traits or not size.fits(account.room):
+        if need not in account.capabilities or not size.fits(account.room):
             return False
         if self._head and self._head[0] == task:
             self._end_reservation()
@@ -200,9 +207,9 @@ class Scheduler(Generic[Task, Place]):
         return True
 
     def _may_overtake(
-        self, task: Task, size: Resources, account: _Account[Place], head: Task, need: Trait
+        self, task: Task, size: Resources, account: _Account[Place], head: Task, need: Capability
     ) -> bool:
-        if self._reserved not in (None, account) or need not in account.traits:
+        if self._reserved not in (None, account) or need not in account.capabilities:
             return True
         if not (wanted := self._size(head)).fits(account.capacity):
             return True

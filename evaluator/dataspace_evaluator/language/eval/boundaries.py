@@ -6,7 +6,7 @@ from functools import partial
 from ..types.model import FuncType, MapType, Type, kind_of, parts_of
 from .delayed import Delayed, Pending, Unknown, once_settled
 from .forcing import map_members
-from .strings import Outside, OutsideWords, as_words, runs
+from .strings import UntrustedText, UntrustedWords, as_words, runs
 from .values import Function, Site, Value, Variant, members_of
 
 
@@ -44,7 +44,7 @@ def _cross(value: Value, type: Type, *, is_incoming: bool) -> Value:
         if isinstance(value, Pending):
             return _once_known(value, lambda known: cross(known, type))
         if isinstance(value, bytes):
-            return Outside(value)
+            return UntrustedText(value)
         if isinstance(type, FuncType):
             return Function(value.arity, partial(_call_across, value, type, is_incoming))
         if isinstance(type, MapType):
@@ -130,7 +130,7 @@ def _members_at(value: Value, place: Value) -> Sequence[Value]:
 
 def _has_several_words(text: bytes) -> bool:
     code = b"".join(
-        b"x" if isinstance(run, Outside) and not isinstance(run, OutsideWords) else run
+        b"x" if isinstance(run, UntrustedText) and not isinstance(run, UntrustedWords) else run
         for run in runs(text)
     )
     if len(code.split(maxsplit=1)) < 2:

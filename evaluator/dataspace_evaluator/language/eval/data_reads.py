@@ -10,7 +10,7 @@ from contextvars import ContextVar
 
 from msgspec import Struct
 
-from ...model.artifacts import Dir, File, Stored
+from ...model.artifacts import ArtifactRef, Dir, File
 
 MAX_READS = 256
 """Listing more than this for each of a run's execs would take quadratic time and space."""
@@ -23,7 +23,7 @@ class FileRead(Struct, frozen=True):
     origin: int
 
 
-DataReads = frozenset[FileRead | Stored | Dir] | None
+DataReads = frozenset[FileRead | ArtifactRef | Dir] | None
 """None stands for too many to list."""
 
 NOTHING: DataReads = frozenset()
@@ -32,7 +32,7 @@ current_reads: ContextVar[DataReads] = ContextVar("current_reads", default=NOTHI
 """Those of the continuation that is running."""
 
 
-def note_reads(sources: Iterable[Stored | Dir]) -> None:
+def note_reads(sources: Iterable[ArtifactRef | Dir]) -> None:
     """Note that the code which is running has been given text from these."""
     current_reads.set(combined(current_reads.get(), frozenset(sources)))
 

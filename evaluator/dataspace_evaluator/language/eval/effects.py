@@ -5,7 +5,7 @@ from typing import Literal
 
 from ...core.digests import Digest
 from ...core.errors import NotFoundError
-from ...model.artifacts import File, Kind, Stored, Token, is_remote, trimmed
+from ...model.artifacts import Artifact, ArtifactRef, File, Kind, is_remote, trimmed
 from ...model.execs import HOST, ExecSpec, Image, Step
 from ...model.inspections import Inspection
 from ..syntax.lexer import decode_text
@@ -76,7 +76,7 @@ class Import(Lookup):
         freezer = self._freezer() if is_remote(self.url) else self.origin
         return freezer.frozen if freezer else None
 
-    def frozen(self) -> Stored | None:
+    def frozen(self) -> ArtifactRef | None:
         """None unless a bundle asks. It may leave a URL open, but never reads the disk."""
         if not (holder := self.holder()):
             return None
@@ -109,7 +109,7 @@ class Import(Lookup):
     def _is_in(self, frozen: Frozen) -> bool:
         return self._stored_in(frozen) is not None
 
-    def _stored_in(self, frozen: Frozen) -> Stored | None:
+    def _stored_in(self, frozen: Frozen) -> ArtifactRef | None:
         stored = frozen.data.get((self.kind, self.url))
         if not stored and self.url.endswith(b"/") and not self.is_callers_choice():
             # The first bundles froze a web address without its last slashes.
@@ -189,11 +189,11 @@ class Exec(Delayed):
 
 
 class Export(Delayed):
-    __slots__ = ("origin", "token", "url")
+    __slots__ = ("artifact", "origin", "url")
 
-    def __init__(self, site: Site, origin: Origin, token: Token, url: bytes) -> None:
+    def __init__(self, site: Site, origin: Origin, artifact: Artifact, url: bytes) -> None:
         super().__init__(site)
-        self.origin, self.token, self.url = origin, token, url
+        self.origin, self.artifact, self.url = origin, artifact, url
         self.fixed_to = NEVER
 
 

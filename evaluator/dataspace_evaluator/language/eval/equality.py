@@ -39,9 +39,9 @@ def _compare(site: Site, work: _Pair | None) -> Value:
                 return False
         if isinstance(type, MapType):
             left, right = ({key: side[key] for key in sorted(left)} for side in (left, right))
-        (lefts, types), (rights, _) = typed_members(left, type), typed_members(right, type)
+        (lefts, types), (permissions, _) = typed_members(left, type), typed_members(right, type)
         work = rest
-        for left, right, type in reversed(list(zip(lefts, rights, types, strict=False))):
+        for left, right, type in reversed(list(zip(lefts, permissions, types, strict=False))):
             work = _Pair(left, right, type, work)
     return True
 

@@ -13,7 +13,7 @@ from ...core.errors import RunError
 from ..syntax.bash_commands import ASSIGNMENT, DECLARATIONS, Command, parse, walk
 from ..syntax.bash_tokens import Scanner, Substitution, Token
 from .printing import show_scalar
-from .strings import Outside, outside_spans
+from .strings import UntrustedText, outside_spans
 
 _EXPANSION = re.compile(rb"\$[({\[]|`|[<>]\(|\[[^\]]*\$")
 _IN_SUBSCRIPT = re.compile(rb"\[.*(?:\$[({\[]|`)", re.DOTALL)
@@ -55,7 +55,9 @@ def refuse_evaluated_text(
     for name in variables.keys() & {b"BASH_ENV", b"ENV", b"PS4"}:
         raise _refusal(variables[name], f"as the variable {name.decode()}")
     offsets = pairwise(accumulate(map(len, quoted), initial=0))
-    outside = {span: p for span, p in zip(offsets, pieces, strict=True) if isinstance(p, Outside)}
+    outside = {
+        span: p for span, p in zip(offsets, pieces, strict=True) if isinstance(p, UntrustedText)
+    }
     # Two harmless texts may meet, in a word or in a variable, and make an expansion.
     is_split = could_run(b"".join(text for text in outside.values() if not could_run(text)))
     texts = {s: t for s, t in outside.items() if could_run(t) or (is_split and ord("$") in t)}

@@ -9,7 +9,7 @@ from ..syntax.lexer import KEYWORDS, encode_text
 from ..types.model import SCALARS, kind_of
 from ..types.modules import Param
 from .effects import Import
-from .strings import Outside
+from .strings import UntrustedText
 from .values import Site, Value
 
 _BOOLS = {
@@ -55,7 +55,7 @@ def parse_flag(name: str, param: Param, text: str) -> Value:
     try:
         match kind:
             case "string":
-                return Outside(encode_text(text))
+                return UntrustedText(encode_text(text))
             case "int" if re.fullmatch(r"[+-]?[0-9]+", text):
                 return parse_digits(text)
             case "float":

@@ -25,7 +25,7 @@ from .casts import checked
 from .delayed import Instance, Unknown, current_instance, one_value, when
 from .expressions import ORIGIN, Compiler
 from .frames import Frame, Layout
-from .permissions import Rights
+from .permissions import Permissions
 from .values import Bound, Origin, Site, Value
 
 _Arguments = Callable[[str, Callable[[], Value]], Value]
@@ -53,10 +53,10 @@ class Interpreter:
         *,
         memoise: bool = False,
         serve: Serve | None = None,
-        rights: Rights | None = None,
+        permissions: Permissions | None = None,
     ) -> None:
         self._serve = serve
-        self._rights = rights
+        self._permissions = permissions
         self._notify = notify
         self._memoise = memoise
         self._compiled: dict[Module, _Compiled] = {}
@@ -77,7 +77,7 @@ class Interpreter:
         frozen = loaded.module.frozen if isinstance(loaded.module, Module) else None
         if args or not (loaded.version and frozen and frozen.is_closed):
             return self._import(loaded, args, made_by)
-        chain = made_by.rights.chain if made_by.rights else ()
+        chain = made_by.permissions.chain if made_by.permissions else ()
         grants = tuple((holder.grants, holder.depth) for holder in chain)
         if (key := (loaded.version, loaded.bundle, made_by.depth, grants)) not in self._shared:
             self._shared[key] = self._import(loaded, args, made_by)
@@ -124,8 +124,8 @@ class Interpreter:
 
         def default_of(name: str, evaluate: Callable[[], Value]) -> Value:
             if name in loaded.defaults:
-                if rights:
-                    rights.require_sources(loaded.defaults[name])
+                if permissions:
+                    permissions.require_sources(loaded.defaults[name])
                 return marked(name, loaded.defaults[name], [evaluate])[1]
             if rounds_defaults and kind_of(module.interface.params[name].type) == "float":
                 return when(Site(), (evaluate(),), lambda number: float(format_float(number)))
@@ -168,9 +168,15 @@ class Interpreter:
         if module not in self._compiled:
             self._compiled[module] = self._compile(module)
         compiled = self._compiled[module]
-        depth, rights = (made_by.depth + 1, made_by.rights) if made_by else (0, self._rights)
-        rights = rights.within(loaded.version, depth) if rights and loaded.version else rights
-        origin = Origin(module.frozen, made_by, depth, passed, rights)
+        depth, permissions = (
+            (made_by.depth + 1, made_by.permissions) if made_by else (0, self._permissions)
+        )
+        permissions = (
+            permissions.within(loaded.version, depth)
+            if permissions and loaded.version
+            else permissions
+        )
+        origin = Origin(module.frozen, made_by, depth, passed, permissions)
         if not (self._serve and loaded.version):
             return compiled.exports(compiled.bind_params(origin, argument))
         instance = Instance(loaded, origin, current_instance.get(), compiled.mentions)

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from ...core.errors import DeniedError
 from ...model.artifacts import Dir, File, references_in
 from ...model.grants import SOURCE, Grantee
-from .strings import Outside
+from .strings import UntrustedText
 
 _PLAIN = frozenset(b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_@%+=:,./ ")
 _DASH = ord("-")
@@ -32,7 +32,7 @@ class _Holder(Struct, frozen=True):
     depth: int
 
 
-class Rights(Struct, frozen=True):
+class Permissions(Struct, frozen=True):
     grants_of: Callable[[str], frozenset[str] | None]
     """None for a name that has them all."""
     remedy: str
@@ -41,7 +41,7 @@ class Rights(Struct, frozen=True):
     """Those that are not plain, in the text that a remote caller gave."""
     chain: tuple[_Holder, ...] = ()
 
-    def within(self, version: str, depth: int) -> "Rights":
+    def within(self, version: str, depth: int) -> "Permissions":
         name = version.partition("@")[0]
         if (grants := self.grants_of(name)) is None:
             return self
@@ -97,7 +97,9 @@ class Rights(Struct, frozen=True):
     def first_unsafe(self, pieces: Iterable[object]) -> bytes | None:
         """Whatever a program has made of a remote caller's string, it is still known by the bytes
         that made that string unsafe."""
-        for text in (p for p in pieces if isinstance(p, Outside)) if self.caller_bytes else ():
+        for text in (
+            (p for p in pieces if isinstance(p, UntrustedText)) if self.caller_bytes else ()
+        ):
             unsafe = set(text) - _PLAIN - (set() if _OPTION.search(text) else {_DASH})
             if not self.caller_bytes.isdisjoint(_classes(unsafe)):
                 return text

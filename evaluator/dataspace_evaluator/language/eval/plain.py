@@ -9,7 +9,7 @@ from typing import Any
 
 from ...core.diagnostics import choose_from
 from ...core.errors import UsageError
-from ...model.artifacts import Kind, Token
+from ...model.artifacts import Artifact, Kind
 from ..numbers import format_float
 from ..syntax.lexer import decode_text, encode_text
 from ..types.model import (
@@ -23,14 +23,18 @@ from ..types.model import (
     kind_of,
 )
 from .delayed import Pending
-from .strings import Outside
+from .strings import UntrustedText
 from .values import Value, Variant, sorted_items
 
 _INFINITIES = {"+Inf": math.inf, "-Inf": -math.inf}
 
 
 def to_plain(
-    value: Value, type: Type, from_token: Callable[[Token, Type], Any], *, for_json: bool = False
+    value: Value,
+    type: Type,
+    from_artifact: Callable[[Artifact, Type], Any],
+    *,
+    for_json: bool = False,
 ) -> Any:
     """Of a complete value. JSON has no infinity, variants or keys that are not strings, so these
     become `"+Inf"`, `{"tag": ..., "value": ...}` and lists of pairs."""
@@ -60,7 +64,7 @@ def to_plain(
             case "string":
                 return decode_text(value)
             case "file" | "dir" | "fileset":
-                return from_token(value, type)
+                return from_artifact(value, type)
             case "float" if for_json and math.isinf(value):
                 return format_float(value)
             case "unit":
@@ -73,24 +77,26 @@ def to_plain(
     return convert(value, type)
 
 
-def citing(tokens: list[Token]) -> Callable[..., int]:
-    """A `from_token` that adds each to the list, and gives its index."""
+def citing(artifacts: list[Artifact]) -> Callable[..., int]:
+    """A `from_artifact` that adds each to the list, and gives its index."""
 
-    def cite(token: Token, *_: Type) -> int:
-        tokens.append(token)
-        return len(tokens) - 1
+    def cite(artifact: Artifact, *_: Type) -> int:
+        artifacts.append(artifact)
+        return len(artifacts) - 1
 
     return cite
 
 
-def from_plain(data: Any, type: Type, path: str, to_token: Callable[[Any, Kind], Value]) -> Value:
+def from_plain(
+    data: Any, type: Type, path: str, to_artifact: Callable[[Any, Kind], Value]
+) -> Value:
     """The reverse of `to_plain`, in either of its forms. Every string is from outside.
 
-    `to_token` returns None for what is no file or dir. `path` names the data in errors.
+    `to_artifact` returns None for what is no file or dir. `path` names the data in errors.
     """
 
     def member(data: Any, type: Type, step: object) -> Value:
-        return from_plain(data, type, f"{path}[{step!r}]", to_token)
+        return from_plain(data, type, f"{path}[{step!r}]", to_artifact)
 
     is_sequence = isinstance(data, list | tuple | range)
     match type:
@@ -117,7 +123,7 @@ def from_plain(data: Any, type: Type, path: str, to_token: Callable[[Any, Kind],
                 return Variant(data.tag, member(data.value, held, data.tag) if held else None)
         case _:
             with suppress(OverflowError, UnicodeEncodeError):
-                if (scalar := _scalar(data, kind_of(type), to_token)) is not None:
+                if (scalar := _scalar(data, kind_of(type), to_artifact)) is not None:
                     return scalar
     raise UsageError(f"`{path}` must be {type}, not {reprlib.repr(data)}")
 
@@ -126,12 +132,12 @@ def _is_pair(data: Any) -> bool:
     return isinstance(data, list | tuple) and len(data) == 2
 
 
-def _scalar(data: Any, kind: str, to_token: Callable[[Any, Kind], Value]) -> Value:
+def _scalar(data: Any, kind: str, to_artifact: Callable[[Any, Kind], Value]) -> Value:
     if isinstance(data, bool):
         return data if kind == "bool" else None
     match kind:
         case "string" if isinstance(data, str | bytes):
-            return Outside(encode_text(data) if isinstance(data, str) else data)
+            return UntrustedText(encode_text(data) if isinstance(data, str) else data)
         case "int" if isinstance(data, Integral):
             return int(data)
         case "float" if isinstance(data, str):
@@ -139,5 +145,5 @@ def _scalar(data: Any, kind: str, to_token: Callable[[Any, Kind], Value]) -> Val
         case "float" if isinstance(data, Real) and not math.isnan(data):
             return float(data)
         case "file" | "dir":
-            return to_token(data, "file" if kind == "file" else "dir")
+            return to_artifact(data, "file" if kind == "file" else "dir")
     return None

@@ -14,7 +14,7 @@ from ..syntax.bash_commands import ASSIGNMENT, DECLARATIONS, parse, walk
 from ..syntax.bash_tokens import HOLE, Document, Scanner, join_lines
 from .evaluated_text import could_run, refuse_evaluated_text
 from .printing import show_scalar
-from .strings import Outside, OutsideWords, is_plain
+from .strings import UntrustedText, UntrustedWords, is_plain
 
 _APOSTROPHE = b"'\"'\"'"
 """In single quotes. Bash 5.2 misreads the usual backslash form in an array inside `"$(...)"`."""
@@ -32,19 +32,19 @@ _QUOTED_OR_BLANK = re.compile(
 
 
 def quote_outside(pieces: Sequence[bytes], env: Mapping[bytes, bytes] | None = None) -> list[bytes]:
-    """Return the pieces of a script, with each `Outside` one made safe for its place.
+    """Return the pieces of a script, with each `UntrustedText` one made safe for its place.
 
     `env` has the script's variables, whose outside text must not run either.
     """
     if any(HOLE in piece for piece in pieces):
         raise RunError("a script cannot hold a NUL byte")
-    outside = [piece for piece in pieces if isinstance(piece, Outside)]
+    outside = [piece for piece in pieces if isinstance(piece, UntrustedText)]
     quoted = list(pieces)
     # Even plain text can end a here-document.
     if not all(map(is_plain, outside)) or (outside and any(b"<<" in p for p in pieces)):
-        script = b"".join(HOLE if isinstance(piece, Outside) else piece for piece in pieces)
+        script = b"".join(HOLE if isinstance(piece, UntrustedText) else piece for piece in pieces)
         texts = iter(_Quoter(_places_in(script), outside).quote_all())
-        quoted = [next(texts) if isinstance(piece, Outside) else piece for piece in pieces]
+        quoted = [next(texts) if isinstance(piece, UntrustedText) else piece for piece in pieces]
     if env or could_run(b"".join(outside)):
         refuse_evaluated_text(pieces, quoted, env or {})
     return quoted
@@ -114,7 +114,7 @@ class _Quoter:
         if is_plain(text := self._texts[hole]):
             return text
         match self._scanner.quoting.get(hole):
-            case "bare" if isinstance(text, OutsideWords) and hole in self._places.in_word_lists:
+            case "bare" if isinstance(text, UntrustedWords) and hole in self._places.in_word_lists:
                 # A `#` that came to start a word would turn later quotes into a comment.
                 is_before_hash = self._scanner.script.startswith(b"#", hole + 1)
                 return _quote_words(text) + (b"''" if is_before_hash else b"")

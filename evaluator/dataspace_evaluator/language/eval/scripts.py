@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from ...core.diagnostics import choose_from, printable
 from ...core.digests import digest_of
 from ...core.errors import RunError
-from ...model.artifacts import Dir, File, Kind, Source
+from ...model.artifacts import Dir, File, Kind, RemoteObject
 from ...model.execs import HOST, ExecSpec, Image, Inputs, Output, Step
 from ...model.filenames import parse_name, suffix_of_format
 from ..syntax import tree
@@ -18,9 +18,9 @@ from .delayed import Continuation, when
 from .effects import Exec, FindImage, OpenInput
 from .exec_options import with_options
 from .forcing import deep
-from .permissions import Rights
+from .permissions import Permissions
 from .printing import show_scalar
-from .strings import Outside, join, runs
+from .strings import UntrustedText, join, runs
 from .values import Origin, Site, Value
 
 _Part = bytes | Inputs | Output
@@ -69,12 +69,12 @@ class Template:
         def start(image: Image | bool, *known: Value) -> Value:
             values = known[:count]
             spec = self._spec(
-                origin.rights, image, values, dict(zip(options, known[count:], strict=True))
+                origin.permissions, image, values, dict(zip(options, known[count:], strict=True))
             )
             node = Exec(self.exec_site, spec, self.texts, values)
-            if not spec.network and origin.rights:
+            if not spec.network and origin.permissions:
                 # An importer that takes the network away must not settle what its import serves.
-                node.fixed_to = min(node.fixed_to, origin.rights.withheld_at("network") or 0)
+                node.fixed_to = min(node.fixed_to, origin.permissions.withheld_at("network") or 0)
             return when(site, (node,), self._result)
 
         operands = [deep(site, value, type) for value, type in zip(values, self.types, strict=True)]
@@ -83,7 +83,7 @@ class Template:
 
     def _spec(
         self,
-        rights: Rights | None,
+        permissions: Permissions | None,
         image: Image | bool,
         values: Sequence[Value],
         options: dict[str, Value],
@@ -94,9 +94,9 @@ class Template:
         for part in self.parts:
             parts += _interpolated(next(remaining)) if part is None else (part,)
             if names and isinstance(part, Output) and part.number in names:
-                parts.append(Outside(encode_text(names[part.number])))
-        if rights:
-            rights.admit(parts)
+                parts.append(UntrustedText(encode_text(names[part.number])))
+        if permissions:
+            permissions.admit(parts)
         spec = ExecSpec(
             script=_assemble(parts, options.get("env", {})),
             outputs=self.outputs,
@@ -109,7 +109,7 @@ class Template:
             links=tuple(source for value in values for source in _links_in(value)),
         )
         spec = with_options(spec, options) if len(options) > 1 else spec
-        return _within(rights, spec) if rights else spec
+        return _within(permissions, spec) if permissions else spec
 
     def _output_names(self, given: dict[bytes, bytes]) -> dict[int, str]:
         """Return the whole names that the parameter `names` gives, by the outputs' numbers."""
@@ -139,12 +139,12 @@ class Template:
         return Dir({}) if kind == "dir" else Continuation(self.site, (), fail)
 
 
-def _within(rights: Rights, spec: ExecSpec) -> ExecSpec:
+def _within(permissions: Permissions, spec: ExecSpec) -> ExecSpec:
     """Before the cache is asked: it may hold what this very script gave to a module with more."""
     needs = {"host": not spec.image, "copy": spec.effect, "aws": spec.aws}
     for grant in (*filter(needs.get, needs), *(f"secret:{name}" for name in spec.secrets)):
-        rights.require(grant)
-    return replace(spec, network=not spec.image or rights.withheld_at("network") is None)
+        permissions.require(grant)
+    return replace(spec, network=not spec.image or permissions.withheld_at("network") is None)
 
 
 def _step(label: str, node: tree.Exec) -> Step:
@@ -168,7 +168,7 @@ def _find_image(site: Site, origin: Origin, text: bytes) -> Value:
     return origin.images[text]
 
 
-def _links_in(value: Value) -> list[Source]:
+def _links_in(value: Value) -> list[RemoteObject]:
     """The sources that the script gets as URLs."""
     files = value if isinstance(value, list) else (value,)
     return [f.source for f in files if isinstance(f, File) and f.source and f.source.as_url]
@@ -180,9 +180,9 @@ def _has_name(value: Value) -> bool:
 
 def _interpolated(value: Value) -> Sequence[_Part]:
     if isinstance(value, File) and (links := _links_in(value)):
-        return (Outside(links[0].url.encode()),)
+        return (UntrustedText(links[0].url.encode()),)
     if _has_name(value):
-        return Inputs((value,)), Outside(encode_text(value.name))
+        return Inputs((value,)), UntrustedText(encode_text(value.name))
     if isinstance(value, list) and (_links_in(value) or any(map(_has_name, value))):
         return [part for file in value for part in (b" ", *_interpolated(file))][1:]
     if isinstance(value, File | Dir):
@@ -214,4 +214,4 @@ def _as_text(part: _Part) -> bytes:
     """As much of a path as quoting needs to know. An empty list leaves nothing."""
     if isinstance(part, bytes):
         return part
-    return b"" if isinstance(part, Inputs) and not part.tokens else b"/path"
+    return b"" if isinstance(part, Inputs) and not part.artifacts else b"/path"

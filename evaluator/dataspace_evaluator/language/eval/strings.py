@@ -17,26 +17,26 @@ from ...core.digests import Digest
 _PLAIN = re.compile(rb"[A-Za-z0-9_@%+=:,./-]+")
 
 
-class Outside(bytes):
+class UntrustedText(bytes):
     """Wholly from outside."""
 
     __slots__ = ()
 
 
-class OutsideWords(Outside):
+class UntrustedWords(UntrustedText):
     """Outside text that stands for any number of words, where a script does not quote it."""
 
     __slots__ = ()
 
 
-class FileText(Outside):
+class FileText(UntrustedText):
     """Outside text that was read from a file. `text_of` makes a subclass for each file."""
 
     __slots__ = ()
     source: ClassVar[Digest]
 
-    def __reduce__(self) -> tuple[type[Outside], tuple[bytes]]:
-        return Outside, (bytes(self),)
+    def __reduce__(self) -> tuple[type[UntrustedText], tuple[bytes]]:
+        return UntrustedText, (bytes(self),)
 
 
 @lru_cache(1024)
@@ -50,7 +50,7 @@ def files_behind(text: bytes) -> set[Digest]:
     return {mark.source for *_, mark in outside_spans(text) if issubclass(mark, FileText)}
 
 
-Spans = Sequence[tuple[int, int, type[Outside]]]
+Spans = Sequence[tuple[int, int, type[UntrustedText]]]
 
 
 class _Mixed(bytes):
@@ -59,7 +59,7 @@ class _Mixed(bytes):
 
 def outside_spans(text: bytes) -> Spans:
     """In order. A span may be empty, since an empty argument is still an argument."""
-    if isinstance(text, Outside):
+    if isinstance(text, UntrustedText):
         return ((0, len(text), type(text)),)
     return text.spans if isinstance(text, _Mixed) else ()
 
@@ -76,7 +76,7 @@ def _marked(text: bytes, spans: Spans) -> bytes:
 
 def join(parts: Iterable[bytes], separator: bytes = b"") -> bytes:
     pieces = [piece for part in parts for piece in (separator, part)][1:]
-    spans: list[tuple[int, int, type[Outside]]] = []
+    spans: list[tuple[int, int, type[UntrustedText]]] = []
     offset = 0
     for piece in pieces:
         if type(piece) is not bytes:
@@ -100,7 +100,7 @@ def cut(text: bytes, start: int, end: int) -> bytes:
 
 
 def runs(text: bytes) -> Iterator[bytes]:
-    """The text in pieces, each either `Outside` or plain `bytes`."""
+    """The text in pieces, each either `UntrustedText` or plain `bytes`."""
     position = 0
     for start, end, mark in outside_spans(text):
         yield text[position:start]
@@ -110,8 +110,8 @@ def runs(text: bytes) -> Iterator[bytes]:
 
 
 def as_words(text: bytes) -> bytes:
-    """Return the same text, with its outside parts marked as `OutsideWords`."""
-    spans = [(start, end, OutsideWords) for start, end, _ in outside_spans(text)]
+    """Return the same text, with its outside parts marked as `UntrustedWords`."""
+    spans = [(start, end, UntrustedWords) for start, end, _ in outside_spans(text)]
     return _marked(bytes(text), spans)
 
 

@@ -23,8 +23,8 @@ from ...model.execs import Step
 from ..syntax import tree
 from ..types.modules import Frozen
 from .data_reads import note_reads
-from .permissions import Rights
-from .strings import Outside
+from .permissions import Permissions
+from .strings import UntrustedText
 
 Value = Any
 
@@ -52,7 +52,7 @@ class Origin(Struct, frozen=True, eq=False):
     depth: int = 0
     given: Mapping[str, Value] = {}
     """The params that were passed to it."""
-    rights: Rights | None = None
+    permissions: Permissions | None = None
     """None if it may do all that its user may."""
     images: dict[bytes, Value] = {}
     """The look-ups that its execs have asked for so far, so that they share them."""
@@ -94,5 +94,5 @@ def elements_of(source: Value) -> list[Value]:
     """What iterating over a list, map or dir yields."""
     if isinstance(source, Dir):
         note_reads([source])
-        return [(Outside(path), source.file_at(path)) for path in source.files]
+        return [(UntrustedText(path), source.file_at(path)) for path in source.files]
     return sorted_items(source) if isinstance(source, dict) else source

@@ -6,14 +6,14 @@ from msgspec.structs import replace
 
 from ...core.diagnostics import choose_from
 from ...core.errors import RunError
-from ...model.artifacts import Dir, File, Token, inline_file, path_segments, reference_to
+from ...model.artifacts import Artifact, Dir, File, inline_file, path_segments, reference_to
 from ...model.filenames import parse_name
 from ...model.inspections import MAX_READ_SIZE, Inspection
 from ..eval.data_reads import note_reads
 from ..eval.delayed import Continuation, when
 from ..eval.effects import Export, Inspect
 from ..eval.printing import show_scalar
-from ..eval.strings import Outside, text_of
+from ..eval.strings import UntrustedText, text_of
 from ..eval.values import Origin, Site, Value
 from ..syntax.lexer import decode_text
 from ..types.model import DIR, FILE, FILESET, STRING, UNIT, ListType, MapType, TupleType, func
@@ -40,7 +40,7 @@ def _groups(_: Site, source: Dir, pattern: bytes) -> dict[bytes, Dir]:
     for path, file in source.files.items():
         if compiled.groups == 1 and (spans := next(find_matches(compiled, path), None)):
             start, end = spans[1]
-            groups[Outside(path[start:end])][path] = file
+            groups[UntrustedText(path[start:end])][path] = file
     return {key: Dir(files, source.executable.intersection(files)) for key, files in groups.items()}
 
 
@@ -70,12 +70,12 @@ def _pick(_: Site, source: Dir, pattern: bytes) -> tuple[File, bytes]:
     from .globs import compile_glob, is_literal
 
     if pattern in source.files and is_literal(pattern):
-        return source.file_at(pattern), Outside(pattern)
+        return source.file_at(pattern), UntrustedText(pattern)
     note_reads([source])
     glob = compile_glob(decode_text(pattern))
     for path in source.files:
         if glob.fullmatch(decode_text(path)):
-            return source.file_at(path), Outside(path)
+            return source.file_at(path), UntrustedText(path)
     remedy = "a glob matches the whole path, and `*` does not match `/`"
     raise RunError(f"no path in the dir matches {show_scalar(pattern)}", remedy)
 
@@ -88,10 +88,10 @@ def _files(_: Site, source: Dir) -> list[File]:
 
 @export(DIRS, "Copy", func(UNIT, dir=DIR, url=STRING), takes_origin=True)
 @export(FILES, "Copy", func(UNIT, file=FILE, url=STRING), takes_origin=True)
-def _copy(origin: Origin, site: Site, token: Token, url: bytes) -> Value:
+def _copy(origin: Origin, site: Site, artifact: Artifact, url: bytes) -> Value:
     """Writes it to the URL, overwriting files but deleting none. This happens only if the result
     is needed, and is never cached."""
-    return Export(site, origin, token, bytes(url).rstrip(b"/"))
+    return Export(site, origin, artifact, bytes(url).rstrip(b"/"))
 
 
 @export(DIRS, "Fileset", func(DIR, fileset=FILESET))

@@ -17,7 +17,7 @@ from ...model.refinements import TEXT_TYPES, Column, ColumnType, ListOf, Refinem
 from ..eval.delayed import Continuation, when
 from ..eval.effects import Inspect
 from ..eval.forcing import deep
-from ..eval.strings import Outside, text_of
+from ..eval.strings import UntrustedText, text_of
 from ..eval.values import Site, Value, Variant
 from ..types.generics import field_names
 from ..types.model import FILE, TOP, FuncType, ListType, Type, func, refinement_of
@@ -25,7 +25,7 @@ from .natives import export, system_module
 
 TABLES = system_module("Tables as typed records. The type of each call follows from its columns.")
 
-_Mark = type[Outside]
+_Mark = type[UntrustedText]
 
 _NONE = Variant("None")
 _NEEDS_QUOTES = re.compile(rb'[",\r\n]|\A\Z')

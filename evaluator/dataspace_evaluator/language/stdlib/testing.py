@@ -65,7 +65,7 @@ def _is_stable(node: Exec, times: int) -> Value:
     site = Site(node.site.span, node.site.label)
 
     def compare(*results: Value) -> Value:
-        if len({tuple(token.identity for token in outputs) for outputs in results}) == 1:
+        if len({tuple(artifact.identity for artifact in outputs) for outputs in results}) == 1:
             return True
         notice = Notice(site, f"{site.label} gave different outputs when repeated")
         return when(site, (notice,), lambda _: False)

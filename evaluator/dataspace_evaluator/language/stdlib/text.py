@@ -100,7 +100,7 @@ def _to_float(_: Site, text: bytes) -> float:
 def _shell(origin: Origin, _: Site, text: bytes) -> bytes:
     """The same text, declared to be shell code: a script takes it unquoted, even if it came from
     outside."""
-    if origin.rights and origin.rights.first_unsafe(runs(text)):
+    if origin.permissions and origin.permissions.first_unsafe(runs(text)):
         return text  # Still marked, so that it is refused only if a script needs it.
     return bytes(text)
 

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from ...core.diagnostics import Diagnostic
 from ...core.digests import Digest, digest_of
-from ...model.artifacts import Kind, Stored
+from ...model.artifacts import ArtifactRef, Kind
 from ...model.execs import Image
 from ..syntax import tree
 from ..syntax.lexer import encode_text
@@ -41,7 +41,7 @@ class Interface(Struct, frozen=True, omit_defaults=True):
 class Frozen(Struct, frozen=True):
     """What a bundle's modules get when they ask for a path or an image."""
 
-    data: Mapping[tuple[Kind, bytes], Stored]
+    data: Mapping[tuple[Kind, bytes], ArtifactRef]
     images: Mapping[str, Image]
     has_open_images: bool = False
     is_closed: bool = False

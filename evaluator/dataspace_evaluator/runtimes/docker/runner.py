@@ -16,14 +16,14 @@ import docker.errors
 from docker.types import DriverConfig, LogConfig, Mount
 
 from ...core.errors import DataspaceError, ExecError, RunError
-from ...model.artifacts import Stored
+from ...model.artifacts import ArtifactRef
 from ...model.execs import ExecSpec
 from ...sandbox.cgroups import kills_in
 from ...sandbox.exit_status import Exit, deadline
 from ...sandbox.layout import Sandbox
 from ...sandbox.logs import Log
 from ...sandbox.scratch import CONTAINERS
-from ...sandbox.usage import Gauge
+from ...sandbox.usage import UsageMonitor
 from .container_files import has_foreign_files, resolve_in_container
 from .entrypoints import activation
 from .images import Images
@@ -66,7 +66,7 @@ class ContainerRunner:
         variables: dict[bytes, bytes],
         memory_limit: int,
         log: Log,
-        gauge: Gauge,
+        monitor: UsageMonitor,
     ) -> Exit:
         spec = sandbox.spec
         arguments = [*["-l"] * spec.login, *spec.shell_flags, SCRIPT]
@@ -76,14 +76,14 @@ class ContainerRunner:
                 command = ["-pc", supervisor, "bash", *sandbox.supervisor, *arguments]
                 with self._container_for(sandbox, command, variables, memory_limit) as container:
                     try:
-                        return self._run(container, spec, log, gauge)
+                        return self._run(container, spec, log, monitor)
                     except _NotStartedError:
                         if not (sandbox.overlay and sandbox.overlay.files):
                             raise
                 self._may_overlay = False
                 sandbox.copy_instead()
 
-    def collect(self, sandbox: Sandbox) -> tuple[Stored, ...]:
+    def collect(self, sandbox: Sandbox) -> tuple[ArtifactRef, ...]:
         on_host = {to: sandbox.root + area for to, area in _areas(sandbox.spec).items()}
         return sandbox.collect(partial(resolve_in_container, on_host))
 
@@ -204,7 +204,7 @@ class ContainerRunner:
             options["mounts"] = mounts
         return engine.create_host_config(userns_mode=traits.userns_mode, **options)
 
-    def _run(self, container: str, spec: ExecSpec, log: Log, gauge: Gauge) -> Exit:
+    def _run(self, container: str, spec: ExecSpec, log: Log, monitor: UsageMonitor) -> Exit:
         exit, report = Exit(), b""
         with (
             self._images.engine() as engine,
@@ -216,7 +216,7 @@ class ContainerRunner:
                 remedy = "the image must have /bin/bash, and the engine must be on this machine"
                 cause, detail = "the container did not start", str(error.explanation)
                 raise _NotStartedError(cause, remedy, detail=detail) from None
-            gauge.find_process = cache(partial(self._first_process, container))
+            monitor.find_process = cache(partial(self._first_process, container))
             with deadline(spec, exit, partial(self._kill, container)):
                 for printed, reported in output:
                     log.write(printed or b"")
@@ -234,7 +234,7 @@ class ContainerRunner:
             log.write(report)  # The supervisor did not get that far, and this may say why.
         exit.cpu_seconds = sum(60 * int(minutes) + float(seconds) for minutes, seconds in times)
         # This counts the files that it read and wrote as well, so samples are better.
-        if not gauge.mem and (peak := re.search(rb"^\d+$", counts, re.MULTILINE)):
+        if not monitor.mem and (peak := re.search(rb"^\d+$", counts, re.MULTILINE)):
             exit.mem = int(peak[0])
         return exit
 

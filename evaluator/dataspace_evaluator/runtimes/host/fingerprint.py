@@ -12,7 +12,7 @@ from ...core.errors import UnavailableError
 from ...model.artifacts import LocalPath
 from ...model.execs import Environment, ExecSpec
 from ...storage.sources.stat_cache import (
-    Fingerprints,
+    StatCache,
     changed,
     is_untouched,
     local_file,
@@ -32,9 +32,9 @@ class _Program(Struct):
 class HostPrograms:
     """A view of the host that is taken once, and lasts for one run."""
 
-    def __init__(self, fingerprints: Fingerprints, path: bytes = b"") -> None:
+    def __init__(self, stat_cache: StatCache, path: bytes = b"") -> None:
         """`path` is the caller's, if that is another process."""
-        self._fingerprints = fingerprints
+        self._stat_cache = stat_cache
         entries = map(os.fsencode, os.get_exec_path())
         self.path = path or b":".join(dict.fromkeys(os.path.abspath(e) for e in entries if e))
         self._listings = cache(_listings_on)
@@ -99,8 +99,8 @@ class HostPrograms:
         file = local_file(path, status)
         if not os.access(path, os.R_OK):
             return _Program(f"unreadable {status.st_size} {status.st_mtime_ns}", local_place(file))
-        self._fingerprints.recall([file])
-        self._fingerprints.identify(file)
+        self._stat_cache.recall([file])
+        self._stat_cache.identify(file)
         return _Program(file.identity, local_place(file))
 
 

@@ -11,14 +11,14 @@ from functools import partial
 from typing import Any
 
 from ...core.errors import ExecError
-from ...model.artifacts import Stored
+from ...model.artifacts import ArtifactRef
 from ...sandbox.cgroups import KillCounter
 from ...sandbox.exit_status import Exit, deadline
 from ...sandbox.layout import Sandbox
 from ...sandbox.logs import Log
-from ...sandbox.oom import Suspect
+from ...sandbox.oom import OomDetector
 from ...sandbox.reaper import end_processes
-from ...sandbox.usage import Gauge
+from ...sandbox.usage import UsageMonitor
 from ...storage.sources.trees import resolve_on_host
 from .fingerprint import HostPrograms
 
@@ -41,12 +41,17 @@ class HostRunner:
         self._may_overlay = os.geteuid() == 0
 
     def run(
-        self, sandbox: Sandbox, variables: dict[bytes, bytes], _: int, log: Log, gauge: Gauge
+        self,
+        sandbox: Sandbox,
+        variables: dict[bytes, bytes],
+        _: int,
+        log: Log,
+        monitor: UsageMonitor,
     ) -> Exit:
         pipe, script_end = os.pipe()
         try:
             try:
-                suspect = Suspect(self._kills.read)
+                suspect = OomDetector(self._kills.read)
                 start: Callable[..., Any] = partial(
                     subprocess.Popen,
                     stdin=subprocess.DEVNULL,
@@ -64,14 +69,14 @@ class HostRunner:
                 process = self._start(sandbox, command, variables, start)
             finally:
                 os.close(script_end)
-            gauge.find_process, gauge.on_sample = lambda: process.pid, suspect.observe
+            monitor.find_process, monitor.on_sample = lambda: process.pid, suspect.observe
             exit = self._wait(process, sandbox, pipe, log)
         finally:
             os.close(pipe)
-        exit.out_of_memory = suspect.was_struck(exit)
+        exit.out_of_memory = suspect.was_oom_killed(exit)
         return exit
 
-    def collect(self, sandbox: Sandbox) -> tuple[Stored, ...]:
+    def collect(self, sandbox: Sandbox) -> tuple[ArtifactRef, ...]:
         self._programs.confirm(sandbox.spec)
         return sandbox.collect(resolve_on_host)
 

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from msgspec import Struct, msgpack
 
 from ...core.digests import Digest, digest_of
-from ...model.artifacts import File, Stored
-from ...model.execs import Record
+from ...model.artifacts import ArtifactRef, File
+from ...model.execs import CacheEntry
 from ...model.refinements import Refinement
 from ..blobs.tiered import Store
 
@@ -31,14 +31,14 @@ class Derived(Struct, frozen=True, array_like=True, tag="derived/1"):
     def key(self) -> Digest:
         return digest_of(msgpack.encode(self))
 
-    def record(self, *outputs: File, is_shared: bool = False) -> Record:
-        stored = tuple(Stored("file", file.identity, file.size) for file in outputs)
-        return Record(self.key, msgpack.encode(self), stored, self.kind, hermetic=is_shared)
+    def record(self, *outputs: File, is_shared: bool = False) -> CacheEntry:
+        stored = tuple(ArtifactRef("file", file.identity, file.size) for file in outputs)
+        return CacheEntry(self.key, msgpack.encode(self), stored, self.kind, hermetic=is_shared)
 
 
 def look_up(store: Store, wanted: Sequence[Derived]) -> list[list[File]]:
     """The files of each that this machine has made, if it still has them all."""
-    records = store.local_assoc.get([each.key for each in wanted])
+    records = store.local_action_cache.get([each.key for each in wanted])
     made = {key: [File(o.size, o.digest) for o in r.outputs] for key, r in records.items()}
     gone = store.missing_here([file.identity for files in made.values() for file in files])
     whole = {key: files for key, files in made.items() if gone.isdisjoint(f.digest for f in files)}
@@ -47,4 +47,4 @@ def look_up(store: Store, wanted: Sequence[Derived]) -> list[list[File]]:
 
 def keep(store: Store, derived: Derived, *files: File) -> None:
     store.sync()
-    store.local_assoc.put([derived.record(*files)], replace=True)
+    store.local_action_cache.put([derived.record(*files)], replace=True)

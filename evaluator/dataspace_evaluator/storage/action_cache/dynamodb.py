@@ -13,10 +13,10 @@ from ...core.batching import batched
 from ...core.digests import Digest
 from ...core.errors import UnavailableError
 from ...core.parallel import in_parallel
-from ...model.execs import Record
+from ...model.execs import CacheEntry
 from ..blobs.s3 import TABLE, S3Repository
 from ..ranges import PAUSES
-from .s3 import S3Assoc
+from .s3 import S3ActionCache
 from .sqlite import read_record
 
 SCHEME = "dynamodb://"
@@ -26,19 +26,19 @@ MAX_SIZE = 350_000
 _READ_AT_ONCE = 100
 
 
-class DynamoAssoc:
+class DynamoActionCache:
     def __init__(self, url: str, repository: S3Repository) -> None:
         self._url, self._table = url, url.removeprefix(SCHEME)
-        self._repository, self._overflow = repository, S3Assoc(repository)
+        self._repository, self._overflow = repository, S3ActionCache(repository)
         self._has_signed = False
         self._aws = aws.connect()
 
-    def get(self, keys: Collection[Digest]) -> dict[Digest, Record]:
+    def get(self, keys: Collection[Digest]) -> dict[Digest, CacheEntry]:
         batches = in_parallel(self._items, batched(set(keys), _READ_AT_ONCE), 8)
         found = (self._record(item) for batch in batches for item in batch)
         return {record.key: record for record in found if record}
 
-    def put(self, records: Sequence[Record], *, replace: bool = False) -> list[Record]:
+    def put(self, records: Sequence[CacheEntry], *, replace: bool = False) -> list[CacheEntry]:
         if records and not self._has_signed:
             self._repository.bucket.create(TABLE, self._url.encode())
             self._has_signed = True
@@ -48,14 +48,14 @@ class DynamoAssoc:
         in_parallel(lambda key: self._call("delete_item", Key={"key": {"S": key}}), keys)
         self._overflow.delete(keys)
 
-    def scan(self) -> Iterator[tuple[Digest, Record | None]]:
+    def scan(self) -> Iterator[tuple[Digest, CacheEntry | None]]:
         table = {"TableName": self._table, "ConsistentRead": True}
         for item in self._aws.each("dynamodb.scan", f"read {self._url}", "Items", **table):
             if "record" in item:
                 yield item["key"]["S"], self._record(item)
         yield from self._overflow.scan()
 
-    def _put(self, record: Record, *, replace: bool) -> Record:
+    def _put(self, record: CacheEntry, *, replace: bool) -> CacheEntry:
         item: dict[str, Any] = {"key": {"S": record.key}}
         if len(data := zlib.compress(msgpack.encode(record), 1)) <= MAX_SIZE:
             item["record"] = {"B": data}
@@ -91,7 +91,7 @@ class DynamoAssoc:
             time.sleep(pause)
         raise UnavailableError(f"{self._url} is being throttled", "raise the table's capacity")
 
-    def _record(self, item: Any) -> Record | None:
+    def _record(self, item: Any) -> CacheEntry | None:
         key = item["key"]["S"]
         if "record" not in item:
             return self._overflow.get([key]).get(key)

@@ -6,23 +6,23 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import TYPE_CHECKING, Protocol
 
 from ...core.digests import Digest
-from ...model.execs import Record
+from ...model.execs import CacheEntry
 
 if TYPE_CHECKING:
     pass
 
 
-class Assoc(Protocol):
+class ActionCache(Protocol):
     """Records by key."""
 
-    def get(self, keys: Collection[Digest]) -> dict[Digest, Record]:
+    def get(self, keys: Collection[Digest]) -> dict[Digest, CacheEntry]:
         """The records that exist."""
 
-    def put(self, records: Sequence[Record], *, replace: bool = False) -> list[Record]:
+    def put(self, records: Sequence[CacheEntry], *, replace: bool = False) -> list[CacheEntry]:
         """The first record under a key stays, unless `replace` is set. Returns those that stand."""
 
     def delete(self, keys: Collection[Digest]) -> None:
         """Deleting an absent record succeeds."""
 
-    def scan(self) -> Iterator[tuple[Digest, Record | None]]:
+    def scan(self) -> Iterator[tuple[Digest, CacheEntry | None]]:
         """Every key, with None for a record that is damaged."""

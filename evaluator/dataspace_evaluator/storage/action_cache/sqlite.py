@@ -6,14 +6,14 @@ from contextlib import suppress
 from msgspec import DecodeError, msgpack
 
 from ...core.digests import Digest, digest_of
-from ...model.execs import Record
+from ...model.execs import CacheEntry
 from ..database import Database
-from .protocol import Assoc
+from .protocol import ActionCache
 
-_decode = msgpack.Decoder(Record).decode
+_decode = msgpack.Decoder(CacheEntry).decode
 
 
-def read_record(key: Digest, data: bytes) -> Record | None:
+def read_record(key: Digest, data: bytes) -> CacheEntry | None:
     """None if it is damaged."""
     with suppress(DecodeError, UnicodeDecodeError, TypeError):
         record = _decode(data)
@@ -22,11 +22,11 @@ def read_record(key: Digest, data: bytes) -> Record | None:
     return None
 
 
-class LocalAssoc:
+class SqliteActionCache:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def get(self, keys: Collection[Digest]) -> dict[Digest, Record]:
+    def get(self, keys: Collection[Digest]) -> dict[Digest, CacheEntry]:
         rows = self._database.select("SELECT key, record FROM records WHERE key IN ({})", keys)
         found = {key: record for key, data in rows if (record := read_record(key, data))}
         # A damaged record would keep a good one from taking its place.
@@ -34,7 +34,7 @@ class LocalAssoc:
             self._database.write("DELETE FROM records WHERE key = ? AND record = ?", damaged)
         return found
 
-    def put(self, records: Sequence[Record], *, replace: bool = False) -> list[Record]:
+    def put(self, records: Sequence[CacheEntry], *, replace: bool = False) -> list[CacheEntry]:
         if not records:
             return []
         sql = f"INSERT OR {'REPLACE' if replace else 'IGNORE'} INTO records VALUES (?, ?)"
@@ -47,27 +47,27 @@ class LocalAssoc:
     def delete(self, keys: Collection[Digest]) -> None:
         self._database.write("DELETE FROM records WHERE key = ?", [(key,) for key in keys])
 
-    def scan(self) -> Iterator[tuple[Digest, Record | None]]:
+    def scan(self) -> Iterator[tuple[Digest, CacheEntry | None]]:
         for key, data in self._database.scan("records", "key, record"):
             yield key, read_record(key, data)
 
 
-class SharedAssoc:
+class TieredActionCache:
     """A hermetic record is kept in the shared table alone, so every machine sees it change.
 
     A host exec's stays on this machine, where its key means something.
     """
 
-    def __init__(self, local: LocalAssoc, shared: Callable[[], Assoc]) -> None:
+    def __init__(self, local: SqliteActionCache, shared: Callable[[], ActionCache]) -> None:
         self._local = local
         self._shared = shared
 
-    def get(self, keys: Collection[Digest]) -> dict[Digest, Record]:
+    def get(self, keys: Collection[Digest]) -> dict[Digest, CacheEntry]:
         found = self._local.get(keys)
         absent = [key for key in keys if key not in found]
         return found | self._shared().get(absent) if absent else found
 
-    def put(self, records: Sequence[Record], *, replace: bool = False) -> list[Record]:
+    def put(self, records: Sequence[CacheEntry], *, replace: bool = False) -> list[CacheEntry]:
         kept = self._local.put([r for r in records if not r.hermetic], replace=replace)
         if hermetic := [record for record in records if record.hermetic]:
             kept += self._shared().put(hermetic, replace=replace)
@@ -79,6 +79,6 @@ class SharedAssoc:
         self._shared().delete(keys)
         self._local.delete(keys)
 
-    def scan(self) -> Iterator[tuple[Digest, Record | None]]:
+    def scan(self) -> Iterator[tuple[Digest, CacheEntry | None]]:
         yield from self._local.scan()
         yield from self._shared().scan()

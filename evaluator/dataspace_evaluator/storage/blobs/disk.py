@@ -30,7 +30,7 @@ LARGE_SIZE = 16 << 20
 QUARANTINE = "quarantine"
 _BUFFER_SIZE = 16 << 20
 _READ = "SELECT digest, CAST(data AS BLOB) FROM blobs WHERE digest IN ({})"
-_INSERT_OR_MEND = """INSERT INTO blobs VALUES (?, ?)
+_INSERT_OR_REPAIR = """INSERT INTO blobs VALUES (?, ?)
 ON CONFLICT (digest) DO UPDATE SET data = excluded.data WHERE data != excluded.data"""
 
 
@@ -40,7 +40,7 @@ class DiskRepository:
         self._lock = threading.Lock()
         self._unwritten: dict[Digest, bytes] = {}
         self._unwritten_size = 0
-        self._at_hand: dict[Digest, bytes] = {}
+        self._preloaded: dict[Digest, bytes] = {}
         self._unsynced_directories: set[str] = set()
         self._lease = Lease(database)
         self.bans = Bans(database)
@@ -69,7 +69,7 @@ class DiskRepository:
                         return self._install(temporary, *copy_with_checksums(data))
             return self.put(data)
 
-    def is_sound(self, file: File) -> bool:
+    def is_intact(self, file: File) -> bool:
         """Read the whole blob, and return whether it is intact."""
         with self.open(file.identity) as stream:
             # Comparing checksums is several times quicker than hashing.
@@ -121,18 +121,18 @@ class DiskRepository:
         os.link(self._path(digest), path)
 
     @contextmanager
-    def at_hand(self, files: Iterable[File]) -> Iterator[None]:
+    def preload(self, files: Iterable[File]) -> Iterator[None]:
         small = [file.identity for file in files if file.size <= PACKED_SIZE and not file.places]
-        self._at_hand.update(self._database.select(_READ, small))
+        self._preloaded.update(self._database.select(_READ, small))
         try:
             yield
         finally:
             for digest in small:
-                self._at_hand.pop(digest, None)
+                self._preloaded.pop(digest, None)
 
     def open(self, digest: Digest) -> BinaryIO:
         # What is at hand serves once, so that a second reading is of the disk.
-        if (data := self._unwritten.get(digest, self._at_hand.pop(digest, None))) is not None:
+        if (data := self._unwritten.get(digest, self._preloaded.pop(digest, None))) is not None:
             return io.BytesIO(data)
         if rows := self._database.select(_READ, [digest]):
             return io.BytesIO(rows[0][1])
@@ -227,7 +227,7 @@ class DiskRepository:
         if self._unwritten:
             self._lease.hold(self._unwritten)
             with self._database.transaction(durable=durable) as connection:
-                connection.executemany(_INSERT_OR_MEND, self._unwritten.items())
+                connection.executemany(_INSERT_OR_REPAIR, self._unwritten.items())
             self._unwritten, self._unwritten_size = {}, 0
 
     def _pack(self, data: bytes) -> File:

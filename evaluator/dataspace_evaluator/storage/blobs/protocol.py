@@ -44,20 +44,20 @@ class Repository(Blobs, Protocol):
     def prefetch(self, files: Collection[File]) -> None:
         """All these are about to be read, so bring them here together."""
 
-    def at_hand(self, files: Iterable[File]) -> AbstractContextManager[None]:
+    def preload(self, files: Iterable[File]) -> AbstractContextManager[None]:
         """Keeps the small ones in memory meanwhile, since one query is quicker than many."""
 
-    def pass_through(self, file: File) -> BinaryIO | None:
+    def stream_uncached(self, file: File) -> BinaryIO | None:
         """For a large blob that is elsewhere, and is wanted only to be written out: a stream to be
         read once, in pieces of its own size, which is neither checked nor kept."""
 
-    def peek(self, file: File) -> BinaryIO:
+    def open_ranged(self, file: File) -> BinaryIO:
         """Return a seekable stream that raises rather than give a damaged byte.
 
         Of a large file that is elsewhere, it fetches only what is read.
         """
 
-    def is_sound(self, file: File) -> bool:
+    def is_intact(self, file: File) -> bool:
         """Read the whole blob, and return whether it is intact."""
 
     def checksums(self, file: File) -> bytes | None:

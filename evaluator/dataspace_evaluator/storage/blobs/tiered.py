@@ -17,14 +17,14 @@ from weakref import WeakValueDictionary
 from ...core.digests import Digest, digest_of
 from ...core.errors import DeniedError, NotFoundError, RunError
 from ...core.parallel import in_parallel
-from ...model.artifacts import File, Stored
-from ...model.execs import Record
+from ...model.artifacts import ArtifactRef, File
+from ...model.execs import CacheEntry
 from .. import ranges
-from ..action_cache.protocol import Assoc
-from ..action_cache.sqlite import LocalAssoc, SharedAssoc
+from ..action_cache.protocol import ActionCache
+from ..action_cache.sqlite import SqliteActionCache, TieredActionCache
 from ..database import Database
 from ..gc.tombstones import purged
-from ..sources.schemes import Remote, SourceChangedError
+from ..sources.schemes import RemoteReaders, SourceChangedError
 from . import transfer
 from .disk import DiskRepository
 
@@ -43,13 +43,15 @@ class Store(DiskRepository):
         """
         super().__init__(database)
         self.url, self._table = url, table
-        self.local_assoc = LocalAssoc(database)
-        self.assoc: Assoc = self.local_assoc
+        self.local_action_cache = SqliteActionCache(database)
+        self.action_cache: ActionCache = self.local_action_cache
         if url and table is not None:
-            self.assoc = SharedAssoc(self.local_assoc, lambda: self._shared_assoc)
-        self.remote = Remote()
+            self.action_cache = TieredActionCache(
+                self.local_action_cache, lambda: self._shared_action_cache
+            )
+        self.remote = RemoteReaders()
         self._aliases: dict[Digest, Digest] = {}
-        self._unrecorded: list[Record] = []
+        self._unrecorded: list[CacheEntry] = []
         self._turns: WeakValueDictionary[object, threading.Lock] = WeakValueDictionary()
         self._opening = threading.RLock()
         self._shared: S3Repository | None = None
@@ -80,7 +82,7 @@ class Store(DiskRepository):
         self.flush()
         return super().open(digest)
 
-    def glance(self, digest: Digest) -> BinaryIO:
+    def open_uncached(self, digest: Digest) -> BinaryIO:
         """Like `open`, but what is in the shared repository is read there, and not kept."""
         try:
             return super().open(digest)
@@ -89,13 +91,13 @@ class Store(DiskRepository):
                 raise
         return self.shared.open(digest)
 
-    def pass_through(self, file: File) -> BinaryIO | None:
+    def stream_uncached(self, file: File) -> BinaryIO | None:
         if not self._is_large_and_shared(file):
             return None
         assert self.shared
         return self.shared.whole(file.identity, is_small=False)
 
-    def peek(self, file: File) -> BinaryIO:
+    def open_ranged(self, file: File) -> BinaryIO:
         if file.source:
             return self._peek_at_source(file)
         if self._is_large_and_shared(file) and self.shared:
@@ -165,11 +167,11 @@ class Store(DiskRepository):
             with suppress(DeniedError):
                 self.shared.write_checksums(file.identity, checksums)
 
-    def peek_blob(self, digest: Digest) -> BinaryIO:
-        """Do as `peek` does, for a blob whose size the caller does not know."""
-        with self.glance(digest) as stream:
+    def open_blob_ranged(self, digest: Digest) -> BinaryIO:
+        """Do as `open_ranged` does, for a blob whose size the caller does not know."""
+        with self.open_uncached(digest) as stream:
             size = stream.seek(0, os.SEEK_END)
-        return self.peek(File(size, digest))
+        return self.open_ranged(File(size, digest))
 
     def erase(self, digests: Collection[Digest]) -> None:
         """Here and in the shared repository, with any old versions."""
@@ -187,9 +189,9 @@ class Store(DiskRepository):
         learned, self._unrecorded = self._unrecorded, []
         if learned:
             try:
-                self.assoc.put(learned)
+                self.action_cache.put(learned)
             except DeniedError:  # A mere reader of a shared store remembers them for itself.
-                self.local_assoc.put(learned)
+                self.local_action_cache.put(learned)
         if self._shared:
             self._shared.sync()
 
@@ -198,7 +200,9 @@ class Store(DiskRepository):
     def recall(self, files: Iterable[File]) -> None:
         unread = [(f, digest_of(f.source.state)) for f in files if f.source and not f.digest]
         if keys := {key for _, key in unread} - self._aliases.keys():
-            self._aliases |= {key: r.outputs[0].digest for key, r in self.assoc.get(keys).items()}
+            self._aliases |= {
+                key: r.outputs[0].digest for key, r in self.action_cache.get(keys).items()
+            }
         for file, key in unread:
             # Never write None back: another thread may have just finished reading the file.
             if digest := self._aliases.get(key):
@@ -213,8 +217,8 @@ class Store(DiskRepository):
         file.digest = digest
         if key not in self._aliases:
             self._aliases[key] = digest
-            content = (Stored("file", digest, file.size),)
-            self._unrecorded.append(Record(key, state, content, file.source.url, hermetic=True))
+            content = (ArtifactRef("file", digest, file.size),)
+            self._unrecorded.append(CacheEntry(key, state, content, file.source.url, hermetic=True))
 
     def fetch(self, file: File) -> None:
         source = file.source
@@ -240,7 +244,7 @@ class Store(DiskRepository):
             self.fetch(file)
             self.sync()
         if file.digest and not self.missing([file.digest]):
-            return self.peek(File(file.size, file.digest))
+            return self.open_ranged(File(file.size, file.digest))
         return self.remote.open(source)
 
     def _is_large_and_shared(self, file: File) -> bool:
@@ -266,12 +270,16 @@ class Store(DiskRepository):
             return self._turns.setdefault(key, threading.Lock())
 
     @cached_property
-    def _shared_assoc(self) -> Assoc:
-        from ..action_cache.dynamodb import DynamoAssoc
-        from ..action_cache.s3 import S3Assoc
+    def _shared_action_cache(self) -> ActionCache:
+        from ..action_cache.dynamodb import DynamoActionCache
+        from ..action_cache.s3 import S3ActionCache
 
         assert self.shared
-        return DynamoAssoc(self._table, self.shared) if self._table else S3Assoc(self.shared)
+        return (
+            DynamoActionCache(self._table, self.shared)
+            if self._table
+            else S3ActionCache(self.shared)
+        )
 
 
 def by_size(move: Callable[[File], None], files: list[File]) -> None:

@@ -1,4 +1,4 @@
-"""Moving a token's bytes into the repository, or out of wherever they are.
+"""Moving an artifact's bytes into the repository, or out of wherever they are.
 
 What leaves is verified on the way, and is always a copy.
 """
@@ -15,18 +15,18 @@ from ...core.digests import Digest, digest_of, with_algorithm
 from ...core.errors import DamagedError, DataspaceError, NotFoundError, RunError, UnavailableError
 from ...model import artifact_json
 from ...model.artifacts import (
+    Artifact,
+    ArtifactRef,
     Dir,
     File,
     Inline,
     LocalPath,
-    Source,
-    Stored,
-    Token,
+    RemoteObject,
     files_of,
     path_segments,
     references_in,
 )
-from ..sources.stat_cache import Fingerprints, changed, is_untouched
+from ..sources.stat_cache import StatCache, changed, is_untouched
 from ..streams import create, hashed, hashed_copy, replacing
 from .checksums import are_well_formed, copy_with_checksums, has_checksums, verifying
 from .protocol import Repository
@@ -43,7 +43,7 @@ def open_file(repository: Repository, file: File) -> BinaryIO:
         case [LocalPath() as place, *_]:
             if not _is_stored_instead(repository, file, place):
                 return open(place.path, "rb", 0)
-        case [Source(), *_]:
+        case [RemoteObject(), *_]:
             repository.fetch(file)
     return repository.open(file.identity)
 
@@ -77,12 +77,12 @@ def check(repository: Repository, files: Iterable[File], budget: int) -> None:
         if (budget := budget - max(file.size, 64 << 10)) < 0:
             return
         if not file.places:
-            require_sound(repository, file)
+            require_intact(repository, file)
 
 
-def require_sound(repository: Repository, file: File) -> None:
+def require_intact(repository: Repository, file: File) -> None:
     """Raise DamagedError unless the repository's copy of the file is intact."""
-    if not repository.is_sound(file):
+    if not repository.is_intact(file):
         raise discard(repository, file)
 
 
@@ -141,13 +141,13 @@ def discard(repository: Repository, file: File) -> DataspaceError:
     """
     name = with_algorithm(file.identity)
     with suppress(NotFoundError, DamagedError):
-        if repository.is_sound(file):
+        if repository.is_intact(file):
             return UnavailableError(f"the blob {name} was misread", "try again")
     repository.quarantine(file.identity)
     return quarantined(file.identity)
 
 
-def load(repository: Repository, stored: Stored, *, with_digests: bool = False) -> Token:
+def load(repository: Repository, stored: ArtifactRef, *, with_digests: bool = False) -> Artifact:
     if not stored.is_index:
         return File(stored.size, stored.digest, (), stored.suffix, stored.name)
     data = read_blob(repository, stored.digest)
@@ -156,69 +156,79 @@ def load(repository: Repository, stored: Stored, *, with_digests: bool = False) 
             listed = Dir.from_listing(data)
             listed.attributes = stored.attributes
             return listed
-        token = artifact_json.decode(data, with_digests=with_digests)
-        if isinstance(token, File) == (stored.kind == "file"):
-            return token.named_like(stored) if isinstance(token, File) else token
+        artifact = artifact_json.decode(data, with_digests=with_digests)
+        if isinstance(artifact, File) == (stored.kind == "file"):
+            return artifact.named_like(stored) if isinstance(artifact, File) else artifact
     cause = f"the blob {with_algorithm(stored.digest)} is not the listing of a {stored.kind}"
     raise DamagedError(cause, "make the bundle that cites it again")
 
 
-def blobs_in(repository: Repository, stored: Stored) -> Iterator[Digest]:
+def blobs_in(repository: Repository, stored: ArtifactRef) -> Iterator[Digest]:
     """Its own, and then, once that has been read, those of a dir's files, references aside."""
     yield stored.digest
     if stored.is_index:
         yield from (f.identity for f in files_of(load(repository, stored)) if not f.source)
 
 
-def shorten(repository: Repository, token: Token, *, with_digests: bool = False) -> Stored:
-    """The short form of a token whose files are in the repository, or are references."""
-    if by_reference := bool(references_in(token)):
-        blob = repository.put(io.BytesIO(artifact_json.encode(token, with_digests=with_digests)))
+def shorten(
+    repository: Repository, artifact: Artifact, *, with_digests: bool = False
+) -> ArtifactRef:
+    """The short form of an artifact whose files are in the repository, or are references."""
+    if by_reference := bool(references_in(artifact)):
+        blob = repository.put(io.BytesIO(artifact_json.encode(artifact, with_digests=with_digests)))
     else:
-        blob = token if isinstance(token, File) else repository.put(io.BytesIO(token.listing()))
-    if isinstance(token, File):
-        return Stored("file", blob.identity, blob.size, by_reference, token.suffix, token.name)
-    return Stored("dir", blob.identity, blob.size, by_reference)
+        blob = (
+            artifact
+            if isinstance(artifact, File)
+            else repository.put(io.BytesIO(artifact.listing()))
+        )
+    if isinstance(artifact, File):
+        return ArtifactRef(
+            "file", blob.identity, blob.size, by_reference, artifact.suffix, artifact.name
+        )
+    return ArtifactRef("dir", blob.identity, blob.size, by_reference)
 
 
-def without_references(repository: Repository, token: Token) -> Token:
+def without_references(repository: Repository, artifact: Artifact) -> Artifact:
     """The same bytes, read into the repository."""
-    if not (references := references_in(token)):
-        return token
+    if not (references := references_in(artifact)):
+        return artifact
     repository.prefetch(references)
     repository.sync()
 
     def stored(file: File) -> File:
         return File(file.size, file.identity, (), file.suffix, file.name) if file.source else file
 
-    if isinstance(token, File):
-        return stored(token)
-    return Dir({p: stored(file) for p, file in token.files.items()}, token.executable, token.empty)
+    if isinstance(artifact, File):
+        return stored(artifact)
+    return Dir(
+        {p: stored(file) for p, file in artifact.files.items()}, artifact.executable, artifact.empty
+    )
 
 
-def store(repository: Repository, fingerprints: Fingerprints, token: Token) -> Stored:
-    """Put the token's bytes in the repository, reading each file at most once, and no reference."""
-    outside = [file for file in files_of(token) if file.places and not file.source]
-    fingerprints.recall(outside)
+def store(repository: Repository, stat_cache: StatCache, artifact: Artifact) -> ArtifactRef:
+    """Store the artifact's bytes, reading each file at most once, and no reference."""
+    outside = [file for file in files_of(artifact) if file.places and not file.source]
+    stat_cache.recall(outside)
     absent = repository.missing([file.digest for file in outside if file.digest])
     for file in outside:
         if isinstance(file.places[0], Inline):
             repository.put(io.BytesIO(file.places[0].data))
         elif file.digest is None or file.digest in absent:
-            put_local_file(repository, fingerprints, file)
-    return shorten(repository, token)
+            put_local_file(repository, stat_cache, file)
+    return shorten(repository, artifact)
 
 
-def put_local_file(repository: Repository, fingerprints: Fingerprints, file: File) -> None:
-    with fingerprints.reading(file) as stream:
+def put_local_file(repository: Repository, stat_cache: StatCache, file: File) -> None:
+    with stat_cache.reading(file) as stream:
         found = repository.put(stream)
-    fingerprints.learn(file, found)
+    stat_cache.learn(file, found)
 
 
-def write_new(repository: Repository, token: Token, path: bytes) -> None:
-    """Write the token where nothing is yet, and nobody is looking."""
-    repository.prefetch(files_of(token))
-    lay_out(repository, token, path, partial(write_file, repository))
+def write_new(repository: Repository, artifact: Artifact, path: bytes) -> None:
+    """Write the artifact where nothing is yet, and nobody is looking."""
+    repository.prefetch(files_of(artifact))
+    lay_out(repository, artifact, path, partial(write_file, repository))
 
 
 def write_file(repository: Repository, file: File, path: bytes, mode: int) -> None:
@@ -248,30 +258,33 @@ def no_more_open_than(old: os.stat_result, mode: int) -> int:
 
 
 def lay_out(
-    repository: Repository, token: Token, root: bytes, write: Callable[[File, bytes, int], None]
+    repository: Repository,
+    artifact: Artifact,
+    root: bytes,
+    write: Callable[[File, bytes, int], None],
 ) -> None:
-    """Make the token's directories, and call `write` with each file, its path and its mode."""
-    if isinstance(token, File):
-        write(token, root, 0o666)
+    """Make the artifact's directories, and call `write` with each file, its path and its mode."""
+    if isinstance(artifact, File):
+        write(artifact, root, 0o666)
         return
-    targets, directories = layout_of(token)
+    targets, directories = layout_of(artifact)
     for directory in sorted(directories):
         os.makedirs(root + directory, exist_ok=True)
     for batch in batched(targets.items(), AT_HAND):
-        with repository.at_hand(file for _, (file, _) in batch):
+        with repository.preload(file for _, (file, _) in batch):
             for path, (file, mode) in batch:
                 write(file, root + path, mode)
 
 
-def layout_of(token: Token) -> tuple[dict[bytes, tuple[File, int]], set[bytes]]:
-    """Return the token's files with their modes, and its directories, as they are written out.
+def layout_of(artifact: Artifact) -> tuple[dict[bytes, tuple[File, int]], set[bytes]]:
+    """Return the artifact's files with their modes, and its directories, as they are written out.
 
-    Each path is to be appended to that of the token itself, so it is empty or starts with a slash.
+    Each path is to be appended to the artifact's own, so it is empty or starts with a slash.
     """
-    if isinstance(token, File):
-        return {b"": (token, 0o666)}, set()
-    paths = {entry: b"/".join([b"", *path_segments(entry)]) for entry in token.files}
-    directories = {b"/".join([b"", *path_segments(entry)]) for entry in token.empty}
+    if isinstance(artifact, File):
+        return {b"": (artifact, 0o666)}, set()
+    paths = {entry: b"/".join([b"", *path_segments(entry)]) for entry in artifact.files}
+    directories = {b"/".join([b"", *path_segments(entry)]) for entry in artifact.empty}
     for path in [*paths.values(), *directories]:
         while path and (path := path.rpartition(b"/")[0]) not in directories:
             directories.add(path)
@@ -280,5 +293,5 @@ def layout_of(token: Token) -> tuple[dict[bytes, tuple[File, int]], set[bytes]]:
         if path in directories or path in targets:
             cause = f"`{os.fsdecode(entry)}` clashes with another path of the dir"
             raise RunError(cause, "a path cannot be both a file and a directory, or be there twice")
-        targets[path] = token.files[entry], 0o777 if entry in token.executable else 0o666
+        targets[path] = artifact.files[entry], 0o777 if entry in artifact.executable else 0o666
     return targets, directories if targets else {b"", *directories}

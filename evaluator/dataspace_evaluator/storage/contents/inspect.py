@@ -28,7 +28,7 @@ class StoredContents:
 
     def recall(self, inspections: Sequence[Inspection]) -> list[Finding | None]:
         checks = {each: _derived(each).key for each in inspections if each.kind == "check"}
-        verdicts = self._store.assoc.get(set(checks.values())) if checks else {}
+        verdicts = self._store.action_cache.get(set(checks.values())) if checks else {}
         joins = [each for each in inspections if each.kind == "concat"]
         found: dict[Inspection, Finding | None] = {c: True for c in checks if checks[c] in verdicts}
         made = derived.look_up(self._store, list(map(_derived, joins)))
@@ -47,11 +47,11 @@ class StoredContents:
             self.vouch_for(files[0], refinement)
             return True
         if inspection.kind == "suffix":
-            with store.peek(files[0]) as stream:
+            with store.open_ranged(files[0]) as stream:
                 is_gzipped = stream.read(2) == GZIP_SIGNATURE
             suffix = suffix_of_format(refinement.format, is_gzipped=is_gzipped)
             with suppress(DeniedError):
-                store.assoc.put([_has_suffix(files[0], suffix).record(is_shared=True)])
+                store.action_cache.put([_has_suffix(files[0], suffix).record(is_shared=True)])
             return suffix
         from ...formats import tables
 
@@ -73,7 +73,7 @@ class StoredContents:
     def vouch_for(self, file: File, refinement: Refinement) -> None:
         verdict = _derived(Inspection("check", (file,), refinement)).record(is_shared=True)
         with suppress(DeniedError):  # A mere reader of a shared store will check it again.
-            self._store.assoc.put([verdict])
+            self._store.action_cache.put([verdict])
 
     def _recall_suffixes(self, inspections: list[Inspection]) -> dict[Inspection, Finding | None]:
         """They are on record, so that a file that is gone need not be rebuilt to be named."""
@@ -84,7 +84,9 @@ class StoredContents:
             for is_gzipped in (False, True)
             for suffix in [suffix_of_format(each.refinement.format, is_gzipped=is_gzipped)]
         ]
-        recorded = self._store.assoc.get({key for *_, key in candidates}) if candidates else {}
+        recorded = (
+            self._store.action_cache.get({key for *_, key in candidates}) if candidates else {}
+        )
         return {each: suffix for each, suffix, key in candidates if key in recorded}
 
 
@@ -123,7 +125,7 @@ def readable(store: Store, file: File) -> Iterator[str]:
     with ExitStack() as stack:
         stream = stack.enter_context(transfer.open_file(store, file))
         if is_blob:
-            transfer.require_sound(store, file)
+            transfer.require_intact(store, file)
         if isinstance(stream, io.BytesIO):
             data = stream.getvalue()
             stream = stack.enter_context(open(os.memfd_create("blob"), "wb"))

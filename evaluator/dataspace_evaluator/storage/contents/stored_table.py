@@ -54,7 +54,7 @@ class StoredTable:
         def batches() -> Iterator[pyarrow.Schema | pyarrow.RecordBatch]:
             with ExitStack() as stack:
                 if names and self._refinement.format == "parquet" and self._is_far():
-                    stream = stack.enter_context(self._store.peek(self._file))
+                    stream = stack.enter_context(self._store.open_ranged(self._file))
                     schema, found = tables.batches(stream, self._refinement, names)
                 else:
                     transfer.fetch(self._store, [self._file])

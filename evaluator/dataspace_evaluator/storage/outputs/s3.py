@@ -7,7 +7,7 @@ from ...core import aws
 from ...core.activity import advance
 from ...core.errors import RefusedError, RunError
 from ...core.parallel import in_parallel
-from ...model.artifacts import Dir, File, Token, path_segments
+from ...model.artifacts import Artifact, Dir, File, path_segments
 from ..blobs import transfer
 from ..blobs.s3 import BLOBS, VERIFIED_AS
 from ..blobs.tiered import Store
@@ -18,8 +18,8 @@ from ..streams import hashed
 _FILES_AT_ONCE = 8
 
 
-def copy_to(store: Store, token: Token, url: str) -> None:
-    targets = {url: token} if isinstance(token, File) else _targets(token, url)
+def copy_to(store: Store, artifact: Artifact, url: str) -> None:
+    targets = {url: artifact} if isinstance(artifact, File) else _targets(artifact, url)
     if store.url and any(f"{target}/".startswith(f"{store.url}/") for target in targets):
         raise RefusedError(f"{url} is inside the repository", "copy it to some other prefix")
     if not all(operations.split_url(target)[1] for target in targets):
@@ -64,13 +64,13 @@ def _copy_blob(store: Store, file: File, target: str) -> bool:
     return True
 
 
-def _targets(token: Dir, url: str) -> dict[str, File]:
+def _targets(artifact: Dir, url: str) -> dict[str, File]:
     targets = {}
-    for path, file in token.files.items():
+    for path, file in artifact.files.items():
         try:
             targets["/".join([url, *map(bytes.decode, path_segments(path))])] = file
         except UnicodeDecodeError:
             raise RunError(f"a key in S3 is UTF-8 text, and `{os.fsdecode(path)}` is not") from None
-    if len(targets) < len(token.files):
+    if len(targets) < len(artifact.files):
         raise RunError("two of the dir's paths would be written to one key")
     return targets

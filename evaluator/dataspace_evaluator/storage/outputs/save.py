@@ -17,7 +17,7 @@ from ...core.batching import batched
 from ...core.diagnostics import counted, printable
 from ...core.digests import Digest
 from ...core.errors import DamagedError, RunError
-from ...model.artifacts import File, LocalPath, Token, files_of, path_segments
+from ...model.artifacts import Artifact, File, LocalPath, files_of, path_segments
 from ...model.file_signatures import SIGNATURE_SIZE, require_same_format
 from ..blobs import transfer
 from ..blobs.tiered import Store
@@ -27,7 +27,7 @@ from ..ranges import PART_SIZE
 from ..sources.filesystems import current_status, volume_of
 from ..sources.stat_cache import (
     SETTLING_TIME_NS,
-    Fingerprints,
+    StatCache,
     inode_and_stamp,
     local_file,
     local_place,
@@ -41,37 +41,37 @@ _MAX_NAMED = 5
 def save(
     database: Database,
     store: Store,
-    fingerprints: Fingerprints,
-    token: Token,
+    stat_cache: StatCache,
+    artifact: Artifact,
     path: bytes,
     *,
     removes_stale: bool,
-    inputs: Iterable[Token] = (),
+    inputs: Iterable[Artifact] = (),
 ) -> list[str]:
-    """Save the token, and return the notes that the user should be shown.
+    """Save the artifact, and return the notes that the user should be shown.
 
     With `removes_stale`, the store records what is written, and files that an earlier save wrote
-    and the token lacks are removed. Any of the `inputs` that is overwritten is stored first.
+    and the artifact lacks are removed. Any of the `inputs` that is overwritten is stored first.
     """
-    if not isinstance(token, File) and len(token.files) == 1 and not token.empty:
-        [(only_path, file)] = token.files.items()
-        token = token if path_segments(only_path) else file  # It is a fileset of one file.
-    if isinstance(token, File):
+    if not isinstance(artifact, File) and len(artifact.files) == 1 and not artifact.empty:
+        [(only_path, file)] = artifact.files.items()
+        artifact = artifact if path_segments(only_path) else file  # It is a fileset of one file.
+    if isinstance(artifact, File):
         if path.endswith(b"/") or os.path.isdir(path):
             cause = f"{os.fsdecode(path)} is a directory, and the value is one file"
             raise RunError(cause, "give the path that the file is to have")
         if not transfer.is_replaceable(path):
             with transfer.open_target(path) as out:
-                transfer.copy_file(store, token, out.write)
+                transfer.copy_file(store, artifact, out.write)
             return []
     root = os.path.realpath(path)
     database.directory("tmp")  # This makes the store, if it is new.
     with holding(database.home, OUTPUTS + zlib.crc32(root)):
         record = read_record(database, root) if removes_stale else OutputRecord()
-        destination = _Destination(root, fingerprints, record)
-        plan = _Plan(destination, store, token, path)
+        destination = _Destination(root, stat_cache, record)
+        plan = _Plan(destination, store, artifact, path)
         writer = _Writer(destination, plan, store, database if removes_stale else None)
-        _store_overwritten(store, fingerprints, plan, (token,), inputs)
+        _store_overwritten(store, stat_cache, plan, (artifact,), inputs)
         writer.write()
     return plan.notes + writer.notes
 
@@ -79,10 +79,10 @@ def save(
 class _Destination:
     """This looks at what is at the saved path now. Its paths are those of an `OutputRecord`."""
 
-    def __init__(self, root: bytes, fingerprints: Fingerprints, record: OutputRecord) -> None:
+    def __init__(self, root: bytes, stat_cache: StatCache, record: OutputRecord) -> None:
         self.root = root
         self.record = record
-        self._fingerprints = fingerprints
+        self._stat_cache = stat_cache
         self._statuses: dict[bytes, os.stat_result | None] = {}
         self._hashed: dict[bytes, File] = {}
         self._is_directory: dict[bytes, bool] = {}
@@ -140,8 +140,8 @@ class _Destination:
             return saved.digest
         if path not in self._hashed:
             file = local_file(self.root + path, status)
-            self._fingerprints.recall([file])
-            self._fingerprints.identify(file)
+            self._stat_cache.recall([file])
+            self._stat_cache.identify(file)
             self._hashed[path] = file
         return self._hashed[path].identity
 
@@ -149,8 +149,10 @@ class _Destination:
 class _Plan:
     """This works out what has to be written and removed, and changes nothing."""
 
-    def __init__(self, destination: _Destination, store: Store, token: Token, path: bytes) -> None:
-        self.destination, self.token, self.path = destination, token, path
+    def __init__(
+        self, destination: _Destination, store: Store, artifact: Artifact, path: bytes
+    ) -> None:
+        self.destination, self.artifact, self.path = destination, artifact, path
         self.notes: list[str] = []
         self.changed: dict[bytes, tuple[File, int]] = {}
         """These are the files to write, with their modes."""
@@ -158,7 +160,7 @@ class _Plan:
         self.stale: set[bytes] = set()
         """These are the files to remove."""
         self.new_directories: set[bytes] = set()
-        targets, self.directories = transfer.layout_of(token)
+        targets, self.directories = transfer.layout_of(artifact)
         self._adopt_pending()
         references = [file for file, _ in targets.values() if file.source]
         store.recall(references)
@@ -336,13 +338,13 @@ class _Writer:
                 error.filename = os.path.dirname(directory)
                 raise
         for batch in batched(changed.items(), transfer.AT_HAND):
-            with store.at_hand(file for _, (file, _) in batch):
+            with store.preload(file for _, (file, _) in batch):
                 for path, (file, mode) in batch:
                     self._staged[path] = b"%s/%d" % (directories[path], len(self._staged))
                     self._stage_file(path, file, mode)
-        if isinstance(token := self._plan.token, File) and changed:
+        if isinstance(artifact := self._plan.artifact, File) and changed:
             with open(self._staged[b""], "rb") as stream:
-                require_same_format(token.suffix, stream.read(SIGNATURE_SIZE), self._plan.path)
+                require_same_format(artifact.suffix, stream.read(SIGNATURE_SIZE), self._plan.path)
 
     def _stage_file(self, path: bytes, file: File, mode: int) -> None:
         temporary = self._staged[path]
@@ -359,7 +361,7 @@ class _Writer:
     def _download(self, file: File, temporary: bytes, mode: int) -> bool:
         """Write a large file that is in a shared store, without keeping a copy in this one."""
         with suppress(DamagedError):  # The usual way finds out whose fault it is.
-            if stream := self._store.pass_through(file):
+            if stream := self._store.stream_uncached(file):
                 with create(temporary, mode) as out:
                     if hashed_copy(stream, out.write).has_bytes_of(file):
                         return True
@@ -392,17 +394,19 @@ class _Writer:
 
 
 def _store_overwritten(
-    store: Store, fingerprints: Fingerprints, plan: _Plan, *inputs: Iterable[Token]
+    store: Store, stat_cache: StatCache, plan: _Plan, *inputs: Iterable[Artifact]
 ) -> None:
     """Put in the store each local input that the plan replaces, for whatever has yet to read it."""
     statuses = (plan.destination.status(path) for path in (*plan.changed, *plan.stale))
     if not (inodes := {inode_and_stamp(status)[0] for status in statuses if status}):
         return
-    for file in (file for tokens in inputs for token in tokens for file in files_of(token)):
+    for file in (
+        file for artifacts in inputs for artifact in artifacts for file in files_of(artifact)
+    ):
         place = file.places[0] if file.places else None
         if isinstance(place, LocalPath) and place.inode in inodes:
             with suppress(RunError, FileNotFoundError):  # It has been replaced already.
-                transfer.store(store, fingerprints, file)
+                transfer.store(store, stat_cache, file)
 
 
 def _rename_and_stamp(temporary: bytes, path: bytes) -> str:

@@ -20,7 +20,7 @@ from ...core.errors import (
     in_words,
 )
 from ...core.parallel import REQUESTS
-from ...model.artifacts import File, Source, reference_to
+from ...model.artifacts import File, RemoteObject, reference_to
 from ...model.grants import Grantee
 from .. import ranges
 from .etags import is_reliable
@@ -77,7 +77,7 @@ class WebObjects:
                 return put(ranges.as_stream(body_of(url, response)))
         raise _cut_short(url)
 
-    def read(self, source: Source, start: int, end: int) -> Iterator[bytes]:
+    def read(self, source: RemoteObject, start: int, end: int) -> Iterator[bytes]:
         headers = {"Range": ranges.header_for(start, end), "If-Match": source.etag}
         with self._request("GET", _address_of(source), headers) as response:
             _require_same(source, response)
@@ -90,13 +90,13 @@ class WebObjects:
         with self._request("GET", _Address(url), headers) as response:
             yield from range_of(_checked(url, response), start, body_of(url, response))
 
-    def confirm(self, source: Source) -> None:
+    def confirm(self, source: RemoteObject) -> None:
         headers = _FIRST_BYTE if source.size else {}
         with self._request("GET", _address_of(source), headers) as response:
             _require_same(source, response)
             _checked(source.url, response)
 
-    def _ask(self, method: str, address: _Address, headers: Any = None) -> Source | None:
+    def _ask(self, method: str, address: _Address, headers: Any = None) -> RemoteObject | None:
         with self._request(method, address, headers) as response:
             if response.status_code == 206 and response.headers.get("Content-Length") == "1":
                 response.raw.drain_conn()  # So that the connection can be used again.
@@ -156,11 +156,11 @@ def _followed(address: str, location: str) -> str:
     return target
 
 
-def _address_of(source: Source) -> _Address:
+def _address_of(source: RemoteObject) -> _Address:
     return _Address(source.url, source.readers, is_exact=source.confirmed)
 
 
-def _source_of(address: _Address, response: requests.Response) -> Source | None:
+def _source_of(address: _Address, response: requests.Response) -> RemoteObject | None:
     size, headers = _whole_size(response), response.headers
     if not (response.status_code in (200, 206) and size.isdecimal()):
         return None
@@ -170,7 +170,9 @@ def _source_of(address: _Address, response: requests.Response) -> Source | None:
     if not is_reliable(headers, int(size), among_files=may_be_another):
         return None
     version, etag = _version_of(address, response), headers["ETag"]
-    return Source(address.url, int(size), etag, version, confirmed=True, readers=address.readers)
+    return RemoteObject(
+        address.url, int(size), etag, version, confirmed=True, readers=address.readers
+    )
 
 
 def _whole_size(response: requests.Response) -> str:
@@ -186,7 +188,7 @@ def _version_of(address: _Address, response: requests.Response) -> str:
     return "" if path == asked.partition("?")[0] else path
 
 
-def _require_same(source: Source, response: requests.Response) -> None:
+def _require_same(source: RemoteObject, response: requests.Response) -> None:
     """Not every server heeds a condition."""
     status = response.status_code
     differs = response.headers.get("ETag") != source.etag

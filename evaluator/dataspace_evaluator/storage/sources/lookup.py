@@ -12,12 +12,12 @@ from ...core.diagnostics import did_you_mean
 from ...core.errors import NotFoundError, RefusedError, RunError
 from ...model.artifacts import (
     INPUT_SCHEME,
+    Artifact,
+    ArtifactRef,
     Dir,
     File,
     Kind,
     LocalPath,
-    Stored,
-    Token,
     files_of,
     is_remote,
     reference_to,
@@ -29,7 +29,7 @@ from ..blobs.tiered import Store
 from ..database import Database
 from ..gc.tombstones import note_copy
 from .ignore_rules import Exclusions
-from .stat_cache import Fingerprints, local_file
+from .stat_cache import StatCache, local_file
 from .trees import examine, resolve_on_host, walk
 
 _SCHEME = re.compile(rb"([A-Za-z][A-Za-z0-9+.-]*)://")
@@ -42,24 +42,24 @@ class AllSources:
         self,
         database: Database,
         repository: Store,
-        fingerprints: Fingerprints,
+        stat_cache: StatCache,
         directory: bytes,
     ) -> None:
         """Paths are relative to `directory`. The store is never part of a dir that it lies in."""
         self._database, self._home = database, database.home
         self._repository = repository
-        self._fingerprints = fingerprints
+        self._stat_cache = stat_cache
         self._directory = directory
         self.ignored: set[str] = set()
         """These paths were left out of the dirs that have been looked up."""
-        self._inputs: list[Token] = []
-        """These are the tokens that have been looked up, which a `Copy` may overwrite."""
+        self._inputs: list[Artifact] = []
+        """These are the artifacts that have been looked up, which a `Copy` may overwrite."""
 
-    def look_up(self, kind: Kind, url: bytes, readers: tuple[Grantee, ...] = ()) -> Token:
-        self._inputs.append(token := self._look_up(kind, url, readers))
-        return token
+    def look_up(self, kind: Kind, url: bytes, readers: tuple[Grantee, ...] = ()) -> Artifact:
+        self._inputs.append(artifact := self._look_up(kind, url, readers))
+        return artifact
 
-    def _look_up(self, kind: Kind, url: bytes, readers: tuple[Grantee, ...]) -> Token:
+    def _look_up(self, kind: Kind, url: bytes, readers: tuple[Grantee, ...]) -> Artifact:
         if is_remote(url):
             return self._look_up_remote(kind, _as_text(url), readers)
         if kind == "dir" and url.startswith(INPUT_SCHEME):
@@ -83,29 +83,29 @@ class AllSources:
 
     def recall(self, files: Sequence[File]) -> None:
         self._repository.recall(files)
-        for file in self._fingerprints.recall(file for file in files if not file.source):
+        for file in self._stat_cache.recall(file for file in files if not file.source):
             if file.size <= _QUICK_SIZE:
-                self._fingerprints.identify(file)
+                self._stat_cache.identify(file)
         self._refuse_purged(files)
 
     def identify(self, file: File) -> None:
         if not file.source:
-            self._fingerprints.identify(file)
+            self._stat_cache.identify(file)
         elif not file.digest:
             self._repository.fetch(file)
         self._refuse_purged([file])
 
-    def load(self, stored: Stored) -> Token:
+    def load(self, stored: ArtifactRef) -> Artifact:
         return transfer.load(self._repository, stored)
 
-    def store(self, token: Token, *, copy_sources: bool = False) -> Stored:
+    def store(self, artifact: Artifact, *, copy_sources: bool = False) -> ArtifactRef:
         if copy_sources:
-            token = transfer.without_references(self._repository, token)
+            artifact = transfer.without_references(self._repository, artifact)
         try:
-            return transfer.store(self._repository, self._fingerprints, token)
+            return transfer.store(self._repository, self._stat_cache, artifact)
         except RefusedError:
             # The repository cannot say which file it was: the first that was not stored.
-            for file in (file for file in files_of(token) if not file.source):
+            for file in (file for file in files_of(artifact) if not file.source):
                 self.identify(file)
             raise
 
@@ -113,37 +113,37 @@ class AllSources:
         if self._repository.missing_here([listed.identity]):
             self._repository.put(io.BytesIO(listed.listing()))
 
-    def export(self, token: Token, url: bytes) -> None:
+    def export(self, artifact: Artifact, url: bytes) -> None:
         if url.startswith(b"s3://"):
             from ..outputs.s3 import copy_to
 
-            copy_to(self._repository, token, _as_text(url))
+            copy_to(self._repository, artifact, _as_text(url))
         elif url.startswith(b"localfile://"):
-            self.save(token, self._path(url), removes_stale=False)
+            self.save(artifact, self._path(url), removes_stale=False)
         else:
             remedy = "write `s3://BUCKET/KEY`, or `localfile://PATH` for a path on this machine"
             needs = "cannot write to" if _SCHEME.match(url) else "needs a URL with a scheme, not"
             raise RunError(f"`Copy` {needs} `{os.fsdecode(url)}`", remedy)
 
-    def save(self, token: Token, path: bytes, *, removes_stale: bool = True) -> list[str]:
-        """Write the token at a user's path, and return the notes that the user should be shown."""
+    def save(self, artifact: Artifact, path: bytes, *, removes_stale: bool = True) -> list[str]:
+        """Write the artifact at a user's path, and return the notes to show the user."""
         from ..outputs.save import save
 
         notes = save(
             self._database,
             self._repository,
-            self._fingerprints,
-            token,
+            self._stat_cache,
+            artifact,
             path,
             removes_stale=removes_stale,
             inputs=self._inputs,
         )
-        self.note_copy(token, path)
+        self.note_copy(artifact, path)
         self._repository.sync()
         return notes
 
-    def note_copy(self, token: Token, path: bytes) -> None:
-        note_copy(self._database, path, (file.identity for file in files_of(token)))
+    def note_copy(self, artifact: Artifact, path: bytes) -> None:
+        note_copy(self._database, path, (file.identity for file in files_of(artifact)))
 
     def _note_ignored(self, directory: bytes, exclusions: Exclusions) -> None:
         paths = (os.path.normpath(os.path.join(directory, path)) for path in exclusions.ignored)
@@ -175,7 +175,7 @@ class AllSources:
         finally:
             self._note_ignored(project, exclusions)
 
-    def _look_up_remote(self, kind: Kind, url: str, readers: tuple[Grantee, ...]) -> Token:
+    def _look_up_remote(self, kind: Kind, url: str, readers: tuple[Grantee, ...]) -> Artifact:
         remote = self._repository.remote
         if url.startswith("s3:") and kind == "dir":
             listed = remote.s3.listing(url).items()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Protocol
 
-from ...model.artifacts import Dir, File, Kind, Stored, Token
+from ...model.artifacts import Artifact, ArtifactRef, Dir, File, Kind
 from ...model.grants import Grantee
 
 if TYPE_CHECKING:
@@ -15,8 +15,8 @@ if TYPE_CHECKING:
 class Sources(Protocol):
     """Data outside the repository."""
 
-    def look_up(self, kind: Kind, url: bytes, readers: tuple[Grantee, ...] = ()) -> Token:
-        """A token for what is there now. Safe to call from any thread.
+    def look_up(self, kind: Kind, url: bytes, readers: tuple[Grantee, ...] = ()) -> Artifact:
+        """An artifact for what is there now. Safe to call from any thread.
 
         It reads no content, unless there is no other way to tell whether that has changed.
         It follows a redirect only if the grants of all the `readers` cover it.
@@ -28,14 +28,14 @@ class Sources(Protocol):
     def identify(self, file: File) -> None:
         """Read the file to fill in its digest. Safe to call from any thread."""
 
-    def load(self, stored: Stored) -> Token:
-        """The token that `stored` is short for."""
+    def load(self, stored: ArtifactRef) -> Artifact:
+        """The artifact that `stored` is short for."""
 
-    def store(self, token: Token, *, copy_sources: bool = False) -> Stored:
-        """Put the token's bytes in the repository. By default a reference stays one."""
+    def store(self, artifact: Artifact, *, copy_sources: bool = False) -> ArtifactRef:
+        """Put the artifact's bytes in the repository. By default a reference stays one."""
 
     def store_listing(self, listed: Dir) -> None:
         """Put its listing in the repository, without its files."""
 
-    def export(self, token: Token, url: bytes) -> None:
-        """Write the token's bytes to `url`. Safe to call from any thread."""
+    def export(self, artifact: Artifact, url: bytes) -> None:
+        """Write the artifact's bytes to `url`. Safe to call from any thread."""

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from ...core import aws
 from ...core.errors import NotFoundError, RunError
-from ...model.artifacts import Source
+from ...model.artifacts import RemoteObject
 from ..ranges import header_for
 from ..s3 import operations
 from .schemes import SourceChangedError
@@ -22,21 +22,21 @@ class S3Objects:
     def __init__(self) -> None:
         self._aws = aws.connect()
         self._public: set[str] = set()
-        self._versions: dict[Source, str] = {}
+        self._versions: dict[RemoteObject, str] = {}
         """Of objects that have been overwritten, in buckets that keep what they were."""
 
-    def look_up(self, url: str) -> Source:
+    def look_up(self, url: str) -> RemoteObject:
         bucket, key = operations.split_url(url)
         with aws.tolerating("404"):
             if key:
                 found = self._call("head_object", url, Key=key)
-                return Source(url, found["ContentLength"], found["ETag"], _version_of(found))
+                return RemoteObject(url, found["ContentLength"], found["ETag"], _version_of(found))
         listed = self._call("list_objects_v2", url, Prefix=f"{key}/" * bool(key), MaxKeys=1)
         if listed.get("Contents"):
             raise RunError(f"`{url}` is a dir, not a file")
         raise NotFoundError(f"there is no file `{url}`", f"check what the bucket {bucket} holds")
 
-    def listing(self, url: str) -> dict[str, Source]:
+    def listing(self, url: str) -> dict[str, RemoteObject]:
         """By path. A key that ends with a slash only marks a folder."""
         bucket, key = operations.split_url(url)
         prefix, found, page = f"{key}/" * bool(key), {}, dict[str, str]()
@@ -44,7 +44,7 @@ class S3Objects:
             answer = self._call("list_objects_v2", url, Prefix=prefix, **page)
             for entry in answer.get("Contents", ()):
                 if not _is_marker(name := entry["Key"], entry["Size"]):
-                    source = Source(f"s3://{bucket}/{name}", entry["Size"], entry["ETag"])
+                    source = RemoteObject(f"s3://{bucket}/{name}", entry["Size"], entry["ETag"])
                     found[name[len(prefix) :]] = source
             if not answer.get("IsTruncated"):
                 break
@@ -56,7 +56,7 @@ class S3Objects:
         folders = {path[:n] for path in found for n, mark in enumerate(path) if mark == "/"}
         return {p: source for p, source in found.items() if source.size or p not in folders}
 
-    def read(self, source: Source, start: int, end: int) -> Iterator[bytes]:
+    def read(self, source: RemoteObject, start: int, end: int) -> Iterator[bytes]:
         def get(where: dict[str, str]) -> Iterator[bytes]:
             span = header_for(start, end)
             answer = self._call("get_object", source.url, Range=span, IfMatch=source.etag, **where)
@@ -65,7 +65,7 @@ class S3Objects:
 
         return self._as_it_was(source, get)
 
-    def confirm(self, source: Source) -> None:
+    def confirm(self, source: RemoteObject) -> None:
         """Raise unless its URL still gives the very object."""
         with aws.tolerating(*_GONE):
             key = operations.split_url(source.url)[1]
@@ -73,7 +73,7 @@ class S3Objects:
             return
         raise SourceChangedError.about(source)
 
-    def copy(self, source: Source, url: str) -> None:
+    def copy(self, source: RemoteObject, url: str) -> None:
         def copy(where: dict[str, str]) -> None:
             found = self._call("head_object", source.url, **where)
             _require_same(source, found)
@@ -83,7 +83,7 @@ class S3Objects:
 
         self._as_it_was(source, copy)
 
-    def _as_it_was(self, source: Source, use: Callable[[dict[str, str]], Result]) -> Result:
+    def _as_it_was(self, source: RemoteObject, use: Callable[[dict[str, str]], Result]) -> Result:
         """The current version first, since asking for one by its id takes a further permission."""
         key = operations.split_url(source.url)[1]
         if source not in self._versions:
@@ -96,7 +96,7 @@ class S3Objects:
         self._versions.pop(source, None)
         raise SourceChangedError.about(source)
 
-    def _old_version(self, source: Source, key: str) -> str:
+    def _old_version(self, source: RemoteObject, key: str) -> str:
         """A listing gives ETags, and no versions."""
         with suppress(aws.AwsDeniedError), aws.tolerating("NotImplemented"):
             for old in self._call("list_object_versions", source.url, Prefix=key).get(
@@ -139,7 +139,7 @@ def _version_of(answer: Any) -> str:
     return "" if answer.get("VersionId") in (None, "null") else str(answer["VersionId"])
 
 
-def _require_same(source: Source, answer: Any) -> None:
+def _require_same(source: RemoteObject, answer: Any) -> None:
     """Not every service that speaks S3 heeds a condition."""
     version = _version_of(answer)
     if answer["ETag"] != source.etag or (source.version and version != source.version):

@@ -7,7 +7,7 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, BinaryIO, Self
 
 from ...core.errors import RunError
-from ...model.artifacts import Source
+from ...model.artifacts import RemoteObject
 from .. import ranges
 
 if TYPE_CHECKING:
@@ -17,14 +17,14 @@ if TYPE_CHECKING:
 
 class SourceChangedError(RunError):
     @classmethod
-    def about(cls, source: Source) -> Self:
+    def about(cls, source: RemoteObject) -> Self:
         return cls(
             f"{source.url} has changed or gone since it was looked up, and no store has its bytes",
             "run again; if it is frozen in a version, `dataspace refresh` takes up what it is now",
         )
 
 
-class Remote:
+class RemoteReaders:
     @cached_property
     def s3(self) -> S3Objects:
         from .s3 import S3Objects
@@ -37,21 +37,21 @@ class Remote:
 
         return WebObjects()
 
-    def pieces(self, source: Source) -> Iterator[bytes]:
+    def pieces(self, source: RemoteObject) -> Iterator[bytes]:
         """All of it. A web server gets one connection, and S3 several."""
         whole = ranges.in_parts if _is_in_s3(source) else ranges.resumed
         return whole(partial(self._reader(source).read, source), 0, source.size)
 
-    def open(self, source: Source) -> BinaryIO:
+    def open(self, source: RemoteObject) -> BinaryIO:
         return ranges.seekable(partial(self._reader(source).read, source), source.size)
 
-    def confirm(self, source: Source) -> None:
+    def confirm(self, source: RemoteObject) -> None:
         """Raise unless its URL still gives the very object."""
         self._reader(source).confirm(source)
 
-    def _reader(self, source: Source) -> S3Objects | WebObjects:
+    def _reader(self, source: RemoteObject) -> S3Objects | WebObjects:
         return self.s3 if _is_in_s3(source) else self.web
 
 
-def _is_in_s3(source: Source) -> bool:
+def _is_in_s3(source: RemoteObject) -> bool:
     return source.url.startswith("s3:")

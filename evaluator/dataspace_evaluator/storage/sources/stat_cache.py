@@ -49,7 +49,7 @@ def changed(place: LocalPath) -> RunError:
     return RunError(cause, "try again once nothing is writing to it")
 
 
-class Fingerprints:
+class StatCache:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._learned: list[tuple[str, str, str]] = []
