@@ -6,18 +6,15 @@ from collections import Counter
 from collections.abc import Hashable, Iterable
 from functools import cache
 
-from inotify_simple import INotify, flags
-
-# A write through a memory map shows only as `CLOSE_WRITE`.
-_WRITES = flags.MODIFY | flags.CLOSE_WRITE | flags.ATTRIB
-_MOVES = flags.CREATE | flags.DELETE | flags.MOVED_FROM | flags.MOVED_TO
+from dataspace_evaluator.core import platform
 
 
 class _Watcher:
-    """One inotify instance, which counts the events under each root."""
+    """Counts the changes under each root."""
 
     def __init__(self) -> None:
-        self._inotify, self._lock = INotify(), threading.Lock()
+        self._watcher = platform.DirectoryWatcher()
+        self._lock = threading.Lock()
         self._root_of_watch: dict[int, bytes] = {}
         self._events = Counter[bytes]()
         self._overflows = 0
@@ -26,12 +23,12 @@ class _Watcher:
         with self._lock:
             if root not in self._events:
                 for directory in directories:
-                    self._root_of_watch[self._inotify.add_watch(directory, _WRITES | _MOVES)] = root
+                    self._root_of_watch[self._watcher.watch(directory)] = root
                 self._events[root] = 0
-            for event in self._inotify.read(timeout=0):
-                if event.mask & flags.Q_OVERFLOW:
+            for watch in self._watcher.changes():
+                if watch is None:
                     self._overflows += 1
-                elif (changed := self._root_of_watch[event.wd]) in self._events:
+                elif (changed := self._root_of_watch[watch]) in self._events:
                     self._events[changed] += 1
             return self._events[root] + self._overflows
 

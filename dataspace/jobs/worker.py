@@ -1,9 +1,7 @@
 """A worker: claims jobs, gives each a process, and holds it to its lease and its limits."""
 
-import ctypes
 import multiprocessing
 import os
-import signal
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,6 +11,7 @@ from multiprocessing.process import BaseProcess
 import psutil
 from msgspec import Struct
 
+from dataspace_evaluator.core import platform
 from dataspace_evaluator.core.diagnostics import printable, show_duration, show_size
 from dataspace_evaluator.core.errors import RefusedError, UnavailableError
 
@@ -29,7 +28,6 @@ LOOKER_CPU_SECONDS = 30.0
 
 _TICK = 0.05
 _GRACE = 20.0
-_PR_SET_PDEATHSIG = 1
 
 
 class Limits(Struct, frozen=True):
@@ -44,10 +42,6 @@ class _Child(Struct):
     process: BaseProcess
     renewed: float
     stop_by: float | None = None
-
-
-def die_with_parent() -> None:
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
 
 
 class Worker:
@@ -146,7 +140,7 @@ def _in_child(settings: Settings, job: Job) -> None:
 
     with suppress(KeyboardInterrupt):
         on_ending(interrupt)
-        die_with_parent()
+        platform.die_with_parent()
         os.setsid()  # Ctrl-C is for the worker, which hands the job back.
         # The worker stops the process of any job that has ended, and may catch this one leaving.
         perform(settings, job, before_finishing=disregard_endings)

@@ -8,8 +8,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 
 from dataspace_evaluator.core.errors import UnavailableError
-
-from ..jobs.worker import die_with_parent
+from dataspace_evaluator.core.platform import die_with_parent
 
 THREADS = 8
 """In each of gunicorn's processes. A download holds one for as long as it takes."""

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from dataspace_evaluator.sandbox import cgroups
+from dataspace_evaluator.core import platform
 from support import write
 from support.engine import as_json, module, one_exec, run_counted, until
 
@@ -57,7 +57,7 @@ def test_a_container_is_killed_for_memory_and_the_retry_succeeds(cli, image, end
 @pytest.fixture
 def little_memory():
     """A command that runs its arguments in a control group of 200 MiB, inside the test's own."""
-    own = next(cgroups._own_files("memory.limit_in_bytes", "memory.max"), "/none/none")
+    own = next(platform.memory_cgroup_files("memory.limit_in_bytes", "memory.max"), "/none/none")
     group, limit = Path(own).with_name(f"dataspace-test-{uuid.uuid4().hex}"), Path(own).name
     try:
         group.mkdir()

@@ -12,6 +12,7 @@ import pytest
 
 import dataspace
 from dataspace.maintenance import bundles, gc
+from dataspace_evaluator.core import platform
 from dataspace_evaluator.storage import locks
 from dataspace_evaluator.storage.blobs import transfer
 from support import write
@@ -129,11 +130,11 @@ def refuse(*_):
     ("target", "name", "stand_in"),
     [
         pytest.param(fcntl, "fcntl", refuse, id="refused"),
-        pytest.param(locks.Locks, "_ask", lambda *_: fcntl.F_UNLCK, id="granted-to-all"),
+        pytest.param(platform, "is_locked", lambda *_: False, id="granted-to-all"),
         pytest.param(
-            locks, "_file_system_of", lambda _: "nfs rw,vers=3,nolock,proto=tcp", id="nfs"
+            platform, "mount_of", lambda _: ("nfs", "rw,vers=3,nolock,proto=tcp"), id="nfs"
         ),
-        pytest.param(locks, "_file_system_of", lambda _: "fuse.sshfs rw", id="sshfs"),
+        pytest.param(platform, "mount_of", lambda _: ("fuse.sshfs", "rw"), id="sshfs"),
     ],
 )
 def test_a_store_without_working_locks_is_refused_at_once(
@@ -149,16 +150,15 @@ def test_a_store_without_working_locks_is_refused_at_once(
 
 
 def test_the_file_system_is_read_from_the_kernel(mount):
-    assert locks._file_system_of(mount("-t", "tmpfs", "-o", "size=1m", "x")).startswith(
-        "tmpfs rw,size=1024k"
-    )
+    kind, options = platform.mount_of(mount("-t", "tmpfs", "-o", "size=1m", "x"))
+    assert (kind, options.split(",")[:2]) == ("tmpfs", ["rw", "size=1024k"])
 
 
 @pytest.mark.usefixtures("store")
 def test_a_store_serves_one_machine_at_a_time(cli, home, monkeypatch):
     with closing(locks.enter_store(str(home))):
         cli.ok("run", "main.rf")
-        monkeypatch.setattr(locks, "_boot_id", lambda: b"another")
+        monkeypatch.setattr(platform, "boot_id", lambda: "another")
         assert "another machine is using the store" in cli.fails("run", "main.rf")
     cli.ok("run", "main.rf")
 

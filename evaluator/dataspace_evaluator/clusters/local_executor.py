@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from ..core import platform
 from ..core.activity import Activity, current_activity
 from ..core.digests import digest_of
 from ..core.errors import ContentError, DataspaceError, ExecError, explain
@@ -72,7 +73,7 @@ class LocalExecutor:
         from ..sandbox.cgroups import memory_capacity
 
         disk = os.statvfs(self._scratch.path)
-        cpus = self._cpus or len(os.sched_getaffinity(0))
+        cpus = self._cpus or platform.usable_cpu_count()
         return Resources(cpus, memory_capacity(), disk.f_bavail * disk.f_frsize)
 
     def resolve(self, image: str) -> Image:

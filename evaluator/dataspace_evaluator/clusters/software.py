@@ -9,8 +9,8 @@ from ..core.digests import Digest, digest_of
 
 _PACKAGE = Path(__file__).parents[1]
 _NEEDED = (
-    "botocore cryptography distributed docker duckdb google-re2 ijson msgspec obstore pathspec "
-    "psutil pyarrow pysam requests s3transfer xxhash"
+    "botocore cryptography distributed docker duckdb google-re2 ijson inotify-simple msgspec "
+    "obstore pathspec psutil pyarrow pysam requests s3transfer xxhash"
 ).split()
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import duckdb
 
+from ..core import platform
 from ..core.errors import UnavailableError, in_words
 
 Connection = duckdb.DuckDBPyConnection
@@ -34,7 +35,7 @@ def connect(path: str, width: int = 1) -> Iterator[Connection]:
         database = _unthreaded(os.getpid())
     else:
         # Each thread holds 2,048 rows of every column.
-        threads = min(len(os.sched_getaffinity(0)), _MAX_THREADS, 1 + 2000 // width)
+        threads = min(platform.usable_cpu_count(), _MAX_THREADS, 1 + 2000 // width)
         settings = _SETTINGS | (_WIDE_SETTINGS if width >= _WIDE else {})
         database = _open({**settings, "threads": threads})
     # A cursor draws no progress bar. To turn one off is an error in a notebook with no widgets.

@@ -1,18 +1,15 @@
 """Whether a kill for lack of memory struck a script on the host, rather than one beside it."""
 
-import re
-import signal
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from pathlib import Path
 
+from ..core import platform
 from .exit_status import KILLED, Exit
 
 _SMALLEST_VICTIM = 32 << 20
-_SIGKILL_BIT = 1 << (signal.SIGKILL - 1)
 
-_Census = dict[int, bytes]
+_Census = dict[int, int]
 """By process, the page faults of the children that it has outlived, which samples may not see."""
 
 
@@ -56,9 +53,8 @@ def _census_of(pids: Iterable[int]) -> _Census:
     census = {}
     with suppress(OSError):
         for pid in pids:
-            waiting = re.search(rb"\nShdPnd:\s*(\w+)", Path(f"/proc/{pid}/status").read_bytes())
-            if not waiting or int(waiting[1], 16) & _SIGKILL_BIT:
+            if platform.is_being_killed(pid):
                 return {}
-            census[pid] = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[8]
+            census[pid] = platform.page_faults_of_children(pid)
         return census
     return {}

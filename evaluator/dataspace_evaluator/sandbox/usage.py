@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from importlib import import_module
 
+from ..core import platform
 from ..storage.sources.filesystems import may_have_quota
 
 _TICK = 0.1
@@ -106,7 +107,7 @@ def _memory_below(pid: int) -> dict[int, tuple[int, int]]:
         for process in (ancestor, *ancestor.children(recursive=True)):
             with suppress(psutil.Error):
                 memory = process.memory_info()
-                sizes[process.pid] = memory.rss, memory.rss - memory.shared
+                sizes[process.pid] = memory.rss, platform.private_memory(memory)
     return sizes
 
 

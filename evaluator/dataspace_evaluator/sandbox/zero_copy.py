@@ -13,12 +13,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
+from ..core import platform
 from ..core.digests import Digest
+from ..core.platform import reflink
 from ..model.artifacts import File, Inline
 from ..storage.blobs import transfer
 from ..storage.blobs.tiered import Store
 from ..storage.sources.stat_cache import StatCache, local_place
-from ..storage.streams import create, hashed, reflink
+from ..storage.streams import create, hashed
 
 MAX_DIRECTORIES = 128
 LENT_MODE = 0o644
@@ -117,7 +119,7 @@ class Overlay:
         if not self._linker.link(file, self._lower(path), mtime):
             return False
         if directory not in self._directories:
-            self._directories[directory] = os.open(self._root + directory, os.O_PATH)
+            self._directories[directory] = platform.open_path(self._root + directory)
         self._digests.add(file.identity)
         self.files[path] = file
         return True
@@ -169,7 +171,7 @@ class Overlay:
     @contextmanager
     def _changing_directories(self) -> Iterator[None]:
         """Make the lent files' directories writable, and then restore their modes and times."""
-        paths = (f"/proc/self/fd/{descriptor}" for descriptor in self._directories.values())
+        paths = map(platform.path_of_descriptor, self._directories.values())
         statuses = {path: os.stat(path) for path in paths}
         for path, status in statuses.items():
             if status.st_mode & stat.S_IRWXU != stat.S_IRWXU:

@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 from weakref import WeakSet
 
+from ..core import platform
 from ..core.errors import UnavailableError, newer_format
 from .file_modes import make_directory, make_file
 from .locks import SETTING_UP, Locks, enter_store, holding
@@ -189,7 +190,7 @@ def _tend_reserve(home: str) -> None:
             os.unlink(path)
         elif free > 4 * _RESERVE:
             with open(path, "xb") as reserve:
-                os.posix_fallocate(reserve.fileno(), 0, _RESERVE)
+                platform.allocate(reserve, _RESERVE)
 
 
 _databases: WeakSet[Database] = WeakSet()

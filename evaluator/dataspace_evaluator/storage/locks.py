@@ -5,11 +5,11 @@ import errno
 import fcntl
 import os
 import re
-import struct
 import zlib
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 
+from ..core import platform
 from ..core.digests import Digest
 from ..core.errors import RefusedError
 from .file_modes import make_file, prepare_home
@@ -17,7 +17,6 @@ from .file_modes import make_file, prepare_home
 SETTING_UP, COLLECTING, _PROBE = range(3)
 _MACHINES, RUNS, OUTPUTS, _KEYS = 1 << 32, 1 << 33, 1 << 58, 1 << 60
 
-_FLOCK = struct.Struct("hhqqi4x")
 _LOCAL_ONLY = re.compile(
     r"^fuse\.(sshfs|s3fs|gcsfuse|rclone)\b|\b(nolock|nobrl|localflock|local_lock=(all|posix))\b"
 )
@@ -35,29 +34,25 @@ class Locks:
             self.descriptor = os.open(path, os.O_RDWR | os.O_APPEND)
 
     def acquire(self, byte: int = 0, *, shared: bool = False, wait: bool = False) -> bool:
-        command = fcntl.F_OFD_SETLKW if wait else fcntl.F_OFD_SETLK
+        kind = fcntl.F_RDLCK if shared else fcntl.F_WRLCK
         try:
-            self._ask(command, fcntl.F_RDLCK if shared else fcntl.F_WRLCK, byte)
+            platform.set_lock(self.descriptor, kind, byte, 1, wait=wait)
         except (BlockingIOError, PermissionError):
             return False
         return True
 
     def release(self, byte: int) -> None:
-        self._ask(fcntl.F_OFD_SETLK, fcntl.F_UNLCK, byte)
+        platform.set_lock(self.descriptor, fcntl.F_UNLCK, byte, 1)
 
     def is_taken(self, byte: int = 0, length: int = 1) -> bool:
         """By someone else."""
-        return self._ask(fcntl.F_OFD_GETLK, fcntl.F_WRLCK, byte, length) != fcntl.F_UNLCK
+        return platform.is_locked(self.descriptor, byte, length)
 
     def close(self) -> None:
         # Closing alone would leave them with any fork of this process.
         with suppress(OSError):
-            self._ask(fcntl.F_OFD_SETLK, fcntl.F_UNLCK, 0, 0)
+            platform.set_lock(self.descriptor, fcntl.F_UNLCK, 0, 0)
         os.close(self.descriptor)
-
-    def _ask(self, command: int, kind: int, byte: int, length: int = 1) -> int:
-        request = _FLOCK.pack(kind, os.SEEK_SET, byte, length, 0)
-        return int(_FLOCK.unpack(fcntl.fcntl(self.descriptor, command, request))[0])
 
 
 def store_locks(home: str) -> Locks:
@@ -93,28 +88,19 @@ def enter_store(home: str) -> Locks:
 def _locks_work(home: str, locks: Locks) -> bool:
     try:
         with holding(home, _PROBE, shared=True):
-            return locks.is_taken(_PROBE) and not _LOCAL_ONLY.search(_file_system_of(home))
+            return locks.is_taken(_PROBE) and not _LOCAL_ONLY.search(
+                " ".join(platform.mount_of(home))
+            )
     except OSError as error:
         if error.errno not in (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, errno.EINVAL):
             raise
         return False
 
 
-def _file_system_of(path: str) -> str:
-    """Its type and options."""
-    device = os.stat(path).st_dev
-    wanted = f"{os.major(device)}:{os.minor(device)}"
-    with suppress(OSError), open("/proc/self/mountinfo", errors="replace") as mounts:
-        for fields in map(str.split, mounts):
-            if fields[2] == wanted:
-                return f"{fields[fields.index('-') + 1]} {fields[-1]}"
-    return ""
-
-
 def _boot_id() -> bytes:
     """Unlike a host name, it is the same in each of a machine's containers."""
-    with suppress(OSError), open("/proc/sys/kernel/random/boot_id", "rb") as stream:
-        return stream.read()
+    with suppress(OSError):
+        return f"{platform.boot_id()}\n".encode()
     return b""
 
 

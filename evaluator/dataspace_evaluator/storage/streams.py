@@ -1,9 +1,7 @@
 """Copying bytes while hashing them, and replacing a file all at once."""
 
-import fcntl
 import hashlib
 import os
-import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import IO, BinaryIO
@@ -12,7 +10,6 @@ from ..core.activity import advance
 from ..core.digests import CHUNK_SIZE, Digest
 from ..model.artifacts import File
 
-_FICLONE = 0x40049409
 _OVERLAP_SIZE = 16 << 20
 """Past this, hashing gets a thread of its own, beside reading and writing."""
 
@@ -69,27 +66,6 @@ def replacing(path: bytes, mode: int = 0o666) -> Iterator[BinaryIO]:
         with suppress(OSError):
             os.unlink(temporary)
         raise
-
-
-def reflink(source: IO[bytes], target: IO[bytes]) -> bool:
-    """Make `target` share the blocks of `source` until either is changed, if the disk can."""
-    try:
-        fcntl.ioctl(target, _FICLONE, source.fileno())
-    except OSError:
-        return False
-    return True
-
-
-def may_have_writer(stream: IO[bytes]) -> bool:
-    """The kernel grants a lease for reading only if nobody has the file open for writing."""
-    try:
-        # Whoever opens it meanwhile causes a signal, and this one is ignored by default.
-        fcntl.fcntl(stream, fcntl.F_SETSIG, signal.SIGURG)
-        fcntl.fcntl(stream, fcntl.F_SETLEASE, fcntl.F_RDLCK)
-        fcntl.fcntl(stream, fcntl.F_SETLEASE, fcntl.F_UNLCK)
-    except OSError:
-        return True
-    return False
 
 
 def sync_path(path: str | bytes) -> None:

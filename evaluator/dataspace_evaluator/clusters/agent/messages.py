@@ -9,6 +9,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from ...core import platform
 from ...core.digests import Digest
 from ...core.errors import DataspaceError, kind_name, kind_named
 from ...model.artifacts import Artifact, ArtifactRef, Dir, File
@@ -115,8 +116,8 @@ class PollReply(Struct, omit_defaults=True):
 
 def view_of_machine() -> str:
     """Equal for two processes that are one user's, and see one disk."""
-    with suppress(OSError), open("/proc/sys/kernel/random/boot_id") as boot:
-        return f"{boot.read().strip()} {os.readlink('/proc/self/ns/mnt')} {os.geteuid()}"
+    with suppress(OSError):
+        return f"{platform.boot_id()} {platform.mount_namespace_id()} {os.geteuid()}"
     return os.urandom(8).hex()
 
 

@@ -16,6 +16,7 @@ from distributed import WorkerPlugin
 from msgspec import Struct, msgpack
 from msgspec.structs import replace
 
+from ...core import platform
 from ...core.activity import Activity
 from ...core.errors import DataspaceError, RefusedError, UnavailableError, explain
 from ...model.execs import Resources
@@ -116,7 +117,7 @@ class WorkerAgent(WorkerPlugin):
             raise RefusedError(cause, "give it the same AWS_ENDPOINT_URL")
         threads, limit = self._worker.state.nthreads, self._worker.memory_manager.memory_limit
         self._capacity = Resources(
-            min(threads, len(os.sched_getaffinity(0))),
+            min(threads, platform.usable_cpu_count()),
             min(limit or 1 << 62, memory_capacity()),
             await asyncio.to_thread(cache.room),
         )

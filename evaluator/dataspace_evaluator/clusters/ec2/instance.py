@@ -14,6 +14,7 @@ import requests
 from distributed import Scheduler, Security, Status, Worker
 from msgspec import json
 
+from ...core import platform
 from ...core.errors import DataspaceError, UnavailableError
 from ...sandbox.cgroups import memory_capacity
 from ...storage.s3.bucket import Bucket
@@ -117,7 +118,7 @@ class Instance:
             protocol="tls",
             host=self._address,
             name=self._id,
-            nthreads=SLOTS_PER_CPU * len(os.sched_getaffinity(0)),
+            nthreads=SLOTS_PER_CPU * platform.usable_cpu_count(),
             memory_limit=memory_capacity() - _KEPT_MEMORY,
             local_directory=os.getcwd(),
             death_timeout=60,

@@ -15,6 +15,7 @@ from typing import Any
 import docker.errors
 from docker.types import DriverConfig, LogConfig, Mount
 
+from ...core import platform
 from ...core.errors import DataspaceError, ExecError, RunError
 from ...model.artifacts import ArtifactRef
 from ...model.execs import ExecSpec
@@ -242,8 +243,7 @@ class ContainerRunner:
         """None unless the engine numbers processes as we do."""
         with suppress(DataspaceError, OSError), self._images.engine() as engine:
             pid = int(engine.inspect_container(container)["State"]["Pid"])
-            with open(f"/proc/{pid}/cgroup") as groups:
-                return pid if container in groups.read() else None
+            return pid if container in platform.cgroups_of(pid) else None
         return None
 
     def _kill(self, container: str) -> None:

@@ -11,13 +11,7 @@ from ...core.digests import Digest, digest_of
 from ...core.errors import UnavailableError
 from ...model.artifacts import LocalPath
 from ...model.execs import Environment, ExecSpec
-from ...storage.sources.stat_cache import (
-    StatCache,
-    changed,
-    is_untouched,
-    local_file,
-    local_place,
-)
+from ...storage.sources.stat_cache import StatCache, changed, is_untouched, local_file, local_place
 
 _WORD = re.compile(rb"[\w.+/-]+")
 _PACKAGE = re.compile(rb".*\.(?:dist-info|egg-info|egg-link|json)")

@@ -10,6 +10,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from ...core import platform
 from ...core.errors import ExecError
 from ...model.artifacts import ArtifactRef
 from ...sandbox.cgroups import KillCounter
@@ -140,7 +141,7 @@ class HostRunner:
         exit = Exit()
         sandbox.has_started()
         with deadline(sandbox.spec, exit, kill):
-            is_closed = _drain(pipe, log, lambda: _has_ended(process.pid))
+            is_closed = _drain(pipe, log, lambda: platform.has_exited(process.pid))
             _, status, usage = os.wait4(process.pid, 0)
         with self._lock:
             self._groups.remove(process.pid)
@@ -152,16 +153,10 @@ class HostRunner:
         process.returncode = exit.status = _as_in_a_shell(os.waitstatus_to_exitcode(status))
         exit.cpu_seconds = usage.ru_utime + usage.ru_stime
         # A child's peak starts out as that of its parent.
-        if (peak := usage.ru_maxrss << 10) > self._inherited:
-            self._inherited = _own_peak() + (1 << 20)
+        if (peak := platform.peak_memory(usage)) > self._inherited:
+            self._inherited = platform.own_peak_memory() + (1 << 20)
             exit.mem = peak if peak > self._inherited else 0
         return exit
-
-
-def _own_peak() -> int:
-    """`getrusage` would give that of whatever started this process, if it was larger."""
-    with open("/proc/self/status", "rb") as status:
-        return next(int(line.split()[1]) << 10 for line in status if line.startswith(b"VmHWM"))
 
 
 def _drain(pipe: int, log: Log, may_stop: Callable[[], bool]) -> bool:
@@ -176,10 +171,6 @@ def _drain(pipe: int, log: Log, may_stop: Callable[[], bool]) -> bool:
         if events:
             log.write(os.read(pipe, 1 << 20))
     return True
-
-
-def _has_ended(pid: int) -> bool:
-    return os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
 
 
 def _as_in_a_shell(code: int) -> int:

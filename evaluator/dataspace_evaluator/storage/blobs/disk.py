@@ -15,12 +15,13 @@ from typing import BinaryIO
 
 from ...core.digests import Digest, digest_of, with_algorithm
 from ...core.errors import NotFoundError, UnavailableError
+from ...core.platform import may_have_writer
 from ...model.artifacts import File
 from ..database import Database
 from ..file_modes import make_directory
 from ..gc.leases import Lease
 from ..gc.tombstones import Bans
-from ..streams import create, may_have_writer, replacing, sync_path
+from ..streams import create, replacing, sync_path
 from .checksums import copy_with_checksums, has_checksums, matches
 from .quarantine import quarantined
 

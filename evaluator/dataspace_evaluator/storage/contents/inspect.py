@@ -8,6 +8,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from ...core import platform
 from ...core.diagnostics import printable
 from ...core.errors import ContentError, DeniedError
 from ...model.artifacts import File, LocalPath
@@ -128,11 +129,11 @@ def readable(store: Store, file: File) -> Iterator[str]:
             transfer.require_intact(store, file)
         if isinstance(stream, io.BytesIO):
             data = stream.getvalue()
-            stream = stack.enter_context(open(os.memfd_create("blob"), "wb"))
+            stream = stack.enter_context(open(platform.memory_file(), "wb"))
             stream.write(data)
             stream.flush()
         try:
-            yield f"/proc/self/fd/{stream.fileno()}"
+            yield platform.path_of_descriptor(stream.fileno())
         except ContentError:
             if not is_blob:
                 transfer.copy_file(store, file, len)

@@ -6,10 +6,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
+from ...core import platform
 from ...core.errors import RunError
+from ...core.platform import may_have_writer
 from ...model.artifacts import File, LocalPath
 from ..database import Database
-from ..streams import hashed, may_have_writer
+from ..streams import hashed
 from .filesystems import current_status, volume_of
 
 SETTLING_TIME_NS = 2_000_000_000
@@ -80,7 +82,7 @@ class StatCache:
             if file.digest is None and place.settled and may_have_writer(stream):
                 # A write through a memory map changes the stamp only if its page was clean.
                 with suppress(OSError):
-                    os.fdatasync(stream)
+                    platform.sync_data(stream)
             yield stream
             if not is_untouched(place, os.fstat(stream.fileno())):
                 raise changed(place)
