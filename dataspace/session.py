@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from dataspace_bundler.bundle.loader import Loader, is_module
 from dataspace_bundler.bundle.manifest import Manifest, read_manifest
+from dataspace_bundler.modules.loader import Loader, is_module
 from dataspace_evaluator.clusters.local import LocalCluster
 from dataspace_evaluator.clusters.local_executor import LocalExecutor
 from dataspace_evaluator.clusters.protocol import Cluster

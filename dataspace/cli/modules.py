@@ -7,8 +7,8 @@ from typing import Any
 import click
 import msgspec
 
-from dataspace_bundler.bundle.loader import WORKFLOW_SUFFIXES, module_suffix
 from dataspace_bundler.bundle.manifest import FrozenData
+from dataspace_bundler.modules.loader import WORKFLOW_SUFFIXES, module_suffix
 from dataspace_evaluator.core.diagnostics import Diagnostic, counted, printable
 from dataspace_evaluator.core.digests import Digest, with_algorithm
 from dataspace_evaluator.core.errors import DataspaceError, UsageError

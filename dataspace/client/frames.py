@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from dataspace_bundler.importers.tables.context import ImportContext
-from dataspace_bundler.importers.tables.frames import write_frame
+from dataspace_bundler.importers.tables.frames.write import write_frame
 from dataspace_bundler.importers.tables.options import DEFAULTS
 from dataspace_bundler.importers.tables.parquet import conform
 from dataspace_evaluator.core.errors import ContentError, UsageError

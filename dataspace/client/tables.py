@@ -60,7 +60,7 @@ class Table(File):
         `original` gives a published frame its index, its labels and its Python objects again.
         """
         _library("pandas")
-        from dataspace_bundler.importers.tables.pandas_frames import from_arrow
+        from dataspace_bundler.importers.tables.frames.pandas_frames import from_arrow
 
         table = self._stored.read(_names(columns), with_metadata=True)
         return from_arrow(table, is_original=original, is_whole=columns is None)

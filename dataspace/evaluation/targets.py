@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
 
-from dataspace_bundler.bundle.loader import CATALOG_SCHEME, module_suffix
+from dataspace_bundler.modules.loader import CATALOG_SCHEME, module_suffix
 from dataspace_evaluator.core.diagnostics import choose_from, printable
 from dataspace_evaluator.core.errors import NotFoundError, UsageError
 from dataspace_evaluator.engine.progress import Counts

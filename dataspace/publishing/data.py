@@ -90,7 +90,7 @@ class DataBundler:
         return freeze_data(repository, FrozenData("data", content))
 
     def frame(self, frame: Any) -> Digest:
-        from dataspace_bundler.importers.tables.frames import write_frame
+        from dataspace_bundler.importers.tables.frames.write import write_frame
         from dataspace_evaluator.formats.pandas_metadata import UNNAMED_INDEX
 
         repository, previous = self._session.repository, self._previous()

@@ -6,8 +6,8 @@ from typing import TypeVar
 
 from msgspec import Struct
 
-from dataspace_bundler.bundle.loader import CATALOG_SCHEME
 from dataspace_bundler.bundle.manifest import Manifest
+from dataspace_bundler.modules.loader import CATALOG_SCHEME
 from dataspace_evaluator.core.diagnostics import printable, show_size
 from dataspace_evaluator.core.digests import Digest
 from dataspace_evaluator.language.syntax.lexer import decode_text

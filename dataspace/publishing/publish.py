@@ -7,8 +7,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from dataspace_bundler.bundle.freeze import freeze
-from dataspace_bundler.bundle.loader import CATALOG_SCHEME
 from dataspace_bundler.bundle.manifest import manifests_of
+from dataspace_bundler.modules.loader import CATALOG_SCHEME
 from dataspace_evaluator.core.activity import Activity
 from dataspace_evaluator.core.digests import Digest
 from dataspace_evaluator.core.errors import RefusedError, UsageError

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from msgspec import Struct
 from msgspec.structs import replace
 
-from dataspace_bundler.bundle.loader import CATALOG_SCHEME
 from dataspace_bundler.bundle.manifest import BundleImport, FrozenData, FrozenParam, Manifest
+from dataspace_bundler.modules.loader import CATALOG_SCHEME
 from dataspace_evaluator.core.diagnostics import printable
 from dataspace_evaluator.core.errors import DataspaceError, NotFoundError, RefusedError, UsageError
 from dataspace_evaluator.core.parallel import in_parallel

@@ -7,7 +7,7 @@ import threading
 from functools import lru_cache
 from typing import NoReturn
 
-from dataspace_bundler.bundle.loader import Loader
+from dataspace_bundler.modules.loader import Loader
 from dataspace_evaluator.core.digests import Digest
 from dataspace_evaluator.core.errors import DataspaceError, RefusedError
 from dataspace_evaluator.language.types.modules import Interface

@@ -18,8 +18,8 @@ from pandas import DataFrame, Series, Timestamp
 from pandas.testing import assert_frame_equal
 
 import dataspace
-from dataspace_bundler.importers.tables import frames
-from dataspace_bundler.importers.tables.frames import write_frame
+from dataspace_bundler.importers.tables.frames import write as frames
+from dataspace_bundler.importers.tables.frames.write import write_frame
 from support import write
 
 NANOS = Timestamp("2024-01-31 14:30:00.123456789")

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import dataspace
-from dataspace_bundler.importers.tables.scan import FullScan
+from dataspace_bundler.importers.tables.delimited.type_inference.scan import FullScan
 from support import write
 
 D = dt.date

@@ -15,9 +15,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dataspace
-from dataspace_bundler.importers.tables import fast_patterns as spellings
+from dataspace_bundler.importers.tables.delimited.type_inference import fast_patterns as spellings
+from dataspace_bundler.importers.tables.delimited.type_inference.parsers import MARKERS, readings
 from dataspace_bundler.importers.tables.options import TableOptions
-from dataspace_bundler.importers.tables.parsers import MARKERS, readings
 from dataspace_evaluator.formats.delimited import write_lines
 from dataspace_evaluator.formats.sql import connect
 from dataspace_evaluator.formats.validate import check

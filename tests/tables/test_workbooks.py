@@ -8,7 +8,7 @@ import openpyxl
 import pytest
 
 import dataspace
-from dataspace_bundler.importers.tables import number_formats
+from dataspace_bundler.importers.tables.workbooks import number_formats
 
 MAIN = "http://schemas.openxmlformats.org/spreadsheetml/2006/main"
 LINKS = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"

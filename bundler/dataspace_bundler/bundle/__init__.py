@@ -1,1 +1,1 @@
-"""Loading modules, and freezing them into bundles."""
+"""Freezes a loaded module into a bundle, and reads and writes manifests and archives."""

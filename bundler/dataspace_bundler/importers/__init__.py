@@ -1,1 +1,1 @@
-"""Reading other tools' files: tables, REANA workflows and Reflow bundles."""
+"""Reads other tools' files: tables and REANA workflows."""

@@ -13,7 +13,7 @@ from dataspace.evaluation.encoding import is_data
 from dataspace.evaluation.targets import Target
 from dataspace.server import inspect
 from dataspace.server.browse import required, root_of
-from dataspace_bundler.bundle.loader import CATALOG_SCHEME
+from dataspace_bundler.modules.loader import CATALOG_SCHEME
 from dataspace_evaluator.core.errors import DataspaceError, NotFoundError
 from dataspace_evaluator.language.types.model import kind_of, refinement_of
 from dataspace_evaluator.language.types.modules import Interface

@@ -21,7 +21,7 @@ from dataspace_evaluator.storage.blobs.tiered import Store
 from dataspace_evaluator.storage.contents.inspect import StoredContents, readable
 
 from .context import ImportContext
-from .decoding import as_utf8, unzipped
+from .delimited.encodings import as_utf8, unzipped
 from .options import Kind, TableOptions, kind_of_file, suffix_of
 
 _MAGIC: dict[bytes, Kind] = {b"PAR1": "parquet", b"PK\x03\x04": "workbook"}
@@ -99,8 +99,8 @@ def _read(path: str, name: str, work: ImportContext) -> tuple[Kind, tuple[str, l
         for option in replace(work.options, schema=None).given():
             raise UsageError(f"`{option}` is for a table of text, and this is Parquet")
         return kind, conform(path, work)
-    from .delimited import tidy
-    from .layout import Layout
+    from .delimited.canonical import tidy
+    from .delimited.layout import Layout
 
     work = _with_types(work)
     for column in work.expected.values():
@@ -110,7 +110,7 @@ def _read(path: str, name: str, work: ImportContext) -> tuple[Kind, tuple[str, l
     work = replace(work, expected={n: c for n, c in work.expected.items() if c.type in TEXT_TYPES})
     if kind == "text":
         return kind, tidy(Layout(as_utf8(path, work), suffix_of(name), work), work)
-    from .workbooks import sheet_as_csv
+    from .workbooks.sheets import sheet_as_csv
 
     work = replace(work, options=replace(work.options, decimal=work.options.decimal or "point"))
     return kind, tidy(Layout(sheet_as_csv(path, work), "", work, is_workbook=True), work)

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from dataspace_evaluator.formats.sql import literals
 
-from .layout import PADDING
+from ..layout import PADDING
 
 Sql = Callable[[str], str]
 

@@ -7,8 +7,8 @@ from msgspec import DecodeError, Struct, json
 
 from dataspace_evaluator.core.digests import digest_of, with_algorithm
 
-from ..bundle.archive import open_zip
-from ..bundle.manifest import damaged
+from ...bundle.archive import open_zip
+from ...bundle.manifest import damaged
 
 MAX_SIZE = 256 << 20
 """Unpacked. It holds nothing but sources."""

@@ -10,9 +10,9 @@ from dataspace_evaluator.core.errors import ContentError
 from dataspace_evaluator.formats.lines import Row
 from dataspace_evaluator.formats.problems import at_line, quoted
 
-from .context import ImportContext
+from ..context import ImportContext
 from .layout import Layout
-from .parsers import MARKERS, looks_typed
+from .type_inference.parsers import MARKERS, looks_typed
 
 _DIGITS = re.compile("[0-9]+")
 _ADDRESS = re.compile(r"\S+@\S+\.\S+|[a-z0-9]+://\S+")

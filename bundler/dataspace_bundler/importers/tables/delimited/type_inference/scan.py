@@ -13,8 +13,8 @@ from dataspace_evaluator.formats.delimited import COLUMNS_AT_ONCE, scan, write_l
 from dataspace_evaluator.formats.lines import MAX_ROW_SIZE, csv_line
 from dataspace_evaluator.formats.sql import connect, literal, literals, matches
 
+from ..layout import PADDING
 from .cell_patterns import CellPattern
-from .layout import PADDING
 from .outlier_rows import Source, sift
 from .parsers import Reading
 

@@ -13,17 +13,17 @@ from dataspace_evaluator.formats.lines import CSV, Row, csv_line, too_long
 from dataspace_evaluator.formats.problems import quoted
 from dataspace_evaluator.model.refinements import Column
 
-from .ambiguity import require_plain_centuries, settle_conventions, settle_markers
-from .context import ImportContext
+from ..context import ImportContext
 from .headers import name_columns, require_plausible
-from .infer_types import ColumnInference, try_until_they_hold
 from .layout import Layout
-from .lossy_columns import keep_as_text_what_would_lose
-from .outlier_rows import Source
-from .parsers import markers_for
-from .report import Remarks
-from .scan import FullScan, StrayRows
-from .text_cells import keep_text_cells
+from .type_inference.ambiguity import require_plain_centuries, settle_conventions, settle_markers
+from .type_inference.columns import ColumnInference, try_until_they_hold
+from .type_inference.lossy_columns import keep_as_text_what_would_lose
+from .type_inference.outlier_rows import Source
+from .type_inference.parsers import markers_for
+from .type_inference.report import Remarks
+from .type_inference.scan import FullScan, StrayRows
+from .type_inference.text_cells import keep_text_cells
 
 Tidied = tuple[str, list[Column], int]
 """The path of the canonical file, which may be the layout's own; its columns; and its rows."""

@@ -13,9 +13,9 @@ from dataspace_evaluator.formats import cells
 from dataspace_evaluator.formats.problems import quoted
 from dataspace_evaluator.formats.sql import matches
 
-from .context import ImportContext
-from .infer_types import ColumnInference, Loss
-from .layout import Layout
+from ...context import ImportContext
+from ..layout import Layout
+from .columns import ColumnInference, Loss
 from .parsers import Reading
 from .scan import FullScan
 

@@ -14,13 +14,13 @@ from dataspace_evaluator.core.diagnostics import choose_from, counted, first_few
 from dataspace_evaluator.core.errors import ContentError, DataspaceError
 from dataspace_evaluator.formats.problems import quoted
 
+from ..context import ImportContext, SheetColumn
+from ..delimited.encodings import require_modest
+from ..delimited.layout import PADDING
+from ..delimited.type_inference.parsers import readings
+from ..delimited.type_inference.text_cells import note_text_cell
+from ..options import DEFAULTS
 from . import number_formats
-from .context import ImportContext, SheetColumn
-from .decoding import require_modest
-from .layout import PADDING
-from .options import DEFAULTS
-from .parsers import readings
-from .text_cells import note_text_cell
 from .xlsx import Cell, Sheet, SheetProperties, Workbook
 
 

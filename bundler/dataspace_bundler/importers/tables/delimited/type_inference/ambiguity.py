@@ -8,10 +8,10 @@ from msgspec.structs import replace
 from dataspace_evaluator.core.errors import ContentError
 from dataspace_evaluator.formats.problems import quoted
 
+from ...options import TableOptions
+from ..layout import Layout
 from .cell_patterns import CellPattern
-from .infer_types import ColumnInference
-from .layout import Layout
-from .options import TableOptions
+from .columns import ColumnInference
 from .parsers import EARLIEST_YEAR, PLAIN_MARKERS, SHORT_DATE, SURE_MARKERS, Reading, readings
 from .scan import FullScan, Trial
 

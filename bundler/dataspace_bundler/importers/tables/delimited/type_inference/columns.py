@@ -7,9 +7,9 @@ from msgspec import Struct
 
 from dataspace_evaluator.model.refinements import Column
 
+from ...context import ImportContext
 from . import fast_patterns
 from .cell_patterns import CellPattern, commonest
-from .context import ImportContext
 from .outlier_rows import Source
 from .parsers import TELLING_DATE, Reading, markers_for, readings
 from .scan import Choice, Facts, FullScan, Trial

@@ -12,9 +12,9 @@ from dataspace_evaluator.formats import cells
 from dataspace_evaluator.formats.sql import literals, matches
 from dataspace_evaluator.model.refinements import ColumnType
 
+from ...options import DEFAULTS, TableOptions
 from . import fast_patterns as spellings
 from .fast_patterns import EXACT, EXPONENT, Spelling, Sql, iso
-from .options import DEFAULTS, TableOptions
 
 SURE_MARKERS = ("#N/A", "\\N", "<NA>", "NULL")
 """Programs write these for a missing value, and people do not write them among ordinary text."""

@@ -10,9 +10,9 @@ from dataspace_evaluator.formats.delimited import wrong_cell
 from dataspace_evaluator.formats.problems import quoted
 from dataspace_evaluator.model.refinements import Column, ColumnType
 
-from .context import ImportContext
-from .infer_types import ColumnInference
-from .layout import Layout
+from ...context import ImportContext
+from ..layout import Layout
+from .columns import ColumnInference
 from .parsers import EARLIEST_YEAR, SHORT_DATE, Reading, readings
 from .scan import respelled
 

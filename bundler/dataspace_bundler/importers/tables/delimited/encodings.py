@@ -12,7 +12,7 @@ from dataspace_evaluator.core.activity import advance
 from dataspace_evaluator.core.errors import ContentError
 from dataspace_evaluator.formats.problems import at_line, quoted
 
-from .context import ImportContext
+from ..context import ImportContext
 
 MAX_EXPANSION, FREE_SIZE = 200, 256 << 20
 """A compressed file may unpack to that many times its size, and that much more."""

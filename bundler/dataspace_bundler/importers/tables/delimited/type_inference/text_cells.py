@@ -2,8 +2,8 @@
 
 import re
 
-from .context import ImportContext, SheetColumn
-from .infer_types import ColumnInference, Loss
+from ...context import ImportContext, SheetColumn
+from .columns import ColumnInference, Loss
 from .parsers import MARKERS, looks_typed
 
 _CODE = re.compile("[0-9]+(?:[.][0-9]+)?")

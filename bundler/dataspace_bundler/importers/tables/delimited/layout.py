@@ -14,7 +14,7 @@ from dataspace_evaluator.formats.lines import CSV, Dialect, QuoteError, Row, lin
 from dataspace_evaluator.formats.problems import at_line, quoted
 from dataspace_evaluator.model.refinements import MAX_COLUMNS
 
-from .context import ImportContext
+from ..context import ImportContext
 
 PADDING = " \t\xa0\ufeff"
 DELIMITERS = ",;\t|"

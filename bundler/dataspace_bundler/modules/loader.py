@@ -32,7 +32,14 @@ from dataspace_evaluator.storage.blobs import transfer
 from dataspace_evaluator.storage.blobs.protocol import Repository
 from dataspace_evaluator.storage.sources.lookup import nearest_path
 
-from .manifest import BundleImport, FrozenParam, Manifest, ModuleEntry, damaged, read_manifest
+from ..bundle.manifest import (
+    BundleImport,
+    FrozenParam,
+    Manifest,
+    ModuleEntry,
+    damaged,
+    read_manifest,
+)
 
 CATALOG_SCHEME = "dataspace://"
 WORKFLOW_SUFFIXES = (".yaml", ".yml")
@@ -125,7 +132,7 @@ class Loader:
             otherwise = remedy * (len(self._loading) > 1)
             raise NotFoundError(f"there is no file {path}", nearest_path(path, otherwise))
         if module_suffix(path) == ".dsb":
-            from .archive import read_archive
+            from ..bundle.archive import read_archive
 
             return self.load_bundle(read_archive(self._repository, path), path)
         with open(path, "rb") as stream:
@@ -138,7 +145,7 @@ class Loader:
 
     def _from_rfx(self, stream: BinaryIO, name: str) -> Loaded:
         """It froze only modules and flags, so its paths and images are as open as a source's."""
-        from ..importers.reflow import Rfx
+        from .kinds.reflow import Rfx
 
         rfx = Rfx(stream, name)
 

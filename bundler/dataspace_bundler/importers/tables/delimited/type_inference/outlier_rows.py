@@ -11,8 +11,8 @@ from dataspace_evaluator.formats.delimited import scan, write_lines
 from dataspace_evaluator.formats.lines import Dialect
 from dataspace_evaluator.formats.sql import connect, matches
 
+from ..layout import DELIMITERS
 from .cell_patterns import CellPattern
-from .layout import DELIMITERS
 
 _LINES = Dialect("\n", has_quotes=False)
 _MAX_PATTERN = 200_000

@@ -1,0 +1,1 @@
+"""Infers the type of each column of delimited text."""

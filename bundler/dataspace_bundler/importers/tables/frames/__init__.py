@@ -1,0 +1,1 @@
+"""Converts data frames to Parquet, and Arrow tables back to pandas."""

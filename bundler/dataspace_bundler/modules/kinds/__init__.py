@@ -1,0 +1,1 @@
+"""The kinds of module file, which `modules.registry` imports on demand."""
