@@ -23,7 +23,7 @@ _SMALL_OUTPUT = 1 << 20
 class OldExecution(NamedTuple):
     id: Digest
     key: Digest
-    ingredients: bytes
+    key_inputs: bytes
     outputs: tuple[ArtifactRef, ...]
 
 
@@ -57,7 +57,7 @@ class FirstRelease:
         """Return the last execution of an exec, which in a shared store may be anyone's."""
         if id not in self._latest and spec.image:
             for record in self._store.action_cache.get([first_release_key(spec)]).values():
-                return OldExecution(id, record.key, record.ingredients, record.outputs)
+                return OldExecution(id, record.key, record.key_inputs, record.outputs)
         return self._latest.get(id)
 
     def outputs_to_keep(self, results: list[Result]) -> Iterator[ArtifactRef]:
@@ -89,7 +89,7 @@ class FirstRelease:
             for maker in self._makers.get(waiting.pop(), ()):
                 if maker not in reached:
                     reached[maker] = None
-                    inputs = set(self._blobs(inputs_in(maker.ingredients))) - digests
+                    inputs = set(self._blobs(inputs_in(maker.key_inputs))) - digests
                     digests |= inputs
                     waiting += inputs
 
@@ -107,10 +107,10 @@ class FirstRelease:
         attempts = (a for a in History(self._database).all_attempts() if a.purpose != "verify")
         records = (record for _, record in self._store.local_action_cache.scan() if record)
         return [
-            OldExecution(id, each.key, each.ingredients, each.outputs)
+            OldExecution(id, each.key, each.key_inputs, each.outputs)
             for source in (attempts, records)
             for each in source
-            if each.outputs and (id := first_release_id(each.ingredients))
+            if each.outputs and (id := first_release_id(each.key_inputs))
         ]
 
     @cached_property

@@ -299,7 +299,7 @@ class Retention:
         for _, record in self._action_cache.scan():
             if record:
                 wanted.update(_listings_in(record))
-                if record.label == SUMMARY and next(inputs_in(record.ingredients)).digest in wanted:
+                if record.label == SUMMARY and next(inputs_in(record.key_inputs)).digest in wanted:
                     wanted.add(record.outputs[0].digest)
                 cited.update(self._blobs_in(record.outputs))
         return cited
@@ -324,7 +324,7 @@ def _indexes(manifests: dict[Digest, Manifest]) -> Iterator[Digest]:
 
 
 def _listings_in(record: CacheEntry) -> Iterator[Digest]:
-    yield from (s.digest for s in (*record.outputs, *inputs_in(record.ingredients)) if s.is_index)
+    yield from (s.digest for s in (*record.outputs, *inputs_in(record.key_inputs)) if s.is_index)
     yield from _listings_read(record.text_sources)
 
 

@@ -1,4 +1,4 @@
-"""Which ingredients of two execs' keys differ, under the names that the user knows them by."""
+"""Which key inputs of two execs differ, under the names that the user knows them by."""
 
 import difflib
 import re
@@ -9,7 +9,7 @@ from itertools import zip_longest
 
 from dataspace_evaluator.core.diagnostics import printable
 from dataspace_evaluator.core.errors import DamagedError, NotFoundError
-from dataspace_evaluator.engine.keys import KeyInputs, decode_ingredients
+from dataspace_evaluator.engine.keys import KeyInputs, decode_key_inputs
 from dataspace_evaluator.language.syntax.lexer import decode_text
 from dataspace_evaluator.language.types.modules import abbreviate
 from dataspace_evaluator.model.artifacts import Dir
@@ -73,7 +73,7 @@ class Differences:
         self._dirs: dict[tuple[str, str, str], list[str]] = {}
 
     def between(self, old: Attempt, new: Attempt) -> list[str]:
-        was, now = decode_ingredients(old.ingredients), decode_ingredients(new.ingredients)
+        was, now = decode_key_inputs(old.key_inputs), decode_key_inputs(new.key_inputs)
         reasons = [*_script(old, new), *self._holes(old, new), *self._env(was, now)]
         reasons += _environment(old, new, dict(was.environment), dict(now.environment))
         reasons += [r for f, r in _OTHER_FIELDS.items() if getattr(was, f) != getattr(now, f)]

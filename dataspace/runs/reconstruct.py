@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from dataspace_evaluator.core.digests import Digest
 from dataspace_evaluator.core.errors import DataspaceError, NotFoundError
-from dataspace_evaluator.engine.keys import decode_ingredients
+from dataspace_evaluator.engine.keys import decode_key_inputs
 from dataspace_evaluator.model.artifacts import Artifact, ArtifactRef, Dir, File, files_of
 from dataspace_evaluator.model.attempts import Attempt, Named
 from dataspace_evaluator.model.execs import ExecSpec, Inputs, Output
@@ -14,7 +14,7 @@ from dataspace_evaluator.storage.sources.protocol import Sources
 
 def spec_of(attempt: Attempt, repository: Repository, sources: Sources) -> ExecSpec:
     """`sources` looks for paths where the attempt's run did."""
-    made_of = decode_ingredients(attempt.ingredients)
+    made_of = decode_key_inputs(attempt.key_inputs)
     inputs = {named.digest: named for hole in attempt.holes for named in hole.inputs}
     finder = _Finder(repository, sources)
     artifacts = {digest: finder.artifact(named, attempt) for digest, named in inputs.items()}

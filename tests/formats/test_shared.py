@@ -10,7 +10,7 @@ import pytest
 from msgspec import msgpack
 
 from dataspace_evaluator.clusters.ec2.deployment import read_deployment
-from dataspace_evaluator.engine.keys import decode_ingredients
+from dataspace_evaluator.engine.keys import decode_key_inputs
 from dataspace_evaluator.storage.blobs.tiered import Store
 from dataspace_evaluator.storage.blobs.transfer import read_blob
 from dataspace_evaluator.storage.database import Database
@@ -42,7 +42,7 @@ def test_records_and_their_results_are_readable(shared, home, table, lines):
         results = [
             read_blob(store, record.outputs[0].digest).decode().split()
             for _, record in store.action_cache.scan()
-            if record.label == "tail.Main" and decode_ingredients(record.ingredients).script
+            if record.label == "tail.Main" and decode_key_inputs(record.key_inputs).script
         ]
     assert LARGE.split()[-lines:] in results
 

@@ -70,9 +70,9 @@ def content(size):
     return (b"ACGTN" * size)[:size]
 
 
-def record(ingredients, output):
+def record(key_inputs, output):
     outputs = (ArtifactRef("file", digest_of(output), len(output)),)
-    return CacheEntry(digest_of(ingredients), ingredients, outputs, "main.Main", hermetic=True)
+    return CacheEntry(digest_of(key_inputs), key_inputs, outputs, "main.Main", hermetic=True)
 
 
 @pytest.mark.parametrize("size", SIZES)

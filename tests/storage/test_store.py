@@ -55,9 +55,9 @@ def test_a_missing_blob_is_rebuilt(cli, home, size, kind):
     make(cli, size, kind)
     delete_blobs(home)
     [(key, data)] = sql(home, "SELECT key, record FROM records")
-    ingredients = msgpack.decode(data, type=CacheEntry).ingredients
-    assert digest_of(ingredients) == key
-    assert b"printf" in msgpack.decode(ingredients, type=KeyInputs).script[0]
+    key_inputs = msgpack.decode(data, type=CacheEntry).key_inputs
+    assert digest_of(key_inputs) == key
+    assert b"printf" in msgpack.decode(key_inputs, type=KeyInputs).script[0]
     assert run_counted(cli, "main.rf", "-o", "got/it") == (1, 0, 0)
     assert list(read_tree("got").values()) == [" " * size]
 

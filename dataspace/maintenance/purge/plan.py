@@ -2,11 +2,11 @@
 
 from collections.abc import Collection, Iterable, Iterator, Set
 
-from msgspec import Struct, msgpack
+from msgspec import Struct
 from msgspec.structs import replace
 
 from dataspace_evaluator.core.digests import Digest, digest_of
-from dataspace_evaluator.engine.keys import inputs_in
+from dataspace_evaluator.engine.keys import entry_kind, inputs_in
 from dataspace_evaluator.language.syntax.lexer import decode_text
 from dataspace_evaluator.model.attempts import Attempt
 from dataspace_evaluator.model.execs import CacheEntry
@@ -159,10 +159,10 @@ class _Planner:
     def _add_execs(self) -> None:
         for run in self._runs:
             for attempt in self._session.history.attempts(run):
-                self._graph.add((run, attempt), inputs_in(attempt.ingredients), attempt.outputs)
+                self._graph.add((run, attempt), inputs_in(attempt.key_inputs), attempt.outputs)
         for _, record in self._session.action_cache.scan():
             if record:
-                self._graph.add(record, inputs_in(record.ingredients), record.outputs)
+                self._graph.add(record, inputs_in(record.key_inputs), record.outputs)
 
     def _given_sources(self) -> Iterator[Derivation]:
         """Yield what may hold text of the named modules, or data that their scripts fetched."""
@@ -353,7 +353,7 @@ class _Planner:
 
 
 def _is_alias(record: CacheEntry) -> bool:
-    return bool(msgpack.decode(record.ingredients)[0].startswith("source/"))
+    return entry_kind(record.key_inputs) == "source"
 
 
 def _outputs(derivations: Iterable[Derivation]) -> set[Digest]:

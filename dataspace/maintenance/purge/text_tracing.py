@@ -16,7 +16,7 @@ from msgspec import DecodeError
 from dataspace_evaluator.core.digests import Digest
 from dataspace_evaluator.core.errors import DamagedError, NotFoundError
 from dataspace_evaluator.engine.attempts import MAX_TEXT
-from dataspace_evaluator.engine.keys import decode_ingredients
+from dataspace_evaluator.engine.keys import decode_key_inputs
 from dataspace_evaluator.model.artifacts import ArtifactRef
 from dataspace_evaluator.model.attempts import Attempt
 from dataspace_evaluator.model.inspections import MAX_READ_SIZE
@@ -105,7 +105,7 @@ class TextTracer:
         made = derivation.made
         if isinstance(made, Result):
             return words_in(made.value)
-        return words_in(*_script(made.ingredients)) | self._words_built(derivation)
+        return words_in(*_script(made.key_inputs)) | self._words_built(derivation)
 
     def _words_built(self, derivation: Derivation) -> set[str]:
         return set().union(*map(self._words_of_input, built_inputs(derivation)))
@@ -120,8 +120,8 @@ class TextTracer:
                 texts = [hole.text for hole in attempt.holes]
                 words = words_in(*texts) | self._words_built(derivation)
                 if any(len(text) > MAX_TEXT for text in texts):
-                    words |= words_in(*_script(attempt.ingredients))
-                words |= words_in(*_variables(attempt.ingredients))
+                    words |= words_in(*_script(attempt.key_inputs))
+                words |= words_in(*_variables(attempt.key_inputs))
                 by_key[attempt.key] |= words
                 for stored in attempt.outputs:
                     by_output[stored.digest] |= words
@@ -168,21 +168,21 @@ def _names_in(made: object) -> set[str]:
     return words_in(made.subject, *(text for named in inputs for text in named.paths))
 
 
-def _script(ingredients: bytes) -> list[str | bytes]:
+def _script(key_inputs: bytes) -> list[str | bytes]:
     """Return all the text that an exec was given. Records of other things have none."""
     try:
-        made_of = decode_ingredients(ingredients)
+        decoded = decode_key_inputs(key_inputs)
     except DecodeError:
         return []
-    parts = (part for part in made_of.script if isinstance(part, bytes))
-    return [*parts, *_variables(ingredients)]
+    parts = (part for part in decoded.script if isinstance(part, bytes))
+    return [*parts, *_variables(key_inputs)]
 
 
-def _variables(ingredients: bytes) -> list[str | bytes]:
+def _variables(key_inputs: bytes) -> list[str | bytes]:
     """Return the text that an exec was given outside its script."""
-    made_of = decode_ingredients(ingredients)
+    decoded = decode_key_inputs(key_inputs)
     return [
-        made_of.workdir,
-        *(value for _, value in made_of.env),
-        *(name for _, name in (*made_of.input_names, *made_of.output_names)),
+        decoded.workdir,
+        *(value for _, value in decoded.env),
+        *(name for _, name in (*decoded.input_names, *decoded.output_names)),
     ]

@@ -47,7 +47,7 @@ class AttemptBuilder:
     def subject(self, call: Call) -> str:
         return self._subjects.of(call)
 
-    def attempt(self, work: WorkItem, ingredients: bytes) -> Attempt:
+    def attempt(self, work: WorkItem, key_inputs: bytes) -> Attempt:
         task, node, spec = work.task, work.task.node, work.task.node.spec
         holes = [self._hole(*pair) for pair in zip(node.expressions, node.values, strict=True)]
         holes += [self._hole(f'mounts["{path}"]', mounted) for path, mounted in spec.mounts]
@@ -60,7 +60,7 @@ class AttemptBuilder:
             work.purpose,
             node.step,
             subject,
-            ingredients,
+            key_inputs,
             holes,
             outputs,
             spec.image,

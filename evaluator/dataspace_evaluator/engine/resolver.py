@@ -261,7 +261,7 @@ class TaskResolver:
         # A version's execution never takes the place of what the key gives to everyone else.
         if is_recorded and not (task.execution and task.key in self.tasks):
             label, seconds = attempt.step.label, outcome.usage.seconds
-            made = attempt.ingredients, outcome.outputs
+            made = attempt.key_inputs, outcome.outputs
             record = CacheEntry(task.key, *made, label, task.hermetic, attempt.text_sources)
             self._cache.add(
                 record, seconds, replace=work.purpose == "rebuild" and not task.execution

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from ..core.digests import Digest
 from .artifacts import ArtifactRef, Kind, PackedAttributes
@@ -82,7 +82,7 @@ class Attempt(Struct, omit_defaults=True):
     step: Step
     subject: str
     """What tells it from the other execs of its step, such as a sample's name."""
-    ingredients: bytes
+    key_inputs: bytes = field(name="ingredients")
     holes: list[Hole]
     output_names: list[str]
     image: Image | None = None

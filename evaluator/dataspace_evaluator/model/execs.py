@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import astuple
 
 from ..core.digests import Digest
@@ -179,7 +179,7 @@ class CacheEntry(Struct, frozen=True):
     """What an exec made. It stays true, and is kept, after its blobs are gone."""
 
     key: Digest
-    ingredients: bytes
+    key_inputs: bytes = field(name="ingredients")
     """The encoding that `key` is the digest of."""
     outputs: tuple[ArtifactRef, ...]
     label: str

@@ -17,7 +17,7 @@ def read_record(key: Digest, data: bytes) -> CacheEntry | None:
     """None if it is damaged."""
     with suppress(DecodeError, UnicodeDecodeError, TypeError):
         record = _decode(data)
-        if record.key == key == digest_of(record.ingredients):
+        if record.key == key == digest_of(record.key_inputs):
             return record
     return None
 

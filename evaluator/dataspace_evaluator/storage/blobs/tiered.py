@@ -1,7 +1,7 @@
 """This machine's repository, as a cache in front of a shared one and of sources.
 
 Nothing is uploaded until it is shared, and a source's bytes stay on the machine that read them.
-What a source's bytes turned out to be is an *alias*: a record whose ingredients are the source.
+What a source's bytes turned out to be is an *alias*: a record whose key inputs are the source.
 """
 
 from __future__ import annotations
