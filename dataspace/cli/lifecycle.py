@@ -187,7 +187,7 @@ def _files_of_member(session: Session, target: Target, text: str) -> set[Digest]
     ref = target.ref()
     program = session.describe(target, session.catalog.resolve(ref).available())
     value, _ = evaluate.evaluate(session, Request("get", program), Progress(), lambda *_: None)
-    session.repository.prefetch([file for file in files_in(value) if file.source])
+    session.repository.prefetch([file for file in files_in(value) if file.remote])
     if not (files := {file.identity for file in files_in(value)}):
         raise NotFoundError(f"{text} holds no file", f"to purge the version, name {ref}")
     return files

@@ -192,4 +192,4 @@ def _frozen_path(data: FrozenData) -> str:
     path = data.url.removeprefix(INPUT_SCHEME.decode())
     if data.withheld:
         return f"{path} (without {counted(len(data.withheld), 'file')} that no run reads)"
-    return f"{path} (by reference)" if data.content.by_reference else path
+    return f"{path} (by reference)" if data.content.has_remote_files else path

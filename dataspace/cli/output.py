@@ -9,9 +9,9 @@ from typing import Any
 
 from dataspace_evaluator.core.digests import CHUNK_SIZE
 from dataspace_evaluator.core.errors import RunError, UsageError
-from dataspace_evaluator.language.eval.plain import to_plain
 from dataspace_evaluator.language.eval.printing import show
-from dataspace_evaluator.language.eval.selecting import named_members
+from dataspace_evaluator.language.eval.python_values import to_python
+from dataspace_evaluator.language.eval.selectors import named_members
 from dataspace_evaluator.language.eval.values import Value
 from dataspace_evaluator.language.syntax.lexer import encode_text
 from dataspace_evaluator.language.types.model import Type
@@ -38,7 +38,7 @@ def notify(text: str) -> None:
 
 
 def as_json(value: Value, type: Type) -> Any:
-    return to_plain(value, type, lambda artifact, _: to_json(artifact), for_json=True)
+    return to_python(value, type, lambda artifact, _: to_json(artifact), for_json=True)
 
 
 def write_value(session: Session, value: Value, type: Type, path: str) -> None:
@@ -48,7 +48,7 @@ def write_value(session: Session, value: Value, type: Type, path: str) -> None:
             session.notify(f"note: {note}")
     elif isinstance(artifact, File):
         transfer.fetch(
-            session.repository, [] if artifact.places and not artifact.source else [artifact]
+            session.repository, [] if artifact.places and not artifact.remote else [artifact]
         )
         with transfer.open_checked(session.repository, artifact) as stream:
             shutil.copyfileobj(stream, sys.stdout.buffer, CHUNK_SIZE)

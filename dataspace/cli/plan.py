@@ -84,7 +84,7 @@ def plan(
 
 
 def _sources(files: list[File]) -> list[str]:
-    urls = [printable(file.source.url) for file in files if file.source]
+    urls = [printable(file.remote.url) for file in files if file.remote]
     return [f"{first_few(urls, 3)} ({show_size(sum(file.size for file in files))})"] * bool(urls)
 
 

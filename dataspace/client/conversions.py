@@ -7,7 +7,7 @@ from typing import Any
 
 from dataspace_evaluator.core.errors import UsageError
 from dataspace_evaluator.language.eval.effects import Import
-from dataspace_evaluator.language.eval.plain import from_plain, to_plain
+from dataspace_evaluator.language.eval.python_values import from_python, to_python
 from dataspace_evaluator.language.eval.values import Site, Value
 from dataspace_evaluator.language.types.model import Type, refinement_of
 from dataspace_evaluator.model import artifacts
@@ -29,7 +29,7 @@ _NOT_PARAMS = {
 def as_python(session: Session, value: Value, type: Type) -> Any:
     def wrap(artifact: artifacts.Artifact, type: Type) -> Content:
         # A result must not change with a local file that the program only passed along.
-        if any(file.places and not file.source for file in artifacts.files_of(artifact)):
+        if any(file.places and not file.remote for file in artifacts.files_of(artifact)):
             sources = session.sources()
             artifact = sources.load(sources.store(artifact))
         if isinstance(artifact, artifacts.Dir):
@@ -38,7 +38,7 @@ def as_python(session: Session, value: Value, type: Type) -> Any:
             return Table(session.settings, artifact, refinement)
         return File(session.settings, artifact)
 
-    result = to_plain(value, type, wrap)
+    result = to_python(value, type, wrap)
     session.repository.sync()
     return result
 
@@ -56,7 +56,7 @@ def as_value(session: Session, data: Any, type: Type, name: str) -> Value:
         from .frames import store_frame
 
         return store_frame(session.repository, data, wanted, name)
-    return from_plain(data, type, name, partial(_artifact, session))
+    return from_python(data, type, name, partial(_artifact, session))
 
 
 def is_frame(data: Any) -> bool:

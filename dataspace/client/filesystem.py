@@ -149,5 +149,5 @@ def _entry(path: str, value: Any) -> dict[str, Any]:
     if not isinstance(value, File):
         return {"name": path, "type": "directory", "size": 0}
     artifact = value._artifact
-    etag = digest_of(artifact.source.state) if artifact.source else artifact.identity
+    etag = digest_of(artifact.remote.state) if artifact.remote else artifact.identity
     return {"name": path, "type": "file", "size": artifact.size, "etag": etag}

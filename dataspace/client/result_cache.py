@@ -40,7 +40,7 @@ def recall(
     is_lost = (
         answer
         and isinstance(answer[0], File)
-        and not answer[0].source
+        and not answer[0].remote
         and session.repository.missing([answer[0].identity])
     )
     return None if is_lost else answer

@@ -43,7 +43,7 @@ class Content:
     @guarded
     def digest(self) -> str:
         """`sha256:` and 64 hex digits. A source that nobody has read yet is read for it."""
-        if references := artifacts.references_in(self._artifact):
+        if references := artifacts.remote_files_in(self._artifact):
             self._repository.recall(references)
             self._repository.prefetch([file for file in references if not file.digest])
             self._repository.sync()
@@ -75,7 +75,7 @@ class Content:
         state = {name: value for name, value in vars(self).items() if name != "_copy"}
         if self._settings.url:
             stored = [
-                file.identity for file in artifacts.files_of(self._artifact) if not file.source
+                file.identity for file in artifacts.files_of(self._artifact) if not file.remote
             ]
             state["offers"] = session_for(self._settings).remote().repository.offers_of(stored)
         return state
@@ -107,7 +107,7 @@ class File(Content):
     @property
     def url(self) -> str | None:
         """Where its bytes are, if it is a reference to a source."""
-        return self._artifact.source.url if self._artifact.source else None
+        return self._artifact.remote.url if self._artifact.remote else None
 
     @guarded
     def open(self) -> BinaryIO:
@@ -116,7 +116,7 @@ class File(Content):
 
     @guarded
     def read_bytes(self) -> bytes:
-        if self._artifact.source or self._artifact.size > PART_SIZE:
+        if self._artifact.remote or self._artifact.size > PART_SIZE:
             transfer.fetch(self._repository, [self._artifact])
         return transfer.read_blob(self._repository, self._artifact.identity)
 
@@ -151,7 +151,7 @@ class Dir(Content, Mapping[str, File]):
         return len(self._artifact.files)
 
     def __repr__(self) -> str:
-        name = "by reference" if self._artifact.references else self.digest[:15]
+        name = "by reference" if self._artifact.remote_files else self.digest[:15]
         return f"<Dir {name}, {len(self):,} files>"
 
     def _repr_html_(self) -> str:

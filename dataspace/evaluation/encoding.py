@@ -42,7 +42,7 @@ def is_data(type: Type) -> bool:
 def encode(
     value: Value, type: Type, cite: Callable[[Artifact], Any], *, as_key: bool = False
 ) -> Any:
-    """In a key, outside text that no script would quote is the same as any other text."""
+    """In a key, untrusted text that no script would quote is the same as any other text."""
 
     def each(value: Value, type: Type) -> Any:
         if isinstance(value, Pending) or isinstance(type, FuncType):

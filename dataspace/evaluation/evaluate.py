@@ -18,7 +18,7 @@ from dataspace_evaluator.language.eval.delayed import when
 from dataspace_evaluator.language.eval.forcing import complete, files_in
 from dataspace_evaluator.language.eval.interpreter import Interpreter, Serve
 from dataspace_evaluator.language.eval.permissions import Permissions
-from dataspace_evaluator.language.eval.selecting import select
+from dataspace_evaluator.language.eval.selectors import select
 from dataspace_evaluator.language.eval.values import Function, Site, Value
 from dataspace_evaluator.language.types.model import FuncType, RecordType, Type
 from dataspace_evaluator.language.types.modules import Module

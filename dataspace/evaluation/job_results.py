@@ -9,7 +9,7 @@ from msgspec import Raw, Struct, ValidationError, convert, msgpack
 
 from dataspace_evaluator.core.digests import Digest, with_algorithm
 from dataspace_evaluator.core.errors import DamagedError, NotFoundError, UsageError
-from dataspace_evaluator.language.eval.plain import citing, to_plain
+from dataspace_evaluator.language.eval.python_values import collect_into, to_python
 from dataspace_evaluator.language.eval.values import Value
 from dataspace_evaluator.language.types.model import Type
 from dataspace_evaluator.language.types.modules import Interface
@@ -41,7 +41,7 @@ class _Naming(Struct):
 
 def store_job_result(repository: Repository, sources: Sources, value: Value, type: Type) -> Digest:
     artifacts: list[Artifact] = []
-    encoded = Raw(msgpack.encode(encode(value, type, citing(artifacts))))
+    encoded = Raw(msgpack.encode(encode(value, type, collect_into(artifacts))))
     answer = JobResult(type, list(map(sources.store, artifacts)), encoded)
     return repository.put(io.BytesIO(msgpack.encode(answer))).identity
 
@@ -72,7 +72,7 @@ def params_as_json(
         return cited
 
     return {
-        n: to_plain(v, interface.params[n].type, cite, for_json=True) for n, v in params.items()
+        n: to_python(v, interface.params[n].type, cite, for_json=True) for n, v in params.items()
     }
 
 

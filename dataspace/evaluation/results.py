@@ -20,19 +20,25 @@ from dataspace_evaluator.core.errors import DamagedError, NotFoundError, RunErro
 from dataspace_evaluator.engine.progress import Counts
 from dataspace_evaluator.engine.read_records import ReadRecorder
 from dataspace_evaluator.language.eval.casts import with_suffixes_of_types
-from dataspace_evaluator.language.eval.data_reads import DataReads, current_reads, note_reads
 from dataspace_evaluator.language.eval.delayed import ALWAYS, Continuation, Delayed, Pending, when
 from dataspace_evaluator.language.eval.effects import Exec, Import
 from dataspace_evaluator.language.eval.forcing import complete, map_members
 from dataspace_evaluator.language.eval.interpreter import Defaults
 from dataspace_evaluator.language.eval.permissions import Permissions
-from dataspace_evaluator.language.eval.plain import citing
-from dataspace_evaluator.language.eval.selecting import key_text
+from dataspace_evaluator.language.eval.python_values import collect_into
+from dataspace_evaluator.language.eval.read_sets import ReadSet, current_reads, note_reads
+from dataspace_evaluator.language.eval.selectors import key_text
 from dataspace_evaluator.language.eval.values import Origin, Site, Value, Variant, members_of
 from dataspace_evaluator.language.syntax import tree
 from dataspace_evaluator.language.types.model import FuncType, RecordType, Type, kind_of
 from dataspace_evaluator.language.types.modules import Loaded, Module
-from dataspace_evaluator.model.artifacts import Artifact, ArtifactRef, File, files_of, references_in
+from dataspace_evaluator.model.artifacts import (
+    Artifact,
+    ArtifactRef,
+    File,
+    files_of,
+    remote_files_in,
+)
 from dataspace_evaluator.model.executions import Execution
 from dataspace_evaluator.model.text_sources import NO_TEXT
 from dataspace_evaluator.storage.blobs.protocol import Repository
@@ -104,7 +110,7 @@ class _Fresh(Struct, frozen=True):
     value: bytes
     artifacts: list[Artifact]
     maker: str
-    reads: DataReads
+    reads: ReadSet
     real: Delayed
 
 
@@ -266,7 +272,7 @@ class ResultRecorder:
     def distrust_lost(self) -> None:
         """If the bytes of parts that were read are gone, start over and make them again."""
         files = {
-            p: {f.identity for t in artifacts for f in files_of(t) if not f.source}
+            p: {f.identity for t in artifacts for f in files_of(t) if not f.remote}
             for p, artifacts in self._read.items()
         }
         gone = self._repository.missing(set().union(*files.values()))
@@ -408,7 +414,7 @@ class ResultRecorder:
             has_holes = any(isinstance(member, Delayed) for member in members_of(head))
             maker = "" if has_holes else self._maker_of(real, part)
             cited: list[Artifact] = []
-            encoded = encode(head, type, citing(cited))
+            encoded = encode(head, type, collect_into(cited))
             self._fresh[scope.version, part] = _Fresh(
                 scope, path, msgpack.encode(encoded), cited, maker, current_reads.get(), real
             )
@@ -509,7 +515,7 @@ class ResultRecorder:
         )
 
     def _cite(self, artifact: Artifact) -> ArtifactRef:
-        if references_in(artifact):
+        if remote_files_in(artifact):
             return self._sources.store(artifact)
         if isinstance(artifact, File):
             return ArtifactRef("file", artifact.identity, artifact.size)
@@ -540,7 +546,7 @@ def _with_executions(results: list[Result], executions: list[Execution]) -> list
 def _is_like(head: Value, type: Type, result: Result) -> bool:
     """Tell whether a value is the one on record, as far as the outputs of execs go."""
     cited: list[Artifact] = []
-    if msgpack.encode(encode(head, type, citing(cited))) != result.value:
+    if msgpack.encode(encode(head, type, collect_into(cited))) != result.value:
         return False
     return all(
         any(file.places for file in files_of(artifact)) or artifact.identity == stored.digest
@@ -554,8 +560,8 @@ def _param_key(value: Value, type: Type, with_names: bool) -> tuple[bytes, list[
 
     def cite(artifact: Artifact) -> str:
         artifacts.append(artifact)
-        is_link = isinstance(artifact, File) and artifact.source and artifact.source.as_url
-        cited = f"{artifact.citation} as a URL" if is_link else artifact.citation
+        is_link = isinstance(artifact, File) and artifact.remote and artifact.remote.as_url
+        cited = f"{artifact.remote_identity} as a URL" if is_link else artifact.remote_identity
         if with_names and isinstance(artifact, File):
             cited += f" named {artifact.suffix}/{artifact.name}"
         return cited
@@ -565,7 +571,7 @@ def _param_key(value: Value, type: Type, with_names: bool) -> tuple[bytes, list[
 
 def _step_key(step: Value) -> object:
     if isinstance(step, File):
-        return step.citation
+        return step.remote_identity
     return bytes(step) if isinstance(step, bytes) else hex(step) if isinstance(step, int) else step
 
 

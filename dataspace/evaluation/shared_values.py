@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 
 from msgspec import Struct
 
-from dataspace_evaluator.language.eval.delayed import Delayed, Instance
+from dataspace_evaluator.language.eval.delayed import Delayed, VersionInstance
 from dataspace_evaluator.language.eval.values import Function, Value
 from dataspace_evaluator.language.syntax import tree
 from dataspace_evaluator.language.types.modules import Module
@@ -26,7 +26,9 @@ def has_endless_results(module: Module) -> bool:
     return bool(module.interface.params) or not is_data(module.interface.exports)
 
 
-def values_for_later_results(instance: Instance, unserved: Collection[str]) -> Iterator[Value]:
+def values_for_later_results(
+    instance: VersionInstance, unserved: Collection[str]
+) -> Iterator[Value]:
     """Yield the top-level values that these members, other params or exported functions will use.
 
     This goes by the names in the source, so it sees into functions and branches not yet taken.

@@ -10,7 +10,7 @@ from dataspace_evaluator.core.diagnostics import choose_from, printable
 from dataspace_evaluator.core.errors import NotFoundError, UsageError
 from dataspace_evaluator.engine.progress import Counts
 from dataspace_evaluator.language.eval.effects import Import
-from dataspace_evaluator.language.eval.selecting import key_text
+from dataspace_evaluator.language.eval.selectors import key_text
 from dataspace_evaluator.language.eval.values import Value, members_of
 from dataspace_evaluator.language.types.model import Type
 from dataspace_evaluator.language.types.modules import Interface, Loaded, SystemModule, abbreviate
@@ -144,7 +144,11 @@ def _text(value: Value) -> str:
     if isinstance(value, Import):
         return key_text(value.url)
     if isinstance(value, File | Dir):
-        return value.source.url if isinstance(value, File) and value.source else value.citation[:8]
+        return (
+            value.remote.url
+            if isinstance(value, File) and value.remote
+            else value.remote_identity[:8]
+        )
     if isinstance(value, bytes | int | float):
         return key_text(value)
     return " ".join(map(_text, members_of(value)[:100]))

@@ -13,8 +13,8 @@ from dataspace_evaluator.engine.pending import execs_behind
 from dataspace_evaluator.engine.progress import Progress
 from dataspace_evaluator.engine.resolver import Comparison
 from dataspace_evaluator.language.eval.delayed import Delayed
-from dataspace_evaluator.language.eval.plain import to_plain
-from dataspace_evaluator.language.eval.selecting import named_members
+from dataspace_evaluator.language.eval.python_values import to_python
+from dataspace_evaluator.language.eval.selectors import named_members
 from dataspace_evaluator.language.eval.values import Value
 from dataspace_evaluator.language.types.model import Type
 
@@ -80,5 +80,5 @@ def _differences(name: str, fresh: Value, served: Value, type: Type) -> Iterator
 
 
 def _as_text(value: Value, type: Type) -> str:
-    plain: Any = to_plain(value, type, lambda artifact, _: artifact.citation, for_json=True)
+    plain: Any = to_python(value, type, lambda artifact, _: artifact.remote_identity, for_json=True)
     return json.dumps(plain)

@@ -14,7 +14,7 @@ from dataspace_evaluator.core.digests import Digest
 from dataspace_evaluator.core.errors import DataspaceError, UnavailableError
 from dataspace_evaluator.engine.progress import Progress
 from dataspace_evaluator.language.eval.permissions import Permissions, caller_bytes
-from dataspace_evaluator.language.eval.plain import from_plain
+from dataspace_evaluator.language.eval.python_values import from_python
 from dataspace_evaluator.language.eval.values import Value
 from dataspace_evaluator.model.artifacts import Kind
 from dataspace_evaluator.storage.blobs.transfer import blobs_in
@@ -130,7 +130,7 @@ def _request(session: Session, job: Job) -> Request:
         digest = digest_in(data)
         return named_as_in(data, sources.load(inputs[kind, digest])) if digest else None
 
-    params = {n: from_plain(v, program.param_type(n), n, load) for n, v in question.params.items()}
+    params = {n: from_python(v, program.param_type(n), n, load) for n, v in question.params.items()}
     # A module can read any text at all out of a caller's file.
     given = [*params.values(), bytes(range(256)) * bool(job.inputs)]
     permissions = Permissions(session.own_access.grants_of, GRANT_REMEDY, caller_bytes(given))

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from dataspace_evaluator.core.diagnostics import printable
 from dataspace_evaluator.core.digests import Digest, digest_of, parse_digest
 from dataspace_evaluator.core.errors import DamagedError, DataspaceError, NotFoundError
-from dataspace_evaluator.language.eval.plain import from_plain
+from dataspace_evaluator.language.eval.python_values import from_python
 from dataspace_evaluator.model.artifacts import Artifact, ArtifactRef, File, Kind
 from dataspace_evaluator.model.attempts import Attempt
 from dataspace_evaluator.storage.blobs import transfer
@@ -50,7 +50,7 @@ def ask(
         cited.append((kind, digest))
         return named_as_in(data, File(0, digest)) if kind == "file" else File(0, digest)
 
-    values = {n: from_plain(v, program.param_type(n), n, cite) for n, v in params.items()}
+    values = {n: from_python(v, program.param_type(n), n, cite) for n, v in params.items()}
     inputs = _inputs(context, cited, through)
     plain = params_as_json(values, program.loaded.interface, lambda artifact: artifact.identity)
     question = JobRequest(str(version), program.member, target.selectors, plain, command, frozen)
@@ -76,7 +76,7 @@ def supply_params(
     """
     inputs = context.catalog.inputs_of_results(version, params)
     # Anyone can write down a reference, which shows nothing of being able to read it.
-    if inputs is None or any(stored.by_reference for stored in inputs):
+    if inputs is None or any(stored.has_remote_files for stored in inputs):
         return False
     try:
         _inputs(context, [(stored.kind, stored.digest) for stored in inputs], through)

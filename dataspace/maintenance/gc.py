@@ -14,7 +14,7 @@ from dataspace_evaluator.core.diagnostics import first_few
 from dataspace_evaluator.core.digests import Digest, with_algorithm
 from dataspace_evaluator.core.errors import DamagedError, NotFoundError, RefusedError
 from dataspace_evaluator.engine.keys import inputs_in
-from dataspace_evaluator.model.artifacts import ArtifactRef, references_in
+from dataspace_evaluator.model.artifacts import ArtifactRef, remote_files_in
 from dataspace_evaluator.model.execs import CacheEntry
 from dataspace_evaluator.model.text_sources import TextSources
 from dataspace_evaluator.sandbox.reaper import sweep
@@ -257,9 +257,11 @@ class Retention:
         artifacts = {stored for manifest in manifests for stored in manifest.inputs()}
         artifacts.update(stored for result in results for stored in result.artifacts)
         unknown_sizes: set[int | None] = set()
-        for stored in (stored for stored in artifacts if stored.by_reference):
+        for stored in (stored for stored in artifacts if stored.has_remote_files):
             with suppress(NotFoundError, DamagedError):
-                self._store.recall(files := references_in(transfer.load(self._repository, stored)))
+                self._store.recall(
+                    files := remote_files_in(transfer.load(self._repository, stored))
+                )
                 yield from (file.digest for file in files if file.digest)
                 unknown_sizes.update(file.size for file in files if not file.digest)
         if unknown_sizes and not self._store.url:

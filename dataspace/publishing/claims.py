@@ -12,7 +12,7 @@ from msgspec.structs import asdict, replace
 from dataspace_evaluator.core.digests import Digest
 from dataspace_evaluator.core.errors import RefusedError, RunError
 from dataspace_evaluator.engine.progress import Counts, Progress
-from dataspace_evaluator.language.eval.selecting import key_text
+from dataspace_evaluator.language.eval.selectors import key_text
 from dataspace_evaluator.language.types.model import ListType, MapType, RecordType, Type, kind_of
 from dataspace_evaluator.model.executions import Execution
 

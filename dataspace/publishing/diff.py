@@ -123,9 +123,9 @@ def _inputs(
     repository: Repository, old: dict[str, ArtifactRef], new: dict[str, ArtifactRef]
 ) -> Iterator[str]:
     def show(stored: ArtifactRef) -> str:
-        if stored.by_reference and isinstance(file := transfer.load(repository, stored), File):
-            assert file.source
-            return printable(f"ETag {file.source.etag}, {show_size(file.size)}")
+        if stored.has_remote_files and isinstance(file := transfer.load(repository, stored), File):
+            assert file.remote
+            return printable(f"ETag {file.remote.etag}, {show_size(file.size)}")
         return f"{stored.digest[:8]}{stored.suffix}, " + (
             show_size(stored.size) if stored.kind == "file" else "a dir"
         )

@@ -215,13 +215,13 @@ class Refresher:
         """A file that was frozen before its ETag was reliable has not changed by gaining one."""
         sources = self._session.sources()
         before, after = sources.load(old), sources.load(new)
-        if not (isinstance(before, File) and isinstance(after, File) and after.source):
+        if not (isinstance(before, File) and isinstance(after, File) and after.remote):
             return False
-        if before.source and replace(before.source, confirmed=True) != after.source:
+        if before.remote and replace(before.remote, confirmed=True) != after.remote:
             return False
         if before.size != after.size:
             return False
-        sources.recall([file for file in (before, after) if file.source])
+        sources.recall([file for file in (before, after) if file.remote])
         if not before.digest:
             return True  # Whoever reads it gets what is there now.
         sources.identify(after)

@@ -38,7 +38,7 @@ def signed_url(context: RequestContext, through: str, digest: Digest) -> str | N
 
 def open_file(context: RequestContext, name: str, file: File) -> BinaryIO:
     """A reference is read with the server's credentials, and so only by a name that may."""
-    if file.source:
+    if file.remote:
         Permissions(context.access.grants_of, GRANT_REMEDY).within(name, 0).require_sources(file)
     return context.session.repository.open_ranged(file)
 
@@ -110,7 +110,7 @@ def require_artifacts(
         if stored.size > MAX_LISTING_SIZE:
             raise RefusedError(f"a dir's listing may be {MAX_LISTING_SIZE >> 20} MiB at most")
         listed = files_of(transfer.load(repository, stored))
-        files.update((file.identity, file.size) for file in listed if not file.source)
+        files.update((file.identity, file.size) for file in listed if not file.remote)
     require_citable(context, {digest for digest, _ in files}, through)
     _require_sizes(context, files)
 

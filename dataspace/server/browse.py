@@ -8,13 +8,13 @@ from functools import partial
 from msgspec import Struct
 
 from dataspace_evaluator.core.errors import DamagedError, NotFoundError, RunError, UnavailableError
-from dataspace_evaluator.language.eval.selecting import named_members
+from dataspace_evaluator.language.eval.selectors import named_members
 from dataspace_evaluator.language.eval.values import Value
 from dataspace_evaluator.language.syntax.lexer import encode_text
 from dataspace_evaluator.language.types.model import FILE, SumType, Type, kind_of
 from dataspace_evaluator.model.artifacts import Artifact, ArtifactRef, Dir, File
 from dataspace_evaluator.model.filenames import suffix_of
-from dataspace_evaluator.model.listings import EMPTY_DIRECTORY, Listing
+from dataspace_evaluator.model.listings import EMPTY_DIRECTORY, ListingReader
 from dataspace_evaluator.storage.blobs import transfer
 
 from ..catalog.protocol import Version
@@ -102,11 +102,11 @@ def members_in(place: Place) -> dict[str, tuple[Value, Type]] | None:
     return named_members(place.value, place.type)
 
 
-def open_listing(context: RequestContext, stored: ArtifactRef | Dir) -> Listing:
+def open_listing(context: RequestContext, stored: ArtifactRef | Dir) -> ListingReader:
     if isinstance(stored, Dir):
-        return Listing(io.BytesIO(stored.cited_listing()))
+        return ListingReader(io.BytesIO(stored.remote_listing()))
     try:
-        return Listing(
+        return ListingReader(
             context.streams.enter_context(
                 context.session.repository.open_blob_ranged(stored.digest)
             )
@@ -128,5 +128,5 @@ def _in_dir(context: RequestContext, place: Place, path: bytes) -> Place:
 
 
 def _light(context: RequestContext, stored: ArtifactRef) -> Artifact | ArtifactRef:
-    is_listing = stored.kind == "dir" and not stored.by_reference
+    is_listing = stored.kind == "dir" and not stored.has_remote_files
     return stored if is_listing else transfer.load(context.session.repository, stored)

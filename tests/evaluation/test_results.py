@@ -11,7 +11,7 @@ from msgspec import msgpack
 
 import dataspace
 from dataspace.evaluation.encoding import decode, encode
-from dataspace_evaluator.language.eval.plain import citing
+from dataspace_evaluator.language.eval.python_values import collect_into
 from dataspace_evaluator.language.eval.strings import UntrustedText, join, runs
 from dataspace_evaluator.language.eval.values import Variant
 from dataspace_evaluator.language.types import model as t
@@ -262,9 +262,9 @@ def containers(inner):
 @given(st.recursive(scalars | st.just((t.UNIT, st.just(()))), containers, max_leaves=5), st.data())
 def test_a_part_comes_back_as_it_was(kind, data):
     type, value, tokens = kind[0], data.draw(kind[1]), []
-    encoded = msgpack.encode(encode(value, type, citing(tokens)))
+    encoded = msgpack.encode(encode(value, type, collect_into(tokens)))
     decoded = decode(msgpack.decode(encoded), type, tokens, None)
     assert decoded == value
-    assert msgpack.encode(encode(decoded, type, citing([]))) == encoded
+    assert msgpack.encode(encode(decoded, type, collect_into([]))) == encoded
     if type == t.STRING:
         assert list(runs(decoded)) == list(runs(value))

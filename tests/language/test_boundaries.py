@@ -100,7 +100,7 @@ USES = [
 ]
 
 
-def test_every_string_from_another_name_is_outside_text(cli):
+def test_every_string_from_another_name_is_untrusted_text(cli):
     write({"lib.rf": LIBRARY, "x": ""})
     cli.ok("publish", "b/lib", "lib.rf")
     write({"m.rf": f"""{SHOW}

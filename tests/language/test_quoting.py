@@ -1,4 +1,4 @@
-"""Outside text stays text. Bash itself is the judge."""
+"""Untrusted text stays text. Bash itself is the judge."""
 
 import os
 import re
@@ -9,7 +9,7 @@ from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 
 from dataspace_evaluator.core.errors import RunError
-from dataspace_evaluator.language.eval.quoting import quote_outside
+from dataspace_evaluator.language.eval.quoting import quote_untrusted
 from dataspace_evaluator.language.eval.strings import UntrustedText, UntrustedWords, is_plain
 from support import write
 
@@ -78,7 +78,7 @@ def fill(template, text, mark=UntrustedText):
     """The text is also in the variable E."""
     pieces = [p for code in template.split("§") for p in (mark(text), code.encode())]
     return b"".join(
-        quote_outside(
+        quote_untrusted(
             pieces[1:], {b"E": UntrustedText(text)} if re.search(r"\bE\b", template) else {}
         )
     )
@@ -226,15 +226,15 @@ def test_such_text_arrives_where_it_is_not_evaluated(template):
 def test_texts_that_only_run_together_are_refused():
     pieces = [b"n=", UntrustedText(b"a[$"), UntrustedText(b"(touch marker)]"), b"; echo $((n))"]
     with pytest.raises(RunError, match="could run as code"):
-        quote_outside(pieces)
+        quote_untrusted(pieces)
 
 
 @pytest.mark.parametrize(
     "env", [{UntrustedText(b"BASH_ENV"): b"x"}, {b"PS4": UntrustedText(b"$(x)")}]
 )
-def test_outside_text_cannot_choose_what_bash_loads(env):
+def test_untrusted_text_cannot_choose_what_bash_loads(env):
     with pytest.raises(RunError, match="code"):
-        quote_outside([b"true"], env)
+        quote_untrusted([b"true"], env)
 
 
 @pytest.mark.parametrize(

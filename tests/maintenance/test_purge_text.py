@@ -143,7 +143,7 @@ def test_text_from_a_file_that_a_version_fetched_withdraws_it(cli, home):
 @pytest.mark.parametrize("route", ["script", "changed", "created file", "tool's string"])
 def test_the_data_is_searched_where_reads_were_not_recorded(cli, home, monkeypatch, route):
     """Records of release 0.1 are like those of a program that read too many files to list."""
-    monkeypatch.setattr("dataspace_evaluator.language.eval.data_reads.MAX_READS", 0)
+    monkeypatch.setattr("dataspace_evaluator.language.eval.read_sets.MAX_READS", 0)
     write({"other.csv": "word\nharmless\n"})
     rows = 'make("$/tables").Rows(make("dataspace://other").Main)'
     cli.ok("publish", "other", "other.csv", "--schema", "word string")

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from dataspace_bundler.importers.reana.parse import read_workflow
 from dataspace_bundler.importers.reana.translate import write_module
-from dataspace_evaluator.core.diagnostics import Source
+from dataspace_evaluator.core.diagnostics import SourceText
 from dataspace_evaluator.core.errors import CheckError
 from dataspace_evaluator.language.eval.delayed import Delayed
 from dataspace_evaluator.language.eval.interpreter import Interpreter
@@ -152,7 +152,7 @@ def test_many_steps_of_one_name_and_many_images():
     images = "".join(f"- {{image: a/i{n}}}\n" for n in range(3000))
     steps = "  - &s {name: a, environment: i7, commands: a}\n" + "  - *s\n" * 9999
     text = f"environments:\n{images}workflow:\n  type: serial\n  steps:\n{steps}"
-    module = write_module(read_workflow(Source("reana.yaml", text)), "reana.yaml").text
+    module = write_module(read_workflow(SourceText("reana.yaml", text)), "reana.yaml").text
     assert (module.count('"a/i7"'), "val a_9999 = " in module) == (10_000, True)
 
 
@@ -169,7 +169,8 @@ def test_steps_may_be_in_a_file_of_their_own(cli):
 def script_of(text):
     """Of the last command, with no exec run."""
     module = check(
-        write_module(read_workflow(Source("reana.yaml", text)), "reana.yaml"), load_system_module
+        write_module(read_workflow(SourceText("reana.yaml", text)), "reana.yaml"),
+        load_system_module,
     )
     node = Interpreter(print).run(Loaded(module, module.interface), {})["Workspace"]
     if isinstance(image := node.operands[0], Delayed):
@@ -232,7 +233,7 @@ def test_a_value_of_any_shape_in_any_place_is_a_module_or_a_message(data):
         place = inner
     place[key], workflow = data.draw(TREES), None
     with suppress(CheckError):
-        workflow = read_workflow(Source("reana.yaml", yaml.safe_dump(spec, sort_keys=False)))
+        workflow = read_workflow(SourceText("reana.yaml", yaml.safe_dump(spec, sort_keys=False)))
     assert (
         not workflow
         or "Main"

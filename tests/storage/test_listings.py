@@ -24,7 +24,7 @@ def test_a_listing_reads_the_same_whole_or_from_any_path(listed, start):
     data = listed.listing()
     again = Dir.from_listing(data)
     assert (again.files, again.empty, again.listing()) == (listed.files, listed.empty, data)
-    reader = listings.Listing(io.BytesIO(data))
+    reader = listings.ListingReader(io.BytesIO(data))
     expected = sorted(path for path in (*listed.files, *listed.empty) if path >= start)
     assert [entry.path for entry in reader.entries(start)] == expected
     assert (reader.files, bool(reader.find(start))) == (len(listed.files), start in expected)

@@ -62,7 +62,7 @@ def test_successive_windows_show_all_of_a_text_once(text, is_gzipped):
 def test_pages_of_a_dir_list_each_child_once(paths, draw):
     paths = sorted(p for p in paths if not any(other.startswith(f"{p}/") for other in paths))
     marks = {path: draw.choice([listings.FILE, listings.EMPTY_DIRECTORY]) for path in paths}
-    listing = listings.Listing(
+    listing = listings.ListingReader(
         io.BytesIO(
             listings.encode((p.encode(), m, listings.NO_DIGEST, 0) for p, m in marks.items())
         )

@@ -12,7 +12,7 @@ from typing import BinaryIO, Literal
 from msgspec import Struct
 
 from dataspace_evaluator.core.diagnostics import printable
-from dataspace_evaluator.model.listings import EMPTY_DIRECTORY, Entry, Listing
+from dataspace_evaluator.model.listings import EMPTY_DIRECTORY, ListingEntry, ListingReader
 
 WINDOW = 32 << 10
 MAX_GZIP_OFFSET = 32 << 20
@@ -105,10 +105,12 @@ def _table(text: str) -> list[list[str]] | None:
     return None
 
 
-def children(listing: Listing, directory: bytes, start: bytes) -> tuple[list[Entry], bytes | None]:
+def children(
+    listing: ListingReader, directory: bytes, start: bytes
+) -> tuple[list[ListingEntry], bytes | None]:
     """A page of what is directly in a directory, and where the next starts. A subdirectory's name
     ends with a slash."""
-    found: list[Entry] = []
+    found: list[ListingEntry] = []
     entries = listing.entries(directory + start)
     while (
         len(found) <= PAGE and (entry := next(entries, None)) and entry.path.startswith(directory)

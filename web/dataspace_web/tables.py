@@ -40,7 +40,7 @@ def table_view(
     with open_file(context, name, file) as stream:
         page = read_page(stream, refinement, offset, PAGE, MAX_COLUMNS)
     names = page.names if page.width > len(page.names) else None
-    is_summarised = bool(page.names) and not file.source
+    is_summarised = bool(page.names) and not file.remote
     summary = summary_of(context, file, refinement, names) if is_summarised else None
     types = {column.name: column.type_text for column in refinement.columns}
     columns = [

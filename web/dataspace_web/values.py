@@ -88,8 +88,8 @@ def view_of(
 
 def _file(context: RequestContext, name: str, place: Place, offset: int, size: int) -> View:
     file: File = place.value
-    about = show_size(file.size) + (f", at {printable(file.source.url)}" if file.source else "")
-    digest = None if file.source else with_algorithm(file.identity)
+    about = show_size(file.size) + (f", at {printable(file.remote.url)}" if file.remote else "")
+    digest = None if file.remote else with_algorithm(file.identity)
     view = View(str(place.type), about, digest, file.size)
     if (refinement := refinement_of(place.type)) and refinement.is_table:
         table, following = table_view(context, name, file, refinement, offset)

@@ -28,7 +28,7 @@ from dataspace_evaluator.language.eval.effects import (
     Identify,
     Import,
     Inspect,
-    OpenInput,
+    OpenLookup,
 )
 from dataspace_evaluator.language.eval.forcing import typed_members
 from dataspace_evaluator.language.eval.interpreter import Interpreter
@@ -44,7 +44,7 @@ from dataspace_evaluator.language.eval.path_conditions import (
 from dataspace_evaluator.language.eval.values import Function, Site, Value
 from dataspace_evaluator.language.syntax.lexer import decode_text
 from dataspace_evaluator.language.types.model import TOP, FuncType, ListType, Type
-from dataspace_evaluator.language.types.modules import Frozen, Loaded, Module
+from dataspace_evaluator.language.types.modules import FrozenInputs, Loaded, Module
 from dataspace_evaluator.model.artifacts import (
     Artifact,
     ArtifactRef,
@@ -149,7 +149,7 @@ class _Explorer:
                 members = zip(*typed_members(value, type), strict=False)
                 stack += reversed([(*member, guard) for member in members])
 
-    def store_dirs(self, own: Frozen | None) -> None:
+    def store_dirs(self, own: FrozenInputs | None) -> None:
         """Store those files of each dir that a run can read, or give to its caller.
 
         `own` is what the module held, if it is being frozen again.
@@ -190,7 +190,7 @@ class _Explorer:
                 return self._import(node)
             case FindImage():
                 return self._image(node)
-            case OpenInput():
+            case OpenLookup():
                 return self._leave_open(node, node.kind, "depends on a caller or an exec's result")
             case Inspect():
                 self._reach(node.inspection.files)
@@ -224,7 +224,7 @@ class _Explorer:
     def _inspect(self, inspection: Inspection) -> Value:
         """A sample sheet is read, for the paths that it names. A source is not read just to be
         checked or joined, which a run will do."""
-        if inspection.kind not in ("rows", "text") and any(f.source for f in inspection.files):
+        if inspection.kind not in ("rows", "text") and any(f.remote for f in inspection.files):
             return {"check": True, "suffix": ""}.get(inspection.kind, Unknown())
         self._identify(inspection.files)
         return self._contents.recall([inspection])[0] or self._contents.inspect(inspection)
@@ -253,8 +253,8 @@ def _require_held(files: Mapping[bytes, File]) -> None:
 
 def _handle(file: File) -> Hashable:
     """Return what a file has in common with its renamed copies, without reading it."""
-    if file.source:
-        return file.source.url
+    if file.remote:
+        return file.remote.url
     return file.places[0] if file.places else file.digest
 
 

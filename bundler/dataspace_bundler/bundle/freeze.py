@@ -3,15 +3,15 @@
 import posixpath
 from collections.abc import Callable, Mapping, Sequence
 
-from dataspace_evaluator.core.diagnostics import Source, first_few
+from dataspace_evaluator.core.diagnostics import SourceText, first_few
 from dataspace_evaluator.core.digests import Digest, digest_of
 from dataspace_evaluator.core.errors import RefusedError
 from dataspace_evaluator.language.eval.effects import Import
-from dataspace_evaluator.language.eval.plain import citing, to_plain
 from dataspace_evaluator.language.eval.printing import show_scalar
+from dataspace_evaluator.language.eval.python_values import collect_into, to_python
 from dataspace_evaluator.language.eval.values import Site, Value
 from dataspace_evaluator.language.syntax.lexer import decode_text, encode_text
-from dataspace_evaluator.language.types.modules import Frozen, Loaded, Module
+from dataspace_evaluator.language.types.modules import FrozenInputs, Loaded, Module
 from dataspace_evaluator.model.artifacts import Artifact, ArtifactRef, Dir
 from dataspace_evaluator.model.execs import Image
 from dataspace_evaluator.storage.blobs.protocol import Repository
@@ -89,11 +89,13 @@ def freeze(
     entry = loaded.module
     assert isinstance(entry, Module)
     found = explore(loaded, params, sources, contents, resolve, store, copy_sources=copy_sources)
-    earlier = entry.frozen or Frozen({}, {})
+    earlier = entry.frozen or FrozenInputs({}, {})
     data, images = {**earlier.data, **found.data}, {**earlier.images, **found.images}
     withheld = {**earlier.withheld, **found.withheld}
     if copy_sources:
-        data |= {key: store(sources.load(each)) for key, each in data.items() if each.by_reference}
+        data |= {
+            key: store(sources.load(each)) for key, each in data.items() if each.has_remote_files
+        }
     paths = _module_paths(entry)
     order = {module: index for index, module in enumerate(paths)}
     defaults = {i.module: i.defaults for module in paths for i in module.imports.values()}
@@ -160,7 +162,7 @@ def _freeze_params(
         if isinstance(value, Import):  # A flag that an `.rfx` file holds.
             value = sources.look_up(value.kind, value.url)
         artifacts: list[Artifact] = []
-        plain = to_plain(value, param.type, citing(artifacts), for_json=True)
+        plain = to_python(value, param.type, collect_into(artifacts), for_json=True)
         frozen[name] = FrozenParam(plain, list(map(store, artifacts)), urls.get(name, ""))
     return frozen
 
@@ -195,7 +197,7 @@ def _imports(module: Module, order: Mapping[Module, int]) -> dict[str, int | Bun
     return imports
 
 
-def _position(site: Site, paths: Mapping[Source, str]) -> str:
+def _position(site: Site, paths: Mapping[SourceText, str]) -> str:
     if not (span := site.span):
         return "an exported function"
     path = paths.get(span.source) or posixpath.basename(span.source.path)

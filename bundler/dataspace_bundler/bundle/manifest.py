@@ -42,7 +42,7 @@ class BundleImport(Struct, frozen=True, omit_defaults=True):
 
 
 class FrozenParam(Struct, frozen=True, omit_defaults=True):
-    """A value that a caller gave, so every string in it is outside text."""
+    """A value that a caller gave, so every string in it is untrusted text."""
 
     value: Any
     """As JSON, with each file or dir as an index into `artifacts`."""

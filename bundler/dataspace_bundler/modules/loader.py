@@ -19,13 +19,13 @@ from dataspace_evaluator.core.errors import (
 )
 from dataspace_evaluator.language.eval.effects import Import
 from dataspace_evaluator.language.eval.flags import read_flags
-from dataspace_evaluator.language.eval.plain import from_plain
 from dataspace_evaluator.language.eval.printing import show, show_scalar
+from dataspace_evaluator.language.eval.python_values import from_python
 from dataspace_evaluator.language.eval.values import Value
 from dataspace_evaluator.language.stdlib.registry import load_system_module
 from dataspace_evaluator.language.syntax.lexer import decode_source, encode_text
 from dataspace_evaluator.language.types.checker import check
-from dataspace_evaluator.language.types.modules import Frozen, Loaded
+from dataspace_evaluator.language.types.modules import FrozenInputs, Loaded
 from dataspace_evaluator.language.types.subtyping import is_subtype
 from dataspace_evaluator.model.artifacts import Artifact, Kind
 from dataspace_evaluator.storage.blobs import transfer
@@ -169,7 +169,7 @@ class Loader:
 
     def thaw(self, manifest: Manifest, name: str) -> Loaded:
         """The manifest's modules, as no bundle yet: they may be frozen again."""
-        frozen = Frozen(
+        frozen = FrozenInputs(
             {(data.content.kind, encode_text(data.url)): data.content for data in manifest.data},
             {image.name: image for image in manifest.images},
             any(open_input.kind == "image" for open_input in manifest.open_inputs),
@@ -214,7 +214,9 @@ class Loader:
         for name, frozen in module.params.items():
             try:
                 type = loaded.interface.params[name].type
-                values[name] = from_plain(frozen.value, type, name, partial(self._artifact, frozen))
+                values[name] = from_python(
+                    frozen.value, type, name, partial(self._artifact, frozen)
+                )
             except (LookupError, TypeError, UsageError):
                 raise damaged(bundle, f"its value for `{name}` does not fit the module") from None
         return values
@@ -246,7 +248,7 @@ def _with_defaults(loaded: Loaded, values: dict[str, Value]) -> Loaded:
 
 
 def _checked(
-    path: str, data: bytes, importer: Callable[[str], Loaded], frozen: Frozen | None = None
+    path: str, data: bytes, importer: Callable[[str], Loaded], frozen: FrozenInputs | None = None
 ) -> Loaded:
     if len(data) > MAX_SOURCE_SIZE:
         cause = f"{path} is larger than the {MAX_SOURCE_SIZE >> 20} MiB that a module may be"

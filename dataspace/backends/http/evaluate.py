@@ -12,7 +12,7 @@ from dataspace_evaluator.core.activity import Activity
 from dataspace_evaluator.core.digests import Digest
 from dataspace_evaluator.core.errors import DataspaceError, RunError, UnavailableError
 from dataspace_evaluator.engine.progress import Counts, Progress
-from dataspace_evaluator.language.eval.selecting import key_text
+from dataspace_evaluator.language.eval.selectors import key_text
 from dataspace_evaluator.language.eval.values import Value
 from dataspace_evaluator.language.types.model import Type
 from dataspace_evaluator.model.artifacts import Artifact, ArtifactRef

@@ -56,7 +56,7 @@ class Derivations:
         """Return the digest of the file at each path, or nothing if the listing is gone."""
         with suppress(NotFoundError, DamagedError):
             if isinstance(listed := transfer.load(self._repository, listing), Dir):
-                self._repository.recall(listed.references)
+                self._repository.recall(listed.remote_files)
                 return {path: file.digest for path, file in listed.files.items()}
         return {}
 

@@ -13,7 +13,7 @@ _MAX_SUGGESTED_LENGTH = 200
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
-class Source(Struct, frozen=True, eq=False, dict=True):
+class SourceText(Struct, frozen=True, eq=False, dict=True):
     """The text of a module, and the path under which messages cite it."""
 
     path: str
@@ -27,7 +27,7 @@ class Source(Struct, frozen=True, eq=False, dict=True):
 
 
 class Span(Struct, frozen=True, gc=False):
-    source: Source
+    source: SourceText
     start: int
     end: int
 

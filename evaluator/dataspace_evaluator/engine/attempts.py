@@ -115,8 +115,8 @@ class AttemptBuilder:
         return named
 
     def name(self, artifact: Artifact) -> str:
-        if isinstance(artifact, File) and artifact.source:
-            return printable(artifact.source.url)
+        if isinstance(artifact, File) and artifact.remote:
+            return printable(artifact.remote.url)
         if not (origin := self._origins.of(artifact)):
             return self._origins.served(artifact)
         source, number, path = origin
@@ -130,7 +130,7 @@ class AttemptBuilder:
 
 
 def _is_link(artifact: Artifact) -> bool:
-    return isinstance(artifact, File) and bool(artifact.source and artifact.source.as_url)
+    return isinstance(artifact, File) and bool(artifact.remote and artifact.remote.as_url)
 
 
 def artifacts_in_holes(node: Exec) -> list[Artifact]:

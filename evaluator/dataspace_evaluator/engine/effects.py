@@ -98,4 +98,4 @@ def _description(artifact: Artifact) -> object:
     match artifact:
         case File(places=[LocalPath(path=path)]):
             return os.path.normpath(bytes(path))
-    return artifact.citation
+    return artifact.remote_identity

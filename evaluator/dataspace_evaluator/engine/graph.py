@@ -8,9 +8,9 @@ from collections import Counter, deque
 from collections.abc import Callable, Sequence
 
 from ..core.errors import DataspaceError
-from ..language.eval.data_reads import NOTHING, combined, current_reads, reads_of
 from ..language.eval.delayed import Continuation, Delayed
 from ..language.eval.effects import Exec, Inspect
+from ..language.eval.read_sets import NOTHING, combined, current_reads, reads_of
 from ..language.eval.values import Site, Value
 
 

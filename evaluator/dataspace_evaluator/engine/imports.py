@@ -45,7 +45,7 @@ class Imports:
                 artifact = _with_placeholders(artifact, withheld)
             self._artifacts[key] = artifact
             self.made.append((artifact, node))
-        if stored and stored.by_reference and node.origin and node.origin.permissions:
+        if stored and stored.has_remote_files and node.origin and node.origin.permissions:
             node.origin.permissions.require_sources(self._artifacts[key])
         return self._artifacts[key]
 

@@ -5,8 +5,8 @@ from collections import defaultdict
 from msgspec import msgpack
 
 from ..core.digests import Digest, digest_of
-from ..language.eval.data_reads import files_read
 from ..language.eval.effects import Import
+from ..language.eval.read_sets import files_read
 from ..model.artifacts import Artifact, Dir
 from ..model.attempts import CallRecord, Feed
 from .attempts import AttemptBuilder, artifacts_in_holes

@@ -63,7 +63,7 @@ class Origins:
         if self.of(artifact) or self.served(artifact):
             return _id_of(artifact)
         if isinstance(artifact, File):
-            return artifact.citation
+            return artifact.remote_identity
         if artifact not in self._stat_cache:
             files = tuple((path, self.fingerprint(file)) for path, file in artifact.files.items())
             self._stat_cache[artifact] = hash(files)

@@ -1,7 +1,7 @@
 """Turning what a program has read into the form that records and results keep."""
 
-from ..language.eval.data_reads import DataReads, FileRead
 from ..language.eval.effects import Exec
+from ..language.eval.read_sets import FileRead, ReadSet
 from ..model.artifacts import Artifact, ArtifactRef, Dir, File
 from ..model.text_sources import NO_TEXT, TextSources
 from ..storage.sources.protocol import Sources
@@ -29,7 +29,7 @@ class ReadRecorder:
         # Only the names that `why` shows for it can come from the data.
         return TextSources(stored_files(node.reads))
 
-    def of_params(self, reads: DataReads) -> TextSources | None:
+    def of_params(self, reads: ReadSet) -> TextSources | None:
         return None if reads is None else TextSources(self._stored(reads), has_text=True)
 
     def _stored(self, reads: frozenset[FileRead | ArtifactRef | Dir]) -> tuple[ArtifactRef, ...]:

@@ -40,8 +40,8 @@ class Reads:
         needs: dict[Delayed, None] = {}
         for file in unidentified([node]):
             if id(file) not in self._of_files:
-                self._of_files[id(file)] = fetch if fetch and file.source else Read(node.site, file)
-                if fetch and file.source:
+                self._of_files[id(file)] = fetch if fetch and file.remote else Read(node.site, file)
+                if fetch and file.remote:
                     fetch.files.append(file)
             needs[self._of_files[id(file)]] = None
         return list(needs)
@@ -70,7 +70,7 @@ def _artifacts_of(node: Delayed) -> Iterable[Artifact]:
     if isinstance(node, Exec):
         return node.spec.inputs()
     if isinstance(node, Export):
-        return (file for file in files_of(node.artifact) if not file.source)
+        return (file for file in files_of(node.artifact) if not file.remote)
     if isinstance(node, Inspect):
         return node.inspection.files
     return node.files if isinstance(node, Identify) else ()

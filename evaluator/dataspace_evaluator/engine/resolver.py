@@ -24,8 +24,8 @@ from ..core.errors import (
     RefusedError,
     UnavailableError,
 )
-from ..language.eval.data_reads import files_read
 from ..language.eval.effects import Exec
+from ..language.eval.read_sets import files_read
 from ..model.artifacts import Artifact, Dir, File, files_of
 from ..model.attempts import Attempt, Purpose
 from ..model.execs import CacheEntry, Outcome

@@ -35,7 +35,7 @@ def to_json(artifact: Artifact, *, with_digests: bool = False) -> dict[str, Any]
     if isinstance(artifact, Dir):
         files = artifact.files.items()
         return {os.fsdecode(p): to_json(file, with_digests=with_digests) for p, file in files}
-    described = msgspec.to_builtins(artifact.source) if artifact.source else {}
+    described = msgspec.to_builtins(artifact.remote) if artifact.remote else {}
     if not with_digests:
         described.pop("readers", None)
     if not described or (with_digests and artifact.digest):

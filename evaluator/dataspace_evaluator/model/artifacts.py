@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from operator import attrgetter
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct, msgpack
+from msgspec import Meta, Struct, field, msgpack
 
 from ..core.digests import DIGEST_PATTERN, Digest, digest_of
 from ..core.errors import RunError
@@ -92,7 +92,7 @@ class File(Struct, eq=False, gc=False):
 
     def with_suffix(self, suffix: str) -> "File":
         """Return the same bytes with this suffix and no whole name."""
-        if not suffix and (source := self.source):
+        if not suffix and (source := self.remote):
             suffix = suffix_of_url(source.url.encode())  # As it would be once stored and loaded.
         return self._renamed(suffix, "")
 
@@ -113,36 +113,36 @@ class File(Struct, eq=False, gc=False):
         return self.digest
 
     @property
-    def source(self) -> RemoteObject | None:
+    def remote(self) -> RemoteObject | None:
         """If it has one, the file is a *reference*, whether or not it has been read since."""
         return self.places[0] if self.places and isinstance(self.places[0], RemoteObject) else None
 
     @property
-    def citation(self) -> str:
+    def remote_identity(self) -> str:
         """What programs and records know it by. Unlike a digest, it needs no reference read."""
-        return f"@{digest_of(source.state)}" if (source := self.source) else self.identity
+        return f"@{digest_of(source.state)}" if (source := self.remote) else self.identity
 
     def has_bytes_of(self, other: "File") -> bool:
         return self.identity == other.identity
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, File) and self.citation == other.citation
+        return isinstance(other, File) and self.remote_identity == other.remote_identity
 
     def __ne__(self, other: object) -> bool:
         return not self == other  # A Struct's own would compare addresses.
 
     def __hash__(self) -> int:
-        return hash(self.citation)
+        return hash(self.remote_identity)
 
     def __lt__(self, other: "File") -> bool:
-        return self.citation < other.citation
+        return self.remote_identity < other.remote_identity
 
 
 def inline_file(data: bytes, suffix: str = "") -> File:
     return File(len(data), digest_of(data), (Inline(bytes(data)),), suffix)
 
 
-def reference_to(source: RemoteObject) -> File:
+def remote_file(source: RemoteObject) -> File:
     return File(source.size, None, (source,), suffix_of_url(source.url.encode()))
 
 
@@ -165,7 +165,7 @@ class Dir:
         "_digest",
         "_files",
         "_is_sorted",
-        "_references",
+        "_remote_files",
         "attributes",
         "empty",
         "executable",
@@ -186,7 +186,7 @@ class Dir:
         self.attributes: PackedAttributes | None = None
         """Only a workspace that an exec has just left has these. They are not in its digest."""
         self._digest: Digest | None = None
-        self._references: list[File] | None = None
+        self._remote_files: list[File] | None = None
 
     @property
     def files(self) -> Mapping[bytes, File]:
@@ -252,18 +252,18 @@ class Dir:
         return self._digest
 
     @property
-    def references(self) -> list[File]:
-        if self._references is None:
-            self._references = [file for file in self._files.values() if file.source]
-        return self._references
+    def remote_files(self) -> list[File]:
+        if self._remote_files is None:
+            self._remote_files = [file for file in self._files.values() if file.remote]
+        return self._remote_files
 
     @property
-    def citation(self) -> str:
-        return f"@{digest_of(self.cited_listing())}" if self.references else self.identity
+    def remote_identity(self) -> str:
+        return f"@{digest_of(self.remote_listing())}" if self.remote_files else self.identity
 
-    def cited_listing(self) -> bytes:
+    def remote_listing(self) -> bytes:
         """With a stand-in for each digest, so that no reference has to be read."""
-        return self.listing(lambda file: digest_of(file.citation.encode()))
+        return self.listing(lambda file: digest_of(file.remote_identity.encode()))
 
     def unidentified(self) -> list[File]:
         return [] if self._digest else [f for f in self.files.values() if f.digest is None]
@@ -278,7 +278,7 @@ class ArtifactRef(Struct, frozen=True, gc=False, omit_defaults=True):
     kind: Kind
     digest: Annotated[Digest, Meta(pattern=DIGEST_PATTERN)]
     size: Annotated[int, Meta(ge=0)]
-    by_reference: bool = False
+    has_remote_files: bool = field(default=False, name="by_reference")
     """If so, the artifact holds references, and the blob is its JSON."""
     suffix: Suffix = ""
     name: Name = ""
@@ -287,16 +287,18 @@ class ArtifactRef(Struct, frozen=True, gc=False, omit_defaults=True):
     @property
     def unnamed(self) -> "ArtifactRef":
         """This is equal for artifacts that differ only in their suffixes and names."""
-        return ArtifactRef(self.kind, self.digest, self.size, self.by_reference)
+        return ArtifactRef(self.kind, self.digest, self.size, self.has_remote_files)
 
     @property
     def is_index(self) -> bool:
         """Whether its blob describes the artifact, as opposed to being its bytes."""
-        return self.kind == "dir" or self.by_reference
+        return self.kind == "dir" or self.has_remote_files
 
 
-def references_in(artifact: Artifact) -> list[File]:
-    return artifact.references if isinstance(artifact, Dir) else [artifact] * bool(artifact.source)
+def remote_files_in(artifact: Artifact) -> list[File]:
+    return (
+        artifact.remote_files if isinstance(artifact, Dir) else [artifact] * bool(artifact.remote)
+    )
 
 
 def files_of(artifact: Artifact) -> Collection[File]:

@@ -21,7 +21,7 @@ _ENTRY = re.compile(rb"\0([fxe]) ([0-9a-f]{64}) ([0-9]{1,19}) ([^\0]*)")
 _BLOCK = 4096
 
 
-class Entry(NamedTuple):
+class ListingEntry(NamedTuple):
     path: bytes
     mark: bytes
     digest: Digest
@@ -43,7 +43,7 @@ def decode(data: bytes) -> list[tuple[bytes, bytes, bytes, bytes]]:
     return entries
 
 
-class Listing:
+class ListingReader:
     """Reads no more of the stream than it is asked for. Raises ValueError."""
 
     def __init__(self, stream: BinaryIO) -> None:
@@ -53,7 +53,7 @@ class Listing:
         self.files, self.size = int(header[1]), int(header[2])
         self._end = stream.seek(0, os.SEEK_END)
 
-    def entries(self, start: bytes = b"") -> Iterator[Entry]:
+    def entries(self, start: bytes = b"") -> Iterator[ListingEntry]:
         """From the first whose path is not before `start`."""
         low, high = 0, self._end
         while high - low > _BLOCK:
@@ -62,11 +62,11 @@ class Listing:
             low, high = (middle, high) if found and found.path < start else (low, middle)
         return (entry for entry in self._from_offset(low) if entry.path >= start)
 
-    def find(self, path: bytes) -> Entry | None:
+    def find(self, path: bytes) -> ListingEntry | None:
         found = next(self.entries(path), None)
         return found if found and found.path == path else None
 
-    def _from_offset(self, offset: int) -> Iterator[Entry]:
+    def _from_offset(self, offset: int) -> Iterator[ListingEntry]:
         rest = b""
         while offset < self._end:
             self._stream.seek(offset)
@@ -74,5 +74,5 @@ class Listing:
             offset += _BLOCK
             whole = len(text) if offset >= self._end else max(text.rfind(b"\0"), 0)
             for mark, digest, size, path in _ENTRY.findall(text, 0, whole):
-                yield Entry(path, mark, Digest(digest.decode()), int(size))
+                yield ListingEntry(path, mark, Digest(digest.decode()), int(size))
             rest = text[whole:]

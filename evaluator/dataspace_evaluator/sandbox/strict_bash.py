@@ -15,8 +15,8 @@ from typing import Literal, NamedTuple
 
 from ..core.diagnostics import printable
 from ..core.errors import ExecError
-from ..language.syntax.bash_commands import ASSIGNMENT, Command, Pipeline, parse, walk
-from ..language.syntax.bash_tokens import Scanner, Substitution
+from ..language.bash.parser import ASSIGNMENT, Command, Pipeline, parse, walk
+from ..language.bash.scanner import Scanner, Substitution
 
 _MAY_NEED_GUARD = re.compile(rb"\$\((?!\()|`|[<>]\(|<<|(?<![&|<>])&(?![&>])|\beval\s")
 _PREDICATE = (

@@ -87,4 +87,4 @@ def file(target: str, job: str | None, at: str) -> Response:
     names = root.version.name, parsed.member, *parsed.selectors, *steps
     name = [each for each in names if each not in ("", "Main")][-1].rpartition("/")[2]
     name = found.name or name.removesuffix(found.suffix) + found.suffix
-    return download(open_file(context(), root.version.name, found), found.citation, name)
+    return download(open_file(context(), root.version.name, found), found.remote_identity, name)

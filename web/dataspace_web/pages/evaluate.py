@@ -17,7 +17,7 @@ from dataspace.server.browse import descend, place_of, root_of
 from dataspace_evaluator.core.digests import with_algorithm
 from dataspace_evaluator.core.errors import UsageError
 from dataspace_evaluator.language.eval.flags import parse_flag
-from dataspace_evaluator.language.eval.plain import citing, to_plain
+from dataspace_evaluator.language.eval.python_values import collect_into, to_python
 from dataspace_evaluator.language.types.model import SumType, kind_of
 from dataspace_evaluator.language.types.modules import Param
 from dataspace_evaluator.model.filenames import suffix_of
@@ -134,7 +134,9 @@ def _given(name: str, param: Param) -> list[Any]:
     if not (text := text.strip()):
         return []
     if kind in ("int", "float", "bool"):
-        return [to_plain(parse_flag(name, param, text), param.type, citing([]), for_json=True)]
+        return [
+            to_python(parse_flag(name, param, text), param.type, collect_into([]), for_json=True)
+        ]
     if _choices(param):
         return [{"tag": text}]
     try:

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Collection
 
-from dataspace_evaluator.core.diagnostics import Diagnostic, Source, choose_from, did_you_mean
+from dataspace_evaluator.core.diagnostics import Diagnostic, SourceText, choose_from, did_you_mean
 from dataspace_evaluator.core.errors import CheckError
 from dataspace_evaluator.language.syntax.lexer import decode_source
 
@@ -22,13 +22,13 @@ _NO_PROSE = re.compile(r"yaml-language-server|[-=*]{4,}$")
 _ROOTS = "code", "inputs", "outputs"
 
 
-def read_workflow(source: Source) -> Workflow:
+def read_workflow(source: SourceText) -> Workflow:
     """It looks at the files beside it only to tell what is there."""
     return _Reader(source).read()
 
 
 class _Reader:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: SourceText) -> None:
         self._source, self._project = source, os.path.dirname(source.path)
         self._workflow = Workflow()
         self._site_keys: dict[str, Item] = {}

@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections import Counter
 
-from dataspace_evaluator.core.diagnostics import Source, Span, printable
+from dataspace_evaluator.core.diagnostics import SourceText, Span, printable
 from dataspace_evaluator.language.eval.printing import show_scalar
 from dataspace_evaluator.language.syntax.lexer import KEYWORDS, encode_text
 from dataspace_evaluator.language.types.builtins import SIZES
@@ -19,11 +19,11 @@ _UNWRITABLE = re.compile(r'"(?=\})|\{(?=[{\0\r]|"\})|\r')
 """In a script, these would end it, open an expression or be dropped. A NUL marks a parameter."""
 
 
-def write_module(workflow: Workflow, path: str) -> Source:
+def write_module(workflow: Workflow, path: str) -> SourceText:
     """`path` is the workflow's. The module's paths are relative to the working directory."""
     writer = _Writer(workflow, os.path.relpath(os.path.dirname(path) or "."))
     writer.write()
-    return Source(os.path.splitext(path)[0] + ".rf", "\n".join(writer.lines), writer.origins)
+    return SourceText(os.path.splitext(path)[0] + ".rf", "\n".join(writer.lines), writer.origins)
 
 
 def _string(text: str) -> str:

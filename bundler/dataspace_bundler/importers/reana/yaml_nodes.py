@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from dataspace_evaluator.core.diagnostics import Diagnostic, Source, Span
+from dataspace_evaluator.core.diagnostics import Diagnostic, SourceText, Span
 from dataspace_evaluator.core.errors import CheckError
 
 MAX_SIZE = 1 << 20
@@ -24,7 +24,7 @@ _SWITCHED_OFF = re.compile(r"[a-z_]\w*: .*")
 class _Loader(yaml.SafeLoader):
     """Measures each node as it is composed, so that an alias costs nothing to count."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: SourceText) -> None:
         super().__init__(source.text)
         self.source, self._depth = source, 0
         self._measures: dict[int, tuple[int, int]] = {}
@@ -58,7 +58,7 @@ def _parts_of(node: yaml.Node) -> list[yaml.Node]:
     return node.value if isinstance(node, yaml.SequenceNode) else []
 
 
-def read_document(source: Source, warnings: list[Diagnostic]) -> Item:
+def read_document(source: SourceText, warnings: list[Diagnostic]) -> Item:
     if len(source.text) > MAX_SIZE:
         raise CheckError(
             f"{source.path} is larger than the {MAX_SIZE >> 20} MiB that a workflow may be"
@@ -83,7 +83,7 @@ def read_document(source: Source, warnings: list[Diagnostic]) -> Item:
     return found[0]
 
 
-def _explained(source: Source, error: yaml.MarkedYAMLError) -> CheckError:
+def _explained(source: SourceText, error: yaml.MarkedYAMLError) -> CheckError:
     at, problem = error.problem_mark.index if error.problem_mark else 0, error.problem or ""
     if "end of stream" in problem and error.context_mark:
         at = error.context_mark.index

@@ -28,7 +28,7 @@ class InputStager:
         """The work, packed, and the blobs that go with it. Whatever else it needs is shared."""
         short = {id(artifact): self._shorten(artifact) for artifact in artifacts}
         files = {
-            f.identity: f for artifact in artifacts for f in files_of(artifact) if not f.source
+            f.identity: f for artifact in artifacts for f in files_of(artifact) if not f.remote
         }
         indexes = (s for s in short.values() if s.is_index)
         here = {f.identity: f for f in files.values() if f.places}

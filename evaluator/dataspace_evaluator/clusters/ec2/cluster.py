@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from ...core.diagnostics import show_size
 from ...core.errors import RefusedError
-from ...model.artifacts import references_in
+from ...model.artifacts import remote_files_in
 from ...model.execs import Capability, ExecSpec, Resources
 from ...storage.blobs.tiered import Store
 from ..local import LocalCluster
@@ -115,11 +115,11 @@ class Ec2Cluster(LocalCluster):
         """Once for each bucket."""
         from .access import check_source
 
-        for file in (found[0] for token in spec.inputs() if (found := references_in(token))):
-            assert file.source
-            place = "/".join(file.source.url.split("/")[:3])
+        for file in (found[0] for token in spec.inputs() if (found := remote_files_in(token))):
+            assert file.remote
+            place = "/".join(file.remote.url.split("/")[:3])
             if place.startswith("s3:") and place not in self._checked:
-                check_source(self._bucket.aws, self._deployment, file.source.url)
+                check_source(self._bucket.aws, self._deployment, file.remote.url)
                 self._checked.add(place)
 
     @cached_property

@@ -18,7 +18,7 @@ class BlobLocations:
 
     def note(self, executor: Executor, files: Iterable[File]) -> None:
         for file in files:
-            if file.size >= LARGE or file.source:
+            if file.size >= LARGE or file.remote:
                 others = (a for a in self._holders.get(file.identity, ()) if a is not executor)
                 self._holders[file.identity] = [executor, *others][:_COPIES]
 

@@ -23,7 +23,7 @@ from ..types.model import (
 )
 from ..types.subtyping import is_subtype
 from .delayed import Continuation, Delayed, Pending, Unknown, assuming, once_settled, when
-from .effects import Import, OpenInput
+from .effects import Import, OpenLookup
 from .forcing import complete, deep, typed_members
 from .operators import require_length
 from .printing import show
@@ -32,7 +32,7 @@ from .values import Function, Origin, Site, Value, elements_of
 Notify = Callable[[str], None]
 
 
-class Call(Struct, frozen=True):
+class BuiltinCall(Struct, frozen=True):
     """One place where a builtin is called."""
 
     site: Site
@@ -45,7 +45,10 @@ def importer(origin: Origin, kind: Kind) -> Function:
 
     def call(site: Site, args: Sequence[Value]) -> Value:
         return when(
-            site, args, lambda url: Import(site, origin, kind, url), lambda _: OpenInput(site, kind)
+            site,
+            args,
+            lambda url: Import(site, origin, kind, url),
+            lambda _: OpenLookup(site, kind),
         )
 
     return Function(1, call)
@@ -144,14 +147,14 @@ def _zip(left: list[Value], right: list[Value]) -> list[Value]:
     return list(zip(left, right, strict=True))
 
 
-def _unzip(call: Call, source: Value) -> Value:
+def _unzip(call: BuiltinCall, source: Value) -> Value:
     def split(*pairs: Value) -> Value:
         return [pair[0] for pair in pairs], [pair[1] for pair in pairs]
 
     return when(call.site, (source,), lambda pairs: when(call.site, pairs, split))
 
 
-def _map(call: Call, source: Value) -> Value:
+def _map(call: BuiltinCall, source: Value) -> Value:
     return when(call.site, (source,), lambda known: map_from_pairs(call.site, elements_of(known)))
 
 
@@ -163,7 +166,7 @@ def _error(code: int, message: bytes) -> Value:
     raise RunError(f"module error code {format_int(code)}: {decode_text(message)}")
 
 
-def _trace(call: Call, value: Value) -> Value:
+def _trace(call: BuiltinCall, value: Value) -> Value:
     def write(known: Value) -> Value:
         call.notify(f"{call.site.span}({call.site.label}): {show(known, call.type.result)}")
         return known
@@ -177,7 +180,7 @@ def _accumulate(site: Site, combine: Function, elements: list[Value], total: Val
     return total
 
 
-def _reduce(call: Call, combine: Value, source: Value) -> Value:
+def _reduce(call: BuiltinCall, combine: Value, source: Value) -> Value:
     def run(combine: Function, elements: list[Value]) -> Value:
         if not elements:
             raise RunError("`reduce` needs a list that is not empty", "use `fold`")
@@ -186,7 +189,7 @@ def _reduce(call: Call, combine: Value, source: Value) -> Value:
     return when(call.site, (combine, source), run)
 
 
-def _fold(call: Call, combine: Value, source: Value, initial: Value) -> Value:
+def _fold(call: BuiltinCall, combine: Value, source: Value, initial: Value) -> Value:
     site, given, wanted = call.site, call.type.params[2], call.type.result
 
     def narrowed(initial: Value) -> Value:
@@ -244,4 +247,4 @@ BUILTINS: dict[str, Callable[..., Value]] = {
     "delay": lambda call, value: Continuation(call.site, (), lambda: value),
     "trace": _trace,
 }
-"""Each takes its `Call`, then its arguments."""
+"""Each takes its `BuiltinCall`, then its arguments."""

@@ -16,27 +16,27 @@ from msgspec import Struct
 
 from ...core.errors import DataspaceError, RunError
 from ..types.modules import Loaded
-from .data_reads import current_reads
 from .path_conditions import CERTAIN, IMPOSSIBLE, Guard, Term, both, derive, either
+from .read_sets import current_reads
 from .values import Origin, Site, Value, Variant
 
 MAX_OPTIONS = 256
 ALWAYS, NEVER = 1 << 30, -1
 
 
-class Instance(Struct, frozen=True, eq=False):
+class VersionInstance(Struct, frozen=True, eq=False):
     """This is one instance of a published version."""
 
     loaded: Loaded
     origin: Origin
-    outer: "Instance | None"
+    outer: "VersionInstance | None"
     mentions: list[set[str]]
     """These are the top-level names that each of its top-level declarations uses."""
     declared: list[Value] = []
     """These are the values of the names that it binds at its top level, in order."""
 
 
-current_instance: ContextVar[Instance | None] = ContextVar("current_instance", default=None)
+current_instance: ContextVar[VersionInstance | None] = ContextVar("current_instance", default=None)
 """This is the version that is being evaluated. A function works for the version that calls it."""
 
 

@@ -9,7 +9,7 @@ from ...model.artifacts import Artifact, ArtifactRef, File, Kind, is_remote, tri
 from ...model.execs import HOST, ExecSpec, Image, Step
 from ...model.inspections import Inspection
 from ..syntax.lexer import decode_text
-from ..types.modules import Frozen
+from ..types.modules import FrozenInputs
 from .delayed import NEVER, Delayed
 from .strings import files_behind
 from .values import Origin, Site, Value
@@ -33,7 +33,7 @@ class Lookup(Delayed):
         texts = (value for value in bundled[-1].given.values() if isinstance(value, bytes))
         return any(text and decode_text(text).rstrip("/") in self.name for text in texts)
 
-    def _is_in(self, frozen: Frozen) -> bool:
+    def _is_in(self, frozen: FrozenInputs) -> bool:
         raise NotImplementedError
 
     def _freezer(self) -> Origin | None:
@@ -69,7 +69,7 @@ class Import(Lookup):
     def name(self) -> str:
         return decode_text(self.url)
 
-    def holder(self) -> Frozen | None:
+    def holder(self) -> FrozenInputs | None:
         """Return the contents of the bundle that answers it, if one does."""
         if not (self.origin and self.origin.frozen):
             return None
@@ -92,7 +92,7 @@ class Import(Lookup):
             f"a bundle reads only what was frozen into it; pass a {self.kind} as a param instead",
         )
 
-    def _is_from_callers_file(self, frozen: Frozen) -> bool:
+    def _is_from_callers_file(self, frozen: FrozenInputs) -> bool:
         """Such a path means a file of the caller's, even if the bundle has one of that name."""
         if not (unknown := self.read_from - (frozen.read_files or set())):
             return False
@@ -106,10 +106,10 @@ class Import(Lookup):
         # With nothing but scalars from outside, the file can only be the output of its own exec.
         return bool(entry.importer) or not all(isinstance(v, bytes | int | float) for v in given)
 
-    def _is_in(self, frozen: Frozen) -> bool:
+    def _is_in(self, frozen: FrozenInputs) -> bool:
         return self._stored_in(frozen) is not None
 
-    def _stored_in(self, frozen: Frozen) -> ArtifactRef | None:
+    def _stored_in(self, frozen: FrozenInputs) -> ArtifactRef | None:
         stored = frozen.data.get((self.kind, self.url))
         if not stored and self.url.endswith(b"/") and not self.is_callers_choice():
             # The first bundles froze a web address without its last slashes.
@@ -162,7 +162,7 @@ class FindImage(Lookup):
             raise NotFoundError(f"the image `{self.name}` is not in this bundle", remedy)
         return None
 
-    def _is_in(self, frozen: Frozen) -> bool:
+    def _is_in(self, frozen: FrozenInputs) -> bool:
         return self.name in frozen.images
 
 
@@ -197,7 +197,7 @@ class Export(Delayed):
         self.fixed_to = NEVER
 
 
-class OpenInput(Delayed):
+class OpenLookup(Delayed):
     """Made only while freezing: a path or image here depends on something unknown."""
 
     __slots__ = ("kind",)

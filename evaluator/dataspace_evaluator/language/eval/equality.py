@@ -77,9 +77,9 @@ def _have_equal_heads(left: Value, right: Value, type: Type) -> bool:
 def _have_equal_content(left: File | Dir, right: File | Dir) -> bool:
     """As in Reflow, two references are equal only if they are to one object."""
     pairs = zip(files_of(left), files_of(right), strict=True)
-    return all(a == b if a.source and b.source else a.has_bytes_of(b) for a, b in pairs)
+    return all(a == b if a.remote and b.remote else a.has_bytes_of(b) for a, b in pairs)
 
 
 def _by_content(left: File | Dir, right: File | Dir) -> Iterator[tuple[File, File]]:
     pairs = zip(files_of(left), files_of(right), strict=True)
-    return ((a, b) for a, b in pairs if not (a.source and b.source))
+    return ((a, b) for a, b in pairs if not (a.remote and b.remote))

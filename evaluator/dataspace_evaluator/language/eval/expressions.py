@@ -16,7 +16,15 @@ from ..types.builtins import BUILTIN_RULES
 from ..types.model import Type
 from ..types.modules import Loaded, Module
 from . import operators, patterns
-from .builtins import BUILTINS, Call, Notify, concatenate, guess_join, join_lists, possible_elements
+from .builtins import (
+    BUILTINS,
+    BuiltinCall,
+    Notify,
+    concatenate,
+    guess_join,
+    join_lists,
+    possible_elements,
+)
 from .casts import checked
 from .delayed import (
     Continuation,
@@ -31,7 +39,7 @@ from .delayed import (
 )
 from .equality import equal
 from .forcing import deep, with_digests
-from .frames import Code, Frame, Layout
+from .frames import Code, Frame, FrameLayout
 from .scripts import Template
 from .values import Function, Origin, Site, Value, Variant, elements_of
 
@@ -66,7 +74,7 @@ class Compiler:
     # Declarations
 
     def declarations(
-        self, nodes: Sequence[tree.Val], layout: Layout, *, are_top_level: bool = False
+        self, nodes: Sequence[tree.Val], layout: FrameLayout, *, are_top_level: bool = False
     ) -> Callable[[Frame], Frame]:
         """Code that extends a frame with what the declarations bind."""
         codes = []
@@ -91,7 +99,7 @@ class Compiler:
 
         return declare
 
-    def _bindings(self, node: tree.Val, layout: Layout) -> Code:
+    def _bindings(self, node: tree.Val, layout: FrameLayout) -> Code:
         site, pattern, value = self.site(node), node.pattern, self.compile(node.value, layout)
         if node.type and (cast := self._module.types.get(node.type)):
             value = partial(_cast, self.site(node.value), value, cast)
@@ -106,7 +114,7 @@ class Compiler:
 
         return required
 
-    def _arguments(self, nodes: Sequence[tree.Val], layout: Layout) -> Code:
+    def _arguments(self, nodes: Sequence[tree.Val], layout: FrameLayout) -> Code:
         """Code for a dict of declarations that do not see each other."""
         names = [name.text for node in nodes for name in tree.bound_names(node.pattern)]
         codes = [self._bindings(node, layout) for node in nodes]
@@ -114,7 +122,7 @@ class Compiler:
 
     # Expressions
 
-    def compile(self, node: tree.Expr, layout: Layout) -> Code:
+    def compile(self, node: tree.Expr, layout: FrameLayout) -> Code:
         site = self.site(node)
         match node:
             case tree.Name():
@@ -152,7 +160,7 @@ class Compiler:
             case tree.Comprehension():
                 return self._clauses(node, 0, layout)
             case tree.Block():
-                inner = Layout(layout)
+                inner = FrameLayout(layout)
                 declare = self.declarations(node.declarations, inner)
                 result = self.compile(node.result, inner)
                 return lambda frame: result(declare([frame]))
@@ -173,11 +181,13 @@ class Compiler:
             case _:
                 assert_never(node)
 
-    def _each(self, nodes: Sequence[tree.Expr], layout: Layout) -> Callable[[Frame], list[Value]]:
+    def _each(
+        self, nodes: Sequence[tree.Expr], layout: FrameLayout
+    ) -> Callable[[Frame], list[Value]]:
         codes = [self.compile(node, layout) for node in nodes]
         return lambda frame: [code(frame) for code in codes]
 
-    def _chain(self, node: tree.Chain, layout: Layout) -> Code:
+    def _chain(self, node: tree.Chain, layout: FrameLayout) -> Code:
         first = self.compile(node.first, layout)
         steps = [self._step(step, layout) for step in node.steps]
 
@@ -189,7 +199,7 @@ class Compiler:
 
         return chain
 
-    def _step(self, node: tree.Step, layout: Layout) -> _Step:
+    def _step(self, node: tree.Step, layout: FrameLayout) -> _Step:
         site, right = self.site(node), self.compile(node.operand, layout)
         if apply := operators.BINARY.get(node.operator):
             guess = partial(guess_join, site) if node.operator == "+" else None
@@ -222,11 +232,11 @@ class Compiler:
 
         return sequence
 
-    def _call(self, node: tree.Call, layout: Layout) -> Code:
+    def _call(self, node: tree.Call, layout: FrameLayout) -> Code:
         site = self.site(node)
         if node in self._module.builtin_calls:
             name, type = self._module.builtin_calls[node]
-            call = Call(site, type, self._notify)
+            call = BuiltinCall(site, type, self._notify)
             builtin, used = BUILTINS[name], self._each(node.args[: BUILTIN_RULES[name][0]], layout)
             return lambda frame: builtin(call, *used(frame))
         callee, args = self.compile(node.callee, layout), self._each(node.args, layout)
@@ -247,14 +257,14 @@ class Compiler:
 
         return invoke
 
-    def _function(self, node: tree.Function, layout: Layout) -> Code:
-        body = self.compile(node.body, Layout(layout, [param.name for param in node.params]))
+    def _function(self, node: tree.Function, layout: FrameLayout) -> Code:
+        body = self.compile(node.body, FrameLayout(layout, [param.name for param in node.params]))
         arity = len(node.params)
         if self._memoise:
             return lambda frame: Function(arity, _memoised(lambda args: body([frame, *args])))
         return lambda frame: Function(arity, lambda _, args: body([frame, *args]))
 
-    def _list(self, node: tree.List, layout: Layout) -> Code:
+    def _list(self, node: tree.List, layout: FrameLayout) -> Code:
         elements = self._each(node.elements, layout)
         if not node.spreads:
             return elements
@@ -262,7 +272,7 @@ class Compiler:
         guess = partial(guess_join, site)
         return lambda frame: when(site, [elements(frame), *spreads(frame)], concatenate, guess)
 
-    def _map(self, node: tree.Map, layout: Layout) -> Code:
+    def _map(self, node: tree.Map, layout: FrameLayout) -> Code:
         site, spreads = self.site(node), self._each(node.spreads, layout)
         keys = self._each([key for key, _ in node.entries], layout)
         values = self._each([value for _, value in node.entries], layout)
@@ -280,7 +290,7 @@ class Compiler:
 
         return build
 
-    def _clauses(self, node: tree.Comprehension, position: int, layout: Layout) -> Code:
+    def _clauses(self, node: tree.Comprehension, position: int, layout: FrameLayout) -> Code:
         """Code for the list that the clauses from this one on yield."""
         if position == len(node.clauses):
             element = self.compile(node.element, layout)
@@ -291,7 +301,7 @@ class Compiler:
             test, kept = self.compile(clause, layout), self._clauses(node, position + 1, layout)
             return lambda frame: branch(site, test(frame), lambda ok: kept(frame) if ok else [])
         source, pattern = self.compile(clause.source, layout), clause.pattern
-        rest = self._clauses(node, position + 1, Layout(layout).add_pattern(pattern))
+        rest = self._clauses(node, position + 1, FrameLayout(layout).add_pattern(pattern))
 
         def generate(frame: Frame) -> Value:
             def each(elements: Sequence[Value]) -> list[Value]:
@@ -312,10 +322,10 @@ class Compiler:
 
         return generate
 
-    def _switch(self, node: tree.Switch, layout: Layout) -> Code:
+    def _switch(self, node: tree.Switch, layout: FrameLayout) -> Code:
         site, subject = self.site(node), self.compile(node.subject, layout)
         cases = [
-            (pattern, self.compile(body, Layout(layout).add_pattern(pattern)))
+            (pattern, self.compile(body, FrameLayout(layout).add_pattern(pattern)))
             for pattern, body in node.cases
         ]
 
@@ -334,7 +344,7 @@ class Compiler:
         cases.append((tree.Wildcard(node.span), lambda _: Unknown(is_open=False)))
         return lambda frame: choose(frame, subject(frame), 0)
 
-    def _exec(self, node: tree.Exec, layout: Layout) -> Code:
+    def _exec(self, node: tree.Exec, layout: FrameLayout) -> Code:
         template = Template(self.site(node), node, self._module.types)
         origin, options = layout.reader(ORIGIN), self._arguments(node.args, layout)
         values = self._each(template.expressions, layout)

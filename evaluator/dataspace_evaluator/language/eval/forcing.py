@@ -86,7 +86,7 @@ def files_in(value: Value) -> Iterator[File]:
 def with_digests(site: Site, values: Sequence[Value], function: Callable[[], Value]) -> Value:
     """`function()`, once each file in these deeply known values has a digest, or is a reference."""
     # Going by places rather than by digests keeps timing from deciding what is delayed.
-    files = [f for value in values for f in files_in(value) if f.places and not f.source]
+    files = [f for value in values for f in files_in(value) if f.places and not f.remote]
     return once_read(site, files, function)
 
 

@@ -1,7 +1,7 @@
 """Where the values of names are kept.
 
 A frame is a list: the enclosing frame, then a slot for each binding, in order. Rebinding a name
-takes a new slot, so closures keep seeing the old one. A `Layout` knows the slots in advance.
+takes a new slot, so closures keep seeing the old one. A `FrameLayout` knows the slots in advance.
 """
 
 from __future__ import annotations
@@ -17,8 +17,8 @@ Code = Callable[[Frame], Value]
 """A compiled expression."""
 
 
-class Layout:
-    def __init__(self, parent: Layout | None = None, names: Iterable[str] = ()) -> None:
+class FrameLayout:
+    def __init__(self, parent: FrameLayout | None = None, names: Iterable[str] = ()) -> None:
         self.read: set[str] = set()
         """These are the names of its own that code has been compiled to read."""
         self._parent = parent
@@ -31,7 +31,7 @@ class Layout:
         self._slots[name] = self._size
         self._size += 1
 
-    def add_pattern(self, pattern: tree.Pattern) -> Layout:
+    def add_pattern(self, pattern: tree.Pattern) -> FrameLayout:
         for name in tree.bound_names(pattern):
             self.add(name.text)
         return self

@@ -13,19 +13,19 @@ from ..syntax import tree
 from ..types.builtins import SIZES
 from ..types.model import kind_of
 from ..types.modules import Loaded, Module, SystemModule
-from .boundaries import (
+from .builtins import Notify, importer
+from .casts import checked
+from .delayed import Unknown, VersionInstance, current_instance, one_value, when
+from .expressions import ORIGIN, Compiler
+from .frames import Frame, FrameLayout
+from .permissions import Permissions
+from .trust_boundaries import (
     from_other_name,
     has_kind,
     to_other_name,
     with_default_splitting,
     with_default_text,
 )
-from .builtins import Notify, importer
-from .casts import checked
-from .delayed import Instance, Unknown, current_instance, one_value, when
-from .expressions import ORIGIN, Compiler
-from .frames import Frame, Layout
-from .permissions import Permissions
 from .values import Bound, Origin, Site, Value
 
 _Arguments = Callable[[str, Callable[[], Value]], Value]
@@ -86,7 +86,7 @@ class Interpreter:
     def _import(
         self, loaded: Loaded, args: Mapping[str, Value], made_by: Origin
     ) -> dict[str, Value]:
-        """Instantiate an import. If it is a published name, its strings are outside text here."""
+        """Instantiate an import. If it is a published name, its strings are untrusted text here."""
         # Freezing runs no script, and it memoises calls by the identity of their arguments.
         if self._memoise or not loaded.version:
             return self._instantiate(loaded, args, made_by)
@@ -179,7 +179,7 @@ class Interpreter:
         origin = Origin(module.frozen, made_by, depth, passed, permissions)
         if not (self._serve and loaded.version):
             return compiled.exports(compiled.bind_params(origin, argument))
-        instance = Instance(loaded, origin, current_instance.get(), compiled.mentions)
+        instance = VersionInstance(loaded, origin, current_instance.get(), compiled.mentions)
         previous = current_instance.set(instance)
         try:
             frame = compiled.bind_params(origin, argument)
@@ -193,7 +193,7 @@ class Interpreter:
     def _compile(self, module: Module) -> _Compiled:
         label = splitext(basename(module.syntax.source.path))[0]
         compiler = Compiler(module, label, self._make, self._notify, self._memoise)
-        layout = Layout(None, [ORIGIN, "file", "dir", *SIZES])
+        layout = FrameLayout(None, [ORIGIN, "file", "dir", *SIZES])
         defaults = {}
         for param in module.syntax.params:
             defaults[param.name] = param.default and compiler.compile(param.default, layout)

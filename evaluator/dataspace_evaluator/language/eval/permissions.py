@@ -12,7 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ...core.errors import DeniedError
-from ...model.artifacts import Dir, File, references_in
+from ...model.artifacts import Dir, File, remote_files_in
 from ...model.grants import SOURCE, Grantee
 from .strings import UntrustedText
 
@@ -80,7 +80,7 @@ class Permissions(Struct, frozen=True):
         """
         if isinstance(value, File | Dir):
             readers = self.grantees(SOURCE)
-            for file in references_in(value) if readers else ():
+            for file in remote_files_in(value) if readers else ():
                 _restrict(file, readers)
         else:
             for member in _members(value):
@@ -107,7 +107,7 @@ class Permissions(Struct, frozen=True):
 
 
 def _restrict(file: File, readers: tuple[Grantee, ...]) -> None:
-    source = file.source
+    source = file.remote
     assert source
     is_on_web = not source.url.startswith("s3:")
     for reader in readers:

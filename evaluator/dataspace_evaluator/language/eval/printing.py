@@ -68,7 +68,7 @@ def show_scalar(value: bool | int | float | bytes | File | Dir) -> str:
         case bytes():
             return f'"{_MAY_NEED_ESCAPING.sub(_escape, decode_text(value))}"'
         case File():
-            return printable(value.source.url) if value.source else value.identity[:8]
+            return printable(value.remote.url) if value.remote else value.identity[:8]
         case Dir():
             entries = (f"{show_scalar(p)}: {show_scalar(f)}" for p, f in value.files.items())
             return f"dir({', '.join(entries)})"

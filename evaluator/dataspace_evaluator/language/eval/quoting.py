@@ -1,6 +1,6 @@
-"""Writing outside text into a bash script so that it stays text.
+"""Writing untrusted text into a bash script so that it stays text.
 
-Each piece of outside text is replaced by a hole, and the script is scanned to tell how each hole
+Each piece of untrusted text is replaced by a hole, and the script is scanned to tell how each hole
 is quoted. Where bash would evaluate the text again, or the scanner cannot be sure, the exec is
 refused.
 """
@@ -10,11 +10,11 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
 
 from ...core.errors import RunError
-from ..syntax.bash_commands import ASSIGNMENT, DECLARATIONS, parse, walk
-from ..syntax.bash_tokens import HOLE, Document, Scanner, join_lines
-from .evaluated_text import could_run, refuse_evaluated_text
+from ..bash.parser import ASSIGNMENT, DECLARATIONS, parse, walk
+from ..bash.scanner import HOLE, HereDocument, Scanner, join_lines
 from .printing import show_scalar
 from .strings import UntrustedText, UntrustedWords, is_plain
+from .taint_analysis import could_run, refuse_evaluated_text
 
 _APOSTROPHE = b"'\"'\"'"
 """In single quotes. Bash 5.2 misreads the usual backslash form in an array inside `"$(...)"`."""
@@ -31,10 +31,12 @@ _QUOTED_OR_BLANK = re.compile(
 )
 
 
-def quote_outside(pieces: Sequence[bytes], env: Mapping[bytes, bytes] | None = None) -> list[bytes]:
-    """Return the pieces of a script, with each `UntrustedText` one made safe for its place.
+def quote_untrusted(
+    pieces: Sequence[bytes], env: Mapping[bytes, bytes] | None = None
+) -> list[bytes]:
+    """Return the pieces of a script, with each untrusted one quoted for its place.
 
-    `env` has the script's variables, whose outside text must not run either.
+    `env` has the script's variables, whose untrusted text must not run either.
     """
     if any(HOLE in piece for piece in pieces):
         raise RunError("a script cannot hold a NUL byte")
@@ -52,7 +54,7 @@ def quote_outside(pieces: Sequence[bytes], env: Mapping[bytes, bytes] | None = N
 
 def _refuse(text: bytes, where: str) -> RunError:
     return RunError(
-        f"the outside text {show_scalar(text[:60])} cannot be quoted {where}",
+        f"the untrusted text {show_scalar(text[:60])} cannot be quoted {where}",
         'pass it as `env := ["NAME": value]`, and write "$NAME" in the script',
     )
 
@@ -132,7 +134,7 @@ class _Quoter:
                 return text.replace(b"\n", b" ")
         return text
 
-    def _check_body(self, document: Document) -> None:
+    def _check_body(self, document: HereDocument) -> None:
         """Bash reads a here-document line by line before it looks at any quoting in it."""
         script, holes = self._scanner.script, self._scanner.holes_in(document.start, document.end)
         written = map(self._written, holes)

@@ -15,7 +15,7 @@ from ..syntax.lexer import decode_text, encode_text
 from ..types.model import TupleType, Type, parts_of, refinement_of
 from ..types.rules import exec_outputs
 from .delayed import Continuation, when
-from .effects import Exec, FindImage, OpenInput
+from .effects import Exec, FindImage, OpenLookup
 from .exec_options import with_options
 from .forcing import deep
 from .permissions import Permissions
@@ -62,7 +62,7 @@ class Template:
             site,
             (options["image"],),
             lambda name: _find_image(site, origin, name),
-            lambda _: OpenInput(site, "image"),
+            lambda _: OpenLookup(site, "image"),
         )
         count = len(values)
 
@@ -171,7 +171,7 @@ def _find_image(site: Site, origin: Origin, text: bytes) -> Value:
 def _links_in(value: Value) -> list[RemoteObject]:
     """The sources that the script gets as URLs."""
     files = value if isinstance(value, list) else (value,)
-    return [f.source for f in files if isinstance(f, File) and f.source and f.source.as_url]
+    return [f.remote for f in files if isinstance(f, File) and f.remote and f.remote.as_url]
 
 
 def _has_name(value: Value) -> bool:
@@ -195,12 +195,12 @@ def _interpolated(value: Value) -> Sequence[_Part]:
 
 
 def _assemble(parts: list[_Part], env: dict[bytes, bytes]) -> tuple[_Part, ...]:
-    """Quote outside text, then merge runs of text: the key must not show how they were split."""
+    """Quote untrusted text, then merge runs of text: the key must not show how they were split."""
     quoted = [_as_text(part) for part in parts]
     if env or set(map(type, quoted)) - {bytes} or b"\0" in b"".join(quoted):
-        from .quoting import quote_outside  # It is slow to load, and leaves other scripts alone.
+        from .quoting import quote_untrusted  # It is slow to load, and leaves other scripts alone.
 
-        quoted = quote_outside(quoted, env)
+        quoted = quote_untrusted(quoted, env)
     script: list[_Part] = []
     start = 0
     for index, part in enumerate(parts):

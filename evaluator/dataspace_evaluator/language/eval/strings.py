@@ -24,13 +24,13 @@ class UntrustedText(bytes):
 
 
 class UntrustedWords(UntrustedText):
-    """Outside text that stands for any number of words, where a script does not quote it."""
+    """Untrusted text that stands for any number of words, where a script does not quote it."""
 
     __slots__ = ()
 
 
 class FileText(UntrustedText):
-    """Outside text that was read from a file. `text_of` makes a subclass for each file."""
+    """Untrusted text that was read from a file. `text_of` makes a subclass for each file."""
 
     __slots__ = ()
     source: ClassVar[Digest]
@@ -47,7 +47,7 @@ def text_of(source: Digest) -> type[FileText]:
 
 def files_behind(text: bytes) -> set[Digest]:
     """Return the digests of the files from which parts of the text were read."""
-    return {mark.source for *_, mark in outside_spans(text) if issubclass(mark, FileText)}
+    return {mark.source for *_, mark in untrusted_spans(text) if issubclass(mark, FileText)}
 
 
 Spans = Sequence[tuple[int, int, type[UntrustedText]]]
@@ -57,7 +57,7 @@ class _Mixed(bytes):
     spans: Spans
 
 
-def outside_spans(text: bytes) -> Spans:
+def untrusted_spans(text: bytes) -> Spans:
     """In order. A span may be empty, since an empty argument is still an argument."""
     if isinstance(text, UntrustedText):
         return ((0, len(text), type(text)),)
@@ -80,7 +80,7 @@ def join(parts: Iterable[bytes], separator: bytes = b"") -> bytes:
     offset = 0
     for piece in pieces:
         if type(piece) is not bytes:
-            own = outside_spans(piece)
+            own = untrusted_spans(piece)
             spans += [(offset + s, offset + e, mark) for s, e, mark in own] if offset else own
         offset += len(piece)
     # `bytes` drops the marks of a lone piece, which `join` may hand back as it is.
@@ -88,7 +88,7 @@ def join(parts: Iterable[bytes], separator: bytes = b"") -> bytes:
 
 
 def cut(text: bytes, start: int, end: int) -> bytes:
-    spans = outside_spans(text)
+    spans = untrusted_spans(text)
     kept = []
     for index in range(bisect_left(spans, start, key=itemgetter(1)), len(spans)):
         low, high, mark = spans[index]
@@ -102,7 +102,7 @@ def cut(text: bytes, start: int, end: int) -> bytes:
 def runs(text: bytes) -> Iterator[bytes]:
     """The text in pieces, each either `UntrustedText` or plain `bytes`."""
     position = 0
-    for start, end, mark in outside_spans(text):
+    for start, end, mark in untrusted_spans(text):
         yield text[position:start]
         yield mark(text[start:end])
         position = end
@@ -111,7 +111,7 @@ def runs(text: bytes) -> Iterator[bytes]:
 
 def as_words(text: bytes) -> bytes:
     """Return the same text, with its outside parts marked as `UntrustedWords`."""
-    spans = [(start, end, UntrustedWords) for start, end, _ in outside_spans(text)]
+    spans = [(start, end, UntrustedWords) for start, end, _ in untrusted_spans(text)]
     return _marked(bytes(text), spans)
 
 

@@ -21,9 +21,9 @@ from ...core.diagnostics import Span
 from ...model.artifacts import Dir
 from ...model.execs import Step
 from ..syntax import tree
-from ..types.modules import Frozen
-from .data_reads import note_reads
+from ..types.modules import FrozenInputs
 from .permissions import Permissions
+from .read_sets import note_reads
 from .strings import UntrustedText
 
 Value = Any
@@ -47,7 +47,7 @@ class Site(Struct, frozen=True, gc=False):
 class Origin(Struct, frozen=True, eq=False):
     """One instance of a module, and the chain of instances that made it."""
 
-    frozen: Frozen | None
+    frozen: FrozenInputs | None
     importer: "Origin | None" = None
     depth: int = 0
     given: Mapping[str, Value] = {}

@@ -6,18 +6,18 @@ from msgspec.structs import replace
 
 from ...core.diagnostics import choose_from
 from ...core.errors import RunError
-from ...model.artifacts import Artifact, Dir, File, inline_file, path_segments, reference_to
+from ...model.artifacts import Artifact, Dir, File, inline_file, path_segments, remote_file
 from ...model.filenames import parse_name
 from ...model.inspections import MAX_READ_SIZE, Inspection
-from ..eval.data_reads import note_reads
 from ..eval.delayed import Continuation, when
 from ..eval.effects import Export, Inspect
 from ..eval.printing import show_scalar
+from ..eval.read_sets import note_reads
 from ..eval.strings import UntrustedText, text_of
 from ..eval.values import Origin, Site, Value
 from ..syntax.lexer import decode_text
 from ..types.model import DIR, FILE, FILESET, STRING, UNIT, ListType, MapType, TupleType, func
-from .natives import export, system_module
+from .module_builder import export, system_module
 
 MAX_CREATE_SIZE = 10 << 20
 
@@ -149,7 +149,7 @@ def _accept(_: Site, file: File, schemes: list[bytes]) -> File:
         raise RunError(
             f"no file has the scheme `{scheme}`", choose_from(scheme, _SCHEMES, "schemes")
         )
-    if not (source := file.source):
+    if not (source := file.remote):
         return file
     as_url = source.url.partition(":")[0].encode() in schemes
-    return reference_to(replace(source, as_url=as_url)).named_like(file)
+    return remote_file(replace(source, as_url=as_url)).named_like(file)

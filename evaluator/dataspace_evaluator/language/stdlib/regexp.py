@@ -13,7 +13,7 @@ from ..eval.strings import cut, join
 from ..eval.values import Site
 from ..syntax.lexer import decode_text, encode_text
 from ..types.model import BOOL, STRING, ListType, func
-from .natives import export, system_module
+from .module_builder import export, system_module
 from .text import character_offsets
 
 REGEXP = system_module("Regular expressions, in RE2's syntax.")
@@ -94,7 +94,7 @@ def _replace(_: Site, text: bytes, pattern: bytes, replacement: bytes) -> bytes:
         copied = end
     pieces.append(cut(text, copied, len(text)))
     require_length(sum(map(len, pieces)), bytes)
-    # An empty piece of outside text would leave `''` in a script.
+    # An empty piece of untrusted text would leave `''` in a script.
     return join([piece for piece in pieces if piece] or pieces[-1:])
 
 

@@ -16,7 +16,7 @@ SYSTEM_MODULES = {
     "$/serial": ("serial", "SERIAL"),
     "$/strings": ("text", "STRINGS"),
     "$/tables": ("tables", "TABLES"),
-    "$/test": ("testing", "TEST"),
+    "$/test": ("assertions", "TEST"),
 }
 
 

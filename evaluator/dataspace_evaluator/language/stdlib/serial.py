@@ -9,7 +9,7 @@ from ..eval.effects import Import
 from ..eval.values import Origin, Site, Value
 from ..syntax.lexer import decode_text
 from ..types.model import BOOL, DIR, FLOAT, STRING, func
-from .natives import export, system_module
+from .module_builder import export, system_module
 
 SERIAL = system_module("What a module that `dataspace convert` made of a `reana.yaml` needs.")
 

@@ -21,7 +21,7 @@ from ..eval.strings import UntrustedText, text_of
 from ..eval.values import Site, Value, Variant
 from ..types.generics import field_names
 from ..types.model import FILE, TOP, FuncType, ListType, Type, func, refinement_of
-from .natives import export, system_module
+from .module_builder import export, system_module
 
 TABLES = system_module("Tables as typed records. The type of each call follows from its columns.")
 

@@ -10,7 +10,7 @@ from ..eval.values import Origin, Site
 from ..numbers import format_float, format_int, parse_float
 from ..syntax.lexer import decode_text, encode_text
 from ..types.model import BOOL, FLOAT, INT, STRING, ListType, func
-from .natives import export, system_module
+from .module_builder import export, system_module
 
 STRINGS = system_module("Splitting, joining and converting strings.")
 PATH = system_module("Paths and URLs as text. Nothing is normalised.")

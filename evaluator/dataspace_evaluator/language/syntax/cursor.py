@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import TypeVar
 
-from ...core.diagnostics import Source, Span
+from ...core.diagnostics import SourceText, Span
 from ...core.errors import CheckError
 from . import tree
 from .lexer import KEYWORDS, Token
@@ -24,7 +24,7 @@ _HABITS = {
 
 
 class Cursor:
-    def __init__(self, source: Source, tokens: list[Token], depth: int = 0) -> None:
+    def __init__(self, source: SourceText, tokens: list[Token], depth: int = 0) -> None:
         self.source = source
         self.tokens = tokens
         self.position = 0

@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from ...core.diagnostics import Source
+from ...core.diagnostics import SourceText
 from ..numbers import parse_digits
 
 KEYWORDS = frozenset(
@@ -51,11 +51,11 @@ class Token(Struct, frozen=True, gc=False):
     doc: str = ""
 
 
-def decode_source(path: str, data: bytes) -> Source:
+def decode_source(path: str, data: bytes) -> SourceText:
     """Strings are bytes in this language, so bytes that are not UTF-8 survive the trip."""
     text = data.decode("utf-8-sig", "surrogateescape")
     # A CR left in a script would become part of its commands.
-    return Source(path, text.replace("\r\n" if "\n" in text else "\r", "\n"))
+    return SourceText(path, text.replace("\r\n" if "\n" in text else "\r", "\n"))
 
 
 def encode_text(text: str) -> bytes:

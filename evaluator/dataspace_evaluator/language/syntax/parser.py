@@ -6,11 +6,11 @@ reports several.
 
 from msgspec.structs import replace
 
-from ...core.diagnostics import Diagnostic, Source, Span
+from ...core.diagnostics import Diagnostic, SourceText, Span
 from ...core.errors import CheckError
 from . import tree
 from .lexer import decode_text, encode_text, leading_comment, scan
-from .shapes import ShapeParser
+from .types_and_patterns import TypeAndPatternParser
 
 MAX_ERRORS = 20
 
@@ -18,12 +18,12 @@ _LEVELS = ["~>", "||", "&&", "== != < <= > >=", "+ -", "* / % & << >>"]
 _PRECEDENCE = {op: level for level, ops in enumerate(_LEVELS, 1) for op in ops.split()}
 
 
-def parse(source: Source) -> tree.Module:
+def parse(source: SourceText) -> tree.Module:
     """Raises CheckError."""
     return _Parser(source, scan(source.text, 0, len(source.text))).module()
 
 
-class _Parser(ShapeParser):
+class _Parser(TypeAndPatternParser):
     def module(self) -> tree.Module:
         params: list[tree.Param] = []
         declarations: list[tree.Val | tree.Alias] = []

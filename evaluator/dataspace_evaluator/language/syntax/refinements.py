@@ -2,7 +2,7 @@
 
 from typing import TypeVar
 
-from ...core.diagnostics import Source, Span, choose_from
+from ...core.diagnostics import SourceText, Span, choose_from
 from ...core.errors import CheckError
 from ...model.refinements import (
     FORMATS,
@@ -34,7 +34,7 @@ def parse_schema(text: str, option: str = "--schema") -> Refinement:
         text = text if text.startswith("file(") else f"file({text})"
     else:
         text = f"{{ {text.removeprefix('{')}" if text.startswith("{") else f"{{ {text} }}"
-    cursor = Cursor(Source(option, text), scan(text, 0, len(text), insert_semicolons=False))
+    cursor = Cursor(SourceText(option, text), scan(text, 0, len(text), insert_semicolons=False))
     cursor.expect("file" if is_whole else "{")
     found = refinement(cursor) if is_whole else Refinement("csv", _columns(cursor))
     if cursor.token.kind != "end":

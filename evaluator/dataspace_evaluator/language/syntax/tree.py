@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from ...core.diagnostics import Source, Span
+from ...core.diagnostics import SourceText, Span
 from ...model.refinements import Refinement
 
 
@@ -275,7 +275,7 @@ class Param(Node, frozen=True):
 
 
 class Module(Struct, frozen=True, eq=False):
-    source: Source
+    source: SourceText
     doc: str
     params: tuple[Param, ...]
     declarations: tuple[Val | Alias, ...]

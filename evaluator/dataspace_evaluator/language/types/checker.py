@@ -6,7 +6,7 @@ from typing import assert_never
 
 from msgspec.structs import replace
 
-from ...core.diagnostics import Diagnostic, Source, choose_from, counted
+from ...core.diagnostics import Diagnostic, SourceText, choose_from, counted
 from ...core.errors import CheckError, DataspaceError
 from ..syntax import tree
 from ..syntax.parser import MAX_ERRORS, parse
@@ -31,7 +31,7 @@ from .model import (
     Type,
     kind_of,
 )
-from .modules import Frozen, Importer, Interface, Loaded, Module, Param, abbreviate
+from .modules import FrozenInputs, Importer, Interface, Loaded, Module, Param, abbreviate
 from .scopes import AlreadyReported, Scopes, require_distinct
 from .subtyping import is_subtype
 
@@ -41,7 +41,7 @@ _MESSAGE_WIDTH = 1000
 _LITERAL_TYPES: dict[type, Type] = {bool: BOOL, int: INT, float: FLOAT, bytes: STRING}
 
 
-def check(source: Source, importer: Importer, frozen: Frozen | None = None) -> Module:
+def check(source: SourceText, importer: Importer, frozen: FrozenInputs | None = None) -> Module:
     """Raises CheckError."""
     syntax = parse(source)
     checker = _Checker(importer)

@@ -38,7 +38,7 @@ class Interface(Struct, frozen=True, omit_defaults=True):
     alias_docs: dict[str, str] = {}
 
 
-class Frozen(Struct, frozen=True):
+class FrozenInputs(Struct, frozen=True):
     """What a bundle's modules get when they ask for a path or an image."""
 
     data: Mapping[tuple[Kind, bytes], ArtifactRef]
@@ -65,7 +65,7 @@ class Module(Struct, frozen=True, eq=False):
     """Which builtin each is, and its type at that call."""
     generic_calls: dict[tree.Call, FuncType]
     warnings: tuple[Diagnostic, ...]
-    frozen: Frozen | None = None
+    frozen: FrozenInputs | None = None
 
 
 class SystemModule(Struct, frozen=True, eq=False):

@@ -98,7 +98,7 @@ class Store(DiskRepository):
         return self.shared.whole(file.identity, is_small=False)
 
     def open_ranged(self, file: File) -> BinaryIO:
-        if file.source:
+        if file.remote:
             return self._peek_at_source(file)
         if self._is_large_and_shared(file) and self.shared:
             return transfer.checked(self, file, self.shared.open(file.identity))
@@ -122,7 +122,7 @@ class Store(DiskRepository):
             self._shared.hold(digests)
 
     def prefetch(self, files: Collection[File]) -> None:
-        wanted = [file for file in files if file.source or (self.url and not file.places)]
+        wanted = [file for file in files if file.remote or (self.url and not file.places)]
         if wanted:
             self.recall(wanted)
             absent = self.missing_here([file.digest for file in wanted if file.digest])
@@ -198,7 +198,7 @@ class Store(DiskRepository):
     # References
 
     def recall(self, files: Iterable[File]) -> None:
-        unread = [(f, digest_of(f.source.state)) for f in files if f.source and not f.digest]
+        unread = [(f, digest_of(f.remote.state)) for f in files if f.remote and not f.digest]
         if keys := {key for _, key in unread} - self._aliases.keys():
             self._aliases |= {
                 key: r.outputs[0].digest for key, r in self.action_cache.get(keys).items()
@@ -209,19 +209,19 @@ class Store(DiskRepository):
                 file.digest = digest
 
     def learn(self, file: File, digest: Digest) -> None:
-        assert file.source
-        key = digest_of(state := file.source.state)
+        assert file.remote
+        key = digest_of(state := file.remote.state)
         if (file.digest or self._aliases.get(key, digest)) != digest:
-            cause = f"{file.source.url} has other bytes than it had before, under the same ETag"
+            cause = f"{file.remote.url} has other bytes than it had before, under the same ETag"
             raise RunError(cause, "write it anew, so that its server gives it another ETag")
         file.digest = digest
         if key not in self._aliases:
             self._aliases[key] = digest
             content = (ArtifactRef("file", digest, file.size),)
-            self._unrecorded.append(CacheEntry(key, state, content, file.source.url, hermetic=True))
+            self._unrecorded.append(CacheEntry(key, state, content, file.remote.url, hermetic=True))
 
     def fetch(self, file: File) -> None:
-        source = file.source
+        source = file.remote
         assert source
         with self._turn(source.state):
             if digest := self._aliases.get(digest_of(source.state)):
@@ -237,7 +237,7 @@ class Store(DiskRepository):
                 self.open(file.digest).close()
 
     def _peek_at_source(self, file: File) -> BinaryIO:
-        source = file.source
+        source = file.remote
         assert source
         self.recall([file])
         if file.size <= ranges.PART_SIZE:
@@ -252,7 +252,7 @@ class Store(DiskRepository):
         return bool(is_large and self.url and self.missing_here([file.identity]))
 
     def _bring(self, file: File) -> None:
-        if file.source:
+        if file.remote:
             self.fetch(file)
         else:
             with suppress(NotFoundError):  # Whoever reads it will say so.

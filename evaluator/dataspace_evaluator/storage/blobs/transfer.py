@@ -24,7 +24,7 @@ from ...model.artifacts import (
     RemoteObject,
     files_of,
     path_segments,
-    references_in,
+    remote_files_in,
 )
 from ..sources.stat_cache import StatCache, changed, is_untouched
 from ..streams import create, hashed, hashed_copy, replacing
@@ -152,7 +152,7 @@ def load(repository: Repository, stored: ArtifactRef, *, with_digests: bool = Fa
         return File(stored.size, stored.digest, (), stored.suffix, stored.name)
     data = read_blob(repository, stored.digest)
     with suppress(ValueError):
-        if not stored.by_reference:
+        if not stored.has_remote_files:
             listed = Dir.from_listing(data)
             listed.attributes = stored.attributes
             return listed
@@ -167,14 +167,14 @@ def blobs_in(repository: Repository, stored: ArtifactRef) -> Iterator[Digest]:
     """Its own, and then, once that has been read, those of a dir's files, references aside."""
     yield stored.digest
     if stored.is_index:
-        yield from (f.identity for f in files_of(load(repository, stored)) if not f.source)
+        yield from (f.identity for f in files_of(load(repository, stored)) if not f.remote)
 
 
 def shorten(
     repository: Repository, artifact: Artifact, *, with_digests: bool = False
 ) -> ArtifactRef:
     """The short form of an artifact whose files are in the repository, or are references."""
-    if by_reference := bool(references_in(artifact)):
+    if has_remote_files := bool(remote_files_in(artifact)):
         blob = repository.put(io.BytesIO(artifact_json.encode(artifact, with_digests=with_digests)))
     else:
         blob = (
@@ -184,20 +184,20 @@ def shorten(
         )
     if isinstance(artifact, File):
         return ArtifactRef(
-            "file", blob.identity, blob.size, by_reference, artifact.suffix, artifact.name
+            "file", blob.identity, blob.size, has_remote_files, artifact.suffix, artifact.name
         )
-    return ArtifactRef("dir", blob.identity, blob.size, by_reference)
+    return ArtifactRef("dir", blob.identity, blob.size, has_remote_files)
 
 
 def without_references(repository: Repository, artifact: Artifact) -> Artifact:
     """The same bytes, read into the repository."""
-    if not (references := references_in(artifact)):
+    if not (references := remote_files_in(artifact)):
         return artifact
     repository.prefetch(references)
     repository.sync()
 
     def stored(file: File) -> File:
-        return File(file.size, file.identity, (), file.suffix, file.name) if file.source else file
+        return File(file.size, file.identity, (), file.suffix, file.name) if file.remote else file
 
     if isinstance(artifact, File):
         return stored(artifact)
@@ -208,7 +208,7 @@ def without_references(repository: Repository, artifact: Artifact) -> Artifact:
 
 def store(repository: Repository, stat_cache: StatCache, artifact: Artifact) -> ArtifactRef:
     """Store the artifact's bytes, reading each file at most once, and no reference."""
-    outside = [file for file in files_of(artifact) if file.places and not file.source]
+    outside = [file for file in files_of(artifact) if file.places and not file.remote]
     stat_cache.recall(outside)
     absent = repository.missing([file.digest for file in outside if file.digest])
     for file in outside:

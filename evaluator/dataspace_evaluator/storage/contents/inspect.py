@@ -122,7 +122,7 @@ def readable(store: Store, file: File) -> Iterator[str]:
     A blob is verified first, since a reader may stop early and keep what it has. A user's own file
     is verified afterwards, since it may change while it is read.
     """
-    is_blob = not file.places or bool(file.source)
+    is_blob = not file.places or bool(file.remote)
     with ExitStack() as stack:
         stream = stack.enter_context(transfer.open_file(store, file))
         if is_blob:

@@ -31,8 +31,8 @@ def copy_to(store: Store, artifact: Artifact, url: str) -> None:
         file = targets[target]
         # The target's credentials may be refused at the source, as by a public bucket elsewhere.
         with suppress(SourceChangedError, aws.AwsDeniedError):
-            if file.source and file.source.url.startswith(operations.SCHEME):
-                store.remote.s3.copy(file.source, target)
+            if file.remote and file.remote.url.startswith(operations.SCHEME):
+                store.remote.s3.copy(file.remote, target)
                 advance(file.size)
                 return
         is_shared = not file.places and file.identity not in absent

@@ -162,7 +162,7 @@ class _Plan:
         self.new_directories: set[bytes] = set()
         targets, self.directories = transfer.layout_of(artifact)
         self._adopt_pending()
-        references = [file for file, _ in targets.values() if file.source]
+        references = [file for file, _ in targets.values() if file.remote]
         store.recall(references)
         store.prefetch([file for file in references if not file.digest])
         for target, (file, mode) in targets.items():
@@ -330,7 +330,7 @@ class _Writer:
 
     def _stage(self, directories: dict[bytes, bytes]) -> None:
         changed, store = self._plan.changed, self._store
-        store.prefetch([f for f, _ in changed.values() if f.source or f.size <= PART_SIZE])
+        store.prefetch([f for f, _ in changed.values() if f.remote or f.size <= PART_SIZE])
         for directory in set(directories.values()):
             try:
                 os.mkdir(directory, 0o700)

@@ -20,7 +20,7 @@ from ...core.errors import (
     in_words,
 )
 from ...core.parallel import REQUESTS
-from ...model.artifacts import File, RemoteObject, reference_to
+from ...model.artifacts import File, RemoteObject, remote_file
 from ...model.grants import Grantee
 from .. import ranges
 from .etags import is_reliable
@@ -67,13 +67,13 @@ class WebObjects:
         # Some servers give HEAD another length or ETag than GET, or one that is new each time.
         promised = self._ask("HEAD", address)
         if promised and promised == self._ask("GET", address, _FIRST_BYTE):
-            return reference_to(promised)
+            return remote_file(promised)
         for _ in ranges.PAUSES:
             with suppress(ranges.CutShortError), self._request("GET", address) as response:
                 source = _source_of(address, _checked(url, response))
                 # A server may refuse HEAD, as S3 does for a signed URL.
                 if source and not promised and source == self._ask("GET", address, _FIRST_BYTE):
-                    return reference_to(source)
+                    return remote_file(source)
                 return put(ranges.as_stream(body_of(url, response)))
         raise _cut_short(url)
 

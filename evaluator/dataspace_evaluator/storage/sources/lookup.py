@@ -20,7 +20,7 @@ from ...model.artifacts import (
     LocalPath,
     files_of,
     is_remote,
-    reference_to,
+    remote_file,
 )
 from ...model.filenames import suffix_of, suffix_of_url
 from ...model.grants import Grantee
@@ -83,13 +83,13 @@ class AllSources:
 
     def recall(self, files: Sequence[File]) -> None:
         self._repository.recall(files)
-        for file in self._stat_cache.recall(file for file in files if not file.source):
+        for file in self._stat_cache.recall(file for file in files if not file.remote):
             if file.size <= _QUICK_SIZE:
                 self._stat_cache.identify(file)
         self._refuse_purged(files)
 
     def identify(self, file: File) -> None:
-        if not file.source:
+        if not file.remote:
             self._stat_cache.identify(file)
         elif not file.digest:
             self._repository.fetch(file)
@@ -105,7 +105,7 @@ class AllSources:
             return transfer.store(self._repository, self._stat_cache, artifact)
         except RefusedError:
             # The repository cannot say which file it was: the first that was not stored.
-            for file in (file for file in files_of(artifact) if not file.source):
+            for file in (file for file in files_of(artifact) if not file.remote):
                 self.identify(file)
             raise
 
@@ -179,9 +179,9 @@ class AllSources:
         remote = self._repository.remote
         if url.startswith("s3:") and kind == "dir":
             listed = remote.s3.listing(url).items()
-            return Dir({path.encode(): reference_to(source) for path, source in listed})
+            return Dir({path.encode(): remote_file(source) for path, source in listed})
         if url.startswith("s3:"):
-            return reference_to(remote.s3.look_up(url))
+            return remote_file(remote.s3.look_up(url))
         if kind == "dir":
             raise RunError("a web server cannot list a dir", "name each file, for `dirs.Make`")
         found = remote.web.look_up(url, self._repository.put, readers)

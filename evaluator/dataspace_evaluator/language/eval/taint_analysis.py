@@ -1,4 +1,4 @@
-"""Refusing outside text that bash would run although it is quoted.
+"""Refusing untrusted text that bash would run although it is quoted.
 
 Bash evaluates a variable's value as an expression in arithmetic, and expands the subscript in a
 variable's name. Either runs the command in `a[$(command)]`. Text that holds such an expansion is
@@ -10,10 +10,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate, pairwise
 
 from ...core.errors import RunError
-from ..syntax.bash_commands import ASSIGNMENT, DECLARATIONS, Command, parse, walk
-from ..syntax.bash_tokens import Scanner, Substitution, Token
+from ..bash.parser import ASSIGNMENT, DECLARATIONS, Command, parse, walk
+from ..bash.scanner import BashToken, Scanner, Substitution
 from .printing import show_scalar
-from .strings import UntrustedText, outside_spans
+from .strings import UntrustedText, untrusted_spans
 
 _EXPANSION = re.compile(rb"\$[({\[]|`|[<>]\(|\[[^\]]*\$")
 _IN_SUBSCRIPT = re.compile(rb"\[.*(?:\$[({\[]|`)", re.DOTALL)
@@ -46,12 +46,12 @@ def could_run(text: bytes) -> bool:
 def refuse_evaluated_text(
     pieces: Sequence[bytes], quoted: Sequence[bytes], env: Mapping[bytes, bytes]
 ) -> None:
-    """Raise if outside text could run. `quoted` has the pieces as the script will hold them."""
+    """Raise if untrusted text could run. `quoted` has the pieces as the script will hold them."""
     for name in env:
-        if outside_spans(name) and _LOADS_CODE.fullmatch(name):
-            cause = f"outside text cannot name the variable {name.decode()}, which can load code"
+        if untrusted_spans(name) and _LOADS_CODE.fullmatch(name):
+            cause = f"untrusted text cannot name the variable {name.decode()}, which can load code"
             raise RunError(cause, "write that name in the module")
-    variables = {n: v for n, v in env.items() if outside_spans(v) and _outside_could_run(v)}
+    variables = {n: v for n, v in env.items() if untrusted_spans(v) and _outside_could_run(v)}
     for name in variables.keys() & {b"BASH_ENV", b"ENV", b"PS4"}:
         raise _refusal(variables[name], f"as the variable {name.decode()}")
     offsets = pairwise(accumulate(map(len, quoted), initial=0))
@@ -71,12 +71,12 @@ def refuse_evaluated_text(
 
 
 def _outside_could_run(value: bytes) -> bool:
-    return could_run(b"".join(value[start:end] for start, end, _ in outside_spans(value)))
+    return could_run(b"".join(value[start:end] for start, end, _ in untrusted_spans(value)))
 
 
 def _refusal(text: bytes, where: str) -> RunError:
     return RunError(
-        f"the outside text {show_scalar(text[:60])} could run as code {where}",
+        f"the untrusted text {show_scalar(text[:60])} could run as code {where}",
         "bash evaluates arithmetic and the names of variables; for a number, use an `int`",
     )
 
@@ -219,7 +219,7 @@ class _Flow:
             found = [word for word in found if is_arithmetic or not _LITERAL.fullmatch(word.text)]
             yield from ((word.start, word.end) for word in found)
 
-    def _test_operands(self, name: bytes, words: list[Token]) -> list[Token]:
+    def _test_operands(self, name: bytes, words: list[BashToken]) -> list[BashToken]:
         found = _operands(words, b"-v")
         if name == b"[[":
             for left, right in pairwise(words):
@@ -230,7 +230,7 @@ class _Flow:
             found += [word for word in words if word.text.startswith(b"$")]
         return found
 
-    def _any_has_text(self, words: Sequence[Token]) -> bool:
+    def _any_has_text(self, words: Sequence[BashToken]) -> bool:
         return any(self._has_text(word.start, word.end) for word in words)
 
     def _has_text(self, start: int, end: int) -> bool:
@@ -264,17 +264,17 @@ class _Flow:
         return False
 
 
-def _names_in(words: Sequence[Token]) -> list[bytes]:
+def _names_in(words: Sequence[BashToken]) -> list[bytes]:
     return [match[0] for word in words if (match := _NAME.match(word.text.lstrip(b"\"'")))]
 
 
-def _operands(words: Sequence[Token], option: bytes) -> list[Token]:
+def _operands(words: Sequence[BashToken], option: bytes) -> list[BashToken]:
     """Return the words that hold the value of an option."""
     joined = [word for word in words if word.text.startswith(option) and word.text != option]
     return joined + [w for before, w in pairwise(words) if before.text.strip(b"\"'") == option]
 
 
-def _evaluated_in_declaration(word: Token, arrays: set[bytes]) -> _Span:
+def _evaluated_in_declaration(word: BashToken, arrays: set[bytes]) -> _Span:
     """`declare` evaluates a name's subscript, and an array's value if that is given as text."""
     match = re.match(rb"""["']?([A-Za-z_]\w*)\+?=""", word.text)
     is_text = match and (match[1] not in arrays or word.text.startswith(b"(", match.end()))

@@ -9,7 +9,7 @@ _BASIC_TYPES = frozenset({"int", "float", "string", "bool", "file", "dir"})
 TYPE_STARTS = _BASIC_TYPES | {"name", "[", "{", "(", "module", "func", "#"}
 
 
-class ShapeParser(Cursor):
+class TypeAndPatternParser(Cursor):
     def type(self) -> tree.TypeExpr:
         self.descend()
         result = self._type()

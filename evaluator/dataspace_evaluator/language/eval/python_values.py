@@ -29,7 +29,7 @@ from .values import Value, Variant, sorted_items
 _INFINITIES = {"+Inf": math.inf, "-Inf": -math.inf}
 
 
-def to_plain(
+def to_python(
     value: Value,
     type: Type,
     from_artifact: Callable[[Artifact, Type], Any],
@@ -77,7 +77,7 @@ def to_plain(
     return convert(value, type)
 
 
-def citing(artifacts: list[Artifact]) -> Callable[..., int]:
+def collect_into(artifacts: list[Artifact]) -> Callable[..., int]:
     """A `from_artifact` that adds each to the list, and gives its index."""
 
     def cite(artifact: Artifact, *_: Type) -> int:
@@ -87,16 +87,16 @@ def citing(artifacts: list[Artifact]) -> Callable[..., int]:
     return cite
 
 
-def from_plain(
+def from_python(
     data: Any, type: Type, path: str, to_artifact: Callable[[Any, Kind], Value]
 ) -> Value:
-    """The reverse of `to_plain`, in either of its forms. Every string is from outside.
+    """The reverse of `to_python`, in either of its forms. Every string is from outside.
 
     `to_artifact` returns None for what is no file or dir. `path` names the data in errors.
     """
 
     def member(data: Any, type: Type, step: object) -> Value:
-        return from_plain(data, type, f"{path}[{step!r}]", to_artifact)
+        return from_python(data, type, f"{path}[{step!r}]", to_artifact)
 
     is_sequence = isinstance(data, list | tuple | range)
     match type:

@@ -45,13 +45,13 @@ _DELIMITER_QUOTES = re.compile(rb"""'([^']*)'|"([^"]*)"|\\(.)""")
 
 
 @dataclass(eq=False, slots=True)
-class Token:
+class BashToken:
     kind: Literal["word", "operator", "redirection"]
     start: int
     text: bytes = b""
     substitutions: list[Substitution] = field(default_factory=list)
     """The outermost ones in the word, or in the here-document that it delimits."""
-    document: Document | None = None
+    document: HereDocument | None = None
 
     @property
     def end(self) -> int:
@@ -64,7 +64,7 @@ class Substitution(NamedTuple):
     opener: bytes
     start: int
     end: int
-    tokens: list[Token]
+    tokens: list[BashToken]
     """Between backquotes they are approximate, since bash first removes some backslashes."""
     in_double_quotes: bool = False
 
@@ -78,10 +78,10 @@ class Brackets(NamedTuple):
 
 
 @dataclass(eq=False, slots=True)
-class Document:
+class HereDocument:
     """A here-document. `start` and `end` enclose its body."""
 
-    word: Token
+    word: BashToken
     delimiter: bytes
     strips_tabs: bool
     in_substitution: bool
@@ -121,12 +121,12 @@ class Scanner:
         """Describes the place of each hole that no quoting can protect."""
         self.enclosing: dict[int, range] = {}
         """The innermost `$(...)` around each hole. What is around that sees only its output."""
-        self.documents: list[Document] = []
+        self.documents: list[HereDocument] = []
         self.brackets: list[Brackets] = []
         self.sure_until = len(script)
         """Past this offset, bash may read the script in another way."""
         self._position, self._end = 0, len(script)
-        self._word = Token("word", 0)
+        self._word = BashToken("word", 0)
         self.tokens = self._code(nested=False)
 
     def holes_in(self, start: int, end: int) -> list[int]:
@@ -134,11 +134,11 @@ class Scanner:
 
     # Each of these starts after the mark that opens its construct, and stops after its end.
 
-    def _code(self, *, nested: bool) -> list[Token]:
+    def _code(self, *, nested: bool) -> list[BashToken]:
         """Scan commands up to the end or, if nested, to the `)` that closes them."""
         start, outer_word = self._position, self._word
-        tokens: list[Token] = []
-        documents: list[Document] = []
+        tokens: list[BashToken] = []
+        documents: list[HereDocument] = []
         unclosed: list[bytes] = []
         while token := self._token(tokens[-1] if tokens else None, documents, nested):
             if token.text == b")" and nested and not unclosed:
@@ -165,7 +165,9 @@ class Scanner:
         self._word = outer_word
         return tokens
 
-    def _token(self, last: Token | None, documents: list[Document], nested: bool) -> Token | None:
+    def _token(
+        self, last: BashToken | None, documents: list[HereDocument], nested: bool
+    ) -> BashToken | None:
         self._match(_BLANKS)
         if self.script.startswith(b"#", self._position, self._end):
             self._literal(rb"[^\n]*", "comment")
@@ -174,16 +176,16 @@ class Scanner:
         previous = last.text if last else b""
         if previous != b"=~" or self.script[start] in b"\n;&)<>":
             if text := self._match(_REDIRECTION):
-                return Token("redirection", start, text)
+                return BashToken("redirection", start, text)
             if text := self._match(_OPERATOR):
-                return Token("operator", start, text)
-        word = self._word = Token("word", start)
+                return BashToken("operator", start, text)
+        word = self._word = BashToken("word", start)
         if last and last.kind == "redirection" and re.search(rb"(?<!<)<<-?$", previous):
             text = self._match(_DELIMITER)
             if text and not re.search(rb"""[\0`]|\$['"]""", text):
                 word.text = text
                 delimiter = _DELIMITER_QUOTES.sub(lambda q: q[q.lastindex or 0], text)
-                word.document = Document(word, delimiter, previous.endswith(b"-"), nested)
+                word.document = HereDocument(word, delimiter, previous.endswith(b"-"), nested)
                 documents.append(word.document)
                 return word
             self._give_up(start)
@@ -247,7 +249,7 @@ class Scanner:
             sparing = self.enclosing if mark in (b"$((", b"${") else ()
             self._forbid(start, f"inside `{mark.decode()}`", sparing)
 
-    def _between_backquotes(self, start: int, end: int) -> list[Token]:
+    def _between_backquotes(self, start: int, end: int) -> list[BashToken]:
         position, outer_end, sure_until = self._position, self._end, self.sure_until
         documents, self.documents = self.documents, []
         self._position, self._end = start, end
@@ -294,7 +296,7 @@ class Scanner:
             else:
                 self._construct(mark, in_double_quotes=in_double_quotes)
 
-    def _document(self, document: Document) -> None:
+    def _document(self, document: HereDocument) -> None:
         start, outer_end = self._position, self._end
         last_line = document.last_line(self.script, start, outer_end)
         self._end = last_line.start() if last_line else outer_end
@@ -345,5 +347,5 @@ class Scanner:
         self._doubt_holes(start)
 
 
-def _starts_command(before: list[Token]) -> bool:
+def _starts_command(before: list[BashToken]) -> bool:
     return not before or before[-1].kind == "operator" or before[-1].text in _BEFORE_COMMAND

@@ -23,12 +23,12 @@ class FileRead(Struct, frozen=True):
     origin: int
 
 
-DataReads = frozenset[FileRead | ArtifactRef | Dir] | None
+ReadSet = frozenset[FileRead | ArtifactRef | Dir] | None
 """None stands for too many to list."""
 
-NOTHING: DataReads = frozenset()
+NOTHING: ReadSet = frozenset()
 
-current_reads: ContextVar[DataReads] = ContextVar("current_reads", default=NOTHING)
+current_reads: ContextVar[ReadSet] = ContextVar("current_reads", default=NOTHING)
 """Those of the continuation that is running."""
 
 
@@ -37,15 +37,15 @@ def note_reads(sources: Iterable[ArtifactRef | Dir]) -> None:
     current_reads.set(combined(current_reads.get(), frozenset(sources)))
 
 
-def reads_of(files: Iterable[File]) -> DataReads:
+def reads_of(files: Iterable[File]) -> ReadSet:
     return frozenset(FileRead(file, id(file.original or file)) for file in files)
 
 
-def files_read(reads: DataReads) -> frozenset[FileRead]:
+def files_read(reads: ReadSet) -> frozenset[FileRead]:
     return frozenset(each for each in reads or () if isinstance(each, FileRead))
 
 
-def combined(left: DataReads, right: DataReads) -> DataReads:
+def combined(left: ReadSet, right: ReadSet) -> ReadSet:
     """Return the union, without making a new set if one holds the other."""
     if left is None or right is None:
         return None

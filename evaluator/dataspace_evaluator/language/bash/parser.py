@@ -10,7 +10,7 @@ from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import dropwhile
 
-from .bash_tokens import Substitution, Token
+from .scanner import BashToken, Substitution
 
 ASSIGNMENT = re.compile(rb"([A-Za-z_]\w*)(\[.*?\])?\+?=", re.DOTALL)
 DECLARATIONS = (b"declare", b"typeset", b"local", b"export", b"readonly")
@@ -26,13 +26,13 @@ class Command:
     end: int = 0
     keyword: bytes = b""
     """Empty for a simple command, and otherwise such as `if`, `(`, `[[` or `function`."""
-    words: list[Token] = field(default_factory=list)
+    words: list[BashToken] = field(default_factory=list)
     """For a compound command, those outside its body, such as a function's name."""
-    redirections: list[tuple[Token, Token]] = field(default_factory=list)
+    redirections: list[tuple[BashToken, BashToken]] = field(default_factory=list)
     body: list[Pipeline] = field(default_factory=list)
 
     @property
-    def arguments(self) -> list[Token]:
+    def arguments(self) -> list[BashToken]:
         """The words from the command's name on, without assignments or `builtin` before it."""
         words = list(dropwhile(lambda word: ASSIGNMENT.match(word.text), self.words))
         while len(words) > 1 and words[0].text in _PREFIXES and words[1].text[:1] != b"-":
@@ -58,7 +58,7 @@ class Pipeline:
     """Whether the script handles its failure, with `if`, `while`, `until`, `!` or `||`."""
     is_chained: bool = False
     """Whether `&&` follows it."""
-    ampersand: Token | None = None
+    ampersand: BashToken | None = None
     """The `&` that sends it to the background."""
 
     @property
@@ -70,7 +70,7 @@ class Pipeline:
         return self.commands[-1].end
 
 
-def parse(tokens: Sequence[Token]) -> list[Pipeline]:
+def parse(tokens: Sequence[BashToken]) -> list[Pipeline]:
     return _Parser(tokens).pipelines(until=())
 
 
@@ -85,7 +85,7 @@ def walk(pipelines: Sequence[Pipeline]) -> Iterator[Command]:
 
 
 class _Parser:
-    def __init__(self, tokens: Sequence[Token]) -> None:
+    def __init__(self, tokens: Sequence[BashToken]) -> None:
         self._tokens = tokens
         self._index = 0
 
@@ -221,7 +221,7 @@ class _Parser:
     def _kind(self) -> str:
         return self._tokens[self._index].kind if self._peek() else ""
 
-    def _take(self) -> Token:
+    def _take(self) -> BashToken:
         self._index += 1
         return self._tokens[self._index - 1]
 

@@ -9,7 +9,7 @@ from ..eval.forcing import deep
 from ..eval.values import Site, Value
 from ..syntax.lexer import decode_text
 from ..types.model import BOOL, INT, STRING, TOP, UNIT, ListType, MapType, func
-from .natives import export, system_module
+from .module_builder import export, system_module
 
 MAX_REPEATS = 10_000
 

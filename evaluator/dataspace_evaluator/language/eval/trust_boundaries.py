@@ -23,12 +23,12 @@ def has_kind(type: Type, *kinds: str) -> bool:
 
 
 def from_other_name(value: Value, type: Type) -> Value:
-    """Return what another published name gave, with all its strings as outside text."""
+    """Return what another published name gave, with all its strings as untrusted text."""
     return _cross(value, type, is_incoming=True)
 
 
 def to_other_name(value: Value, type: Type) -> Value:
-    """Return a value for another published name. Its functions take outside text from there."""
+    """Return a value for another published name. Its functions take untrusted text from there."""
     return _cross(value, type, is_incoming=False)
 
 
@@ -79,7 +79,7 @@ def with_default_text(value: Value, type: Type, defaults: Sequence[Value]) -> Va
 
 
 def with_default_splitting(value: Value, type: Type, defaults: Sequence[Value]) -> Value:
-    """Let a param's outside text split into words, wherever its default has several."""
+    """Let a param's untrusted text split into words, wherever its default has several."""
 
     def splitter(texts: Sequence[bytes]) -> Callable[[bytes], bytes]:
         return as_words if any(map(_has_several_words, texts)) else lambda text: text
@@ -136,7 +136,7 @@ def _has_several_words(text: bytes) -> bool:
     if len(code.split(maxsplit=1)) < 2:
         return False
     try:
-        from ..syntax.bash_tokens import Scanner  # It is slow to load.
+        from ..bash.scanner import Scanner  # It is slow to load.
 
         return sum(token.text != b"\n" for token in Scanner(code).tokens) > 1
     except RecursionError:

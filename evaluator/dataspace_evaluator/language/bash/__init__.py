@@ -1,0 +1,1 @@
+"""A scanner and a parser for the bash scripts that execs run."""
