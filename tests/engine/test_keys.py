@@ -13,14 +13,14 @@ from msgspec.structs import replace
 from dataspace_evaluator.core.digests import digest_of
 from dataspace_evaluator.engine.keys import key_inputs_of
 from dataspace_evaluator.model.artifacts import Dir, File, PackedAttributes, inline_file
-from dataspace_evaluator.model.execs import Environment, ExecSpec, Inputs, Output, Resources
+from dataspace_evaluator.model.execs import ExecSpec, Fingerprint, Inputs, Output, Resources
 from dataspace_evaluator.model.refinements import Refinement
 from support import write
 from support.engine import imported_image, one_exec, run_counted
 
 A, B = inline_file(b"a"), inline_file(b"b")
 SPEC = ExecSpec((b"sort ", Inputs((A, Dir({b"b": B}))), b" > ", Output(0)), (("out", "file"),))
-IMAGE = Environment((("image", "sha256:1"),), hermetic=True)
+IMAGE = Fingerprint((("image", "sha256:1"),), hermetic=True)
 
 
 def key(spec, environment=IMAGE):

@@ -8,7 +8,7 @@ from pathlib import Path
 import docker
 import pytest
 
-from dataspace_evaluator.runtimes.docker import runner
+from dataspace_evaluator.runtimes.docker import runtime
 from dataspace_evaluator.storage.blobs.disk import LARGE_SIZE
 from support import write
 from support.engine import imported_image, one_exec
@@ -50,7 +50,7 @@ def test_an_engine_gives_what_docker_gives_and_leaves_nothing(kind, monkeypatch)
 
 
 def test_inputs_are_copied_if_an_engine_mounts_an_empty_volume(cli, image, monkeypatch):
-    monkeypatch.setattr(runner, "DriverConfig", lambda *_: None)
+    monkeypatch.setattr(runtime, "DriverConfig", lambda *_: None)
     write_inputs()
     write({"main.rf": one_exec(COUNT, "out dir", image, before=INPUTS)})
     cli.ok("run", "main.rf", "-o", "got")

@@ -101,8 +101,8 @@ def test_outputs_are_in_the_repository(bench):
 
 
 def test_only_a_container_is_hermetic(bench):
-    environment = bench.cluster.environment(bench.spec())
-    assert environment == bench.cluster.environment(bench.spec())
+    environment = bench.cluster.fingerprint(bench.spec())
+    assert environment == bench.cluster.fingerprint(bench.spec())
     assert environment.hermetic is bool(bench.image)
 
 

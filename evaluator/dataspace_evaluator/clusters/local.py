@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ..model.execs import Capability, Environment, ExecSpec, Image, Resources
+from ..model.execs import Capability, ExecSpec, Fingerprint, Image, Resources
 from ..model.grants import Grantee
 from .local_executor import MAX_RUNNING, LocalExecutor
 from .protocol import ClusterListener, Demand
@@ -21,8 +21,8 @@ class LocalCluster:
     def resolve_for(self, name: str, frozen: Image | None, grantees: Sequence[Grantee]) -> Image:
         return self.local.resolve_for(name, frozen, grantees)
 
-    def environment(self, spec: ExecSpec) -> Environment:
-        return self.local.environment(spec)
+    def fingerprint(self, spec: ExecSpec) -> Fingerprint:
+        return self.local.fingerprint(spec)
 
     def open(self, watcher: ClusterListener) -> None:
         watcher.joined(self.local, frozenset({"here"}), self._slots)

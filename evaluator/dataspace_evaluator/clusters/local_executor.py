@@ -17,7 +17,7 @@ from ..core.digests import digest_of
 from ..core.errors import ContentError, DataspaceError, ExecError, explain
 from ..core.parallel import in_parallel
 from ..model.artifacts import File
-from ..model.execs import Environment, ExecSpec, Image, Outcome, Resources
+from ..model.execs import ExecSpec, Fingerprint, Image, Outcome, Resources
 from ..model.grants import Grantee
 from ..runtimes.host.fingerprint import HostPrograms
 from ..sandbox.secrets import Secrets
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from ..sandbox.layout import Sandbox
     from ..sandbox.scratch import Scratch
     from ..sandbox.usage import UsageSampler
-    from ..sandbox.workdir import WorkdirCache
+    from ..sandbox.workspace import WorkspaceCache
     from ..sandbox.zero_copy import InputLinker
 
 MAX_RUNNING = 1024
@@ -98,9 +98,9 @@ class LocalExecutor:
             images = self._images
         return resolve_for(images, name, frozen, grantees)
 
-    def environment(self, spec: ExecSpec) -> Environment:
-        found = Environment((("image", spec.image.id),), True) if spec.image else None
-        found = found or self.programs.environment(spec)
+    def fingerprint(self, spec: ExecSpec) -> Fingerprint:
+        found = Fingerprint((("image", spec.image.id),), True) if spec.image else None
+        found = found or self.programs.fingerprint(spec)
         if not (spec.aws or spec.links or spec.secrets):
             return found
         facts: list[tuple[str, str]] = [
@@ -112,7 +112,7 @@ class LocalExecutor:
             facts += [("credentials", self.secrets.aws_identity)]
             facts += [("AWS region or endpoint", digest_of(settings))]
         facts += self.secrets.facts(spec)
-        return Environment((*found.facts, *facts), found.hermetic)
+        return Fingerprint((*found.facts, *facts), found.hermetic)
 
     def submit(
         self, spec: ExecSpec, size: Resources, memory_limit: int, activity: Activity
@@ -175,7 +175,7 @@ class LocalExecutor:
     def _sandbox(self, spec: ExecSpec) -> Sandbox:
         from ..sandbox.layout import Sandbox
 
-        return Sandbox(spec, self._scratch, self._repository, self._linker, self._workdir_cache)
+        return Sandbox(spec, self._scratch, self._repository, self._linker, self._workspace_cache)
 
     def _run(self, spec: ExecSpec, run: Callable[[], Outcome]) -> Outcome:
         """A script that reads a URL cannot be made to read it conditionally, so it is watched."""
@@ -233,10 +233,10 @@ class LocalExecutor:
         return InputLinker(self._repository, self._stat_cache)
 
     @cached_property
-    def _workdir_cache(self) -> WorkdirCache:
-        from ..sandbox.workdir import WorkdirCache
+    def _workspace_cache(self) -> WorkspaceCache:
+        from ..sandbox.workspace import WorkspaceCache
 
-        return WorkdirCache(self._scratch.new_path)
+        return WorkspaceCache(self._scratch.new_path)
 
     @cached_property
     def _sampler(self) -> UsageSampler:
@@ -260,18 +260,18 @@ class LocalExecutor:
 
     @cached_property
     def _host(self) -> Runner:
-        from ..runtimes.host.runner import HostRunner
+        from ..runtimes.host.runtime import HostRuntime
 
-        runner = HostRunner(self.programs, self._scratch.path)
+        runner = HostRuntime(self.programs, self._scratch.path)
         self._to_stop.callback(runner.stop)
         return self._to_release.enter_context(closing(runner))
 
     @cached_property
     def _containers(self) -> Runner:
-        from ..runtimes.docker.runner import ContainerRunner, remove_containers
+        from ..runtimes.docker.runtime import DockerRuntime, remove_containers
 
         with self._making_images:
-            runner = ContainerRunner(self._images, self._scratch.path, self.network)
+            runner = DockerRuntime(self._images, self._scratch.path, self.network)
         self._to_stop.callback(runner.stop)
         self._to_release.callback(remove_containers, self._images, self._scratch.path)
         return runner

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 from ..core.activity import Activity
 from ..core.errors import DataspaceError
 from ..model.artifacts import File
-from ..model.execs import Capability, Environment, ExecSpec, Image, Outcome, Resources
+from ..model.execs import Capability, ExecSpec, Fingerprint, Image, Outcome, Resources
 from ..model.grants import Grantee
 
 if TYPE_CHECKING:
@@ -62,7 +62,7 @@ class Cluster(Protocol):
     def resolve_for(self, name: str, frozen: Image | None, grantees: Sequence[Grantee]) -> Image:
         """Return the frozen image, or else resolve the name, if all the grantees may use it."""
 
-    def environment(self, spec: ExecSpec) -> Environment:
+    def fingerprint(self, spec: ExecSpec) -> Fingerprint:
         """What else the result of running `spec` would depend on."""
 
     def open(self, watcher: ClusterListener) -> None:

@@ -8,7 +8,7 @@ from msgspec.structs import astuple, replace
 
 from ..core.digests import Digest, digest_of
 from ..model.artifacts import Artifact, ArtifactRef, Dir, File, Kind
-from ..model.execs import Environment, ExecSpec, Inputs, Output
+from ..model.execs import ExecSpec, Fingerprint, Inputs, Output
 
 _Input = tuple[Kind, Digest]
 
@@ -79,9 +79,9 @@ decode_key_inputs: Callable[[bytes], KeyInputs] = msgpack.Decoder(
 ).decode
 
 
-def key_inputs_of(spec: ExecSpec, environment: Environment) -> bytes:
+def key_inputs_of(spec: ExecSpec, fingerprint: Fingerprint) -> bytes:
     """Return the encoded key inputs of an exec, all of whose inputs must have digests."""
-    return _encode(_key_inputs(spec, environment))
+    return _encode(_key_inputs(spec, fingerprint))
 
 
 def execution_id(spec: ExecSpec, *, as_first_release: bool = False) -> Digest:
@@ -133,7 +133,7 @@ def inputs_in(encoded: bytes) -> Iterator[ArtifactRef]:
     yield from (ArtifactRef("dir", digest, 0) for digest in dirs if digest)
 
 
-def _key_inputs(spec: ExecSpec, environment: Environment) -> KeyInputs:
+def _key_inputs(spec: ExecSpec, fingerprint: Fingerprint) -> KeyInputs:
     script: list[bytes | int | list[_Input]] = []
     inputs: list[Artifact] = []
     for part in spec.script:
@@ -143,7 +143,7 @@ def _key_inputs(spec: ExecSpec, environment: Environment) -> KeyInputs:
         else:
             script += [part.number if isinstance(part, Output) else part]
     return KeyInputs(
-        environment=environment.facts,
+        environment=fingerprint.facts,
         script=script,
         outputs=[kind for _, kind in spec.outputs],
         env=spec.env,
@@ -169,7 +169,7 @@ def _portable_key_inputs(spec: ExecSpec) -> KeyInputs:
     """Return the key inputs without the facts that depend on the machine or the caller."""
     facts = [("image", spec.image.id)] if spec.image else []
     facts += [(f"source {link.url}", digest_of(link.state)) for link in spec.links]
-    return _key_inputs(spec, Environment(tuple(facts), hermetic=True))
+    return _key_inputs(spec, Fingerprint(tuple(facts), hermetic=True))
 
 
 def _execution_id(key_inputs: KeyInputs, later_fields: tuple[str, ...]) -> Digest:

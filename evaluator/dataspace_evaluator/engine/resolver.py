@@ -238,7 +238,7 @@ class TaskResolver:
 
     def describe(self, work: WorkItem) -> Attempt:
         spec = work.task.node.spec
-        return self._accounts.attempt(work, key_inputs_of(spec, self._cluster.environment(spec)))
+        return self._accounts.attempt(work, key_inputs_of(spec, self._cluster.fingerprint(spec)))
 
     def starting(self, work: WorkItem, attempt: Attempt) -> None:
         if work.purpose == "effect":
@@ -287,14 +287,14 @@ class TaskResolver:
         try:
             if node.spec.effect and not self._policy.may_export:
                 raise RefusedError("`get` never runs an exec that is an `effect`", "use `run`")
-            environment = self._cluster.environment(node.spec)
+            fingerprint = self._cluster.fingerprint(node.spec)
         except DataspaceError as error:
             raise error.at(node.site.span) from None
-        key = digest_of(key_inputs_of(node.spec, environment))
+        key = digest_of(key_inputs_of(node.spec, fingerprint))
         node.key = execution.key if execution else key
         name = " ".join([key, *(each.digest for each in execution.outputs)]) if execution else key
         if (task := self.tasks.get(name)) is None:
-            task = self.tasks[name] = Task(key, node, environment.hermetic, execution)
+            task = self.tasks[name] = Task(key, node, fingerprint.hermetic, execution)
         if is_first := task.generation != self._generation:
             task.generation, task.node, task.calls = self._generation, node, {}
             if task.is_cached:

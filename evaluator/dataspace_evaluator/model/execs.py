@@ -141,7 +141,7 @@ class Step(Struct, frozen=True, eq=False):
     """Execs with one profile are expected to need about the same time, memory and disk."""
 
 
-class Environment(Struct, frozen=True):
+class Fingerprint(Struct, frozen=True):
     """What an exec depends on besides its spec, as far as an executor can tell."""
 
     facts: tuple[tuple[str, str], ...]

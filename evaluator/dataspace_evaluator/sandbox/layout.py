@@ -26,7 +26,7 @@ from ..storage.sources.trees import Entry, Resolver, Tree, examine, walk
 from ..storage.streams import create
 from .scratch import Scratch, Shape, remove_tree
 from .strict_bash import guard
-from .workdir import WorkdirCache, Workspace
+from .workspace import Workspace, WorkspaceCache
 from .zero_copy import InputLinker, Overlay
 
 _GUARD = b"/arg/.guard.sh"
@@ -39,7 +39,7 @@ class Sandbox:
         scratch: Scratch,
         repository: Store,
         linker: InputLinker,
-        workdir_cache: WorkdirCache,
+        workspace_cache: WorkspaceCache,
     ) -> None:
         self.spec = spec
         self.root = scratch.new_path()
@@ -58,7 +58,7 @@ class Sandbox:
         self._name_directories: list[bytes] = []
         given, work = spec.workspace, self.root + b"/work"
         self._workspace = given and Workspace(
-            given, spec.attributes, work, repository, workdir_cache
+            given, spec.attributes, work, repository, workspace_cache
         )
 
     def prepare(self, seen_at: bytes, *, may_overlay: bool) -> None:

@@ -54,7 +54,7 @@ def clear_up(scratch: bytes, *, wait: bool) -> None:
         end_processes(scratch)
         if os.path.exists(scratch + CONTAINERS):
             from ..runtimes.docker.images import Images
-            from ..runtimes.docker.runner import remove_containers
+            from ..runtimes.docker.runtime import remove_containers
 
             with closing(Images(print)) as images:
                 remove_containers(images, scratch)

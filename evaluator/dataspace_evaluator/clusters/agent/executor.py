@@ -10,7 +10,7 @@ from msgspec import Struct
 from ...core.activity import Activity, current_activity
 from ...core.errors import DataspaceError, ExecError, RunError, explain
 from ...model.artifacts import Artifact, ArtifactRef, File, files_of
-from ...model.execs import Environment, ExecSpec, Outcome
+from ...model.execs import ExecSpec, Fingerprint, Outcome
 from ...runtimes.docker.images import Images
 from ...runtimes.host.fingerprint import HostPrograms
 from ...runtimes.oci.registry_logins import login_for
@@ -83,8 +83,8 @@ class RunExecutor(LocalExecutor):
         with self._starting:
             if self._is_closed:
                 raise RunError("the run was stopped")
-            if start.environment:
-                _require_same(start.environment, self.programs.environment(spec))
+            if start.fingerprint:
+                _require_same(start.fingerprint, self.programs.fingerprint(spec))
             self._logins |= start.logins
             future = self.start(spec, start.secrets, start.settings, start.memory_limit, activity)
         return future.result()
@@ -115,7 +115,7 @@ class RunExecutor(LocalExecutor):
         return self._to_release.enter_context(closing(images))
 
 
-def _require_same(expected: Environment, found: Environment) -> None:
+def _require_same(expected: Fingerprint, found: Fingerprint) -> None:
     """The key was made of the client's programs, so no others may do the work."""
     theirs, ours = dict(expected.facts), dict(found.facts)
     for name in sorted(name for name in {*theirs, *ours} if theirs.get(name) != ours.get(name)):

@@ -10,7 +10,7 @@ from msgspec import Struct
 from ...core.digests import Digest, digest_of
 from ...core.errors import UnavailableError
 from ...model.artifacts import LocalPath
-from ...model.execs import Environment, ExecSpec
+from ...model.execs import ExecSpec, Fingerprint
 from ...storage.sources.stat_cache import StatCache, changed, is_untouched, local_file, local_place
 
 _WORD = re.compile(rb"[\w.+/-]+")
@@ -44,7 +44,7 @@ class HostPrograms:
             raise UnavailableError("there is no `bash` on PATH", "scripts need it; install it")
         return found.place.path
 
-    def environment(self, spec: ExecSpec) -> Environment:
+    def fingerprint(self, spec: ExecSpec) -> Fingerprint:
         return self._survey(_text_of(spec), spec.env)[0]
 
     def confirm(self, spec: ExecSpec) -> None:
@@ -59,7 +59,7 @@ class HostPrograms:
 
     def _survey_script(
         self, text: bytes, env: tuple[tuple[bytes, bytes], ...]
-    ) -> tuple[Environment, list[_Program]]:
+    ) -> tuple[Fingerprint, list[_Program]]:
         path = dict(env).get(b"PATH", self.path)
         words = set(_WORD.findall(b" ".join([text, *(value for _, value in env)])))
         words |= {word[1:] for word in words if word.startswith(b"-")}  # As in `${TOOL:-sort}`.
@@ -69,7 +69,7 @@ class HostPrograms:
 
     def _survey_candidates(
         self, words: frozenset[bytes], path: bytes
-    ) -> tuple[Environment, list[_Program]]:
+    ) -> tuple[Fingerprint, list[_Program]]:
         found = {word: self._find(word, path) for word in words}
         found[b"(shell)"] = self._find(b"bash", self.path)
         programs = {os.fsdecode(w): program for w in sorted(found) if (program := found[w])}
@@ -79,7 +79,7 @@ class HostPrograms:
             ("packages", self._packages(path)),
             *((f"program {word}", program.fact) for word, program in programs.items()),
         )
-        return Environment(facts, hermetic=False), list(programs.values())
+        return Fingerprint(facts, hermetic=False), list(programs.values())
 
     def _find_program(self, word: bytes, path: bytes) -> _Program | None:
         on_path = [d + b"/" + word for d, names in self._listings(path) if word in names]

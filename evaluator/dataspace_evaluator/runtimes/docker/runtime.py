@@ -50,7 +50,7 @@ class _NotStartedError(ExecError):
     """The container failed before its script began."""
 
 
-class ContainerRunner:
+class DockerRuntime:
     def __init__(self, images: Images, scratch: bytes, network: str = "host") -> None:
         self._network = network
         self._images = images

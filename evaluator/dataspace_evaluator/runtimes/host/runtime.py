@@ -28,7 +28,7 @@ _PATIENCE_MS = 50
 _Process = subprocess.Popen[bytes]
 
 
-class HostRunner:
+class HostRuntime:
     def __init__(self, programs: HostPrograms, scratch: bytes) -> None:
         self._programs = programs
         self._scratch = scratch

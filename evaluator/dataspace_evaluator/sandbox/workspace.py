@@ -57,7 +57,7 @@ class _Listing(Struct):
         return {path: _stamp(status) for path, status in self.files.items()}
 
 
-class WorkdirCache:
+class WorkspaceCache:
     """The directories that one run's scripts have left, by what is in them."""
 
     def __init__(self, new_path: Callable[[], bytes]) -> None:
@@ -102,10 +102,10 @@ class Workspace:
         packed: PackedAttributes | None,
         path: bytes,
         repository: Store,
-        workdir_cache: WorkdirCache,
+        workspace_cache: WorkspaceCache,
     ) -> None:
         self._given, self._packed, self._path = given, packed, path
-        self._repository, self._workdir_cache = repository, workdir_cache
+        self._repository, self._workspace_cache = repository, workspace_cache
         self._stamps: dict[bytes, _Stamp] = {}
         self._lent: dict[bytes, int] = {}
         """Inodes, of files that are only in an overlay while the script runs."""
@@ -114,7 +114,7 @@ class Workspace:
         """Make the workspace as the last command left it. `needed` are directories to add."""
         given, links = transfer.without_references(self._repository, self._given), self._links()
         assert isinstance(given, Dir)
-        self._stamps = self._workdir_cache.take((given.identity, self._packed), self._path)
+        self._stamps = self._workspace_cache.take((given.identity, self._packed), self._path)
         os.makedirs(self._path, exist_ok=True)
         files = {p: f for p, f in given.files.items() if p != LINKS and not _is_under(p, links)}
         self._known = {_normal(path): file for path, file in files.items()}
@@ -190,7 +190,7 @@ class Workspace:
                 found.files.pop(path, None)
             # A file may have another name outside the workspace, through which it could change.
             if all(status.st_nlink == 1 for status in found.files.values()):
-                self._workdir_cache.keep(
+                self._workspace_cache.keep(
                     (self._left.identity, self._left.attributes), self._path, found
                 )
 
@@ -227,7 +227,7 @@ class Workspace:
     def _is_untouched(self, path: bytes, status: os.stat_result) -> bool:
         if self._stamps.get(path) != _stamp(status):
             return self._lent.get(path) == status.st_ino
-        if self._workdir_cache.has_true_stamps:
+        if self._workspace_cache.has_true_stamps:
             return True
         with open(self._path + b"/" + path, "rb", buffering=0) as stream:
             return hashed(stream).has_bytes_of(self._known[path])
