@@ -15,6 +15,7 @@ from dataspace.maintenance import bundles, gc
 from dataspace_evaluator.core import platform
 from dataspace_evaluator.storage import locks
 from dataspace_evaluator.storage.blobs import transfer
+from dataspace_evaluator.storage.sources import filesystems
 from support import write
 from support.engine import as_json, one_exec, run_counted
 from support.store import damage_blobs, delete_blobs, sql
@@ -142,6 +143,7 @@ def test_a_store_without_working_locks_is_refused_at_once(
 ):
     write({"main.rf": one_exec("touch {{out}}")})
     monkeypatch.setattr(target, name, stand_in)
+    monkeypatch.setattr(filesystems, "_types", {})  # Later tests must not see the made-up type.
     for command in ("run main.rf", "publish a main.rf", "gc"):
         assert "whose locks do not work" in cli.fails(*command.split())
     with pytest.raises(dataspace.RefusedError):
