@@ -1,6 +1,7 @@
 """The command group, and the one place where errors become messages and exit statuses."""
 
 import gc
+import logging
 import os
 import signal
 import sys
@@ -19,6 +20,7 @@ from .. import __version__
 from ..config.settings import read_settings
 from ..session import Session
 from ..util.error_boundary import guarded
+from ..util.log_output import logging_to_stderr
 from ..util.signals import on_ending
 from .output import notify
 
@@ -87,8 +89,9 @@ class _Group(click.Group):
     type=click.Path(exists=True, file_okay=False),
     help="Change to this directory first.",
 )
+@click.option("-v", "--verbose", is_flag=True, help="Log decisions, requests and causes to stderr.")
 @click.pass_context
-def dataspace(context: click.Context, directory: str | None) -> None:
+def dataspace(context: click.Context, directory: str | None, verbose: bool) -> None:
     """Publish typed, frozen programs under names, and fetch their results.
 
     \b
@@ -96,6 +99,8 @@ def dataspace(context: click.Context, directory: str | None) -> None:
     dataspace publish penguins/summary summary.rf
     dataspace get penguins/summary:BySpecies -island Biscoe -o biscoe.csv
     """
+    if verbose:
+        context.with_resource(logging_to_stderr(logging.DEBUG))
     if directory:
         os.chdir(directory)
     warn = cache(lambda text: notify(f"warning: {text}"))
