@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
@@ -13,9 +13,10 @@ from msgspec.structs import replace
 
 from dataspace_bundler.bundle.manifest import Manifest, read_manifest
 from dataspace_bundler.modules.loader import Loader, is_module
-from dataspace_evaluator.clusters.local import LocalCluster
+from dataspace_evaluator.clusters.context import ClusterContext
 from dataspace_evaluator.clusters.local_executor import LocalExecutor
 from dataspace_evaluator.clusters.protocol import Cluster
+from dataspace_evaluator.clusters.registry import create_cluster
 from dataspace_evaluator.core.digests import Digest
 from dataspace_evaluator.core.errors import DamagedError, RefusedError, UsageError
 from dataspace_evaluator.engine.engine import Backends
@@ -301,7 +302,7 @@ class Session:
         ):
             store, sources = self.repository, self.sources()
             yield Backends(
-                store, self.action_cache, claims, journal, sources, cluster, self.contents
+                store, self.action_cache, claims, journal, sources, executor, cluster, self.contents
             )
 
     def _cluster(self, local: LocalExecutor, options: RunOptions, counts: Counts) -> Cluster:
@@ -312,13 +313,14 @@ class Session:
         if (settings.cluster or settings.assoc) and not settings.repository:
             what = "a cluster" if settings.cluster else "a table of records"
             raise UsageError(f"{what} needs a shared repository", "set DATASPACE_REPOSITORY")
-        if settings.cluster == "ec2":
-            from dataspace_evaluator.clusters.ec2.cluster import Ec2Cluster
-
-            prices = partial(self.database.directory, "prices")
-            return Ec2Cluster(local, store, prices, self.notify, charge)
-        if settings.cluster:
-            from dataspace_evaluator.clusters.dask.cluster import DaskCluster
-
-            return DaskCluster(local, store, settings.cluster, settings.cluster_key, self.notify)
-        return LocalCluster(local, options.jobs)
+        context = ClusterContext(
+            setting=settings.cluster,
+            key_path=settings.cluster_key,
+            local=local,
+            jobs=options.jobs,
+            store=store,
+            cache_directory=self.database.directory,
+            notify=self.notify,
+            charge=charge,
+        )
+        return create_cluster(context)

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from dataspace_evaluator.clusters import registry as clusters
 from dataspace_evaluator.core.errors import UsageError
 from dataspace_evaluator.storage.blobs.transfer import open_target
 
@@ -23,13 +24,10 @@ _CLOUD = {
         "`s3://BUCKET/PREFIX`, of letters, digits and `_.-`",
     ),
     "assoc": (r"dynamodb://[\w.-]{3,255}", "`dynamodb://TABLE`"),
-    "cluster": (
-        r"ec2|(?:tls|tcp)://[\w.:\[\]-]+",
-        "`ec2`, or a Dask scheduler's `tls://HOST:PORT`",
-    ),
     "cluster_key": (r".+", "the path of a file"),
 }
-"""The form of each setting, as a pattern and in words."""
+"""The form of each setting, as a pattern and in words. The registry of clusters has its own."""
+_CLOUD_NAMES = (*_CLOUD, "cluster")
 _SWITCH = {
     **dict.fromkeys(("0", "false", "no", "off"), False),
     **dict.fromkeys(("1", "true", "yes", "on"), True),
@@ -100,7 +98,9 @@ def read_settings(
     ) is None:
         raise UsageError("DATASPACE_FROZEN is neither on nor off", "set it to 1 or 0")
     database = variable("DATASPACE_DATABASE", file.database)
-    cloud = {name: variable(f"DATASPACE_{name.upper()}", getattr(file, name)) for name in _CLOUD}
+    cloud = {
+        name: variable(f"DATASPACE_{name.upper()}", getattr(file, name)) for name in _CLOUD_NAMES
+    }
     cloud = {name: check_setting(name, value) for name, value in cloud.items() if value}
     return Settings(
         os.path.abspath(home),
@@ -116,7 +116,7 @@ def read_settings(
 
 
 def check_setting(name: str, value: str) -> str:
-    pattern, form = _CLOUD[name]
+    pattern, form = clusters.setting_syntax() if name == "cluster" else _CLOUD[name]
     if not (match := re.fullmatch(f"({pattern})/?", value.strip(), re.ASCII)):
         raise UsageError(f"the {name} cannot be {value!r}", f"write {form}")
     return match[1]

@@ -7,9 +7,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from dataspace_evaluator.clusters.dask.cluster import DaskCluster
-from dataspace_evaluator.clusters.local import LocalCluster
+from dataspace_evaluator.clusters.context import ClusterContext
 from dataspace_evaluator.clusters.local_executor import LocalExecutor
+from dataspace_evaluator.clusters.registry import create_cluster
 from dataspace_evaluator.core.activity import Activity
 from dataspace_evaluator.core.errors import ExecError
 from dataspace_evaluator.model.artifacts import Dir, inline_file
@@ -24,16 +24,25 @@ from support.engine import wait_for
 A, B = inline_file(b"a"), inline_file(b"b")
 
 
-def local_alloc(database, repository):
-    return LocalExecutor(database, repository, StatCache(database), print)
+def context_for(database, repository, setting="", key_path=""):
+    return ClusterContext(
+        setting=setting,
+        key_path=key_path,
+        local=LocalExecutor(database, repository, StatCache(database), print),
+        store=repository,
+        cache_directory=database.directory,
+        notify=print,
+        charge=print,
+    )
 
 
 @pytest.fixture
 def on_this_machine(home):
     with closing(Database(str(home))) as database:
         repository = Store(database)
-        with closing(LocalCluster(local_alloc(database, repository))) as cluster:
-            yield cluster, cluster.local, repository, home
+        context = context_for(database, repository)
+        with closing(create_cluster(context)) as cluster:
+            yield context.local, cluster, context.local, repository, home
 
 
 @pytest.fixture(scope="module")
@@ -51,21 +60,21 @@ def on_dask(home, shared, one_worker):
         closing(Database(str(home))) as database,
         closing(Store(database, os.environ["DATASPACE_REPOSITORY"], table=None)) as repository,
     ):
-        local = local_alloc(database, repository)
-        with closing(DaskCluster(local, repository, dask.address, str(dask.key), print)) as cluster:
-            cluster.open(SimpleNamespace(joined=lambda executor, *_: executors.put(executor)))
-            while (executor := executors.get(timeout=60)) is local:
+        context = context_for(database, repository, dask.address, str(dask.key))
+        with closing(create_cluster(context)) as cluster:
+            cluster.open(SimpleNamespace(on_executor_joined=lambda one, *_: executors.put(one)))
+            while (executor := executors.get(timeout=60)) is context.local:
                 pass
-            yield cluster, executor, repository, directory
+            yield context.local, cluster, executor, repository, directory
 
 
 class Bench:
     """An executor, its cluster, the repository that its results go to, and where it keeps files."""
 
-    def __init__(self, cluster, executor, repository, directory, image):
-        self.cluster, self.executor = cluster, executor
+    def __init__(self, environments, cluster, executor, repository, directory, image):
+        self.environments, self.cluster, self.executor = environments, cluster, executor
         self.repository, self.directory = repository, directory
-        self.image = None if image == "host" else cluster.resolve(image)
+        self.image = None if image == "host" else environments.resolve(image)
 
     def spec(self, *script, **fields):
         script = (b"exec > ", Output(0), b"\n", *script)
@@ -101,8 +110,8 @@ def test_outputs_are_in_the_repository(bench):
 
 
 def test_only_a_container_is_hermetic(bench):
-    environment = bench.cluster.fingerprint(bench.spec())
-    assert environment == bench.cluster.fingerprint(bench.spec())
+    environment = bench.environments.fingerprint(bench.spec())
+    assert environment == bench.environments.fingerprint(bench.spec())
     assert environment.hermetic is bool(bench.image)
 
 

@@ -2,42 +2,35 @@
 
 from collections.abc import Sequence
 
-from ..model.execs import Capability, ExecSpec, Fingerprint, Image, Resources
-from ..model.grants import Grantee
-from .local_executor import MAX_RUNNING, LocalExecutor
+from ..model.execs import Capability, ExecSpec, Resources
+from .context import ClusterContext
+from .local_executor import MAX_RUNNING
 from .protocol import ClusterListener, Demand
 
-USUAL_SLOTS = 256
+DEFAULT_SLOTS = 256
 
 
 class LocalCluster:
-    def __init__(self, local: LocalExecutor, jobs: int | None = None) -> None:
-        self.local = local
-        self._slots = min(jobs or USUAL_SLOTS, MAX_RUNNING)
+    """A `Cluster` whose one executor is this machine."""
 
-    def resolve(self, image: str) -> Image:
-        return self.local.resolve(image)
+    def __init__(self, context: ClusterContext) -> None:
+        self._executor = context.local
+        self._slots = min(context.jobs or DEFAULT_SLOTS, MAX_RUNNING)
 
-    def resolve_for(self, name: str, frozen: Image | None, grantees: Sequence[Grantee]) -> Image:
-        return self.local.resolve_for(name, frozen, grantees)
-
-    def fingerprint(self, spec: ExecSpec) -> Fingerprint:
-        return self.local.fingerprint(spec)
-
-    def open(self, watcher: ClusterListener) -> None:
-        watcher.joined(self.local, frozenset({"here"}), self._slots)
+    def open(self, listener: ClusterListener) -> None:
+        listener.on_executor_joined(self._executor, frozenset({"here"}), self._slots)
 
     def admit(self, spec: ExecSpec, losses: int) -> Capability:
         return "here"
 
     def fit(self, need: Capability, size: Resources, input_size: int) -> Resources:
-        return size.at_most(self.local.capacity)
+        return size.at_most(self._executor.capacity)
 
     def ceiling(self, need: Capability, had: Resources) -> Resources:
         return had
 
-    def want(self, wants: Sequence[Demand]) -> None:
-        pass
+    def set_demand(self, demands: Sequence[Demand]) -> None:
+        """Do nothing, since this machine cannot grow."""
 
     def close(self) -> None:
-        self.local.close()
+        self._executor.close()

@@ -15,6 +15,19 @@ if TYPE_CHECKING:
     from concurrent.futures import Future
 
 
+class Environments(Protocol):
+    """Resolves and fingerprints the environments of execs. No cluster takes part in that."""
+
+    def resolve(self, image: str) -> Image:
+        """Return the image that this name means now. It is safe to call from any thread."""
+
+    def resolve_for(self, name: str, frozen: Image | None, grantees: Sequence[Grantee]) -> Image:
+        """Return the frozen image, or else resolve the name, if all the grantees may use it."""
+
+    def fingerprint(self, spec: ExecSpec) -> Fingerprint:
+        """Return what the result of running `spec` would depend on, besides the spec itself."""
+
+
 class Executor(Protocol):
     """Capacity on one machine, and the means to run execs in it."""
 
@@ -24,61 +37,57 @@ class Executor(Protocol):
     def submit(
         self, spec: ExecSpec, size: Resources, memory_limit: int, activity: Activity
     ) -> Future[Outcome]:
-        """Start it, with `size` set aside. Only a container can be held to the limit."""
+        """Start an exec for which `size` is reserved. Not every runtime enforces the limit."""
 
     def read(self, files: Sequence[File], activity: Activity) -> Future[Outcome]:
-        """Bring these references to its machine, and fill in their digests."""
+        """Download these remote objects to the executor's machine, and fill in their digests."""
 
 
 class Demand(NamedTuple):
-    """Execs of about one size, for which no executor has room."""
+    """Waiting execs of about one size, for which no executor has room."""
 
     need: Capability
     size: Resources
     number: int
     seconds: float | None
-    """What each is expected to take."""
+    """How long each exec is expected to take, if that is known."""
 
 
 class ClusterListener(Protocol):
-    """Hears of a cluster's executors, from any thread."""
+    """Is told when a cluster's executors come and go. A cluster may call it from any thread."""
 
-    def joined(self, executor: Executor, capabilities: frozenset[Capability], slots: int) -> None:
-        """`slots` is how many execs it can run at once."""
+    def on_executor_joined(
+        self, executor: Executor, capabilities: frozenset[Capability], slots: int
+    ) -> None:
+        """Start using an executor that can run `slots` execs at once."""
 
-    def left(self, executor: Executor) -> None:
-        """It takes no more. What it is running still ends, perhaps as lost."""
+    def on_executor_left(self, executor: Executor) -> None:
+        """Give the executor no more execs. Those that it has still end, perhaps as lost."""
 
-    def failed(self, error: DataspaceError) -> None:
-        """No more executors will come."""
+    def on_cluster_failed(self, error: DataspaceError) -> None:
+        """Stop waiting, because no more executors will come."""
 
 
 class Cluster(Protocol):
-    """Where one run's executors come from. It touches nothing until it is opened."""
+    """Supplies one run with executors. It connects to nothing until it is opened."""
 
-    def resolve(self, image: str) -> Image:
-        """What an image's name means now. Safe to call from any thread."""
-
-    def resolve_for(self, name: str, frozen: Image | None, grantees: Sequence[Grantee]) -> Image:
-        """Return the frozen image, or else resolve the name, if all the grantees may use it."""
-
-    def fingerprint(self, spec: ExecSpec) -> Fingerprint:
-        """What else the result of running `spec` would depend on."""
-
-    def open(self, watcher: ClusterListener) -> None:
-        """Called when the first exec has to run."""
+    def open(self, listener: ClusterListener) -> None:
+        """Start reporting executors. The engine calls this when the first exec has to run."""
 
     def admit(self, spec: ExecSpec, losses: int) -> Capability:
-        """Return what its executor must have after so many losses. Raise if none could run it."""
+        """Return the capability that an exec needs, after it has lost `losses` executors.
+
+        Raise `RefusedError` if no executor of this cluster could ever run it.
+        """
 
     def fit(self, need: Capability, size: Resources, input_size: int) -> Resources:
-        """What to set aside. A request is a hint: one that is too large gets a whole executor."""
+        """Return what to reserve for a request. One that is too large gets a whole executor."""
 
     def ceiling(self, need: Capability, had: Resources) -> Resources:
-        """The most that a retry can have, after a try on an executor of this capacity."""
+        """Return the most that a retry can have, after a try on an executor of capacity `had`."""
 
-    def want(self, wants: Sequence[Demand]) -> None:
-        """All that is waiting now. Called now and then, and returns at once."""
+    def set_demand(self, demands: Sequence[Demand]) -> None:
+        """Take note of all the execs that are waiting now. This must not block."""
 
     def close(self) -> None:
-        """End whatever is still running, and clean up. It may be called again."""
+        """Stop whatever is still running, and clean up. Calling it again is harmless."""

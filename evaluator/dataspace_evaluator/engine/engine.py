@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from ..clusters.protocol import Cluster
+from ..clusters.protocol import Cluster, Environments
 from ..core.activity import Activity
 from ..core.diagnostics import counted, printable
 from ..core.digests import Digest
@@ -77,6 +77,7 @@ class Backends(Struct, frozen=True):
     claims: Claims
     journal: Journal
     sources: Sources
+    environments: Environments
     cluster: Cluster
     contents: Contents
 
@@ -112,7 +113,7 @@ class Engine:
     ) -> None:
         self.has_open_inputs = False
         """Whether a bundle has read a URL that it did not freeze."""
-        self._sources, self._cluster = backends.sources, backends.cluster
+        self._sources, self._environments = backends.sources, backends.environments
         self._journal, self._contents = backends.journal, backends.contents
         self._policy = policy
         self._progress = progress
@@ -126,7 +127,8 @@ class Engine:
         self._failures = Failures(fail_fast=policy.fail_fast)
         origins = Origins(self._imports, versions)
         self._resolver = TaskResolver(
-            self._cluster,
+            self._environments,
+            backends.cluster,
             self._cache,
             self._journal,
             origins,
@@ -388,12 +390,12 @@ class Engine:
             self._require_open_input(node, "the image")
         activity, permissions = Activity(node.name, "finding"), node.origin.permissions
         if permissions and (grantees := permissions.grantees(IMAGE)):
-            find = partial(self._cluster.resolve_for, node.name, frozen, grantees)
+            find = partial(self._environments.resolve_for, node.name, frozen, grantees)
             self._hand_off(node, activity, find)
         elif frozen:
             self._graph.settle(node, frozen)
         else:
-            self._hand_off(node, activity, partial(self._cluster.resolve, node.name))
+            self._hand_off(node, activity, partial(self._environments.resolve, node.name))
 
     def _require_open_input(self, node: Lookup, what: str) -> None:
         if self._policy.is_frozen and not node.is_callers_choice():

@@ -13,7 +13,7 @@ from functools import partial
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ..clusters.protocol import Cluster
+from ..clusters.protocol import Cluster, Environments
 from ..core.batching import batched
 from ..core.digests import Digest, digest_of
 from ..core.errors import (
@@ -62,6 +62,7 @@ class Comparison(Struct, frozen=True):
 class TaskResolver:
     def __init__(
         self,
+        environments: Environments,
         cluster: Cluster,
         cache: Cache,
         journal: Journal,
@@ -83,7 +84,7 @@ class TaskResolver:
         self.dispatcher = Dispatcher(
             self, cluster, cache, journal, events, progress, policy.max_running, notify
         )
-        self._cluster = cluster
+        self._environments = environments
         self._cache = cache
         self._journal = journal
         self._origins = origins
@@ -238,7 +239,9 @@ class TaskResolver:
 
     def describe(self, work: WorkItem) -> Attempt:
         spec = work.task.node.spec
-        return self._accounts.attempt(work, key_inputs_of(spec, self._cluster.fingerprint(spec)))
+        return self._accounts.attempt(
+            work, key_inputs_of(spec, self._environments.fingerprint(spec))
+        )
 
     def starting(self, work: WorkItem, attempt: Attempt) -> None:
         if work.purpose == "effect":
@@ -287,7 +290,7 @@ class TaskResolver:
         try:
             if node.spec.effect and not self._policy.may_export:
                 raise RefusedError("`get` never runs an exec that is an `effect`", "use `run`")
-            fingerprint = self._cluster.fingerprint(node.spec)
+            fingerprint = self._environments.fingerprint(node.spec)
         except DataspaceError as error:
             raise error.at(node.site.span) from None
         key = digest_of(key_inputs_of(node.spec, fingerprint))

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 from msgspec.structs import replace
 
 from ...core.errors import DataspaceError, RefusedError, UnavailableError, UsageError
 from ...model.execs import Capability, ExecSpec, Resources
-from ...storage.blobs.tiered import Store
 from ..agent.messages import view_of_machine
+from ..context import ClusterContext
 from ..local import LocalCluster
-from ..local_executor import LocalExecutor
 from ..protocol import ClusterListener, Demand
 
 if TYPE_CHECKING:
@@ -26,20 +25,14 @@ PATIENCE = 1800.0
 """Seconds to wait while the scheduler has no worker at all."""
 
 
-class DaskCluster(LocalCluster):
+class DaskCluster:
     """A host exec goes to a worker only if that is on this machine, and so has its cores."""
 
-    def __init__(
-        self,
-        local: LocalExecutor,
-        store: Store,
-        address: str,
-        key_path: str,
-        notify: Callable[[str], None],
-    ) -> None:
-        super().__init__(local)
-        self._store, self._address, self._key_path = store, address, key_path
-        self._notify = notify
+    def __init__(self, context: ClusterContext) -> None:
+        self._context = context
+        self._local = LocalCluster(replace(context, jobs=None))
+        self._address, self._key_path = context.setting, context.key_path
+        self._notify = context.notify
         self._link: SchedulerConnection | None = None
         self._executors: dict[DaskExecutor, bool] = {}
         """With whether each is on this machine."""
@@ -55,7 +48,7 @@ class DaskCluster(LocalCluster):
 
         self._watcher = watcher
         self._link = SchedulerConnection(
-            self._address, self._security(), self.local, self._store, self
+            self._address, self._security(), self._context.local, self._context.store, self
         )
 
     def admit(self, spec: ExecSpec, losses: int) -> Capability:
@@ -63,7 +56,7 @@ class DaskCluster(LocalCluster):
 
     def fit(self, need: Capability, size: Resources, input_size: int) -> Resources:
         if need == "here" and self._offers_local:
-            return super().fit(need, size, input_size)
+            return self._local.fit(need, size, input_size)
         size, capacities = (
             replace(size, disk=max(size.disk, input_size)),
             self._capacities_for(need),
@@ -75,13 +68,13 @@ class DaskCluster(LocalCluster):
     def ceiling(self, need: Capability, had: Resources) -> Resources:
         return next(iter(self._capacities_for(need)), had)
 
-    def want(self, wants: Sequence[Demand]) -> None:
+    def set_demand(self, wants: Sequence[Demand]) -> None:
         self._is_needed = any(want.need != "here" for want in wants)
 
     def close(self) -> None:
         if self._link:
             self._link.close()
-        super().close()
+        self._local.close()
 
     # What the link tells
 
@@ -90,14 +83,14 @@ class DaskCluster(LocalCluster):
         self._executors[executor] = is_here
         self._recount()
         capabilities: list[Capability] = ["bare", "container", "here"]
-        self._watcher.joined(
+        self._watcher.on_executor_joined(
             executor, frozenset(capabilities[: 2 + is_here]), executor.welcome.slots
         )
 
     def parted(self, executor: DaskExecutor, why: str) -> None:
         del self._executors[executor]
         self._recount()
-        self._watcher.left(executor)
+        self._watcher.on_executor_left(executor)
 
     def refused(self, worker: str, error: DataspaceError) -> None:
         first = error.diagnostics[0]
@@ -108,19 +101,21 @@ class DaskCluster(LocalCluster):
     def counted(self, workers: int) -> None:
         if not (self._offers_local or any(self._executors.values())):
             self._offers_local = True
-            super().open(self._watcher)
+            self._local.open(self._watcher)
         if self._executors or not self._is_needed:
             self._empty_since = None
         elif workers and self._refusal:
-            self._watcher.failed(self._refusal)
+            self._watcher.on_cluster_failed(self._refusal)
         elif self._empty_since is None:
             self._empty_since = time.monotonic()
             self._notify(f"waiting for workers to join {self._address}")
         elif time.monotonic() - self._empty_since > PATIENCE:
-            self._watcher.failed(UnavailableError(f"{self._address} has no workers", "start some"))
+            self._watcher.on_cluster_failed(
+                UnavailableError(f"{self._address} has no workers", "start some")
+            )
 
     def broke(self, error: DataspaceError) -> None:
-        self._watcher.failed(error)
+        self._watcher.on_cluster_failed(error)
 
     def _capacities_for(self, need: Capability) -> list[Resources]:
         """The one with the most memory is first."""

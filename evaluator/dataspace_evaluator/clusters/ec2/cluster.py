@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
 
@@ -12,9 +12,8 @@ from ...core.diagnostics import show_size
 from ...core.errors import RefusedError
 from ...model.artifacts import remote_files_in
 from ...model.execs import Capability, ExecSpec, Resources
-from ...storage.blobs.tiered import Store
+from ..context import ClusterContext
 from ..local import LocalCluster
-from ..local_executor import LocalExecutor
 from ..protocol import ClusterListener, Demand
 
 if TYPE_CHECKING:
@@ -29,27 +28,21 @@ DISK_PER_INPUT = 3
 """An input is in the worker's cache, perhaps copied for the script, and outputs come on top."""
 
 
-class Ec2Cluster(LocalCluster):
+class Ec2Cluster:
     """Execs with no container run on this machine: no rented one has its programs."""
 
-    def __init__(
-        self,
-        local: LocalExecutor,
-        store: Store,
-        cache_directory: Callable[[], str],
-        notify: Callable[[str], None],
-        charge: Callable[[float], None],
-    ) -> None:
-        super().__init__(local)
-        self._store, self._cache_directory = store, cache_directory
-        self._notify, self._charge = notify, charge
+    def __init__(self, context: ClusterContext) -> None:
+        self._context = context
+        self._local = LocalCluster(replace(context, jobs=None))
+        self._store = context.store
+        self._notify, self._charge = context.notify, context.charge
         self._fleet: Fleet | None = None
         self._checked: set[str] = set()
         self._within_reach = lru_cache(1024)(self._largest_part)
 
     def open(self, watcher: ClusterListener) -> None:
         self._watcher = watcher
-        super().open(watcher)
+        self._local.open(watcher)
 
     def admit(self, spec: ExecSpec, losses: int) -> Capability:
         if not spec.image:
@@ -64,7 +57,7 @@ class Ec2Cluster(LocalCluster):
 
     def fit(self, need: Capability, size: Resources, input_size: int) -> Resources:
         if need == "here":
-            return super().fit(need, size, input_size)
+            return self._local.fit(need, size, input_size)
         return self._within_reach(replace(size, disk=max(size.disk, DISK_PER_INPUT * input_size)))
 
     def ceiling(self, need: Capability, had: Resources) -> Resources:
@@ -72,13 +65,15 @@ class Ec2Cluster(LocalCluster):
             return had
         return self._within_reach(Resources(had.cpu, 2 * had.mem, 2 * had.disk))
 
-    def want(self, wants: Sequence[Demand]) -> None:
+    def set_demand(self, wants: Sequence[Demand]) -> None:
         wants = [want for want in wants if want.need != "here"]
         if wants and not self._fleet:
             from .fleet import Fleet
 
             known = self._deployment, self._offers
-            self._fleet = Fleet(self.local, self._store, *known, self._watcher, self._notify)
+            self._fleet = Fleet(
+                self._context.local, self._store, *known, self._watcher, self._notify
+            )
         if self._fleet:
             self._fleet.want(wants)
 
@@ -86,7 +81,7 @@ class Ec2Cluster(LocalCluster):
         fleet, self._fleet = self._fleet, None
         if fleet:
             self._charge(fleet.close())
-        super().close()
+        self._local.close()
 
     def _largest_part(self, size: Resources) -> Resources:
         """All of it, if some machine under the cap can hold that."""
@@ -149,7 +144,7 @@ class Ec2Cluster(LocalCluster):
     def _offers(self) -> Offers:
         from .pricing import find_offers
 
-        offers = find_offers(self._bucket.aws, self._cache_directory())
+        offers = find_offers(self._bucket.aws, self._context.cache_directory("prices"))
         if not any(offer.is_price_known for offer in offers.by_name.values()):
             self._notify(
                 "note: AWS's price list is out of reach, so prices on demand are estimated"

@@ -88,11 +88,11 @@ class Fleet:
         capabilities: set[Capability] = (
             {"container"} if executor.welcome.is_spot else {"container", "steady"}
         )
-        self._watcher.joined(executor, frozenset(capabilities), executor.welcome.slots)
+        self._watcher.on_executor_joined(executor, frozenset(capabilities), executor.welcome.slots)
         self._news.put(partial(self._note_joined, executor, self._wants[0]))
 
     def parted(self, executor: DaskExecutor, why: str) -> None:
-        self._watcher.left(executor)
+        self._watcher.on_executor_left(executor)
         self._news.put(partial(self._note_parted, executor, why))
 
     def refused(self, worker: str, error: DataspaceError) -> None:
@@ -122,7 +122,7 @@ class Fleet:
                 self._supply.terminate(self._starting())
             if not isinstance(error, DataspaceError):
                 error = UnavailableError(f"cannot manage the cluster: {error!r}")
-            self._watcher.failed(error)
+            self._watcher.on_cluster_failed(error)
 
     def _step(self, reports: int, wants: Sequence[Demand]) -> None:
         if time.monotonic() - self._listed > _LIST_INTERVAL:

@@ -18,7 +18,7 @@ _WANT_INTERVAL = 0.25
 
 
 class Placer:
-    """It is the cluster's `Watcher`."""
+    """It is the cluster's `ClusterListener`."""
 
     def __init__(
         self,
@@ -65,15 +65,17 @@ class Placer:
     def withdraw_waiting(self) -> None:
         self._scheduler.withdraw_waiting()
 
-    def joined(self, executor: Executor, capabilities: frozenset[Capability], slots: int) -> None:
+    def on_executor_joined(
+        self, executor: Executor, capabilities: frozenset[Capability], slots: int
+    ) -> None:
         self._events.post(
             partial(self._scheduler.add, executor, executor.capacity, capabilities, slots)
         )
 
-    def left(self, executor: Executor) -> None:
+    def on_executor_left(self, executor: Executor) -> None:
         self._events.post(partial(self._scheduler.remove, executor))
 
-    def failed(self, error: DataspaceError) -> None:
+    def on_cluster_failed(self, error: DataspaceError) -> None:
         self._events.post(partial(self._fail, error))
 
     def _report(self) -> None:
@@ -81,7 +83,7 @@ class Placer:
             Demand(need, self._size(work), number, self._estimator.seconds(work.task.node.step))
             for work, need, number in self._scheduler.waiting()
         ]
-        self._cluster.want(wants)
+        self._cluster.set_demand(wants)
         self._events.after(_WANT_INTERVAL, self._report)
 
     def _size(self, work: WorkItem) -> Resources:
