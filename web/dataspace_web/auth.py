@@ -79,7 +79,7 @@ def admit(service: Service, *, public_read: bool) -> None:
 
 
 def close_request(_: BaseException | None) -> None:
-    if found := g.pop("visit", None):
+    if found := g.pop("context", None):
         found.close()
 
 

@@ -58,7 +58,7 @@ def _problem(error: Exception) -> tuple[ErrorInfo, int]:
             current_app.logger.error("%s", error)
             return problem, 500  # The fault is the server's, unlike that of a damaged upload.
         is_unknown = (
-            isinstance(error, DeniedError) and "visit" in g and g.context.principal.is_anonymous
+            isinstance(error, DeniedError) and "context" in g and g.context.principal.is_anonymous
         )
         return problem, 401 if is_unknown or isinstance(error, NoTokenError) else status_of(problem)
     if isinstance(error, RequestEntityTooLarge):

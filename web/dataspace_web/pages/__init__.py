@@ -33,7 +33,7 @@ def install(app: Flask) -> None:
         json=partial(json.dumps, ensure_ascii=False),
     )
     app.jinja_env.globals.update(
-        form_proof=form_proof, visitor=lambda: g.context.principal if "visit" in g else None
+        form_proof=form_proof, visitor=lambda: g.context.principal if "context" in g else None
     )
     for module in (browse, names, evaluate, login):
         app.register_blueprint(module.routes)
