@@ -41,16 +41,17 @@ from .evaluation.targets import Program, Target
 from .pins.resolver import Resolver
 
 if TYPE_CHECKING:
-    from .auth.model import Access, Principal
+    from .auth.model import Access
     from .auth.sql import SqlAccess
     from .backends.http.blobs import RemoteRepository
     from .backends.http.catalog import HttpAccess, HttpCatalog, HttpJobs
     from .backends.http.connection import Connection
     from .catalog.sql.catalog import SqlCatalog
     from .catalog.sql.database import CatalogDatabase
-    from .jobs.effects_table import SqlEffects
+    from .jobs.effects import SqlEffects
     from .jobs.queue import SqlJobs
     from .maintenance.shared_roots import SharedRoots
+    from .principal import Principal
     from .runs.history import History
 
 _EMBEDDED = "catalog.db"
@@ -173,13 +174,13 @@ class Session:
 
     @cached_property
     def own_effects(self) -> SqlEffects:
-        from .jobs.effects_table import SqlEffects
+        from .jobs.effects import SqlEffects
 
         return SqlEffects(*self._as_owner)
 
     @cached_property
     def _as_owner(self) -> tuple[CatalogDatabase, Principal]:
-        from .auth.model import Principal
+        from .principal import Principal
 
         database = self._shared[1] if self._shared else open_catalog_database(self.settings)
         return database, Principal(current_user())

@@ -1,1 +1,1 @@
-"""Authentication and authorization: principals, tokens, grants and the audit log."""
+"""Authentication and authorization: tokens, grants and the audit log."""

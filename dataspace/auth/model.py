@@ -3,28 +3,24 @@
 import hashlib
 import hmac
 import re
-from typing import Literal, Protocol, get_args
+from typing import Protocol
 
 from msgspec import Struct
 
-from dataspace_evaluator.core.errors import DeniedError, UsageError
+from dataspace_evaluator.core.errors import UsageError
 
 from ..catalog.protocol import Event
+from ..principal import Role
 
-Role = Literal["read", "run", "publish", "admin"]
-ROLES: tuple[Role, ...] = get_args(Role)
-"""Each includes those before it."""
-
+GRANT_REMEDY = (
+    "the server's operator can give it with `dataspace grant {name} {grant}`, "
+    "or you can compute it yourself with `--trust`"
+)
 _GRANT = re.compile(
     r"host|network|copy|aws|secret:[A-Za-z_][A-Za-z0-9_]{0,199}|source:(\*|(s3|https?)://[!-~]{1,240})"
     r"|image:(\*|(?=.{1,240}$)([A-Za-z0-9][\w.-]*|\[[0-9a-f:]+\])(:\d{1,5})?(/[a-z0-9._-]+)*/?)",
     re.ASCII,
 )
-
-
-def is_under(name: str, prefix: str) -> bool:
-    """By whole segments. Everything is under the empty prefix."""
-    return not prefix or f"{name}/".startswith(f"{prefix}/")
 
 
 def parse_grant(text: str) -> str:
@@ -50,38 +46,6 @@ def token_hash(token: str) -> str:
 def issuer_proof(hash: str, nonce: str) -> str:
     """Only a token's holder, and the server that keeps its hash, can compute this."""
     return hmac.new(hash.encode(), f"issuer {nonce}".encode(), "sha256").hexdigest()
-
-
-class Principal(Struct, frozen=True):
-    """Whoever can open the database itself may do anything, and is the default."""
-
-    name: str
-    role: Role = "admin"
-    prefixes: tuple[str, ...] = ()
-    """None means every name."""
-    token: str = ""
-    """Its id."""
-    is_anonymous: bool = False
-    expires: str | None = None
-
-    def may(self, role: Role) -> bool:
-        return ROLES.index(self.role) >= ROLES.index(role)
-
-    def may_see(self, name: str) -> bool:
-        """A version or a prefix will do for a name."""
-        name = name.partition("@")[0]
-        return not self.prefixes or any(is_under(name, prefix) for prefix in self.prefixes)
-
-    def require(self, role: Role, name: str | None = None) -> None:
-        """The empty name stands for all of them."""
-        if not self.may(role):
-            has = "there is no token" if self.is_anonymous else f"this token has `{self.role}`"
-            raise DeniedError(
-                f"this needs the role `{role}`, and {has}", "ask the server's operator"
-            )
-        if name is not None and not self.may_see(name):
-            wanted = f"`{name}` is not" if name else "this concerns every name, and not only those"
-            raise DeniedError(f"{wanted} under this token's prefix, {' or '.join(self.prefixes)}")
 
 
 class Token(Struct, frozen=True):

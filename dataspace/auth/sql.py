@@ -17,17 +17,8 @@ from dataspace_evaluator.core.errors import DeniedError, NotFoundError
 from ..catalog.protocol import Event
 from ..catalog.sql.rows import SqlClient, now, under
 from ..catalog.sql.tables import events, grants, tokens, uploads
-from .model import (
-    Grant,
-    Principal,
-    Role,
-    Token,
-    is_under,
-    issuer_proof,
-    parse_grant,
-    token_hash,
-    token_id,
-)
+from ..principal import Principal, Role, is_under
+from .model import Grant, Token, issuer_proof, parse_grant, token_hash, token_id
 
 UPLOADS_LAST = 24 * 3600.0
 """Seconds for which an upload is kept, and can be cited, before anything else holds it."""

@@ -3,8 +3,9 @@
 import click
 import msgspec
 
-from ..auth.model import ROLES, Grant, Role, Token, parse_grant
+from ..auth.model import Grant, Token, parse_grant
 from ..catalog.refs import parse_prefix
+from ..principal import ROLES, Role
 from ..session import Session
 from . import options
 from .output import emit, emit_json, emit_table, notify

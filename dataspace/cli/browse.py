@@ -11,7 +11,7 @@ from dataspace_evaluator.core.errors import UsageError
 from dataspace_evaluator.language.types.modules import abbreviate
 from dataspace_evaluator.model.attempts import ID_LENGTH, CallRecord
 
-from ..catalog.api_types import Lineage, VersionInfo
+from ..api_types import Lineage, VersionInfo
 from ..catalog.protocol import LineageEdge, Version
 from ..catalog.refs import parse_prefix, parse_ref
 from ..evaluation.targets import parse_target

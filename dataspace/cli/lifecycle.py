@@ -15,12 +15,12 @@ from dataspace_evaluator.model.artifacts import files_of
 from dataspace_evaluator.storage.sources.stat_cache import local_place
 from dataspace_evaluator.storage.streams import hashed
 
-from ..auth.model import Principal
+from ..api_types import PurgeOrder, PurgeReport
 from ..backends.http import evaluate
-from ..catalog.api_types import PurgeOrder, PurgeReport
 from ..catalog.refs import parse_ref, parse_tag
 from ..evaluation.evaluate import Request
 from ..evaluation.targets import Target, parse_target
+from ..principal import Principal
 from ..session import Session
 from . import options
 from .output import emit, emit_json, emit_table, notify

@@ -18,7 +18,7 @@ from dataspace_evaluator.language.types.modules import Loaded, Module
 from dataspace_evaluator.model.artifacts import INPUT_SCHEME
 from dataspace_evaluator.storage.gc.tombstones import note_copy
 
-from ..catalog.api_types import Documentation
+from ..api_types import Documentation
 from ..evaluation.targets import Program, Target, parse_target
 from ..publishing import publish
 from ..publishing.data import DataBundler

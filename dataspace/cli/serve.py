@@ -81,7 +81,7 @@ def worker(session: Session, jobs: int, max_seconds: int, max_memory: int) -> No
     \b
     dataspace worker --jobs 4
     """
-    from ..jobs.worker import Limits, Worker
+    from ..worker.supervisor import Limits, Worker
 
     session = _own(session)
     with suppress(KeyboardInterrupt):

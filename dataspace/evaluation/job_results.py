@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Raw, Struct, ValidationError, convert, msgpack
 
-from dataspace_evaluator.core.digests import Digest, with_algorithm
+from dataspace_evaluator.core.digests import Digest, parse_digest, with_algorithm
 from dataspace_evaluator.core.errors import DamagedError, NotFoundError, UsageError
 from dataspace_evaluator.language.eval.python_values import collect_into, to_python
 from dataspace_evaluator.language.eval.values import Value
@@ -91,3 +91,9 @@ def named_as_in(data: Mapping[str, Any], artifact: Artifact) -> Artifact:
 def _function(*_: object) -> Value:
     """The only holes in a complete value are its functions, which print as their types."""
     return ()
+
+
+def digest_in(data: Any) -> Digest | None:
+    """Return the digest that a param's JSON cites, if it is a file or a dir."""
+    text = data.get("digest") if isinstance(data, Mapping) else None
+    return parse_digest(text) if isinstance(text, str) else None

@@ -1,1 +1,1 @@
-"""A server's jobs: the queue, and the workers that run them."""
+"""The job queue: a server's jobs, and the tables that hold them."""

@@ -19,13 +19,13 @@ from dataspace_evaluator.language.types.modules import Module
 from dataspace_evaluator.model.artifacts import is_remote
 from dataspace_evaluator.storage.gc.tombstones import TRIVIAL, purged
 
+from ..backends.http import claims
 from ..catalog.protocol import Catalog, CatalogImport, Publication, Submission, late_claim
 from ..catalog.refs import Ref, parse_ref
 from ..catalog.sql.checks import bool_exports, inherited_checks
 from ..evaluation.evaluate import Evaluation, Request, permissions_here
 from ..evaluation.targets import Program, Target
 from ..session import RunOptions, Session
-from . import claims
 from .candidates import Outcome, data_of, evaluate_candidate, require_bool_exports
 from .data import DataBundler, checked_content, note_ignored, refuse_table_options
 from .unlisted_columns import refuse_unlisted_breaks

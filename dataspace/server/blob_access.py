@@ -15,12 +15,12 @@ from dataspace_evaluator.core.errors import DamagedError, NotFoundError
 from dataspace_evaluator.storage.blobs import transfer
 from dataspace_evaluator.storage.blobs.protocol import Repository
 
-from ..auth.model import Principal
 from ..catalog.protocol import NO_PARAMS, Result, Version
 from ..catalog.sql.catalog import SqlCatalog
 from ..evaluation.job_results import read_job_result
 from ..jobs.model import Job
 from ..jobs.queue import SqlJobs
+from ..principal import Principal
 
 MAX_REMEMBERED = 1_000_000
 """Digests, over all versions."""

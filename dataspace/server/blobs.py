@@ -13,16 +13,13 @@ from dataspace_evaluator.model.artifacts import ArtifactRef, File, files_of
 from dataspace_evaluator.storage.blobs import transfer
 from dataspace_evaluator.storage.blobs.disk import PACKED_SIZE
 
-from ..catalog.api_types import SIGNED_FOR
+from ..api_types import SIGNED_FOR
+from ..auth.model import GRANT_REMEDY
 from ..catalog.protocol import Version
 from ..catalog.refs import parse_ref
 from .context import RequestContext
 
 MAX_LISTING_SIZE = 256 << 20
-GRANT_REMEDY = (
-    "the server's operator can give it with `dataspace grant {name} {grant}`, "
-    "or you can compute it yourself with `--trust`"
-)
 
 
 def open_blob(context: RequestContext, through: str, digest: Digest) -> BinaryIO:

@@ -22,8 +22,8 @@ from ..evaluation.job_results import read_job_result
 from ..evaluation.plain_data import content_of
 from ..evaluation.targets import Target
 from ..jobs.model import Job
-from ..jobs.submit import ask, shown
 from .context import RequestContext
+from .jobs import ask, shown
 
 PATIENCE = 5.0
 """Seconds to wait for a worker to look a value up."""

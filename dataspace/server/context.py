@@ -5,12 +5,12 @@ from functools import cached_property
 
 from dataspace_evaluator.storage.database import Database
 
-from ..auth.model import Principal
 from ..auth.sql import SqlAccess
 from ..catalog.sql.catalog import SqlCatalog
 from ..catalog.sql.database import CatalogDatabase
 from ..config.settings import Settings
 from ..jobs.queue import SqlJobs
+from ..principal import Principal
 from ..session import Session, open_catalog_database
 from .blob_access import BlobAccessIndex
 from .redaction import PathRedactor

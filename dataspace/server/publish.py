@@ -11,9 +11,9 @@ from dataspace_evaluator.core.errors import RefusedError, UsageError
 
 from ..catalog.protocol import Publication, Result, Submission
 from ..catalog.refs import parse_ref
-from ..jobs import candidates
 from ..publishing.data import checked_content
 from ..publishing.publish import catalog_imports, commit
+from . import candidates
 from .blobs import require_artifacts, require_citable
 from .context import RequestContext
 from .typecheck_process import interface_within_limits

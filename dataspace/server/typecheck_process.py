@@ -14,7 +14,7 @@ from dataspace_evaluator.language.types.modules import Interface
 from dataspace_evaluator.storage.blobs.tiered import Store
 from dataspace_evaluator.storage.database import Database
 
-from ..catalog import api_types
+from .. import api_types
 from ..config.settings import Settings
 from ..jobs.model import ErrorInfo
 from ..util.error_boundary import guarded

@@ -13,7 +13,6 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from dataspace import NotFoundError, RefusedError, UnavailableError, UsageError
-from dataspace.auth.model import Principal
 from dataspace.backends.http import connection
 from dataspace.catalog.protocol import LineageEdge, Pin, Result
 from dataspace.catalog.refs import Ref, parse_ref
@@ -22,6 +21,7 @@ from dataspace.catalog.sql.database import CatalogDatabase, sqlite_url
 from dataspace.catalog.sql.tables import SCHEMA_REVISION, metadata
 from dataspace.config.settings import Settings
 from dataspace.evaluation.targets import parse_target
+from dataspace.principal import Principal
 from dataspace.session import Session
 from support.in_process import App, submission
 

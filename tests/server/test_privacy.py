@@ -10,10 +10,11 @@ from alembic import command
 from alembic.config import Config
 from msgspec import msgpack
 
-from dataspace.auth.model import Grant, Principal
+from dataspace.auth.model import Grant
 from dataspace.catalog.sql.database import CatalogDatabase
 from dataspace.jobs.queue import SqlJobs
-from dataspace.jobs.runner import perform
+from dataspace.principal import Principal
+from dataspace.worker.runner import perform
 from dataspace_evaluator.core.digests import digest_of
 from support import write
 from support.engine import one_exec

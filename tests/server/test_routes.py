@@ -9,8 +9,9 @@ import pytest
 from markupsafe import Markup
 from msgspec import msgpack
 
-from dataspace.auth.model import ROLES, Grant
+from dataspace.auth.model import Grant
 from dataspace.catalog.refs import Ref
+from dataspace.principal import ROLES
 from dataspace_evaluator.core.digests import digest_of
 from support.in_process import App, proof_in, submission
 

@@ -11,10 +11,10 @@ from werkzeug.serving import make_server
 
 from dataspace.catalog.protocol import Submission
 from dataspace.catalog.refs import parse_ref
-from dataspace.jobs.runner import perform
 from dataspace.publishing import publish
 from dataspace.publishing.data import checked_content
 from dataspace.session import RunOptions, Session
+from dataspace.worker.runner import perform
 from dataspace_web.app import create_app
 
 

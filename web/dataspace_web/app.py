@@ -6,7 +6,7 @@ from functools import partial
 from flask import Flask, Response
 from flask.typing import ResponseReturnValue
 
-from dataspace.catalog.api_types import PROTOCOL, PROTOCOL_HEADER
+from dataspace.api_types import PROTOCOL, PROTOCOL_HEADER
 from dataspace.config.settings import read_settings
 from dataspace.server.context import Service
 from dataspace.util.error_boundary import guarded

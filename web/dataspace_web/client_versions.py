@@ -2,7 +2,7 @@
 
 from flask import request
 
-from dataspace.catalog.api_types import PROTOCOL, PROTOCOL_HEADER
+from dataspace.api_types import PROTOCOL, PROTOCOL_HEADER
 from dataspace_evaluator.core.errors import RefusedError
 
 _MISREAD = frozenset({"catalog.resolve", "catalog.results", "blobs.blob"})

@@ -3,7 +3,7 @@
 from flask import Response, current_app, g, render_template, request
 from werkzeug.exceptions import HTTPException, RequestEntityTooLarge
 
-from dataspace.catalog import api_types
+from dataspace import api_types
 from dataspace.catalog.sql.database import CatalogDownError
 from dataspace.jobs.model import ErrorInfo
 from dataspace_evaluator.core.diagnostics import show_size

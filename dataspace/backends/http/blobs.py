@@ -30,7 +30,7 @@ from dataspace_evaluator.storage.blobs.disk import PACKED_SIZE
 from dataspace_evaluator.storage.blobs.tiered import Store
 from dataspace_evaluator.storage.database import Database
 
-from ...catalog.api_types import Digests
+from ...api_types import Digests
 from ...catalog.protocol import Submission, Version
 from .connection import Connection
 from .ranges import BlobReader

@@ -9,16 +9,8 @@ from dataspace_evaluator.core.digests import Digest
 from dataspace_evaluator.language.types.modules import Interface
 from dataspace_evaluator.model.executions import Execution
 
-from ...auth.model import Grant, Role, Token
-from ...catalog.api_types import (
-    Described,
-    Executions,
-    Lineage,
-    NewToken,
-    Published,
-    Supplied,
-    VersionInfo,
-)
+from ...api_types import Described, Executions, Lineage, NewToken, Published, Supplied, VersionInfo
+from ...auth.model import Grant, Token
 from ...catalog.protocol import (
     NO_PARAMS,
     Event,
@@ -31,6 +23,7 @@ from ...catalog.protocol import (
 )
 from ...catalog.refs import Ref
 from ...jobs.model import ExecLog, Job, JobRequest
+from ...principal import Role
 from .blobs import RemoteRepository
 from .connection import Connection
 

@@ -12,7 +12,7 @@ import urllib3
 
 from dataspace_evaluator.core.errors import DeniedError, RefusedError, UnavailableError, in_words
 
-from ...catalog import api_types
+from ... import api_types
 from .credentials import Credentials
 
 Item = TypeVar("Item")

@@ -9,7 +9,7 @@ from dataspace_evaluator.storage import ranges
 from dataspace_evaluator.storage.sources.http import body_of, range_of
 from dataspace_evaluator.storage.sources.schemes import RemoteReaders
 
-from ...catalog.api_types import SIGNED_FOR, Signed
+from ...api_types import SIGNED_FOR, Signed
 from .connection import Connection
 
 

@@ -14,7 +14,7 @@ from dataspace_evaluator.core.diagnostics import choose_from, did_you_mean, firs
 from dataspace_evaluator.core.errors import NotFoundError
 from dataspace_evaluator.language.types.modules import Interface
 
-from ...auth.model import Principal, Role
+from ...principal import Principal, Role
 from ..protocol import Action, Event, Pin, Version
 from ..refs import Ref
 from .database import CatalogDatabase

@@ -6,7 +6,7 @@ reveal a caller's params, so it is for those who asked, and for admins of the wh
 
 from sqlalchemy import ColumnElement, Text, and_, cast, exists, or_, select, true
 
-from ...auth.model import Principal
+from ...principal import Principal
 from ..protocol import NO_PARAMS
 from .rows import under_any
 from .tables import askers, imports, jobs, submitters, versions

@@ -12,11 +12,11 @@ from dataspace_evaluator.core.errors import DamagedError, DeniedError, RefusedEr
 from dataspace_evaluator.storage.gc.tombstones import copies_of, forget_copies
 from dataspace_evaluator.storage.outputs.records import hide_paths
 
-from ...auth.model import Principal
-from ...catalog.api_types import PurgeOrder, PurgeReport
+from ...api_types import PurgeOrder, PurgeReport
 from ...catalog.protocol import Version
 from ...catalog.refs import Ref, parse_ref
 from ...catalog.sql.catalog import SqlCatalog
+from ...principal import Principal
 from ...runs.erase import erase, erase_calls
 from ...session import Session
 from ..gc import Retention

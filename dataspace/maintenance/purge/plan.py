@@ -13,10 +13,10 @@ from dataspace_evaluator.model.execs import CacheEntry
 from dataspace_evaluator.model.executions import Execution
 from dataspace_evaluator.storage.gc.tombstones import TRIVIAL
 
-from ...auth.model import Principal
 from ...catalog.protocol import NO_PARAMS, Result, Version
 from ...evaluation.job_results import artifacts_of_job
 from ...jobs.model import Job
+from ...principal import Principal
 from ...runs.erase import without_arguments
 from ...runs.journal import Run
 from ...session import Session

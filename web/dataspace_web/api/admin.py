@@ -7,11 +7,12 @@ from typing import Any
 from flask import current_app
 from marshmallow import Schema, fields, validate
 
-from dataspace.auth.model import ROLES, Grant, Role, Token
-from dataspace.catalog.api_types import IssuerProof, NewToken, Page, PurgeOrder, PurgeReport
+from dataspace.api_types import IssuerProof, NewToken, Page, PurgeOrder, PurgeReport
+from dataspace.auth.model import Grant, Token
 from dataspace.catalog.protocol import Event
 from dataspace.catalog.refs import parse_prefix
 from dataspace.maintenance.purge import execute
+from dataspace.principal import ROLES, Role
 from dataspace.server.context import ANONYMOUS, RequestContext
 
 from ..auth import context

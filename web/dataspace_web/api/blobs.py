@@ -9,7 +9,7 @@ from flask import Response, request
 from marshmallow import Schema, fields, validate
 from msgspec import Meta, msgpack
 
-from dataspace.catalog.api_types import Digests, Signed
+from dataspace.api_types import Digests, Signed
 from dataspace.server import blobs
 from dataspace_evaluator.core.digests import Digest
 from dataspace_evaluator.core.errors import UsageError

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from marshmallow import Schema, fields, validate
 
-from dataspace.catalog.api_types import (
+from dataspace.api_types import (
     Described,
     Documentation,
     Executions,
@@ -26,8 +26,8 @@ from dataspace.catalog.protocol import (
     Version,
 )
 from dataspace.catalog.refs import parse_prefix, parse_ref, parse_tag
-from dataspace.jobs import candidates, submit
 from dataspace.jobs.model import Job
+from dataspace.server import candidates, jobs
 from dataspace.server import publish as intake
 from dataspace_evaluator.core.digests import Digest
 from dataspace_evaluator.core.errors import UsageError
@@ -302,4 +302,4 @@ class SupplyBody(Schema):
 def supply(ref: str, params: Digest, encoded: bytes | None, through: list[str]) -> Supplied:
     """Show that the caller has these params, by what they are the digest of, to see the results"""
     version = context().catalog.resolve(parse_ref(ref))
-    return Supplied(submit.supply_params(context(), str(version), params, encoded, through))
+    return Supplied(jobs.supply_params(context(), str(version), params, encoded, through))

@@ -5,10 +5,10 @@ from typing import Any
 from marshmallow import Schema, fields, validate
 from msgspec.structs import replace
 
-from dataspace.catalog.api_types import Page
+from dataspace.api_types import Page
 from dataspace.evaluation.targets import parse_name
-from dataspace.jobs import submit as asking
 from dataspace.jobs.model import ExecLog, Job
+from dataspace.server import jobs as asking
 
 from ..auth import context
 from .routing import Paging, Routes, Text, page_from, page_of, through_field

@@ -12,7 +12,7 @@ from flask import Request, Response
 from marshmallow import EXCLUDE, Schema, ValidationError, fields, validate
 from webargs.flaskparser import FlaskParser
 
-from dataspace.catalog import api_types
+from dataspace import api_types
 from dataspace_evaluator.core.digests import Digest
 from dataspace_evaluator.core.errors import UsageError
 

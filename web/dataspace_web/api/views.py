@@ -5,7 +5,7 @@ from typing import Any
 from flask import Response
 from marshmallow import Schema, fields, validate
 
-from dataspace.catalog.api_types import Overview, VersionInfo
+from dataspace.api_types import Overview, VersionInfo
 from dataspace.evaluation.targets import parse_name
 from dataspace.server import inspect
 from dataspace.server.blobs import open_file

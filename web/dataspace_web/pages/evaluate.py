@@ -5,14 +5,14 @@ from typing import Any, BinaryIO, cast
 from flask import Blueprint, redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 
-from dataspace.catalog import api_types
+from dataspace import api_types
 from dataspace.catalog.protocol import Version
 from dataspace.catalog.refs import parse_ref
 from dataspace.evaluation.encoding import is_data
 from dataspace.evaluation.targets import Target, parse_name
-from dataspace.jobs import submit as asking
 from dataspace.jobs.model import ErrorInfo
 from dataspace.server import blobs
+from dataspace.server import jobs as asking
 from dataspace.server.browse import descend, place_of, root_of
 from dataspace_evaluator.core.digests import with_algorithm
 from dataspace_evaluator.core.errors import UsageError

@@ -16,17 +16,17 @@ from dataspace_evaluator.language.eval.selectors import key_text
 from dataspace_evaluator.language.types.model import ListType, MapType, RecordType, Type, kind_of
 from dataspace_evaluator.model.executions import Execution
 
-from ..backends.http import evaluate
-from ..catalog.protocol import NO_PARAMS, Assumption, Submission
-from ..catalog.refs import parse_ref
-from ..evaluation.encoding import Path, is_data
-from ..evaluation.evaluate import Request
-from ..evaluation.results import ImportedPart
-from ..evaluation.targets import Program, Target
-from ..evaluation.verify import varying_execs
-from ..jobs.model import Job
-from ..session import RunOptions, Session
-from .candidates import Outcome
+from ...catalog.protocol import NO_PARAMS, Assumption, Submission
+from ...catalog.refs import parse_ref
+from ...evaluation.encoding import Path, is_data
+from ...evaluation.evaluate import Request
+from ...evaluation.results import ImportedPart
+from ...evaluation.targets import Program, Target
+from ...evaluation.verify import varying_execs
+from ...jobs.model import Job
+from ...publishing.candidates import Outcome
+from ...session import RunOptions, Session
+from . import evaluate
 
 _MAX_JOBS = 32
 """If more parts than this are wanted of one member, the server is asked for all of the member."""

@@ -14,8 +14,8 @@ from dataspace_evaluator.language.types.modules import Interface
 from dataspace_evaluator.model.artifacts import ArtifactRef
 from dataspace_evaluator.model.executions import Execution
 
-from ..jobs.model import ErrorInfo
-from .protocol import Claim, LineageEdge, State, Version
+from .catalog.protocol import Claim, LineageEdge, State, Version
+from .jobs.model import ErrorInfo
 
 Item = TypeVar("Item")
 

@@ -19,18 +19,17 @@ from dataspace_evaluator.language.eval.values import Value
 from dataspace_evaluator.model.artifacts import Kind
 from dataspace_evaluator.storage.blobs.transfer import blobs_in
 
+from ..auth.model import GRANT_REMEDY
 from ..catalog.refs import parse_ref
 from ..config.settings import Settings
 from ..evaluation.evaluate import Evaluation, Request
-from ..evaluation.job_results import named_as_in, store_job_result
+from ..evaluation.job_results import digest_in, named_as_in, store_job_result
 from ..evaluation.targets import Target
-from ..server.blobs import GRANT_REMEDY
+from ..jobs.model import ActivityStatus, ErrorInfo, Job, Status
 from ..session import RunOptions, Session
 from ..util.error_boundary import guarded
 from . import candidates
 from .effects import JobEffects
-from .model import ActivityStatus, ErrorInfo, Job, Status
-from .submit import digest_in
 
 _REPORT_INTERVAL = 0.4
 _MAX_LINES, _MAX_LINE, _MAX_ACTIVITIES = 200, 2000, 20

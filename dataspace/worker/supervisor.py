@@ -16,10 +16,10 @@ from dataspace_evaluator.core.diagnostics import printable, show_duration, show_
 from dataspace_evaluator.core.errors import RefusedError, UnavailableError
 
 from ..config.settings import Settings
+from ..jobs.model import ErrorInfo, Job
+from ..jobs.queue import LEASE
 from ..session import Session
 from ..util.signals import on_ending
-from .model import ErrorInfo, Job
-from .queue import LEASE
 from .runner import perform
 
 CACHE_ONLY_SLOTS = 4

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from msgspec.structs import replace
 
 from dataspace_evaluator.core.diagnostics import printable
-from dataspace_evaluator.core.digests import Digest, digest_of, parse_digest
+from dataspace_evaluator.core.digests import Digest, digest_of
 from dataspace_evaluator.core.errors import DamagedError, DataspaceError, NotFoundError
 from dataspace_evaluator.language.eval.python_values import from_python
 from dataspace_evaluator.model.artifacts import Artifact, ArtifactRef, File, Kind
@@ -17,11 +17,11 @@ from dataspace_evaluator.storage.blobs import transfer
 from dataspace_evaluator.storage.blobs.tiered import Store
 
 from ..catalog.refs import parse_ref
-from ..evaluation.job_results import named_as_in, params_as_json, read_job_result
+from ..evaluation.job_results import digest_in, named_as_in, params_as_json, read_job_result
 from ..evaluation.targets import Program, Target
-from ..server.blobs import require_artifacts, require_citable
-from ..server.context import RequestContext
-from .model import ErrorInfo, ExecLog, Job, JobRequest, Status
+from ..jobs.model import ErrorInfo, ExecLog, Job, JobRequest, Status
+from .blobs import require_artifacts, require_citable
+from .context import RequestContext
 
 MAX_LOGS = 50
 LOG_TAIL = 16 << 10
@@ -85,11 +85,6 @@ def supply_params(
     if encoded is not None and digest_of(encoded) == params:
         context.catalog.add_asker(version, params)
     return True
-
-
-def digest_in(data: Any) -> Digest | None:
-    text = data.get("digest") if isinstance(data, Mapping) else None
-    return parse_digest(text) if isinstance(text, str) else None
 
 
 def shown(context: RequestContext, job: Job) -> Job:
