@@ -12,7 +12,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from dataspace_bundler.bundle.manifest import Manifest, read_manifest
-from dataspace_bundler.modules.loader import Loader, is_module
+from dataspace_bundler.modules.loader import Loader
+from dataspace_bundler.modules.registry import is_module
 from dataspace_evaluator.clusters.context import ClusterContext
 from dataspace_evaluator.clusters.local_executor import LocalExecutor
 from dataspace_evaluator.clusters.protocol import Cluster

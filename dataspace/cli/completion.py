@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 import click
 from click.shell_completion import CompletionItem, get_completion_class
 
-from dataspace_bundler.modules.loader import module_suffix
+from dataspace_bundler.modules.registry import module_suffix
 from dataspace_evaluator.core.diagnostics import printable
 from dataspace_evaluator.core.errors import DataspaceError
 

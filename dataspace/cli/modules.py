@@ -8,7 +8,7 @@ import click
 import msgspec
 
 from dataspace_bundler.bundle.manifest import FrozenData
-from dataspace_bundler.modules.loader import WORKFLOW_SUFFIXES, module_suffix
+from dataspace_bundler.modules.registry import BUNDLE_SUFFIX, WORKFLOW_SUFFIXES, module_suffix
 from dataspace_evaluator.core.diagnostics import Diagnostic, counted, printable
 from dataspace_evaluator.core.digests import Digest, with_algorithm
 from dataspace_evaluator.core.errors import DataspaceError, UsageError
@@ -138,7 +138,7 @@ def bundle(
     """
     from dataspace_bundler.bundle.archive import write_archive
 
-    if module_suffix(output) != ".dsb":
+    if module_suffix(output) != BUNDLE_SUFFIX:
         raise UsageError("a bundle's name ends in `.dsb`", "write `-o NAME.dsb`")
     digest = freeze_and_report(session, program, params, RunOptions(**given), copy_sources)
     blobs = write_archive(session.repository, digest, output)

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
 
-from dataspace_bundler.modules.loader import CATALOG_SCHEME, module_suffix
+from dataspace_bundler.modules.loader import CATALOG_SCHEME
+from dataspace_bundler.modules.registry import module_suffix, suggested_suffixes
 from dataspace_evaluator.core.diagnostics import choose_from, printable
 from dataspace_evaluator.core.errors import NotFoundError, UsageError
 from dataspace_evaluator.engine.progress import Counts
@@ -67,9 +68,11 @@ def parse_target(text: str) -> Target:
             break
     if not module_suffix(module) and not module.startswith("$/"):
         if "." in module.partition("@")[0] and os.path.exists(module):
+            *others, last = (f"`{suffix}`" for suffix in suggested_suffixes())
             raise UsageError(
                 f"{module} is not a module",
-                "a module ends in `.rf`, `.dsb` or `.yaml`; `dataspace publish` gives data a name",
+                f"a module ends in {', '.join(others)} or {last}; "
+                "`dataspace publish` gives data a name",
             )
         return parse_name(text.removeprefix(CATALOG_SCHEME))
     member, *selectors = selection.rstrip("/").split("/")

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 
 from dataspace_bundler.bundle.manifest import manifests_of
-from dataspace_bundler.modules.loader import CATALOG_SCHEME, module_suffix
+from dataspace_bundler.modules.loader import CATALOG_SCHEME
+from dataspace_bundler.modules.registry import module_suffix
 from dataspace_evaluator.core.diagnostics import choose_from, printable
 from dataspace_evaluator.core.errors import DataspaceError, DeniedError, NotFoundError, UsageError
 from dataspace_evaluator.model.artifacts import files_of

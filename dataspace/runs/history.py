@@ -6,6 +6,7 @@ from contextlib import closing, suppress
 
 from msgspec import DecodeError, msgpack
 
+from dataspace_bundler.modules.registry import module_suffixes
 from dataspace_evaluator.core.diagnostics import did_you_mean
 from dataspace_evaluator.core.digests import Digest, unpack_digests
 from dataspace_evaluator.core.errors import NotFoundError, UsageError
@@ -192,7 +193,8 @@ class History:
 
 
 def _as_label(text: str) -> str:
-    return re.sub(r"^(?:.*/)?(.*)\.rf:", r"\1.", text)
+    suffixes = "|".join(map(re.escape, module_suffixes()))
+    return re.sub(rf"^(?:.*/)?(.*)(?:{suffixes}):", r"\1.", text)
 
 
 def _matching(text: str, labels: list[str]) -> list[str]:

@@ -7,8 +7,10 @@ from markupsafe import Markup, escape
 from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexer import RegexLexer, words
+from pygments.lexers import get_lexer_by_name
 from pygments.token import Comment, Keyword, Name, Number, String, Text
 
+from dataspace_bundler.modules.registry import frozen_language
 from dataspace_evaluator.core.diagnostics import printable
 from dataspace_evaluator.language.syntax.lexer import KEYWORDS
 
@@ -53,11 +55,13 @@ def prose(text: str) -> Markup:
     return Markup(_MARKDOWN.render(printable(text)))
 
 
-def code(text: str) -> Markup:
-    """One line of HTML for each of the text."""
+def code(text: str, path: str = "") -> Markup:
+    """Return a line of highlighted HTML for each line. `path` tells a module's language."""
     if len(text) > MAX_MARKED_UP:
         return escape(printable(text))
-    lexer = _Lexer(stripnl=False, ensurenl=False)
+    options = {"stripnl": False, "ensurenl": False}
+    name = frozen_language(path).pygments_lexer
+    lexer = get_lexer_by_name(name, **options) if name else _Lexer(**options)
     return Markup(highlight(printable(text), lexer, _FORMATTER).removesuffix("\n"))
 
 
