@@ -1,6 +1,6 @@
-"""`.dsb` files: a bundle and all its blobs in one ZIP, the same byte for byte every time.
+"""Reads and writes `.dsb` files: a bundle and all its blobs in one reproducible ZIP.
 
-manifest.json    manifest.sha256    blobs/DIGEST ...
+The members are `manifest.json`, `manifest.sha256`, and `blobs/DIGEST` for each other blob.
 """
 
 import os
@@ -19,52 +19,58 @@ from dataspace_evaluator.storage.streams import hashed
 
 from .manifest import blobs_of, damaged
 
-MAX_EXPANSION = 100
-"""We never compress, but a tool that repacks an archive may."""
+MAX_EXPANSION_RATIO = 100
+"""Dataspace never compresses an archive, but a tool that repacks one may."""
 
-_MANIFEST, _CHECKSUM = "manifest.json", "manifest.sha256"
+_MANIFEST = "manifest.json"
+_CHECKSUM = "manifest.sha256"
+_UNIX = 3
+_COMPRESSIONS = zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED
 _BLOB = re.compile(r"blobs/([0-9a-f]{64})")
 
 
 def write_archive(repository: Repository, bundle: Digest, path: str) -> list[Digest]:
-    """Returns the blobs that it holds."""
+    """Write a bundle to a `.dsb` file, and return the blobs that the file holds."""
     blobs = sorted(set(blobs_of(repository, bundle, path)))
     members = {_MANIFEST: bundle} | {f"blobs/{blob}": blob for blob in blobs if blob != bundle}
     with transfer.open_target(os.fsencode(path)) as out, zipfile.ZipFile(out, "w") as archive:
-        archive.writestr(_member(_CHECKSUM, 0), f"{bundle}  {_MANIFEST}\n")
+        archive.writestr(_member_info(_CHECKSUM, 0), f"{bundle}  {_MANIFEST}\n")
         for name, digest in members.items():
             with repository.open(digest) as stream:
                 size = stream.seek(0, os.SEEK_END)
-            with archive.open(_member(name, size), "w") as member:
+            with archive.open(_member_info(name, size), "w") as member:
                 transfer.copy_file(repository, File(size, digest), member.write)
     return blobs
 
 
-def _member(name: str, size: int) -> zipfile.ZipInfo:
-    """Stored, since compressed bytes differ from one zlib to the next."""
+def _member_info(name: str, size: int) -> zipfile.ZipInfo:
+    """Describe an uncompressed member, since compressed bytes differ from one zlib to the next."""
     info = zipfile.ZipInfo(name)
-    info.create_system, info.external_attr, info.file_size = 3, 0o100644 << 16, size
+    info.create_system = _UNIX
+    info.external_attr = 0o100644 << 16
+    info.file_size = size
     return info
 
 
 def read_archive(repository: Repository, path: str) -> Digest:
-    """Check every member against its digest, and put it in the repository."""
+    """Verify and store every member of a `.dsb` file, and return the bundle's digest."""
     with open(path, "rb") as stream, open_zip(stream, path, [_MANIFEST, _CHECKSUM]) as archive:
         return _unpack(repository, archive, path)
 
 
 @contextmanager
 def open_zip(stream: BinaryIO, name: str, required: list[str]) -> Iterator[zipfile.ZipFile]:
-    """Whatever is wrong with the archive, now or as it is read, is reported as damage."""
+    """Open a ZIP, and raise `DamagedError` for any fault that is found now or as it is read."""
     try:
         size = stream.seek(0, os.SEEK_END)
         with zipfile.ZipFile(stream) as archive:
             members = archive.infolist()
-            if sum(info.file_size for info in members) > MAX_EXPANSION * size:
-                raise damaged(name, f"it would unpack to more than {MAX_EXPANSION} times its size")
-            for member in set(required).difference(archive.namelist()):
-                raise damaged(name, f"it has no {member}")
-            if any(info.header_offset < 0 or info.compress_type not in (0, 8) for info in members):
+            if sum(info.file_size for info in members) > MAX_EXPANSION_RATIO * size:
+                problem = f"it would unpack to more than {MAX_EXPANSION_RATIO} times its size"
+                raise damaged(name, problem)
+            if missing := set(required).difference(archive.namelist()):
+                raise damaged(name, f"it has no {min(missing)}")
+            if any(m.header_offset < 0 or m.compress_type not in _COMPRESSIONS for m in members):
                 raise damaged(name, "its table of contents is not valid")
             yield archive
     except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError) as error:

@@ -5,6 +5,7 @@ once with every param open. The second follows both sides of each condition that
 decide, so an input that is missing there may be one that no caller can reach; it is left open.
 """
 
+import logging
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import suppress
 
@@ -59,22 +60,28 @@ from dataspace_evaluator.model.inspections import Inspection
 from dataspace_evaluator.storage.contents.protocol import Contents
 from dataspace_evaluator.storage.sources.protocol import Sources
 
-_MAX_EXACT_VISITS, _MAX_GUARDED_VISITS = 4, 12
-"""A value that is reached in more ways than these is visited under weaker guards, or none."""
+log = logging.getLogger(__name__)
+
+_MAX_EXACT_VISITS = 4
+"""A value that is reached in more ways than this is visited under weaker guards."""
+_MAX_GUARDED_VISITS = 12
+"""A value that is reached in more ways than this is visited with no guard."""
 
 _Visit = tuple[Value, Type | None, Guard]
 
 
-class Findings(Struct):
+class Discovered(Struct):
+    """The inputs that a module could ask for."""
+
     data: dict[tuple[Kind, bytes], ArtifactRef] = {}
     images: dict[str, Image] = {}
     open_inputs: list[tuple[Site, str, str]] = []
-    """Where, of what kind, and why."""
+    """The site and kind of each input that cannot be frozen, and the reason."""
     runs_on_host: bool = False
     withheld: dict[bytes, dict[bytes, int]] = {}
-    """By a dir's path, the paths and sizes of its files whose bytes no run can reach."""
+    """The paths and sizes of the files whose bytes no run can reach, by their dir's path."""
     read_files: set[Digest] = set()
-    """Frozen paths were read from these files."""
+    """The files that frozen paths were read from."""
 
 
 def explore(
@@ -86,24 +93,29 @@ def explore(
     store: Callable[[Artifact], ArtifactRef],
     *,
     copy_sources: bool = False,
-) -> Findings:
-    """Passes the data that it finds to `store`. With no `resolve`, images stay open."""
+) -> Discovered:
+    """Find a module's inputs, and pass its data to `store`. Without `resolve`, images stay open."""
     interpreter = Interpreter(lambda _: None, memoise=True)
     explorer = _Explorer(sources, contents, resolve, store, copy_sources)
     # A module may well refuse its own defaults. If it fails for every param, so does `explore`.
-    exports, type = None, loaded.interface.exports
-    with suppress(RunError):
+    exports = None
+    type = loaded.interface.exports
+    try:
         exports = interpreter.run(loaded, params)
+    except RunError:
+        log.debug("the module fails with its defaults, so it is explored with open params only")
     if exports is not None:
-        explorer.visit(exports, type, is_guessing=False)
-        explorer.visit(exports, type, is_guessing=True)
+        explorer.visit(exports, type, is_speculative=False)
+        explorer.visit(exports, type, is_speculative=True)
     if exports is None or loaded.interface.params:
-        explorer.visit(interpreter.explore(loaded, params), type, is_guessing=True)
+        explorer.visit(interpreter.explore(loaded, params), type, is_speculative=True)
     explorer.store_dirs(loaded.module.frozen if isinstance(loaded.module, Module) else None)
-    return explorer.findings
+    return explorer.discovered
 
 
 class _Explorer:
+    """Walks a module's exports, and performs only the effects that look up an input."""
+
     def __init__(
         self,
         sources: Sources,
@@ -112,35 +124,39 @@ class _Explorer:
         store: Callable[[Artifact], ArtifactRef],
         copy_sources: bool,
     ) -> None:
-        self.findings = Findings()
-        self._sources, self._contents = sources, contents
-        self._store, self._copy_sources = store, copy_sources
-        self._resolve = resolve
+        self.discovered = Discovered()
+        self._sources = sources
+        self._contents = contents
+        self._store = store
+        self._copy_sources = copy_sources
+        self._resolve_image = resolve
         self._imports = Imports(sources)
         self._dirs: dict[tuple[bytes, int], tuple[Dir, Import]] = {}
-        """By path and by the id of the bundle that holds it: two bundles may use one path."""
-        self._reached: set[Hashable] = set()
+        """The dirs, by path and by the id of their bundle, since two bundles may use one path."""
+        self._reachable: set[Hashable] = set()
         self._graph = Graph(lambda node, _: self._graph.settle(node, Unknown(is_open=False)))
 
-    def visit(self, root: Value, root_type: Type, *, is_guessing: bool) -> None:
-        """Need all that a caller could. Only guessing reaches into unknowns and functions.
+    def visit(self, root: Value, root_type: Type, *, is_speculative: bool) -> None:
+        """Demand everything that a caller could demand of a value.
 
-        A value is visited at a type, so that hidden fields are not; with None, only its head is.
+        Only a speculative visit goes into unknowns and functions. A value is visited at a type, so
+        that its hidden fields are skipped. At the type None, its members are skipped too.
         """
         stack: list[_Visit] = [(root, root_type, CERTAIN)]
         visited = _Visited()
         while stack:
             value, type, guard = stack.pop()
-            if not (guard := visited.admit(value, type, guard)):
+            if not (guard := visited.guard_for(value, type, guard)):
                 continue
             if isinstance(value, Delayed):
-                self._settle(value, is_guessing)
+                self._resolve_delayed(value, is_speculative)
                 stack.append((value.value, type, guard))
             elif isinstance(value, Unknown):
-                stack += _within(value, type, guard) if is_guessing else ()
+                if is_speculative:
+                    stack += _visits_within(value, type, guard)
             elif isinstance(value, File) or (type and isinstance(value, Dir)):
-                self._reach([value])
-            elif isinstance(value, Function) and type and is_guessing:
+                self._mark_reachable([value])
+            elif isinstance(value, Function) and type and is_speculative:
                 with suppress(RunError):
                     args = [one_value(Unknown()) for _ in range(value.arity)]
                     result_type = type.result if isinstance(type, FuncType) else TOP
@@ -155,22 +171,26 @@ class _Explorer:
         `own` is what the module held, if it is being frozen again.
         """
         for (url, _), (whole, node) in self._dirs.items():
-            files = {p: file for p, file in whole.files.items() if _handle(file) in self._reached}
+            files = {
+                p: file for p, file in whole.files.items() if _identity(file) in self._reachable
+            }
             withheld = {p: file.size for p, file in whole.files.items() if p not in files}
             try:
                 if holder := node.holder():
                     _require_held(files)
                 if not holder or (holder is own and is_remote(url)):
                     held = Dir(files, whole.executable & files.keys(), whole.empty)
-                    self.findings.data["dir", url] = self._store(held)
-                    self.findings.withheld[url] = withheld
+                    self.discovered.data["dir", url] = self._store(held)
+                    self.discovered.withheld[url] = withheld
             except (DataspaceError, OSError) as error:
                 raise explain(error).at(node.site.span) from None
 
-    def _reach(self, artifacts: Iterable[Artifact]) -> None:
-        self._reached.update(_handle(file) for artifact in artifacts for file in files_of(artifact))
+    def _mark_reachable(self, artifacts: Iterable[Artifact]) -> None:
+        self._reachable.update(
+            _identity(file) for artifact in artifacts for file in files_of(artifact)
+        )
 
-    def _settle(self, root: Delayed, is_guessing: bool) -> None:
+    def _resolve_delayed(self, root: Delayed, is_speculative: bool) -> None:
         self._graph.demand(root)
         while effects := self._graph.advance():
             self._imports.prepare(node for node in effects if isinstance(node, Import))
@@ -179,9 +199,10 @@ class _Explorer:
                     value = self._perform(node)
                 except (DataspaceError, OSError) as error:
                     explained = explain(error).at(node.site.span)
-                    if not is_guessing or isinstance(explained, UnavailableError):
+                    if not is_speculative or isinstance(explained, UnavailableError):
                         raise explained from None
-                    value = self._stand_in(node, explained.diagnostics[0].cause)
+                    log.debug("%s failed in a branch that may never be taken", type(node).__name__)
+                    value = self._unknown_after_failure(node, explained.diagnostics[0].cause)
                 self._graph.settle(node, value)
 
     def _perform(self, node: Delayed) -> Value:
@@ -193,65 +214,72 @@ class _Explorer:
             case OpenLookup():
                 return self._leave_open(node, node.kind, "depends on a caller or an exec's result")
             case Inspect():
-                self._reach(node.inspection.files)
+                self._mark_reachable(node.inspection.files)
                 return self._inspect(node.inspection)
             case Identify():
-                self._reach(node.files)
+                self._mark_reachable(node.files)
                 self._identify(node.files)
             case Exec() | Export():
-                self._reach(node.spec.inputs() if isinstance(node, Exec) else [node.artifact])
+                self._mark_reachable(
+                    node.spec.inputs() if isinstance(node, Exec) else [node.artifact]
+                )
                 return Unknown()
         return ()
 
     def _import(self, node: Import) -> Artifact:
-        self.findings.read_files |= node.read_from
+        self.discovered.read_files |= node.read_from
         artifact, key = self._imports.artifact(node), (node.kind, node.url)
         if isinstance(artifact, Dir) and (self._copy_sources or not is_remote(node.url)):
             self._dirs.setdefault((node.url, id(node.holder())), (artifact, node))
-        elif not node.frozen() and key not in self.findings.data:
-            self.findings.data[key] = self._store(artifact)
+        elif not node.frozen() and key not in self.discovered.data:
+            self.discovered.data[key] = self._store(artifact)
         return artifact
 
     def _image(self, node: FindImage) -> Value:
-        self.findings.runs_on_host |= node.name == HOST
+        self.discovered.runs_on_host |= node.name == HOST
         if node.name != HOST and not node.frozen():
-            if not self._resolve:
+            if not self._resolve_image:
                 self._leave_open(node, "image", f"`{node.name}` was not looked up")
-            elif node.name not in self.findings.images:
-                self.findings.images[node.name] = self._resolve(node.name)
+            elif node.name not in self.discovered.images:
+                self.discovered.images[node.name] = self._resolve_image(node.name)
         return False
 
     def _inspect(self, inspection: Inspection) -> Value:
-        """A sample sheet is read, for the paths that it names. A source is not read just to be
-        checked or joined, which a run will do."""
+        """Read a file's rows or text, which may name more paths.
+
+        A remote file is not read merely to be checked or joined, which a run will do.
+        """
         if inspection.kind not in ("rows", "text") and any(f.remote for f in inspection.files):
             return {"check": True, "suffix": ""}.get(inspection.kind, Unknown())
         self._identify(inspection.files)
         return self._contents.recall([inspection])[0] or self._contents.inspect(inspection)
 
     def _identify(self, files: Iterable[File]) -> None:
-        self._sources.recall(unread := [file for file in files if not file.digest])
-        for file in (file for file in unread if not file.digest):
-            self._sources.identify(file)
+        unread = [file for file in files if not file.digest]
+        self._sources.recall(unread)
+        for file in unread:
+            if not file.digest:
+                self._sources.identify(file)
 
-    def _stand_in(self, node: Delayed, reason: str) -> Unknown:
-        """For an effect that failed where no caller may ever come."""
+    def _unknown_after_failure(self, node: Delayed, reason: str) -> Unknown:
+        """Return the value of an effect that failed in a branch that no caller may ever take."""
         if isinstance(node, Inspect | Identify):
             return Unknown(is_open=False)
         return self._leave_open(node, node.kind if isinstance(node, Import) else "image", reason)
 
     def _leave_open(self, node: Delayed, kind: str, reason: str) -> Unknown:
-        self.findings.open_inputs.append((node.site, kind, reason))
+        self.discovered.open_inputs.append((node.site, kind, reason))
         return Unknown()
 
 
 def _require_held(files: Mapping[bytes, File]) -> None:
+    """Raise `NotFoundError` if one of the files was withheld when its bundle was frozen."""
     if path := next((p for p, file in files.items() if file == placeholder(p, 0)), None):
         cause = f"the bundle does not hold `{decode_text(path)}`, which is now needed"
         raise NotFoundError(cause, "publish it again, from its sources")
 
 
-def _handle(file: File) -> Hashable:
+def _identity(file: File) -> Hashable:
     """Return what a file has in common with its renamed copies, without reading it."""
     if file.remote:
         return file.remote.url
@@ -265,7 +293,7 @@ class _Visited:
         # The value and the type are kept, so that their ids are not used again.
         self._visits: dict[tuple[int, int], tuple[Value, Type | None, Guard, int]] = {}
 
-    def admit(self, value: Value, type: Type | None, guard: Guard) -> Guard:
+    def guard_for(self, value: Value, type: Type | None, guard: Guard) -> Guard:
         """Return the guard under which to visit the value, or IMPOSSIBLE if there is no need."""
         key = id(value), id(type)
         *_, earlier, times = self._visits.get(key, (IMPOSSIBLE, 0))
@@ -278,7 +306,7 @@ class _Visited:
         return guard
 
 
-def _within(value: Unknown, type: Type | None, guard: Guard) -> Iterator[_Visit]:
+def _visits_within(value: Unknown, type: Type | None, guard: Guard) -> Iterator[_Visit]:
     guard = both(guard, value.guard)
     for option, own_guard in zip(value.options, value.guards, strict=True):
         yield option, type, both(guard, own_guard)

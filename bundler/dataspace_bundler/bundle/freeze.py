@@ -1,4 +1,4 @@
-"""Makes bundles: of a module with all that it reaches, or of plain data."""
+"""Makes a bundle of a module with everything that it reaches, or of plain data."""
 
 import posixpath
 from collections.abc import Callable, Mapping, Sequence
@@ -36,28 +36,29 @@ from .manifest import (
 
 
 def freeze_data(repository: Repository, *data: FrozenData, copy_sources: bool = False) -> Digest:
-    """`Main`, and then perhaps `Raw`."""
-    modules = [ModuleEntry("data.rf", put_bytes(repository, _plain_source(data)))]
-    has_later_types = any(d.refinement and not d.refinement.has_only_text_types for d in data)
-    format = FORMAT if has_later_types else DATA_FORMAT
+    """Store a bundle that exports the first of `data` as `Main`, and any second one as `Raw`."""
+    modules = [ModuleEntry("data.rf", put_bytes(repository, _data_module_source(data)))]
+    needs_new_format = any(d.refinement and not d.refinement.has_only_text_types for d in data)
+    format = FORMAT if needs_new_format else DATA_FORMAT
     manifest = Manifest(format, modules, data=list(data), copies_sources=copy_sources)
     return write_manifest(repository, without_implied_suffixes(manifest))
 
 
 def plain_data(manifest: Manifest) -> FrozenData | None:
-    """`Main`, if the bundle is nothing but data."""
-    match manifest.modules, manifest.data:
-        case [module], [main] | [main, _] if module.source.digest == digest_of(
-            _plain_source(manifest.data)
-        ):
-            return main if len({data.url for data in manifest.data}) == len(manifest.data) else None
-    return None
+    """Return the data that is exported as `Main`, if the bundle holds nothing but plain data."""
+    data = manifest.data
+    if len(manifest.modules) != 1 or len(data) not in (1, 2):
+        return None
+    is_generated = manifest.modules[0].source.digest == digest_of(_data_module_source(data))
+    has_distinct_urls = len({each.url for each in data}) == len(data)
+    return data[0] if is_generated and has_distinct_urls else None
 
 
-def _plain_source(data: Sequence[FrozenData]) -> bytes:
+def _data_module_source(data: Sequence[FrozenData]) -> bytes:
+    """Return the `.rf` module that exports plain data."""
     lines = []
     for name, each in zip(("Main", "Raw"), data, strict=False):
-        doc = "// The file as it was published, byte for byte.\n" * (name == "Raw")
+        doc = "// The file as it was published, byte for byte.\n" if name == "Raw" else ""
         type = f" file({each.refinement})" if each.refinement else ""
         url = show_scalar(encode_text(each.url))
         lines.append(f"{doc}val {name}{type} = {each.content.kind}({url})\n")
@@ -75,9 +76,10 @@ def freeze(
     *,
     copy_sources: bool = False,
 ) -> Digest:
-    """`params` are complete values, and become defaults. A bundle may be frozen again with more.
+    """Store a bundle of the module, and return its digest. The module may be a bundle itself.
 
-    `urls` are where the params that are sources were looked up.
+    `params` are complete values, and become the defaults. `urls` are where the params that are
+    sources were looked up. `resolve` pins an image; without it, images stay open.
     """
     if loaded.bundle and not (params or copy_sources):
         return loaded.bundle
@@ -90,7 +92,8 @@ def freeze(
     assert isinstance(entry, Module)
     found = explore(loaded, params, sources, contents, resolve, store, copy_sources=copy_sources)
     earlier = entry.frozen or FrozenInputs({}, {})
-    data, images = {**earlier.data, **found.data}, {**earlier.images, **found.images}
+    data = {**earlier.data, **found.data}
+    images = {**earlier.images, **found.images}
     withheld = {**earlier.withheld, **found.withheld}
     if copy_sources:
         data |= {
@@ -100,27 +103,28 @@ def freeze(
     order = {module: index for index, module in enumerate(paths)}
     defaults = {i.module: i.defaults for module in paths for i in module.imports.values()}
     defaults[entry] = loaded.defaults | dict(params)
-    kept = {name: url for name, url in loaded.default_urls.items() if name not in params}
+    entry_urls = {name: url for name, url in loaded.default_urls.items() if name not in params}
+    entry_urls.update(urls or {})
     entries = [
         ModuleEntry(
             path,
             put_bytes(repository, encode_text(module.syntax.source.text)),
             _imports(module, order),
             _freeze_params(
-                module,
-                defaults[module],
-                sources,
-                store,
-                {**kept, **(urls or {})} if module is entry else {},
+                module, defaults[module], sources, store, entry_urls if module is entry else {}
             ),
         )
         for module, path in paths.items()
     ]
     by_source = {module.syntax.source: path for module, path in paths.items()}
+    open_inputs = {
+        OpenInput(_position(site, by_source), kind, reason)
+        for site, kind, reason in found.open_inputs
+    }
     manifest = Manifest(
-        FORMAT,
-        entries,
-        [
+        format=FORMAT,
+        modules=entries,
+        data=[
             FrozenData(
                 decode_text(url),
                 data[kind, url],
@@ -128,17 +132,20 @@ def freeze(
             )
             for kind, url in sorted(data)
         ],
-        [images[name] for name in sorted(images)],
-        sorted({OpenInput(_position(s, by_source), *why) for s, *why in found.open_inputs}),
-        found.runs_on_host,
-        copy_sources,
-        sorted(found.read_files | (earlier.read_files or set())),
+        images=[images[name] for name in sorted(images)],
+        open_inputs=sorted(open_inputs),
+        runs_on_host=found.runs_on_host,
+        copies_sources=copy_sources,
+        read_files=sorted(found.read_files | (earlier.read_files or set())),
     )
     return write_manifest(repository, manifest)
 
 
 def _refuse_sensitive(artifact: Artifact) -> None:
-    """Leaving such a file out would make the bundle give other results than its sources."""
+    """Raise `RefusedError` if a directory holds a file that looks like a secret.
+
+    Leaving the file out would make the bundle give other results than its sources.
+    """
     if isinstance(artifact, Dir) and (sensitive := sensitive_files(artifact)):
         named = [f"{decode_text(path)} ({reason})" for path, reason in sensitive.items()]
         raise RefusedError(
@@ -168,7 +175,7 @@ def _freeze_params(
 
 
 def _module_paths(entry: Module) -> dict[Module, str]:
-    """The bundle's own modules, imports first, under paths that do not depend on where it is."""
+    """Return the bundle's own modules, imports first, with paths relative to the entry point."""
     import networkx
 
     graph: networkx.DiGraph[Module] = networkx.DiGraph()
@@ -180,7 +187,8 @@ def _module_paths(entry: Module) -> dict[Module, str]:
             if isinstance(imported.module, Module) and not imported.bundle:
                 if imported.module not in graph:
                     path = posixpath.join(directory, text) if text.startswith("./") else text
-                    path += ".rf" * bool(imported.module.syntax.source.origins)  # It was YAML.
+                    if imported.module.syntax.source.origins:  # It is frozen as its translation.
+                        path += ".rf"
                     graph.add_node(imported.module, path=posixpath.normpath(path))
                     waiting.append(imported.module)
                 graph.add_edge(module, imported.module)

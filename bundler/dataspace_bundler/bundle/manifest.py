@@ -28,7 +28,8 @@ from dataspace_evaluator.storage.blobs.protocol import Repository
 
 FORMAT = 2
 DATA_FORMAT = 1
-"""That of plain data which needs no later one, so that it keeps its digest when published again."""
+"""The format of plain data that needs no later one, so that publishing it again keeps its digest.
+"""
 
 
 class BundleImport(Struct, frozen=True, omit_defaults=True):
@@ -36,38 +37,42 @@ class BundleImport(Struct, frozen=True, omit_defaults=True):
 
     bundle: Annotated[Digest, Meta(pattern=DIGEST_PATTERN)]
     interface: Interface
-    """What the importer was written against."""
+    """The interface that the importer was written against."""
     version: str = ""
-    """The catalog's `NAME@MAJOR.MINOR` for it, if it came from there."""
+    """The bundle's `NAME@MAJOR.MINOR`, if it came from the catalog."""
 
 
 class FrozenParam(Struct, frozen=True, omit_defaults=True):
     """A value that a caller gave, so every string in it is untrusted text."""
 
     value: Any
-    """As JSON, with each file or dir as an index into `artifacts`."""
+    """The value as JSON, with each file or dir as an index into `artifacts`."""
     artifacts: list[ArtifactRef] = field(default_factory=list, name="tokens")
     url: str = ""
-    """Where it was looked up, if it is a source."""
+    """The URL at which the value was looked up, if it is a source."""
 
 
 class ModuleEntry(Struct, frozen=True, omit_defaults=True):
+    """One module of a bundle."""
+
     path: str
-    """For messages alone."""
+    """The path that messages cite. Its suffix tells the language of the source."""
     source: ArtifactRef
     imports: dict[str, int | BundleImport] = {}
-    """By the text given to `make`. A number is the index of an earlier module."""
+    """The imports, by the text given to `make`. A number is the index of an earlier module."""
     params: dict[str, FrozenParam] = {}
-    """They take the place of its defaults."""
+    """The values that replace the module's own defaults."""
 
 
 class FrozenData(Struct, frozen=True, omit_defaults=True):
+    """The file or dir that a module gets when it asks for a path or URL."""
+
     url: str
     content: ArtifactRef
     refinement: Refinement | None = None
-    """Of plain data that was published with a type."""
+    """The type of plain data that was published with one."""
     withheld: dict[str, Annotated[int, Meta(ge=0)]] = {}
-    """These are the paths and sizes of a dir's other files, whose bytes no run can reach."""
+    """The paths and sizes of a dir's other files, whose bytes no run can reach."""
 
 
 class OpenInput(Struct, frozen=True, order=True):
@@ -79,45 +84,49 @@ class OpenInput(Struct, frozen=True, order=True):
 
 
 class Manifest(Struct, frozen=True, omit_defaults=True):
+    """The modules of a bundle, and the data and images that were frozen with them."""
+
     format: int
     modules: Annotated[list[ModuleEntry], Meta(min_length=1)]
-    """Each after those that it imports, so the entry point is the last."""
+    """The modules, each after those that it imports, so that the entry point is the last."""
     data: list[FrozenData] = []
     images: list[Image] = []
     open_inputs: list[OpenInput] = []
     runs_on_host: bool = False
-    """Whether a caller could reach an exec that has no container."""
+    """Set if a caller could reach an exec that has no container."""
     copies_sources: bool = False
-    """Whether it holds its sources' bytes, as it still will once it has been refreshed."""
+    """Set if the bundle holds the bytes of its remote sources, as it still will after a refresh."""
     read_files: list[Digest] = []
-    """Paths were read from these files as it was frozen. Only they may name its data."""
+    """The files that freezing read paths from. Only these files may name the bundle's data."""
 
     def open_input_lines(self) -> list[str]:
-        """One param may leave the image of many execs open."""
+        """Describe the open inputs, in one line for each cause, since many execs may share one."""
         positions: dict[str, list[str]] = {}
         for each in self.open_inputs:
             positions.setdefault(f"{each.kind}: {each.reason}", []).append(each.position)
         return [printable(f"{', '.join(where)}: {what}") for what, where in positions.items()]
 
     def inputs(self) -> Iterator[ArtifactRef]:
-        """The files and dirs that it holds, other than its sources."""
+        """Yield the files and dirs that the bundle holds, other than its modules' source."""
         yield from (data.content for data in self.data)
         for module in self.modules:
-            yield from (
-                artifact for param in module.params.values() for artifact in param.artifacts
-            )
+            for param in module.params.values():
+                yield from param.artifacts
 
     def bundle_imports(self) -> Iterator[tuple[str, BundleImport]]:
+        """Yield each import of another bundle, with the text that was given to `make`."""
         for module in self.modules:
             yield from ((k, v) for k, v in module.imports.items() if isinstance(v, BundleImport))
 
 
 def put_bytes(repository: Repository, data: bytes) -> ArtifactRef:
+    """Store bytes as a file, and return a reference to it."""
     return transfer.shorten(repository, repository.put(io.BytesIO(data)))
 
 
 def write_manifest(repository: Repository, manifest: Manifest) -> Digest:
-    # The standard library, as msgspec cannot write the escapes that stand for non-UTF-8 bytes.
+    """Store a manifest, and return its digest, which is the bundle's."""
+    # msgspec cannot write the escapes that stand for non-UTF-8 bytes, so `json` does.
     try:
         text = json.dumps(msgspec.to_builtins(manifest), indent=1)
     except ValueError as error:
@@ -126,6 +135,7 @@ def write_manifest(repository: Repository, manifest: Manifest) -> Digest:
 
 
 def read_manifest(repository: Repository, digest: Digest, name: str) -> Manifest:
+    """Read a bundle's manifest, or raise an error about `name` if it is damaged or too new."""
     try:
         text = transfer.read_blob(repository, digest).decode()
         if "\\ud" in text.lower():  # JSON can hold half a character, which stands for no bytes.
@@ -140,7 +150,7 @@ def read_manifest(repository: Repository, digest: Digest, name: str) -> Manifest
 
 def _with_suffixes(manifest: Manifest) -> Manifest:
     """Fill in the suffixes that follow from paths and types, which a manifest need not state."""
-    of_types = {
+    by_digest = {
         data.content.digest: suffix_of_format(data.refinement.format)
         for data in manifest.data
         if data.refinement and not may_be_gzipped(data.refinement.format)
@@ -149,12 +159,12 @@ def _with_suffixes(manifest: Manifest) -> Manifest:
     def completed(stored: ArtifactRef, url: str) -> ArtifactRef:
         if stored.kind != "file" or stored.suffix or stored.name:
             return stored
-        suffix = suffix_of_url(encode_text(url)) or of_types.get(stored.digest, "")
+        suffix = suffix_of_url(encode_text(url)) or by_digest.get(stored.digest, "")
         return replace(stored, suffix=suffix)
 
     def completed_params(module: ModuleEntry) -> dict[str, FrozenParam]:
         return {
-            name: replace(param, artifacts=[completed(t, param.url) for t in param.artifacts])
+            name: replace(param, artifacts=[completed(each, param.url) for each in param.artifacts])
             if param.url
             else param
             for name, param in module.params.items()
@@ -168,16 +178,17 @@ def _with_suffixes(manifest: Manifest) -> Manifest:
 
 
 def without_implied_suffixes(manifest: Manifest) -> Manifest:
-    """Leave out its data's suffixes if reading would fill them in, so they make no new digest."""
+    """Leave out the data's suffixes if reading would fill them in, so they make no new digest."""
     data = [replace(each, content=each.content.unnamed) for each in manifest.data]
     shorter = replace(manifest, data=data)
     return shorter if _with_suffixes(shorter) == _with_suffixes(manifest) else manifest
 
 
 def manifests_of(repository: Repository, bundle: Digest, name: str) -> dict[Digest, Manifest]:
-    """The bundle's own, and then those of all that it imports."""
+    """Return the bundle's manifest, and then those of every bundle that it imports."""
     found: dict[Digest, Manifest] = {}
-    for digest in (waiting := [bundle]):
+    waiting = [bundle]
+    for digest in waiting:
         if digest not in found:
             found[digest] = read_manifest(repository, digest, name)
             waiting += [entry.bundle for _, entry in found[digest].bundle_imports()]
@@ -187,7 +198,10 @@ def manifests_of(repository: Repository, bundle: Digest, name: str) -> dict[Dige
 def blobs_of(
     repository: Repository, bundle: Digest, name: str, *, with_versions: bool = True
 ) -> Iterator[Digest]:
-    """Every blob that the bundle and those that it imports need, each before it is read."""
+    """Yield every blob that the bundle and its imports need, each before it is read here.
+
+    Imports of published versions are followed only if `with_versions` is set.
+    """
     waiting, seen = [bundle], {bundle}
     while waiting:
         yield waiting[-1]
@@ -201,10 +215,11 @@ def blobs_of(
 
 
 own_blobs = partial(blobs_of, with_versions=False)
-"""Without those of the published versions that it imports."""
+"""Like `blobs_of`, but leaves out the published versions that the bundle imports."""
 
 
 def damaged(name: str, how: str) -> DamagedError:
+    """Return the error for a bundle that cannot be read. `how` is a clause about the bundle."""
     return DamagedError(
         f"the bundle {name} is damaged: {how}", "get a fresh copy, or bundle it again"
     )
