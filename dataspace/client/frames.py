@@ -13,9 +13,9 @@ from dataspace_bundler.importers.tables.parquet import conform
 from dataspace_evaluator.core.errors import ContentError, UsageError
 from dataspace_evaluator.formats import cells, sql
 from dataspace_evaluator.formats.delimited import write_lines
-from dataspace_evaluator.formats.lines import csv_line
+from dataspace_evaluator.formats.dialects import csv_line
 from dataspace_evaluator.formats.pandas_metadata import UNNAMED_INDEX, RowNumbers
-from dataspace_evaluator.formats.parquet import Parquet
+from dataspace_evaluator.formats.parquet import ParquetTable
 from dataspace_evaluator.model.artifacts import File
 from dataspace_evaluator.model.refinements import Refinement
 from dataspace_evaluator.storage.blobs.tiered import Store
@@ -34,7 +34,7 @@ def store_frame(store: Store, frame: Any, wanted: Refinement, name: str) -> File
         write_frame(frame, path := new_path(), "always" if UNNAMED_INDEX in expected else unasked)
         try:
             path, *_ = conform(path, ImportContext(DEFAULTS, expected, new_path))
-            (table := Parquet(path, replace(wanted, format="parquet"))).check()
+            (table := ParquetTable(path, replace(wanted, format="parquet"))).check()
         except ContentError as error:
             problem = error.diagnostics[0]
             raise UsageError(

@@ -103,7 +103,7 @@ def _without_odd_offsets(table: pyarrow.Table) -> pyarrow.Table:
     """Return the table with UTC for each zone that is not a whole number of hours from it."""
     import pyarrow
 
-    from dataspace_evaluator.formats.columns import cast_leaves, types_within
+    from dataspace_evaluator.formats.arrow_types import cast_leaves, types_within
 
     for place, field in enumerate(table.schema):
         if replacements := {

@@ -26,7 +26,7 @@ def with_all_columns(
     """Return the type with the file's other columns. `like` settles what its schema leaves open."""
     if not content or content.is_index or listed.format != "parquet":
         return listed
-    from dataspace_evaluator.formats.parquet import Parquet
+    from dataspace_evaluator.formats.parquet import ParquetTable
 
     # If the file is lost or damaged, publishing again is the remedy, and must not be refused.
     with (
@@ -34,7 +34,7 @@ def with_all_columns(
         store.open_ranged(File(content.size, content.digest)) as stream,
     ):
         names = {column.name for column in listed.columns}
-        others = [c for c in Parquet(stream, listed).columns(like) if c.name not in names]
+        others = [c for c in ParquetTable(stream, listed).columns(like) if c.name not in names]
         return replace(listed, columns=(*listed.columns, *others))
     return listed
 

@@ -17,7 +17,7 @@ import pytest
 
 import dataspace
 from dataspace import Variant
-from dataspace_evaluator.formats.delimited import Delimited
+from dataspace_evaluator.formats.delimited import DelimitedTable
 from dataspace_evaluator.storage.contents import stored_table
 from support import write
 
@@ -103,7 +103,7 @@ def test_a_twin_gives_any_columns_in_any_order(monkeypatch):
     table = dataspace.get(dataspace.publish("t", "t.csv"))
     monkeypatch.setattr(stored_table, "TWIN_SIZES", range(1 << 30))
     assert table.to_arrow(["c3"]).to_pydict() == {"c3": [3, -3]}
-    monkeypatch.delattr(Delimited, "batches")
+    monkeypatch.delattr(DelimitedTable, "batches")
     assert table.to_arrow().to_pydict() == pyarrow.table(table).to_pydict() == wide
     assert table.to_polars(["c39", "c7", "c23", "c0"]).row(0) == (39, 7, 23, 0)
 
@@ -112,8 +112,8 @@ def test_large_text_is_parsed_once_and_its_twin_is_never_trusted(table, monkeypa
     write({"t.csv": "secret\n" + "swordfish\n" * 20_000})
     dataspace.publish("big", "t.csv")
     monkeypatch.setattr(stored_table, "TWIN_SIZES", range(1 << 30))
-    parsed, batches = [], Delimited.batches
-    monkeypatch.setattr(Delimited, "batches", lambda *args: parsed.append(1) or batches(*args))
+    parsed, batches = [], DelimitedTable.batches
+    monkeypatch.setattr(DelimitedTable, "batches", lambda *args: parsed.append(1) or batches(*args))
     assert dataspace.get("big").to_arrow().to_pydict() == (
         expected := dataspace.get("big").to_arrow().to_pydict()
     )

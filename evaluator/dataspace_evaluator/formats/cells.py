@@ -23,7 +23,7 @@ EXAMPLES: dict[ColumnType, str] = {
 }
 
 
-def value(cell: str, column: Column) -> str:
+def typed_value(cell: str, column: Column) -> str:
     """NULL if the cell is missing, or does not have the type."""
     match column.type:
         case "int":
@@ -62,13 +62,13 @@ def fits_nanoseconds(cell: str) -> str:
 
 def in_nanoseconds(cell: str, column: Column) -> str:
     """Give SQL for a time with all its digits. DuckDB's own cast would ignore its zone."""
-    ticks = f"epoch_us({value(cell, column)}) * 1000 + {_last_digits(cell)}::BIGINT"
+    ticks = f"epoch_us({typed_value(cell, column)}) * 1000 + {_last_digits(cell)}::BIGINT"
     return f"make_timestamp_ns({ticks})"
 
 
 def as_iso(cell: str, column: Column) -> str:
     """Give SQL for a time as Python writes it, with nine decimal places if it needs them."""
-    text = f"strftime({value(cell, column)}, '%Y-%m-%dT%H:%M:%S.%f') || {_last_digits(cell)}"
+    text = f"strftime({typed_value(cell, column)}, '%Y-%m-%dT%H:%M:%S.%f') || {_last_digits(cell)}"
     return rf"regexp_replace({text}, '\.0{{9}}$|000$', '')"
 
 
@@ -77,8 +77,8 @@ def _last_digits(cell: str) -> str:
     return rf"rpad(regexp_extract({cell}, '\.[0-9]{{6}}([0-9]+)', 1), 3, '0')"
 
 
-def is_wrong(cell: str, column: Column) -> str:
-    is_null = f"({value(cell, column)}) IS NULL"
+def is_invalid(cell: str, column: Column) -> str:
+    is_null = f"({typed_value(cell, column)}) IS NULL"
     return f"({is_null} AND {cell} <> '')" if column.is_nullable else is_null
 
 

@@ -18,14 +18,14 @@ from ..core.diagnostics import counted, did_you_mean
 from ..core.errors import ContentError
 from ..model.refinements import MAX_COLUMNS, Column, Refinement
 from . import cells
-from .lines import CSV, MAX_ROW_SIZE, Dialect, Row, csv_line, dialect_of, open_text
-from .problems import at_line, quoted
+from .dialects import CSV, MAX_ROW_BYTES, Dialect, Row, csv_line, dialect_of, open_text
+from .errors import line_error, quoted
 from .sql import Connection, connect, literal
 
 if TYPE_CHECKING:
     import pyarrow
 
-COLUMNS_AT_ONCE = 2000
+COLUMNS_PER_QUERY = 2000
 """DuckDB holds 2,048 rows of each, several times over."""
 
 _BATCH_CELLS = 1 << 20
@@ -34,15 +34,15 @@ _NANOSECONDS = re.compile(cells.NANOSECONDS.encode())
 _PUBLISH = "`dataspace publish` turns a table as people save it into one that scripts can rely on"
 
 
-def scan(path: str, dialect: Dialect, width: int) -> str:
+def read_csv_sql(path: str, dialect: Dialect, width: int) -> str:
     """SQL for the rows after the first, as text in the columns `c0`, `c1` and so on."""
     columns = ", ".join(f"c{index}: 'VARCHAR'" for index in range(width))
     quote = literal('"' * dialect.has_quotes)
     return f"""read_csv({literal(glob.escape(path))}, columns = {{{columns}}}, header = true,
         auto_detect = false, delim = {literal(dialect.delimiter)}, quote = {quote},
         escape = {quote}, allow_quoted_nulls = false, strict_mode = true, compression = 'none',
-        hive_partitioning = false, max_line_size = {MAX_ROW_SIZE},
-        buffer_size = {2 * MAX_ROW_SIZE})"""
+        hive_partitioning = false, max_line_size = {MAX_ROW_BYTES},
+        buffer_size = {2 * MAX_ROW_BYTES})"""
 
 
 def write_lines(connection: Connection, line: str, rows: str, path: str, header: str = "") -> int:
@@ -55,19 +55,19 @@ def write_lines(connection: Connection, line: str, rows: str, path: str, header:
     return int(count)
 
 
-class Delimited:
+class DelimitedTable:
     def __init__(self, path: str, refinement: Refinement) -> None:
         self._path, self._dialect = path, dialect_of(refinement)
         self._declared = refinement.columns
         names = self._header()
         others = [Column(name, "string", True) for name in names[len(self._declared) :]]
         self.columns = (*self._declared, *others)
-        self._scan = scan(path, self._dialect, len(names))
+        self._scan = read_csv_sql(path, self._dialect, len(names))
 
     def check(self) -> None:
         # Every column is read, since DuckDB checks the encoding only of those that are.
-        for batch in batched(range(len(self.columns)), COLUMNS_AT_ONCE):
-            self._check({i: cells.is_wrong(f"c{i}", self.columns[i]) for i in batch})
+        for batch in batched(range(len(self.columns)), COLUMNS_PER_QUERY):
+            self._check({i: cells.is_invalid(f"c{i}", self.columns[i]) for i in batch})
 
     def _check(self, tests: dict[int, str]) -> None:
         with self._connect() as connection:
@@ -80,7 +80,7 @@ class Delimited:
             query = f"FROM ({rows}) WHERE cell IS NOT NULL LIMIT 1"
             [(row, (index, text))] = connection.execute(query).fetchall()
         line = next(islice(self._rows(), row, None), (row + 1,))[0]
-        raise wrong_cell(line, int(index), self.columns[int(index)], text)
+        raise invalid_cell_error(line, int(index), self.columns[int(index)], text)
 
     def rows(self, limit: int) -> list[tuple[Any, ...]]:
         """Of the declared columns."""
@@ -127,19 +127,22 @@ class Delimited:
     def _times(self, indexes: Sequence[int]) -> list[int]:
         return [index for index in indexes if self.columns[index].type == "timestamp"]
 
-    def _select(self, indexes: Sequence[int], times: Mapping[int, str]) -> str:
-        """Give the query for those columns. `times` has the SQL for some of them."""
-        values = (
-            f"{times.get(i) or cells.value(f'c{i}', self.columns[i])} AS v{i}" for i in indexes
-        )
-        return f"SELECT {', '.join(values)} FROM {self._scan}"
+    def _select(self, indexes: Sequence[int], overrides: Mapping[int, str]) -> str:
+        """Return the query for those columns. `overrides` has other SQL for some of them."""
+        values = {
+            i: overrides.get(i) or cells.typed_value(f"c{i}", self.columns[i]) for i in indexes
+        }
+        listed = ", ".join(f"{values[index]} AS v{index}" for index in indexes)
+        return f"SELECT {listed} FROM {self._scan}"
 
     def _header(self) -> list[str]:
         line, names = next(self._rows(), (1, []))
         if line > 1 or not names or any("\n" in name or "\r" in name for name in names):
-            raise at_line(1, "it has no header, of one line that names the columns")
+            raise line_error(1, "it has no header, of one line that names the columns")
         if len(names) > MAX_COLUMNS:
-            raise at_line(1, f"a table may have {MAX_COLUMNS:,} columns, and it has {len(names):,}")
+            raise line_error(
+                1, f"a table may have {MAX_COLUMNS:,} columns, and it has {len(names):,}"
+            )
         for place, column in enumerate(self._declared, 1):
             if column.name not in names[place - 1 : place]:
                 raise _misnamed(place, column.name, names)
@@ -162,8 +165,8 @@ class Delimited:
         except duckdb.InvalidInputException:
             for line, row in self._rows():
                 if len(row) < width or any(row[width:]):
-                    raise ragged(line, len(row), width) from None
-            cause = f"its lines do not all end alike, or a row is over {MAX_ROW_SIZE >> 20} MiB"
+                    raise ragged_row_error(line, len(row), width) from None
+            cause = f"its lines do not all end alike, or a row is over {MAX_ROW_BYTES >> 20} MiB"
             raise ContentError(cause, "end every line with LF, or every line with CRLF") from None
 
 
@@ -181,12 +184,12 @@ def header_line(refinement: Refinement) -> bytes:
     return (csv_line(names) if refinement.format == "csv" else "\t".join(names)).encode() + b"\n"
 
 
-def ragged(line: int, found: int, width: int, remedy: str = "") -> ContentError:
+def ragged_row_error(line: int, found: int, width: int, remedy: str = "") -> ContentError:
     cause = f"it has {counted(found, 'cell')}, and the header has {width:,}"
-    return at_line(line, cause, remedy or "give every row a cell for each column")
+    return line_error(line, cause, remedy or "give every row a cell for each column")
 
 
-def wrong_cell(line: int, index: int, column: Column, text: str | None) -> ContentError:
+def invalid_cell_error(line: int, index: int, column: Column, text: str | None) -> ContentError:
     where = f"line {line:,}, column {index + 1:,} ({quoted(column.name)})"
     if not text:
         remedy = f"fill it in, or declare the column as `{column.type}?`"
@@ -199,10 +202,10 @@ def wrong_cell(line: int, index: int, column: Column, text: str | None) -> Conte
 def _misnamed(place: int, wanted: str, names: list[str]) -> ContentError:
     if wanted in names:
         cause = f"{quoted(wanted)} is column {names.index(wanted) + 1}, not column {place}"
-        return at_line(1, cause, "a type names the first columns, in their order")
+        return line_error(1, cause, "a type names the first columns, in their order")
     found = f"is {quoted(names[place - 1])}" if place <= len(names) else "is missing"
     is_untidy = any(mark in name for name in names for mark in ";,\t") or wanted in map(
         str.strip, names
     )
     remedy = _PUBLISH if is_untidy else did_you_mean(wanted, names, "the first line is the header")
-    return at_line(1, f"column {place} {found}, and should be {quoted(wanted)}", remedy)
+    return line_error(1, f"column {place} {found}, and should be {quoted(wanted)}", remedy)

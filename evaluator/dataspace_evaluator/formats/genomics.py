@@ -8,7 +8,7 @@ from itertools import zip_longest
 
 from ..core.activity import advance
 from ..core.errors import ContentError
-from .problems import at_line, quoted
+from .errors import line_error, quoted
 
 MAX_READ_LENGTH = 64 << 20
 
@@ -27,12 +27,12 @@ def check_fastq(path: str) -> None:
             for read in zip_longest(lines, lines, lines, lines, fillvalue=b""):
                 if problem := _fault_in(*read):
                     if b"".join(read).strip() or any(rest.strip() for rest in lines):
-                        raise at_line(line + problem[0], problem[1], "a read is four lines")
+                        raise line_error(line + problem[0], problem[1], "a read is four lines")
                     return
                 if (line := line + 4) % 4096 == 1:
                     advance(0)
         except (EOFError, zlib.error, gzip.BadGzipFile):
-            raise at_line(line, "its gzip stream is damaged or cut short") from None
+            raise line_error(line, "its gzip stream is damaged or cut short") from None
 
 
 def _fault_in(name: bytes, bases: bytes, plus: bytes, qualities: bytes) -> tuple[int, str] | None:

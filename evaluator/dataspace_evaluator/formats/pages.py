@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from ..core.errors import UsageError
 from ..model.refinements import Refinement
-from .lines import MAX_ROW_SIZE, dialect_of
+from .dialects import MAX_ROW_BYTES, dialect_of
 
 MAX_CELL_LENGTH = 300
 _MAX_PAGE_SIZE = 4 << 20
@@ -31,7 +31,7 @@ def read_page(
         return _of_parquet(stream, refinement, start, rows, columns)
 
     def lines() -> Iterator[str]:
-        while line := stream.readline(MAX_ROW_SIZE):
+        while line := stream.readline(MAX_ROW_BYTES):
             yield line.decode("utf-8-sig", "replace")
 
     reader, found = dialect_of(refinement).reader(lines()), []
@@ -53,10 +53,10 @@ def read_page(
 def _of_parquet(
     stream: BinaryIO, refinement: Refinement, start: int, rows: int, columns: int
 ) -> Page:
-    from .parquet import Parquet
-    from .scalars import shown_values
+    from .arrow_values import display_values
+    from .parquet import ParquetTable
 
-    table, found = Parquet(stream, refinement), list[list[str | None]]()
+    table, found = ParquetTable(stream, refinement), list[list[str | None]]()
     names, metadata, skipped, first = table.schema.names, table.file.metadata, start, 0
     while first < metadata.num_row_groups and skipped >= metadata.row_group(first).num_rows:
         skipped, first = skipped - metadata.row_group(first).num_rows, first + 1
@@ -69,7 +69,7 @@ def _of_parquet(
             batch.slice(min(skipped, len(batch)), rows - len(found)),
             max(skipped - len(batch), 0),
         )
-        cells = zip(*map(shown_values, wanted.columns), strict=True)
+        cells = zip(*map(display_values, wanted.columns), strict=True)
         found += ([_text(cell) for cell in row] for row in cells)
         if len(found) == rows:
             break

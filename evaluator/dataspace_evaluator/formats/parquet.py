@@ -15,9 +15,17 @@ from ..core.diagnostics import choose_from
 from ..core.errors import ContentError
 from ..model.refinements import Column, Refinement, is_within
 from . import pandas_metadata
-from .columns import arrow_type, child_types, column_of, converted, leaves, types_within, widened
-from .problems import quoted
-from .scalars import python_values, ticks
+from .arrow_types import (
+    arrow_type,
+    child_types,
+    column_of,
+    converted,
+    leaves,
+    types_within,
+    widened,
+)
+from .arrow_values import python_values, ticks
+from .errors import quoted
 
 _BATCH_CELLS = 1 << 19
 _LAST_MICROSECOND = (1 << 63) // 1000 - 1
@@ -29,7 +37,7 @@ def schema_of(columns: Sequence[Column]) -> pyarrow.Schema:
 
 
 @contextmanager
-def reading() -> Iterator[None]:
+def _explain_damage() -> Iterator[None]:
     try:
         yield
     except (pyarrow.ArrowException, OSError, UnicodeDecodeError) as error:
@@ -39,7 +47,7 @@ def reading() -> Iterator[None]:
         raise ContentError(cause, "write or copy it again") from None
 
 
-class Parquet:
+class ParquetTable:
     """An open Parquet file. An index that pandas noted only in the metadata is its last column."""
 
     def __init__(
@@ -47,7 +55,7 @@ class Parquet:
     ) -> None:
         """`keeps_row_numbers` makes a column even of the default index of pandas."""
         self._source, self._declared = source, refinement.columns
-        with reading():
+        with _explain_damage():
             self.file = self._open()
             stored = self.file.schema_arrow
         self.schema: pyarrow.Schema = stored.remove_metadata()
@@ -72,7 +80,7 @@ class Parquet:
         found = [self._stored_column(column) for column in self._declared]
         before = 0
         for batch in self.batches():
-            with reading():
+            with _explain_damage():
                 batch.validate(full=True)
             for declared, column in zip(self._declared, found, strict=True):
                 values = batch[column.name]
@@ -117,7 +125,7 @@ class Parquet:
         size = min(max(_BATCH_CELLS // max(len(names or self.schema), 1), 100), most or 1 << 16)
         stored = names and [name for name in names if name != self.index_name]
         row = sum(self.file.metadata.row_group(group).num_rows for group in range(groups.start))
-        with reading():
+        with _explain_damage():
             for batch in self._stored_batches(stored, groups, size):
                 advance(0)
                 if self._index and self.index_name in (names or self.schema.names):
@@ -152,7 +160,7 @@ class Parquet:
         found = [name for name in dict.fromkeys(names) if name in self._int96_names]
         for name in found:
             if (key := (name, tuple(groups))) not in self._is_distant:
-                with reading():
+                with _explain_damage():
                     self._is_distant[key] = self._has_distant_times(name, groups)
         return [name for name in found if self._is_distant[name, tuple(groups)]]
 

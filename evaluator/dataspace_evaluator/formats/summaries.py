@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 import pyarrow
 import pyarrow.compute as compute
 
-from .columns import plain, scalar_type
+from .arrow_types import decoded, scalar_type
+from .arrow_values import display_values, ticks
 from .profiles import Bar, Profile, Summary
-from .scalars import shown_values, ticks
 
 BARS = 12
 MAX_DISTINCT = 1000
@@ -61,7 +61,7 @@ class _Tally:
             self._counts = None
             return
         numbers = counted.field("counts").to_pylist()
-        for value, number in zip(shown_values(counted.field("values")), numbers, strict=True):
+        for value, number in zip(display_values(counted.field("values")), numbers, strict=True):
             self._counts[_label(value), hash(value)] += number
         self._counts = self._counts if len(self._counts) <= MAX_DISTINCT else None
 
@@ -77,7 +77,7 @@ class _Tally:
     def profile(self) -> Profile:
         if self._ends is None:
             return Profile(self._nulls)
-        least, most = map(_label, shown_values(self._ends))
+        least, most = map(_label, display_values(self._ends))
         if self.has_spread:
             bars = [
                 Bar(f"from {edge}", n) for edge, n in zip(self._edges(), self._bars, strict=True)
@@ -110,12 +110,12 @@ class _Tally:
         if self._kind in _NUMBERS:
             return [f"{edge:.4g}" if self._kind in _FRACTIONS else f"{edge:.0f}" for edge in edges]
         counts = pyarrow.array(map(int, edges), ticks(self._ends).type)
-        return list(map(_label, shown_values(counts.view(self._ends.type))))
+        return list(map(_label, display_values(counts.view(self._ends.type))))
 
 
 def _comparable(values: pyarrow.Array) -> pyarrow.Array:
     """Return the values in a type that Arrow can count and compare."""
-    match scalar_type((values := plain(values)).type):
+    match scalar_type((values := decoded(values)).type):
         case "float":
             return values.cast(pyarrow.float64())
         case "string":

@@ -13,14 +13,14 @@ from ..core.diagnostics import choose_from
 from ..core.errors import RunError, UsageError
 from ..model.inspections import MAX_CELLS, Cell
 from ..model.refinements import Refinement
-from .lines import dialect_of
-from .problems import quoted
+from .dialects import dialect_of
+from .errors import quoted
 
 if TYPE_CHECKING:
     import pyarrow
 
-    from .delimited import Delimited
-    from .parquet import Parquet
+    from .delimited import DelimitedTable
+    from .parquet import ParquetTable
 
 Opener = Callable[[], AbstractContextManager[str]]
 Batches = tuple["pyarrow.Schema", Iterator["pyarrow.RecordBatch"]]
@@ -28,17 +28,17 @@ Batches = tuple["pyarrow.Schema", Iterator["pyarrow.RecordBatch"]]
 _SMALL_SIZE = 16 << 20
 
 
-def open_table(path: str, refinement: Refinement) -> Delimited | Parquet:
+def open_table(path: str, refinement: Refinement) -> DelimitedTable | ParquetTable:
     if refinement.format == "parquet":
-        from .parquet import Parquet
+        from .parquet import ParquetTable
 
-        return Parquet(path, refinement)
-    from .delimited import Delimited
+        return ParquetTable(path, refinement)
+    from .delimited import DelimitedTable
 
-    return Delimited(path, refinement)
+    return DelimitedTable(path, refinement)
 
 
-def rows(path: str, refinement: Refinement) -> list[tuple[Cell, ...]]:
+def read_rows(path: str, refinement: Refinement) -> list[tuple[Cell, ...]]:
     columns = refinement.columns
     most = MAX_CELLS // max(len(columns), 1)
     limit = MAX_CELLS if refinement.format == "parquet" else most + 1
@@ -54,28 +54,30 @@ def rows(path: str, refinement: Refinement) -> list[tuple[Cell, ...]]:
     return [tuple(map(cell, row)) for row in found]
 
 
-def batches(source: str | BinaryIO, refinement: Refinement, names: Sequence[str] | None) -> Batches:
+def read_batches(
+    source: str | BinaryIO, refinement: Refinement, names: Sequence[str] | None
+) -> Batches:
     """Of those columns, or of all. Only Parquet can be read from a stream."""
     import pyarrow
 
-    from .parquet import Parquet, schema_of
+    from .parquet import ParquetTable, schema_of
 
     if refinement.format == "parquet":
-        file = Parquet(source, refinement)
-        schema = selected(file.exact_schema(names), names)[1]
+        file = ParquetTable(source, refinement)
+        schema = select_columns(file.exact_schema(names), names)[1]
         return schema.with_metadata(file.metadata), file.batches(names)
-    from .delimited import Delimited
+    from .delimited import DelimitedTable
 
     assert isinstance(source, str)
-    table = Delimited(source, refinement)
-    indexes, schema = selected(schema_of(table.columns), names)
+    table = DelimitedTable(source, refinement)
+    indexes, schema = select_columns(schema_of(table.columns), names)
     fine = table.with_nanoseconds(indexes)
     for place in (place for place, index in enumerate(indexes) if index in fine):
         schema = schema.set(place, schema.field(place).with_type(pyarrow.timestamp("ns")))
     return schema, table.batches(indexes, fine)
 
 
-def selected(
+def select_columns(
     schema: pyarrow.Schema, names: Sequence[str] | None
 ) -> tuple[list[int], pyarrow.Schema]:
     import pyarrow
@@ -94,7 +96,7 @@ def concat(tables: Iterable[Opener], refinement: Refinement, path: str, scratch:
     if refinement.format == "parquet":
         _concat_parquet(tables, refinement, path)
         return
-    from .delimited import Delimited, header_line
+    from .delimited import DelimitedTable, header_line
 
     with open(path, "wb") as out:
         out.write(header := header_line(refinement))
@@ -103,7 +105,7 @@ def concat(tables: Iterable[Opener], refinement: Refinement, path: str, scratch:
                 if (lines := _tidy_lines(source, header, refinement)) is not None:
                     out.write(lines)
                 else:
-                    Delimited(source, refinement).append_to(out, scratch)
+                    DelimitedTable(source, refinement).append_to(out, scratch)
 
 
 def _tidy_lines(path: str, header: bytes, refinement: Refinement) -> bytes | None:
@@ -120,13 +122,13 @@ def _tidy_lines(path: str, header: bytes, refinement: Refinement) -> bytes | Non
 def _concat_parquet(tables: Iterable[Opener], refinement: Refinement, path: str) -> None:
     from pyarrow.parquet import ParquetWriter
 
-    from .parquet import Parquet
+    from .parquet import ParquetTable
 
     schema = _joined_schema(tables := list(tables), refinement)
     with ParquetWriter(path, schema) as writer:
         for table in tables:
             with table() as source:
-                for batch in Parquet(source, refinement).converted(schema):
+                for batch in ParquetTable(source, refinement).converted(schema):
                     writer.write_batch(batch)
 
 
@@ -134,14 +136,14 @@ def _joined_schema(tables: Sequence[Opener], refinement: Refinement) -> pyarrow.
     """Return a schema that keeps every digit of the tables' decimals and times, and their zones."""
     import pyarrow
 
-    from .columns import arrow_type
-    from .parquet import Parquet
+    from .arrow_types import arrow_type
+    from .parquet import ParquetTable
 
     sources: dict[str, list[pyarrow.DataType]] = {column.name: [] for column in refinement.columns}
     units = dict.fromkeys(sources, "us")
     for table in tables:
         with table() as source:
-            file = Parquet(source, refinement)
+            file = ParquetTable(source, refinement)
             for name, types in sources.items():
                 if (type := file.schema.field(name).type) not in types:
                     types.append(type)

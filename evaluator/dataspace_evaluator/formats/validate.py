@@ -13,7 +13,7 @@ def check(path: str, refinement: Refinement) -> None:
 
             open_table(path, refinement).check()
         case "json":
-            from .documents import check_json
+            from .json_syntax import check_json
 
             check_json(path)
         case "fastq":

@@ -9,10 +9,10 @@ import pyarrow.parquet
 from msgspec.structs import replace
 
 from dataspace_evaluator.core.errors import ContentError
-from dataspace_evaluator.formats.columns import arrow_type, plain, scalar_type, widened
+from dataspace_evaluator.formats.arrow_types import arrow_type, decoded, scalar_type, widened
+from dataspace_evaluator.formats.errors import quoted
 from dataspace_evaluator.formats.pandas_metadata import UNNAMED_INDEX, without_dtypes
-from dataspace_evaluator.formats.parquet import Parquet
-from dataspace_evaluator.formats.problems import quoted
+from dataspace_evaluator.formats.parquet import ParquetTable
 from dataspace_evaluator.model.refinements import (
     MAX_COLUMNS,
     Column,
@@ -39,7 +39,7 @@ def conform(path: str, work: ImportContext) -> tuple[str, list[Column], int]:
     index is only in its metadata.
     """
     expects_index = UNNAMED_INDEX in work.expected
-    source = Parquet(path, Refinement("parquet"), keeps_row_numbers=expects_index)
+    source = ParquetTable(path, Refinement("parquet"), keeps_row_numbers=expects_index)
     names = source.schema.names
     if len(set(names)) < len(names) or len(names) > MAX_COLUMNS:
         cause = f"a table may have {MAX_COLUMNS:,} columns, and each must have a name of its own"
@@ -53,7 +53,7 @@ def conform(path: str, work: ImportContext) -> tuple[str, list[Column], int]:
     if source.index_name:
         work.notes.append(f"{quoted(source.index_name)}: the index is written as a column")
     if changes or source.index_name:
-        source = Parquet(
+        source = ParquetTable(
             path := _rewritten(source, changes, work.new_path()), Refinement("parquet")
         )
     # A column that may be null anywhere, and has no `uint64`, can hold whatever is there.
@@ -70,7 +70,7 @@ def conform(path: str, work: ImportContext) -> tuple[str, list[Column], int]:
 
 
 def _wanted_changes(
-    source: Parquet, columns: dict[str, Column], work: ImportContext
+    source: ParquetTable, columns: dict[str, Column], work: ImportContext
 ) -> dict[str, ColumnType]:
     wanted: dict[str, ColumnType] = {}
     for field in source.schema:
@@ -82,7 +82,7 @@ def _wanted_changes(
     return wanted
 
 
-def _possible_changes(source: Parquet, wanted: dict[str, ColumnType]) -> dict[str, ColumnType]:
+def _possible_changes(source: ParquetTable, wanted: dict[str, ColumnType]) -> dict[str, ColumnType]:
     """Return those that alter no value."""
     changes = dict(wanted)
     for batch in source.batches(list(wanted)) if wanted else ():
@@ -94,7 +94,7 @@ def _possible_changes(source: Parquet, wanted: dict[str, ColumnType]) -> dict[st
 
 def _as(values: pyarrow.Array, type: ColumnType) -> pyarrow.Array | None:
     """None if that would change a value. A gap makes pandas hold ints as floats, with NaN."""
-    found, values = scalar_type(values.type), plain(values)
+    found, values = scalar_type(values.type), decoded(values)
     if found == "float" and type != "float":
         values = values.cast(pyarrow.float64())
         values = pyarrow.compute.if_else(pyarrow.compute.is_nan(values), None, values)
@@ -107,7 +107,7 @@ def _as(values: pyarrow.Array, type: ColumnType) -> pyarrow.Array | None:
     return None
 
 
-def _rewritten(source: Parquet, changes: dict[str, ColumnType], path: str) -> str:
+def _rewritten(source: ParquetTable, changes: dict[str, ColumnType], path: str) -> str:
     def columns(batch: pyarrow.RecordBatch) -> Iterator[pyarrow.Array]:
         for name, values in zip(batch.schema.names, batch.columns, strict=True):
             yield _as(values, changes[name]) if name in changes else values

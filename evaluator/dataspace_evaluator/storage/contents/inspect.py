@@ -58,7 +58,7 @@ class StoredContents:
 
         if inspection.kind == "rows":
             with readable(store, files[0]) as path:
-                return tables.rows(path, refinement)
+                return tables.read_rows(path, refinement)
         store.prefetch(files)
         with store.temporary() as joined, store.temporary() as scratch:
             openers = (partial(readable, store, file) for file in files)

@@ -37,7 +37,7 @@ class StoredTable:
         if (twin := self._twin(names)) is not None:
             return twin
         parsed = self._parse(None)
-        indexes, _ = tables.selected(parsed.schema, names)
+        indexes, _ = tables.select_columns(parsed.schema, names)
         whole = parsed.read_all()
         with suppress(OSError, UnavailableError):  # On a full disk, it is only parsed again.
             self._keep_twin(whole)
@@ -55,11 +55,11 @@ class StoredTable:
             with ExitStack() as stack:
                 if names and self._refinement.format == "parquet" and self._is_far():
                     stream = stack.enter_context(self._store.open_ranged(self._file))
-                    schema, found = tables.batches(stream, self._refinement, names)
+                    schema, found = tables.read_batches(stream, self._refinement, names)
                 else:
                     transfer.fetch(self._store, [self._file])
                     path = stack.enter_context(readable(self._store, self._file))
-                    schema, found = tables.batches(path, self._refinement, names)
+                    schema, found = tables.read_batches(path, self._refinement, names)
                 yield schema if with_metadata else schema.remove_metadata()
                 yield from found
 
@@ -84,7 +84,7 @@ class StoredTable:
         self._store.recall([self._file])
         if self._file.digest and (kept := derived.look_up(self._store, [self._key()])[0]):
             with suppress(DamagedError, NotFoundError):
-                indexes, schema = tables.selected(load(kept[0]).schema, names)
+                indexes, schema = tables.select_columns(load(kept[0]).schema, names)
                 needed = list({index % _PIECES for index in indexes})
                 loaded = in_parallel(load, [kept[1 + n] for n in needed], pyarrow.cpu_count())
                 pieces = dict(zip(needed, loaded, strict=True))

@@ -9,8 +9,8 @@ from itertools import islice
 
 import duckdb
 
-from dataspace_evaluator.formats.lines import CSV, Row, csv_line, too_long
-from dataspace_evaluator.formats.problems import quoted
+from dataspace_evaluator.formats.dialects import CSV, Row, csv_line, long_row_error
+from dataspace_evaluator.formats.errors import quoted
 from dataspace_evaluator.model.refinements import Column
 
 from ..context import ImportContext
@@ -49,7 +49,7 @@ def tidy(layout: Layout, work: ImportContext) -> Tidied:
         return _typed(layout, source, indexes, sample, work)
     except duckdb.InvalidInputException:  # Nothing else can be wrong with it by now.
         line, _ = max(layout.rows(), key=lambda row: len(csv_line(row[1]).encode()))
-        raise too_long(line) from None
+        raise long_row_error(line) from None
 
 
 def _as_it_is(layout: Layout, sample: list[Row], work: ImportContext) -> Source:

@@ -10,7 +10,7 @@ from functools import partial
 
 from dataspace_evaluator.core.activity import advance
 from dataspace_evaluator.core.errors import ContentError
-from dataspace_evaluator.formats.problems import at_line, quoted
+from dataspace_evaluator.formats.errors import line_error, quoted
 
 from ..context import ImportContext
 
@@ -94,7 +94,7 @@ def _encoding_of(path: str) -> str:
     for encoding in (each for each in _ENCODINGS if each in possible):
         return encoding
     cause = "it is not UTF-8, UTF-16 or Windows-1252 text"
-    raise at_line(_first_stray_line(path), cause, "correct that line, or name its `--encoding`")
+    raise line_error(_first_stray_line(path), cause, "correct that line, or name its `--encoding`")
 
 
 def _require_western(path: str) -> None:
@@ -113,11 +113,11 @@ def _require_western(path: str) -> None:
                 if strays > 2 and len(run) > 5 and len(set(run)) > 4:
                     cause = "it is not UTF-8, and does not look like Windows-1252 text"
                     remedy = "name its `--encoding`, such as `windows-1251` or `shift-jis`"
-                    raise at_line(_first_stray_line(path), cause, remedy)
+                    raise line_error(_first_stray_line(path), cause, remedy)
     if is_mixed or sequences >= others:
         cause = "it has a byte that is not UTF-8, in a file that otherwise has UTF-8 text"
         remedy = "correct that line, or pass `--encoding windows-1252` if no part is UTF-8"
-        raise at_line(_first_stray_line(path), cause, remedy)
+        raise line_error(_first_stray_line(path), cause, remedy)
 
 
 def _require_western_words(path: str) -> None:
@@ -131,7 +131,7 @@ def _require_western_words(path: str) -> None:
                 cause = f"it is not UTF-8, and as Windows-1252 a word has {quoted(odd[0])}"
                 others = "`windows-1250`, `windows-1254`, `mac-roman` or `cp850`"
                 remedy = f"name its `--encoding`: {others}, say, or `windows-1252` if that is right"
-                raise at_line(line + text.count("\n", 0, odd.start()), cause, remedy)
+                raise line_error(line + text.count("\n", 0, odd.start()), cause, remedy)
             line += text.count("\n")
 
 
@@ -146,6 +146,6 @@ def _undecodable(path: str, encoding: str) -> ContentError:
             line = next((n for n, each in enumerate(text, 1) if "\ufffd" in each), 1)
         except UnicodeError:
             line = 1
-    return at_line(
+    return line_error(
         line, f"it is not {_ENCODINGS.get(encoding, encoding)} text", "name its `--encoding`"
     )

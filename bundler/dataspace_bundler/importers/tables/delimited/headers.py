@@ -7,8 +7,8 @@ from itertools import count, islice, pairwise
 
 from dataspace_evaluator.core.diagnostics import choose_from
 from dataspace_evaluator.core.errors import ContentError
-from dataspace_evaluator.formats.lines import Row
-from dataspace_evaluator.formats.problems import at_line, quoted
+from dataspace_evaluator.formats.dialects import Row
+from dataspace_evaluator.formats.errors import line_error, quoted
 
 from ..context import ImportContext
 from .layout import Layout
@@ -33,12 +33,12 @@ def name_columns(layout: Layout, kept: Sequence[int], work: ImportContext) -> li
             if name != stated[place] and not is_unsettled:
                 cause = f"column {place + 1} is {quoted(name)}, and not {quoted(stated[place])}"
                 remedy = "`--schema` names the first columns, in their order"
-                raise at_line(layout.header_line, cause, remedy)
+                raise line_error(layout.header_line, cause, remedy)
             name = stated[place]
         elif not name or name in names:
             if name and not work.options.number_repeated_names:
                 remedy = "rename one, name them with `--schema`, or pass `--number-repeated-names`"
-                raise at_line(layout.header_line, f"the name {quoted(name)} is repeated", remedy)
+                raise line_error(layout.header_line, f"the name {quoted(name)} is repeated", remedy)
             name = next(n for n in _other_names(name, place) if n not in names and n not in counts)
             if layout.header_line:
                 work.notes.append(f"named column {place + 1} {quoted(name)}")
@@ -75,7 +75,7 @@ def require_plausible(layout: Layout, sample: list[Row], work: ImportContext) ->
         _require_plain_titles(layout, sample)
         if cell := _like_its_column(header, sample, typed):
             remedy = f"pass `--header 0` if there is no header, or {keep}"
-            raise at_line(line, f"the header looks like data: {quoted(cell)}", remedy)
+            raise line_error(line, f"the header looks like data: {quoted(cell)}", remedy)
     if not sample:
         return
     if is_like_data and _are_labels(layout, names, typed):
@@ -83,17 +83,17 @@ def require_plausible(layout: Layout, sample: list[Row], work: ImportContext) ->
     elif is_like_data:
         above = "".join(f", `--header {at}` if that is it" for at, _ in layout.titles[-1:])
         remedy = f"pass `--header 0` if there is no header{above}, or {keep}"
-        raise at_line(line, f"the header looks like data: {quoted(names[0])}", remedy)
+        raise line_error(line, f"the header looks like data: {quoted(names[0])}", remedy)
     words = _values(sample[0][1], typed)
     if _are_words(words) and len(sample) > 2 and not (is_known and len(words) == 1):
         second = sample[0][0]
         remedy = f"pass `--header {second}` if it is the header, `--skip {second}`"
         remedy += f" if it holds units, or {keep}"
-        raise at_line(second, f"it has {quoted(words[0])} above numbers or dates", remedy)
+        raise line_error(second, f"it has {quoted(words[0])} above numbers or dates", remedy)
     if not is_known and (later := _header_after_gap(sample)):
         remedy = f"pass `--header {later}` for the table under it, `--skip {later}-`"
         remedy += f" for the one above, or {keep}"
-        raise at_line(later, "it looks like the header of another table", remedy)
+        raise line_error(later, "it looks like the header of another table", remedy)
 
 
 def _require_several_columns(layout: Layout, work: ImportContext, *, is_like_data: bool) -> None:
@@ -108,7 +108,7 @@ def _require_several_columns(layout: Layout, work: ImportContext, *, is_like_dat
         remedy = f"pass `--header {layout.header_line}` if it is a title,"
         remedy += f" or `--delimiter {other}` if it is the header"
         cause = "this may be a title, or the name of the only column"
-        raise at_line(layout.titles[0][0], cause, remedy)
+        raise line_error(layout.titles[0][0], cause, remedy)
 
 
 def _is_set_apart(layout: Layout) -> bool:
@@ -136,7 +136,7 @@ def _require_plain_titles(layout: Layout, sample: list[Row]) -> None:
         other = "," if layout.dialect.delimiter == "\t" else "tab"
         remedy += f" and `--delimiter {other}`"
     cause = f"{quoted(text)} may be a title, or the header"
-    raise at_line(first, cause, f"{remedy} if it is the header")
+    raise line_error(first, cause, f"{remedy} if it is the header")
 
 
 def _may_be_names(cells: list[str]) -> bool:
@@ -158,7 +158,7 @@ def _require_no_table_above(layout: Layout) -> None:
         if _are_words(_values(names, typed)):
             remedy = f"pass `--header {layout.header_line}` to leave it out, or"
             remedy += f" `--header {line} --skip {layout.header_line}-` to read it"
-            raise at_line(line, "it looks like the header of another table", remedy)
+            raise line_error(line, "it looks like the header of another table", remedy)
 
 
 def _like_its_column(

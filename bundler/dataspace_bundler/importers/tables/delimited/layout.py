@@ -9,9 +9,9 @@ from statistics import median_high
 
 from dataspace_evaluator.core.diagnostics import counted, first_few
 from dataspace_evaluator.core.errors import ContentError
-from dataspace_evaluator.formats.delimited import ragged
-from dataspace_evaluator.formats.lines import CSV, Dialect, QuoteError, Row, lines_of, open_text
-from dataspace_evaluator.formats.problems import at_line, quoted
+from dataspace_evaluator.formats.delimited import ragged_row_error
+from dataspace_evaluator.formats.dialects import CSV, Dialect, QuoteError, Row, lines_of, open_text
+from dataspace_evaluator.formats.errors import line_error, quoted
 from dataspace_evaluator.model.refinements import MAX_COLUMNS
 
 from ..context import ImportContext
@@ -45,7 +45,7 @@ class Layout:
             self.header.insert(0, "")
         if len(self.header) > MAX_COLUMNS:
             cause = f"a table may have {MAX_COLUMNS:,} columns, and it has {len(self.header):,}"
-            raise at_line(self.header_line or 1, cause)
+            raise line_error(self.header_line or 1, cause)
         self.left_out: Counter[str] = Counter()
         """Of the rows that were last read, by reason."""
 
@@ -84,7 +84,7 @@ class Layout:
             if cells[:width] == self.header and any(self.header) and width > 1:
                 if not options.drop_repeated_headers:
                     remedy = "pass `--drop-repeated-headers`, if several files were joined"
-                    raise at_line(line, "the header comes again", remedy)
+                    raise line_error(line, "the header comes again", remedy)
                 self.left_out["repeated header"] += 1
                 continue
             is_remark = width > 2 and (gap or footer) and not any(cells[1:])
@@ -97,7 +97,7 @@ class Layout:
             remedy = (
                 f"leave it out with `--skip {footer[0]}-`, or keep it as a row with `--pad-rows`"
             )
-            raise at_line(footer[0], cause, remedy)
+            raise line_error(footer[0], cause, remedy)
 
     def line_of(self, index: int, texts: set[str], *, is_last: bool = False) -> int:
         """The first, or last, at which that column holds one of these."""
@@ -119,10 +119,10 @@ class Layout:
             fix = f"quote each cell that holds {quoted(self.dialect.delimiter)}"
             fix = "name its column" if self.is_workbook else fix
             remedy = f"{fix}, {skip}, or pass `--header {line}` if it is the header"
-            raise ragged(line, len(cells), width, remedy)
+            raise ragged_row_error(line, len(cells), width, remedy)
         if len(cells) < width and not (self._options.pad_rows or self.is_workbook):
             remedy = f"pass `--pad-rows` if its last cells are missing, or {skip}"
-            raise ragged(line, len(cells), width, remedy)
+            raise ragged_row_error(line, len(cells), width, remedy)
         return (cells + [""] * width)[:width]
 
     def _all(self, dialect: Dialect | None = None) -> Iterator[Row]:
@@ -212,7 +212,7 @@ class Layout:
                 widest = max(len(row) for at, row in start if at >= line) * self.is_workbook
                 return line, cells + [""] * (widest - len(cells))
         remedy = "`--header` takes the number of the line that names the columns"
-        raise at_line(wanted or 1, "there is no header here", remedy)
+        raise line_error(wanted or 1, "there is no header here", remedy)
 
 
 def _extent(cells: list[str]) -> int:

@@ -16,11 +16,11 @@ import pyarrow.parquet
 from msgspec import Struct
 from pyarrow import types
 
-from dataspace_evaluator.formats.columns import (
+from dataspace_evaluator.formats.arrow_types import (
     WITHOUT_VIEWS,
     cast_leaves,
-    plain,
-    plain_type,
+    decoded,
+    decoded_type,
     types_within,
 )
 
@@ -156,10 +156,10 @@ def _decoded(values: pyarrow.ChunkedArray, dtype: Dtype | None) -> pandas.Series
 
 
 def _decoded_categorical(values: pyarrow.ChunkedArray, dtype: Dtype) -> pandas.Series:
-    values = pyarrow.chunked_array(map(plain, values.chunks), plain_type(values.type))
+    values = pyarrow.chunked_array(map(decoded, values.chunks), decoded_type(values.type))
     if dtype.categories:
         categories = unpack(dtype.categories)
-        labels = plain(_labels(categories)[0]).cast(values.type)
+        labels = decoded(_labels(categories)[0]).cast(values.type)
     else:
         labels = values.unique().drop_null().sort()
         found = _decoded(pyarrow.chunked_array([labels]), dtype.values)

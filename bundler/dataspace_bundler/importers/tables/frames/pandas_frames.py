@@ -15,8 +15,8 @@ from msgspec import Struct
 
 from dataspace_evaluator.core.errors import UsageError
 from dataspace_evaluator.formats import pandas_metadata
+from dataspace_evaluator.formats.errors import quoted
 from dataspace_evaluator.formats.pandas_metadata import UNNAMED_INDEX, RowNumbers
-from dataspace_evaluator.formats.problems import quoted
 
 from . import pandas_dtypes
 from .pandas_dtypes import CONVERSION_ERRORS

@@ -11,9 +11,14 @@ from pyarrow import types
 
 from dataspace_evaluator.core.errors import UsageError
 from dataspace_evaluator.formats import pandas_metadata
-from dataspace_evaluator.formats.columns import converted, plain_type, scalar_type, with_leaf_types
+from dataspace_evaluator.formats.arrow_types import (
+    converted,
+    decoded_type,
+    scalar_type,
+    with_leaf_types,
+)
+from dataspace_evaluator.formats.errors import quoted
 from dataspace_evaluator.formats.pandas_metadata import UNNAMED_INDEX, RowNumbers
-from dataspace_evaluator.formats.problems import quoted
 
 _SAMPLE_ROWS = 1024
 _MAX_GROUP_ROWS = 1 << 20
@@ -112,7 +117,7 @@ def _stored_field(field: pyarrow.Field, *, keeps_dictionary: bool) -> pyarrow.Fi
     type = field.type
     if types.is_dictionary(type) and scalar_type(type) == "string":
         indices = type.index_type if keeps_dictionary or type.ordered else pyarrow.int32()
-        return field.with_type(pyarrow.dictionary(indices, plain_type(type), type.ordered))
+        return field.with_type(pyarrow.dictionary(indices, decoded_type(type), type.ordered))
     return field.with_type(_stored_type(type))
 
 
@@ -121,7 +126,7 @@ def _stored_type(type: pyarrow.DataType) -> pyarrow.DataType:
 
     def decoded(leaf: pyarrow.DataType) -> pyarrow.DataType:
         is_encoded = types.is_dictionary(leaf) or types.is_run_end_encoded(leaf)
-        return _stored_type(plain_type(leaf)) if is_encoded else leaf
+        return _stored_type(decoded_type(leaf)) if is_encoded else leaf
 
     return with_leaf_types(type, decoded)
 

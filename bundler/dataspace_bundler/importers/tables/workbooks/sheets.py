@@ -12,7 +12,7 @@ from openpyxl.utils.cell import get_column_letter
 from dataspace_evaluator.core.activity import advance
 from dataspace_evaluator.core.diagnostics import choose_from, counted, first_few
 from dataspace_evaluator.core.errors import ContentError, DataspaceError
-from dataspace_evaluator.formats.problems import quoted
+from dataspace_evaluator.formats.errors import quoted
 
 from ..context import ImportContext, SheetColumn
 from ..delimited.encodings import require_modest

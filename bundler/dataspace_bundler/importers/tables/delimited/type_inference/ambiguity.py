@@ -6,7 +6,7 @@ import re
 from msgspec.structs import replace
 
 from dataspace_evaluator.core.errors import ContentError
-from dataspace_evaluator.formats.problems import quoted
+from dataspace_evaluator.formats.errors import quoted
 
 from ...options import TableOptions
 from ..layout import Layout

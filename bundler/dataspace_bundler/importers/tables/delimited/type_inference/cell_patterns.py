@@ -7,7 +7,7 @@ from itertools import islice
 
 from msgspec import Struct
 
-from dataspace_evaluator.formats.lines import Dialect
+from dataspace_evaluator.formats.dialects import Dialect
 from dataspace_evaluator.formats.sql import matches
 
 from .fast_patterns import Spelling

@@ -10,7 +10,7 @@ from typing import Any
 from msgspec import Struct
 
 from dataspace_evaluator.formats import cells
-from dataspace_evaluator.formats.problems import quoted
+from dataspace_evaluator.formats.errors import quoted
 from dataspace_evaluator.formats.sql import matches
 
 from ...context import ImportContext

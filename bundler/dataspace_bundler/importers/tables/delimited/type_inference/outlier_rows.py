@@ -7,8 +7,8 @@ from collections.abc import Mapping
 import duckdb
 from msgspec import Struct
 
-from dataspace_evaluator.formats.delimited import scan, write_lines
-from dataspace_evaluator.formats.lines import Dialect
+from dataspace_evaluator.formats.delimited import read_csv_sql, write_lines
+from dataspace_evaluator.formats.dialects import Dialect
 from dataspace_evaluator.formats.sql import connect, matches
 
 from ..layout import DELIMITERS
@@ -53,7 +53,7 @@ def sift(source: Source, habits: Mapping[int, CellPattern], path: str) -> Sifted
         return None
     is_odd = f"CASE WHEN {_may_be_stray(source)} THEN true ELSE NOT {matches('c0', usual)} END"
     is_row = matches("c0", f"{any_cell}(?:{delimiter}{any_cell})*")
-    lines = scan(source.path, _LINES, 1)
+    lines = read_csv_sql(source.path, _LINES, 1)
     with connect(source.path) as connection:
         try:
             header = dialect.delimiter.join("c" * width)
@@ -61,7 +61,7 @@ def sift(source: Source, habits: Mapping[int, CellPattern], path: str) -> Sifted
         except duckdb.InvalidInputException:  # Its lines do not all end alike.
             return None
         if connection.execute(
-            f"FROM {scan(path, _LINES, 1)} WHERE NOT {is_row} LIMIT 1"
+            f"FROM {read_csv_sql(path, _LINES, 1)} WHERE NOT {is_row} LIMIT 1"
         ).fetchall():
             return None
         totals = f"SELECT count(c0), coalesce(sum(strlen(c0) + 1), 0) FROM {lines}"

@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from dataspace_evaluator.core.diagnostics import first_few
-from dataspace_evaluator.formats.delimited import wrong_cell
-from dataspace_evaluator.formats.problems import quoted
+from dataspace_evaluator.formats.delimited import invalid_cell_error
+from dataspace_evaluator.formats.errors import quoted
 from dataspace_evaluator.model.refinements import Column, ColumnType
 
 from ...context import ImportContext
@@ -32,7 +32,7 @@ class Remarks:
             return
         cell = "" if guess.column.type == expected.type else self._misfit(guess, expected)
         line = self._layout.line_of(guess.index, {cell} if cell else {"", *guess.markers})
-        raise wrong_cell(line, guess.index, expected, cell)
+        raise invalid_cell_error(line, guess.index, expected, cell)
 
     def notes(
         self, guesses: list[ColumnInference], codes: list[tuple[ColumnInference, str]]

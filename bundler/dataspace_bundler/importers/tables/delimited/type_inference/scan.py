@@ -9,8 +9,8 @@ from msgspec import Struct
 
 from dataspace_evaluator.core.batching import batched
 from dataspace_evaluator.formats import cells
-from dataspace_evaluator.formats.delimited import COLUMNS_AT_ONCE, scan, write_lines
-from dataspace_evaluator.formats.lines import MAX_ROW_SIZE, csv_line
+from dataspace_evaluator.formats.delimited import COLUMNS_PER_QUERY, read_csv_sql, write_lines
+from dataspace_evaluator.formats.dialects import MAX_ROW_BYTES, csv_line
 from dataspace_evaluator.formats.sql import connect, literal, literals, matches
 
 from ..layout import PADDING
@@ -73,7 +73,7 @@ class FullScan:
             self.is_canonical, self._is_counted = bool(sifted and sifted.is_canonical), True
         found = dict.fromkeys(trials, Facts())
         if not (sifted and sifted.usual_rows == self.rows):
-            for batch in batched(list(trials), COLUMNS_AT_ONCE):
+            for batch in batched(list(trials), COLUMNS_PER_QUERY):
                 query = self._examination(path, {index: trials[index] for index in batch})
                 with connect(path, self._width) as connection:
                     found |= {i: Facts(*row) for i, *row in connection.execute(query).fetchall()}
@@ -125,17 +125,17 @@ class FullScan:
         lines = f"(SELECT {line} AS line FROM {self._scan(self._source.path)})"
         # Quotes and longer spellings may take a row past what can be read back.
         checked = (
-            f"CASE WHEN strlen(line) < {MAX_ROW_SIZE - 1} THEN line ELSE error('too long') END"
+            f"CASE WHEN strlen(line) < {MAX_ROW_BYTES - 1} THEN line ELSE error('too long') END"
         )
         with connect(self._source.path, self._width) as connection:
             write_lines(connection, checked, lines, path, csv_line(names))
 
     def _scan(self, path: str) -> str:
-        return scan(path, self._source.dialect, self._width)
+        return read_csv_sql(path, self._source.dialect, self._width)
 
     def _values(self, columns: list[Choice]) -> Iterator[str]:
         """Give SQL for batches of columns, with a row for each value `v` and its column `i`."""
-        for batch in batched(columns, COLUMNS_AT_ONCE):
+        for batch in batched(columns, COLUMNS_PER_QUERY):
             indexes = [column.index for column in batch]
             stacked = f"""SELECT unnest([{", ".join(f"c{index}" for index in indexes)}]) AS c,
                 unnest({indexes}) AS i FROM {self._scan(self._source.path)}"""

@@ -10,7 +10,7 @@ from pyarrow import types
 
 from ..core.errors import ContentError
 from ..model.refinements import Column, ColumnType, ListOf, MapOf, ScalarType, StructOf
-from .problems import quoted
+from .errors import quoted
 
 ARROW_TYPES: dict[ScalarType, pyarrow.DataType] = {
     "int": pyarrow.int64(),
@@ -58,31 +58,31 @@ _UINT64_DIGITS = 20
 _MAX_DIGITS = 76
 
 
-def plain_type(type: pyarrow.DataType) -> pyarrow.DataType:
+def decoded_type(type: pyarrow.DataType) -> pyarrow.DataType:
     """Return the type of the values that an extension type or an encoding stands for."""
     if isinstance(type, pyarrow.BaseExtensionType):
         is_bool = type.extension_name == "arrow.bool8"
-        return pyarrow.bool_() if is_bool else plain_type(type.storage_type)
+        return pyarrow.bool_() if is_bool else decoded_type(type.storage_type)
     if types.is_dictionary(type) or types.is_run_end_encoded(type):
-        return plain_type(type.value_type)
+        return decoded_type(type.value_type)
     return WITHOUT_VIEWS.get(type, type)
 
 
-def plain(values: pyarrow.Array) -> pyarrow.Array:
-    """Return the same values in their `plain_type`."""
-    wanted = plain_type(values.type)
+def decoded(values: pyarrow.Array) -> pyarrow.Array:
+    """Return the same values in their `decoded_type`."""
+    wanted = decoded_type(values.type)
     if isinstance(values, pyarrow.ExtensionArray):
-        values = plain(values.storage)
+        values = decoded(values.storage)
     elif types.is_dictionary(values.type):
-        values = plain(values.dictionary).take(values.indices)
+        values = decoded(values.dictionary).take(values.indices)
     elif types.is_run_end_encoded(values.type):
-        values = plain(pyarrow.compute.run_end_decode(values))
+        values = decoded(pyarrow.compute.run_end_decode(values))
     return values if values.type == wanted else values.cast(wanted)
 
 
 def scalar_type(type: pyarrow.DataType) -> ScalarType | None:
     """Return None for a list, a struct, a map and Arrow's type of nothing but nulls."""
-    type = plain_type(type)
+    type = decoded_type(type)
     return next((name for name, tests in _TESTS.items() if any(t(type) for t in tests)), None)
 
 
@@ -93,7 +93,7 @@ def is_list(type: pyarrow.DataType) -> bool:
 
 def child_types(type: pyarrow.DataType) -> list[pyarrow.DataType]:
     """Return the types of a list's elements, a map's keys and values, or a struct's fields."""
-    type = plain_type(type)
+    type = decoded_type(type)
     if types.is_map(type):
         return [type.key_type, type.item_type]
     if types.is_struct(type):
@@ -127,7 +127,7 @@ def _entries(maps: pyarrow.Array) -> pyarrow.Array:
 
 def leaves(values: pyarrow.Array) -> Iterator[pyarrow.Array]:
     """Yield the arrays of scalars that are inside this one, or itself."""
-    if not (inside := children(values := plain(values))):
+    if not (inside := children(values := decoded(values))):
         yield values
     for child in inside:
         yield from leaves(child)
@@ -174,7 +174,7 @@ def column_of(name: str, type: pyarrow.DataType, expected: Column | None = None)
     Where the Arrow type leaves a choice, this follows `expected`: in what may be null, and in
     whether an unsigned integer is an `int`. `widened` corrects those choices from the data.
     """
-    found = _type_of(name, plain_type(type), expected.type if expected else None)
+    found = _type_of(name, decoded_type(type), expected.type if expected else None)
     return Column(name, found, expected.is_nullable if expected else True)
 
 
@@ -211,11 +211,11 @@ def widened(column: Column, values: pyarrow.Array, excused_nulls: int = 0) -> Co
     """
     type = column.type
     if types.is_dictionary(values.type) and not column.is_nullable:
-        values = plain(values)  # A null may be in the dictionary.
+        values = decoded(values)  # A null may be in the dictionary.
     is_nullable = column.is_nullable or values.null_count > excused_nulls
     if type == "int" and _overflows(values):
         type = "decimal"
-    elif not isinstance(type, str) and (inside := children(values := plain(values))):
+    elif not isinstance(type, str) and (inside := children(values := decoded(values))):
         excused = values.null_count if isinstance(type, StructOf) else 0
         pairs = zip(type.parts, inside, strict=True)
         type = type.with_parts([widened(part, child, excused) for part, child in pairs])
@@ -223,9 +223,9 @@ def widened(column: Column, values: pyarrow.Array, excused_nulls: int = 0) -> Co
 
 
 def _overflows(values: pyarrow.Array) -> bool:
-    if not types.is_uint64(plain_type(values.type)):
+    if not types.is_uint64(decoded_type(values.type)):
         return False
-    return bool((pyarrow.compute.max(plain(values)).as_py() or 0) >= 1 << 63)
+    return bool((pyarrow.compute.max(decoded(values)).as_py() or 0) >= 1 << 63)
 
 
 def arrow_type(
@@ -235,7 +235,7 @@ def arrow_type(
     sources = [source for source in sources if not types.is_null(source)]
     if len(set(map(str, sources))) == 1 and isinstance(sources[0], pyarrow.BaseExtensionType):
         return sources[0]
-    sources = list(map(plain_type, sources))
+    sources = list(map(decoded_type, sources))
     if isinstance(type, StructOf):
         fields = [
             (field.name, arrow_type(field.type, [s.field(field.name).type for s in sources], unit))
@@ -276,7 +276,7 @@ def converted(values: pyarrow.Array, type: pyarrow.DataType) -> pyarrow.Array:
     """
     if values.type == type:
         return values
-    if types.is_null((values := plain(values)).type):
+    if types.is_null((values := decoded(values)).type):
         return pyarrow.nulls(len(values), type)
     if isinstance(type, pyarrow.BaseExtensionType):
         return pyarrow.ExtensionArray.from_storage(type, converted(values, type.storage_type))

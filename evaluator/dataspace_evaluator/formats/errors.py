@@ -4,7 +4,7 @@ from ..core.diagnostics import printable
 from ..core.errors import ContentError
 
 
-def at_line(line: int, cause: str, remedy: str = "") -> ContentError:
+def line_error(line: int, cause: str, remedy: str = "") -> ContentError:
     return ContentError(f"line {line:,}: {cause}", remedy)
 
 

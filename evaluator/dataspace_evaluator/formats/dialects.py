@@ -11,18 +11,18 @@ from msgspec import Struct
 from ..core.activity import advance
 from ..core.errors import ContentError
 from ..model.refinements import Refinement
-from .problems import at_line
+from .errors import line_error
 
 if TYPE_CHECKING:
     from _csv import Reader
 
-MAX_ROW_SIZE = 8 << 20
+MAX_ROW_BYTES = 8 << 20
 
 Row = tuple[int, list[str]]
 
 _NOT_TEXT = re.compile("[\udc80-\udcff]")
 
-csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_SIZE))
+csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
 
 
 class QuoteError(ContentError):
@@ -53,7 +53,7 @@ class Dialect(Struct, frozen=True):
         except csv.Error as error:
             cause = f"line {line:,}: a quote that opens a cell does not close it"
             if "field limit" in str(error):
-                cause += f" within the {MAX_ROW_SIZE >> 20} MiB that a row may be"
+                cause += f" within the {MAX_ROW_BYTES >> 20} MiB that a row may be"
             raise QuoteError(cause, 'inside a quoted cell, write `"` as `""`') from None
 
 
@@ -69,18 +69,18 @@ def open_text(path: str) -> TextIO:
 
 
 def lines_of(text: TextIO) -> Iterator[str]:
-    for number, line in enumerate(iter(partial(text.readline, MAX_ROW_SIZE), ""), 1):
-        if len(line) == MAX_ROW_SIZE:
-            raise too_long(number)
+    for number, line in enumerate(iter(partial(text.readline, MAX_ROW_BYTES), ""), 1):
+        if len(line) == MAX_ROW_BYTES:
+            raise long_row_error(number)
         if not line.isascii() and _NOT_TEXT.search(line):
-            raise at_line(number, "it is not UTF-8 text", "decompress it, or save it as UTF-8")
+            raise line_error(number, "it is not UTF-8 text", "decompress it, or save it as UTF-8")
         if not number % 4096:
             advance(0)
         yield line
 
 
-def too_long(line: int) -> ContentError:
-    return at_line(line, f"it is longer than the {MAX_ROW_SIZE >> 20} MiB that a row may be")
+def long_row_error(line: int) -> ContentError:
+    return line_error(line, f"it is longer than the {MAX_ROW_BYTES >> 20} MiB that a row may be")
 
 
 def _without_padding(lines: Iterator[str], delimiter: str) -> Iterator[str]:

@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow
 from pyarrow import types
 
-from .columns import children, is_list, lengths, plain
+from .arrow_types import children, decoded, is_list, lengths
 
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _EPOCH = datetime.datetime(1970, 1, 1)
@@ -21,7 +21,7 @@ def python_values(values: pyarrow.Array) -> list[Any]:
     A decimal is its digits, and a date, time or duration is its ISO 8601 text. A timestamp is
     in UTC.
     """
-    type = (values := plain(values)).type
+    type = (values := decoded(values)).type
     if types.is_struct(type):
         names = [field.name for field in type]
         rows = zip(*map(python_values, children(values)), strict=True)
@@ -46,7 +46,7 @@ def python_values(values: pyarrow.Array) -> list[Any]:
         return list(naive.cast(pyarrow.string()).to_pylist())
 
 
-def shown_values(values: pyarrow.Array) -> list[str | None]:
+def display_values(values: pyarrow.Array) -> list[str | None]:
     """Return each value as text for a person to read. Whatever is nested is shown as JSON."""
     found = python_values(values)
     if getattr(values.type, "extension_name", None) == "arrow.uuid":
