@@ -1,4 +1,4 @@
-"""What a thread is busy with, so that another can show it or cut it short."""
+"""The progress of a thread's current work, which another thread can display or cancel."""
 
 import time
 from collections.abc import Callable
@@ -11,7 +11,7 @@ Result = TypeVar("Result")
 
 
 class Activity:
-    """Only its own thread changes it, except to cancel it."""
+    """One piece of work in progress. Other threads only read it, or set `is_cancelled`."""
 
     __slots__ = ("doing", "done", "is_cancelled", "name", "spool", "started", "total")
 
@@ -20,31 +20,37 @@ class Activity:
         self.started = time.monotonic()
         self.is_cancelled = False
         self.spool = b""
-        """Where an exec's log grows while it runs."""
+        """The path of the file to which a running exec writes its log."""
         self.begin(doing, total)
 
     def begin(self, doing: str, total: int = 0) -> None:
-        """`total` is how many bytes this phase will move, if that is known."""
-        self.doing, self.done, self.total = doing, 0, total
+        """Start a new phase. `total` is the number of bytes that it will move, if that is known."""
+        self.doing = doing
+        self.done = 0
+        self.total = total
 
     def perform(self, work: Callable[[], Result]) -> Result:
-        token = _current.set(self)
+        """Call `work`, with this as the current activity."""
+        previous = _current.set(self)
         try:
             return work()
         finally:
-            _current.reset(token)
+            _current.reset(previous)
 
 
 _current: ContextVar[Activity | None] = ContextVar("activity", default=None)
 
 
 def current_activity() -> Activity:
-    """One that nobody is watching, if this thread has none."""
+    """Return this thread's activity or, if it has none, a new one that nobody watches."""
     return _current.get() or Activity("")
 
 
 def advance(size: int) -> None:
-    """Every loop that moves bytes calls this, so each can be watched, and stopped part-way."""
+    """Count bytes as moved, and raise RunError if the current activity has been cancelled.
+
+    Every loop that moves bytes calls this, so that each can be watched and stopped part-way.
+    """
     if activity := _current.get():
         activity.done += size
         if activity.is_cancelled:

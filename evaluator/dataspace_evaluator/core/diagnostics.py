@@ -14,12 +14,12 @@ _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 class SourceText(Struct, frozen=True, eq=False, dict=True):
-    """The text of a module, and the path under which messages cite it."""
+    """The text of a module, and the path that messages give for it."""
 
     path: str
     text: str
     origins: "Mapping[int, Span]" = {}
-    """If it was generated from another text: by line, the place there that it stands for."""
+    """For generated text, the span in the original that each line was generated from."""
 
     @cached_property
     def line_starts(self) -> list[int]:
@@ -27,6 +27,8 @@ class SourceText(Struct, frozen=True, eq=False, dict=True):
 
 
 class Span(Struct, frozen=True, gc=False):
+    """A range of characters in a source text. Lines and columns count from 1."""
+
     source: SourceText
     start: int
     end: int
@@ -45,6 +47,7 @@ class Span(Struct, frozen=True, gc=False):
 
     @property
     def as_written(self) -> "Span":
+        """The span in the text that the user wrote, which differs if this text was generated."""
         return self.source.origins.get(self.line, self) if self.source.origins else self
 
     def __str__(self) -> str:
@@ -52,7 +55,7 @@ class Span(Struct, frozen=True, gc=False):
 
 
 class Diagnostic(Struct, frozen=True):
-    """What went wrong, where, and what to do about it."""
+    """An error or a warning, with its cause, its position and a remedy."""
 
     cause: str
     remedy: str = ""
@@ -60,9 +63,9 @@ class Diagnostic(Struct, frozen=True):
     detail: str = ""
     severity: str = "error"
     blob: str = ""
-    """This is the digest of the blob that is absent or damaged, if that is the cause."""
+    """The digest of the blob that is absent or damaged, if that is the cause."""
     is_import_note: bool = False
-    """It says only that an imported module has errors, which other diagnostics give."""
+    """Set if this only says that an import has errors, which other diagnostics describe."""
 
     def __str__(self) -> str:
         heading = f"{self.severity}: {self.cause}"
@@ -74,11 +77,11 @@ class Diagnostic(Struct, frozen=True):
 
 
 def _excerpt(span: Span) -> list[str]:
-    """The span's first line, with carets under the span."""
+    """Return the span's first line, and a line with carets under the span."""
     text = span.source.text
-    start = max(span.start - span.column + 1, span.start - _EXCERPT_WIDTH // 2)
-    if span.column <= _EXCERPT_WIDTH - 20:
-        start = span.start - span.column + 1
+    start = span.start - span.column + 1
+    if span.column > _EXCERPT_WIDTH - 20:
+        start = max(start, span.start - _EXCERPT_WIDTH // 2)
     line = text[start : start + _EXCERPT_WIDTH].partition("\n")[0]
     indent = len(line[: span.start - start].expandtabs(4))
     width = len(line[: span.end - start].expandtabs(4)) - indent
@@ -90,16 +93,16 @@ def _excerpt(span: Span) -> list[str]:
 
 
 def printable(text: str) -> str:
-    """Replace what would drive a terminal, or cannot be encoded, with U+FFFD."""
+    """Replace control characters, and those that cannot be encoded, with U+FFFD."""
     return _UNPRINTABLE.sub("\ufffd", text)
 
 
 def did_you_mean(name: str, known: Iterable[str], otherwise: str = "") -> str:
-    """A remedy that offers the nearest of the known names."""
+    """Return a remedy that suggests the nearest known name, or `otherwise` if none is near."""
     import difflib
 
     by_folded = {candidate.casefold(): candidate for candidate in known}
-    # Comparing is slow, so of a great many names only the alphabetical neighbours are tried.
+    # Comparing is slow, so in a long list only the alphabetical neighbours are tried.
     candidates = sorted(folded for folded in by_folded if len(folded) <= _MAX_SUGGESTED_LENGTH)
     middle = bisect(candidates, name.casefold())
     nearby = candidates[max(middle - _MAX_CANDIDATES, 0) : middle + _MAX_CANDIDATES]
@@ -108,21 +111,23 @@ def did_you_mean(name: str, known: Iterable[str], otherwise: str = "") -> str:
 
 
 def choose_from(name: str, known: Iterable[str], what: str) -> str:
-    """A remedy that offers the nearest name or, if none is near, lists the first few."""
+    """Return a remedy that suggests the nearest name or, if none is near, lists the first few."""
     names = list(known)
     return did_you_mean(name, names, f"the {what} are {first_few(names, 12)}" if names else "")
 
 
 def first_few(names: Sequence[str], most: int) -> str:
+    """Join at most this many names with commas, and add `...` if there are more."""
     return ", ".join(names[:most]) + (", ..." if len(names) > most else "")
 
 
 def counted(number: int, noun: str) -> str:
+    """Return the number with the noun in singular or plural, as in `1,200 files`."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def show_size(size: float) -> str:
-    """In the units that the language has."""
+    """Format a number of bytes in the language's own units, as in `1.5 GiB`."""
     units = ["B", "KiB", "MiB", "GiB", "TiB"]
     while size >= 999.5 and len(units) > 1:
         size, units = size / 1024, units[1:]
@@ -130,6 +135,7 @@ def show_size(size: float) -> str:
 
 
 def show_duration(seconds: float) -> str:
+    """Format a duration, as in `4.2s`, `3m07s` or `2h15m`."""
     if seconds < 59.5:
         return f"{seconds:.1f}s" if seconds < 9.95 else f"{seconds:.0f}s"
     minutes, seconds = divmod(round(seconds), 60)

@@ -1,4 +1,4 @@
-"""Every failure that a user can cause. The class says who can mend it."""
+"""The errors that a user can cause or meet. An error's class says what kind of fix it needs."""
 
 import errno
 import os
@@ -11,10 +11,10 @@ from .diagnostics import Diagnostic, Span
 
 
 class DataspaceError(Exception):
-    """One or more diagnostics; `str()` renders them as the command line does."""
+    """An error with one or more diagnostics. `str()` renders them as the command line does."""
 
     text = ""
-    """If it happened in another process, how that rendered it."""
+    """The rendered diagnostics, if the error was raised in another process."""
 
     def __init__(
         self, cause: str, remedy: str = "", span: Span | None = None, detail: str = ""
@@ -24,6 +24,7 @@ class DataspaceError(Exception):
 
     @classmethod
     def of(cls, diagnostics: Iterable[Diagnostic]) -> Self:
+        """Return an error with these diagnostics, of which there must be at least one."""
         first, *rest = diagnostics
         error = cls(first.cause)
         error.diagnostics = (first, *rest)
@@ -37,7 +38,7 @@ class DataspaceError(Exception):
         return self
 
     def about_blob(self, digest: str) -> Self:
-        """Note which blob is absent or damaged, so that the engine can have it made again."""
+        """Record which blob is absent or damaged, so that the engine can rebuild it."""
         first, *rest = self.diagnostics
         self.diagnostics = (replace(first, blob=digest), *rest)
         return self
@@ -63,7 +64,7 @@ class ExecError(RunError):
 
 
 class ContentError(RunError):
-    """A file does not have the type that is claimed for it, or is no table that can be read."""
+    """A file does not have the type that is claimed for it, or cannot be read as a table."""
 
 
 class NotFoundError(DataspaceError):
@@ -75,7 +76,7 @@ class NotCachedError(NotFoundError):
 
 
 class UnavailableError(DataspaceError):
-    """Something that Dataspace relies on is out of order. Trying again may work."""
+    """A service or resource that Dataspace relies on has failed. Trying again may work."""
 
 
 class DamagedError(DataspaceError):
@@ -83,7 +84,7 @@ class DamagedError(DataspaceError):
 
 
 class RefusedError(DataspaceError):
-    """The request is well formed, but granting it would break a promise."""
+    """The request is well formed, but granting it would break a guarantee."""
 
 
 class DeniedError(RefusedError):
@@ -91,6 +92,7 @@ class DeniedError(RefusedError):
 
 
 def newer_format(what: str, found: object) -> RefusedError:
+    """Return the error for stored data that a later release wrote."""
     return RefusedError(
         f"{what} has format {found}, which this version of Dataspace does not know",
         "upgrade Dataspace",
@@ -98,34 +100,40 @@ def newer_format(what: str, found: object) -> RefusedError:
 
 
 def explain(error: DataspaceError | OSError) -> DataspaceError:
-    """A failure of the operating system, in the form of our own."""
+    """Convert an OSError to a DataspaceError. A DataspaceError is returned as it is."""
     if isinstance(error, DataspaceError):
         return error
     path = f"{os.fsdecode(error.filename)}: " if isinstance(error.filename, str | bytes) else ""
     kind = NotFoundError if isinstance(error, FileNotFoundError) else UnavailableError
-    is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-    remedy = "make room and try again; `dataspace gc` frees what the store can spare" * is_full
+    remedy = ""
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        remedy = "make room and try again; `dataspace gc` frees what the store can spare"
     return kind(f"{path}{error.strerror or error}", remedy)
 
 
 def root_cause(error: BaseException) -> BaseException:
+    """Return the innermost exception in the error's chain."""
     while deeper := error.__cause__ or error.__context__:
         error = deeper
     return error
 
 
 def in_words(error: BaseException) -> str:
-    """What lies under a library's layers of exceptions."""
+    """Return the message of the error's root cause, which libraries often wrap several times."""
     error = root_cause(error)
     return error.strerror if isinstance(error, OSError) and error.strerror else str(error)
 
 
 def kind_name(error: DataspaceError) -> str:
-    """That of the nearest of these classes, by which another process can raise it again."""
+    """Return the name under which another process can raise the error again, such as `NotFound`.
+
+    A subclass that is defined elsewhere has the name of its nearest base in this module.
+    """
     kind = next(k for k in type(error).__mro__ if k.__module__ == __name__)
     return kind.__name__.removesuffix("Error")
 
 
 def kind_named(name: str) -> type[DataspaceError]:
+    """Return the class for a name from `kind_name`, or DataspaceError if the name is unknown."""
     kind: type[DataspaceError] = globals().get(f"{name}Error", DataspaceError)
     return kind

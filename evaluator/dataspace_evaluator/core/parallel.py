@@ -1,4 +1,4 @@
-"""Many requests at once, as part of the calling thread's activity."""
+"""Parallel maps over a thread pool. The work counts towards the calling thread's activity."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -10,19 +10,25 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 REQUESTS = 32
+"""The number of network requests to make at once, by default."""
 
 
 def in_order(
     work: Callable[[Item], Result], items: Iterable[Item], threads: int, ahead: int
 ) -> Iterator[Result]:
-    """No more than `ahead` results are ever waiting to be taken. The first error ends it."""
+    """Yield `work(item)` for each item, in order, computing at most `ahead` results in advance.
+
+    The first error is raised, and cancels the work that has not started.
+    """
     remaining = iter(items)
-    if len(first := list(islice(remaining, 2))) < 2:
+    first = list(islice(remaining, 2))
+    if len(first) < 2:
         yield from map(work, first)
         return
     from concurrent.futures import Future, ThreadPoolExecutor
 
-    pool, waiting = ThreadPoolExecutor(threads, "transfer"), deque[Future[Result]]()
+    pool = ThreadPoolExecutor(threads, "transfer")
+    waiting: deque[Future[Result]] = deque()
     try:
         for item in chain(first, remaining):
             waiting.append(pool.submit(copy_context().run, work, item))
@@ -37,4 +43,5 @@ def in_order(
 def in_parallel(
     work: Callable[[Item], Result], items: Iterable[Item], threads: int = REQUESTS
 ) -> list[Result]:
-    return list(in_order(work, items, threads, 16 * threads))
+    """Return `work(item)` for each item, in order. The first error is raised."""
+    return list(in_order(work, items, threads, ahead=16 * threads))

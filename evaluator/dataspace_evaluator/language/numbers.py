@@ -1,11 +1,11 @@
-"""Numbers to text and back."""
+"""Parsing and formatting of the language's ints and floats."""
 
 import math
 import re
 from decimal import Decimal
 
 PRINTED_DIGITS = 10
-"""The printed form of a value gives a float this many significant digits, as Reflow's does."""
+"""The significant digits of a float in a value's printed form. Reflow prints as many."""
 MAX_INT_BITS = 1 << 20
 INT_TOO_LARGE = f"an int may have at most {MAX_INT_BITS:,} bits"
 
@@ -18,18 +18,22 @@ _FLOAT = re.compile(
 
 
 def parse_digits(text: str) -> int:
-    """Unlike `int`, this is not bound by the interpreter-wide cap of 4,300 digits."""
+    """Parse a decimal int. Raise OverflowError if it is too large for the language.
+
+    Unlike `int`, this is not bound by the interpreter-wide cap of 4,300 digits.
+    """
     if len(text) > MAX_INT_BITS * math.log10(2):
         raise OverflowError(INT_TOO_LARGE)
     return int(text) if len(text) < 600 else int(Decimal(text))
 
 
 def format_int(number: int) -> str:
+    """Format an int in decimal, even if it has more digits than `str` allows."""
     return str(number) if number.bit_length() < 1900 else str(Decimal(number))
 
 
 def parse_float(text: str, *, prefixes: bool = False) -> float:
-    """Raises ValueError. With `prefixes`, `0x`, `0o` and `0b` choose the base."""
+    """Parse a float, or raise ValueError. If `prefixes` is set, `0x`, `0o` and `0b` are allowed."""
     match = _FLOAT.fullmatch(text)
     if not match or (match["base"] and not prefixes):
         raise ValueError(text)
@@ -51,7 +55,10 @@ def format_exactly(number: float) -> str:
 
 
 def format_float(number: float, precision: int = PRINTED_DIGITS) -> str:
-    """C's `%g`. A negative precision gives the fewest digits that identify the number."""
+    """Format a float as C's `%g` does.
+
+    A negative precision gives the fewest digits that identify the number.
+    """
     if math.isinf(number):
         return "+Inf" if number > 0 else "-Inf"
     if precision >= 0:

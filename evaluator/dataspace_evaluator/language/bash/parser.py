@@ -1,4 +1,4 @@
-"""Grouping a bash script's tokens into commands and pipelines.
+"""A parser that groups a bash script's tokens into commands and pipelines.
 
 Bash itself reports syntax errors, so the parser skips any token that it does not expect.
 """
@@ -14,6 +14,7 @@ from .scanner import BashToken, Substitution
 
 ASSIGNMENT = re.compile(rb"([A-Za-z_]\w*)(\[.*?\])?\+?=", re.DOTALL)
 DECLARATIONS = (b"declare", b"typeset", b"local", b"export", b"readonly")
+"""The builtins that take assignments as arguments."""
 
 _PREFIXES = (b"builtin", b"command")
 _END_OF_CASE = (b";;", b";&", b";;&", b"esac")
@@ -22,13 +23,16 @@ _CLOSERS = frozenset((*b") } then elif else fi do done".split(), *_END_OF_CASE))
 
 @dataclass(eq=False, slots=True)
 class Command:
+    """A simple or compound command. `start` and `end` are offsets in the script."""
+
     start: int
     end: int = 0
     keyword: bytes = b""
-    """Empty for a simple command, and otherwise such as `if`, `(`, `[[` or `function`."""
+    """The kind of compound command, such as `if`, `(` or `function`. Empty for a simple one."""
     words: list[BashToken] = field(default_factory=list)
-    """For a compound command, those outside its body, such as a function's name."""
+    """A simple command's words, or a compound one's outside its body, such as a function's name."""
     redirections: list[tuple[BashToken, BashToken]] = field(default_factory=list)
+    """Pairs of an operator and its target."""
     body: list[Pipeline] = field(default_factory=list)
 
     @property
@@ -41,9 +45,11 @@ class Command:
 
     @property
     def name(self) -> bytes:
-        return self.keyword or b"".join(w.text for w in self.arguments[:1]).translate(
-            None, b"\\\"'"
-        )
+        """The keyword of a compound command, or the name of a simple one without its quotes."""
+        if self.keyword:
+            return self.keyword
+        arguments = self.arguments
+        return arguments[0].text.translate(None, b"\\\"'") if arguments else b""
 
     @property
     def substitutions(self) -> list[Substitution]:
@@ -53,13 +59,15 @@ class Command:
 
 @dataclass(eq=False, slots=True)
 class Pipeline:
+    """One or more commands that are joined by `|`."""
+
     commands: list[Command]
     is_tested: bool = False
-    """Whether the script handles its failure, with `if`, `while`, `until`, `!` or `||`."""
+    """True if the script handles its failure, with `if`, `while`, `until`, `!` or `||`."""
     is_chained: bool = False
-    """Whether `&&` follows it."""
+    """True if `&&` follows the pipeline."""
     ampersand: BashToken | None = None
-    """The `&` that sends it to the background."""
+    """The `&` that sends the pipeline to the background."""
 
     @property
     def start(self) -> int:
@@ -71,11 +79,12 @@ class Pipeline:
 
 
 def parse(tokens: Sequence[BashToken]) -> list[Pipeline]:
+    """Return the top-level pipelines of a script."""
     return _Parser(tokens).pipelines(until=())
 
 
 def walk(pipelines: Sequence[Pipeline]) -> Iterator[Command]:
-    """Yield every command, with those in compound commands and in substitutions."""
+    """Yield every command, including those in compound commands and in substitutions."""
     for pipeline in pipelines:
         for command in pipeline.commands:
             yield command
@@ -159,13 +168,15 @@ class _Parser:
         elif self._accept(b"[["):
             self._words(command, until=b"]]")
         elif keyword.startswith(b"(("):
-            command.keyword, command.words = b"((", [self._take()]
+            command.keyword = b"(("
+            command.words = [self._take()]
         elif self._accept(b"coproc"):
             if self._peek(1) in (b"{", b"("):
                 self._index += 1
             self._inner_command(command)
         elif self._accept(b"function") or (self._peek(1), self._peek(2)) == (b"(", b")"):
-            command.keyword, command.words = b"function", [self._take()] if self._peek() else []
+            command.keyword = b"function"
+            command.words = [self._take()] if self._peek() else []
             if (self._peek(), self._peek(1)) == (b"(", b")"):
                 self._index += 2
             self._inner_command(command)
@@ -226,10 +237,11 @@ class _Parser:
         return self._tokens[self._index - 1]
 
     def _accept(self, *texts: bytes) -> bytes:
+        """Consume the next token if it is one of these. Return its text, or else empty bytes."""
         return self._take().text if self._peek() in texts else b""
 
     def _skip_newlines(self) -> bool:
-        """Return whether any token is left."""
+        """Skip line breaks, and return whether any token is left."""
         while self._accept(b"\n"):
             pass
         return bool(self._peek())

@@ -1,7 +1,8 @@
-"""Splitting a bash script into words and operators, and finding the substitutions in them.
+"""A scanner that splits a bash script into words and operators, and finds their substitutions.
 
-A NUL byte in the script is a hole, which stands for text that is not known yet. The scanner notes
-how each hole is quoted. It accepts any input, and notes where it stopped being sure.
+A NUL byte in the script is a hole, which stands for text that is not known yet. The scanner records
+how each hole is quoted. It accepts any input, and records the offset past which bash may read the
+script differently.
 """
 
 from __future__ import annotations
@@ -15,7 +16,11 @@ from typing import Literal, NamedTuple
 HOLE = b"\0"
 
 Quoting = Literal["bare", "single", "double", "after name", "document", "literal", "comment"]
-"""`after name` follows `$name` in double quotes. `literal` is a here-document with no expansion."""
+"""The quoting around a hole.
+
+`after name` follows `$name` in double quotes. `document` is a here-document that expands variables,
+and `literal` is one that does not.
+"""
 
 
 def _any_of(*patterns: bytes) -> re.Pattern[bytes]:
@@ -24,7 +29,7 @@ def _any_of(*patterns: bytes) -> re.Pattern[bytes]:
 
 _BREAKS = rb" \t\n;&|()<>"
 
-# The marks that matter in each kind of place. The scanner skips everything between them.
+# The marks that matter in each context. The scanner skips everything between them.
 _EXPANSIONS = (rb"\0", rb"\\.", rb"`", rb"\$\$", rb"\$\(\(", rb"\$[({\[\0]")
 _QUOTES = (rb"\$?'", rb'"')
 _NAME_BEFORE_HOLE = rb"\$[A-Za-z_]\w*\0"
@@ -46,12 +51,15 @@ _DELIMITER_QUOTES = re.compile(rb"""'([^']*)'|"([^"]*)"|\\(.)""")
 
 @dataclass(eq=False, slots=True)
 class BashToken:
+    """A word or an operator of a script, at the offset `start`."""
+
     kind: Literal["word", "operator", "redirection"]
     start: int
     text: bytes = b""
     substitutions: list[Substitution] = field(default_factory=list)
-    """The outermost ones in the word, or in the here-document that it delimits."""
+    """The outermost substitutions in the word, or in the here-document that it delimits."""
     document: HereDocument | None = None
+    """The here-document that the word delimits, if any."""
 
     @property
     def end(self) -> int:
@@ -65,7 +73,8 @@ class Substitution(NamedTuple):
     start: int
     end: int
     tokens: list[BashToken]
-    """Between backquotes they are approximate, since bash first removes some backslashes."""
+    """The commands' tokens. They are approximate in backquotes, where bash drops some backslashes.
+    """
     in_double_quotes: bool = False
 
 
@@ -91,9 +100,11 @@ class HereDocument:
 
     @property
     def expands(self) -> bool:
+        """True if the delimiter is unquoted, so that bash expands variables in the body."""
         return self.delimiter == self.word.text
 
     def last_line(self, text: bytes, start: int, end: int) -> re.Match[bytes] | None:
+        """Return the first line of `text[start:end]` that would end this here-document."""
         pattern = rb"(?:[^\\\n]|\\.?)*+\n?" if self.expands else rb"[^\n]*\n?"
         for match in re.compile(pattern, re.DOTALL).finditer(text, start, end):
             line = join_lines(match[0]) if self.expands else match[0]
@@ -111,32 +122,35 @@ def join_lines(text: bytes) -> bytes:
 
 
 class Scanner:
-    """Scans a script when it is made. A hole is known by its offset in the script."""
+    """The tokens of a script and the context of each hole, which is identified by its offset."""
 
     def __init__(self, script: bytes) -> None:
         self.script = script
         self.holes = [match.start() for match in re.finditer(HOLE, script)]
         self.quoting: dict[int, Quoting] = {}
         self.unsafe: dict[int, str] = {}
-        """Describes the place of each hole that no quoting can protect."""
+        """A description of the context of each hole that no quoting can protect."""
         self.enclosing: dict[int, range] = {}
-        """The innermost `$(...)` around each hole. What is around that sees only its output."""
+        """The innermost `$(...)` around each hole. The code outside it sees only its output."""
         self.documents: list[HereDocument] = []
         self.brackets: list[Brackets] = []
         self.sure_until = len(script)
         """Past this offset, bash may read the script in another way."""
-        self._position, self._end = 0, len(script)
+        self._position = 0
+        self._end = len(script)
         self._word = BashToken("word", 0)
         self.tokens = self._code(nested=False)
 
     def holes_in(self, start: int, end: int) -> list[int]:
+        """Return the offsets of the holes from `start` up to `end`."""
         return self.holes[bisect_left(self.holes, start) : bisect_left(self.holes, end)]
 
-    # Each of these starts after the mark that opens its construct, and stops after its end.
+    # Each of these methods starts after the mark that opens its construct, and stops after its end.
 
     def _code(self, *, nested: bool) -> list[BashToken]:
         """Scan commands up to the end or, if nested, to the `)` that closes them."""
-        start, outer_word = self._position, self._word
+        start = self._position
+        outer_word = self._word
         tokens: list[BashToken] = []
         documents: list[HereDocument] = []
         unclosed: list[bytes] = []
@@ -157,7 +171,7 @@ class Scanner:
         if nested and documents:
             self._give_up(start)
         elif nested and not token:
-            self._doubt_holes(start)
+            self._mark_rest_unsafe(start)
             if all(document.is_closed for document in self.documents):
                 self._give_up(start)
         else:
@@ -168,6 +182,7 @@ class Scanner:
     def _token(
         self, last: BashToken | None, documents: list[HereDocument], nested: bool
     ) -> BashToken | None:
+        """Scan the token after `last`. Add a here-document that it opens to `documents`."""
         self._match(_BLANKS)
         if self.script.startswith(b"#", self._position, self._end):
             self._literal(rb"[^\n]*", "comment")
@@ -185,7 +200,9 @@ class Scanner:
             if text and not re.search(rb"""[\0`]|\$['"]""", text):
                 word.text = text
                 delimiter = _DELIMITER_QUOTES.sub(lambda q: q[q.lastindex or 0], text)
-                word.document = HereDocument(word, delimiter, previous.endswith(b"-"), nested)
+                word.document = HereDocument(
+                    word, delimiter, strips_tabs=previous.endswith(b"-"), in_substitution=nested
+                )
                 documents.append(word.document)
                 return word
             self._give_up(start)
@@ -215,7 +232,7 @@ class Scanner:
                 self._construct(mark)
 
     def _construct(self, mark: bytes, *, in_double_quotes: bool = False) -> None:
-        """Scan whatever `mark` opens, among the things that can be part of a word."""
+        """Scan the quotes, expansion or substitution that `mark` opens within a word."""
         start = self._position
         if mark == HOLE:
             self.quoting[start - 1] = "bare"
@@ -226,36 +243,37 @@ class Scanner:
         elif mark in (b"$(", b"<(", b">("):
             tokens = self._code(nested=True)
             self._word.substitutions.append(Substitution(mark, start, self._position - 1, tokens))
-            for hole in self.holes_in(start, self._position) if mark == b"$(" else ():
-                self.enclosing.setdefault(hole, range(start, self._position))
+            if mark == b"$(":
+                for hole in self.holes_in(start, self._position):
+                    self.enclosing.setdefault(hole, range(start, self._position))
         elif mark == b"$'":
             self._skip(rb"(?:[^'\\]|\\.)*+'?")
-            self._forbid(start, "in `$'...'`")
+            self._mark_unsafe(start, "in `$'...'`")
         elif mark == b"`":
             self._skip(rb"(?:[^`\\]|\\.)*+`?")
             tokens = self._between_backquotes(start, self._position - 1)
             found = Substitution(mark, start, self._position - 1, tokens, in_double_quotes)
             self._word.substitutions.append(found)
-            self._forbid(start, "between backquotes")
+            self._mark_unsafe(start, "between backquotes")
         elif mark.endswith(HOLE):
-            self._forbid(start - 1, f"right after `{mark[:-1].decode()}`")
+            self._mark_unsafe(start - 1, f"right after `{mark[:-1].decode()}`")
         elif mark[-1:] in _CLOSERS and not mark.startswith(b"\\"):
             self._bracketed(mark)
             self.brackets.append(Brackets(mark, start, self._position))
             text = self.script[start : self._position]
             if b"\n" in text and mark != b"${" and not text.endswith(b"))"):
                 self._give_up(start)  # These may be commands, with comments and here-documents.
-            # The others may not be what they seem, and then a `$(` in them may be in a comment.
-            sparing = self.enclosing if mark in (b"$((", b"${") else ()
-            self._forbid(start, f"inside `{mark.decode()}`", sparing)
+            # Bash may read other brackets as commands, where a `$(` may be inside a comment.
+            exempt = self.enclosing if mark in (b"$((", b"${") else ()
+            self._mark_unsafe(start, f"inside `{mark.decode()}`", exempt)
 
     def _between_backquotes(self, start: int, end: int) -> list[BashToken]:
-        position, outer_end, sure_until = self._position, self._end, self.sure_until
-        documents, self.documents = self.documents, []
+        """Scan the commands in this range, and then restore the scanner's state."""
+        saved = self._position, self._end, self.sure_until, self.documents
         self._position, self._end = start, end
+        self.documents = []
         tokens = self._code(nested=False)
-        self._position, self._end, self.sure_until = position, outer_end, sure_until
-        self.documents = documents
+        self._position, self._end, self.sure_until, self.documents = saved
         return tokens
 
     def _bracketed(self, opener: bytes) -> None:
@@ -297,31 +315,36 @@ class Scanner:
                 self._construct(mark, in_double_quotes=in_double_quotes)
 
     def _document(self, document: HereDocument) -> None:
-        start, outer_end = self._position, self._end
+        start = self._position
+        outer_end = self._end
         last_line = document.last_line(self.script, start, outer_end)
         self._end = last_line.start() if last_line else outer_end
-        document.start, document.end, document.is_closed = start, self._end, bool(last_line)
+        document.start, document.end = start, self._end
+        document.is_closed = last_line is not None
         self._word = document.word
         if document.expands:
             self._expanding(in_double_quotes=False)
         else:
             self._literal(rb".*", "literal")
         self.documents.append(document)
-        self._position, self._end = last_line.end() if last_line else outer_end, outer_end
+        self._position = last_line.end() if last_line else outer_end
+        self._end = outer_end
         if last_line and last_line[0].strip(b"\t\n") != document.delimiter:
             # Bash reads the rest of that line as code, but its versions differ in how.
             self._position = self.script.index(b")", last_line.start())
-            self._doubt_holes(last_line.start())
+            self._mark_rest_unsafe(last_line.start())
 
-    # Moving and marking
+    # Moving through the script, and recording the context of holes
 
     def _match(self, pattern: re.Pattern[bytes]) -> bytes:
+        """Consume and return what the pattern matches here, which may be nothing."""
         if not (match := pattern.match(self.script, self._position, self._end)):
             return b""
         self._position = match.end()
         return match[0]
 
     def _next(self, marks: re.Pattern[bytes]) -> bytes | None:
+        """Skip past the next mark, and return it. Return None at the end."""
         match = marks.search(self.script, self._position, self._end)
         self._position = match.end() if match else self._end
         return match[0] if match else None
@@ -330,22 +353,26 @@ class Scanner:
         self._match(re.compile(pattern, re.DOTALL))
 
     def _literal(self, pattern: bytes, quoting: Quoting) -> None:
+        """Skip text in which nothing expands, and record the quoting of its holes."""
         start = self._position
         self._skip(pattern)
         self.quoting |= dict.fromkeys(self.holes_in(start, self._position), quoting)
 
-    def _forbid(self, start: int, where: str, sparing: Container[int] = ()) -> None:
+    def _mark_unsafe(self, start: int, where: str, exempt: Container[int] = ()) -> None:
+        """Record the holes from `start` to the current position as unsafe."""
         holes = self.holes_in(start, self._position)
-        self.unsafe |= {hole: where for hole in holes if hole not in sparing}
+        self.unsafe |= {hole: where for hole in holes if hole not in exempt}
 
-    def _doubt_holes(self, start: int) -> None:
+    def _mark_rest_unsafe(self, start: int) -> None:
         later = self.holes_in(start, len(self.script))
         self.unsafe |= dict.fromkeys(later, "after a part of the script that is hard to follow")
 
     def _give_up(self, start: int) -> None:
+        """Record that bash may read the script differently from `start` on."""
         self.sure_until = min(self.sure_until, start)
-        self._doubt_holes(start)
+        self._mark_rest_unsafe(start)
 
 
 def _starts_command(before: list[BashToken]) -> bool:
+    """Return whether a word after these tokens would be the first of a command."""
     return not before or before[-1].kind == "operator" or before[-1].text in _BEFORE_COMMAND

@@ -1,1 +1,1 @@
-"""From text to an immutable syntax tree."""
+"""The lexer and the parser, which turn a module's text into an immutable syntax tree."""

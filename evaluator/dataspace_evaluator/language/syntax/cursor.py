@@ -1,4 +1,4 @@
-"""A position in a list of tokens, and the moves that every grammar rule needs."""
+"""A position in a list of tokens, and the operations that every grammar rule needs."""
 
 import re
 from collections.abc import Callable
@@ -13,17 +13,19 @@ MAX_NESTING = 300
 
 T = TypeVar("T")
 
-_HABITS = {
+_REMEDIES_BY_TOKEN = {
     "for": "a comprehension is written `[f(x) | x <- xs]`",
     "default": "the case that matches anything is `case _:`",
     "<-": "`<-` is one token; to compare with a negative number, write `< -`",
     "?": "only a table's column can be missing; elsewhere use `#Some(T) | #None`, or `if`",
     "=": "a name is bound with `:=` or `val`, and values are compared with `==`",
 }
-"""What to say when one of these, as other languages use it, is not expected."""
+"""Remedies for unexpected tokens that probably come from the syntax of another language."""
 
 
 class Cursor:
+    """The base of the parser. Its methods raise CheckError at a token that does not fit."""
+
     def __init__(self, source: SourceText, tokens: list[Token], depth: int = 0) -> None:
         self.source = source
         self.tokens = tokens
@@ -32,9 +34,11 @@ class Cursor:
         self.depth = depth
 
     def peek(self, distance: int = 1) -> str:
+        """Return the kind of a later token."""
         return self.tokens[min(self.position + distance, len(self.tokens) - 1)].kind
 
     def advance(self) -> Token:
+        """Consume the current token, and return it."""
         token = self.token
         if token.kind != "end":
             self.position += 1
@@ -42,11 +46,13 @@ class Cursor:
         return token
 
     def accept(self, kind: str) -> bool:
+        """Consume the current token if it is of this kind, and return whether it was."""
         if found := self.token.kind == kind:
             self.advance()
         return found
 
     def expect(self, kind: str, remedy: str = "") -> Token:
+        """Consume and return the current token, which must be of this kind."""
         if self.token.kind != kind:
             wanted = "a script" if kind == "template" else f"`{kind}`"
             if self._at_line_end() and self.peek() == kind:
@@ -58,25 +64,30 @@ class Cursor:
     def name(self) -> tree.Name:
         token = self.token
         if token.kind != "name":
-            reserved = token.kind in KEYWORDS
-            raise self.unexpected("a name", f"`{token.kind}` is a reserved word" * reserved)
+            remedy = f"`{token.kind}` is a reserved word" if token.kind in KEYWORDS else ""
+            raise self.unexpected("a name", remedy)
         return tree.Name(self.span_of(self.advance()), token.value)
 
-    def separated(self, item: Callable[[], T], closer: str, *, empty: bool = False) -> list[T]:
-        """Items with commas between them, and perhaps after the last; then the closer."""
-        items = [] if empty and self.token.kind == closer else [item()]
+    def separated(
+        self, item: Callable[[], T], closer: str, *, allow_empty: bool = False
+    ) -> list[T]:
+        """Parse items with commas between them, then the closer. A trailing comma is allowed."""
+        items = [] if allow_empty and self.token.kind == closer else [item()]
         while self.accept(",") and self.token.kind != closer:
             items.append(item())
         self.close(closer)
         return items
 
     def close(self, closer: str) -> None:
+        """Consume the bracket that closes a comma-separated list."""
         if not self.accept(closer):
-            remedy = f"end the line with a comma, or close it with `{closer}`" * self._at_line_end()
+            remedy = ""
+            if self._at_line_end():
+                remedy = f"end the line with a comma, or close it with `{closer}`"
             raise self.unexpected(f"`,` or `{closer}`", remedy)
 
     def descend(self) -> None:
-        """Count one level of nesting; the rule restores `depth` when it is done."""
+        """Count one level of nesting. The caller restores `depth` when it is done."""
         self.depth += 1
         if self.depth > MAX_NESTING:
             raise CheckError(
@@ -89,14 +100,17 @@ class Cursor:
         return Span(self.source, token.start, token.end)
 
     def since(self, start: int) -> Span:
-        """From an offset to the end of the last token taken."""
+        """Return the span from an offset to the end of the last token that was consumed."""
         return Span(self.source, start, self.tokens[self.position - 1].end)
 
     def unexpected(self, wanted: str, remedy: str = "") -> CheckError:
-        token, span = self.token, self.span_of(self.token)
-        before, habit = self.tokens[self.position - 1], _HABITS.get(span.text, "")
+        """Return the error for finding the current token where `wanted` should be."""
+        token = self.token
+        before = self.tokens[self.position - 1]
+        span = self.span_of(token)
+        remedy = remedy or _REMEDIES_BY_TOKEN.get(span.text, "")
         if before.kind == "template" and token.kind != ";":
-            # The rest of a script that ended early is read as code, so its faults mean nothing.
+            # The rest of a script that ended early is read as code, so its errors mean nothing.
             remedy = 'if the script goes on, write `" }`'
             closer = Span(self.source, before.end - 2, before.end)
             return CheckError(
@@ -116,7 +130,7 @@ class Cursor:
             found = "the end of the line"
         else:
             found = "a script" if token.kind == "template" else f"`{span.text[:40]}`"
-        return CheckError(f"expected {wanted}, found {found}", remedy or habit, span)
+        return CheckError(f"expected {wanted}, found {found}", remedy, span)
 
     def _at_line_end(self) -> bool:
         return self.token.kind == ";" and self.token.start == self.token.end

@@ -1,6 +1,6 @@
-"""Text to tokens, with semicolons inserted at line ends and doc comments set aside.
+"""The lexer. It inserts semicolons at line ends, and attaches doc comments to tokens.
 
-What cannot be scanned becomes an `error` token, so that the parser reports mistakes in order.
+Text that cannot be scanned becomes an `error` token, so that the parser reports errors in order.
 """
 
 import re
@@ -16,8 +16,9 @@ KEYWORDS = frozenset(
     "switch type val true false struct force import include".split()
 )
 _MAX_ERROR_TOKENS = 10_000
-"""With so many, it is no module at all, and the parser will have stopped long before."""
-_ENDS_A_LINE = KEYWORDS | {"name", "literal", "template", "error", ")", "]", "}", "?"}
+"""Scanning stops after this many errors. The text is not a module, and the parser stops sooner."""
+_SEMICOLON_AFTER = KEYWORDS | {"name", "literal", "template", "error", ")", "]", "}", "?"}
+"""The kinds of token after which a line break counts as a semicolon."""
 
 _TOKEN = re.compile(
     r"""[ \t\r]*(?:
@@ -44,29 +45,37 @@ LETTER_ESCAPES = dict(zip(b'abfnrtv\\"', b'\a\b\f\n\r\t\v\\"', strict=True))
 
 class Token(Struct, frozen=True, gc=False):
     kind: str
-    """`name`, `literal`, `template`, `error`, `end`, or a keyword or punctuation mark itself."""
+    """One of `name`, `literal`, `template`, `error` and `end`, or the keyword or mark itself."""
     start: int
     end: int
     value: Any = None
+    """The text of a name or keyword, the value of a literal, or an error's cause and remedy."""
     doc: str = ""
+    """The comment that comes directly before the token."""
 
 
 def decode_source(path: str, data: bytes) -> SourceText:
-    """Strings are bytes in this language, so bytes that are not UTF-8 survive the trip."""
+    """Decode a module's file, dropping a byte-order mark and normalising its line ends.
+
+    Strings are bytes in this language, so bytes that are not UTF-8 are preserved.
+    """
     text = data.decode("utf-8-sig", "surrogateescape")
     # A CR left in a script would become part of its commands.
     return SourceText(path, text.replace("\r\n" if "\n" in text else "\r", "\n"))
 
 
 def encode_text(text: str) -> bytes:
+    """Return the bytes of a text. This reverses `decode_text`."""
     return text.encode("utf-8", "surrogateescape")
 
 
 def decode_text(data: bytes) -> str:
+    """Decode UTF-8, keeping each invalid byte as a surrogate."""
     return data.decode("utf-8", "surrogateescape")
 
 
 def scan(text: str, start: int, end: int, *, insert_semicolons: bool = True) -> list[Token]:
+    """Return the tokens of `text[start:end]`. The last is always of the kind `end`."""
     tokens: list[Token] = []
     comments: list[str] = []
     line_has_token = line_has_comment = False
@@ -76,7 +85,7 @@ def scan(text: str, start: int, end: int, *, insert_semicolons: bool = True) -> 
         lexeme = match[group]
         at = match.end() - len(lexeme)
         if group == "newline":
-            if insert_semicolons and line_has_token and tokens[-1].kind in _ENDS_A_LINE:
+            if insert_semicolons and line_has_token and tokens[-1].kind in _SEMICOLON_AFTER:
                 tokens.append(Token(";", at, at))
             if line_has_token or not line_has_comment:
                 comments.clear()
@@ -92,14 +101,16 @@ def scan(text: str, start: int, end: int, *, insert_semicolons: bool = True) -> 
             tokens.append(Token(kind, at, match.end(), value, doc))
             comments.clear()
             line_has_token = True
-            if kind == "error" and (errors := errors + 1) > _MAX_ERROR_TOKENS:
-                break
+            if kind == "error":
+                errors += 1
+                if errors > _MAX_ERROR_TOKENS:
+                    break
     tokens.append(Token("end", end, end))
     return tokens
 
 
 def leading_comment(text: str) -> str:
-    """The `//` comment that opens a file, if a blank line sets it apart from what follows."""
+    """Return the `//` comment that opens a file, if a blank line follows it."""
     match = re.match(r"\s*+((?:[ \t]*//.*\n)++)[ \t]*\n", text)
     lines = match[1].split("\n")[:-1] if match else []
     return "\n".join(_comment_text(line.strip()) for line in lines).strip()
@@ -110,6 +121,7 @@ def _comment_text(comment: str) -> str:
 
 
 def _classify(group: str, lexeme: str) -> tuple[str, Any]:
+    """Return the kind and the value of the token for a match of this group in `_TOKEN`."""
     match group:
         case "name" if lexeme in ("true", "false"):
             return "literal", lexeme == "true"
@@ -126,7 +138,7 @@ def _classify(group: str, lexeme: str) -> tuple[str, Any]:
         case "template":
             return "template", None
         case "error":
-            return "error", _complaint(lexeme)
+            return "error", _describe_error(lexeme)
     try:
         if group == "int":
             return "literal", parse_digits(lexeme)
@@ -148,21 +160,24 @@ def _unescape(match: re.Match[bytes]) -> bytes:
     raise ValueError(f"`{decode_text(match[0])}` is not a valid escape")
 
 
-def _complaint(lexeme: str) -> tuple[str, str]:
-    """The cause and remedy for text that is no token."""
+def _describe_error(lexeme: str) -> tuple[str, str]:
+    """Return the cause and the remedy for text that is not a token."""
     first = lexeme[0]
     if first == "{":
         return (
             'this script has no closing `"}`',
             '`{"` always opens a script; a branch is `{ "text" }`, and a map `["key": value]`',
         )
-    if first in '"`':
-        return "this string is not closed", "only a `raw string` may span lines" * (first == '"')
+    if first == '"':
+        return "this string is not closed", "only a `raw string` may span lines"
+    if first == "`":
+        return "this string is not closed", ""
     if first == "_":
         return "a name cannot start with `_`", "start it with a letter"
     if first == "\0" or "\udc80" <= first <= "\udcff":
         return "this is not UTF-8 text", "save the file as UTF-8, not UTF-16 or a Windows code page"
-    remedy = 'strings take straight double quotes: "text"' * (first in "'\u2018\u2019\u201c\u201d")
+    is_quote = first in "'\u2018\u2019\u201c\u201d"
+    remedy = 'strings take straight double quotes: "text"' if is_quote else ""
     if first.isascii() and first.isprintable():
         return f"unexpected character `{first}`", remedy
     import unicodedata

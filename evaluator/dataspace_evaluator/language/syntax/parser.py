@@ -14,12 +14,12 @@ from .types_and_patterns import TypeAndPatternParser
 
 MAX_ERRORS = 20
 
-_LEVELS = ["~>", "||", "&&", "== != < <= > >=", "+ -", "* / % & << >>"]
-_PRECEDENCE = {op: level for level, ops in enumerate(_LEVELS, 1) for op in ops.split()}
+_OPERATORS_BY_LEVEL = ["~>", "||", "&&", "== != < <= > >=", "+ -", "* / % & << >>"]
+_PRECEDENCE = {op: level for level, ops in enumerate(_OPERATORS_BY_LEVEL, 1) for op in ops.split()}
 
 
 def parse(source: SourceText) -> tree.Module:
-    """Raises CheckError."""
+    """Return the syntax tree of a module, or raise CheckError with its syntax errors."""
     return _Parser(source, scan(source.text, 0, len(source.text))).module()
 
 
@@ -61,11 +61,13 @@ class _Parser(TypeAndPatternParser):
 
     def _end_declaration(self) -> None:
         if not self.accept(";"):
-            closes_a_block = self.depth > 0 and self.token.kind == "}"
-            remedy = "a block ends with its value: `{ x := 1; x }`" * closes_a_block
+            remedy = ""
+            if self.depth > 0 and self.token.kind == "}":
+                remedy = "a block ends with its value: `{ x := 1; x }`"
             raise self.unexpected("the end of the declaration", remedy)
 
     def _recover(self, started_at: int) -> None:
+        """Skip to the next declaration that starts a line, after a syntax error."""
         self.depth = 0
         while self.token.kind != "end" and not (
             self.position > started_at
@@ -88,8 +90,10 @@ class _Parser(TypeAndPatternParser):
         return params
 
     def _param_spec(self, shared_doc: str) -> list[tree.Param]:
+        """Parse params that share a type, as in `a, b int`, or one param with a default."""
         first = self.position
         names = self.names()
+        # Every second token is a comma.
         docs = [token.doc for token in self.tokens[first : self.position : 2]]
         declared = self.type() if self.token.kind != "=" else None
         default = self.expression() if self.accept("=") else None
@@ -108,7 +112,8 @@ class _Parser(TypeAndPatternParser):
 
     def _val(self) -> tree.Val:
         doc = self.token.doc
-        is_required, args = self.token.kind == "@", list[tree.Val]()
+        has_requires = self.token.kind == "@"
+        args: list[tree.Val] = []
         while self.accept("@"):
             self.expect("requires")
             self.expect("(")
@@ -119,7 +124,8 @@ class _Parser(TypeAndPatternParser):
         value: tree.Expr
         declared = None
         if self.accept("val"):
-            pattern, declared = self.pattern(), self.optional_type()
+            pattern = self.pattern()
+            declared = self.optional_type()
             self.expect("=")
             value = self.expression()
         elif self.accept("func"):
@@ -132,11 +138,12 @@ class _Parser(TypeAndPatternParser):
             )
             value = self.expression()
         else:
-            raise self.unexpected("a declaration", self._misplaced())
-        requires = tuple(args) if is_required else None
+            raise self.unexpected("a declaration", self._remedy_for_declaration())
+        requires = tuple(args) if has_requires else None
         return tree.Val(self.since(start), pattern, declared, value, requires, doc)
 
-    def _misplaced(self) -> str:
+    def _remedy_for_declaration(self) -> str:
+        """Return the remedy for a token that cannot start a declaration."""
         if self.token.kind in _PRECEDENCE or self.token.kind == ".":
             return "to continue an expression, end the line before with the operator"
         return {
@@ -146,6 +153,8 @@ class _Parser(TypeAndPatternParser):
         }.get(self.token.kind, "declarations start with `val`, `func`, `type` or `name :=`")
 
     def _args(self) -> tuple[tree.Val, ...]:
+        """Parse the arguments of `exec`, `make` or `@requires`. `x` is short for `x := x`."""
+
         def argument() -> tree.Val:
             if self.token.kind == "name" and self.peek() in (",", ")", ";"):
                 name = self.name()
@@ -154,28 +163,30 @@ class _Parser(TypeAndPatternParser):
 
         self.descend()
         self.accept(",")
-        args = tuple(self.separated(argument, ")", empty=True))
+        args = tuple(self.separated(argument, ")", allow_empty=True))
         self.depth -= 1
         return args
 
     # Expressions
 
-    def expression(self, loosest: int = 1) -> tree.Expr:
+    def expression(self, min_precedence: int = 1) -> tree.Expr:
         start = self.token.start
         first = self._operand()
         steps: list[tree.Step] = []
-        while (level := _PRECEDENCE.get(self.token.kind, 0)) >= loosest:
+        while (level := _PRECEDENCE.get(self.token.kind, 0)) >= min_precedence:
             operator = self.advance().kind
             operand = self.expression(level + 1)
             steps.append(tree.Step(self.since(start), operator, operand))
         return tree.Chain(steps[-1].span, first, tuple(steps)) if steps else first
 
     def _operand(self) -> tree.Expr:
-        start, depth = self.token.start, self.depth
+        start = self.token.start
+        depth = self.depth
         self.descend()
         result: tree.Expr
         if self.token.kind in ("!", "-"):
-            operator, operand = self.advance().kind, self._operand()
+            operator = self.advance().kind
+            operand = self._operand()
             result = tree.Unary(self.since(start), operator, operand)
         else:
             result = self._primary()
@@ -218,11 +229,12 @@ class _Parser(TypeAndPatternParser):
                 span = self.since(token.start)
                 return tree.Tuple(span, tuple(members)) if len(members) > 1 else members[0]
             case "{":
-                return self._braces()
+                return self._block_or_record()
             case "[":
-                return self._brackets()
+                return self._list_or_map()
             case "#":
-                tag, payload = self.tag(), None
+                tag = self.tag()
+                payload = None
                 if self.accept("("):
                     payload = self.expression()
                     self.close_payload()
@@ -239,7 +251,7 @@ class _Parser(TypeAndPatternParser):
                 return self._make()
         raise self.unexpected("an expression")
 
-    def _braces(self) -> tree.Expr:
+    def _block_or_record(self) -> tree.Expr:
         def field() -> tuple[tree.Name, tree.Expr]:
             name = self.name()
             return name, self.expression() if self.accept(":") else name
@@ -253,6 +265,7 @@ class _Parser(TypeAndPatternParser):
         return tree.Record(self.since(start), tuple(fields))
 
     def _body(self) -> tree.Expr:
+        """Parse any declarations, and then the expression that gives their block its value."""
         start = self.token.start
         declarations: list[tree.Val] = []
         while self._at_declaration():
@@ -264,7 +277,7 @@ class _Parser(TypeAndPatternParser):
         self.accept(";")
         return result
 
-    def _brackets(self) -> tree.Expr:
+    def _list_or_map(self) -> tree.Expr:
         start = self.expect("[").start
         if self.accept(":"):
             self.expect("]")
@@ -314,13 +327,15 @@ class _Parser(TypeAndPatternParser):
 
     def _if(self) -> tree.If:
         def branch() -> tree.Expr:
-            self.expect("{", '`{"` opens a script; write `{ "`' * (self.token.kind == "template"))
+            is_script = self.token.kind == "template"
+            self.expect("{", '`{"` opens a script; write `{ "`' if is_script else "")
             body = self._body()
             self.expect("}")
             return body
 
         start = self.expect("if").start
-        condition, then = self.expression(), branch()
+        condition = self.expression()
+        then = branch()
         self.expect("else", "every `if` needs an `else`")
         self.descend()
         otherwise = self._if() if self.token.kind == "if" else branch()
@@ -342,10 +357,11 @@ class _Parser(TypeAndPatternParser):
         self.expect("(")
         if self.token.kind == ")":
             raise self.unexpected("a parameter", "a function takes at least one; or use `val`")
-        params, result = self.fields(")"), self.optional_type()
+        params = self.fields(")")
+        result = self.optional_type()
         self.expect(arrow, "write `func name(x int) = body`, or with no name `func(x int) => body`")
         body = self.expression()
-        return tree.Function(self.since(start), params, result, body, arrow == "=>")
+        return tree.Function(self.since(start), params, result, body, is_literal=arrow == "=>")
 
     def _make(self) -> tree.Make:
         start = self.expect("make").start
@@ -362,12 +378,14 @@ class _Parser(TypeAndPatternParser):
     def _exec(self) -> tree.Exec:
         start = self.expect("exec").start
         self.expect("(")
-        args, result = self._args(), self.type()
+        args = self._args()
+        result = self.type()
         template = self.expect("template", 'a script opens with `{"` and closes with `"}`')
         parts = self._template(template.start + 2, template.end - 2)
         return tree.Exec(self.since(start), args, result, parts)
 
     def _template(self, start: int, end: int) -> tuple[bytes | tree.Expr, ...]:
+        """Split a script into its literal text and the expressions in `{{...}}`."""
         text = self.source.text
         parts: list[bytes | tree.Expr] = []
         while (opening := text.find("{{", start, end)) >= 0:

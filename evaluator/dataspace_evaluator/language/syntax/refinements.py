@@ -1,4 +1,4 @@
-"""The grammar of what is inside `file(...)` in a type."""
+"""The grammar of refinements, which are the part inside `file(...)` in a type."""
 
 from typing import TypeVar
 
@@ -29,23 +29,25 @@ def parse_schema(text: str, option: str = "--schema") -> Refinement:
     Columns alone are those of a CSV file, unless one has a type that only Parquet can hold.
     """
     text = text.replace("\r", " ").replace("\n", " ").strip()
-    is_whole = text.startswith("file(") or text.partition("{")[0].strip() in FORMATS
-    if is_whole:
-        text = text if text.startswith("file(") else f"file({text})"
-    else:
+    has_format = text.startswith("file(") or text.partition("{")[0].strip() in FORMATS
+    if not has_format:
+        # The space keeps a quoted first name from making `{"`, which opens a script.
         text = f"{{ {text.removeprefix('{')}" if text.startswith("{") else f"{{ {text} }}"
+    elif not text.startswith("file("):
+        text = f"file({text})"
     cursor = Cursor(SourceText(option, text), scan(text, 0, len(text), insert_semicolons=False))
-    cursor.expect("file" if is_whole else "{")
-    found = refinement(cursor) if is_whole else Refinement("csv", _columns(cursor))
+    cursor.expect("file" if has_format else "{")
+    found = parse_refinement(cursor) if has_format else Refinement("csv", _columns(cursor))
     if cursor.token.kind != "end":
         raise cursor.unexpected("the end of the type")
     return found if found.has_only_text_types else Refinement("parquet", found.columns)
 
 
-def refinement(cursor: Cursor) -> Refinement:
-    """With its parentheses."""
+def parse_refinement(cursor: Cursor) -> Refinement:
+    """Parse a refinement and the parentheses around it."""
     cursor.expect("(")
-    found = Refinement(format := _one_of(cursor, FORMATS, "format"))
+    format = _one_of(cursor, FORMATS, "format")
+    found = Refinement(format)
     if format in TABLE_FORMATS and cursor.accept("{"):
         found = Refinement(format, _columns(cursor, is_text=format != "parquet"))
     elif format == "bam" and cursor.accept("{"):
@@ -57,13 +59,15 @@ def refinement(cursor: Cursor) -> Refinement:
 
 
 def _columns(cursor: Cursor, *, is_text: bool = False) -> tuple[Column, ...]:
+    """Parse columns and the closing brace. If `is_text` is set, they must suit CSV or TSV."""
     columns: dict[str, Column] = {}
 
     def group() -> None:
         names = [_column_name(cursor)]
         while cursor.accept(","):
             names.append(_column_name(cursor))
-        start, type = cursor.token.start, _column_type(cursor)
+        start = cursor.token.start
+        type = _column_type(cursor)
         if is_text and type not in TEXT_TYPES:
             remedy = f"use `parquet`, or one of {', '.join(TEXT_TYPES)}"
             raise CheckError(f"a column of text cannot be {type}", remedy, cursor.since(start))
@@ -106,7 +110,8 @@ def _list_or_map(cursor: Cursor) -> ListOf | MapOf:
 
 
 def _column_name(cursor: Cursor) -> tuple[str, Span]:
-    token, span = cursor.token, cursor.span_of(cursor.token)
+    token = cursor.token
+    span = cursor.span_of(token)
     if not (token.kind == "name" or token.kind in KEYWORDS or isinstance(token.value, bytes)):
         raise cursor.unexpected("a column's name", 'quote one that is not a word: `"mass (g)" int`')
     try:
@@ -118,6 +123,7 @@ def _column_name(cursor: Cursor) -> tuple[str, Span]:
 
 
 def _one_of(cursor: Cursor, words: tuple[Word, ...], what: str) -> Word:
+    """Consume and return one of these words. `what` names them in the error."""
     text = cursor.span_of(cursor.token).text
     for word in words:
         if word == text:

@@ -1,4 +1,4 @@
-"""The syntax tree. Nodes are immutable and compare by identity, so they can key tables."""
+"""The syntax tree. Nodes are immutable and compare by identity, so they can be keys of dicts."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ class Node(Struct, frozen=True, eq=False):
 
 
 class Name(Node, frozen=True):
-    """An identifier: a variable in an expression or pattern, otherwise a label."""
+    """An identifier. It is a variable in an expression or a pattern, and a label elsewhere."""
 
     text: str
 
@@ -35,10 +35,14 @@ class BasicType(Node, frozen=True):
 
 
 class RefinedType(Node, frozen=True):
+    """A file type that says what the file holds, such as `file(csv{id string})`."""
+
     refinement: Refinement
 
 
 class AliasType(Node, frozen=True):
+    """The name of a type, such as `Sample` or `lib.Sample`."""
+
     path: tuple[Name, ...]
 
 
@@ -52,7 +56,7 @@ class MapType(Node, frozen=True):
 
 
 class TupleType(Node, frozen=True):
-    """With one member, this is that member's type and label."""
+    """Types in parentheses. With one member, this stands for that member's type and label."""
 
     members: tuple[Field, ...]
 
@@ -88,7 +92,7 @@ TypeExpr = (
 
 
 class Wildcard(Node, frozen=True):
-    pass
+    """The pattern `_`."""
 
 
 class TuplePattern(Node, frozen=True):
@@ -113,6 +117,7 @@ Pattern = Name | Wildcard | TuplePattern | ListPattern | RecordPattern | Variant
 
 
 def subpatterns(pattern: Pattern) -> tuple[Pattern, ...]:
+    """Return the patterns that are directly inside this one."""
     match pattern:
         case TuplePattern():
             return pattern.members
@@ -126,7 +131,7 @@ def subpatterns(pattern: Pattern) -> tuple[Pattern, ...]:
 
 
 def bound_names(pattern: Pattern) -> Iterator[Name]:
-    """From left to right, repeats included."""
+    """Yield the names that a pattern binds, from left to right, including repeats."""
     if isinstance(pattern, Name):
         yield pattern
     for member in subpatterns(pattern):
@@ -153,13 +158,18 @@ class Step(Node, frozen=True):
 
 
 class Chain(Node, frozen=True):
-    """Binary operators, applied from left to right. Flat, so that length is not depth."""
+    """Binary operators that apply from left to right.
+
+    A chain is flat, so that a long sum does not count as deep nesting.
+    """
 
     first: Expr
     steps: tuple[Step, ...]
 
 
 class Select(Node, frozen=True):
+    """The selection of a field or an export, as in `sample.id`."""
+
     target: Expr
     field: Name
 
@@ -193,6 +203,8 @@ class Map(Node, frozen=True):
 
 
 class Generator(Node, frozen=True):
+    """The clause `pattern <- source` of a comprehension."""
+
     pattern: Pattern
     source: Expr
 
@@ -200,6 +212,7 @@ class Generator(Node, frozen=True):
 class Comprehension(Node, frozen=True):
     element: Expr
     clauses: tuple[Generator | Expr, ...]
+    """Generators, and the conditions of `if` clauses."""
 
 
 class Variant(Node, frozen=True):
@@ -228,15 +241,19 @@ class Function(Node, frozen=True):
     result: TypeExpr | None
     body: Expr
     is_literal: bool
+    """True for `func(x T) => body`, and False for `func name(x T) = body`."""
 
 
 class Exec(Node, frozen=True):
     args: tuple[Val, ...]
     result: TypeExpr
     template: tuple[bytes | Expr, ...]
+    """The script, as literal text alternating with the expressions in `{{...}}`."""
 
 
 class Make(Node, frozen=True):
+    """The instantiation of a module, as in `make("./align.rf", threads := 4)`."""
+
     path: str
     path_span: Span
     args: tuple[Val, ...]
@@ -252,16 +269,19 @@ Expr = (
 
 
 class Val(Node, frozen=True):
-    """Any of `val p = e`, `x := e` and `func f(...) = e`."""
+    """A declaration of the form `val p = e`, `x := e` or `func f(...) = e`."""
 
     pattern: Pattern
     type: TypeExpr | None
     value: Expr
     requires: tuple[Val, ...] | None = None
+    """The arguments of its `@requires`, if it has one."""
     doc: str = ""
 
 
 class Alias(Node, frozen=True):
+    """The declaration `type Name T`."""
+
     name: str
     type: TypeExpr
     doc: str

@@ -3,7 +3,7 @@
 from ...core.errors import CheckError
 from . import tree
 from .cursor import Cursor
-from .refinements import refinement
+from .refinements import parse_refinement
 
 _BASIC_TYPES = frozenset({"int", "float", "string", "bool", "file", "dir"})
 TYPE_STARTS = _BASIC_TYPES | {"name", "[", "{", "(", "module", "func", "#"}
@@ -20,7 +20,8 @@ class TypeAndPatternParser(Cursor):
         return self.type() if self.token.kind in TYPE_STARTS else None
 
     def _type(self) -> tree.TypeExpr:
-        start, kind = self.token.start, self.token.kind
+        start = self.token.start
+        kind = self.token.kind
         if kind not in TYPE_STARTS:
             raise self.unexpected("a type")
         if kind == "name":
@@ -41,23 +42,25 @@ class TypeAndPatternParser(Cursor):
             span = self.since(start)
             return tree.MapType(span, first, value) if value else tree.ListType(span, first)
         if kind == "(":
-            members = self._slots()
+            members = self._members()
             return tree.TupleType(self.since(start), members)
         if kind == "func":
             self.expect("(")
-            params, result = self._slots(), self.type()
+            params = self._members()
+            result = self.type()
             return tree.FuncType(self.since(start), params, result)
         if kind == "file" and self.token.kind == "(":
-            refined = refinement(self)
+            refined = parse_refinement(self)
             return tree.RefinedType(self.since(start), refined)
         if kind in _BASIC_TYPES:
             return tree.BasicType(self.since(start), kind)
         if kind == "module":
             self.expect("{")
         fields = self.fields("}")
-        return tree.RecordType(self.since(start), fields, kind == "module")
+        return tree.RecordType(self.since(start), fields, is_module=kind == "module")
 
     def tag(self) -> tree.Name:
+        """Parse `#Tag`, and return the name after the `#`."""
         self.expect("#")
         name = self.name()
         if name.text[0].islower():
@@ -66,13 +69,15 @@ class TypeAndPatternParser(Cursor):
         return name
 
     def _tag_type(self) -> tuple[tree.Name, tree.TypeExpr | None]:
-        name, payload = self.tag(), None
+        name = self.tag()
+        payload = None
         if self.accept("("):
             payload = self.type()
             self.close_payload()
         return name, payload
 
     def close_payload(self) -> None:
+        """Consume the `)` after a tag's payload."""
         self.expect(")", "a tag holds one value; make it a tuple: `#Tag((a, b))`")
 
     def names(self) -> list[tree.Name]:
@@ -82,6 +87,8 @@ class TypeAndPatternParser(Cursor):
         return names
 
     def fields(self, closer: str) -> tuple[tree.Field, ...]:
+        """Parse named fields, as in `a, b int, c string`, and then the closer."""
+
         def group() -> list[tree.Field]:
             names = self.names()
             if self.token.kind not in TYPE_STARTS:
@@ -91,14 +98,17 @@ class TypeAndPatternParser(Cursor):
 
         return tuple(field for fields in self.separated(group, closer) for field in fields)
 
-    def _slots(self) -> tuple[tree.Field, ...]:
-        """Either types alone or named fields; only the end of the list tells which."""
-        slots = self.separated(lambda: (self.type(), self.optional_type()), ")")
-        if not any(second for _, second in slots):
-            return tuple(tree.Field(first.span, "", first) for first, _ in slots)
+    def _members(self) -> tuple[tree.Field, ...]:
+        """Parse the members of a tuple type, or the parameters of a function type.
+
+        They are either all types or all named fields, and only the end of the list tells which.
+        """
+        entries = self.separated(lambda: (self.type(), self.optional_type()), ")")
+        if not any(second for _, second in entries):
+            return tuple(tree.Field(first.span, "", first) for first, _ in entries)
         fields: list[tree.Field] = []
         shared = None
-        for first, second in reversed(slots):
+        for first, second in reversed(entries):
             shared = second or shared
             if not (shared and isinstance(first, tree.AliasType) and len(first.path) == 1):
                 remedy = "write `(a int, b string)` or `(int, string)`"
@@ -115,7 +125,8 @@ class TypeAndPatternParser(Cursor):
     def _pattern(self) -> tree.Pattern:
         start = self.token.start
         if self.token.kind == "#":
-            tag, payload = self.tag(), None
+            tag = self.tag()
+            payload = None
             if self.accept("("):
                 payload = self.pattern()
                 self.close_payload()
