@@ -1,4 +1,4 @@
-"""`$/test`."""
+"""The system module `$/test`."""
 
 from msgspec.structs import replace
 
@@ -18,7 +18,7 @@ TEST = system_module("Assertions.")
 
 @export(TEST, "Assert", func(UNIT, tests=ListType(BOOL)), "deep")
 def _assert(site: Site, tests: list[bool]) -> tuple[()]:
-    """Fails with the index of each test that is false."""
+    """Fail with the index of each test that is false."""
     if failed := [str(index) for index, holds in enumerate(tests) if not holds]:
         raise RunError(f"failed assertion {site.label}[{' '.join(failed)}]")
     return ()
@@ -26,7 +26,7 @@ def _assert(site: Site, tests: list[bool]) -> tuple[()]:
 
 @export(TEST, "AssertMap", func(BOOL, tests=MapType(STRING, BOOL)), "deep")
 def _assert_map(site: Site, tests: dict[bytes, bool]) -> bool:
-    """True, or fails with the key of each test that is false."""
+    """Return true, or fail with the key of each test that is false."""
     if failed := [decode_text(key) for key in sorted(tests) if not tests[key]]:
         raise RunError(f"failed assertion {site.label}[{', '.join(failed)}]")
     return True
@@ -34,7 +34,7 @@ def _assert_map(site: Site, tests: dict[bytes, bool]) -> bool:
 
 @export(TEST, "All", func(BOOL, tests=ListType(BOOL)), "deep")
 def _all(_: Site, tests: list[bool]) -> bool:
-    """True, or fails with the index of the first test that is false."""
+    """Return true, or fail with the index of the first test that is false."""
     if not all(tests):
         raise RunError(f"test {tests.index(False)} is false")
     return True
@@ -42,8 +42,9 @@ def _all(_: Site, tests: list[bool]) -> bool:
 
 @export(TEST, "ExecRepeatAndCheck", func(BOOL, value=TOP, times=INT), "nothing")
 def _repeat_and_check(site: Site, value: Value, times: Value) -> Value:
-    """Runs each exec behind the value that many times in all, and says whether each gave the same
-    outputs every time. Effects, and execs marked nondeterministic, are left out."""
+    """Run each exec that the value depends on that many times in all, and return whether each gave
+    the same outputs every time. Effects, and execs marked nondeterministic, are left out.
+    """
     if not isinstance(value, Pending):
         remedy = "pass an exec's result"
         raise RunError("`ExecRepeatAndCheck` needs a delayed value", remedy, site.span)
@@ -62,6 +63,7 @@ def _repeat_and_check(site: Site, value: Value, times: Value) -> Value:
 
 
 def _is_stable(node: Exec, times: int) -> Value:
+    """Repeat an exec, and return whether all its outputs agree. Notify the user if they do not."""
     site = Site(node.site.span, node.site.label)
 
     def compare(*results: Value) -> Value:
@@ -76,11 +78,13 @@ def _is_stable(node: Exec, times: int) -> Value:
 
 
 def _execs_behind(value: Value) -> list[Exec]:
+    """Return the execs that a settled value came from."""
     stack = [value.behind] if isinstance(value, Delayed) else []
     seen: dict[int, object] = {}
     while stack:
         item = stack.pop()
         if id(item) not in seen:
             seen[id(item)] = item
-            stack += item if isinstance(item, tuple) else ()
+            if isinstance(item, tuple):
+                stack += item
     return [item for item in seen.values() if isinstance(item, Exec)]

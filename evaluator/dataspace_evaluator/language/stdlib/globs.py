@@ -1,4 +1,4 @@
-"""Globs as Go's `path.Match` reads them: `*` and `?` stop at a slash, and `[^a]` negates."""
+"""Globs as Go's `path.Match` reads them. `*` and `?` stop at a slash, and `[^a]` negates."""
 
 import re
 
@@ -14,10 +14,12 @@ _TERM = re.compile(
 
 
 def is_literal(glob: bytes) -> bool:
+    """Return whether the glob has no special characters, and so matches only itself."""
     return not re.search(rb"[*?[\\]", glob)
 
 
 def compile_glob(glob: str) -> re.Pattern[str]:
+    """Translate a glob to a regular expression for `fullmatch`, or raise RunError."""
     chunks = [""]
     for term in _TERM.finditer(glob):
         if term["star"]:
@@ -35,5 +37,5 @@ def compile_glob(glob: str) -> re.Pattern[str]:
             raise RunError(f"{glob!r} is not a valid glob", remedy)
     first, *middle = chunks
     last = f"[^/]*{middle.pop()}" if middle else ""
-    # Each star takes the first fit and never looks back, so many stars cannot take long.
+    # Atomic groups keep each star from backtracking, which many stars would make exponential.
     return re.compile(first + "".join(f"(?>[^/]*?{chunk})" for chunk in middle) + last, re.DOTALL)

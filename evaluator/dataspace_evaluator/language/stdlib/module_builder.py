@@ -1,4 +1,4 @@
-"""Declaring a system module in Python."""
+"""Helpers for defining a system module in Python."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -14,6 +14,7 @@ Implementation = TypeVar("Implementation", bound=Callable[..., Value])
 
 
 def system_module(doc: str) -> Loaded:
+    """Return a new system module with no exports. `export` adds them."""
     return Loaded(SystemModule({}), Interface(ModuleType({}), doc=doc))
 
 
@@ -25,9 +26,15 @@ def export(
     *,
     takes_origin: bool = False,
 ) -> Callable[[Implementation], Implementation]:
-    """The function takes the call's site, then its arguments, and before those the origin that made
-    its module if it asks to. A generic one takes its type at the call last, and forces its own
-    argument. Its docstring is the export's doc."""
+    """Return a decorator that exports a Python function from a system module.
+
+    The function takes the call's site and then its arguments. If `takes_origin` is set, it first
+    takes the origin of the module that instantiated the system module. A generic function also
+    takes its type at the call, last, and forces its own argument.
+
+    `needs` says how much of each argument is evaluated before the call. The function's docstring
+    becomes the export's documentation.
+    """
 
     def register(function: Implementation) -> Implementation:
         def call(function: Callable[..., Value], site: Site, args: Sequence[Value]) -> Value:
@@ -38,11 +45,13 @@ def export(
             return when(site, args, lambda *known: function(site, *known))
 
         assert isinstance(module.module, SystemModule)
-        arity = len(type.params) + bool(type.generic)
-        bound = Bound(lambda origin: Function(arity, partial(call, partial(function, origin))))
-        module.module.values[name] = (
-            bound if takes_origin else Function(arity, partial(call, function))
-        )
+        arity = len(type.params) + (1 if type.generic else 0)
+        if takes_origin:
+            module.module.values[name] = Bound(
+                lambda origin: Function(arity, partial(call, partial(function, origin)))
+            )
+        else:
+            module.module.values[name] = Function(arity, partial(call, function))
         module.interface.exports.fields[name] = type
         module.interface.value_docs[name] = " ".join((function.__doc__ or "").split())
         return function

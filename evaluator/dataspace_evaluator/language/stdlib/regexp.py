@@ -1,4 +1,4 @@
-"""`$/regexp`, in RE2's dialect, which takes linear time whatever the pattern."""
+"""The system module `$/regexp`. It uses RE2, which takes linear time whatever the pattern."""
 
 import re
 from bisect import bisect_left
@@ -18,15 +18,16 @@ from .text import character_offsets
 
 REGEXP = system_module("Regular expressions, in RE2's syntax.")
 
-_REFERENCE = re.compile(r"\$(?:\$|\{(\w+)\}|(\w+))")
-_STRAY_BYTE = re.compile("[\udc80-\udcff]")
+_GROUP_PLACEHOLDER = re.compile(r"\$(?:\$|\{(\w+)\}|(\w+))")
+_INVALID_BYTE = re.compile("[\udc80-\udcff]")
 
 Spans = list[tuple[int, int]]
-"""Where a match and then each of its groups lie. A group that took no part is empty."""
+"""The bounds of a match and then of each group. A group that did not take part is empty."""
 
 
 @lru_cache(maxsize=256)
 def compile_pattern(pattern: bytes) -> Any:
+    """Compile a pattern with RE2, or raise RunError."""
     import re2
 
     options = re2.Options()
@@ -43,11 +44,12 @@ def find_matches(compiled: Any, text: bytes) -> Iterator[Spans]:
 
     RE2 itself matches such a byte with nothing, not even `.`.
     """
-    valid = text if text.isascii() else _STRAY_BYTE.sub("\ufffd", decode_text(text)).encode()
+    valid = text if text.isascii() else _INVALID_BYTE.sub("\ufffd", decode_text(text)).encode()
     if len(valid) == len(text):
         yield from _find_in_valid_text(compiled, text)
         return
-    offsets, original = character_offsets(valid), character_offsets(text)
+    offsets = character_offsets(valid)
+    original = character_offsets(text)
     for spans in _find_in_valid_text(compiled, valid):
         yield [
             (original[bisect_left(offsets, start)], original[bisect_left(offsets, end)])
@@ -56,7 +58,8 @@ def find_matches(compiled: Any, text: bytes) -> Iterator[Spans]:
 
 
 def _find_in_valid_text(compiled: Any, text: bytes) -> Iterator[Spans]:
-    position, last_end = 0, -1
+    position = 0
+    last_end = -1
     while position <= len(text) and (match := compiled.search(text, position)):
         if match.end() > last_end:  # An empty match that touches the last one is skipped.
             yield [max(match.span(group), (0, 0)) for group in range(compiled.groups + 1)]
@@ -67,7 +70,7 @@ def _find_in_valid_text(compiled: Any, text: bytes) -> Iterator[Spans]:
 
 @export(REGEXP, "Groups", func(ListType(STRING), str=STRING, regexp=STRING))
 def _groups(_: Site, text: bytes, pattern: bytes) -> list[bytes]:
-    """The groups of the first match. No match is an error."""
+    """Return the groups of the first match. No match is an error."""
     if not (spans := next(find_matches(compile_pattern(pattern), text), None)):
         cause = f"{show_scalar(pattern[:80])} does not match {show_scalar(text[:80])}"
         raise RunError(cause, "test with `Match` first")
@@ -76,13 +79,13 @@ def _groups(_: Site, text: bytes, pattern: bytes) -> list[bytes]:
 
 @export(REGEXP, "Match", func(BOOL, str=STRING, regexp=STRING))
 def _match(_: Site, text: bytes, pattern: bytes) -> bool:
-    """Whether it matches anywhere."""
+    """Return whether the pattern matches anywhere in the string."""
     return any(find_matches(compile_pattern(pattern), text))
 
 
 @export(REGEXP, "Replace", func(STRING, src=STRING, regexp=STRING, repl=STRING))
 def _replace(_: Site, text: bytes, pattern: bytes, replacement: bytes) -> bytes:
-    """src with every match replaced. In repl, $1 and ${name} are groups and $$ is a dollar."""
+    """Replace every match in src. In repl, $1 and ${name} are groups, and $$ is a dollar sign."""
     compiled = compile_pattern(pattern)
     template = _template(replacement, compiled)
     pieces: list[bytes] = []
@@ -99,12 +102,16 @@ def _replace(_: Site, text: bytes, pattern: bytes, replacement: bytes) -> bytes:
 
 
 def _template(replacement: bytes, compiled: Any) -> list[bytes | int]:
-    """Text, and the numbers of groups."""
+    """Split a replacement into literal text and the numbers of groups."""
     parts: list[bytes | int] = []
-    position, offsets = 0, character_offsets(replacement)
-    for match in _REFERENCE.finditer(decode_text(replacement)):
+    position = 0
+    offsets = character_offsets(replacement)
+    for match in _GROUP_PLACEHOLDER.finditer(decode_text(replacement)):
         name = encode_text(match[1] or match[2] or "")
-        parts.append(cut(replacement, position, offsets[match.start()] + (not name)))
+        text_end = offsets[match.start()]
+        if not name:
+            text_end += 1  # `$$` leaves one dollar sign.
+        parts.append(cut(replacement, position, text_end))
         is_number = name and re.fullmatch(rb"0|[1-9]\d{0,7}", name)
         group = int(name) if is_number else compiled.groupindex.get(name)
         if group is not None and group <= compiled.groups:

@@ -1,4 +1,4 @@
-"""The system modules by name. Each is imported only when a program asks for it."""
+"""The registry of system modules. Each is imported only when a program asks for it."""
 
 from importlib import import_module
 
@@ -18,6 +18,7 @@ SYSTEM_MODULES = {
     "$/tables": ("tables", "TABLES"),
     "$/test": ("assertions", "TEST"),
 }
+"""The Python module in this package that defines each, and its variable there."""
 
 
 def load_system_module(path: str) -> Loaded:

@@ -1,4 +1,4 @@
-"""`$/tables`."""
+"""The system module `$/tables`, which converts between tables and lists of records."""
 
 import math
 import re
@@ -26,6 +26,7 @@ from .module_builder import export, system_module
 TABLES = system_module("Tables as typed records. The type of each call follows from its columns.")
 
 _Mark = type[UntrustedText]
+"""The class that marks a cell's text as untrusted, and as read from a certain file."""
 
 _NONE = Variant("None")
 _NEEDS_QUOTES = re.compile(rb'[",\r\n]|\A\Z')
@@ -37,11 +38,12 @@ def _generic(name: str, result: Type, **param: Type) -> FuncType:
 
 @export(TABLES, "Rows", _generic("Rows", ListType(TOP), table=FILE))
 def _rows(site: Site, table: File, call: FuncType) -> Value:
-    """A record for each row. A cell that may be missing is `#Some(T) | #None`. A date, a time, a
-    duration and a decimal are text, and a struct is a record."""
-    refinement = _table(call.params[0])
+    """Return a record for each row. A cell that may be missing is `#Some(T) | #None`. Dates, times,
+    durations and decimals are text, and a struct is a record.
+    """
+    refinement = _refinement_of_table(call.params[0])
     fields = dict(zip(field_names(refinement.columns), refinement.columns, strict=True))
-    # The other columns can be huge or have no value, so each is read only if a cell is needed.
+    # Other columns can be huge or fail to convert, so each is read only if a cell is needed.
     simple = {name: column for name, column in fields.items() if column.type in TEXT_TYPES}
 
     def read(*columns: Column) -> Value:
@@ -50,7 +52,7 @@ def _rows(site: Site, table: File, call: FuncType) -> Value:
     def record_of(mark: _Mark, number: int, row: tuple[Cell, ...]) -> dict[str, Value]:
         try:
             return _record(mark, simple, row)
-        except ContentError:  # A cell that has no value, such as NaN, fails only if it is needed.
+        except ContentError:  # A cell such as NaN should fail only if it is needed.
             return {
                 name: Continuation(site, (), partial(_cell, mark, column, number, cell))
                 for (name, column), cell in zip(simple.items(), row, strict=True)
@@ -71,11 +73,11 @@ def _rows(site: Site, table: File, call: FuncType) -> Value:
 
 @export(TABLES, "FromRows", _generic("FromRows", FILE, rows=ListType(TOP)))
 def _from_rows(site: Site, rows: Value, call: FuncType) -> Value:
-    """A CSV file with a column for each field."""
-    names = [column.name for column in _table(call.result).columns]
+    """Return a CSV file with a column for each field."""
+    names = [column.name for column in _refinement_of_table(call.result).columns]
 
     def write(known: list[dict[str, Value]]) -> File:
-        lines = (b",".join(_text(name, row[name]) for name in names) for row in known)
+        lines = (b",".join(_csv_field(name, row[name]) for name in names) for row in known)
         return inline_file(b"\n".join([",".join(names).encode(), *lines, b""]), ".csv")
 
     return Continuation(site, (), lambda: when(site, (deep(site, rows, call.params[0]),), write))
@@ -83,10 +85,10 @@ def _from_rows(site: Site, rows: Value, call: FuncType) -> Value:
 
 @export(TABLES, "Concat", _generic("Concat", FILE, tables=ListType(FILE)))
 def _concat(site: Site, tables: Value, call: FuncType) -> Value:
-    """One table of all their rows, in order, with the columns that their type names."""
+    """Return one table of all their rows, in order, with the columns that their type names."""
 
     def join(*files: File) -> Value:
-        refinement = _table(call.result)
+        refinement = _refinement_of_table(call.result)
         joined = Inspect(site, Inspection("concat", files, refinement))
         suffix = suffix_of_format(refinement.format)
         return when(site, (joined,), lambda table: table.with_suffix(suffix))
@@ -94,9 +96,9 @@ def _concat(site: Site, tables: Value, call: FuncType) -> Value:
     return when(site, tables, join)
 
 
-def _table(type: Type) -> Refinement:
+def _refinement_of_table(type: Type) -> Refinement:
     refinement = refinement_of(type)
-    assert refinement, "the checker has seen to it"
+    assert refinement, "the checker requires a table with columns"
     return refinement
 
 
@@ -105,12 +107,13 @@ def _cell_at(mark: _Mark, column: Column, number: int, rows: list[tuple[Cell, ..
 
 
 def _cell(mark: _Mark, column: Column, number: int, cell: Any) -> Value:
+    """Convert a cell to a value. An error names the cell's row and column."""
     try:
         return _value(mark, column, cell)
     except ContentError as error:
-        cause, remedy = error.diagnostics[0].cause, error.diagnostics[0].remedy
+        first = error.diagnostics[0]
         where = f"row {number + 1:,}, column `{printable(column.name)}`"
-        raise ContentError(f"{where}: {cause}", remedy) from None
+        raise ContentError(f"{where}: {first.cause}", first.remedy) from None
 
 
 def _record(mark: _Mark, fields: dict[str, Column], cells: Iterable[Any]) -> dict[str, Value]:
@@ -120,17 +123,18 @@ def _record(mark: _Mark, fields: dict[str, Column], cells: Iterable[Any]) -> dic
 
 
 def _value(mark: _Mark, column: Column, cell: Any) -> Value:
+    """Convert a cell to a value, which is `#Some` or `#None` if the column is nullable."""
     if isinstance(cell, float) and math.isnan(cell):
         if not column.is_nullable:
             raise ContentError("it holds NaN", "declare it as `float?`, and NaN is `#None`")
         return _NONE
     if cell is None:
         return _NONE
-    value = _present(mark, column.type, cell)
+    value = _non_null_value(mark, column.type, cell)
     return Variant("Some", value) if column.is_nullable else value
 
 
-def _present(mark: _Mark, type: ColumnType, cell: Any) -> Value:
+def _non_null_value(mark: _Mark, type: ColumnType, cell: Any) -> Value:
     match type:
         case "decimal":  # It may be stored as an unsigned integer.
             return mark(str(cell).encode())
@@ -148,12 +152,14 @@ def _present(mark: _Mark, type: ColumnType, cell: Any) -> Value:
     pairs = [(_value(mark, keys, key), _value(mark, values, value)) for key, value in cell]
     if not isinstance(keys.type, str):
         return pairs
-    if len(found := dict(pairs)) < len(pairs):
+    found = dict(pairs)
+    if len(found) < len(pairs):
         raise ContentError("the map has a key twice", "pass the table to an exec")
     return found
 
 
-def _text(name: str, value: Value) -> bytes:
+def _csv_field(name: str, value: Value) -> bytes:
+    """Return a value as one field of a CSV file. `name` is that of its column."""
     match value.value if isinstance(value, Variant) else value:
         case None:
             return b""

@@ -1,4 +1,4 @@
-"""`$/strings` and `$/path`."""
+"""The system modules `$/strings` and `$/path`."""
 
 from itertools import accumulate, pairwise
 
@@ -19,18 +19,20 @@ _LIST = ListType(STRING)
 
 
 def character_offsets(text: bytes) -> list[int]:
-    """Where each code point, or stray byte, starts; and the end."""
+    """Return the offset of each code point or invalid byte, and then the text's length."""
     return [0, *accumulate(len(encode_text(character)) for character in decode_text(text))]
 
 
 @export(STRINGS, "Split", func(_LIST, s=STRING, sep=STRING))
 def _split(_: Site, text: bytes, separator: bytes) -> list[bytes]:
-    """The pieces between occurrences of sep, empty ones included. An empty sep splits into
-    characters."""
+    """Return the pieces between occurrences of sep, including empty ones. An empty sep splits the
+    string into characters.
+    """
     require_length(text.count(separator), list)
     if not separator:
         return [cut(text, *bounds) for bounds in pairwise(character_offsets(text))]
-    pieces, start = [], 0
+    pieces = []
+    start = 0
     for piece in text.split(separator):
         pieces.append(cut(text, start, start + len(piece)))
         start += len(piece) + len(separator)
@@ -39,7 +41,9 @@ def _split(_: Site, text: bytes, separator: bytes) -> list[bytes]:
 
 @export(STRINGS, "Chunk", func(_LIST, s=STRING, maxlen=INT))
 def _chunk(_: Site, text: bytes, limit: int) -> list[bytes]:
-    """Pieces of at most maxlen bytes, never cutting a character. maxlen is at least 4."""
+    """Split the string into pieces of at most maxlen bytes, never inside a character. maxlen must
+    be at least 4.
+    """
     if limit < 4:
         raise RunError(f"`Chunk` needs a maxlen of at least 4, not {format_int(limit)}")
     starts = [0]
@@ -51,45 +55,46 @@ def _chunk(_: Site, text: bytes, limit: int) -> list[bytes]:
 
 @export(STRINGS, "Join", func(STRING, strs=_LIST, sep=STRING), "deep")
 def _join(_: Site, texts: list[bytes], separator: bytes) -> bytes:
-    """The strings, with sep between them."""
+    """Join the strings, with sep between them."""
     require_length(sum(map(len, texts)) + len(separator) * len(texts), bytes)
     return join(texts, separator)
 
 
 @export(STRINGS, "HasPrefix", func(BOOL, s=STRING, prefix=STRING))
 def _has_prefix(_: Site, text: bytes, prefix: bytes) -> bool:
-    """Whether s starts with prefix."""
+    """Return whether s starts with prefix."""
     return text.startswith(prefix)
 
 
 @export(STRINGS, "HasSuffix", func(BOOL, s=STRING, suffix=STRING))
 def _has_suffix(_: Site, text: bytes, suffix: bytes) -> bool:
-    """Whether s ends with suffix."""
+    """Return whether s ends with suffix."""
     return text.endswith(suffix)
 
 
 @export(STRINGS, "Sort", func(_LIST, strs=_LIST), "deep")
 def _sort(_: Site, texts: list[bytes]) -> list[bytes]:
-    """The strings in byte order."""
+    """Return the strings in byte order."""
     return sorted(texts)
 
 
 @export(STRINGS, "FromInt", func(STRING, intVal=INT))
 def _from_int(_: Site, number: int) -> bytes:
-    """The number in decimal."""
+    """Return the number in decimal."""
     return format_int(number).encode()
 
 
 @export(STRINGS, "FromFloat", func(STRING, floattVal=FLOAT, precision=INT))
 def _from_float(_: Site, number: float, precision: int) -> bytes:
-    """The number with that many significant digits, as C's %g prints it. A negative precision
-    gives the fewest digits that identify it."""
+    """Return the number with that many significant digits, as C's %g prints it. A negative
+    precision gives the fewest digits that identify the number.
+    """
     return format_float(number, precision).encode()
 
 
 @export(STRINGS, "ToFloat", func(FLOAT, strVal=STRING))
 def _to_float(_: Site, text: bytes) -> float:
-    """The number that a decimal string, or Inf, denotes. Anything else is an error."""
+    """Parse a decimal number, or Inf. Any other string is an error."""
     try:
         return parse_float(decode_text(text))
     except ValueError:
@@ -98,16 +103,15 @@ def _to_float(_: Site, text: bytes) -> float:
 
 @export(STRINGS, "Shell", func(STRING, s=STRING), takes_origin=True)
 def _shell(origin: Origin, _: Site, text: bytes) -> bytes:
-    """The same text, declared to be shell code: a script takes it unquoted, even if it came from
-    outside."""
+    """Declare the text to be shell code, which a script gets unquoted even if it was untrusted."""
     if origin.permissions and origin.permissions.first_unsafe(runs(text)):
-        return text  # Still marked, so that it is refused only if a script needs it.
+        return text  # It stays untrusted, so that it is refused only if a script needs it.
     return bytes(text)
 
 
 @export(PATH, "Base", func(STRING, path=STRING))
 def _base(_: Site, path: bytes) -> bytes:
-    """What follows the last slash, once trailing slashes are dropped."""
+    """Return the part after the last slash, ignoring trailing slashes."""
     if not (end := len(path.rstrip(b"/"))):
         return b"/" if path else b"."
     return cut(path, path.rfind(b"/", 0, end) + 1, end)
@@ -115,19 +119,21 @@ def _base(_: Site, path: bytes) -> bytes:
 
 @export(PATH, "Dir", func(STRING, path=STRING))
 def _dir(_: Site, path: bytes) -> bytes:
-    """What precedes the last slash."""
+    """Return the part before the last slash."""
     slash = path.rfind(b"/")
-    return cut(path, 0, max(slash, 0) if slash else 1)
+    if slash == 0:
+        return cut(path, 0, 1)  # The root keeps its slash.
+    return cut(path, 0, max(slash, 0))
 
 
 @export(PATH, "Ext", func(STRING, path=STRING))
 def _extension(_: Site, path: bytes) -> bytes:
-    """The last segment from its last dot on, or the empty string."""
+    """Return the last segment from its last dot on, or the empty string if it has no dot."""
     dot = path.rfind(b".", path.rfind(b"/") + 1)
     return cut(path, dot if dot >= 0 else len(path), len(path))
 
 
 @export(PATH, "Join", func(STRING, paths=_LIST), "deep")
 def _join_paths(site: Site, paths: list[bytes]) -> bytes:
-    """The paths that are not empty, with slashes between them."""
+    """Join the paths that are not empty, with slashes between them."""
     return _join(site, [path for path in paths if path], b"/")

@@ -31,8 +31,13 @@ PREDECLARED: dict[str, Type] = {
 
 
 class _Argument:
+    """An argument of a builtin, or a part of one. A method raises CheckError on a mismatch."""
+
     def __init__(self, type: Type, span: Span, what: str) -> None:
-        self.type, self.span, self.what = type, span, what
+        self.type = type
+        self.span = span
+        self.what = what
+        """The phrase by which an error refers to the argument."""
 
     def of_kind(self, *kinds: str) -> Type:
         return require_kind(self.type, kinds, self.span, self.what)
@@ -49,12 +54,12 @@ class _Argument:
     def function(self) -> FuncType:
         return cast(FuncType, self.of_kind("func"))
 
-    def fits(self, wanted: Type) -> None:
+    def require_subtype_of(self, wanted: Type) -> None:
         require(self.type, wanted, self.span, self.what)
 
 
 def _simple(result: Type, *params: str) -> Callable[..., Type]:
-    """Each param is the kinds that it takes, separated by spaces."""
+    """Return a rule with a fixed result. Each param lists the kinds that it takes, with spaces."""
 
     def rule(*args: _Argument) -> Type:
         for arg, kinds in zip(args, params, strict=True):
@@ -81,15 +86,15 @@ def _map(source: _Argument) -> Type:
 
 def _reduce(combine: _Argument, source: _Argument) -> Type:
     result = combine.function().result
-    combine.fits(FuncType((result, result), result))
-    source.element().fits(result)
+    combine.require_subtype_of(FuncType((result, result), result))
+    source.element().require_subtype_of(result)
     return result
 
 
 def _fold(combine: _Argument, source: _Argument, initial: _Argument) -> Type:
     accumulator = combine.function().params[0]
-    combine.fits(FuncType((accumulator, source.element().type), accumulator))
-    initial.fits(accumulator)
+    combine.require_subtype_of(FuncType((accumulator, source.element().type), accumulator))
+    initial.require_subtype_of(accumulator)
     return combine.function().result
 
 
@@ -110,10 +115,11 @@ BUILTIN_RULES: dict[str, tuple[int, Callable[..., Type]]] = {
     "delay": (1, lambda value: value.type),
     "trace": (1, lambda value: value.type),
 }
-"""By name: how many arguments it takes, and its result type given theirs."""
+"""The arity of each builtin, and the rule that gives its result type from its arguments."""
 
 
 def builtin_type(name: str, call: tree.Call, types: Sequence[Type]) -> Type:
+    """Return the result type of a call to a builtin, given the types of the arguments."""
     arity, rule = BUILTIN_RULES[name]
     # Reflow lets the other builtins ignore extra arguments, so valid programs may pass some.
     if len(types) < arity or (len(types) > arity and name in ("reduce", "fold")):

@@ -42,19 +42,26 @@ _LITERAL_TYPES: dict[type, Type] = {bool: BOOL, int: INT, float: FLOAT, bytes: S
 
 
 def check(source: SourceText, importer: Importer, frozen: FrozenInputs | None = None) -> Module:
-    """Raises CheckError."""
+    """Parse and type-check a module. Raise CheckError if it or an import has errors."""
     syntax = parse(source)
     checker = _Checker(importer)
     interface = checker.module(syntax)
     if checker.errors:
         raise CheckError.of(list(dict.fromkeys(checker.errors))[:MAX_ERRORS])
-    warnings = tuple(checker.scopes.warnings)
-    tables = checker.imports, checker.types, checker.builtin_calls, checker.generic_calls
-    return Module(syntax, interface, *tables, warnings, frozen)
+    return Module(
+        syntax=syntax,
+        interface=interface,
+        imports=checker.imports,
+        types=checker.types,
+        builtin_calls=checker.builtin_calls,
+        generic_calls=checker.generic_calls,
+        warnings=tuple(checker.scopes.warnings),
+        frozen=frozen,
+    )
 
 
 def _clipped(diagnostic: Diagnostic) -> Diagnostic:
-    """A type can take many screens to print."""
+    """Shorten a diagnostic's text, since a type can take many screens to print."""
     cause, remedy = (abbreviate(t, _MESSAGE_WIDTH) for t in (diagnostic.cause, diagnostic.remedy))
     return replace(diagnostic, cause=cause, remedy=remedy)
 
@@ -88,10 +95,12 @@ class _Checker:
 
     @contextmanager
     def _recovering(self, node: tree.Param | tree.Alias | tree.Val) -> Iterator[None]:
+        """Record an error in a declaration, and mark the names that it binds as failed."""
         try:
             yield
         except (CheckError, AlreadyReported) as error:
-            self.errors += map(_clipped, error.diagnostics) if isinstance(error, CheckError) else ()
+            if isinstance(error, CheckError):
+                self.errors += map(_clipped, error.diagnostics)
             if isinstance(node, tree.Alias):
                 self.scopes.aliases[node.name] = None
             elif isinstance(node, tree.Param):
@@ -131,6 +140,7 @@ class _Checker:
                 interface.value_docs[name.text] = node.doc
 
     def _bindings(self, node: tree.Val) -> list[tuple[tree.Name, Type]]:
+        """Check a declaration, and return the names that it binds with their types."""
         if node.requires is not None:
             self._options(node.requires, rules.REQUIRES_PARAMS, "`@requires`")
         what = f"`{node.pattern.text}`" if isinstance(node.pattern, tree.Name) else "this value"
@@ -138,6 +148,7 @@ class _Checker:
         return list(rules.pattern_bindings(node.pattern, type))
 
     def _ascribed(self, written: tree.TypeExpr | None, value: tree.Expr, what: str) -> Type:
+        """Check a value against its written type, if any, and return the type that it then has."""
         declared = self.scopes.resolve(written) if written else None
         found = self.infer(value)
         if written and declared and rules.is_cast(found, declared):
@@ -188,7 +199,7 @@ class _Checker:
             case tree.Chain():
                 return self._chain(node)
             case tree.Select():
-                self._refuse_unmade_module(node.target)
+                self._refuse_unloaded_system_module(node.target)
                 return rules.field_type(self.infer(node.target), node.field)
             case tree.Index():
                 return rules.index_type(node, self.infer(node.target), self.infer(node.index))
@@ -228,12 +239,13 @@ class _Checker:
             case _:
                 assert_never(node)
 
-    def _refuse_unmade_module(self, node: tree.Expr) -> None:
+    def _refuse_unloaded_system_module(self, node: tree.Expr) -> None:
+        """Explain how to load a system module, if the node uses one by name without `make`."""
         if isinstance(node, tree.Name) and not self.scopes.is_bound(node.text):
             try:
                 self.importer(f"$/{node.text}")
             except DataspaceError:
-                return
+                return  # It is no system module, so the ordinary error for a name will do.
             remedy = f'load it first: `val {node.text} = make("$/{node.text}")`'
             raise CheckError(f"`{node.text}` is not defined", remedy, node.span)
 
@@ -248,9 +260,11 @@ class _Checker:
         for step in node.steps:
             right = self.infer(step.operand)
             if step.operator == "~>":
-                self.types[step], left = left, right
+                self.types[step] = left
+                left = right
             elif step.operator in ("==", "!="):
-                self.types[step], left = rules.comparison_type(step, left, right), BOOL
+                self.types[step] = rules.comparison_type(step, left, right)
+                left = BOOL
             else:
                 left = rules.operation_type(step, left, right)
         return left
@@ -321,7 +335,7 @@ class _Checker:
         if len(node.params) > MAX_PARAMETERS:
             cause = f"a function may have at most {MAX_PARAMETERS} parameters"
             raise CheckError(cause, "pass a record", node.span)
-        params, names = self.scopes.slots(node.params)
+        params, names = self.scopes.resolve_members(node.params)
         declared = self.scopes.resolve(node.result) if node.result else None
         with self.scopes.nested():
             for name, type in zip(names, params, strict=True):
@@ -337,7 +351,8 @@ class _Checker:
         return FuncType(params, declared, names)
 
     def _exec(self, node: tree.Exec) -> Type:
-        if "image" not in (given := self._options(node.args, rules.EXEC_PARAMS, "an exec")):
+        given = self._options(node.args, rules.EXEC_PARAMS, "an exec")
+        if "image" not in given:
             remedy = 'add `image := "debian:12"`, or `image := "host"` for no container'
             raise CheckError("an exec needs an `image`", remedy, node.span)
         result = self.types[node] = self.scopes.resolve(node.result)
@@ -386,7 +401,7 @@ class _Checker:
                 here = Diagnostic(
                     f"{node.path} has errors", span=node.path_span, is_import_note=True
                 )
-                # A note for each import on the way could crowd the errors themselves out.
+                # A note for each import in a long chain could crowd out the real errors.
                 causes = [d for d in error.diagnostics if not d.is_import_note]
                 raise CheckError.of([here, *causes]) from None
         return self.imports[node.path]

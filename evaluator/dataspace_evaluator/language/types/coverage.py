@@ -1,7 +1,7 @@
-"""Whether a switch covers every value, and each of its cases some value.
+"""The checks that a switch covers every value, and that each of its cases can be reached.
 
-Both are one question, as in Maranget's "Warnings for pattern matching": is there a value that
-this pattern matches and those before it do not? Lists are treated as empty or head-and-tail.
+Both ask one question, as in Maranget's "Warnings for pattern matching": is there a value that this
+pattern matches and the earlier ones do not? A list counts as either empty, or a head and a tail.
 """
 
 from collections import defaultdict
@@ -15,19 +15,20 @@ MAX_STEPS = 200_000
 _ROWS_PER_STEP = 100
 
 _Shape = tuple[str, tuple["_Shape", ...]] | None
-"""A constructor and its arguments; None matches anything."""
+"""A pattern, reduced to a constructor and its arguments. None matches anything."""
 _Row = tuple[_Shape, ...]
 
 
 def check_coverage(switch: tree.Switch, subject: Type) -> None:
+    """Raise CheckError if a case is unreachable, or if some value matches no case."""
     search = _Search(switch)
     rows: list[_Row] = []
     by_head: dict[str | None, list[_Row]] = defaultdict(list)
     for pattern, _ in switch.cases:
         row = (_shape(pattern, subject),)
         head = _head(row)
-        rivals = by_head[None] + by_head[head] if head else rows
-        if search.unmatched(rivals, row, (subject,)) is None:
+        overlapping = by_head[None] + by_head[head] if head else rows
+        if search.unmatched(overlapping, row, (subject,)) is None:
             raise CheckError(
                 "this case is never reached",
                 "the cases before it match all that it does; remove it or move it up",
@@ -48,6 +49,7 @@ def _head(row: _Row) -> str | None:
 
 
 def _constructors(type: Type) -> Mapping[str, tuple[Type, ...]]:
+    """Return the types of the arguments of each constructor of this type."""
     match type:
         case TupleType():
             return {"()": type.members}
@@ -67,7 +69,8 @@ def _shape(pattern: tree.Pattern, type: Type) -> _Shape:
         case tree.RecordPattern(), RecordType():
             given: dict[str, _Shape] = {}
             for name, member in pattern.fields:
-                earlier, shape = given.get(name.text), _shape(member, type.fields[name.text])
+                earlier = given.get(name.text)
+                shape = _shape(member, type.fields[name.text])
                 if earlier and shape:
                     cause = f"the field `{name.text}` is matched twice"
                     raise CheckError(cause, "write one pattern for it", name.span)
@@ -86,20 +89,22 @@ def _shape(pattern: tree.Pattern, type: Type) -> _Shape:
 
 
 class _Search:
+    """The search for unmatched values in one switch, which stops after `MAX_STEPS`."""
+
     def __init__(self, switch: tree.Switch) -> None:
         self._span = switch.span
         self._steps = 0
         self._constructors: dict[int, Mapping[str, tuple[Type, ...]]] = {}
 
     def unmatched(self, rows: Sequence[_Row], row: _Row, types: tuple[Type, ...]) -> _Row | None:
-        """An example of what `row` matches and none of `rows` does."""
+        """Return an example of what `row` matches and no row of `rows` does, or None."""
         self._steps += 1 + len(rows) // _ROWS_PER_STEP
         if self._steps > MAX_STEPS:
             remedy = "split it into nested switches"
             raise CheckError("this switch has too many combinations to check", remedy, self._span)
         if not rows:
             return row
-        if not all(map(any, rows)):
+        if not all(map(any, rows)):  # A row of wildcards matches everything.
             return None
         if id(types[0]) not in self._constructors:
             self._constructors[id(types[0])] = _constructors(types[0])
@@ -107,20 +112,27 @@ class _Search:
         used: dict[str | None, list[_Row]] = defaultdict(list)
         for other in rows:
             used[_head(other)].append(other)
-        wild = used.pop(None, [])
+        wildcards = used.pop(None, [])
         if not row[0] and (not used or len(used) < len(constructors)):
-            rest = self.unmatched([r[1:] for r in wild], row[1:], types[1:])
+            rest = self.unmatched([r[1:] for r in wildcards], row[1:], types[1:])
+            if rest is None:
+                return None
             unused = ((c, (None,) * len(a)) for c, a in constructors.items() if c not in used)
-            return None if rest is None else (next(unused, None) if used else None, *rest)
+            return (next(unused, None) if used else None, *rest)
         for name in [row[0][0]] if row[0] else constructors:
             arguments = constructors[name]
             count = len(arguments)
-            *narrowed, wanted = (
-                (*(r[0][1] if r[0] else (None,) * count), *r[1:]) for r in (*used[name], *wild, row)
-            )
-            if (found := self.unmatched(narrowed, wanted, arguments + types[1:])) is not None:
+            narrowed = [_specialised(other, count) for other in (*used[name], *wildcards)]
+            found = self.unmatched(narrowed, _specialised(row, count), arguments + types[1:])
+            if found is not None:
                 return ((name, found[:count]), *found[count:])
         return None
+
+
+def _specialised(row: _Row, arity: int) -> _Row:
+    """Replace the row's first shape with its constructor's arguments, or with as many wildcards."""
+    arguments = row[0][1] if row[0] else (None,) * arity
+    return (*arguments, *row[1:])
 
 
 def _show(shape: _Shape, type: Type) -> str:
@@ -134,7 +146,9 @@ def _show(shape: _Shape, type: Type) -> str:
             return f"{{{', '.join(f'{field}: {member}' for field, member in pairs)}}}"
         case ListType() if shown:
             head, tail = shown
-            return f"[{head}{ {'_': ', ...]', '[]': ']'}.get(tail, ', ' + tail[1:]) }"
+            if tail == "_":
+                return f"[{head}, ...]"
+            return f"[{head}]" if tail == "[]" else f"[{head}, {tail[1:]}"
         case SumType():
             return f"#{name}({shown[0]})" if shown else f"#{name}"
     return f"({', '.join(shown)})" if shown else name

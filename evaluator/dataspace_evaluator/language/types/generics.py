@@ -1,4 +1,4 @@
-"""The types of `$/tables`, which depend on the columns of what they are given."""
+"""The typing rules of `$/tables`, whose result types depend on their arguments' columns."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -23,13 +23,15 @@ from .model import (
 
 
 def field_names(columns: Sequence[Column]) -> list[str]:
-    """Each column's, as a name that a program can write: `Mass (g)` is `Mass_g`."""
+    """Return a distinct, valid field name for each column. `Mass (g)` becomes `Mass_g`."""
     names: dict[str, None] = {}
     exact = {column.name for column in columns}
     for column in columns:
         name = re.sub(r"\W+", "_", column.name)
-        name = name if name == column.name else name.strip("_")
-        name = name if re.match(r"[^\W\d_]", name) else f"column_{name}"
+        if name != column.name:
+            name = name.strip("_")
+        if not re.match(r"[^\W\d_]", name):
+            name = f"column_{name}"
         while name in KEYWORDS or name in names or (name in exact and name != column.name):
             name += "_"
         names[name] = None
@@ -45,6 +47,7 @@ def _record(columns: Sequence[Column]) -> RecordType:
 
 
 def _cell(column: Column) -> Type:
+    """Return the type that a program sees for one cell of this column."""
     type: Type
     match column.type:
         case StructOf(fields):
@@ -84,6 +87,7 @@ def _concat(tables: Type, span: Span) -> Type:
 
 
 def _with_columns(type: Type, span: Span, what: str) -> Refinement:
+    """Return the refinement of a table's type, or raise CheckError if it names no columns."""
     if not ((refinement := refinement_of(type)) and refinement.columns):
         remedy = "say what they are: `val sheet file(csv{id string, reads int}) = ...`"
         raise CheckError(f"{what} must be a file with columns, not {type}", remedy, span)
@@ -95,4 +99,4 @@ GENERIC_RULES: dict[str, Callable[[Type, Span], Type]] = {
     "FromRows": _from_rows,
     "Concat": _concat,
 }
-"""The type of a call, given that of its one argument."""
+"""The rules that give the result type of a call from the type of its one argument."""

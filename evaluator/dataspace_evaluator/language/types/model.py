@@ -1,4 +1,4 @@
-"""Types as immutable data, and how they print. They serialise as they are, tagged by `kind`."""
+"""The language's types, as immutable data. They serialise as they are, tagged by `kind`."""
 
 from __future__ import annotations
 
@@ -13,13 +13,17 @@ from ...model.refinements import Refinement
 
 class _Type(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="kind"):
     label: str = ""
-    """As in `(bam file)`. Labels, like the order of fields, matter only for printing."""
+    """The name in `(bam file)`. Labels, like the order of fields, do not affect subtyping."""
 
     def __str__(self) -> str:
+        from .printing import show_type  # Printing is built on this module and on subtyping.
+
         return show_type(self)  # type: ignore[arg-type]
 
 
 class Basic(_Type, frozen=True, tag="basic"):
+    """A type with no parts. Every type is a subtype of `top`, and a supertype of `bottom`."""
+
     name: Literal["int", "float", "string", "bool", "dir", "unit", "fileset", "top", "bottom"]
 
 
@@ -55,11 +59,12 @@ class FuncType(_Type, frozen=True, tag="func"):
     result: Type
     names: tuple[str, ...] = ()
     generic: str = ""
-    """The rule in `generics` that gives its type at each call, if it has no one type."""
+    """For a generic function, the name of the rule in `generics` that types each call."""
 
 
 class SumType(_Type, frozen=True, tag="sum"):
     tags: dict[str, Type | None]
+    """The type of each tag's payload, or None for a tag that holds no value."""
 
 
 Type = (
@@ -82,19 +87,22 @@ SCALARS: dict[str, Type] = {
 }  # fmt: skip
 KEY_KINDS = ("string", "int", "float", "bool", "file")
 
-_MAX_REMEMBERED = 256
+_MAX_CACHED_PAIRS = 256
 
 R = TypeVar("R")
 
 
-def remembered(function: Callable[[Type, Type], R]) -> Callable[[Type, Type], R]:
-    """Cache by identity. Types share their parts, so a small program can have huge ones."""
+def cached_by_identity(function: Callable[[Type, Type], R]) -> Callable[[Type, Type], R]:
+    """Cache a function of two types by their identities.
+
+    Types share their parts, so a small program can have types that are huge when walked as trees.
+    """
     results: dict[tuple[int, int], tuple[R, Type, Type]] = {}
 
     @wraps(function)
     def look_up(a: Type, b: Type) -> R:
         if not (entry := results.get((id(a), id(b)))):
-            if len(results) > _MAX_REMEMBERED:
+            if len(results) > _MAX_CACHED_PAIRS:
                 results.clear()
             # The entry holds the types, so that their ids are not reused.
             entry = results[id(a), id(b)] = function(a, b), a, b
@@ -104,15 +112,17 @@ def remembered(function: Callable[[Type, Type], R]) -> Callable[[Type, Type], R]
 
 
 def kind_of(type: Type) -> str:
-    """`int`, `file`, `list`, `record` and so on."""
+    """Return the name of a type's constructor, such as `int`, `file`, `list` or `record`."""
     return type.name if isinstance(type, Basic) else str(type.__struct_config__.tag)
 
 
 def func(result: Type, /, **params: Type) -> FuncType:
+    """Return the type of a function with this result and these named parameters."""
     return FuncType(tuple(params.values()), result, tuple(params))
 
 
 def parts_of(type: Type) -> Iterable[Type]:
+    """Return the types that are directly inside this one."""
     match type:
         case Basic() | FileType():
             return ()
@@ -136,45 +146,3 @@ def parts_of(type: Type) -> Iterable[Type]:
 
 def refinement_of(type: Type) -> Refinement | None:
     return type.refinement if isinstance(type, FileType) else None
-
-
-def show_type(type: Type) -> str:
-    return f"({type.label} {_unlabelled(type)})" if type.label else _unlabelled(type)
-
-
-def _unlabelled(type: Type) -> str:
-    match type:
-        case Basic():
-            return type.name
-        case FileType():
-            return f"file({type.refinement})" if type.refinement else "file"
-        case ListType():
-            return f"[{type.element}]"
-        case MapType():
-            return f"[{type.key}:{type.value}]"
-        case TupleType():
-            return f"({', '.join(_slots(type.names, type.members))})"
-        case RecordType():
-            return f"{{{', '.join(_slots(type.fields, type.fields.values()))}}}"
-        case ModuleType():
-            aliases = [f"type {name} {alias}" for name, alias in type.aliases.items()]
-            return f"module{{{', '.join(_slots(type.fields, type.fields.values()) + aliases)}}}"
-        case FuncType():
-            return f"func({', '.join(_slots(type.names, type.params))}) {type.result}"
-        case SumType():
-            return " | ".join(f"#{tag}({t})" if t else f"#{tag}" for tag, t in type.tags.items())
-        case _:
-            assert_never(type)
-
-
-def _slots(names: Iterable[str], types: Iterable[Type]) -> list[str]:
-    """Neighbours of one type share it: `a, b int`."""
-    from .subtyping import is_same
-
-    labels, members = list(names), list(types)
-    if not labels:
-        return [str(member) for member in members]
-    return [
-        label if following and is_same(member, following) else f"{label} {member}"
-        for label, member, following in zip(labels, members, [*members[1:], None], strict=True)
-    ]

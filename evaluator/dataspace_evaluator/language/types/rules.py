@@ -1,4 +1,4 @@
-"""Typing rules that need no scope: given the types of the parts, the type of the whole."""
+"""The typing rules that need no scope. Each checks an expression from the types of its parts."""
 
 from collections.abc import Iterable, Iterator
 
@@ -25,10 +25,10 @@ from .model import (
     SumType,
     TupleType,
     Type,
+    cached_by_identity,
     kind_of,
     parts_of,
     refinement_of,
-    remembered,
 )
 from .subtyping import is_same, is_subtype, mismatches, unify
 
@@ -53,6 +53,7 @@ EXEC_PARAMS = {
     "effect": (BOOL,),
     "nondeterministic": (BOOL,),
 }
+"""The types that each parameter of an exec accepts."""
 REQUIRES_PARAMS = {**_RESOURCES, "wide": (BOOL,)}
 
 _NUMBERS = ("int", "float")
@@ -63,7 +64,7 @@ _OPERAND_KINDS = {
     **dict.fromkeys(("&&", "||"), ("bool",)),
     "&": (),
 }
-_CONVERSIONS = {
+_CONVERSION_REMEDIES = {
     ("int", "float"): "convert it with `float(...)`",
     ("float", "int"): "convert it with `int(...)`",
     ("int", "string"): 'convert it with `make("$/strings").FromInt(...)`',
@@ -71,7 +72,7 @@ _CONVERSIONS = {
     ("string", "dir"): "name the directory with `dir(...)`",
     ("file", "string"): "a file is content and not a path; a script can read it",
 }
-_WAYS_IN = {
+_ACCESS_REMEDIES = {
     "tuple": "take a tuple apart with `val (a, b) = ...`",
     "dir": "turn a dir into a map with `map(...)`",
     "map": "look a key up with `m[key]`",
@@ -82,17 +83,17 @@ _WAYS_IN = {
 
 
 def require(found: Type, wanted: Type, span: Span, what: str) -> None:
-    """`found` must be a subtype of `wanted`."""
+    """Raise CheckError unless `found` is a subtype of `wanted`. `what` names the value."""
     if is_subtype(found, wanted):
         return
     mismatch = next(mismatches(found, wanted))
-    remedy = _conversion(found, wanted)
+    remedy = _conversion_remedy(found, wanted)
     if isinstance(mismatch.found, SumType) and isinstance(mismatch.wanted, SumType):
         unknown = [tag for tag in mismatch.found.tags if tag not in mismatch.wanted.tags]
         remedy = _nearest_tag(unknown[0], mismatch.wanted) if unknown else ""
     if isinstance(mismatch.found, FileType) and isinstance(mismatch.wanted, FileType):
-        is_plain = not mismatch.found.refinement
-        remedy = f"cast it first, which checks it: `val x {mismatch.wanted} = ...`" * is_plain
+        cast = f"cast it first, which checks it: `val x {mismatch.wanted} = ...`"
+        remedy = "" if mismatch.found.refinement else cast
     if isinstance(found, FuncType) and found.generic:
         remedy = "a generic function can only be called; wrap it in a function of your own"
     if mismatch.path and not remedy:
@@ -102,40 +103,45 @@ def require(found: Type, wanted: Type, span: Span, what: str) -> None:
 
 
 def is_cast(found: Type, declared: Type) -> bool:
-    """Whether a declaration says more of a plain file, which then has to be checked."""
+    """Return whether a declaration refines a plain file, which must then be checked at run time."""
     return isinstance(found, FileType) and not found.refinement and bool(refinement_of(declared))
 
 
 def require_kind(found: Type, kinds: tuple[str, ...], span: Span, what: str) -> Type:
+    """Return `found` if it is of one of these kinds, and otherwise raise CheckError."""
     if kind_of(found) not in kinds:
         wanted = " or ".join(filter(None, [", ".join(kinds[:-1]), kinds[-1]]))
-        remedy = _CONVERSIONS.get((kind_of(found), kinds[0]), "")
+        remedy = _CONVERSION_REMEDIES.get((kind_of(found), kinds[0]), "")
         raise CheckError(f"{what} must be {wanted}, not {found}", remedy, span)
     return found
 
 
 def require_key(type: Type, span: Span) -> Type:
-    """A key's refinement is dropped: keys are contravariant, and yet can be listed."""
+    """Return the type as a map's key type, or raise CheckError if it cannot be one.
+
+    A file's refinement is dropped, because keys are contravariant and yet can be listed.
+    """
     return FILE if refinement_of(type) else require_kind(type, KEY_KINDS, span, "a map's key")
 
 
-def _conversion(found: Type, wanted: Type) -> str:
-    return _CONVERSIONS.get((kind_of(found), kind_of(wanted)), "")
+def _conversion_remedy(found: Type, wanted: Type) -> str:
+    return _CONVERSION_REMEDIES.get((kind_of(found), kind_of(wanted)), "")
 
 
 def common_type(parts: Iterable[tuple[Type, Span]], what: str) -> Type:
+    """Return the common supertype of the parts, or raise CheckError at the first that has none."""
     common: Type = BOTTOM
     for type, span in parts:
         if (widened := unify(common, type)) is None:
             cause = f"{what} have no type in common: {common}, then {type}"
-            raise CheckError(cause, _conversion(type, common), span)
+            raise CheckError(cause, _conversion_remedy(type, common), span)
         common = widened
     return common
 
 
 def field_type(owner: Type, field: tree.Name) -> Type:
     if not isinstance(owner, RecordType | ModuleType):
-        remedy = _WAYS_IN.get(kind_of(owner), "")
+        remedy = _ACCESS_REMEDIES.get(kind_of(owner), "")
         raise CheckError(f"{owner} has no fields", remedy, field.span)
     if field.text not in owner.fields:
         noun = "field" if isinstance(owner, RecordType) else "export"
@@ -151,12 +157,12 @@ def index_type(node: tree.Index, target: Type, index: Type) -> Type:
     if isinstance(target, MapType):
         require_kind(index, (kind_of(target.key),), node.index.span, "this map's key")
         return target.value
-    remedy = _WAYS_IN.get(kind_of(target), "")
+    remedy = _ACCESS_REMEDIES.get(kind_of(target), "")
     raise CheckError(f"only lists and maps can be indexed, not {target}", remedy, node.span)
 
 
 def element_type(source: Type, span: Span) -> Type:
-    """What iterating over `source` yields."""
+    """Return the type of the elements that iterating over `source` yields."""
     require_kind(source, ("list", "map", "dir"), span, "a generator's source")
     if isinstance(source, ListType):
         return source.element
@@ -164,33 +170,41 @@ def element_type(source: Type, span: Span) -> Type:
 
 
 def operation_type(step: tree.Step, left: Type, right: Type) -> Type:
-    """For every binary operator but `~>`, `==` and `!=`."""
-    operator, kind = step.operator, kind_of(left)
+    """Return the result type of a binary operator other than `~>`, `==` and `!=`."""
+    operator = step.operator
+    kind = kind_of(left)
     if operator == "+" and kind in ("list", "map", "dir"):
         return common_type([(left, step.span), (right, step.span)], "the operands of `+`")
     if kind not in _OPERAND_KINDS[operator] or not is_same(left, right):
-        remedy = "there is no `&`; did you mean `&&`?" if operator == "&" else ""
-        remedy = remedy or _conversion(right, left)
         if {kind, kind_of(right)} in ({"int", "float"}, {"int", "string"}):
             remedy = "nothing converts by itself; see `float`, `int` and `strings.FromInt`"
+        elif operator == "&":
+            remedy = "there is no `&`; did you mean `&&`?"
+        else:
+            remedy = _conversion_remedy(right, left)
         raise CheckError(f"`{operator}` does not apply to {left} and {right}", remedy, step.span)
     return BOOL if operator in ("<", "<=", ">", ">=") else left
 
 
 def comparison_type(step: tree.Step, left: Type, right: Type) -> Type:
-    """The type at which `==` compares its operands."""
+    """Return the type at which `==` or `!=` compares its operands."""
     common = unify(left, right)
     if common is None or not _have_same_fields(left, right):
-        raise CheckError(f"cannot compare {left} with {right}", _conversion(right, left), step.span)
+        raise CheckError(
+            f"cannot compare {left} with {right}", _conversion_remedy(right, left), step.span
+        )
     if not _is_comparable(common):
         remedy = "only data can be compared: no function, module, unit or bare `[:]`"
         raise CheckError(f"values of type {common} cannot be compared", remedy, step.span)
     return common
 
 
-@remembered
+@cached_by_identity
 def _have_same_fields(a: Type, b: Type) -> bool:
-    """Unifying drops fields, and records that differ in those would be called equal."""
+    """Return whether the records in two types have the same fields.
+
+    Unifying drops the other fields, so records that differ only in those would compare as equal.
+    """
     match a, b:
         case RecordType(), RecordType():
             return a.fields.keys() == b.fields.keys() and all(
@@ -209,6 +223,7 @@ def _is_comparable(type: Type) -> bool:
 
 
 def pattern_bindings(pattern: tree.Pattern, type: Type) -> Iterator[tuple[tree.Name, Type]]:
+    """Yield each name that the pattern binds, with its type, when it matches a value of `type`."""
     members: Iterable[Type]
     match pattern, type:
         case tree.Name(), _:
@@ -229,7 +244,9 @@ def pattern_bindings(pattern: tree.Pattern, type: Type) -> Iterator[tuple[tree.N
                 "there is no tuple of one member", "drop the parentheses", pattern.span
             )
         case _, ModuleType():
-            raise CheckError("no pattern can take a module apart", _WAYS_IN["module"], pattern.span)
+            raise CheckError(
+                "no pattern can take a module apart", _ACCESS_REMEDIES["module"], pattern.span
+            )
         case _:
             raise CheckError(f"this pattern cannot match {type}", span=pattern.span)
     for member, member_type in zip(tree.subpatterns(pattern), members, strict=False):
@@ -252,7 +269,7 @@ def _nearest_tag(tag: str, type: SumType) -> str:
 
 
 def exec_outputs(result: Type) -> list[tuple[str, Kind]] | None:
-    """The labelled outputs that an exec's result type declares, or None if it is no such type."""
+    """Return the name and kind of each output in an exec's type, or None if it is invalid."""
     slots = [(result.label, result)]
     if isinstance(result, TupleType):
         slots = list(zip(result.names, result.members, strict=False))
@@ -265,9 +282,11 @@ def exec_outputs(result: Type) -> list[tuple[str, Kind]] | None:
 
 
 def check_workspace(node: tree.Exec, given: set[str], outputs: dict[str, Kind]) -> None:
+    """Raise CheckError if an exec misuses `workspace`. `given` has the names of its parameters."""
     if "workspace" not in given:
-        for name in sorted(given & {"workdir", "roots"}):
-            raise CheckError(f"`{name}` is for an exec that has a `workspace`", span=node.span)
+        if misplaced := given & {"workdir", "roots"}:
+            cause = f"`{min(misplaced)}` is for an exec that has a `workspace`"
+            raise CheckError(cause, span=node.span)
     elif outputs.get("workspace") != "dir":
         cause = "an exec that has a `workspace` gives back what it leaves there"
         raise CheckError(cause, "add the output `workspace dir`", node.result.span)
@@ -278,6 +297,7 @@ def check_workspace(node: tree.Exec, given: set[str], outputs: dict[str, Kind]) 
 
 
 def require_interpolable(type: Type, span: Span) -> None:
+    """Raise CheckError unless a value of this type can be written into a script."""
     if isinstance(type, ListType):
         allowed = kind_of(type.element) in ("file", "dir", "string")
     else:

@@ -1,4 +1,4 @@
-"""The names in sight at a point of a module, and the types that type expressions denote there."""
+"""The names that are in scope at a point of a module, and the resolution of written types."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -32,17 +32,19 @@ MAX_TYPE_SIZE = 100_000
 
 
 class AlreadyReported(Exception):
-    """A name whose declaration failed was used. Saying more would only repeat that error."""
+    """A name whose declaration failed was used. Another error would only repeat that one."""
 
 
 class _Binding(Struct):
     type: Type | None
     span: Span | None = None
-    """Set if leaving the name unused deserves a warning."""
+    """The position for a warning if the name is never used, or None if that needs no warning."""
     used: bool = False
 
 
 class Scopes:
+    """A stack of scopes for values, and the module's type aliases."""
+
     def __init__(self) -> None:
         self.aliases: dict[str, Type | None] = {}
         self.warnings: list[Diagnostic] = []
@@ -52,6 +54,7 @@ class Scopes:
 
     @contextmanager
     def nested(self) -> Iterator[None]:
+        """Open an inner scope. When it closes, add a warning for each unused name."""
         self._values.append({})
         try:
             yield
@@ -63,7 +66,7 @@ class Scopes:
             ]
 
     def bind(self, name: str, type: Type | None, warn_at: Span | None = None) -> None:
-        """A type of None marks a declaration that failed."""
+        """Bind a name in the innermost scope. A type of None marks a declaration that failed."""
         self._values[-1].pop(name, None)
         self._values[-1][name] = _Binding(type, warn_at)
 
@@ -71,6 +74,7 @@ class Scopes:
         return any(name in scope for scope in self._values)
 
     def look_up(self, name: tree.Name, also_known: Iterable[str] = ()) -> Type:
+        """Return the name's type, and mark it as used. `also_known` adds to the names suggested."""
         for scope in reversed(self._values):
             if binding := scope.get(name.text):
                 binding.used = True
@@ -85,7 +89,10 @@ class Scopes:
         raise CheckError(f"`{name.text}` is not defined", remedy, name.span)
 
     def bounded(self, type: Type, span: Span) -> Type:
-        """A few declarations can double a type again and again; stop that early."""
+        """Return the type, or raise CheckError if it is too large or too deep.
+
+        Each declaration can double a type's size, so this has to be caught early.
+        """
         size, depth = self._measure(type)
         if size > MAX_TYPE_SIZE or depth > MAX_TYPE_DEPTH:
             remedy = f"a type may have {MAX_TYPE_SIZE:,} parts, {MAX_TYPE_DEPTH} levels deep"
@@ -93,13 +100,16 @@ class Scopes:
         return type
 
     def _measure(self, type: Type) -> tuple[int, int]:
+        """Return the type's size and depth, when it is walked as a tree."""
         if id(type) not in self._measures:
             parts = [self._measure(part) for part in parts_of(type)]
-            size, depth = sum(p[0] for p in parts), max((p[1] for p in parts), default=0)
+            size = sum(size for size, _ in parts)
+            depth = max((depth for _, depth in parts), default=0)
             self._measures[id(type)] = size + 1, depth + 1, type
         return self._measures[id(type)][:2]
 
     def resolve(self, written: tree.TypeExpr) -> Type:
+        """Return the type that a type expression denotes in the current scope."""
         # In `{a, b {c, d T}}` one node is the type of several fields, at every level.
         if written not in self._resolved:
             self._resolved[written] = self.bounded(self._resolve(written), written.span)
@@ -119,7 +129,7 @@ class Scopes:
                 key = require_key(self.resolve(written.key), written.key.span)
                 return MapType(key, self.resolve(written.value))
             case tree.TupleType():
-                members, names = self.slots(written.members)
+                members, names = self.resolve_members(written.members)
                 if len(members) > 1:
                     return TupleType(members, names)
                 return replace(members[0], label=names[0]) if names else members[0]
@@ -128,7 +138,7 @@ class Scopes:
                 fields = {field.name: self.resolve(field.type) for field in written.fields}
                 return ModuleType(fields) if written.is_module else RecordType(fields)
             case tree.FuncType():
-                params, names = self.slots(written.params)
+                params, names = self.resolve_members(written.params)
                 return FuncType(params, self.resolve(written.result), names)
             case tree.SumType():
                 require_distinct(((tag.text, tag.span) for tag, _ in written.tags), "tag")
@@ -136,7 +146,10 @@ class Scopes:
             case _:
                 assert_never(written)
 
-    def slots(self, fields: tuple[tree.Field, ...]) -> tuple[tuple[Type, ...], tuple[str, ...]]:
+    def resolve_members(
+        self, fields: tuple[tree.Field, ...]
+    ) -> tuple[tuple[Type, ...], tuple[str, ...]]:
+        """Return the types of a tuple's members or a function's parameters, and any names."""
         types = tuple(self.resolve(field.type) for field in fields)
         return types, tuple(field.name for field in fields if field.name)
 
@@ -159,6 +172,7 @@ class Scopes:
 
 
 def require_distinct(names: Iterable[tuple[str, Span]], what: str) -> None:
+    """Raise CheckError at the first name that is repeated. `what` says what kind of name it is."""
     seen: set[str] = set()
     for name, span in names:
         if name in seen:

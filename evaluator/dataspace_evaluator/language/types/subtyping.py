@@ -1,7 +1,7 @@
-"""When one type may stand for another, and the type that two have in common.
+"""The subtype relation, and the common supertype of two types.
 
-The checker and the catalog share this one relation, so a version that the catalog accepts as a
-minor is one that the checker accepts in place of the old.
+The checker and the catalog share this one relation. So if the catalog accepts a version as a minor
+update, the checker accepts it in place of the old version.
 """
 
 from collections.abc import Iterator
@@ -22,49 +22,54 @@ from .model import (
     SumType,
     TupleType,
     Type,
+    cached_by_identity,
     kind_of,
     refinement_of,
-    remembered,
 )
 
 
 class Mismatch(Struct, frozen=True):
-    """A place where `found` cannot stand for `wanted`. None means that a member is absent."""
+    """A place where `found` cannot stand for `wanted`.
+
+    Each is a type, the description of a table's column, or None if the member is absent.
+    """
 
     path: str
     found: Type | str | None
     wanted: Type | str | None
-    """Text describes a table's column."""
 
 
 class _Part(Struct, frozen=True):
-    """Two types in the same place. If `flipped`, as parameters are, `sup` must be the subtype."""
+    """Two types at the same place in two larger types."""
 
     step: str
     sub: Type | None
     sup: Type
-    flipped: bool = False
+    is_contravariant: bool = False
+    """True if `sup` must be the subtype, as for a function's parameter or a map's key."""
 
 
-@remembered
+@cached_by_identity
 def is_subtype(sub: Type, sup: Type) -> bool:
+    """Return whether a value of type `sub` may be used wherever `sup` is expected."""
     parts = _parts(sub, sup)
     return parts is not None and all(
-        p.sub and (is_subtype(p.sup, p.sub) if p.flipped else is_subtype(p.sub, p.sup))
+        p.sub and (is_subtype(p.sup, p.sub) if p.is_contravariant else is_subtype(p.sub, p.sup))
         for p in parts
     )
 
 
 def is_same(a: Type, b: Type) -> bool:
+    """Return whether each type is a subtype of the other."""
     return is_subtype(a, b) and is_subtype(b, a)
 
 
 def mismatches(
     sub: Type, sup: Type, path: str = "", *, aliases: bool = False
 ) -> Iterator[Mismatch]:
-    """Every reason why `sub` is not a subtype of `sup`.
+    """Yield every reason why `sub` is not a subtype of `sup`.
 
-    With `aliases`, a module must also keep the aliases that it exports.
+    If `aliases` is set, a module must also keep the aliases that it exports.
     """
     if (parts := _parts(sub, sup)) is None:
         columns = [Mismatch(f"{path}.{s.label}", s.found, s.wanted) for s in _shortfalls(sub, sup)]
@@ -72,9 +77,9 @@ def mismatches(
     for part in parts or ():
         if part.sub is None:
             yield Mismatch(path + part.step, None, part.sup)
-        elif part.flipped:
-            flipped = mismatches(part.sup, part.sub, path + part.step, aliases=aliases)
-            yield from (Mismatch(m.path, m.wanted, m.found) for m in flipped)
+        elif part.is_contravariant:
+            swapped = mismatches(part.sup, part.sub, path + part.step, aliases=aliases)
+            yield from (Mismatch(m.path, m.wanted, m.found) for m in swapped)
         else:
             yield from mismatches(part.sub, part.sup, path + part.step, aliases=aliases)
     if aliases and isinstance(sub, ModuleType) and isinstance(sup, ModuleType):
@@ -90,7 +95,7 @@ def _shortfalls(sub: Type, sup: Type) -> Iterator[Shortfall]:
 
 
 def _parts(sub: Type, sup: Type) -> list[_Part] | None:
-    """What must hold inside two types for one to be a subtype, or None if their heads differ."""
+    """Return the pairs of parts that decide if `sub` is a subtype, or None if it cannot be."""
     if sub is sup or kind_of(sub) == "bottom" or kind_of(sup) == "top":
         return []
     match sub, sup:
@@ -107,13 +112,16 @@ def _parts(sub: Type, sup: Type) -> list[_Part] | None:
         case ListType(), ListType():
             return [_Part("[]", sub.element, sup.element)]
         case MapType(), MapType():
-            return [_Part("[key]", sub.key, sup.key, True), _Part("[]", sub.value, sup.value)]
+            return [
+                _Part("[key]", sub.key, sup.key, is_contravariant=True),
+                _Part("[]", sub.value, sup.value),
+            ]
         case TupleType(), TupleType() if len(sub.members) == len(sup.members):
             slots = zip(sup.names or count(), sub.members, sup.members, strict=False)
             return [_Part(f".{name}", a, b) for name, a, b in slots]
         case FuncType(), FuncType() if len(sub.params) == len(sup.params):
             slots = zip(sup.names or count(), sub.params, sup.params, strict=False)
-            params = [_Part(f"({name})", a, b, True) for name, a, b in slots]
+            params = [_Part(f"({name})", a, b, is_contravariant=True) for name, a, b in slots]
             return [*params, _Part("()", sub.result, sup.result)]
         case RecordType() | ModuleType(), RecordType() | ModuleType() if type(sub) is type(sup):
             return [_Part(f".{name}", sub.fields.get(name), t) for name, t in sup.fields.items()]
@@ -126,18 +134,18 @@ def _parts(sub: Type, sup: Type) -> list[_Part] | None:
 
 
 class _Incompatible(Exception):
-    pass
+    """Two types have no common supertype."""
 
 
 def unify(a: Type, b: Type) -> Type | None:
-    """The type of a value that may be either, if there is one."""
+    """Return the type of a value that may have either type, or None if there is no such type."""
     try:
         return _unify(a, b)
     except _Incompatible:
         return None
 
 
-@remembered
+@cached_by_identity
 def _unify(a: Type, b: Type) -> Type:
     if BOTTOM in (a, b):
         return b if a == BOTTOM else a
@@ -145,9 +153,9 @@ def _unify(a: Type, b: Type) -> Type:
         case Basic(), Basic() if a.name == b.name != "fileset":
             return a
         case FileType(), FileType():
-            return FileType(
-                a.refinement and b.refinement and a.refinement.shared_with(b.refinement)
-            )
+            if a.refinement and b.refinement:
+                return FileType(a.refinement.shared_with(b.refinement))
+            return FileType()
         case ListType(), ListType():
             return ListType(_unify(a.element, b.element))
         case MapType(), MapType() if is_subtype(a.key, b.key) or is_subtype(b.key, a.key):
