@@ -23,8 +23,8 @@ from dataspace_evaluator.core.errors import (
 from dataspace_evaluator.language.eval.values import Variant
 
 from .client.api import Client, get, job, ls, open, publish, run, search, submit
+from .client.backends import DeprecatedVersionWarning
 from .client.jobs import Job
-from .client.sessions import DeprecatedVersionWarning
 from .client.tables import Table
 from .client.values import Dir, File
 

@@ -6,14 +6,14 @@ import time
 from pathlib import Path
 
 import dataspace
+from dataspace.backends.wiring import open_backend
 from dataspace.catalog.protocol import Submission
 from dataspace.catalog.refs import Ref
 from dataspace.catalog.sql import publish
 from dataspace.config.settings import read_settings
-from dataspace.session import Session
 
 dataspace.publish("b/ds00000", "data/ds00000.txt")
-catalog = Session(read_settings(), print, print).own_catalog
+catalog = open_backend(read_settings(), print, print).catalog
 first = catalog.resolve(Ref("b/ds00000"))
 interface = catalog.interface(first.ref)
 with catalog._rows("admin") as rows:

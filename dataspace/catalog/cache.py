@@ -237,9 +237,12 @@ class SqlCatalogCache(_Shelf):
         return changes.revision
 
 
-class HttpCatalogCache(_Shelf):
-    """A server is asked every time, and records nothing that its users compute. What was fetched
-    is kept for when it cannot be reached."""
+class PassThroughCatalogCache(_Shelf):
+    """The cache for a catalog that the caller does not own, such as a server's.
+
+    The catalog is asked every time, and records nothing that its callers compute. What
+    `pin --fetch` has fetched is kept for when the catalog cannot be reached.
+    """
 
     def __init__(self, database: Database, catalog: Catalog, url: str) -> None:
         super().__init__(database, url)
@@ -291,7 +294,7 @@ class HttpCatalogCache(_Shelf):
         return True
 
 
-CatalogCache = SqlCatalogCache | HttpCatalogCache
+CatalogCache = SqlCatalogCache | PassThroughCatalogCache
 
 
 def _decoded(rows: list[tuple[bytes]]) -> list[Result]:

@@ -4,9 +4,9 @@ import click
 import msgspec
 
 from ..auth.model import Grant, Token, parse_grant
+from ..backends.protocol import Backend
 from ..catalog.refs import parse_prefix
 from ..principal import ROLES, Role
-from ..session import Session
 from . import options
 from .output import emit, emit_json, emit_table, notify
 
@@ -25,7 +25,7 @@ def token() -> None:
 @click.option("--label", default="", metavar="TEXT", help="Who or what it is for.")
 @click.pass_obj
 def create(
-    session: Session, role: Role, prefixes: tuple[str, ...], expires: str | None, label: str
+    backend: Backend, role: Role, prefixes: tuple[str, ...], expires: str | None, label: str
 ) -> None:
     """Print a new token. It is shown only this once.
 
@@ -33,19 +33,19 @@ def create(
     dataspace token create --role publish --prefix genomics --label ada --expires 90d
     """
     lifetime = None if expires is None else options.parse_seconds(expires)
-    emit(session.access.create_token(label, role, tuple(map(parse_prefix, prefixes)), lifetime))
+    emit(backend.access.create_token(label, role, tuple(map(parse_prefix, prefixes)), lifetime))
 
 
 @token.command("list")
 @options.as_json
 @click.pass_obj
-def list_tokens(session: Session, wants_json: bool) -> None:
+def list_tokens(backend: Backend, wants_json: bool) -> None:
     """List the tokens, without their secrets.
 
     \b
     dataspace token list --json
     """
-    found = session.access.tokens()
+    found = backend.access.tokens()
     if wants_json:
         emit_json(msgspec.to_builtins(found))
     elif found:
@@ -59,13 +59,13 @@ def list_tokens(session: Session, wants_json: bool) -> None:
 @token.command()
 @click.argument("id")
 @click.pass_obj
-def revoke(session: Session, id: str) -> None:
+def revoke(backend: Backend, id: str) -> None:
     """Stop a token from working, at once. ID is what `token list` shows, or the token itself.
 
     \b
     dataspace token revoke 3f9a1c2e
     """
-    session.access.revoke_token(id := id.removeprefix("ds_").partition("_")[0])
+    backend.access.revoke_token(id := id.removeprefix("ds_").partition("_")[0])
     notify(f"revoked {id}")
 
 
@@ -82,7 +82,7 @@ def _token_row(token: Token) -> tuple[str, ...]:
 @options.as_json
 @click.pass_obj
 def grant(
-    session: Session, prefix: str | None, grants: tuple[str, ...], revoke: bool, wants_json: bool
+    backend: Backend, prefix: str | None, grants: tuple[str, ...], revoke: bool, wants_json: bool
 ) -> None:
     """Give the modules under PREFIX each GRANT when the server runs them. With no GRANT, list them.
 
@@ -96,8 +96,8 @@ def grant(
     """
     under = parse_prefix(prefix or "")
     for each in [Grant(under, parse_grant(text)) for text in grants]:
-        session.access.set_grant(each, is_given=not revoke)
-    given = [each for each in session.access.grants() if prefix is None or each.prefix == under]
+        backend.access.set_grant(each, is_given=not revoke)
+    given = [each for each in backend.access.grants() if prefix is None or each.prefix == under]
     if wants_json:
         emit_json(msgspec.to_builtins(given))
     elif given:
@@ -110,13 +110,13 @@ def grant(
 @click.argument("prefix", default="")
 @options.as_json
 @click.pass_obj
-def audit(session: Session, prefix: str, wants_json: bool) -> None:
+def audit(backend: Backend, prefix: str, wants_json: bool) -> None:
     """List every change to the names under PREFIX, and to their tokens and grants, oldest first.
 
     \b
     dataspace audit genomics
     """
-    events = session.access.audit(parse_prefix(prefix))
+    events = backend.access.audit(parse_prefix(prefix))
     if wants_json:
         emit_json(msgspec.to_builtins(events))
     elif events:

@@ -12,13 +12,14 @@ from dataspace_evaluator.language.types.modules import abbreviate
 from dataspace_evaluator.model.attempts import ID_LENGTH, CallRecord
 
 from ..api_types import Lineage, VersionInfo
+from ..backends.protocol import Backend
 from ..catalog.protocol import LineageEdge, Version
 from ..catalog.refs import parse_prefix, parse_ref
+from ..evaluation.options import RunOptions
 from ..evaluation.targets import parse_target
 from ..publishing import publish
 from ..publishing.diff import Side, compare
 from ..runs import lineage as file_lineage
-from ..session import RunOptions, Session
 from . import options
 from .output import emit, emit_json, emit_table, notify
 
@@ -31,16 +32,16 @@ _MAX_DEPTH = 50
 @options.argument("prefix", "references", default="")
 @options.as_json
 @click.pass_obj
-def ls(session: Session, prefix: str, wants_json: bool) -> None:
+def ls(backend: Backend, prefix: str, wants_json: bool) -> None:
     """List the newest version of each name, or of those under PREFIX.
 
     \b
     dataspace ls penguins
     """
-    versions = session.catalog.newest(prefix := parse_prefix(prefix))
+    versions = backend.catalog.newest(prefix := parse_prefix(prefix))
     otherwise = f"nothing is published {f'under `{prefix}`' if prefix else 'yet'}"
-    if not (session.settings.url or prefix):
-        otherwise += "; to use a server's catalog, set DATASPACE_URL"
+    if backend.empty_catalog_hint and not prefix:
+        otherwise += f"; {backend.empty_catalog_hint}"
     _list(versions, wants_json, otherwise)
 
 
@@ -48,14 +49,14 @@ def ls(session: Session, prefix: str, wants_json: bool) -> None:
 @click.argument("words", metavar="WORD...", nargs=-1, required=True)
 @options.as_json
 @click.pass_obj
-def search(session: Session, words: tuple[str, ...], wants_json: bool) -> None:
+def search(backend: Backend, words: tuple[str, ...], wants_json: bool) -> None:
     """List the names whose newest version has every WORD in its name, members, types or docs.
 
     \b
     dataspace search penguin mass
     """
     text = " ".join(words).encode(errors="replace").decode()
-    _list(session.catalog.search(text), wants_json, "nothing was found")
+    _list(backend.catalog.search(text), wants_json, "nothing was found")
 
 
 def _list(versions: list[Version], wants_json: bool, otherwise: str) -> None:
@@ -77,7 +78,7 @@ def version_as_json(version: Version) -> dict[str, Any]:
 @options.argument("name", "references")
 @options.as_json
 @click.pass_obj
-def history(session: Session, name: str, wants_json: bool) -> None:
+def history(backend: Backend, name: str, wants_json: bool) -> None:
     """List what has happened to NAME, oldest first, and then its tags and pins.
 
     With --json, list its versions, each with its tags, pins and events.
@@ -85,7 +86,7 @@ def history(session: Session, name: str, wants_json: bool) -> None:
     \b
     dataspace history penguins/summary
     """
-    catalog, ref = session.catalog, parse_ref(name)
+    catalog, ref = backend.catalog, parse_ref(name)
     versions = {v.number: v for v in catalog.versions(ref.name) if ref.covers(v.major, v.minor)}
     events = [
         e for e in catalog.history(ref.name) if e.version in versions and ref.tag in ("", e.tag)
@@ -120,7 +121,7 @@ def history(session: Session, name: str, wants_json: bool) -> None:
 @options.as_json
 @options.runtime
 @click.pass_obj
-def diff(session: Session, /, old: str, new: str, wants_json: bool, **given: Any) -> None:
+def diff(backend: Backend, /, old: str, new: str, wants_json: bool, **given: Any) -> None:
     """Say how NEW differs from OLD: interface, docs, imports, images, inputs and source.
 
     Each is a name, a bundle or a module, which is frozen as `publish` would freeze it.
@@ -131,15 +132,17 @@ def diff(session: Session, /, old: str, new: str, wants_json: bool, **given: Any
     """
 
     def frozen(text: str) -> Side:
-        program = session.describe(parse_target(text))
-        if not (program.is_described and (bundle := program.loaded.bundle)):
-            bundle = publish.bundle(session, program, {}, RunOptions(**given))
+        program = backend.describe(parse_target(text))
+        if not (program.version and (bundle := program.loaded.bundle)):
+            bundle = publish.bundle(backend.stores, program, {}, RunOptions(**given))
             return Side(
-                program.name, bundle, session.loader().load_bundle(bundle, program.name).interface
+                program.name,
+                bundle,
+                backend.stores.loader().load_bundle(bundle, program.name).interface,
             )
         return Side(program.name, bundle, program.loaded.interface)
 
-    found = compare(session, frozen(old), frozen(new))
+    found = compare(backend.stores, frozen(old), frozen(new))
     if wants_json:
         emit_json(found)
         return
@@ -156,7 +159,7 @@ def diff(session: Session, /, old: str, new: str, wants_json: bool, **given: Any
 @options.argument("text", "references", metavar="REF")
 @options.as_json
 @click.pass_obj
-def lineage(session: Session, text: str, wants_json: bool) -> None:
+def lineage(backend: Backend, text: str, wants_json: bool) -> None:
     """Show the versions that REF imports, and those that import it.
 
     Given a file's digest, as `sha256:` and its first digits, show the execs that made it.
@@ -166,13 +169,13 @@ def lineage(session: Session, text: str, wants_json: bool) -> None:
     dataspace lineage sha256:f204db2c
     """
     if re.fullmatch("sha256:[0-9a-f]{6,64}", text):
-        _lineage_of_output(session, text, wants_json)
+        _lineage_of_output(backend, text, wants_json)
         return
     target = parse_target(text)
     if target.member:
         raise UsageError("lineage is of a whole version, or of a file", "give the file's digest")
-    version = session.resolver.resolve(target.ref(), even_if_gone=True)
-    upstream, downstream = session.catalog.lineage(version.ref)
+    version = backend.resolve(target.ref(), even_if_gone=True)
+    upstream, downstream = backend.catalog.lineage(version.ref)
     if wants_json:
         emit_json(msgspec.to_builtins(Lineage(str(version), upstream, downstream)))
         return
@@ -203,8 +206,8 @@ def _tree(
             yield from _tree(child, children, seen, depth + 1)
 
 
-def _lineage_of_output(session: Session, text: str, wants_json: bool) -> None:
-    finder = file_lineage.Lineage(session.history)
+def _lineage_of_output(backend: Backend, text: str, wants_json: bool) -> None:
+    finder = file_lineage.Lineage(backend.stores.history)
     makers = finder.makers(text.removeprefix("sha256:"))
     calls, sources = {maker.id: maker for maker in makers}, {}
     for call in (waiting := list(makers)):

@@ -10,8 +10,8 @@ import msgspec
 from dataspace_evaluator.core.diagnostics import counted, show_duration
 from dataspace_evaluator.core.errors import UsageError
 
+from ..backends.protocol import Backend
 from ..config.settings import add_settings, check_setting
-from ..session import Session
 from . import options
 from .options import Command
 from .output import emit, emit_json, emit_table, notify
@@ -48,7 +48,7 @@ def cluster() -> None:
 @click.option("--dry-run", is_flag=True, help="Show what would be made, and stop.")
 @click.pass_obj
 def setup(
-    session: Session, /, repository: str | None, table: str | None, dry_run: bool, **given: Any
+    backend: Backend, /, repository: str | None, table: str | None, dry_run: bool, **given: Any
 ) -> None:
     """Make what a cluster needs in your AWS account, and note it in dataspace.toml.
 
@@ -61,10 +61,12 @@ def setup(
     """
     from dataspace_evaluator.clusters.ec2.setup import Setup, usual_repository
 
-    settings = session.settings
+    settings = backend.stores.settings
     url = check_setting("repository", repository or settings.repository or usual_repository())
     assoc = table and check_setting("assoc", f"dynamodb://{table.removeprefix('dynamodb://')}")
-    plan = Setup(url, assoc or settings.assoc, _chosen(given), session.database.directory("prices"))
+    plan = Setup(
+        url, assoc or settings.assoc, _chosen(given), backend.stores.database.directory("prices")
+    )
     for change in plan.changes:
         emit(change.text)
         if not dry_run:
@@ -95,7 +97,7 @@ def _chosen(given: dict[str, Any]) -> dict[str, Any]:
 @cluster.command(short_help="List the machines that are running.")
 @options.as_json
 @click.pass_obj
-def status(session: Session, wants_json: bool) -> None:
+def status(backend: Backend, wants_json: bool) -> None:
     """List the cluster's machines, whoever launched them, with what they cost.
 
     \b
@@ -103,7 +105,7 @@ def status(session: Session, wants_json: bool) -> None:
     """
     from dataspace_evaluator.clusters.ec2.admin import running_machines
 
-    found = running_machines(_url(session), session.database.directory("prices"))
+    found = running_machines(_url(backend), backend.stores.database.directory("prices"))
     if wants_json:
         emit_json(msgspec.to_builtins(found))
     elif found:
@@ -128,7 +130,7 @@ def status(session: Session, wants_json: bool) -> None:
 
 @cluster.command(short_help="End every machine now.")
 @click.pass_obj
-def down(session: Session) -> None:
+def down(backend: Backend) -> None:
     """End every machine of the cluster now, with whatever it is running. No data is deleted.
 
     A run that is still going launches new ones, so stop it first.
@@ -138,12 +140,12 @@ def down(session: Session) -> None:
     """
     from dataspace_evaluator.clusters.ec2.admin import take_down
 
-    notify(f"ended {counted(take_down(_url(session)), 'machine')}")
+    notify(f"ended {counted(take_down(_url(backend)), 'machine')}")
 
 
-def _url(session: Session) -> str:
-    if not session.settings.repository:
+def _url(backend: Backend) -> str:
+    if not backend.stores.settings.repository:
         raise UsageError(
             "no repository is set", "run `dataspace cluster setup`, or set DATASPACE_REPOSITORY"
         )
-    return session.settings.repository
+    return backend.stores.settings.repository

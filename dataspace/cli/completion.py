@@ -11,9 +11,10 @@ from dataspace_bundler.modules.registry import module_suffix
 from dataspace_evaluator.core.diagnostics import printable
 from dataspace_evaluator.core.errors import DataspaceError
 
+from ..backends.protocol import Backend
+from ..backends.wiring import open_backend
 from ..config.settings import read_settings
 from ..evaluation.targets import parse_target
-from ..session import Session
 from ..util.error_boundary import guarded
 from .output import emit
 
@@ -50,8 +51,8 @@ def completion(context: click.Context, shell: str) -> None:
     emit(source + _WHOLE_WORDS * (shell == "bash"))
 
 
-def _session() -> closing[Session]:
-    return closing(Session(read_settings(), lambda _: None, lambda _: None))
+def _backend() -> closing[Backend]:
+    return closing(open_backend(read_settings(), lambda _: None, lambda _: None))
 
 
 def paths(_: click.Context, __: click.Parameter, start: str) -> list[CompletionItem]:
@@ -62,15 +63,15 @@ def references(context: click.Context, param: click.Parameter, start: str) -> li
     found: list[str] = []
     module, colon, _ = start.partition(":")
     name, at, _ = module.partition("@")
-    with suppress(DataspaceError), guarded, _session() as session:
+    with suppress(DataspaceError), guarded, _backend() as backend:
         if colon:
-            exports = session.describe(parse_target(module)).loaded.interface.exports.fields
+            exports = backend.describe(parse_target(module)).loaded.interface.exports.fields
             found = [f"{module}:{member}" for member in exports]
         elif at:
-            numbers = [each.number for each in session.catalog.versions(name) if not each.is_gone]
-            found = [f"{name}@{each}" for each in (*session.catalog.tags(name), *numbers)]
+            numbers = [each.number for each in backend.catalog.versions(name) if not each.is_gone]
+            found = [f"{name}@{each}" for each in (*backend.catalog.tags(name), *numbers)]
         else:
-            found = [each.name for each in session.catalog.newest(name.rpartition("/")[0])]
+            found = [each.name for each in backend.catalog.newest(name.rpartition("/")[0])]
     return [CompletionItem(each) for each in found if each.startswith(start)]
 
 
@@ -84,8 +85,8 @@ def targets(context: click.Context, param: click.Parameter, start: str) -> list[
 
 def params_of(target: str, start: str) -> list[CompletionItem]:
     found = []
-    with suppress(DataspaceError), guarded, _session() as session:
-        for name, param in session.describe(parse_target(target)).loaded.interface.params.items():
+    with suppress(DataspaceError), guarded, _backend() as backend:
+        for name, param in backend.describe(parse_target(target)).loaded.interface.params.items():
             about = printable(" ".join(param.doc.split())) or str(param.type)
             found.append(CompletionItem("-" * (1 + start.startswith("--")) + name, help=about))
     return [item for item in found if item.value.startswith(start)]

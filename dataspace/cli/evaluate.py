@@ -21,10 +21,10 @@ from dataspace_evaluator.language.types.model import Type
 from dataspace_evaluator.model.artifacts import File
 from dataspace_evaluator.storage.blobs import transfer
 
-from ..backends.http import evaluate as delegating
+from ..backends.protocol import Backend, Deliver, Evaluated
 from ..evaluation.evaluate import Request
+from ..evaluation.options import RunOptions
 from ..evaluation.targets import Program, parse_target
-from ..session import RunOptions, Session
 from . import options
 from .flags import ModuleCommand
 from .output import as_json, emit, emit_json, notify, write_value
@@ -49,13 +49,13 @@ def _evaluation_options(command: options.Command) -> options.Command:
 
 @click.command(
     cls=ModuleCommand,
-    open=lambda session, text: session.describe(parse_target(text)),
+    open=lambda backend, text: backend.describe(parse_target(text)),
     short_help="Evaluate a module, bundle or name.",
 )
 @options.argument("target", "targets", expose_value=False)
 @_evaluation_options
 @click.pass_obj
-def run(session: Session, /, **given: Any) -> None:
+def run(backend: Backend, /, **given: Any) -> None:
     """Evaluate a module, a bundle or a published name, and print the value.
 
     TARGET is FILE or NAME[@VERSION], then optionally :Member and /SELECTORs. The member defaults to
@@ -65,18 +65,18 @@ def run(session: Session, /, **given: Any) -> None:
     dataspace run align.rf -reads sample.fq -o sample.bam
     dataspace run cohort.rf:Bams/S17 -o S17.bam
     """
-    _evaluate("run", session, **given)
+    _evaluate("run", backend, **given)
 
 
 @click.command(
     cls=ModuleCommand,
-    open=lambda session, text: session.describe(parse_target(text).published()),
+    open=lambda backend, text: backend.describe(parse_target(text).published()),
     short_help="Fetch a published name's value.",
 )
 @options.argument("ref", "references", expose_value=False)
 @_evaluation_options
 @click.pass_obj
-def get(session: Session, /, **given: Any) -> None:
+def get(backend: Backend, /, **given: Any) -> None:
     """Fetch a published name's value, computing only what is not cached.
 
     REF is NAME[@VERSION][:Member[/SELECTOR...]]. `-h` after it lists its params.
@@ -85,12 +85,12 @@ def get(session: Session, /, **given: Any) -> None:
     dataspace get penguins/raw -o -
     dataspace get penguins/summary@1:BySpecies -island Biscoe -o biscoe.csv
     """
-    _evaluate("get", session, **given)
+    _evaluate("get", backend, **given)
 
 
 def _evaluate(
     command: Literal["run", "get"],
-    session: Session,
+    backend: Backend,
     program: Program,
     params: dict[str, Value],
     output: str | None,
@@ -105,17 +105,15 @@ def _evaluate(
             raise UsageError("`--detach` leaves the work to the server, and fetches nothing")
         if not program.target.is_published:
             raise UsageError("a server runs only published names", "publish it, or drop `--detach`")
-        job = delegating.submit(session, request)
+        job = backend.jobs.submit(request)
         emit_json(msgspec.to_builtins(job)) if wants_json else emit(job.id)
     else:
-        show_value(
-            session, partial(delegating.evaluate, session, request), output, wants_json, report
-        )
+        show_value(backend, partial(backend.evaluate, request), output, wants_json, report)
 
 
 def show_value(
-    session: Session,
-    evaluate: Callable[[Progress, Callable[[Value, Type], None]], tuple[Value, Type]],
+    backend: Backend,
+    evaluate: Callable[[Progress, Deliver], Evaluated],
     output: str | None = None,
     wants_json: bool = False,
     report: str | None = None,
@@ -126,14 +124,14 @@ def show_value(
 
     def deliver(value: Value, type: Type) -> None:
         if output == "-":
-            transfer.check(session.repository, files_in(value), _CHECKED_BEFORE_STREAMING)
+            transfer.check(backend.stores.repository, files_in(value), _CHECKED_BEFORE_STREAMING)
         elif output:
             activity = Activity(output, "writing", sum(file.size for file in files_in(value)))
-            progress.perform(activity, partial(write_value, session, value, type, output))
+            progress.perform(activity, partial(write_value, backend.stores, value, type, output))
 
     try:
         with closing(Display(progress)):
-            value, type = evaluate(progress, deliver)
+            value, type, _ = evaluate(progress, deliver)
     finally:
         summarise(progress)
         if report:
@@ -141,7 +139,7 @@ def show_value(
             with transfer.open_target(os.fsencode(report)) as out:
                 out.write(msgspec.json.encode(progress.counts) + b"\n")
     if output == "-":
-        write_value(session, value, type, output)
+        write_value(backend.stores, value, type, output)
     elif wants_json:
         emit_json(as_json(value, type))
     elif not output:

@@ -17,8 +17,8 @@ from dataspace_evaluator.language.eval.flags import next_value, read_flags
 from dataspace_evaluator.language.eval.values import Value
 from dataspace_evaluator.language.types.modules import Param
 
-from ..evaluation.targets import Program, parse_target
-from ..session import Session
+from ..backends.protocol import Backend
+from ..evaluation.targets import Program, load_program, parse_target
 from .describe import usage
 from .output import emit, notify
 
@@ -26,8 +26,8 @@ if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
 
-def _open_target(session: Session, text: str) -> Program:
-    return session.open(parse_target(text))
+def _open_target(backend: Backend, text: str) -> Program:
+    return load_program(backend.stores, parse_target(text))
 
 
 class ModuleCommand(click.Command):
@@ -36,7 +36,7 @@ class ModuleCommand(click.Command):
     def __init__(
         self,
         *args: Any,
-        open: Callable[[Session, str], Program | str] = _open_target,
+        open: Callable[[Backend, str], Program | str] = _open_target,
         **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
@@ -57,7 +57,7 @@ class ModuleCommand(click.Command):
             end = self._target_end(args, options)
         if end is None:
             return super().parse_args(ctx, args)
-        if ctx.resilient_parsing:  # The shell is completing, and there is no session.
+        if ctx.resilient_parsing:  # The shell is completing, and there is no backend.
             ctx.meta["target"] = args[end - 1]
             return super().parse_args(ctx, args)
         program = self._open(ctx.obj, args[end - 1])

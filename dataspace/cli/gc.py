@@ -1,5 +1,8 @@
 """`gc` and `fsck`."""
 
+from functools import wraps
+from typing import Any
+
 import click
 import msgspec
 
@@ -7,10 +10,23 @@ from dataspace_evaluator.core.diagnostics import counted, show_size
 from dataspace_evaluator.core.errors import DamagedError
 from dataspace_evaluator.storage.blobs.disk import QUARANTINE
 
+from ..backends.wiring import open_owner_stores
 from ..maintenance.gc import Collected, Retention
-from ..session import Session
+from ..maintenance.owner import OwnerStores
 from . import options
-from .output import emit, emit_json
+from .output import emit, emit_json, notify
+
+
+def _pass_owner_stores(command: options.Command) -> options.Command:
+    """Give a command this machine's own stores, which it maintains even if a server is in use."""
+
+    @wraps(command)
+    def with_stores(**given: Any) -> None:
+        settings = click.get_current_context().obj.stores.settings
+        with open_owner_stores(settings, notify) as stores:
+            command(stores, **given)
+
+    return with_stores
 
 
 @click.command(short_help="Free the space of what is no longer used.")
@@ -26,9 +42,9 @@ from .output import emit, emit_json
     help="In a shared store, keep nothing for other copies of this catalog.",
 )
 @options.as_json
-@click.pass_obj
+@_pass_owner_stores
 def gc(
-    session: Session,
+    stores: OwnerStores,
     keep: str,
     results_only: bool,
     dry_run: bool,
@@ -47,8 +63,8 @@ def gc(
     """
     seconds = options.parse_seconds(keep)
     if forget_catalogs and not dry_run:
-        session.own_catalog_cache.forget_catalogs()
-    retention, url = Retention(session), session.repository.url
+        stores.catalog_cache.forget_catalogs()
+    retention, url = Retention(stores), stores.repository.url
     found = retention.collect(seconds, results_only=results_only, dry_run=dry_run)
     shared = None
     if url:
@@ -76,14 +92,14 @@ def _described(found: Collected, dry_run: bool) -> str:
 @click.command(short_help="Check the store.")
 @click.option("--repair", is_flag=True, help="Set aside what is damaged, so that it is made again.")
 @options.as_json
-@click.pass_obj
-def fsck(session: Session, repair: bool, wants_json: bool) -> None:
+@_pass_owner_stores
+def fsck(stores: OwnerStores, repair: bool, wants_json: bool) -> None:
     """Read every blob and record, and check that each result and version has its bytes.
 
     \b
     dataspace fsck
     """
-    found = Retention(session).check(repair=repair)
+    found = Retention(stores).check(repair=repair)
     if wants_json:
         emit_json(msgspec.to_builtins(found))
     else:

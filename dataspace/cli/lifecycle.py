@@ -16,12 +16,10 @@ from dataspace_evaluator.storage.sources.stat_cache import local_place
 from dataspace_evaluator.storage.streams import hashed
 
 from ..api_types import PurgeOrder, PurgeReport
-from ..backends.http import evaluate
+from ..backends.protocol import Backend
 from ..catalog.refs import parse_ref, parse_tag
 from ..evaluation.evaluate import Request
 from ..evaluation.targets import Target, parse_target
-from ..principal import Principal
-from ..session import Session
 from . import options
 from .output import emit, emit_json, emit_table, notify
 
@@ -37,7 +35,7 @@ _reason = click.option("-m", "--message", "reason", default="", metavar="TEXT", 
 @options.as_json
 @click.pass_obj
 def tag(
-    session: Session,
+    backend: Backend,
     ref: str,
     tag: str | None,
     back: bool,
@@ -51,7 +49,7 @@ def tag(
     dataspace tag penguins/summary@1.2 prod
     dataspace tag penguins/summary prod --back
     """
-    catalog, parsed = session.catalog, parse_ref(ref)
+    catalog, parsed = backend.catalog, parse_ref(ref)
     name, chosen = parsed.name, parse_tag(tag) if tag is not None else parsed.tag
     if (back and delete) or ((back or delete) and not chosen):
         raise UsageError("give a tag, and either `--back` or `--delete`")
@@ -76,14 +74,14 @@ def tag(
 @_reason
 @click.option("--undo", is_flag=True, help="Take the mark off.")
 @click.pass_obj
-def deprecate(session: Session, ref: str, reason: str, undo: bool) -> None:
+def deprecate(backend: Backend, ref: str, reason: str, undo: bool) -> None:
     """Mark a version as wrong. It is still served, but its readers, and those of all that import
     it, are warned, and `pin --check` fails.
 
     \b
     dataspace deprecate penguins/raw@1.1 -m "masses are in pounds"
     """
-    version = session.catalog.deprecate(parse_ref(ref), None if undo else reason)
+    version = backend.catalog.deprecate(parse_ref(ref), None if undo else reason)
     notify(f"{version} is not deprecated" if undo else version.status())
 
 
@@ -91,7 +89,7 @@ def deprecate(session: Session, ref: str, reason: str, undo: bool) -> None:
 @options.argument("ref", "references")
 @_reason
 @click.pass_obj
-def retire(session: Session, ref: str, reason: str) -> None:
+def retire(backend: Backend, ref: str, reason: str) -> None:
     """Stop serving a version, so that `gc` can free its data and results. This cannot be undone.
 
     It is refused while the version is tagged, pinned or imported.
@@ -101,9 +99,9 @@ def retire(session: Session, ref: str, reason: str) -> None:
     """
     if (parsed := parse_ref(ref)).minor is None:
         raise UsageError(
-            "name the very version to retire", f"`{ref}` means {session.catalog.resolve(parsed)}"
+            "name the very version to retire", f"`{ref}` means {backend.catalog.resolve(parsed)}"
         )
-    notify(session.catalog.retire(parsed, reason).status())
+    notify(backend.catalog.retire(parsed, reason).status())
 
 
 @click.command(short_help="Delete data that must go, and all that came of it.")
@@ -115,7 +113,7 @@ def retire(session: Session, ref: str, reason: str) -> None:
 @click.option("--allow", is_flag=True, help="Let purged files back in, and delete nothing.")
 @click.pass_obj
 def purge(
-    session: Session,
+    backend: Backend,
     targets: tuple[str, ...],
     paths: tuple[str, ...],
     reason: str,
@@ -134,8 +132,8 @@ def purge(
     """
     if not (targets or paths):
         raise UsageError("say what to purge")
-    order = PurgeOrder(*_chosen(session, targets, paths), reason, allow=allow)
-    found = _send(session, order)
+    order = PurgeOrder(*_chosen(backend, targets, paths), reason, allow=allow)
+    found = backend.purge(order)
     emit("\n".join(_described(found, is_ban_lifted=allow)))
     if allow:
         return
@@ -146,22 +144,12 @@ def purge(
         notify("This cannot be undone. Go ahead? [y/N]")
         if sys.stdin.readline().strip().lower() not in ("y", "yes"):
             raise RefusedError("nothing was removed", "answer `y`, or pass `--yes`")
-    _send(session, replace(order, confirmed=found.versions))
+    backend.purge(replace(order, confirmed=found.versions))
     notify("purged")
 
 
-def _send(session: Session, order: PurgeOrder) -> PurgeReport:
-    if session.settings.url:
-        found = session.remote().connection.call("POST", "purges", PurgeReport, order)
-        found.cannot_reach.append("the stores of the server's users, this machine's included")
-        return found
-    from ..maintenance.purge import execute
-
-    return execute.purge(session, session.own_catalog, Principal(""), order)
-
-
 def _chosen(
-    session: Session, targets: tuple[str, ...], paths: tuple[str, ...]
+    backend: Backend, targets: tuple[str, ...], paths: tuple[str, ...]
 ) -> tuple[list[str], list[Digest]]:
     refs: list[str] = []
     files: set[Digest] = set()
@@ -169,11 +157,11 @@ def _chosen(
         if text.startswith("sha256:"):
             files.add(_whole_digest(text))
         elif (target := parse_target(text)).member:
-            files |= _files_of_member(session, target, text)
+            files |= _files_of_member(backend, target, text)
         else:
             refs.append(str(target.ref()))
     for path in paths:
-        files.update(_files_at(session, path))
+        files.update(_files_at(backend, path))
     return refs, sorted(files)
 
 
@@ -183,19 +171,19 @@ def _whole_digest(text: str) -> Digest:
     return digest
 
 
-def _files_of_member(session: Session, target: Target, text: str) -> set[Digest]:
+def _files_of_member(backend: Backend, target: Target, text: str) -> set[Digest]:
     ref = target.ref()
-    program = session.describe(target, session.catalog.resolve(ref).available())
-    value, _ = evaluate.evaluate(session, Request("get", program), Progress(), lambda *_: None)
-    session.repository.prefetch([file for file in files_in(value) if file.remote])
+    program = backend.describe(target, backend.catalog.resolve(ref).available())
+    value = backend.evaluate(Request("get", program), Progress()).value
+    backend.stores.repository.prefetch([file for file in files_in(value) if file.remote])
     if not (files := {file.identity for file in files_in(value)}):
         raise NotFoundError(f"{text} holds no file", f"to purge the version, name {ref}")
     return files
 
 
-def _files_at(session: Session, path: str) -> Iterator[Digest]:
+def _files_at(backend: Backend, path: str) -> Iterator[Digest]:
     """Hashed here, since the store refuses to identify a file that has been purged."""
-    artifact = session.sources().look_up(
+    artifact = backend.stores.sources().look_up(
         "dir" if os.path.isdir(path) else "file", os.fsencode(path)
     )
     for file in files_of(artifact):

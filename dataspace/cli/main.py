@@ -17,8 +17,8 @@ from dataspace_evaluator.core.diagnostics import did_you_mean
 from dataspace_evaluator.core.errors import DataspaceError, UsageError
 
 from .. import __version__
+from ..backends.wiring import open_backend
 from ..config.settings import read_settings
-from ..session import Session
 from ..util.error_boundary import guarded
 from ..util.log_output import logging_to_stderr
 from ..util.signals import on_ending
@@ -104,7 +104,7 @@ def dataspace(context: click.Context, directory: str | None, verbose: bool) -> N
     if directory:
         os.chdir(directory)
     warn = cache(lambda text: notify(f"warning: {text}"))
-    context.obj = context.with_resource(closing(Session(read_settings(), notify, warn)))
+    context.obj = context.with_resource(closing(open_backend(read_settings(), notify, warn)))
 
 
 def invoke(args: Sequence[str]) -> int:

@@ -19,10 +19,11 @@ from dataspace_evaluator.model.artifacts import INPUT_SCHEME
 from dataspace_evaluator.storage.gc.tombstones import note_copy
 
 from ..api_types import Documentation
-from ..evaluation.targets import Program, Target, parse_target
+from ..backends.protocol import Backend
+from ..evaluation.options import RunOptions
+from ..evaluation.targets import Program, Target, load_program, parse_target
 from ..publishing import publish
 from ..publishing.data import DataBundler
-from ..session import RunOptions, Session
 from . import options
 from .describe import bundle_as_json, documentation
 from .flags import ModuleCommand
@@ -44,7 +45,7 @@ def check(context: click.Context, files: tuple[str, ...], strict: bool) -> None:
     found: list[Diagnostic] = []
     for path in files:
         try:
-            found += _warnings(context.obj.open(Target(path)).loaded, set())
+            found += _warnings(load_program(context.obj.stores, Target(path)).loaded, set())
         except DataspaceError as error:
             found += error.diagnostics
     for text in dict.fromkeys(map(str, found)):
@@ -67,7 +68,7 @@ def _warnings(loaded: Loaded, seen: set[Module]) -> Iterator[Diagnostic]:
 @options.argument("target", "targets", required=False)
 @options.as_json
 @click.pass_obj
-def doc(session: Session, target: str | None, wants_json: bool) -> None:
+def doc(backend: Backend, target: str | None, wants_json: bool) -> None:
     """Show a module's params and exports, with their types and comments.
 
     With no TARGET, list the system modules.
@@ -85,12 +86,12 @@ def doc(session: Session, target: str | None, wants_json: bool) -> None:
             emit("\n".join(f"{path:<12}{text}" for path, text in docs.items()))
         return
     parsed = parse_target(target)
-    version = session.resolver.resolve(parsed.ref()) if parsed.is_published else None
-    program = session.describe(parsed, version)
+    version = backend.resolve(parsed.ref()) if parsed.is_published else None
+    program = backend.describe(parsed, version)
     interface, digest = program.loaded.interface, program.loaded.bundle
     if program.target.member and program.member not in interface.exports.aliases:
         program.member_type()
-    manifest = session.manifest(digest) if digest else None
+    manifest = backend.stores.manifest(digest) if digest else None
     if wants_json:
         emit_json(
             msgspec.to_builtins(Documentation.of(interface))
@@ -120,7 +121,7 @@ def doc(session: Session, target: str | None, wants_json: bool) -> None:
 @options.copy_sources
 @click.pass_obj
 def bundle(
-    session: Session,
+    backend: Backend,
     /,
     program: Program,
     params: dict[str, Value],
@@ -140,16 +141,16 @@ def bundle(
 
     if module_suffix(output) != BUNDLE_SUFFIX:
         raise UsageError("a bundle's name ends in `.dsb`", "write `-o NAME.dsb`")
-    digest = freeze_and_report(session, program, params, RunOptions(**given), copy_sources)
-    blobs = write_archive(session.repository, digest, output)
-    note_copy(session.database, os.fsencode(output), blobs)
+    digest = freeze_and_report(backend, program, params, RunOptions(**given), copy_sources)
+    blobs = write_archive(backend.stores.repository, digest, output)
+    note_copy(backend.stores.database, os.fsencode(output), blobs)
     emit(with_algorithm(digest))
 
 
 @click.command(short_help="Print a reana.yaml as a module.")
 @options.argument("file", "paths", default="reana.yaml")
 @click.pass_obj
-def convert(session: Session, file: str) -> None:
+def convert(backend: Backend, file: str) -> None:
     """Print a serial workflow as a module that gives the same result, from the same cache.
 
     \b
@@ -157,7 +158,7 @@ def convert(session: Session, file: str) -> None:
     """
     if module_suffix(file) not in WORKFLOW_SUFFIXES:
         raise UsageError(f"{file} is not a workflow", "its name ends in `.yaml` or `.yml`")
-    module = session.open(Target(file)).loaded.module
+    module = load_program(backend.stores, Target(file)).loaded.module
     assert isinstance(module, Module)
     for warning in module.warnings:
         notify(str(warning))
@@ -165,7 +166,7 @@ def convert(session: Session, file: str) -> None:
 
 
 def freeze_and_report(
-    session: Session,
+    backend: Backend,
     what: Program | str,
     params: dict[str, Value],
     run_options: RunOptions,
@@ -174,8 +175,10 @@ def freeze_and_report(
 ) -> Digest:
     for warning in () if isinstance(what, str) else _warnings(what.loaded, set()):
         notify(str(warning))
-    digest = publish.bundle(session, what, params, run_options, data, copy_sources=copy_sources)
-    manifest = session.manifest(digest)
+    digest = publish.bundle(
+        backend.stores, what, params, run_options, data, copy_sources=copy_sources
+    )
+    manifest = backend.stores.manifest(digest)
     if manifest.data and not isinstance(what, str):
         paths = list(map(_frozen_path, manifest.data))
         more = f", and {len(paths) - _MAX_LISTED:,} more" * (len(paths) > _MAX_LISTED)

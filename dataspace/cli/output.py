@@ -19,7 +19,7 @@ from dataspace_evaluator.model.artifact_json import to_json
 from dataspace_evaluator.model.artifacts import Artifact, Dir, File, inline_file, path_segments
 from dataspace_evaluator.storage.blobs import transfer
 
-from ..session import Session
+from ..stores import Stores
 
 
 def emit(text: str) -> None:
@@ -41,16 +41,16 @@ def as_json(value: Value, type: Type) -> Any:
     return to_python(value, type, lambda artifact, _: to_json(artifact), for_json=True)
 
 
-def write_value(session: Session, value: Value, type: Type, path: str) -> None:
+def write_value(stores: Stores, value: Value, type: Type, path: str) -> None:
     artifact = _as_artifact(value, type)
     if path != "-":
-        for note in session.sources().save(artifact, os.fsencode(path)):
-            session.notify(f"note: {note}")
+        for note in stores.sources().save(artifact, os.fsencode(path)):
+            stores.notify(f"note: {note}")
     elif isinstance(artifact, File):
         transfer.fetch(
-            session.repository, [] if artifact.places and not artifact.remote else [artifact]
+            stores.repository, [] if artifact.places and not artifact.remote else [artifact]
         )
-        with transfer.open_checked(session.repository, artifact) as stream:
+        with transfer.open_checked(stores.repository, artifact) as stream:
             shutil.copyfileobj(stream, sys.stdout.buffer, CHUNK_SIZE)
         sys.stdout.buffer.flush()
     else:

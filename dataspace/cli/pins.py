@@ -1,14 +1,20 @@
 """`pin`."""
 
+from collections.abc import Sequence
+
 import click
 
+from dataspace_bundler.modules.loader import CATALOG_SCHEME
+from dataspace_bundler.modules.registry import module_suffix
 from dataspace_evaluator.core.diagnostics import counted
 from dataspace_evaluator.core.errors import DataspaceError, RefusedError, UsageError
 
+from ..backends.protocol import Backend
 from ..catalog.protocol import Version
 from ..catalog.refs import Ref, parse_ref
+from ..evaluation.targets import parse_target
 from ..pins import update
-from ..session import Session
+from ..pins.lockfile import find_lock
 from . import options
 from .browse import version_as_json
 from .output import emit_json, emit_table, notify
@@ -27,7 +33,7 @@ from .output import emit_json, emit_table, notify
 @options.as_json
 @click.pass_obj
 def pin(
-    session: Session,
+    backend: Backend,
     /,
     texts: tuple[str, ...],
     to: str | None,
@@ -51,33 +57,33 @@ def pin(
     if not texts and (to or modes["remove"]):
         raise UsageError(f"`--{chosen[0]}` needs a reference")
     if release:
-        update.release(session, release)
+        _pinner(backend).release(release)
         return
-    refs = update.refs_in(session, texts)
+    refs = _refs_in(backend, texts)
     if texts and not refs:
         raise UsageError(f"{texts[0]} imports no published name")
     if modes["check"]:
-        _show(_check(session, refs), wants_json)
+        _show(_check(backend, refs), wants_json)
     elif modes["fetch"]:
-        _show(update.fetch(session, refs), wants_json)
+        _show(_pinner(backend).fetch(refs), wants_json)
     elif modes["remove"]:
-        update.remove(session, refs)
+        _pinner(backend).remove(refs)
     else:
         if modes["update"] or not refs:
             update.required_lock()
         before, after = (
-            update.update(session, refs) if modes["update"] else update.add(session, refs, to)
+            _pinner(backend).update(refs) if modes["update"] else _pinner(backend).add(refs, to)
         )
         pins = {asked: after[asked] for asked in update.chosen(after, refs)}
         for asked, version in pins.items():
             if version is not before.get(asked):
-                _note_new_pin(session, asked, before.get(asked), version)
+                _note_new_pin(backend, asked, before.get(asked), version)
             elif refs:
-                _note_if_behind(session, asked, version.number)
+                _note_if_behind(backend, asked, version.number)
         _show(pins, wants_json)
 
 
-def _note_new_pin(session: Session, asked: str, was: Version | None, version: Version) -> None:
+def _note_new_pin(backend: Backend, asked: str, was: Version | None, version: Version) -> None:
     if was and was.number != version.number:
         notify(f"{asked}: {was.number} -> {version.number}")
         if version.major > was.major:
@@ -86,18 +92,18 @@ def _note_new_pin(session: Session, asked: str, was: Version | None, version: Ve
                 f"`dataspace diff {was} {version}` says how, "
                 f"and `dataspace pin {asked} --to {was.number}` goes back"
             )
-    for line in update.problems_with(session, version):
+    for line in _pinner(backend).problems_with(version):
         notify(f"warning: {line}")
-    for line in update.what_could_change(session, version):
+    for line in _pinner(backend).what_could_change(version):
         notify(f"note: {version}: {line}")
 
 
-def _check(session: Session, refs: list[Ref]) -> update.Pins:
+def _check(backend: Backend, refs: list[Ref]) -> update.Pins:
     lock = update.required_lock()
     pins = {asked: lock.pins[asked] for asked in update.chosen(lock.pins, refs)}
-    problems = {asked: update.problems_with(session, version) for asked, version in pins.items()}
+    problems = {asked: _pinner(backend).problems_with(version) for asked, version in pins.items()}
     for asked, version in pins.items():
-        _note_if_behind(session, asked, version.number)
+        _note_if_behind(backend, asked, version.number)
     if bad := [f"{asked}: {line}" for asked, lines in problems.items() for line in lines]:
         cause = f"{counted(sum(map(bool, problems.values())), 'pin')} in {lock.path} should move"
         remedy = "once their references mean sound versions, `dataspace pin --update` moves them"
@@ -105,9 +111,9 @@ def _check(session: Session, refs: list[Ref]) -> update.Pins:
     return pins
 
 
-def _note_if_behind(session: Session, asked: str, number: str) -> None:
+def _note_if_behind(backend: Backend, asked: str, number: str) -> None:
     try:
-        if (now := session.catalog.resolve(parse_ref(asked))).number != number:
+        if (now := backend.catalog.resolve(parse_ref(asked))).number != number:
             notify(f"note: `{asked}` is pinned to {number}, and now means {now.number}")
     except DataspaceError as error:
         notify(f"note: {error.diagnostics[0].cause}")
@@ -119,3 +125,32 @@ def _show(pins: update.Pins, wants_json: bool) -> None:
         emit_json({asked: {f: version_as_json(v)[f] for f in fields} for asked, v in pins.items()})
     elif pins:
         emit_table([(asked, str(version)) for asked, version in pins.items()])
+
+
+def _pinner(backend: Backend) -> update.Pinner:
+    stores = backend.stores
+    return update.Pinner(
+        catalog=lambda: stores.catalog,
+        catalog_cache=stores.catalog_cache,
+        resolver=stores.resolver,
+        repository=stores.repository,
+        database=stores.database,
+        notify=stores.notify,
+    )
+
+
+def _refs_in(backend: Backend, texts: Sequence[str]) -> list[Ref]:
+    """Return the references in the arguments. A module stands for all the names that it imports."""
+    refs: list[Ref] = []
+
+    def note(ref: Ref) -> Version:
+        refs.append(ref)
+        pin = (lock := find_lock()) and lock.pins.get(str(ref))
+        return pin or backend.catalog.resolve(ref).available()
+
+    for target in map(parse_target, texts):
+        if module_suffix(target.module) and not target.module.startswith(CATALOG_SCHEME):
+            backend.stores.loader(note).load(target.module)
+        else:
+            refs.append(parse_ref(target.module.removeprefix(CATALOG_SCHEME)))
+    return list(dict.fromkeys(refs))

@@ -17,12 +17,13 @@ from dataspace_evaluator.model.artifact_json import to_json
 from dataspace_evaluator.model.artifacts import Dir, File
 from dataspace_evaluator.model.attempts import ID_LENGTH
 
-from ..evaluation import verify as verifying
+from ..backends.protocol import Backend
 from ..evaluation.evaluate import Evaluation, Request
+from ..evaluation.options import RunOptions
 from ..evaluation.targets import Program
+from ..evaluation.verify import verify_target
 from ..runs.differences import compare_dirs, first_reasons
 from ..runs.explain import explain_run
-from ..session import RunOptions, Session
 from . import options
 from .flags import ModuleCommand
 from .output import emit, emit_json, notify
@@ -39,7 +40,7 @@ from .reasons import reason_lines, reasons_as_json
 @options.trust
 @click.pass_obj
 def plan(
-    session: Session, /, program: Program, params: dict[str, Value], wants_json: bool, **given: Any
+    backend: Backend, /, program: Program, params: dict[str, Value], wants_json: bool, **given: Any
 ) -> None:
     """Say which execs are cached, which would run and why, and which cannot be known yet.
 
@@ -51,10 +52,12 @@ def plan(
     progress = Progress()
     with closing(Display(progress)):
         found, run = Evaluation(
-            session, Request("plan", program, params, RunOptions(**given)), progress
+            backend.stores, Request("plan", program, params, RunOptions(**given)), progress
         ).plan()
     cached = (key[:ID_LENGTH] for key, _ in found.cached)
-    explained = explain_run(session.history, session.repository, run, found.would_run, cached)
+    explained = explain_run(
+        backend.stores.history, backend.stores.repository, run, found.would_run, cached
+    )
     unknown, choices = _unknown(found)
     if wants_json:
         emit_json({
@@ -103,7 +106,7 @@ def _unknown(found: Plan) -> tuple[Counter[str], list[str]]:
 @options.for_running
 @click.pass_obj
 def verify(
-    session: Session, /, program: Program, params: dict[str, Value], wants_json: bool, **given: Any
+    backend: Backend, /, program: Program, params: dict[str, Value], wants_json: bool, **given: Any
 ) -> None:
     """Run each of the target's execs once more, and fail if any gives other bytes.
 
@@ -116,7 +119,7 @@ def verify(
     """
     progress, request = Progress(), Request("verify", program, params, RunOptions(**given))
     with closing(Display(progress)):
-        outcome = verifying.verify(session, request, progress)
+        outcome = verify_target(backend.stores, request, progress)
     comparisons, not_as_served = outcome.comparisons, outcome.not_as_served
     if not_as_served and outcome.may_vary:
         notify("note: this is not what was served, but it rests on a nondeterministic exec")

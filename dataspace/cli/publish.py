@@ -8,17 +8,15 @@ from typing import Any
 
 import click
 
-from dataspace_evaluator.core.activity import Activity
 from dataspace_evaluator.core.errors import UsageError
 from dataspace_evaluator.engine.progress import Progress
 from dataspace_evaluator.language.eval.values import Value
 
+from ..backends.protocol import Backend
 from ..catalog.refs import parse_ref
+from ..evaluation.options import RunOptions
 from ..evaluation.targets import Program
-from ..publishing import publish as publishing
-from ..publishing.data import DataBundler
-from ..publishing.publish import PublishOptions
-from ..session import RunOptions, Session
+from ..publishing.publish import PublishOptions, PublishRequest, load_publishable
 from . import options
 from .flags import ModuleCommand
 from .modules import freeze_and_report
@@ -38,7 +36,7 @@ _materialize = click.option(
 
 @click.command(
     cls=ModuleCommand,
-    open=Session.open_publishable,
+    open=lambda backend, path: load_publishable(backend.stores, path),
     short_help="Publish a program or data under a name.",
 )
 @options.argument("name", "references")
@@ -66,7 +64,7 @@ _materialize = click.option(
 @options.for_running
 @click.pass_obj
 def publish(
-    session: Session,
+    backend: Backend,
     /,
     name: str,
     program: Program | str,
@@ -89,15 +87,14 @@ def publish(
         raise UsageError("the name comes first, and then the path", f"write `{program} {name}`")
     ref, table, progress = parse_ref(name), take_table_options(given), Progress()
     how, run_options = _split(given)
-    data = DataBundler(session, table, None if how.breaking else ref, report_table)
-    freeze = partial(freeze_and_report, session, program, params, run_options, copy_sources, data)
+    freeze = partial(freeze_and_report, backend, program, params, run_options, copy_sources)
+    request = PublishRequest(ref, freeze, how, run_options, table, report_table)
     with closing(Display(progress)):
-        digest = progress.perform(Activity(name, "freezing"), freeze)
-        result = publishing.publish(session, ref, digest, how, run_options, progress)
+        result = backend.publish(request, progress)
     summarise(progress)
     for note in result.notes:
         notify(f"note: {note}")
-    if session.settings.token and not session.settings.url:
+    if backend.stores.settings.has_unused_token:
         notify("note: this is this machine's own catalog; to use a server, also set DATASPACE_URL")
     if not result.is_new:
         notify("unchanged: this is already the newest version")
@@ -141,7 +138,7 @@ def refresh(
     from ..publishing.refresh import Refresher
 
     (how, run_options), progress, has_failed = _split(given), Progress(), False
-    refresher = Refresher(context.obj, only, how, run_options, progress)
+    refresher = Refresher(context.obj.stores, context.obj.publish, only, how, run_options, progress)
     with closing(Display(progress)):
         outcomes = list(refresher.refresh(parse_ref(name), downstream=downstream))
     summarise(progress)

@@ -20,12 +20,14 @@ from dataspace_evaluator.language.types.modules import abbreviate
 from dataspace_evaluator.model.attempts import Attempt
 from dataspace_evaluator.model.execs import Usage
 
+from ..backends.protocol import Backend
+from ..evaluation.executors import local_executor
+from ..evaluation.options import RunOptions
 from ..jobs.model import Job
 from ..runs.explain import explain_run
 from ..runs.history import History
 from ..runs.journal import Run
 from ..runs.reconstruct import spec_of
-from ..session import RunOptions, Session
 from . import jobs, options
 from .output import emit, emit_json, emit_table, notify
 from .reasons import identity_as_json, reason_lines, reasons_as_json
@@ -42,7 +44,7 @@ _FOLLOW_INTERVAL = 0.2
 @options.as_json
 @click.pass_obj
 def runs(
-    session: Session, text: str, limit: int, follow: bool, cancel: bool, wants_json: bool
+    backend: Backend, text: str, limit: int, follow: bool, cancel: bool, wants_json: bool
 ) -> None:
     """List the latest runs that involved an exec, and a server's jobs; or the execs that RUN ran.
 
@@ -51,13 +53,13 @@ def runs(
     dataspace runs 12
     dataspace runs --follow 5c1e09a7b3d2
     """
-    if follow or cancel or (session.settings.url and jobs.is_id(text)):
-        jobs.attend(session, text, follow=follow, cancel=cancel, wants_json=wants_json)
+    if follow or cancel or backend.is_job_id(text):
+        jobs.attend(backend, text, follow=follow, cancel=cancel, wants_json=wants_json)
         return
-    history = session.history
+    history = backend.stores.history
     if not text:
         listed = list(islice(history.runs(), min(limit, sys.maxsize)))
-        served = session.remote().jobs.recent(limit) if session.settings.url else []
+        served = backend.recent_jobs(limit)
         if wants_json:
             emit_json([*map(_run_as_json, listed), *map(jobs.as_json, served)])
         elif listed or served:
@@ -81,7 +83,7 @@ def runs(
 @click.argument("text", metavar="[RUN or EXEC]", default="")
 @options.as_json
 @click.pass_obj
-def why(session: Session, text: str, wants_json: bool) -> None:
+def why(backend: Backend, text: str, wants_json: bool) -> None:
     """Say which change made each exec run, in RUN or else the latest run.
 
     Given EXEC, which is an id, a label or the digest of an output, say why it last ran.
@@ -90,13 +92,15 @@ def why(session: Session, text: str, wants_json: bool) -> None:
     dataspace why
     dataspace why 'align.Sorted (HG00100)'
     """
-    history = session.history
+    history = backend.stores.history
     found = history.find(text) if _names_an_exec(text) else []
     wanted = {(run.id, attempt.id) for run, attempt in found}
     explained = []
     for run in {run.id: run for run, _ in found}.values() or [history.run(_number(text))]:
         attempts, used = history.attempts(run), history.ids_used(run)
-        for attempt, reasons in explain_run(history, session.repository, run, attempts, used):
+        for attempt, reasons in explain_run(
+            history, backend.stores.repository, run, attempts, used
+        ):
             if not wanted or (run.id, attempt.id) in wanted:
                 explained.append((attempt, reasons))
     if wants_json:
@@ -109,7 +113,7 @@ def why(session: Session, text: str, wants_json: bool) -> None:
 @_EXEC
 @click.option("-f", "--follow", is_flag=True, help="Keep printing until the exec ends.")
 @click.pass_obj
-def logs(session: Session, text: str, follow: bool) -> None:
+def logs(backend: Backend, text: str, follow: bool) -> None:
     """Print the log of EXEC: an id, a label, or the digest of an output.
 
     With a run's number, or with nothing for the latest run, print those of its execs that failed,
@@ -119,19 +123,19 @@ def logs(session: Session, text: str, follow: bool) -> None:
     dataspace logs
     dataspace logs align.Sorted --follow
     """
-    if session.settings.url and jobs.is_id(text):
+    if backend.is_job_id(text):
         if follow:
             raise UsageError("a job's logs cannot be followed", f"use `runs --follow {text}`")
-        for log in session.remote().jobs.logs(text):
+        for log in backend.jobs.logs(text):
             emit(f"==> {log.title} {log.id}: {log.state} <==\n{log.tail}".removesuffix("\n"))
         return
-    found = _find(session.history, text)
+    found = _find(backend.stores.history, text)
     for run, attempt in found:
         if len(found) > 1:
             if not (attempt.log or attempt.state != "done"):
                 continue
             emit(f"==> {attempt.title} {attempt.id}: {attempt.problem or attempt.state} <==")
-        _print_log(session, run, attempt, follow)
+        _print_log(backend, run, attempt, follow)
     if len(found) > 1 and all(not a.log and a.state == "done" for _, a in found):
         notify(f"none of the {len(found):,} execs printed anything")
 
@@ -151,8 +155,8 @@ def shell(context: click.Context, text: str, command: str | None, allow_aws: boo
     dataspace shell
     dataspace shell 3f9a1c2b7d -c 'bash -x $script'
     """
-    session: Session = context.obj
-    found = list({a.id: (run, a) for run, a in _find(session.history, text)}.values())
+    backend: Backend = context.obj
+    found = list({a.id: (run, a) for run, a in _find(backend.stores.history, text)}.values())
     failed = [(run, attempt) for run, attempt in found if attempt.state == "failed"]
     run, attempt = _only(failed or found, "give one of their ids")
     if command is None:
@@ -160,8 +164,8 @@ def shell(context: click.Context, text: str, command: str | None, allow_aws: boo
     # Ctrl-C is for the shell, which would inherit a signal that was ignored.
     previous = signal.signal(signal.SIGINT, lambda *_: None)
     try:
-        spec = spec_of(attempt, session.repository, session.sources(run.directory))
-        with session.executor(RunOptions(allow_aws=allow_aws)) as executor:
+        spec = spec_of(attempt, backend.stores.repository, backend.stores.sources(run.directory))
+        with local_executor(backend.stores, RunOptions(allow_aws=allow_aws)) as executor:
             context.exit(executor.shell(spec, [] if command is None else ["-c", command]))
     finally:
         signal.signal(signal.SIGINT, previous)
@@ -171,7 +175,7 @@ def shell(context: click.Context, text: str, command: str | None, allow_aws: boo
 @click.argument("text", metavar="EXEC")
 @click.option("--all", "wants_all", is_flag=True, help="Drop all that EXEC matches.")
 @click.pass_obj
-def forget(session: Session, text: str, wants_all: bool) -> None:
+def forget(backend: Backend, text: str, wants_all: bool) -> None:
     """Drop the cached result of EXEC, so that it runs again when it is next needed.
 
     EXEC is an id, a label or the digest of an output. What used the result runs again only if it
@@ -180,13 +184,13 @@ def forget(session: Session, text: str, wants_all: bool) -> None:
     \b
     dataspace forget download.Genome
     """
-    found = list({a.key: (run, a) for run, a in session.history.find(text)}.values())
+    found = list({a.key: (run, a) for run, a in backend.stores.history.find(text)}.values())
     if not wants_all:
         _only(found, "give one of their ids, or `--all`")
     titles = {attempt.key: attempt.title for _, attempt in found}
-    if not (forgotten := list(session.action_cache.get(titles))):
+    if not (forgotten := list(backend.stores.action_cache.get(titles))):
         raise NotFoundError(f"`{text}` has no cached result")
-    session.action_cache.delete(forgotten)
+    backend.stores.action_cache.delete(forgotten)
     what = titles[forgotten[0]] if len(forgotten) == 1 else counted(len(forgotten), "result")
     notify(f"forgot {what}")
 
@@ -218,7 +222,7 @@ def _only(found: list[tuple[Run, Attempt]], remedy: str) -> tuple[Run, Attempt]:
     return found[0]
 
 
-def _print_log(session: Session, run: Run, attempt: Attempt, follow: bool) -> None:
+def _print_log(backend: Backend, run: Run, attempt: Attempt, follow: bool) -> None:
     out = sys.stdout.buffer
     with ExitStack() as stack:
         spool = None
@@ -230,17 +234,17 @@ def _print_log(session: Session, run: Run, attempt: Attempt, follow: bool) -> No
             if not (follow and attempt.state == "running"):
                 break
             time.sleep(_FOLLOW_INTERVAL)
-            attempts = session.history.attempts(session.history.run(run.id))
+            attempts = backend.stores.history.attempts(backend.stores.history.run(run.id))
             attempt = next(
                 a for a in attempts if (a.key, a.started) == (attempt.key, attempt.started)
             )
         if spool:
             shutil.copyfileobj(spool, out)
-        elif attempt.log and session.repository.missing([attempt.log]):
+        elif attempt.log and backend.stores.repository.missing([attempt.log]):
             notify(f"the log of {attempt.title} has been collected")
         elif attempt.log:
             shutil.copyfileobj(
-                stack.enter_context(session.repository.open_blob_ranged(attempt.log)), out
+                stack.enter_context(backend.stores.repository.open_blob_ranged(attempt.log)), out
             )
         else:
             was_killed = attempt.state == "stopped" and not attempt.usage

@@ -1,10 +1,14 @@
 """`serve` and `worker`."""
 
+import logging
 from contextlib import suppress
 
 import click
 
-from ..session import Session
+from ..backends.protocol import Backend
+from ..backends.wiring import open_owner_stores
+from ..maintenance.owner import OwnerStores
+from ..util.log_output import logging_to_stderr
 from .output import emit, notify
 
 LOGIN_LIFETIME = 24 * 3600.0
@@ -29,7 +33,7 @@ LOGIN_LIFETIME = 24 * 3600.0
 @click.option("--no-login", is_flag=True, help="Print no login link, as when the output is logged.")
 @click.pass_obj
 def serve(
-    session: Session,
+    backend: Backend,
     port: int,
     host: str,
     workers: int,
@@ -45,15 +49,15 @@ def serve(
     """
     from ..server import launch
 
-    session = _own(session)
+    stores = _prepare(backend)
     with launch.listen(host, port) as listener, suppress(KeyboardInterrupt):
         shown = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
         url = f"http://{f'[{shown}]' if ':' in shown else shown}:{listener.getsockname()[1]}"
         notify(f"serving at {url}; Ctrl-C stops it")
         if not no_login:
-            token = session.own_access.create_token("login link", "admin", (), LOGIN_LIFETIME)
+            token = stores.access.create_token("login link", "admin", (), LOGIN_LIFETIME)
             emit(f"{url}/login?token={token}")
-        launch.serve(listener, workers, jobs, notify, public_read=public_read)
+        launch.serve(listener, workers, jobs, public_read=public_read)
 
 
 @click.command(short_help="Compute a server's jobs.")
@@ -75,7 +79,7 @@ def serve(
     help="To interpret a job's module.",
 )
 @click.pass_obj
-def worker(session: Session, jobs: int, max_seconds: int, max_memory: int) -> None:
+def worker(backend: Backend, jobs: int, max_seconds: int, max_memory: int) -> None:
     """Compute the jobs of the server that shares this store and catalog. `serve` starts one itself.
 
     \b
@@ -83,14 +87,17 @@ def worker(session: Session, jobs: int, max_seconds: int, max_memory: int) -> No
     """
     from ..worker.supervisor import Limits, Worker
 
-    session = _own(session)
+    stores = _prepare(backend)
     with suppress(KeyboardInterrupt):
-        Worker(session, jobs, Limits(max_seconds, max_memory << 20), notify).work()
+        Worker(stores, jobs, Limits(max_seconds, max_memory << 20)).work()
 
 
-def _own(session: Session) -> Session:
-    """A catalog that cannot be used is reported now, and not by the first request."""
-    own = Session(session.settings.for_server(), notify, notify)
-    click.get_current_context().call_on_close(own.close)
-    own.own_catalog.revision()
-    return own
+def _prepare(backend: Backend) -> OwnerStores:
+    """Turn the log on, and open this machine's own stores until the command ends."""
+    context = click.get_current_context()
+    if not context.find_root().params["verbose"]:
+        context.with_resource(logging_to_stderr(logging.INFO))
+    settings = backend.stores.settings.for_server()
+    stores = context.with_resource(open_owner_stores(settings, notify))
+    stores.catalog.revision()  # An unusable catalog is reported now, and not by the first request.
+    return stores

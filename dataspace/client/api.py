@@ -8,18 +8,18 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from dataspace_evaluator.core.errors import UsageError
 
-from ..backends.http import evaluate as delegating
+from ..backends.protocol import Backend
 from ..catalog.protocol import Version
 from ..catalog.refs import parse_ref
 from ..config.settings import read_settings
 from ..evaluation.evaluate import Request
+from ..evaluation.options import RunOptions
 from ..evaluation.targets import parse_target
-from ..session import RunOptions, Session
 from ..util.error_boundary import guarded
+from .backends import backend_for
 from .conversions import as_params
 from .fetch import evaluate, fetch
 from .jobs import Job
-from .sessions import session_for
 from .values import StrPath
 
 if TYPE_CHECKING:
@@ -71,16 +71,17 @@ class Client:
     @guarded
     def get(self, ref: str, /, **params: Any) -> Any:
         """The value of `NAME[@VERSION][:Member[/SELECTOR...]]`, computed unless it is cached."""
-        target, session = parse_target(os.fspath(ref)), self._session()
-        return fetch(session, session.resolver.resolve(target.ref()), target, params, self._options)
+        target, backend = parse_target(os.fspath(ref)), self._backend()
+        return fetch(backend, backend.resolve(target.ref()), target, params, self._options)
 
     @guarded
     def run(self, target: StrPath, /, **params: Any) -> Any:
         """Like `get`, but the target may also be a `.rf` or `.dsb` file, and may `Copy`."""
-        session = self._session()
-        program = session.describe(parse_target(os.fspath(target)))
+        backend = self._backend()
+        program = backend.describe(parse_target(os.fspath(target)))
         return evaluate(
-            session, Request("run", program, as_params(session, program, params), self._options)
+            backend,
+            Request("run", program, as_params(backend.stores, program, params), self._options),
         )
 
     @guarded
@@ -88,40 +89,40 @@ class Client:
         """A module whose attributes are its exports. Each is computed when it is read."""
         from .handles import Opened, handle_for
 
-        target, session = parse_target(os.fspath(ref)), self._session()
+        target, backend = parse_target(os.fspath(ref)), self._backend()
         if target.member:
             raise UsageError("`open` takes a whole module", f"open it, and read `.{target.member}`")
-        version = session.resolver.resolve(target.ref()) if target.is_published else None
-        program = session.describe(target, version)
-        as_params(session, program, params)
+        version = backend.resolve(target.ref()) if target.is_published else None
+        program = backend.describe(target, version)
+        as_params(backend.stores, program, params)
         module, interface = target.module, program.loaded.interface
         module = module if version or module.startswith("$/") else os.path.abspath(module)
-        opened = Opened(session.settings, self._options, module, version, interface, params)
+        opened = Opened(backend.stores.settings, self._options, module, version, interface, params)
         return handle_for(opened, (), interface.exports)
 
     @guarded
     def search(self, text: str) -> list[Entry]:
         """The names that have every word in their name, docs, members or columns; best first."""
-        return list(map(_entry, self._session().catalog.search(text)))
+        return list(map(_entry, self._backend().catalog.search(text)))
 
     @guarded
     def ls(self, prefix: str = "") -> list[Entry]:
         """The names that start with these whole segments, in order."""
-        return list(map(_entry, self._session().catalog.newest(prefix.strip("/").lower())))
+        return list(map(_entry, self._backend().catalog.newest(prefix.strip("/").lower())))
 
     @guarded
     def submit(self, ref: str, /, **params: Any) -> Job:
         """Like `get`, but return at once, and leave the server to compute it."""
-        session = self._session()
-        program = session.describe(parse_target(os.fspath(ref)).published())
-        request = Request("get", program, as_params(session, program, params), self._options)
-        return Job(session.settings, delegating.submit(session, request).id)
+        backend = self._backend()
+        program = backend.describe(parse_target(os.fspath(ref)).published())
+        request = Request("get", program, as_params(backend.stores, program, params), self._options)
+        return Job(backend.stores.settings, backend.jobs.submit(request).id)
 
     @guarded
     def job(self, id: str) -> Job:
         """One that was submitted earlier, from anywhere."""
-        session = self._session()
-        return Job(session.settings, session.remote().jobs.get(id).id)
+        backend = self._backend()
+        return Job(backend.stores.settings, backend.jobs.get(id).id)
 
     @guarded
     def publish(
@@ -161,10 +162,10 @@ class Client:
             message, breaking, checks=checks, dropped_checks=dropped, materialize=materialize
         )
         what = data, params or {}, table, copy_sources
-        return publish(self._session(), parse_ref(name), *what, how, self._options)
+        return publish(self._backend(), parse_ref(name), *what, how, self._options)
 
-    def _session(self) -> Session:
-        return session_for(read_settings(*self._given))
+    def _backend(self) -> Backend:
+        return backend_for(read_settings(*self._given))
 
 
 def _entry(version: Version) -> Entry:

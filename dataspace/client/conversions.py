@@ -13,7 +13,7 @@ from dataspace_evaluator.language.types.model import Type, refinement_of
 from dataspace_evaluator.model import artifacts
 
 from ..evaluation.targets import Program
-from ..session import Session
+from ..stores import Stores
 from .tables import Table
 from .values import Content, Dir, File
 
@@ -26,37 +26,35 @@ _NOT_PARAMS = {
 }
 
 
-def as_python(session: Session, value: Value, type: Type) -> Any:
+def as_python(stores: Stores, value: Value, type: Type) -> Any:
     def wrap(artifact: artifacts.Artifact, type: Type) -> Content:
         # A result must not change with a local file that the program only passed along.
         if any(file.places and not file.remote for file in artifacts.files_of(artifact)):
-            sources = session.sources()
+            sources = stores.sources()
             artifact = sources.load(sources.store(artifact))
         if isinstance(artifact, artifacts.Dir):
-            return Dir(session.settings, artifact)
+            return Dir(stores.settings, artifact)
         if (refinement := refinement_of(type)) and refinement.is_table:
-            return Table(session.settings, artifact, refinement)
-        return File(session.settings, artifact)
+            return Table(stores.settings, artifact, refinement)
+        return File(stores.settings, artifact)
 
     result = to_python(value, type, wrap)
-    session.repository.sync()
+    stores.repository.sync()
     return result
 
 
-def as_params(session: Session, program: Program, params: Mapping[str, Any]) -> dict[str, Value]:
+def as_params(stores: Stores, program: Program, params: Mapping[str, Any]) -> dict[str, Value]:
     for name in (params.keys() & _NOT_PARAMS.keys()) - program.loaded.interface.params.keys():
         raise UsageError(f"{program.name} has no param `{name}`", _NOT_PARAMS[name])
-    return {
-        name: as_value(session, v, program.param_type(name), name) for name, v in params.items()
-    }
+    return {name: as_value(stores, v, program.param_type(name), name) for name, v in params.items()}
 
 
-def as_value(session: Session, data: Any, type: Type, name: str) -> Value:
+def as_value(stores: Stores, data: Any, type: Type, name: str) -> Value:
     if is_frame(data) and (wanted := refinement_of(type)) and wanted.format in ("csv", "parquet"):
         from .frames import store_frame
 
-        return store_frame(session.repository, data, wanted, name)
-    return from_python(data, type, name, partial(_artifact, session))
+        return store_frame(stores.repository, data, wanted, name)
+    return from_python(data, type, name, partial(_artifact, stores))
 
 
 def is_frame(data: Any) -> bool:
@@ -65,11 +63,11 @@ def is_frame(data: Any) -> bool:
     return is_pandas or (hasattr(data, "__arrow_c_stream__") and not isinstance(data, Content))
 
 
-def _artifact(session: Session, data: Any, kind: artifacts.Kind) -> Value:
+def _artifact(stores: Stores, data: Any, kind: artifacts.Kind) -> Value:
     if isinstance(data, Content):
         if isinstance(data, File) != (kind == "file"):
             return None
-        if data._settings == session.settings:
+        if data._settings == stores.settings:
             return data._artifact
     is_path = isinstance(data, str | os.PathLike)
     return Import(Site(), None, kind, os.fsencode(data)) if is_path else None

@@ -20,7 +20,7 @@ from dataspace_evaluator.storage.blobs import transfer
 from dataspace_evaluator.storage.locks import Locks
 from dataspace_evaluator.storage.sources.stat_cache import inode_and_stamp
 
-from ..session import Session
+from ..stores import Stores
 
 _LONG_AGO = 946_684_800
 _MOST_UNWATCHED = 32
@@ -65,9 +65,9 @@ class Copy:
         return change_mark(self.path, filter(os.path.isdir, self._entries))
 
 
-def private_copy(session: Session, artifact: Artifact) -> Copy:
+def private_copy(stores: Stores, artifact: Artifact) -> Copy:
     """Return the copy that this process or a fork made earlier, or a new one if that changed."""
-    directory, name = private_directory(session), artifact.identity[:16].encode()
+    directory, name = private_directory(stores), artifact.identity[:16].encode()
     if isinstance(artifact, File):
         name = os.fsencode(artifact.name) or name + artifact.suffix.encode()
     key = digest_of(type(artifact).__name__.encode() + artifact.identity.encode() + name).encode()
@@ -79,7 +79,7 @@ def private_copy(session: Session, artifact: Artifact) -> Copy:
             return earlier
         path = os.path.join(tempfile.mkdtemp(dir=directory), name)
         try:
-            transfer.write_new(session.repository, artifact, path)
+            transfer.write_new(stores.repository, artifact, path)
         except BaseException:
             remove_tree(os.path.dirname(path))
             raise
@@ -110,9 +110,9 @@ def _remove_abandoned(parent: bytes) -> None:
                         remove_tree(path)
 
 
-def private_directory(session: Session) -> bytes:
+def private_directory(stores: Stores) -> bytes:
     """Return a directory that only this user can read, and that lasts until this process ends."""
-    parent = os.fsencode(session.database.directory("tmp"))
+    parent = os.fsencode(stores.database.directory("tmp"))
     path = os.path.join(parent, _DIRECTORY_NAME)
     with _owners_lock:
         # Another process may remove the directory before it is locked, or the whole store after.

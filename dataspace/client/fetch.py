@@ -3,52 +3,49 @@
 from collections.abc import Mapping
 from typing import Any
 
-from dataspace_evaluator.language.eval.forcing import files_in
-from dataspace_evaluator.language.eval.values import Value
-from dataspace_evaluator.language.types.model import Type, kind_of
-from dataspace_evaluator.storage.blobs import transfer
+from dataspace_evaluator.language.types.model import kind_of
 
-from ..backends.http import evaluate as delegating
+from ..backends.protocol import Backend, Evaluated
 from ..catalog.protocol import Version
-from ..evaluation.evaluate import Evaluation, Request
+from ..evaluation.evaluate import Request
+from ..evaluation.options import RunOptions
+from ..evaluation.plain_data import read_plain_data
 from ..evaluation.targets import Target
-from ..session import RunOptions, Session
 from . import result_cache
 from .conversions import as_params, as_python
 from .notebooks import watched
 
-_CHECKED_AT_ONCE = 16 << 20
+_CHECKED_BYTES = 16 << 20
 
 
 def fetch(
-    session: Session,
+    backend: Backend,
     version: Version,
     target: Target,
     params: Mapping[str, Any],
     options: RunOptions,
 ) -> Any:
-    if not (answer := result_cache.recall(session, version, target, params)):
-        program = session.describe(target, version)
-        request = Request("get", program, as_params(session, program, params), options)
-        answer, is_final = _evaluate(session, request)
+    """Return a published target's value for Python, without loading its module if possible."""
+    stores = backend.stores
+    answer = None if params else read_plain_data(stores, version, target)
+    answer = answer or result_cache.recall(stores, version, target, params)
+    if not answer:
+        program = backend.describe(target, version)
+        request = Request("get", program, as_params(stores, program, params), options)
+        found = _evaluate(backend, request)
+        answer = found.value, found.type
         has_paths = any(kind_of(program.param_type(name)) in ("file", "dir") for name in params)
-        if is_final and not has_paths:
-            result_cache.remember(session, version, target, params, answer)
-    return as_python(session, *answer)
+        if found.is_final and not has_paths:
+            result_cache.remember(stores, version, target, params, answer)
+    return as_python(stores, *answer)
 
 
-def evaluate(session: Session, request: Request) -> Any:
-    return as_python(session, *_evaluate(session, request)[0])
+def evaluate(backend: Backend, request: Request) -> Any:
+    """Return a request's value for Python."""
+    found = _evaluate(backend, request)
+    return as_python(backend.stores, found.value, found.type)
 
 
-def _evaluate(session: Session, request: Request) -> tuple[result_cache.Answer, bool]:
-    """With whether it is known that it will never change."""
-
-    def check(value: Value, _: Type) -> None:
-        transfer.check(session.repository, files_in(value), _CHECKED_AT_ONCE)
-
+def _evaluate(backend: Backend, request: Request) -> Evaluated:
     with watched() as progress:
-        if delegating.is_for_server(request):
-            return delegating.evaluate(session, request, progress, lambda *_: None), False
-        evaluation = Evaluation(session, request, progress)
-        return evaluation.evaluate(check), evaluation.is_final and not session.settings.url
+        return backend.evaluate(request, progress, check_bytes=_CHECKED_BYTES)

@@ -19,12 +19,12 @@ from dataspace_evaluator.language.types.modules import Interface
 from ..catalog.protocol import Version
 from ..config.settings import Settings
 from ..evaluation.evaluate import Request
-from ..evaluation.targets import Program, Target
-from ..session import RunOptions
+from ..evaluation.options import RunOptions
+from ..evaluation.targets import Program, Target, load_program
 from ..util.error_boundary import guarded
+from .backends import backend_for
 from .conversions import as_params, as_value
 from .fetch import evaluate, fetch
-from .sessions import session_for
 
 
 class NoSuchExportError(NotFoundError, AttributeError):
@@ -43,26 +43,26 @@ class Opened(Struct, frozen=True):
 
     @guarded
     def get(self, path: tuple[str, ...]) -> Any:
-        session, target = session_for(self.settings), Target(self.module, path[0], path[1:])
+        backend, target = backend_for(self.settings), Target(self.module, path[0], path[1:])
         if version := self._still_there():
-            return fetch(session, version, target, self.params, self.options)
-        return evaluate(session, self._request(session.open(target)))
+            return fetch(backend, version, target, self.params, self.options)
+        return evaluate(backend, self._request(load_program(backend.stores, target)))
 
     @guarded
     def call(self, path: tuple[str, ...], type: FuncType, args: Mapping[str, Any]) -> Any:
         """On this machine, since a server's jobs are of members."""
-        session, target = session_for(self.settings), Target(self.module, path[0], path[1:])
+        backend, target = backend_for(self.settings), Target(self.module, path[0], path[1:])
         pairs = zip(args.items(), type.params, strict=True)
-        values = {name: as_value(session, arg, its, name) for (name, arg), its in pairs}
-        request = self._request(session.open(target, self._still_there()))
-        return evaluate(session, replace(request, arguments=values))
+        values = {name: as_value(backend.stores, arg, its, name) for (name, arg), its in pairs}
+        request = self._request(load_program(backend.stores, target, self._still_there()))
+        return evaluate(backend, replace(request, arguments=values))
 
     def _request(self, program: Program) -> Request:
-        params = as_params(session_for(self.settings), program, self.params)
+        params = as_params(backend_for(self.settings).stores, program, self.params)
         return Request("get", program, params, self.options)
 
     def _still_there(self) -> Version | None:
-        return self.version and session_for(self.settings).resolver.again(self.version)
+        return self.version and backend_for(self.settings).stores.resolver.again(self.version)
 
 
 class Handle:

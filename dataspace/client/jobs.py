@@ -2,12 +2,11 @@
 
 from typing import Any
 
-from ..backends.http import evaluate
 from ..config.settings import Settings
 from ..util.error_boundary import guarded
+from .backends import backend_for
 from .conversions import as_python
 from .notebooks import watched
-from .sessions import session_for
 
 
 class Job:
@@ -21,25 +20,25 @@ class Job:
     @guarded
     def state(self) -> str:
         """`queued`, `running`, `done`, `failed` or `cancelled`, as of now."""
-        return session_for(self._settings).remote().jobs.get(self.id).state
+        return backend_for(self._settings).jobs.get(self.id).state
 
     @guarded
     def result(self) -> Any:
         """Wait for it to end, and return its value or raise its error."""
-        session = session_for(self._settings)
+        backend = backend_for(self._settings)
         with watched() as progress:
-            job = evaluate.follow(session, session.remote().jobs.get(self.id), progress)
-        return as_python(session, *evaluate.value_of(session, job))
+            found = backend.jobs.result(backend.jobs.get(self.id), progress)
+        return as_python(backend.stores, found.value, found.type)
 
     @guarded
     def logs(self) -> str:
         """The ends of what its execs have printed so far."""
-        return "".join(log.tail for log in session_for(self._settings).remote().jobs.logs(self.id))
+        return "".join(log.tail for log in backend_for(self._settings).jobs.logs(self.id))
 
     @guarded
     def cancel(self) -> None:
         """Stop it, unless another caller is still waiting for it. An admin stops it for all."""
-        session_for(self._settings).remote().jobs.cancel(self.id)
+        backend_for(self._settings).jobs.cancel(self.id)
 
     def __repr__(self) -> str:
         return f"<Job {self.id}>"

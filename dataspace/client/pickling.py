@@ -14,8 +14,8 @@ from msgspec import msgpack
 from msgspec.structs import asdict, replace
 
 from ..config.settings import Settings, read_settings
+from .backends import backend_for
 from .copies import private_directory
-from .sessions import session_for
 
 _Masked = tuple[bytes, bytes]
 """The path of a pad, and the credentials that it masks."""
@@ -51,7 +51,7 @@ def restore_settings(fields: dict[str, Any], masked: _Masked | None) -> Settings
 
 def _mask(settings: Settings) -> _Masked:
     credentials = msgpack.encode([settings.token, settings.project_token, settings.database])
-    descriptor, path = tempfile.mkstemp(dir=private_directory(session_for(settings)))
+    descriptor, path = tempfile.mkstemp(dir=private_directory(backend_for(settings).stores))
     with open(descriptor, "wb") as out:
         out.write(pad := os.urandom(len(credentials)))
     return path, _xor(credentials, pad)

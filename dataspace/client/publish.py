@@ -10,17 +10,16 @@ import msgspec
 from dataspace_bundler.bundle.freeze import freeze_data
 from dataspace_bundler.bundle.manifest import FrozenData
 from dataspace_bundler.importers.tables.options import TableOptions
-from dataspace_evaluator.core.activity import Activity
 from dataspace_evaluator.core.diagnostics import choose_from
 from dataspace_evaluator.core.digests import Digest
 from dataspace_evaluator.core.errors import UsageError
 from dataspace_evaluator.model.refinements import Refinement
 
+from ..backends.protocol import Backend
 from ..catalog.refs import Ref
-from ..publishing import publish as publishing
+from ..evaluation.options import RunOptions
 from ..publishing.data import DataBundler
-from ..publishing.publish import PublishOptions
-from ..session import RunOptions, Session
+from ..publishing.publish import PublishOptions, PublishRequest, bundle, load_publishable
 from .conversions import as_params, is_frame
 from .notebooks import watched
 from .tables import Table
@@ -28,7 +27,7 @@ from .values import File
 
 
 def publish(
-    session: Session,
+    backend: Backend,
     ref: Ref,
     data: Any,
     params: Mapping[str, Any],
@@ -39,43 +38,40 @@ def publish(
 ) -> str:
     if isinstance(data, Table) and not table and data._refinement.format == "parquet":
         table = {"schema": str(data._refinement)}  # It keeps the type that it has.
-    follows = None if how.breaking else ref
-    bundler = DataBundler(session, _table_options(table), follows, partial(_report, session))
 
-    def freeze() -> Digest:
+    def freeze(bundler: DataBundler) -> Digest:
         is_path = isinstance(data, str | os.PathLike)
         what = None
         if is_path:  # A result is data, even if its suffix is that of a module.
             path = os.fspath(data)
-            what = path if isinstance(data, File) else session.open_publishable(path)
+            what = path if isinstance(data, File) else load_publishable(backend.stores, path)
         if params and (what is None or isinstance(what, str)):
             raise UsageError("plain data has no params")
         if isinstance(data, File) and not table:
-            return _as_it_is(session, data)
+            return _as_it_is(backend, data)
         if what is not None:
-            values = {} if isinstance(what, str) else as_params(session, what, params)
-            return publishing.bundle(
-                session, what, values, options, bundler, copy_sources=copy_sources
-            )
+            values = {} if isinstance(what, str) else as_params(backend.stores, what, params)
+            return bundle(backend.stores, what, values, options, bundler, copy_sources=copy_sources)
         if not is_frame(data):
             cause = f"`publish` takes a path or a data frame, not a {type(data).__name__}"
             remedy = "save it, or make it a data frame; `compute` or `collect` one that is lazy"
             raise UsageError(cause, remedy)
         return bundler.frame(data)
 
+    report = partial(_report, backend)
+    request = PublishRequest(ref, freeze, how, options, _table_options(table), report)
     with watched() as progress:
-        digest = progress.perform(Activity(ref.name, "freezing"), freeze)
-        return str(publishing.publish(session, ref, digest, how, options, progress).version)
+        return str(backend.publish(request, progress).version)
 
 
-def _as_it_is(session: Session, file: File) -> Digest:
+def _as_it_is(backend: Backend, file: File) -> Digest:
     """Reading it as an untidy file would change its values: `NA` is a string here."""
-    sources = session.sources()
+    sources = backend.stores.sources()
     content = sources.store(sources.look_up("file", os.fsencode(file)))
     if not isinstance(file, Table):
-        return freeze_data(session.repository, FrozenData("data", content))
+        return freeze_data(backend.stores.repository, FrozenData("data", content))
     main = FrozenData("data", content, file._refinement)
-    return freeze_data(session.repository, main, FrozenData("raw", content))
+    return freeze_data(backend.stores.repository, main, FrozenData("raw", content))
 
 
 def _table_options(given: dict[str, Any]) -> TableOptions:
@@ -90,6 +86,6 @@ def _table_options(given: dict[str, Any]) -> TableOptions:
         raise UsageError(str(error).replace("$.", "")) from None
 
 
-def _report(session: Session, type: Refinement, rows: int | None, notes: list[str]) -> None:
+def _report(backend: Backend, type: Refinement, rows: int | None, notes: list[str]) -> None:
     for note in notes:
-        session.notify(f"note: {note}")
+        backend.stores.notify(f"note: {note}")

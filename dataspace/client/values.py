@@ -16,9 +16,9 @@ from dataspace_evaluator.storage.ranges import PART_SIZE
 
 from ..config.settings import Settings
 from ..util.error_boundary import guarded
+from .backends import backend_for
 from .copies import Copy, private_copy
 from .pickling import reduce_settings
-from .sessions import session_for
 
 StrPath = str | os.PathLike[str]
 
@@ -37,7 +37,7 @@ class Content:
     @property
     def _repository(self) -> Store:
         """Looked up on each use, so that the value can be pickled for another process."""
-        return session_for(self._settings).repository
+        return backend_for(self._settings).stores.repository
 
     @property
     @guarded
@@ -57,34 +57,33 @@ class Content:
     @guarded
     def save(self, path: StrPath) -> None:
         """Write a copy, as `-o` does. Files of an earlier save that this lacks are removed."""
-        session = session_for(self._settings)
-        for note in session.sources().save(self._artifact, os.fsencode(path)):
-            session.notify(f"note: {note}")
+        backend = backend_for(self._settings)
+        for note in backend.stores.sources().save(self._artifact, os.fsencode(path)):
+            backend.stores.notify(f"note: {note}")
 
     @guarded
     def __fspath__(self) -> str:
         """The path of a private copy, which lasts until this process ends."""
         if not (self._copy and self._copy.is_untouched()):
             _ = self.digest
-            self._copy = private_copy(session_for(self._settings), self._artifact)
+            self._copy = private_copy(backend_for(self._settings).stores, self._artifact)
         return os.fsdecode(self._copy.path)
 
     @guarded
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds no bytes. It names the version through which a server gives each file."""
         state = {name: value for name, value in vars(self).items() if name != "_copy"}
-        if self._settings.url:
-            stored = [
-                file.identity for file in artifacts.files_of(self._artifact) if not file.remote
-            ]
-            state["offers"] = session_for(self._settings).remote().repository.offers_of(stored)
+        files = artifacts.files_of(self._artifact)
+        stored = (file.identity for file in files if not file.remote)
+        if offers := backend_for(self._settings).export_offers(stored):
+            state["offers"] = offers
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         offers = state.pop("offers", None)
         vars(self).update(state)
         if offers:
-            session_for(self._settings).remote().repository.accept_offers(offers)
+            backend_for(self._settings).import_offers(offers)
 
     def __eq__(self, other: object) -> bool:
         is_alike = isinstance(other, Content) and type(other._artifact) is type(self._artifact)

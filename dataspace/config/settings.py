@@ -56,6 +56,11 @@ class Settings(Struct, frozen=True):
     own_home: str = ""
     """`home` as it would be if no project's file could choose it."""
 
+    @property
+    def has_unused_token(self) -> bool:
+        """Return whether a token is set with no server to send it to."""
+        return bool(self.token) and not self.url
+
     def for_server(self) -> "Settings":
         """A server uses its own catalog, and leaves it to each caller what is frozen."""
         return msgspec.structs.replace(self, is_frozen=False, url="", token="", project_token="")

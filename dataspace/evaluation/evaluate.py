@@ -22,13 +22,14 @@ from dataspace_evaluator.language.eval.selectors import select
 from dataspace_evaluator.language.eval.values import Function, Site, Value
 from dataspace_evaluator.language.types.model import FuncType, RecordType, Type
 from dataspace_evaluator.language.types.modules import Module
-from dataspace_evaluator.model.grants import ANY_IMAGE, ANY_SOURCE
 
 from ..catalog.protocol import Result
 from ..runs.journal import Run, RunJournal
-from ..session import RunOptions, Session
+from ..stores import Stores
 from .executions import Executions
+from .executors import engine_services
 from .first_release import FirstRelease
+from .options import RunOptions
 from .results import ImportedPart, RestartEvaluation, ResultRecorder, WantedPart
 from .targets import Program
 
@@ -52,38 +53,34 @@ class Request(Struct, frozen=True):
     """This is given what the target selects, which may be pending, each time that it is built."""
 
 
-def permissions_here(
-    session: Session, options: RunOptions, own_name: str = ""
-) -> Permissions | None:
-    """Those of a server's modules, on the machine of one of its users."""
-    if not session.settings.url or options.trust:
+def permissions_here(stores: Stores, options: RunOptions, own_name: str = "") -> Permissions | None:
+    """Return what the catalog's modules may do on this machine, or None if they are trusted."""
+    grants = stores.module_grants
+    if grants is None or options.trust:
         return None
     remedy = "it comes from a server; if you trust it as you would a program, pass `--trust`"
-    return Permissions(
-        lambda name: None if name == own_name else frozenset({"network", ANY_SOURCE, ANY_IMAGE}),
-        remedy,
-    )
+    return Permissions(lambda name: None if name == own_name else grants, remedy)
 
 
 class Evaluation:
-    def __init__(self, session: Session, request: Request, progress: Progress) -> None:
+    def __init__(self, stores: Stores, request: Request, progress: Progress) -> None:
         program = request.program
-        self._session = session
+        self._stores = stores
         self._request = request
         self._progress = progress
         self._effects = Effects(request.effect_log)
-        first_release = FirstRelease(session.database, session.repository)
-        self._executions = Executions(session.catalog_cache, first_release)
+        first_release = FirstRelease(stores.database, stores.repository)
+        self._executions = Executions(stores.catalog_cache, first_release)
         self._recorder = ResultRecorder(
-            session.catalog_cache,
-            session.repository,
-            session.sources(),
+            stores.catalog_cache,
+            stores.repository,
+            stores.sources(),
             progress.counts,
-            session.preserve,
+            stores.preserve,
             self._executions,
         )
         self._journal = RunJournal(
-            session.database, program.run(request.command, request.params, progress.counts)
+            stores.database, program.run(request.command, request.params, progress.counts)
         )
         self._recorder.unpublished = program.name if request.is_unpublished else ""
 
@@ -171,9 +168,9 @@ class Evaluation:
             return dict(engine.evaluate(lambda: complete(Site(), params, types)))
 
     def _builder(self, serve: Serve) -> Callable[[], Value]:
-        session, request = self._session, self._request
+        stores, request = self._stores, self._request
         program, params, members = (
-            session.with_module(request.program),
+            request.program,
             request.params,
             request.members,
         )
@@ -181,9 +178,9 @@ class Evaluation:
         program.require_params(params)
         if isinstance(module := program.loaded.module, Module) and module.syntax.source.origins:
             for warning in module.warnings:  # They say what of a workflow is not done.
-                session.notify(str(warning))
-        permissions = request.permissions or permissions_here(session, request.options)
-        interpreter = Interpreter(session.notify, serve=serve, permissions=permissions)
+                stores.notify(str(warning))
+        permissions = request.permissions or permissions_here(stores, request.options)
+        interpreter = Interpreter(stores.notify, serve=serve, permissions=permissions)
 
         def build() -> Value:
             self._recorder.begin()
@@ -208,14 +205,16 @@ class Evaluation:
             may_export=command != "get",
             fail_fast=options.fail_fast,
             cached_only=options.cached_only,
-            is_frozen=self._session.settings.is_frozen,
+            is_frozen=self._stores.settings.is_frozen,
         )
-        with self._session.backends(options, self._journal, self._progress.counts) as backends:
+        with engine_services(
+            self._stores, options, self._journal, self._progress.counts
+        ) as backends:
             yield Engine(
                 backends,
                 policy,
                 self._progress,
-                self._session.notify,
+                self._stores.notify,
                 self._executions,
                 self._effects,
             )

@@ -20,6 +20,7 @@ from dataspace_evaluator.model.artifacts import Dir, File
 from ..catalog.protocol import Version
 from ..catalog.refs import Ref, parse_ref
 from ..runs.journal import Run
+from ..stores import Stores
 
 _NOT_LOADED = SystemModule({})
 
@@ -80,21 +81,18 @@ def parse_target(text: str) -> Target:
 
 
 class Program(Struct, frozen=True):
-    """A target whose module has been loaded."""
+    """A target with its module, or with only the module's interface if it is `described`."""
 
     target: Target
     loaded: Loaded
+    version: Version | None = None
+    """The version that the target's name was resolved to."""
 
     @classmethod
     def described(cls, target: Target, version: Version, interface: Interface) -> "Program":
-        return cls(
-            target, Loaded(_NOT_LOADED, interface, bundle=version.bundle, version=str(version))
-        )
-
-    @property
-    def is_described(self) -> bool:
-        """If so, there is an interface and no module."""
-        return self.loaded.module is _NOT_LOADED
+        """Return a program that can check params and be submitted as a job, but cannot run."""
+        loaded = Loaded(_NOT_LOADED, interface, bundle=version.bundle, version=str(version))
+        return cls(target, loaded, version)
 
     @property
     def name(self) -> str:
@@ -140,6 +138,14 @@ class Program(Struct, frozen=True):
             lines = (f"{n} {params[n].type}  {' '.join(params[n].doc.split())}" for n in missing)
             cause = f"{self.name} needs a value for {', '.join(f'`{name}`' for name in missing)}"
             raise UsageError(cause, detail="\n".join(map(str.rstrip, lines)))
+
+
+def load_program(stores: Stores, target: Target, version: Version | None = None) -> Program:
+    """Load a target's module. `version` is what its name has already been resolved to."""
+    if not target.is_published:
+        return Program(target, stores.loader().load(target.module))
+    resolved = version or stores.resolver.resolve(target.ref())
+    return Program(target, stores.loader(lambda _: resolved).load(target.module), resolved)
 
 
 def _text(value: Value) -> str:

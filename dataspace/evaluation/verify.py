@@ -18,7 +18,7 @@ from dataspace_evaluator.language.eval.selectors import named_members
 from dataspace_evaluator.language.eval.values import Value
 from dataspace_evaluator.language.types.model import Type
 
-from ..session import Session
+from ..stores import Stores
 from .encoding import is_data
 from .evaluate import Evaluation, Request
 
@@ -31,15 +31,15 @@ class Verification(Struct, frozen=True):
     """Whether the value rests on an exec that is marked nondeterministic."""
 
 
-def verify(session: Session, request: Request, progress: Progress) -> Verification:
+def verify_target(stores: Stores, request: Request, progress: Progress) -> Verification:
     program, roots = request.program, list[Value]()
     request = replace(request, observe=roots.append)
-    comparisons = Evaluation(session, request, progress).verify()
+    comparisons = Evaluation(stores, request, progress).verify()
     # An effect is not performed, so a value that needs one stays unknown. None is ever recorded.
     if not (program.loaded.version and (fresh := _settled(root := roots[-1]))):
         return Verification(comparisons)
     # A plan reads what was served, and neither runs nor records anything.
-    Evaluation(session, replace(request, command="plan"), Progress()).plan()
+    Evaluation(stores, replace(request, command="plan"), Progress()).plan()
     if not (served := _settled(roots[-1])):
         return Verification(comparisons)
     name = "/".join([f"{program.name}:{program.member}", *program.target.selectors])
@@ -47,13 +47,13 @@ def verify(session: Session, request: Request, progress: Progress) -> Verificati
     return Verification(comparisons, differences, bool(_marked_as_varying(root)))
 
 
-def varying_execs(session: Session, request: Request, progress: Progress) -> set[Digest]:
+def varying_execs(stores: Stores, request: Request, progress: Progress) -> set[Digest]:
     """Return the keys of the execs that are not deterministic, after running each once more."""
     roots = list[Value]()
     request = replace(request, command="verify", observe=roots.append)
     changed = {
         each.attempt.key
-        for each in Evaluation(session, request, progress).verify()
+        for each in Evaluation(stores, request, progress).verify()
         for before, again in zip(each.before, each.again, strict=True)
         if before.identity != again.identity
     }

@@ -1,5 +1,6 @@
 """A job: one evaluation that a server does for whoever asks."""
 
+import re
 import time
 from typing import Any, Literal
 
@@ -138,3 +139,7 @@ class ExecLog(Struct, frozen=True):
     title: str
     state: str
     tail: str
+
+
+def is_job_id(text: str) -> bool:
+    return bool(re.fullmatch("[0-9a-f]{12}", text))

@@ -32,8 +32,8 @@ from ..evaluation.first_release import FirstRelease
 from ..evaluation.job_results import artifacts_of_job
 from ..jobs.model import Job
 from ..runs.journal import Run
-from ..session import Session
 from .bundles import Bundles
+from .owner import OwnerStores
 
 RUNS_REMEMBERED = 1000
 
@@ -72,14 +72,14 @@ class _Inspected(Store):
 
 
 class Retention:
-    def __init__(self, session: Session) -> None:
-        self._database, self._store = session.database, session.repository
-        self._repository = _Inspected(session.database, session.repository.url)
-        self._action_cache, self._history = session.repository.local_action_cache, session.history
-        self._catalog, self._catalog_cache = session.own_catalog, session.own_catalog_cache
-        self._jobs, self._access = session.own_jobs, session.own_access
-        self._effects = session.own_effects
-        self._shared_roots = session.shared_roots
+    def __init__(self, stores: OwnerStores) -> None:
+        self._database, self._store = stores.database, stores.repository
+        self._repository = _Inspected(stores.database, stores.repository.url)
+        self._action_cache, self._history = stores.repository.local_action_cache, stores.history
+        self._catalog, self._catalog_cache = stores.catalog, stores.catalog_cache
+        self._jobs, self._access = stores.jobs, stores.access
+        self._effects = stores.effects
+        self._shared_roots = stores.shared_roots
 
     def collect(self, keep: float, *, results_only: bool, dry_run: bool) -> Collected:
         """Keep what versions, live processes, and runs of the last `keep` seconds reach."""

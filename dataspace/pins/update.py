@@ -1,135 +1,163 @@
 """Changing and checking the lock file, and telling the catalog what it holds."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 
-from dataspace_bundler.bundle.manifest import manifests_of
-from dataspace_bundler.modules.loader import CATALOG_SCHEME
-from dataspace_bundler.modules.registry import module_suffix
+from dataspace_bundler.bundle.manifest import manifests_of, read_manifest
 from dataspace_evaluator.core.diagnostics import choose_from, printable
-from dataspace_evaluator.core.errors import DataspaceError, DeniedError, NotFoundError, UsageError
+from dataspace_evaluator.core.errors import (
+    DataspaceError,
+    DeniedError,
+    NotFoundError,
+    UsageError,
+)
 from dataspace_evaluator.model.artifacts import files_of
 from dataspace_evaluator.storage.blobs import transfer
+from dataspace_evaluator.storage.blobs.tiered import Store
+from dataspace_evaluator.storage.database import Database
 
-from ..catalog.protocol import Version
+from ..catalog.cache import CatalogCache
+from ..catalog.protocol import Catalog, Version
 from ..catalog.refs import Ref, parse_ref
 from ..config.settings import current_user
-from ..evaluation.targets import parse_target
-from ..session import Session
 from .lockfile import FILE_NAME, Lock, editing_lock, find_lock
+from .resolver import Resolver
 
 Pins = dict[str, Version]
 
 
-def refs_in(session: Session, texts: Sequence[str]) -> list[Ref]:
-    """A module's file stands for all the names that it imports."""
-    refs: list[Ref] = []
+class Pinner:
+    """Edits the nearest lock file, and keeps the catalog and the local store in step with it."""
 
-    def note(ref: Ref) -> Version:
-        refs.append(ref)
-        pin = (lock := find_lock()) and lock.pins.get(str(ref))
-        return pin or session.catalog.resolve(ref).available()
+    def __init__(
+        self,
+        *,
+        catalog: Callable[[], Catalog],
+        catalog_cache: CatalogCache,
+        resolver: Resolver,
+        repository: Store,
+        database: Database,
+        notify: Callable[[str], None],
+    ) -> None:
+        """`catalog` opens the catalog, which may be out of reach when it is not needed."""
+        self._catalog = catalog
+        self._catalog_cache = catalog_cache
+        self._resolver = resolver
+        self._repository = repository
+        self._database = database
+        self._notify = notify
 
-    for target in map(parse_target, texts):
-        if module_suffix(target.module) and not target.module.startswith(CATALOG_SCHEME):
-            session.loader(note).load(target.module)
-        else:
-            refs.append(parse_ref(target.module.removeprefix(CATALOG_SCHEME)))
-    return list(dict.fromkeys(refs))
+    def add(self, refs: Sequence[Ref], to: str | None = None) -> tuple[Pins, Pins]:
+        """Return the pins before and after. An existing pin moves only if `to` is given."""
+        with self._editing() as pins:
+            before = dict(pins)
+            for ref in refs:
+                if to or str(ref) not in pins:
+                    version = self._catalog().resolve(parse_ref(f"{ref.name}@{to}") if to else ref)
+                    if not ref.covers(version.major, version.minor):
+                        raise UsageError(f"`{ref}` cannot mean {version}")
+                    pins[str(ref)] = version.available()
+        return before, pins
 
+    def update(self, refs: Sequence[Ref]) -> tuple[Pins, Pins]:
+        with self._editing() as pins:
+            before = dict(pins)
+            for asked in chosen(pins, refs):
+                pins[asked] = self._catalog().resolve(parse_ref(asked)).available()
+        return before, pins
 
-def add(session: Session, refs: Sequence[Ref], to: str | None = None) -> tuple[Pins, Pins]:
-    """The pins before and after. One that is already there moves only if it is told where to."""
-    with _editing(session) as pins:
-        before = dict(pins)
-        for ref in refs:
-            if to or str(ref) not in pins:
-                version = session.catalog.resolve(parse_ref(f"{ref.name}@{to}") if to else ref)
-                if not ref.covers(version.major, version.minor):
-                    raise UsageError(f"`{ref}` cannot mean {version}")
-                pins[str(ref)] = version.available()
-    return before, pins
+    def remove(self, refs: Sequence[Ref]) -> tuple[Pins, Pins]:
+        with self._editing() as pins:
+            before = dict(pins)
+            for asked in chosen(pins, refs):
+                del pins[asked]
+        return before, pins
 
+    def release(self, holder: str) -> None:
+        """For a lock file that no longer exists."""
+        if holder not in (holders := {pin.holder for pin in self._catalog().pins()}):
+            raise NotFoundError(
+                f"{holder} holds no pin", choose_from(holder, sorted(holders), "holders")
+            )
+        self._catalog().set_pins(holder, {})
+        self._database.write("DELETE FROM fetched WHERE holder = ?", [(holder,)])
 
-def update(session: Session, refs: Sequence[Ref]) -> tuple[Pins, Pins]:
-    with _editing(session) as pins:
-        before = dict(pins)
-        for asked in chosen(pins, refs):
-            pins[asked] = session.catalog.resolve(parse_ref(asked)).available()
-    return before, pins
-
-
-def remove(session: Session, refs: Sequence[Ref]) -> tuple[Pins, Pins]:
-    with _editing(session) as pins:
-        before = dict(pins)
-        for asked in chosen(pins, refs):
-            del pins[asked]
-    return before, pins
-
-
-def release(session: Session, holder: str) -> None:
-    """For a lock file that no longer exists."""
-    if holder not in (holders := {pin.holder for pin in session.catalog.pins()}):
-        raise NotFoundError(
-            f"{holder} holds no pin", choose_from(holder, sorted(holders), "holders")
-        )
-    session.catalog.set_pins(holder, {})
-    session.database.write("DELETE FROM fetched WHERE holder = ?", [(holder,)])
-
-
-def fetch(session: Session, refs: Sequence[Ref]) -> Pins:
-    """Keep the bundles, and what they have served, in the local store."""
-    lock, repository = required_lock(), session.repository
-    wanted = {
-        asked: session.resolver.resolve(parse_ref(asked)) for asked in chosen(lock.pins, refs)
-    }
-    _register(session, _holder(lock.path), lock.pins)
-    for version in wanted.values():
-        manifests = manifests_of(repository, version.bundle, str(version))
-        entries = (entry for m in manifests.values() for _, entry in m.bundle_imports())
-        named = {
-            (str(version), version.bundle),
-            *((e.version, e.bundle) for e in entries if e.version),
+    def fetch(self, refs: Sequence[Ref]) -> Pins:
+        """Keep the bundles, and what they have served, in the local store."""
+        lock, repository = required_lock(), self._repository
+        wanted = {
+            asked: self._resolver.resolve(parse_ref(asked)) for asked in chosen(lock.pins, refs)
         }
-        artifacts = {
-            t for m in manifests.values() for t in (*m.inputs(), *(x.source for x in m.modules))
+        self._register(_holder(lock.path), lock.pins)
+        for version in wanted.values():
+            manifests = manifests_of(repository, version.bundle, str(version))
+            entries = (entry for m in manifests.values() for _, entry in m.bundle_imports())
+            named = {
+                (str(version), version.bundle),
+                *((e.version, e.bundle) for e in entries if e.version),
+            }
+            artifacts = {
+                t for m in manifests.values() for t in (*m.inputs(), *(x.source for x in m.modules))
+            }
+            rows = [(_holder(lock.path), version.bundle, bundle) for bundle in manifests]
+            self._database.write("INSERT OR IGNORE INTO fetched VALUES (?, ?, ?)", rows)
+            artifacts.update(
+                t
+                for pair in named
+                for r in self._catalog_cache.fetch_results(*pair)
+                for t in r.artifacts
+            )
+            files = [
+                file for stored in artifacts for file in files_of(transfer.load(repository, stored))
+            ]
+            transfer.fetch(repository, files)
+        return wanted
+
+    def problems_with(self, pin: Version) -> list[str]:
+        try:
+            listed = self._catalog().resolve(pin.ref).available()
+        except DataspaceError as error:
+            return [error.diagnostics[0].cause]
+        if listed.bundle != pin.bundle:
+            return [f"this catalog's {pin} is not the bundle that was pinned"]
+        return list(listed.warnings)
+
+    def what_could_change(self, version: Version) -> Iterator[str]:
+        manifests = {
+            version.bundle: (own := read_manifest(self._repository, version.bundle, version.bundle))
         }
-        rows = [(_holder(lock.path), version.bundle, bundle) for bundle in manifests]
-        session.database.write("INSERT OR IGNORE INTO fetched VALUES (?, ?, ?)", rows)
-        artifacts.update(
-            t
-            for pair in named
-            for r in session.catalog_cache.fetch_results(*pair)
-            for t in r.artifacts
-        )
-        files = [
-            file for stored in artifacts for file in files_of(transfer.load(repository, stored))
-        ]
-        transfer.fetch(repository, files)
-    return wanted
+        with suppress(DeniedError):  # A token may read a name, and not what it imports.
+            manifests = manifests_of(self._repository, version.bundle, str(version))
+        yield from (f"open input: {each}" for each in own.open_input_lines())
+        if own.runs_on_host:
+            yield (
+                "it runs execs on the host, so a result depends on the machine that first serves it"
+            )
+        images = (image for manifest in manifests.values() for image in manifest.images)
+        for name in sorted({image.name for image in images if not image.locator}):
+            yield f"the image {name} was not pushed under that name, so it will not travel"
 
+    @contextmanager
+    def _editing(self) -> Iterator[Pins]:
+        """The catalog hears first: a pin that it knows of and no file has does no harm."""
+        with editing_lock() as (path, pins):
+            yield pins
+            self._register(holder := _holder(path), pins)
+            rows = self._database.query(
+                "SELECT holder, pinned FROM fetched WHERE holder = ?", holder
+            )
+            bundles = {pin.bundle for pin in pins.values()}
+            unwanted = [row for row in rows if row[1] not in bundles]
+            self._database.write("DELETE FROM fetched WHERE holder = ? AND pinned = ?", unwanted)
 
-def problems_with(session: Session, pin: Version) -> list[str]:
-    try:
-        listed = session.catalog.resolve(pin.ref).available()
-    except DataspaceError as error:
-        return [error.diagnostics[0].cause]
-    if listed.bundle != pin.bundle:
-        return [f"this catalog's {pin} is not the bundle that was pinned"]
-    return list(listed.warnings)
-
-
-def what_could_change(session: Session, version: Version) -> Iterator[str]:
-    manifests = {version.bundle: (own := session.manifest(version.bundle))}
-    with suppress(DeniedError):  # A token may read a name, and not what it imports.
-        manifests = manifests_of(session.repository, version.bundle, str(version))
-    yield from (f"open input: {each}" for each in own.open_input_lines())
-    if own.runs_on_host:
-        yield "it runs execs on the host, so a result depends on the machine that first serves it"
-    images = (image for manifest in manifests.values() for image in manifest.images)
-    for name in sorted({image.name for image in images if not image.locator}):
-        yield f"the image {name} was not pushed under that name, so it will not travel"
+    def _register(self, holder: str, pins: Mapping[str, Version]) -> None:
+        try:
+            self._catalog().set_pins(holder, pins)
+        except DeniedError:
+            self._notify(
+                "note: with no token the server is not told of these pins, and may retire them"
+            )
 
 
 def chosen(pins: Mapping[str, Version], refs: Sequence[Ref]) -> list[str]:
@@ -151,27 +179,6 @@ def required_lock() -> Lock:
             f"there is no {FILE_NAME} here or above", "make one with `dataspace pin REF`"
         )
     return lock
-
-
-@contextmanager
-def _editing(session: Session) -> Iterator[Pins]:
-    """The catalog hears first: a pin that it knows of and no file has does no harm."""
-    with editing_lock() as (path, pins):
-        yield pins
-        _register(session, holder := _holder(path), pins)
-        rows = session.database.query("SELECT holder, pinned FROM fetched WHERE holder = ?", holder)
-        bundles = {pin.bundle for pin in pins.values()}
-        unwanted = [row for row in rows if row[1] not in bundles]
-        session.database.write("DELETE FROM fetched WHERE holder = ? AND pinned = ?", unwanted)
-
-
-def _register(session: Session, holder: str, pins: Mapping[str, Version]) -> None:
-    try:
-        session.catalog.set_pins(holder, pins)
-    except DeniedError:
-        session.notify(
-            "note: with no token the server is not told of these pins, and may retire them"
-        )
 
 
 def _holder(path: str) -> str:

@@ -32,7 +32,7 @@ from dataspace_evaluator.storage.sources.lookup import AllSources
 from dataspace_evaluator.storage.sources.protocol import Sources
 
 from ..catalog.refs import Ref
-from ..session import Session
+from ..stores import Stores
 from .unlisted_columns import with_all_columns
 
 _MAX_NAMED = 20
@@ -53,17 +53,17 @@ class DataBundler:
 
     def __init__(
         self,
-        session: Session,
+        stores: Stores,
         options: TableOptions = DEFAULTS,
         follows: Ref | None = None,
         report: Report = lambda *_: None,
     ) -> None:
         """A table is read against the columns of the version that it follows."""
         options.validate()
-        self._session, self.options, self._follows, self._report = session, options, follows, report
+        self._stores, self.options, self._follows, self._report = stores, options, follows, report
 
     def path(self, path: str, *, copy_sources: bool) -> Digest:
-        repository, sources = self._session.repository, self._session.sources()
+        repository, sources = self._stores.repository, self._stores.sources()
         if is_remote(os.fsencode(path)):
             refuse_table_options(self.options, "a URL, which is kept by reference")
             content = sources.store(_at_url(sources, path), copy_sources=copy_sources)
@@ -76,7 +76,7 @@ class DataBundler:
         if not isinstance(artifact, File):
             refuse_table_options(self.options, "a directory")
             artifact = self._without_sensitive(artifact)
-            note_ignored(self._session, sources)
+            note_ignored(self._stores, sources)
         current_activity().begin("storing", sum(file.size for file in files_of(artifact)))
         is_typed = (kind_of_file(path) or self.options.given()) and not self.options.raw
         with ThreadPoolExecutor(1) as pool:  # Opening the catalog takes as long as a large copy.
@@ -93,7 +93,7 @@ class DataBundler:
         from dataspace_bundler.importers.tables.frames.write import write_frame
         from dataspace_evaluator.formats.pandas_metadata import UNNAMED_INDEX
 
-        repository, previous = self._session.repository, self._previous()
+        repository, previous = self._stores.repository, self._previous()
         # A filter that happens to keep every row must not take a column away.
         has_index = previous and any(c.name == UNNAMED_INDEX for c in previous.refinement.columns)
         with repository.temporary() as path:
@@ -110,7 +110,7 @@ class DataBundler:
             return listed
         named = [f"{os.fsdecode(path)} ({reason})" for path, reason in sensitive.items()]
         remedy = f"to publish one, put `!PATH` in the directory's {IGNORE_FILE}"
-        self._session.notify(printable(f"note: left out {first_few(named, _MAX_NAMED)}; {remedy}"))
+        self._stores.notify(printable(f"note: left out {first_few(named, _MAX_NAMED)}; {remedy}"))
         files = {path: file for path, file in listed.files.items() if path not in sensitive}
         return Dir(files, listed.executable - sensitive.keys(), listed.empty)
 
@@ -119,7 +119,7 @@ class DataBundler:
     ) -> Digest:
         from dataspace_bundler.importers.tables.convert import import_file
 
-        repository, listed = self._session.repository, previous.refinement if previous else None
+        repository, listed = self._stores.repository, previous.refinement if previous else None
         current_activity().begin("checking every row")
         found = import_file(repository, raw, name, self.options, listed)
         if previous and any(previous.refinement.shortfalls(found.refinement)):
@@ -137,7 +137,7 @@ class DataBundler:
     def _previous(self) -> _Previous | None:
         with suppress(NotFoundError):
             if self._follows:
-                catalog = self._session.catalog
+                catalog = self._stores.catalog
                 version = catalog.resolve(self._follows)
                 main = catalog.interface(version.ref).exports.fields.get("Main", FILE)
                 if refinement := refinement_of(main):
@@ -145,12 +145,10 @@ class DataBundler:
         return None
 
 
-def note_ignored(session: Session, sources: AllSources) -> None:
+def note_ignored(stores: Stores, sources: AllSources) -> None:
     """Tell the user which paths were left out of the directories that are being bundled."""
     if sources.ignored:
-        session.notify(
-            printable(f"note: left out {first_few(sorted(sources.ignored), _MAX_NAMED)}")
-        )
+        stores.notify(printable(f"note: left out {first_few(sorted(sources.ignored), _MAX_NAMED)}"))
 
 
 def refuse_table_options(options: TableOptions, what: str) -> None:
@@ -172,11 +170,11 @@ def _at_url(sources: Sources, url: str) -> Artifact:
     return listed
 
 
-def checked_content(session: Session, manifest: Manifest) -> ArtifactRef | None:
+def checked_content(stores: Stores, manifest: Manifest) -> ArtifactRef | None:
     """`Main`, if the bundle is plain data. It is served with no cast, so its type must hold."""
     if (data := plain_data(manifest)) and data.refinement:
         if data.content.is_index:
             raise RefusedError("only a file that is in the store can be published with a type")
         file = File(data.content.size, data.content.digest)
-        session.contents.require(file, data.refinement, "`Main`")
+        stores.contents.require(file, data.refinement, "`Main`")
     return data.content if data else None

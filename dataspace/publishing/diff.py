@@ -19,7 +19,7 @@ from dataspace_evaluator.storage.blobs.protocol import Repository
 
 from ..catalog.compatibility import breaks, changed_defaults
 from ..runs.differences import compare_dirs
-from ..session import Session
+from ..stores import Stores
 
 Entry = TypeVar("Entry")
 
@@ -34,10 +34,10 @@ class Side(Struct, frozen=True):
     interface: Interface
 
 
-def compare(session: Session, old: Side, new: Side) -> dict[str, list[str]]:
+def compare(stores: Stores, old: Side, new: Side) -> dict[str, list[str]]:
     """Lines by topic."""
-    repository, was, now = session.repository, old.interface, new.interface
-    before, after = session.manifest(old.bundle), session.manifest(new.bundle)
+    repository, was, now = stores.repository, old.interface, new.interface
+    before, after = stores.manifest(old.bundle), stores.manifest(new.bundle)
     found = {
         "breaking": breaks(was, now),
         "interface": _additions(was, now),

@@ -1,6 +1,6 @@
 """Publishing versions again, on what their imports, sources and images mean now."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -17,14 +17,16 @@ from dataspace_evaluator.model.artifacts import ArtifactRef, Dir, File, is_remot
 from dataspace_evaluator.model.execs import Image
 
 from ..catalog.compatibility import breaks
-from ..catalog.protocol import Version
+from ..catalog.protocol import Publication, Version
 from ..catalog.refs import Ref, parse_ref
 from ..evaluation.evaluate import Evaluation, Request
+from ..evaluation.executors import local_executor
+from ..evaluation.options import RunOptions
 from ..evaluation.targets import Program, Target
 from ..pins.lockfile import find_lock
-from ..session import RunOptions, Session
+from ..stores import Stores
 from .candidates import data_of
-from .publish import PublishOptions, bundle, publish
+from .publish import PublishOptions, PublishRequest, bundle
 
 
 class Refreshed(Struct):
@@ -40,26 +42,28 @@ class Refreshed(Struct):
 class Refresher:
     def __init__(
         self,
-        session: Session,
+        stores: Stores,
+        publish: Callable[[PublishRequest, Progress], Publication],
         only: tuple[str, ...],
         how: PublishOptions,
         options: RunOptions,
         progress: Progress,
     ) -> None:
         """With `only`, other imports and sources stay as they are."""
-        self._session = session
+        self._stores = stores
         self._only = set(map(_name_or_url, only))
+        self._publish = publish
         self._how = how
         self._options = options
         self._progress = progress
         self._unpublished: dict[str, Version] = {}
-        self._loader = session.loader()
+        self._loader = stores.loader()
 
     def refresh(self, ref: Ref, *, downstream: bool) -> Iterator[Refreshed]:
         """In dependency order. One that fails holds back none that can do without it."""
         if ref.tag or ref.minor is not None:
             raise UsageError("a version never changes", "refresh `NAME`, or `NAME@MAJOR`")
-        first = self._session.catalog.resolve(ref)
+        first = self._stores.catalog.resolve(ref)
         versions = [first, *self._downstream(first)] if downstream else [first]
         if self._only:
             self._require_imported(versions)
@@ -77,7 +81,7 @@ class Refresher:
         is listed, since that may get a new version too."""
         import networkx
 
-        catalog, newest = self._session.catalog, {first.name: first}
+        catalog, newest = self._stores.catalog, {first.name: first}
         graph: networkx.DiGraph[str] = networkx.DiGraph()
         graph.add_node(first.name)
         for name in (waiting := [first.name]):
@@ -93,7 +97,7 @@ class Refresher:
         return [newest[name] for name in networkx.lexicographical_topological_sort(graph)]
 
     def _importers(self, name: str) -> set[str]:
-        catalog = self._session.catalog
+        catalog = self._stores.catalog
         return {
             link.importer
             for version in catalog.versions(name)
@@ -108,29 +112,30 @@ class Refresher:
                 raise UsageError(f"nothing that would be refreshed imports `{name}`")
 
     def _imported_names(self, version: Version) -> set[str]:
-        links = self._session.catalog.lineage(version.ref)[0]
+        links = self._stores.catalog.lineage(version.ref)[0]
         return {link.imported.partition("@")[0] for link in links if link.importer == str(version)}
 
     def _urls(self, version: Version) -> set[str]:
-        if version.is_gone and self._session.repository.missing([version.bundle]):
+        if version.is_gone and self._stores.repository.missing([version.bundle]):
             return set()
-        manifest = self._session.manifest(version.bundle)
+        manifest = self._stores.manifest(version.bundle)
         params = (param for module in manifest.modules for param in module.params.values())
         return {data.url for data in manifest.data} | {param.url for param in params}
 
     def _refresh(self, outcome: Refreshed) -> None:
-        session, version = self._session, outcome.before
-        if version.is_gone and session.repository.missing([version.bundle]):
+        stores, version = self._stores, outcome.before
+        if version.is_gone and stores.repository.missing([version.bundle]):
             version.available()
-        manifest = self._updated(session.manifest(version.bundle), outcome)
+        manifest = self._updated(stores.manifest(version.bundle), outcome)
         if not outcome.changes:
             return
         program = Program(Target(version.name), self._loader.thaw(manifest, str(version)))
-        digest = bundle(session, program, {}, self._options, copy_sources=manifest.copies_sources)
+        digest = bundle(stores, program, {}, self._options, copy_sources=manifest.copies_sources)
         message = self._how.message or f"refresh: {'; '.join(outcome.changes)}"
         how = replace(self._how, message=message, based_on=version.bundle)
         ref = Ref(version.name, version.major)
-        outcome.after = publish(session, ref, digest, how, self._options, self._progress).version
+        publishing = PublishRequest(ref, lambda _: digest, how, self._options)
+        outcome.after = self._publish(publishing, self._progress).version
         if how.dry_run:
             self._unpublished[str(version)] = outcome.after
             program = replace(program, loaded=self._loader.load_bundle(digest, str(outcome.after)))
@@ -142,7 +147,7 @@ class Refresher:
                     replace(self._options, trust=True),
                     data_of(program.loaded.interface),
                 )
-                outcome.plan, _ = Evaluation(session, request, Progress()).plan()
+                outcome.plan, _ = Evaluation(stores, request, Progress()).plan()
 
     def _updated(self, manifest: Manifest, outcome: Refreshed) -> Manifest:
         def updated(text: str, entry: int | BundleImport) -> int | BundleImport:
@@ -183,7 +188,7 @@ class Refresher:
         """Look a copied dir up again, without reading the files that no run could reach."""
         if not self._may_move(old.url):
             return old
-        sources = self._session.sources()
+        sources = self._stores.sources()
         whole = sources.look_up("dir", encode_text(old.url))
         assert isinstance(whole, Dir)
         files = {p: file for p, file in whole.files.items() if decode_text(p) not in old.withheld}
@@ -200,7 +205,7 @@ class Refresher:
     ) -> ArtifactRef:
         if not self._may_move(url):
             return stored
-        sources = self._session.sources()
+        sources = self._stores.sources()
         artifact = sources.look_up(stored.kind, encode_text(url))
         found = sources.store(artifact, copy_sources=is_copied)
         if found == stored or (url.startswith("http") and self._is_same_file(stored, found)):
@@ -213,7 +218,7 @@ class Refresher:
 
     def _is_same_file(self, old: ArtifactRef, new: ArtifactRef) -> bool:
         """A file that was frozen before its ETag was reliable has not changed by gaining one."""
-        sources = self._session.sources()
+        sources = self._stores.sources()
         before, after = sources.load(old), sources.load(new)
         if not (isinstance(before, File) and isinstance(after, File) and after.remote):
             return False
@@ -238,7 +243,7 @@ class Refresher:
         elif found.major != current.major and asked == Ref(asked.name):
             remedy = f"publish {outcome.before.name} from its sources to take it up"
             outcome.notes.append(f"{found} is a new major version; {remedy}")
-            found = self._session.catalog_cache.resolve(Ref(asked.name, current.major))
+            found = self._stores.catalog_cache.resolve(Ref(asked.name, current.major))
             found = self._unpublished.get(str(found), found).available()
         if found.bundle == entry.bundle:
             return entry
@@ -252,7 +257,7 @@ class Refresher:
 
     def _resolve(self, asked: Ref) -> Version:
         """A dry run sees the versions that it would have published."""
-        found = self._session.resolver.resolve(asked, even_if_gone=True)
+        found = self._stores.resolver.resolve(asked, even_if_gone=True)
         moves = not (asked.tag or asked.minor is not None or _is_pinned(asked))
         return (self._unpublished.get(str(found), found) if moves else found).available()
 
@@ -260,7 +265,9 @@ class Refresher:
         if not self._options.pull:
             return image
         # One that no registry has can have moved only in the local engine.
-        with self._session.executor(replace(self._options, pull=bool(image.locator))) as executor:
+        with local_executor(
+            self._stores, replace(self._options, pull=bool(image.locator))
+        ) as executor:
             found = executor.resolve(image.name)
         if found.id == image.id:
             return image

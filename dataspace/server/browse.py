@@ -19,7 +19,7 @@ from dataspace_evaluator.storage.blobs import transfer
 
 from ..catalog.protocol import Version
 from ..evaluation.job_results import read_job_result
-from ..evaluation.plain_data import content_of
+from ..evaluation.plain_data import plain_main
 from ..evaluation.targets import Target
 from ..jobs.model import Job
 from .context import RequestContext
@@ -49,12 +49,12 @@ class Root(Struct, frozen=True):
 def root_of(context: RequestContext, target: Target, job_id: str | None = None) -> Root:
     """The value of that job, or else of the target with its default params, if it is cached."""
     version = context.catalog.resolve(target.ref()).available()
-    if version.content and target.member in ("", "Main") and not job_id:
-        content = content_of(context.session, version)
-        whole = Place(_light(context, content), context.session.content_type(version))
+    if not job_id and (main := plain_main(context.stores, version, target.member)):
+        content, type = main
+        whole = Place(_light(context, content), type)
         return Root(version, None, descend(context, whole, target.selectors))
     if version.format and target.member == "Raw" and not job_id:
-        raw = context.session.manifest(version.bundle).data[1:]
+        raw = context.stores.manifest(version.bundle).data[1:]
         if raw and not raw[0].content.is_index:
             whole = Place(_light(context, raw[0].content), FILE)
             return Root(version, None, descend(context, whole, target.selectors))
@@ -71,7 +71,7 @@ def root_of(context: RequestContext, target: Target, job_id: str | None = None) 
 def place_of(context: RequestContext, job: Job) -> Place | None:
     if not job.answer:
         return None
-    answer = read_job_result(context.session.repository, job.answer)
+    answer = read_job_result(context.stores.repository, job.answer)
     return Place(answer.value(partial(_light, context)), answer.type)
 
 
@@ -107,9 +107,7 @@ def open_listing(context: RequestContext, stored: ArtifactRef | Dir) -> ListingR
         return ListingReader(io.BytesIO(stored.remote_listing()))
     try:
         return ListingReader(
-            context.streams.enter_context(
-                context.session.repository.open_blob_ranged(stored.digest)
-            )
+            context.streams.enter_context(context.stores.repository.open_blob_ranged(stored.digest))
         )
     except ValueError:
         raise DamagedError("this dir's listing is damaged") from None
@@ -129,4 +127,4 @@ def _in_dir(context: RequestContext, place: Place, path: bytes) -> Place:
 
 def _light(context: RequestContext, stored: ArtifactRef) -> Artifact | ArtifactRef:
     is_listing = stored.kind == "dir" and not stored.has_remote_files
-    return stored if is_listing else transfer.load(context.session.repository, stored)
+    return stored if is_listing else transfer.load(context.stores.repository, stored)

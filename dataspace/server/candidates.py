@@ -62,7 +62,7 @@ def settled(context: RequestContext, submission: Submission) -> Submission:
         raise UnavailableError(f"job {job.id} is still evaluating this bundle", remedy)
     own: tuple[Result, ...] = ()
     if job.answer:
-        encoded = read_job_result(context.session.repository, job.answer).encoded
+        encoded = read_job_result(context.stores.repository, job.answer).encoded
         own = msgpack.decode(encoded, type=tuple[Result, ...])
     if job.state == "done":
         return replace(submission, results=own, assumptions=())
@@ -117,7 +117,7 @@ def _candidate(
 ) -> Candidate:
     imports = tuple(sorted({each.version for each in submission.imports}))
     names = submission.ref.name, *(version.partition("@")[0] for version in imports)
-    grants = [sorted(context.session.own_access.grants_of(name)) for name in names]
+    grants = [sorted(context.backend.grants_as_owner(name)) for name in names]
     fingerprint = digest_of(msgpack.encode(grants))
     return Candidate(
         submission.bundle, submission.checks, tuple(sorted(members)), imports, fingerprint

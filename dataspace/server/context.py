@@ -1,61 +1,68 @@
-"""A server's process, and one caller's view of it."""
+"""A server's process, and one request's view of it."""
 
+import logging
 from contextlib import ExitStack
-from functools import cached_property
-
-from dataspace_evaluator.storage.database import Database
 
 from ..auth.sql import SqlAccess
+from ..backends.local import LocalBackend
 from ..catalog.sql.catalog import SqlCatalog
-from ..catalog.sql.database import CatalogDatabase
 from ..config.settings import Settings
 from ..jobs.queue import SqlJobs
 from ..principal import Principal
-from ..session import Session, open_catalog_database
+from ..stores import Databases, Stores
 from .blob_access import BlobAccessIndex
 from .redaction import PathRedactor
+
+log = logging.getLogger(__name__)
 
 ANONYMOUS = Principal("anonymous", "read", is_anonymous=True)
 
 
 class Service:
-    """What all requests to one process share."""
+    """What all the requests to one process share."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.store = Database(settings.home)
-        self.database: CatalogDatabase = open_catalog_database(settings, is_pooled=True)
-        self.reach = BlobAccessIndex()
+        self.databases = Databases(settings, is_pooled=True)
+        self.blob_access = BlobAccessIndex()
         self.redactor = PathRedactor(settings)
+        self._access = SqlAccess(self.databases.catalog, ANONYMOUS)
 
     def authenticate(self, token: str) -> Principal | None:
-        return SqlAccess(self.database, ANONYMOUS).authenticate(token)
+        return self._access.authenticate(token)
 
     def close(self) -> None:
-        self.database.close()
-        self.store.close()
+        self.databases.close()
 
 
 class RequestContext:
-    """Everything that it reads or changes is bounded by its principal."""
+    """The backend and the job queue of one request, both bound to its caller."""
 
     def __init__(self, service: Service, principal: Principal) -> None:
         self.service = service
         self.principal = principal
-        self.catalog = SqlCatalog(service.database, principal)
-        self.access = SqlAccess(service.database, principal)
-        self.jobs = SqlJobs(service.database, principal)
+        self.backend = LocalBackend(
+            service.databases, principal, _log_note, _log_note, closes_databases=False
+        )
+        self.jobs = SqlJobs(service.databases.catalog, principal)
         self.streams = ExitStack()
 
-    @cached_property
-    def session(self) -> Session:
-        """Of its own, so that what it holds against `gc` is let go when it ends."""
-        shared = self.service.store, self.service.database
-        session = Session(self.service.settings, print, print, shared)
-        session.repository.bans.scope = self.principal.prefixes
-        return session
+    @property
+    def catalog(self) -> SqlCatalog:
+        return self.backend.catalog
+
+    @property
+    def access(self) -> SqlAccess:
+        return self.backend.access
+
+    @property
+    def stores(self) -> Stores:
+        return self.backend.stores
 
     def close(self) -> None:
         self.streams.close()
-        if "session" in vars(self):
-            self.session.close()
+        self.backend.close()
+
+
+def _log_note(line: str) -> None:
+    log.info("%s", line)

@@ -10,11 +10,10 @@ from .context import RequestContext
 
 def sources(context: RequestContext, ref: str) -> dict[str, str]:
     """By path, the entry point first."""
-    session, version = context.session, context.catalog.resolve(parse_ref(ref)).available()
-    modules = reversed(session.manifest(version.bundle).modules)
+    stores, version = context.stores, context.catalog.resolve(parse_ref(ref)).available()
+    modules = reversed(stores.manifest(version.bundle).modules)
     return {
-        m.path: decode_text(transfer.read_blob(session.repository, m.source.digest))
-        for m in modules
+        m.path: decode_text(transfer.read_blob(stores.repository, m.source.digest)) for m in modules
     }
 
 
@@ -23,4 +22,4 @@ def difference(context: RequestContext, old: str, new: str) -> dict[str, list[st
         version = context.catalog.resolve(parse_ref(ref)).available()
         return Side(str(version), version.bundle, context.catalog.interface(version.ref))
 
-    return compare(context.session, side(old), side(new))
+    return compare(context.stores, side(old), side(new))

@@ -56,7 +56,7 @@ def ask(
     question = JobRequest(str(version), program.member, target.selectors, plain, command, frozen)
     cached_only |= command == "get" and not context.principal.may("run")
     job = context.jobs.submit(question, inputs, cached_only=cached_only)
-    if job.answer and _has_lost_bytes(context.session.repository, job.answer):
+    if job.answer and _has_lost_bytes(context.stores.repository, job.answer):
         context.jobs.delete([job.id])
         job = context.jobs.submit(question, inputs, cached_only=cached_only)
     return shown(context, job)
@@ -107,7 +107,7 @@ def logs(context: RequestContext, job: Job) -> list[ExecLog]:
     """The ends of its execs' logs: those that failed or are running, and then the latest."""
     if not (job.status.run and _may_see_inside(context, job)):
         return []
-    history = context.session.history
+    history = context.stores.history
     with suppress(NotFoundError):
         attempts = history.telling_attempts(history.run(job.status.run), MAX_LOGS)
         return [ExecLog(a.id, a.title, a.state, _tail(context, a)) for a in attempts]
@@ -135,7 +135,7 @@ def _inputs(
         return []
     # Before their sizes are looked at, which would show whether the store has them.
     require_citable(context, digests := {digest for _, digest in cited}, through)
-    sizes = context.session.repository.sizes_of(digests)
+    sizes = context.stores.repository.sizes_of(digests)
     inputs = [ArtifactRef(kind, digest, sizes[digest]) for kind, digest in dict.fromkeys(cited)]
     require_artifacts(context, inputs, through)
     return inputs
@@ -150,7 +150,7 @@ def _may_see_inside(context: RequestContext, job: Job) -> bool:
 
 
 def _tail(context: RequestContext, attempt: Attempt) -> str:
-    log, repository = attempt.log, context.session.repository
+    log, repository = attempt.log, context.stores.repository
     with (
         suppress(NotFoundError, FileNotFoundError),
         repository.open_blob_ranged(log)

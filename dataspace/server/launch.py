@@ -1,14 +1,16 @@
 """Running gunicorn, and a worker beside it, until told to stop."""
 
+import logging
 import socket
 import subprocess
 import sys
 import time
-from collections.abc import Callable
 from contextlib import ExitStack
 
 from dataspace_evaluator.core.errors import UnavailableError
 from dataspace_evaluator.core.platform import die_with_parent
+
+log = logging.getLogger(__name__)
 
 THREADS = 8
 """In each of gunicorn's processes. A download holds one for as long as it takes."""
@@ -28,7 +30,6 @@ def serve(
     listener: socket.socket,
     workers: int,
     jobs: int,
-    log: Callable[[str], None],
     *,
     public_read: bool,
 ) -> None:
@@ -60,7 +61,7 @@ def serve(
         while web.poll() is None:
             if jobs and (not worker or worker.poll() is not None):
                 if worker:
-                    log("the worker has died, so another is starting")
+                    log.warning("the worker has died, so another is starting")
                 worker = start([*python, "dataspace", "worker", "--jobs", str(jobs)])
             time.sleep(1)
     raise UnavailableError(f"gunicorn ended with status {web.returncode}")

@@ -12,7 +12,7 @@ from dataspace_evaluator.core.errors import RefusedError, UsageError
 from ..catalog.protocol import Publication, Result, Submission
 from ..catalog.refs import parse_ref
 from ..publishing.data import checked_content
-from ..publishing.publish import catalog_imports, commit
+from ..publishing.publish import catalog_imports
 from . import candidates
 from .blobs import require_artifacts, require_citable
 from .context import RequestContext
@@ -24,14 +24,12 @@ MAX_NESTED = 100
 
 def publish(context: RequestContext, claimed: Submission, through: Sequence[str]) -> Publication:
     submission = candidates.settled(context, checked(context, claimed, through))
-    published = commit(context.session, context.catalog, submission)
-    context.session.own_catalog_cache.catch_up()  # The store notes whose data it holds, for `gc`.
-    return published
+    return context.backend.commit(submission)
 
 
 def checked(context: RequestContext, claimed: Submission, through: Sequence[str]) -> Submission:
     """Return the submission with the interface, imports and content that its bundle has."""
-    name, session = claimed.ref.name, context.session
+    name, stores = claimed.ref.name, context.stores
     context.principal.require("publish", name)
     if not all(map(_is_well_formed, claimed.results)):
         raise UsageError("a result's `params` and `part` must be digests, and its `member` a name")
@@ -42,12 +40,12 @@ def checked(context: RequestContext, claimed: Submission, through: Sequence[str]
     require_artifacts(
         context, artifacts + [t for result in claimed.results for t in result.artifacts], through
     )
-    content = checked_content(session, manifests[0])
+    content = checked_content(stores, manifests[0])
     if content and not any(manifests[0].bundle_imports()):
-        interface = session.loader().load_bundle(claimed.bundle, name).interface
+        interface = stores.loader().load_bundle(claimed.bundle, name).interface
     else:
-        interface = interface_within_limits(session.settings, claimed.bundle, name)
-    imports = catalog_imports(session, claimed.bundle)
+        interface = interface_within_limits(stores.settings, claimed.bundle, name)
+    imports = catalog_imports(stores, claimed.bundle)
     results = tuple(
         replace(result, bundle=claimed.bundle, inputs=(), text_sources=None)
         for result in claimed.results
@@ -90,12 +88,12 @@ def _own_manifests(
     for digest in (waiting := [bundle]):
         require_citable(context, [digest], through)
         if (
-            context.session.repository.sizes_of([digest])[digest] > MAX_MANIFEST_SIZE
+            context.stores.repository.sizes_of([digest])[digest] > MAX_MANIFEST_SIZE
             or len(waiting) > MAX_NESTED
         ):
             limits = f"{MAX_MANIFEST_SIZE >> 20} MiB, and nest {MAX_NESTED} others"
             raise RefusedError(f"a bundle's manifest may be {limits}, at most")
-        found.append(context.session.manifest(digest))
+        found.append(context.stores.manifest(digest))
         for _, entry in found[-1].bundle_imports():
             if not entry.version:
                 waiting += [entry.bundle] * (entry.bundle not in waiting)

@@ -1,6 +1,7 @@
 """The summary of a table, which is worked out once. A large table's is not waited for."""
 
 import io
+import logging
 import threading
 from contextlib import closing, suppress
 from functools import partial
@@ -19,6 +20,8 @@ from dataspace_evaluator.storage.locks import LocalClaims
 
 from .context import RequestContext
 
+log = logging.getLogger(__name__)
+
 QUICK_SIZE = 4 << 20
 
 _ONE_AT_A_TIME = threading.Lock()
@@ -28,7 +31,7 @@ def summary_of(
     context: RequestContext, file: File, refinement: Refinement, names: list[str] | None
 ) -> Summary | None:
     """Of those columns or all, which is always the same for one table. None until it is ready."""
-    store, key = context.session.repository, Derived.of(SUMMARY, refinement, file)
+    store, key = context.stores.repository, Derived.of(SUMMARY, refinement, file)
     if not derived.look_up(store, [key])[0]:
         if file.size <= QUICK_SIZE:
             _make(store, key, file, refinement, names)
@@ -52,11 +55,11 @@ def _make_alone(
     """Unless another of the server's processes is at it."""
     try:
         with closing(context), closing(LocalClaims(context.service.settings.home)) as claims:
-            store = context.session.repository
+            store = context.stores.repository
             if claims.claim(key.key) and not derived.look_up(store, [key])[0]:
                 _make(store, key, file, refinement, names)
     except (DataspaceError, OSError) as error:
-        print(f"cannot summarise a table: {error}")
+        log.warning("cannot summarise a table: %s", error)
     finally:
         _ONE_AT_A_TIME.release()
 

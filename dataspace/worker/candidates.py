@@ -19,10 +19,11 @@ from ..auth.model import GRANT_REMEDY
 from ..catalog.protocol import Result
 from ..evaluation.evaluate import Evaluation, Request
 from ..evaluation.job_results import JobResult
+from ..evaluation.options import RunOptions
 from ..evaluation.targets import Program, Target
 from ..jobs.model import Job
+from ..maintenance.owner import OwnerStores
 from ..publishing.candidates import OBSTACLES, evaluate_candidate
-from ..session import RunOptions, Session
 from .probe import require_runnable
 
 
@@ -35,14 +36,14 @@ class PartlyComputed(Exception):
         self.answer = answer
 
 
-def perform(session: Session, job: Job, start: Callable[[Request], Evaluation]) -> Digest:
+def perform(stores: OwnerStores, job: Job, start: Callable[[Request], Evaluation]) -> Digest:
     """Evaluate a candidate, and return an answer that holds its results in place of a value."""
     version, candidate = job.question.version, job.question.candidate
     assert candidate
     name = version.partition("@")[0]
-    loaded = replace(session.loader().load_bundle(candidate.bundle, name), version=version)
+    loaded = replace(stores.loader().load_bundle(candidate.bundle, name), version=version)
     options = RunOptions(allow_aws=True, cached_only=job.cached_only)
-    permissions = Permissions(session.own_access.grants_of, GRANT_REMEDY)
+    permissions = Permissions(stores.access.grants_of, GRANT_REMEDY)
     program = Program(Target(name), loaded)
     request = Request("get", program, {}, options, permissions=permissions, is_unpublished=True)
 
@@ -52,11 +53,11 @@ def perform(session: Session, job: Job, start: Callable[[Request], Evaluation]) 
     if candidate.is_probe:
         if candidate.members:
             with suppress(NotCachedError):
-                return _store_answer(session, evaluate((), candidate.members))
-        require_runnable(session, loaded, permissions)
-        return _store_answer(session, ())
+                return _store_answer(stores, evaluate((), candidate.members))
+        require_runnable(stores, loaded, permissions)
+        return _store_answer(stores, ())
     try:
-        return _store_answer(session, evaluate(candidate.checks, candidate.members))
+        return _store_answer(stores, evaluate(candidate.checks, candidate.members))
     except OBSTACLES as obstacle:
         if len(exports := dict.fromkeys([*candidate.checks, *candidate.members])) == 1:
             raise
@@ -70,12 +71,12 @@ def perform(session: Session, job: Job, start: Callable[[Request], Evaluation]) 
                 computed.append(export)
         members = tuple(member for member in candidate.members if member in computed)
         checks = tuple(check for check in candidate.checks if check in computed)
-        answer = _store_answer(session, evaluate(checks, members))
-        session.repository.sync()
+        answer = _store_answer(stores, evaluate(checks, members))
+        stores.repository.sync()
         raise PartlyComputed(obstacle, tuple(computed), answer) from None
 
 
-def _store_answer(session: Session, results: tuple[Result, ...]) -> Digest:
+def _store_answer(stores: OwnerStores, results: tuple[Result, ...]) -> Digest:
     artifacts = [stored for result in results for stored in result.artifacts]
     answer = JobResult(UNIT, artifacts, Raw(msgpack.encode(results)))
-    return session.repository.put(io.BytesIO(msgpack.encode(answer))).identity
+    return stores.repository.put(io.BytesIO(msgpack.encode(answer))).identity

@@ -5,23 +5,23 @@ from dataspace_evaluator.model.executions import Effect
 from dataspace_evaluator.storage.blobs.transfer import blobs_in
 
 from ..jobs.model import Job
-from ..session import Session
+from ..maintenance.owner import OwnerStores
 
 
 class JobEffects:
-    def __init__(self, session: Session, job: Job) -> None:
-        self._session = session
+    def __init__(self, stores: OwnerStores, job: Job) -> None:
+        self._stores = stores
         self._job = job
 
     def read(self) -> list[Effect]:
-        return self._session.own_effects.of_job(self._job) if self._job.attempts > 1 else []
+        return self._stores.effects.of_job(self._job) if self._job.attempts > 1 else []
 
     def write(self, effect: Effect) -> None:
         if effect.outputs:
-            repository = self._session.repository
+            repository = self._stores.repository
             repository.sync()
-            self._session.preserve(b for out in effect.outputs for b in blobs_in(repository, out))
-        self._session.own_effects.write(self._job, effect)
+            self._stores.preserve(b for out in effect.outputs for b in blobs_in(repository, out))
+        self._stores.effects.write(self._job, effect)
 
     def remove(self, id: Digest) -> None:
-        self._session.own_effects.remove(self._job, id)
+        self._stores.effects.remove(self._job, id)

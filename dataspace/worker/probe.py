@@ -13,16 +13,18 @@ from dataspace_evaluator.model.execs import HOST
 from dataspace_evaluator.model.grants import IMAGE
 
 from ..catalog.protocol import NO_PARAMS
-from ..session import RunOptions, Session
+from ..evaluation.executors import local_executor
+from ..evaluation.options import RunOptions
+from ..maintenance.owner import OwnerStores
 
 
-def require_runnable(session: Session, candidate: Loaded, permissions: Permissions) -> None:
+def require_runnable(stores: OwnerStores, candidate: Loaded, permissions: Permissions) -> None:
     """Raise if it has a host exec or an image that the server could not use, or an import has.
 
     An import is passed over if it is given no params and has served results, which need no grant.
     """
     assert candidate.bundle
-    runs_on_host = session.manifest(candidate.bundle).runs_on_host
+    runs_on_host = stores.manifest(candidate.bundle).runs_on_host
     seen: set[tuple[Module, frozenset[str]]] = set()
 
     def context(loaded: Loaded, permissions: Permissions) -> None:
@@ -32,31 +34,31 @@ def require_runnable(session: Session, candidate: Loaded, permissions: Permissio
             return
         seen.add((module, names))
         if loaded.bundle:
-            _require_images(session, loaded.bundle, permissions)
+            _require_images(stores, loaded.bundle, permissions)
         nodes = list(_nodes(module.syntax.declarations))
-        if runs_on_host and (any(map(_is_host_exec, nodes)) or _is_alone_on_host(session, loaded)):
+        if runs_on_host and (any(map(_is_host_exec, nodes)) or _is_alone_on_host(stores, loaded)):
             permissions.require("host")
         for node in nodes:
             if isinstance(node, tree.Make):
                 imported = module.imports[node.path]
-                if node.args or not _has_served(session, imported):
+                if node.args or not _has_served(stores, imported):
                     context(imported, permissions)
 
     context(candidate, permissions)
 
 
-def _require_images(session: Session, bundle: Digest, permissions: Permissions) -> None:
-    own = session.manifest(bundle)
-    if own.images and not session.settings.cluster:
-        with session.executor(RunOptions()) as executor:
+def _require_images(stores: OwnerStores, bundle: Digest, permissions: Permissions) -> None:
+    own = stores.manifest(bundle)
+    if own.images and not stores.settings.cluster:
+        with local_executor(stores, RunOptions()) as executor:
             for image in own.images:
                 if grantees := permissions.grantees(IMAGE):
                     executor.resolve_for(image.name, image, grantees)
                 executor.require_obtainable(image)
 
 
-def _has_served(session: Session, loaded: Loaded) -> bool:
-    return bool(loaded.version and session.own_catalog.members_served(loaded.version, NO_PARAMS))
+def _has_served(stores: OwnerStores, loaded: Loaded) -> bool:
+    return bool(loaded.version and stores.catalog.members_served(loaded.version, NO_PARAMS))
 
 
 def _is_host_exec(node: tree.Node) -> bool:
@@ -64,11 +66,11 @@ def _is_host_exec(node: tree.Node) -> bool:
     return any(isinstance(each, tree.Literal) and each.value == HOST.encode() for each in values)
 
 
-def _is_alone_on_host(session: Session, loaded: Loaded) -> bool:
+def _is_alone_on_host(stores: OwnerStores, loaded: Loaded) -> bool:
     """Find a host exec however its image is written. A manifest counts its imports' execs too."""
     if not loaded.bundle:
         return False
-    own, *imported = manifests_of(session.repository, loaded.bundle, loaded.bundle).values()
+    own, *imported = manifests_of(stores.repository, loaded.bundle, loaded.bundle).values()
     return own.runs_on_host and not any(manifest.runs_on_host for manifest in imported)
 
 

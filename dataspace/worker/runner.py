@@ -4,7 +4,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import suppress
 from typing import Any
 
 from msgspec.structs import replace
@@ -20,13 +20,15 @@ from dataspace_evaluator.model.artifacts import Kind
 from dataspace_evaluator.storage.blobs.transfer import blobs_in
 
 from ..auth.model import GRANT_REMEDY
+from ..backends.wiring import open_owner_stores
 from ..catalog.refs import parse_ref
 from ..config.settings import Settings
 from ..evaluation.evaluate import Evaluation, Request
 from ..evaluation.job_results import digest_in, named_as_in, store_job_result
-from ..evaluation.targets import Target
+from ..evaluation.options import RunOptions
+from ..evaluation.targets import Target, load_program
 from ..jobs.model import ActivityStatus, ErrorInfo, Job, Status
-from ..session import RunOptions, Session
+from ..maintenance.owner import OwnerStores
 from ..util.error_boundary import guarded
 from . import candidates
 from .effects import JobEffects
@@ -58,12 +60,12 @@ class _Reporter:
         counts = replace(progress.counts)
         return Status(counts, progress.backlog(), activities, lines, before, run, self.computed)
 
-    def keep_reporting(self, session: Session, job: Job, done: threading.Event) -> None:
+    def keep_reporting(self, stores: OwnerStores, job: Job, done: threading.Event) -> None:
         last = None
         while not done.wait(_REPORT_INTERVAL):
             if (status := self.status()) != last:
                 with suppress(UnavailableError):
-                    session.own_jobs.report(job, last := status)
+                    stores.jobs.report(job, last := status)
 
 
 def perform(
@@ -71,16 +73,16 @@ def perform(
 ) -> None:
     reporter, done = _Reporter(), threading.Event()
     settings = replace(settings, is_frozen=job.question.frozen)
-    with closing(Session(settings, reporter.notify, reporter.notify)) as session:
-        jobs = session.own_jobs
-        thread = threading.Thread(target=reporter.keep_reporting, args=(session, job, done))
+    with open_owner_stores(settings, reporter.notify) as stores:
+        jobs = stores.jobs
+        thread = threading.Thread(target=reporter.keep_reporting, args=(stores, job, done))
         thread.start()
         outcome: Digest | ErrorInfo
         is_final, params, partial_answer = False, None, None
         try:
             with guarded:
-                outcome, is_final, params = _answer(session, job, reporter)
-                session.repository.sync()
+                outcome, is_final, params = _answer(stores, job, reporter)
+                stores.repository.sync()
         except candidates.PartlyComputed as partly:
             outcome, partial_answer = ErrorInfo.of(partly.obstacle), partly.answer
             reporter.computed = partly.computed
@@ -94,24 +96,26 @@ def perform(
         jobs.finish(job, outcome, is_final=is_final, params=params, partial_answer=partial_answer)
 
 
-def _answer(session: Session, job: Job, reporter: _Reporter) -> tuple[Digest, bool, Digest | None]:
+def _answer(
+    stores: OwnerStores, job: Job, reporter: _Reporter
+) -> tuple[Digest, bool, Digest | None]:
     """Return the answer, whether it can never change, and the params of the results behind it."""
 
     def start(request: Request) -> Evaluation:
-        reporter.evaluation = Evaluation(session, request, reporter.progress)
+        reporter.evaluation = Evaluation(stores, request, reporter.progress)
         return reporter.evaluation
 
-    _apply_bans(session, job)
+    _apply_bans(stores, job)
     if job.question.candidate:
-        return candidates.perform(session, job, start), False, None
-    evaluation = start(_request(session, job))
-    answer = store_job_result(session.repository, session.sources(), *evaluation.evaluate())
+        return candidates.perform(stores, job, start), False, None
+    evaluation = start(_request(stores, job))
+    answer = store_job_result(stores.repository, stores.sources(), *evaluation.evaluate())
     return answer, evaluation.is_final and job.question.command == "get", evaluation.params_digest
 
 
-def _apply_bans(session: Session, job: Job) -> None:
+def _apply_bans(stores: OwnerStores, job: Job) -> None:
     """Keep bytes that were purged under the name's prefix out of the job's params and outputs."""
-    repository, name = session.repository, parse_ref(job.question.version).name
+    repository, name = stores.repository, parse_ref(job.question.version).name
     if repository.bans.has_any_under(name):
         repository.bans.scope = (name,)
         for stored in job.inputs:
@@ -119,10 +123,10 @@ def _apply_bans(session: Session, job: Job) -> None:
                 repository.bans.refuse(digest, "a param")
 
 
-def _request(session: Session, job: Job) -> Request:
-    question, sources = job.question, session.sources()
-    version = session.catalog.resolve(parse_ref(question.version)).available()
-    program = session.open(Target.of(version, question.member, question.selectors), version)
+def _request(stores: OwnerStores, job: Job) -> Request:
+    question, sources = job.question, stores.sources()
+    version = stores.catalog.resolve(parse_ref(question.version)).available()
+    program = load_program(stores, Target.of(version, question.member, question.selectors), version)
     inputs = {(stored.kind, stored.digest): stored for stored in job.inputs}
 
     def load(data: Any, kind: Kind) -> Value:
@@ -132,7 +136,7 @@ def _request(session: Session, job: Job) -> Request:
     params = {n: from_python(v, program.param_type(n), n, load) for n, v in question.params.items()}
     # A module can read any text at all out of a caller's file.
     given = [*params.values(), bytes(range(256)) * bool(job.inputs)]
-    permissions = Permissions(session.own_access.grants_of, GRANT_REMEDY, caller_bytes(given))
+    permissions = Permissions(stores.access.grants_of, GRANT_REMEDY, caller_bytes(given))
     options = RunOptions(allow_aws=True, cached_only=job.cached_only)
     return Request(
         question.command,
@@ -140,5 +144,5 @@ def _request(session: Session, job: Job) -> Request:
         params,
         options,
         permissions=permissions,
-        effect_log=JobEffects(session, job),
+        effect_log=JobEffects(stores, job),
     )

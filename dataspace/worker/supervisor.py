@@ -1,9 +1,9 @@
 """A worker: claims jobs, gives each a process, and holds it to its lease and its limits."""
 
+import logging
 import multiprocessing
 import os
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
@@ -12,15 +12,17 @@ import psutil
 from msgspec import Struct
 
 from dataspace_evaluator.core import platform
-from dataspace_evaluator.core.diagnostics import printable, show_duration, show_size
+from dataspace_evaluator.core.diagnostics import show_duration, show_size
 from dataspace_evaluator.core.errors import RefusedError, UnavailableError
 
 from ..config.settings import Settings
 from ..jobs.model import ErrorInfo, Job
 from ..jobs.queue import LEASE
-from ..session import Session
+from ..maintenance.owner import OwnerStores
 from ..util.signals import on_ending
 from .runner import perform
+
+log = logging.getLogger(__name__)
 
 CACHE_ONLY_SLOTS = 4
 """Jobs that compute nothing have places of their own, so that a long one holds up no reader."""
@@ -45,13 +47,10 @@ class _Child(Struct):
 
 
 class Worker:
-    def __init__(
-        self, session: Session, places: int, limits: Limits, log: Callable[[str], None]
-    ) -> None:
-        self._settings, self._jobs = session.settings, session.own_jobs
+    def __init__(self, stores: OwnerStores, places: int, limits: Limits) -> None:
+        self._settings, self._jobs = stores.settings, stores.jobs
         self._places = {False: places, True: CACHE_ONLY_SLOTS}
         self._limits = limits
-        self._log = log
         self._children: list[_Child] = []
 
     def work(self) -> None:
@@ -66,7 +65,7 @@ class Worker:
                     self._claim()
                     wait([child.process.sentinel for child in self._children], _TICK)
                 except UnavailableError as error:
-                    self._log(str(error))
+                    log.warning("%s", error)
                     time.sleep(1)
         finally:
             for child in self._children:
@@ -88,9 +87,7 @@ class Worker:
                 process.start()
                 self._children.append(_Child(job, process, time.monotonic()))
                 if not cached_only:
-                    self._log(
-                        f"job {job.id} of {printable(str(job.question))}: attempt {job.attempts}"
-                    )
+                    log.info("job %s of %s: attempt %d", job.id, job.question, job.attempts)
 
     def _tend(self, child: _Child) -> bool:
         """False once it is over."""

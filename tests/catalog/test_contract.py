@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from dataspace import NotFoundError, RefusedError, UnavailableError, UsageError
 from dataspace.backends.http import connection
+from dataspace.backends.wiring import open_backend
 from dataspace.catalog.protocol import LineageEdge, Pin, Result
 from dataspace.catalog.refs import Ref, parse_ref
 from dataspace.catalog.sql.catalog import SqlCatalog
@@ -22,14 +23,13 @@ from dataspace.catalog.sql.tables import SCHEMA_REVISION, metadata
 from dataspace.config.settings import Settings
 from dataspace.evaluation.targets import parse_target
 from dataspace.principal import Principal
-from dataspace.session import Session
 from support.in_process import App, submission
 
 ZEROS, ONES = "0" * 64, "1" * 64
 
 
 @pytest.fixture(params=["sqlite", "postgresql", "http"])
-def session(request, home, tmp_path, monkeypatch):
+def stores(request, home, tmp_path, monkeypatch):
     with ExitStack() as stack:
         settings = Settings(str(home))
         if request.param == "postgresql":
@@ -41,22 +41,24 @@ def session(request, home, tmp_path, monkeypatch):
             app = stack.enter_context(App(tmp_path / "server"))
             url = stack.enter_context(app.listening())
             settings = replace(settings, url=url, token=app.token())
-        yield stack.enter_context(closing(Session(settings, print, print)))
+        yield stack.enter_context(closing(open_backend(settings, print, print))).stores
 
 
 @pytest.fixture
-def catalog(session):
-    return session.catalog
+def catalog(stores):
+    return stores.catalog
 
 
 @pytest.fixture
-def publish(session):
-    return lambda *what, **how: session.catalog.publish(submission(session, *what, **how))
+def publish(stores):
+    return lambda *what, **how: stores.catalog.publish(submission(stores, *what, **how))
 
 
 @pytest.fixture
 def embedded(home):
-    return SqlCatalog(CatalogDatabase(sqlite_url(str(home / "catalog.db"))), Principal("ada"))
+    return SqlCatalog(
+        CatalogDatabase(sqlite_url(str(home / "catalog.db"))), Principal("ada", "admin")
+    )
 
 
 def test_minors_are_ordered_as_numbers(catalog, publish):
@@ -81,9 +83,9 @@ def test_what_is_refused_or_only_tried_leaves_nothing(catalog, publish):
     assert (catalog.versions("a/b"), len(catalog.history("a/b"))) == ([first], 1)
 
 
-def test_a_break_starts_a_major_with_its_own_interface(session, catalog, publish):
+def test_a_break_starts_a_major_with_its_own_interface(stores, catalog, publish):
     publish("a/b", b"0")
-    module = submission(session, "a/b", "param n = 2\n// Twice é.\nval Main = {x: [2 * n]}")
+    module = submission(stores, "a/b", "param n = 2\n// Twice é.\nval Main = {x: [2 * n]}")
     published = catalog.publish(replace(module, breaking=True))
     assert (str(published.version), published.version.summary) == ("a/b@2.0", "Twice é.")
     assert published.notes[0].startswith("breaks Main: was file")
@@ -92,8 +94,8 @@ def test_a_break_starts_a_major_with_its_own_interface(session, catalog, publish
     assert str(catalog.interface(Ref("a/b", 1)).exports.fields["Main"]) == "file"
 
 
-def test_racing_publishers_each_get_a_version(session, catalog):
-    submissions = [submission(session, "a/b", b"%d" % n) for n in range(16)]
+def test_racing_publishers_each_get_a_version(stores, catalog):
+    submissions = [submission(stores, "a/b", b"%d" % n) for n in range(16)]
     with ThreadPoolExecutor(8) as threads:
         published = [each.version for each in threads.map(catalog.publish, submissions)]
     assert sorted(published, key=lambda version: version.minor) == catalog.versions("a/b")
@@ -169,9 +171,9 @@ def test_a_version_retires_once_it_is_not_pinned(catalog, publish):
 
 
 # A server does not take results from a publisher just because they are offered.
-@pytest.mark.parametrize("session", ["sqlite", "postgresql"], indirect=True)
-def test_the_first_results_stand_until_the_version_retires(session, catalog):
-    data = submission(session, "a", b"0")
+@pytest.mark.parametrize("stores", ["sqlite", "postgresql"], indirect=True)
+def test_the_first_results_stand_until_the_version_retires(stores, catalog):
+    data = submission(stores, "a", b"0")
     first = [
         Result("a@1.0", data.bundle, params, f"{n:064x}", "Main", b"\xff", (data.content,))
         for n, params in enumerate([ZEROS, ZEROS, ONES])
@@ -211,9 +213,9 @@ def test_what_is_not_there_is_named(catalog, publish):
             call()
 
 
-@pytest.mark.parametrize("session", ["sqlite", "postgresql"], indirect=True)
-def test_the_migrations_build_the_tables_that_the_code_uses(session):
-    with session.own_catalog._database.transaction() as connection:
+@pytest.mark.parametrize("stores", ["sqlite", "postgresql"], indirect=True)
+def test_the_migrations_build_the_tables_that_the_code_uses(stores):
+    with stores.catalog._database.transaction() as connection:
         context = MigrationContext.configure(
             connection, opts={"include_name": lambda name, *_: "names_text" not in (name or "")}
         )
@@ -239,7 +241,7 @@ def test_a_file_that_is_no_catalog_is_named(embedded, home):
 def test_an_error_never_shows_the_password(new_postgres_database):
     url = new_postgres_database().replace("@", ":hunter2@") + "-absent?password=hunter2"
     with pytest.raises(UnavailableError, match="does not exist") as raised:
-        SqlCatalog(CatalogDatabase(url), Principal("ada")).newest()
+        SqlCatalog(CatalogDatabase(url), Principal("ada", "admin")).newest()
     assert "hunter2" not in str(raised.value)
 
 

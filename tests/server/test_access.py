@@ -140,15 +140,15 @@ def test_a_dir_cannot_cite_a_file_that_was_not_uploaded(app, project):
 
 @on_sqlite
 def test_an_import_must_be_readable_and_be_what_it_claims(app):
-    token, session = app.token("publish", "a"), app.operator
+    token, stores = app.token("publish", "a"), app.operator
     app.publish("a/open", b"open")
     assert "403 `secret/data` is not under" in refusal(publish(app, token, IMPORTER))
-    manifest = session.manifest(submission(session, "a/x", IMPORTER).bundle)
+    manifest = stores.manifest(submission(stores, "a/x", IMPORTER).bundle)
     [module], [(text, entry)] = manifest.modules, manifest.bundle_imports()
 
     def claiming(version, token):
         forged = replace(module, imports={text: replace(entry, version=version)})
-        bundle = write_manifest(session.repository, replace(manifest, modules=[forged]))
+        bundle = write_manifest(stores.repository, replace(manifest, modules=[forged]))
         body = {"bundle": uploaded(app, token, bundle, but=[entry.bundle])}
         return refusal(app.call("POST names/a/x", token, json=body))
 

@@ -63,17 +63,17 @@ def claims(app, name, token=None):
 
 def forge(app, name, source=HONEST, changes=None, **body):
     """Publish by plain HTTP, with a result for `Main` that no script wrote."""
-    session, bundle = app.operator, submission(app.operator, name, source).bundle
-    if not (genuine := session.catalog.all_results()):
+    stores, bundle = app.operator, submission(app.operator, name, source).bundle
+    if not (genuine := stores.catalog.all_results()):
         grant(app, "scratch")
         app.publish("scratch", HONEST if changes else source)
         app.call("POST jobs", app.admin, json={"ref": "scratch"})
-        while not (genuine := session.catalog.all_results()):
+        while not (genuine := stores.catalog.all_results()):
             pass
     result = replace(
         genuine[0], artifacts=(ArtifactRef("file", digest_of(b"forged"), 6),), **changes or {}
     )
-    blobs = [session.repository.open(d).read() for d in own_blobs(session.repository, bundle, "")]
+    blobs = [stores.repository.open(d).read() for d in own_blobs(stores.repository, bundle, "")]
     app.call("POST uploads", app.admin, data=msgpack.encode([*blobs, b"forged"]))
     body = {"bundle": bundle, "results": [to_builtins(result)], **body}
     return app.call(f"POST names/{name}", app.admin, json=body)
@@ -129,7 +129,7 @@ def test_a_false_check_refuses_even_what_the_server_cannot_compute(app):
 
 def test_a_job_vouches_only_for_its_own_bundle_and_grants(app, publish):
     publish("a/x", HONEST)
-    [failed] = [job.id for job in app.operator.own_jobs.all() if job.is_beyond_server]
+    [failed] = [job.id for job in app.operator.jobs.all() if job.is_beyond_server]
     assert "lacks the grant" in app.call(f"GET /jobs/{failed}", app.admin).text
     assert forge(app, "a/other", job=failed).status_code == 409
     grant(app, "a")

@@ -140,8 +140,8 @@ _PARTICULAR = re.compile(
 @pytest.fixture(scope="module")
 def shared(tmp_path_factory):
     with Server(tmp_path_factory.mktemp("server")) as server:
-        with server.session() as session:
-            server.admin = session.access.create_token("ada", "admin", (), None)
+        with server.stores() as stores:
+            server.admin = stores.access.create_token("ada", "admin", (), None)
         yield server
 
 

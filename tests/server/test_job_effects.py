@@ -38,9 +38,9 @@ def start(cli, loading=":", waiting=":"):
 
 def expire_leases(server):
     """As if the dead worker's time had passed."""
-    with server.session() as session:
-        for job in session.own_jobs.all():
-            session.own_jobs._change(job, leased_until=0)
+    with server.stores() as stores:
+        for job in stores.jobs.all():
+            stores.jobs._change(job, leased_until=0)
 
 
 def restart(server, how):

@@ -164,9 +164,9 @@ def test_a_failure_shows_its_position_and_log_and_is_not_remembered(cli, server,
 
 def expire_leases(server):
     """As if the dead worker's time had passed."""
-    with server.session() as session:
-        for job in session.own_jobs.all():
-            session.own_jobs._change(job, leased_until=0)
+    with server.stores() as stores:
+        for job in stores.jobs.all():
+            stores.jobs._change(job, leased_until=0)
 
 
 @pytest.mark.parametrize("database", ["sqlite", "postgres"])
@@ -240,8 +240,8 @@ def test_a_publish_that_will_be_denied_uploads_nothing(server):
     write({"data": "unwelcome"})
     with pytest.raises(dataspace.DeniedError, match="needs the role `publish`"):
         dataspace.Client(token=server.token("run")).publish("denied", "data")
-    with server.session() as session:
-        assert session.repository.missing([hashlib.sha256(b"unwelcome").hexdigest()])
+    with server.stores() as stores:
+        assert stores.repository.missing([hashlib.sha256(b"unwelcome").hexdigest()])
 
 
 def test_a_server_ignores_the_settings_of_a_client(cli, tmp_path, monkeypatch):

@@ -47,14 +47,14 @@ def submit(app, token, ref="tools/x", **params):
 def compute(app, token, ref="tools/x", **params):
     id = submit(app, token, ref, **params)["id"]
     for cached_only in (False, True):
-        if job := app.operator.own_jobs.claim(cached_only=cached_only):
+        if job := app.operator.jobs.claim(cached_only=cached_only):
             perform(app.operator.settings, job)
     return app.call(f"GET jobs/{id}", token).json
 
 
 def routes_that_show(app, token, job, secret="Jane"):
     """Return the routes by which the token learns the secret, or reads what was made of it."""
-    [params] = {r.params for r in app.operator.own_catalog.all_results() if "tools" in r.version}
+    [params] = {r.params for r in app.operator.catalog.all_results() if "tools" in r.version}
     paths = {
         "jobs": ["jobs", "/jobs", "/names/tools/x", "audit", "/history/tools/x"],
         "job": [f"jobs/{job}", f"/jobs/{job}", f"jobs/{job}/logs"],
@@ -131,11 +131,11 @@ def test_a_files_digest_is_not_the_file(app):
     app.call(f"PUT uploads/{digest}", ada, data=b"terces")
     job = compute(app, ada, "tools/rev", own={"digest": f"sha256:{digest}"})["id"]
     assert app.call(f"GET jobs/{job}", app.token("admin", "tools")).status_code == 404
-    [result] = app.operator.own_catalog.all_results()
+    [result] = app.operator.catalog.all_results()
     encoded = msgpack.encode(("params/1", [("own", msgpack.encode(f"{digest} named /"))]))
     assert digest_of(encoded) == result.params
 
-    [execution] = app.operator.own_catalog.all_executions()
+    [execution] = app.operator.catalog.all_executions()
     asked = {"bundle": result.bundle, "ids": [execution.id]}
     answers = [app.call("POST executions/tools/rev", token, json=asked) for token in (ada, eve)]
     assert [len(answer.json["executions"]) for answer in answers] == [1, 0]
@@ -209,7 +209,7 @@ def test_who_may_cancel(app):
     assert states() == ["queued", "cancelled"]
     app.call(f"DELETE jobs/{job}", ada)
     app.call(f"DELETE jobs/{public}", app.token("admin", "tools"))
-    assert [each.state for each in app.operator.own_jobs.all()] == ["cancelled"] * 2
+    assert [each.state for each in app.operator.jobs.all()] == ["cancelled"] * 2
     events = [event for event in app.operator.access.audit("tools") if event.action == "cancel"]
     assert [event.user.split()[0] for event in events] == ["run", "run", "run", "admin"]
     assert not any("Jane" in event.text for event in events)

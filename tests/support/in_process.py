@@ -9,29 +9,32 @@ from pathlib import Path
 import pytest
 from werkzeug.serving import make_server
 
+from dataspace.backends.local import new_owner_stores
 from dataspace.catalog.protocol import Submission
 from dataspace.catalog.refs import parse_ref
+from dataspace.evaluation.options import RunOptions
 from dataspace.publishing import publish
 from dataspace.publishing.data import checked_content
-from dataspace.session import RunOptions, Session
 from dataspace.worker.runner import perform
 from dataspace_web.app import create_app
 
 
-def submission(session, ref, source, **options):
+def submission(stores, ref, source, **options):
     """Of a real bundle: `source` is a module's text, a plain file's bytes, or a path."""
     with tempfile.TemporaryDirectory() as directory:
         if not isinstance(path := source, Path):
             path = Path(directory, "main.rf" if isinstance(source, str) else "data")
             path.write_bytes(source.encode() if isinstance(source, str) else source)
-        bundle = publish.bundle(session, session.open_publishable(str(path)), {}, RunOptions())
-    session.repository.sync()
+        bundle = publish.bundle(
+            stores, publish.load_publishable(stores, str(path)), {}, RunOptions()
+        )
+    stores.repository.sync()
     return Submission(
         parse_ref(ref),
         bundle,
-        session.loader().load_bundle(bundle, ref).interface,
-        publish.catalog_imports(session, bundle),
-        content=checked_content(session, session.manifest(bundle)),
+        stores.loader().load_bundle(bundle, ref).interface,
+        publish.catalog_imports(stores, bundle),
+        content=checked_content(stores, stores.manifest(bundle)),
         **options,
     )
 
@@ -47,7 +50,7 @@ class App:
             patch.setenv("DATASPACE_DATABASE", database)
             self.flask = create_app(**options)
         self._service = self.flask.extensions["dataspace"]
-        self.operator = Session(self._service.settings, print, print)
+        self.operator = new_owner_stores(self._service.databases, print, print)
 
     def __enter__(self):
         return self
@@ -76,7 +79,7 @@ class App:
     def compute(self, ref, token):
         """Submits a job, does it as a worker would, and returns it as its caller sees it."""
         id = self.call("POST jobs", token, json={"ref": ref}).json["id"]
-        perform(self.operator.settings, self.operator.own_jobs.claim(cached_only=False))
+        perform(self.operator.settings, self.operator.jobs.claim(cached_only=False))
         return self.call(f"GET jobs/{id}", token).json
 
     @contextmanager
@@ -87,7 +90,7 @@ class App:
         def work():
             while not done.wait(0.02):
                 for cached_only in (True, False):
-                    if job := self.operator.own_jobs.claim(cached_only=cached_only):
+                    if job := self.operator.jobs.claim(cached_only=cached_only):
                         perform(self.operator.settings, job)
 
         (thread := threading.Thread(target=work)).start()

@@ -9,15 +9,15 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 
 import psutil
 import pytest
 import requests
 
 from dataspace.auth.model import Grant
+from dataspace.backends.wiring import open_owner_stores
 from dataspace.config.settings import Settings
-from dataspace.session import Session
 
 
 def free_port():
@@ -39,8 +39,8 @@ class Server:
 
     def __enter__(self):
         self.start()
-        with self.session() as session:  # The tests' images are named under a port of loopback.
-            session.access.set_grant(Grant("", "image:127.0.0.1:1"), is_given=True)
+        with self.stores() as stores:  # The tests' images are named under a port of loopback.
+            stores.access.set_grant(Grant("", "image:127.0.0.1:1"), is_given=True)
         return self
 
     def __exit__(self, *_):
@@ -85,13 +85,13 @@ class Server:
                     process.send_signal(signal.SIGKILL)
         self.process.wait()
 
-    def session(self):
-        """The operator's, on the server's own store."""
-        return closing(Session(Settings(str(self.home), database=self.database), print, print))
+    def stores(self):
+        """Open the server's own stores, as their owner."""
+        return open_owner_stores(Settings(str(self.home), database=self.database), print)
 
     def token(self, role="admin", *prefixes, lifetime=None):
-        with self.session() as session:
-            return session.access.create_token(role, role, prefixes, lifetime)
+        with self.stores() as stores:
+            return stores.access.create_token(role, role, prefixes, lifetime)
 
 
 @contextmanager

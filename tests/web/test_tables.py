@@ -62,8 +62,8 @@ def test_a_large_table_is_summarised_once_and_not_waited_for(server):
     assert table["row_count"] == 200_000
     from dataspace.maintenance.gc import Retention
 
-    with server.session() as session:
-        Retention(session).collect(0, results_only=True, dry_run=False)
+    with server.stores() as stores:
+        Retention(stores).collect(0, results_only=True, dry_run=False)
     assert get(server, "/api/v1/values/t").json()["table"] == table
 
 

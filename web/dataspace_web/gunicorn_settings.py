@@ -1,6 +1,10 @@
 """gunicorn reads these by name."""
 
+import logging
+from contextlib import ExitStack
 from typing import Any
+
+from dataspace.util.log_output import logging_to_stderr
 
 worker_class = "gthread"
 loglevel = "warning"
@@ -10,6 +14,14 @@ limit_request_line = 8190
 control_socket_disable = True
 
 REQUESTS_PER_CONNECTION = 100
+
+
+_logging = ExitStack()
+
+
+def on_starting(_: object) -> None:
+    """Print Dataspace's log for as long as gunicorn and the workers that it forks live."""
+    _logging.enter_context(logging_to_stderr(logging.INFO))
 
 
 def pre_request(_: object, request: Any) -> None:

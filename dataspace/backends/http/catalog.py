@@ -1,4 +1,4 @@
-"""A server's catalog, tokens and jobs, behind the same contracts as a local one's."""
+"""A server's catalog and tokens, behind the same protocols as the local ones."""
 
 from collections.abc import Collection, Mapping
 from types import NoneType
@@ -22,7 +22,7 @@ from ...catalog.protocol import (
     Version,
 )
 from ...catalog.refs import Ref
-from ...jobs.model import ExecLog, Job, JobRequest
+from ...jobs.model import Job
 from ...principal import Role
 from .blobs import RemoteRepository
 from .connection import Connection
@@ -169,27 +169,3 @@ class HttpAccess:
 
     def audit(self, prefix: str = "") -> list[Event]:
         return self._server.pages("audit", Event, prefix=prefix)
-
-
-class HttpJobs:
-    def __init__(self, server: Connection) -> None:
-        self._server = server
-
-    def submit(self, question: JobRequest, through: list[str], *, cached_only: bool) -> Job:
-        """`through` has the names by which the files among its params can be read."""
-        body = msgspec.structs.asdict(question) | {"through": through, "cached_only": cached_only}
-        body["ref"] = body.pop("version")
-        del body["candidate"]
-        return self._server.call("POST", "jobs", Job, body)
-
-    def get(self, id: str) -> Job:
-        return self._server.call("GET", f"jobs/{id}", Job)
-
-    def recent(self, limit: int) -> list[Job]:
-        return self._server.pages("jobs", Job, limit)
-
-    def cancel(self, id: str) -> Job:
-        return self._server.call("DELETE", f"jobs/{id}", Job)
-
-    def logs(self, id: str) -> list[ExecLog]:
-        return self._server.pages(f"jobs/{id}/logs", ExecLog)

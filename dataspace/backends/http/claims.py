@@ -6,11 +6,12 @@ by the server, so that it rests on what those imports serve.
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
 from msgspec.structs import asdict, replace
 
 from dataspace_evaluator.core.digests import Digest
-from dataspace_evaluator.core.errors import RefusedError, RunError
+from dataspace_evaluator.core.errors import RefusedError
 from dataspace_evaluator.engine.progress import Counts, Progress
 from dataspace_evaluator.language.eval.selectors import key_text
 from dataspace_evaluator.language.types.model import ListType, MapType, RecordType, Type, kind_of
@@ -20,33 +21,43 @@ from ...catalog.protocol import NO_PARAMS, Assumption, Submission
 from ...catalog.refs import parse_ref
 from ...evaluation.encoding import Path, is_data
 from ...evaluation.evaluate import Request
+from ...evaluation.options import RunOptions
 from ...evaluation.results import ImportedPart
-from ...evaluation.targets import Program, Target
+from ...evaluation.targets import Program, Target, load_program
 from ...evaluation.verify import varying_execs
 from ...jobs.model import Job
 from ...publishing.candidates import Outcome
-from ...session import RunOptions, Session
-from . import evaluate
+from ...stores import Stores
+from .catalog import HttpCatalog
+from .jobs import HttpJobs, required_answer
 
 _MAX_JOBS = 32
 """If more parts than this are wanted of one member, the server is asked for all of the member."""
 
 
+class Server(NamedTuple):
+    """A server's catalog and jobs, with the stores that this machine computes claims in."""
+
+    stores: Stores
+    catalog: HttpCatalog
+    jobs: HttpJobs
+
+
 def evaluate_on_server(
-    session: Session, submission: Submission, members: tuple[str, ...], progress: Progress
+    server: Server, submission: Submission, members: tuple[str, ...], progress: Progress
 ) -> Job:
     """Return the job once it has succeeded, or has shown that the server cannot compute this.
 
     The server first tries without running an exec. That needs no place in its queue, and often
     shows that a grant is lacking.
     """
-    remote, counts = session.remote(), progress.counts
+    counts = progress.counts
     for cached_only in (True, False):
-        job = remote.catalog.evaluate(submission, members, cached_only=cached_only)
+        job = server.catalog.evaluate(submission, members, cached_only=cached_only)
         try:
-            job = evaluate.follow(session, job, Progress() if cached_only else progress)
+            job = server.jobs.follow(job, Progress() if cached_only else progress)
         except KeyboardInterrupt:
-            remote.jobs.cancel(job.id)
+            server.jobs.cancel(job.id)
             raise
         if not job.is_cache_miss:
             break
@@ -54,23 +65,23 @@ def evaluate_on_server(
     if not job.is_beyond_server:
         for field, number in asdict(job.status.counts or Counts()).items():
             setattr(counts, field, getattr(counts, field) + number)
-        _require_success(job)
+        required_answer(job)
     return job
 
 
-def obstacle_on_server(session: Session, submission: Submission, members: tuple[str, ...]) -> str:
+def obstacle_on_server(server: Server, submission: Submission, members: tuple[str, ...]) -> str:
     """Return why the server could not compute these members, if it can tell without running any."""
-    submission, catalog = replace(submission, checks=()), session.remote().catalog
-    job = catalog.evaluate(submission, members, cached_only=True, is_probe=True)
-    return _obstacle_of(evaluate.follow(session, job, Progress()))
+    submission = replace(submission, checks=())
+    job = server.catalog.evaluate(submission, members, cached_only=True, is_probe=True)
+    return _obstacle_of(server.jobs.follow(job, Progress()))
 
 
 def obstacle_when_run(
-    session: Session, submission: Submission, members: tuple[str, ...], progress: Progress
+    server: Server, submission: Submission, members: tuple[str, ...], progress: Progress
 ) -> str:
     """Have the server compute these members, and return why it cannot, if so."""
     submission = replace(submission, checks=())
-    return _obstacle_of(evaluate_on_server(session, submission, members, progress))
+    return _obstacle_of(evaluate_on_server(server, submission, members, progress))
 
 
 def _obstacle_of(job: Job) -> str:
@@ -78,7 +89,7 @@ def _obstacle_of(job: Job) -> str:
 
 
 def claim(
-    session: Session,
+    server: Server,
     submission: Submission,
     members: tuple[str, ...],
     job: Job,
@@ -99,39 +110,41 @@ def claim(
         outcome = evaluate_here(checks, claimed)
         new = [part for part in outcome.imported if part.result.key not in asked]
         asked.update(part.result.key for part in new)
-        if _have_served(session, new):
+        if _have_served(server, new):
             # It may have lacked only what its imports have now served.
-            job = evaluate_on_server(session, submission, members, progress)
+            job = evaluate_on_server(server, submission, members, progress)
             if not job.is_beyond_server:
                 return replace(submission, job=job.id)
             continue
         assumptions = tuple(map(_assumption, outcome.imported))
         results = outcome.results if members else ()  # To offer any is to claim every member.
         offer = replace(submission, results=results, assumptions=assumptions, job=job.id)
-        if claimed == members or not _must_claim_more(session, offer, claimed):
-            _require_repeatable(session, outcome.imported, request.options, progress)
+        if claimed == members or not _must_claim_more(server, offer, claimed):
+            _require_repeatable(server, outcome.imported, request.options, progress)
             exports = submission.interface.exports.fields
             types = RecordType({name: exports[name] for name in (*claimed, *checks)})
-            if unsettled := _unsettled_executions(session, submission, outcome):
-                _require_same_again(session, replace(request, members=types), unsettled, progress)
+            if unsettled := _unsettled_executions(server, submission, outcome):
+                _require_same_again(server, replace(request, members=types), unsettled, progress)
             return offer
         is_whole = True
 
 
-def _must_claim_more(session: Session, offer: Submission, claimed: tuple[str, ...]) -> bool:
+def _must_claim_more(server: Server, offer: Submission, claimed: tuple[str, ...]) -> bool:
     """Ask whether these results share an exec with the server's that gave it other bytes."""
-    version = session.catalog.publish(replace(offer, dry_run=True)).version
+    version = server.catalog.publish(replace(offer, dry_run=True)).version
     return any(set(claim.members) - set(claimed) for claim in version.claims)
 
 
 def _require_repeatable(
-    session: Session, parts: Iterable[ImportedPart], options: RunOptions, progress: Progress
+    server: Server, parts: Iterable[ImportedPart], options: RunOptions, progress: Progress
 ) -> None:
     """Refuse parts of imports that the server would not reproduce, once it could compute them."""
     for group in _by_member(parts):
-        for request in _requests(session, group):
-            if varying_execs(session, replace(request, options=options), progress):
-                name = request.program.name
+        for request in _requests(server, group):
+            program = load_program(server.stores, request.program.target, request.program.version)
+            here = replace(request, program=program, options=options)
+            if varying_execs(server.stores, here, progress):
+                name = program.name
                 raise RefusedError(
                     f"the server cannot compute {name} for the params that this gives it, and it "
                     "is not deterministic, so it might later serve another result for them",
@@ -140,7 +153,7 @@ def _require_repeatable(
 
 
 def _unsettled_executions(
-    session: Session, submission: Submission, outcome: Outcome
+    server: Server, submission: Submission, outcome: Outcome
 ) -> list[Execution]:
     """Return the executions of imports that the server has no record of.
 
@@ -151,17 +164,17 @@ def _unsettled_executions(
     unsettled: list[Execution] = []
     for version, bundle in sorted({(each.version, each.bundle) for each in submission.imports}):
         own = {each.id: each for each in behind if each.version == version}
-        if own and not is_data(session.catalog.interface(parse_ref(version)).exports):
-            recorded = {each.id for each in session.catalog.executions(version, bundle, own)}
+        if own and not is_data(server.catalog.interface(parse_ref(version)).exports):
+            recorded = {each.id for each in server.catalog.executions(version, bundle, own)}
             unsettled += (each for id, each in own.items() if id not in recorded)
     return unsettled
 
 
 def _require_same_again(
-    session: Session, request: Request, executions: list[Execution], progress: Progress
+    server: Server, request: Request, executions: list[Execution], progress: Progress
 ) -> None:
     """Refuse the request's results if one of these executions behind them is not deterministic."""
-    varying = varying_execs(session, replace(request, is_unpublished=False), progress)
+    varying = varying_execs(server.stores, replace(request, is_unpublished=False), progress)
     for name in (each.version for each in executions if each.key in varying):
         raise RefusedError(
             f"this uses, through a function, a value of {name} that is not deterministic and that "
@@ -188,23 +201,23 @@ def _by_member(parts: Iterable[ImportedPart]) -> Iterable[list[ImportedPart]]:
     return members.values()
 
 
-def _have_served(session: Session, parts: list[ImportedPart]) -> bool:
+def _have_served(server: Server, parts: list[ImportedPart]) -> bool:
     """Have the server compute these parts of imports, and return whether it could for any."""
     has_served = False
     for group in _by_member(parts):
-        for request in _requests(session, group):
-            job = evaluate.follow(session, evaluate.submit(session, request), Progress())
+        for request in _requests(server, group):
+            job = server.jobs.follow(server.jobs.submit(request), Progress())
             if not job.is_beyond_server:
-                _require_success(job)
+                required_answer(job)
                 has_served = True
     return has_served
 
 
-def _requests(session: Session, parts: list[ImportedPart]) -> Iterator[Request]:
+def _requests(server: Server, parts: list[ImportedPart]) -> Iterator[Request]:
     """Yield requests that cover these parts of one member."""
     first = parts[0]
-    version = session.catalog.resolve(parse_ref(first.result.version))
-    interface = session.catalog.interface(version.ref)
+    version = server.catalog.resolve(parse_ref(first.result.version))
+    interface = server.catalog.interface(version.ref)
     type = interface.exports.fields[first.result.member]
     paths = {tuple(_selectors(type, part.path[1:])) for part in parts}
     leaves = paths - {path[:length] for path in paths for length in range(len(path))}
@@ -225,10 +238,3 @@ def _selectors(type: Type, path: Path) -> Iterator[str]:
         else:
             return
         yield step if isinstance(step, str) else key_text(step)
-
-
-def _require_success(job: Job) -> None:
-    if job.problem:
-        raise job.problem.error()
-    if not job.answer:
-        raise RunError(f"job {job.id} was cancelled")

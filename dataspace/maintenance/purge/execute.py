@@ -18,36 +18,36 @@ from ...catalog.refs import Ref, parse_ref
 from ...catalog.sql.catalog import SqlCatalog
 from ...principal import Principal
 from ...runs.erase import erase, erase_calls
-from ...session import Session
 from ..gc import Retention
+from ..owner import OwnerStores
 from . import temporary_files
 from .plan import Purge, plan_purge
 
 
 def purge(
-    session: Session, catalog: SqlCatalog, principal: Principal, order: PurgeOrder
+    stores: OwnerStores, catalog: SqlCatalog, principal: Principal, order: PurgeOrder
 ) -> PurgeReport:
-    """`catalog` is the session's own, as the principal sees it."""
+    """`catalog` is the stores's own, as the principal sees it."""
     # Nobody can tell whose a file is from its digest.
     principal.require("admin", "" if order.digests and not order.allow else None)
     named = [version for text in order.refs for version in _covered(catalog, parse_ref(text))]
     if order.allow:
         contents = (version.content.digest for version in named if version.content)
         digests = {*order.digests, *contents, *(version.bundle for version in named)}
-        lifted = _lift_bans(session, principal, digests)
+        lifted = _lift_bans(stores, principal, digests)
         return PurgeReport([], [f"the ban on {counted(len(lifted), 'blob')}"], [], [])
-    _require_all_records(session)
-    found = plan_purge(session, principal, named, set(order.digests))
+    _require_all_records(stores)
+    found = plan_purge(stores, principal, named, set(order.digests))
     if not all(principal.may_see(version.name) for version in found.versions):
         raise DeniedError("this would withdraw names outside this token's prefix")
-    report = _report(session, principal, found)
+    report = _report(stores, principal, found)
     if order.confirmed is not None:
         if report.versions != order.confirmed:
             raise RefusedError(
                 "the catalog has changed meanwhile, so nothing was removed", "try again"
             )
         _require_unused(principal, found)
-        _carry_out(session, catalog, found, order.reason)
+        _carry_out(stores, catalog, found, order.reason)
     return report
 
 
@@ -57,8 +57,8 @@ def _covered(catalog: SqlCatalog, ref: Ref) -> list[Version]:
     return [v for v in versions if ref.covers(v.major, v.minor)] or [catalog.resolve(ref)]
 
 
-def _lift_bans(session: Session, principal: Principal, digests: set[Digest]) -> set[Digest]:
-    bans, shared = session.repository.bans, session.repository.shared
+def _lift_bans(stores: OwnerStores, principal: Principal, digests: set[Digest]) -> set[Digest]:
+    bans, shared = stores.repository.bans, stores.repository.shared
     lifted = bans.lift_under(digests, principal.prefixes or ("",))
     if principal.prefixes:
         return lifted
@@ -69,10 +69,10 @@ def _lift_bans(session: Session, principal: Principal, digests: set[Digest]) -> 
     return lifted | everywhere
 
 
-def _require_all_records(session: Session) -> None:
-    table = (shared := session.repository.shared) and shared.table()
-    if table and table != session.settings.assoc:
-        cause = f"{session.repository.url} has records in {table}, which say what came of the data"
+def _require_all_records(stores: OwnerStores) -> None:
+    table = (shared := stores.repository.shared) and shared.table()
+    if table and table != stores.settings.assoc:
+        cause = f"{stores.repository.url} has records in {table}, which say what came of the data"
         raise RefusedError(cause, f"set DATASPACE_ASSOC={table}")
 
 
@@ -83,9 +83,9 @@ def _require_unused(principal: Principal, purge: Purge) -> None:
             raise RefusedError(f"{user} is using this data", "stop it first")
 
 
-def _carry_out(session: Session, catalog: SqlCatalog, purge: Purge, reason: str) -> None:
+def _carry_out(stores: OwnerStores, catalog: SqlCatalog, purge: Purge, reason: str) -> None:
     """What says where the data is goes last, so that a purge that is cut short can be repeated."""
-    repository = session.repository
+    repository = stores.repository
 
     def remove(blobs: set[Digest]) -> None:
         repository.delete_all(blobs & purge.held_elsewhere)
@@ -95,50 +95,50 @@ def _carry_out(session: Session, catalog: SqlCatalog, purge: Purge, reason: str)
     repository.bans.add_under(purge.prefix_bans)
     if repository.shared:
         repository.shared.set_bans(purge.banned, are_banned=True)
-    tmp = session.database.directory("tmp")
+    tmp = stores.database.directory("tmp")
     temporary_files.remove_copies(tmp, repository.sizes_of(purge.blobs - purge.indexes))
     remove(purge.blobs - purge.indexes)
-    session.own_catalog_cache.drop_results(purge.results)
-    session.own_jobs.delete(purge.jobs)
+    stores.catalog_cache.drop_results(purge.results)
+    stores.jobs.delete(purge.jobs)
     catalog.withdraw([version.ref for version in purge.versions], purge.results, reason)
     keys = {record.key for record in purge.records}
     # A call's subject may be taken from any other call of its run.
     runs = {run.id for run, _ in (*purge.attempts, *purge.unnamed_attempts)}
-    erase_calls(session.database, runs, keys, purge.blobs)
-    session.action_cache.delete(keys)
-    erase(session.database, purge.attempts, purge.unnamed_attempts, purge.runs)
+    erase_calls(stores.database, runs, keys, purge.blobs)
+    stores.action_cache.delete(keys)
+    erase(stores.database, purge.attempts, purge.unnamed_attempts, purge.runs)
     remove(purge.indexes)
-    forget_copies(session.database, purge.blobs)
-    hide_paths(session.database, purge.blobs)
+    forget_copies(stores.database, purge.blobs)
+    hide_paths(stores.database, purge.blobs)
     with suppress(DamagedError, RefusedError):
         # Whatever a killed run stored and never recorded has no lineage to follow.
-        Retention(session).collect(inf, results_only=False, dry_run=False)
+        Retention(stores).collect(inf, results_only=False, dry_run=False)
         if repository.shared:  # Its old roots would keep another machine from purging the data.
-            Retention(session).collect_shared(inf, dry_run=False)
-    session.database.erase_deleted()
+            Retention(stores).collect_shared(inf, dry_run=False)
+    stores.database.erase_deleted()
 
 
-def _report(session: Session, principal: Principal, purge: Purge) -> PurgeReport:
+def _report(stores: OwnerStores, principal: Principal, purge: Purge) -> PurgeReport:
     """An admin of some prefixes is told nothing that depends on what other teams have."""
-    versions, url = list(map(str, purge.versions)), session.repository.url
+    versions, url = list(map(str, purge.versions)), stores.repository.url
     leaves = [
         f"{version} has {counted(number, 'file')} of it"
         for version, number in purge.left.items()
         if principal.may_see(version)
     ]
     copies = [f"what other machines and running workers have of {url}"] if url else []
-    if not url and session.has_used_shared_store():
+    if not url and stores.has_used_shared_store():
         copies.append("the shared store; set DATASPACE_REPOSITORY, and repeat this purge")
-    for path in temporary_files.of_other_users(session.database.directory("tmp")):
+    for path in temporary_files.of_other_users(stores.database.directory("tmp")):
         copies.append(f"{printable(path)}, which is another user's; they can repeat this purge")
-    holders = {pin.holder for pin in session.own_catalog.pins() if pin.version in set(versions)}
+    holders = {pin.holder for pin in stores.catalog.pins() if pin.version in set(versions)}
     pins = [f"whatever was fetched or made under the pins of {who}" for who in sorted(holders)]
     if principal.prefixes:
         removes = ["their files and all that came of them, except bytes that other names hold too"]
         return PurgeReport(versions, removes, leaves, pins)
     if held := purge.left_elsewhere:
         leaves.append(f"another machine has published {counted(held, 'file')} of it, in {url}")
-    sizes = session.repository.sizes_of(purge.blobs)
+    sizes = stores.repository.sizes_of(purge.blobs)
     steps = Counter(record.label for record in purge.records).most_common()
     listed = first_few([f"{label} ({number:,})" for label, number in steps], 12)
     removes = [
@@ -149,12 +149,12 @@ def _report(session: Session, principal: Principal, purge: Purge) -> PurgeReport
     if taken := purge.taken_from_others:
         removes.append(f"{counted(len(taken), 'file')} that another machine has published too")
     return PurgeReport(
-        versions, removes, leaves, [*_paths_of_copies(session, purge), *copies, *pins]
+        versions, removes, leaves, [*_paths_of_copies(stores, purge), *copies, *pins]
     )
 
 
-def _paths_of_copies(session: Session, purge: Purge) -> Iterator[str]:
-    paths = set(copies_of(session.database, purge.blobs))
+def _paths_of_copies(stores: OwnerStores, purge: Purge) -> Iterator[str]:
+    paths = set(copies_of(stores.database, purge.blobs))
     for run, attempt in purge.attempts:
         inputs = (n for hole in attempt.holes for n in hole.inputs if n.digest in purge.blobs)
         paths.update(os.path.join(run.directory, path) for named in inputs for path in named.paths)

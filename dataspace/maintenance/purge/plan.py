@@ -19,7 +19,7 @@ from ...jobs.model import Job
 from ...principal import Principal
 from ...runs.erase import without_arguments
 from ...runs.journal import Run
-from ...session import Session
+from ..owner import OwnerStores
 from .holdings import Holdings, VersionKey, artifacts_of, key_of
 from .provenance import Derivation, Derivations
 from .source_tracing import Sources, mentions
@@ -55,37 +55,41 @@ class Purge(Struct):
 
 
 def plan_purge(
-    session: Session, principal: Principal, named: Collection[Version], files: Set[Digest]
+    stores: OwnerStores, principal: Principal, named: Collection[Version], files: Set[Digest]
 ) -> Purge:
     """Of the named versions' files, those stay that an independent version has too. These `files`
     go wherever they are, and so does each version that has one or has served what came of one."""
-    session.own_catalog_cache.catch_up()
+    stores.catalog_cache.catch_up()
     # A dir that is purged may well hold an empty file or a zero, which is no reason to chase those.
-    return _Planner(session, principal, named, files - TRIVIAL or files - {digest_of(b"")}).plan()
+    return _Planner(stores, principal, named, files - TRIVIAL or files - {digest_of(b"")}).plan()
 
 
 class _Planner:
     def __init__(
-        self, session: Session, principal: Principal, named: Collection[Version], files: Set[Digest]
+        self,
+        stores: OwnerStores,
+        principal: Principal,
+        named: Collection[Version],
+        files: Set[Digest],
     ) -> None:
-        self._session, self._principal, self._named, self._files = session, principal, named, files
-        self._graph = graph = Derivations(session.repository)
-        self._versions = session.own_catalog.versions()
+        self._stores, self._principal, self._named, self._files = stores, principal, named, files
+        self._graph = graph = Derivations(stores.repository)
+        self._versions = stores.catalog.versions()
         self._results = [
-            *session.own_catalog.all_results(),
-            *session.own_catalog_cache.all_results(),
+            *stores.catalog.all_results(),
+            *stores.catalog_cache.all_results(),
         ]
         self._recorded: list[Result | Execution] = [
             *self._results,
-            *session.own_catalog.all_executions(),
-            *session.own_catalog_cache.all_executions(),
+            *stores.catalog.all_executions(),
+            *stores.catalog_cache.all_executions(),
         ]
-        self._runs = list(session.history.runs())
+        self._runs = list(stores.history.runs())
         self._jobs = [
-            (job, graph.blobs(artifacts_of_job(session.repository, job)))
-            for job in session.own_jobs.all()
+            (job, graph.blobs(artifacts_of_job(stores.repository, job)))
+            for job in stores.jobs.all()
         ]
-        self._sources = Sources(session, (version.bundle for version in named))
+        self._sources = Sources(stores, (version.bundle for version in named))
         self._add_execs()
         self._with_params = [
             graph.add(result, result.inputs, result.artifacts)
@@ -93,7 +97,7 @@ class _Planner:
             if result.params != NO_PARAMS
         ]
         self._holdings = holdings = Holdings(
-            session.repository, graph, self._versions, self._recorded
+            stores.repository, graph, self._versions, self._recorded
         )
         # Text is left out of this: two versions of a table share the execs for the rows in both.
         self._derived = holdings.derived_from(files)
@@ -102,7 +106,7 @@ class _Planner:
         self._own = holdings.other_forms(files).union(
             *(holdings.frozen(version.bundle).own_data for version in named)
         )
-        self._text = TextTracer(session.repository, graph, self._runs, holdings.tables.keys())
+        self._text = TextTracer(stores.repository, graph, self._runs, holdings.tables.keys())
         self._of_sources = list(self._given_sources())
 
     def plan(self) -> Purge:
@@ -158,9 +162,9 @@ class _Planner:
 
     def _add_execs(self) -> None:
         for run in self._runs:
-            for attempt in self._session.history.attempts(run):
+            for attempt in self._stores.history.attempts(run):
                 self._graph.add((run, attempt), inputs_in(attempt.key_inputs), attempt.outputs)
-        for _, record in self._session.action_cache.scan():
+        for _, record in self._stores.action_cache.scan():
             if record:
                 self._graph.add(record, inputs_in(record.key_inputs), record.outputs)
 
@@ -169,8 +173,8 @@ class _Planner:
         modules = [version for version in self._named if not version.content]
         if not modules:
             return
-        own = Sources(self._session, (version.bundle for version in modules))
-        others = Sources(self._session, self._independent_modules())
+        own = Sources(self._stores, (version.bundle for version in modules))
+        others = Sources(self._stores, self._independent_modules())
         strings = own.strings() - others.strings()
         names = set(map(str, modules))
         tools = {name for v in modules for name, _ in self._holdings.frozen(v.bundle).imports}
@@ -178,7 +182,7 @@ class _Planner:
         own_paths = tuple(f"{name}/" for name in names)
         # An exec may first have run from the module's source, or for another version.
         used = {e.key for e in self._recorded if isinstance(e, Execution) and e.version in names}
-        interfaces = (self._session.own_catalog.interface(version.ref) for version in modules)
+        interfaces = (self._stores.catalog.interface(version.ref) for version in modules)
         exports_text = any("string" in str(interface.exports) for interface in interfaces)
         keys, outputs = set(), set()
         for each in self._graph.all:
@@ -314,7 +318,7 @@ class _Planner:
         keys = {each.made.key for each in reached}
         ran = {each.source[0].id for each in reached if isinstance(each.source, tuple)}
         lists = {name for run in self._runs for name in run.reused}
-        reused = {n for n in lists if not keys.isdisjoint(self._session.history.digests([n]))}
+        reused = {n for n in lists if not keys.isdisjoint(self._stores.history.digests([n]))}
         edited = []
         for run in self._runs:
             if run.state == "running":
@@ -326,9 +330,9 @@ class _Planner:
         return edited
 
     def _rooted_by_others(self, blobs: Set[Digest]) -> set[Digest]:
-        if roots := self._session.shared_roots():
+        if roots := self._stores.shared_roots():
             return roots.held_by_others(blobs)
-        shared = self._session.repository.shared
+        shared = self._stores.repository.shared
         return shared.rooted(shared.root_names()) & blobs if shared else set()
 
     def _bans(self, spared: Set[Digest]) -> tuple[set[Digest], set[tuple[Digest, str]]]:

@@ -12,21 +12,21 @@ from dataspace_evaluator.model.attempts import Attempt
 from dataspace_evaluator.storage.blobs.transfer import read_blob
 
 from ...runs.differences import without_names
-from ...session import Session
+from ..owner import OwnerStores
 from .word_search import DISTINCTIVE_LENGTH
 
 
 class Sources:
     """The text of the modules in some bundles, without that of the bundles that they import."""
 
-    def __init__(self, session: Session, bundles: Iterable[Digest]) -> None:
+    def __init__(self, stores: OwnerStores, bundles: Iterable[Digest]) -> None:
         self.texts: dict[Digest, str] = {}
         self._given: set[str] = set()
         self._file_names: set[str] = set()
         for bundle in set(bundles):
             with suppress(NotFoundError, DamagedError):
-                for module in session.manifest(bundle).modules:
-                    data = read_blob(session.repository, module.source.digest)
+                for module in stores.manifest(bundle).modules:
+                    data = read_blob(stores.repository, module.source.digest)
                     self.texts[module.source.digest] = decode_source("", data).text
                     self._file_names.add(os.path.basename(module.path))
                     values = (param.value for param in module.params.values())

@@ -11,7 +11,6 @@ from dataspace.api_types import IssuerProof, NewToken, Page, PurgeOrder, PurgeRe
 from dataspace.auth.model import Grant, Token
 from dataspace.catalog.protocol import Event
 from dataspace.catalog.refs import parse_prefix
-from dataspace.maintenance.purge import execute
 from dataspace.principal import ROLES, Role
 from dataspace.server.context import ANONYMOUS, RequestContext
 
@@ -110,7 +109,5 @@ class PurgeBody(Schema):
 @routes.add("POST /purges", PurgeReport, body=PurgeBody)
 def purge(**order: Any) -> PurgeReport:
     """Delete data and all that came of it, or report what that would do"""
-    report = execute.purge(
-        context().session, context().catalog, context().principal, PurgeOrder(**order)
-    )
+    report = context().backend.purge(PurgeOrder(**order))
     return context().service.redactor.struct(report)

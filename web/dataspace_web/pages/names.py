@@ -77,7 +77,7 @@ def overview(ref: str) -> ResponseReturnValue:
         preview=preview,
         snippets=_snippets(version, interface, members),
         connect=f"export DATASPACE_URL={shlex.quote(request.url_root.rstrip('/'))}",
-        manifest=context().session.manifest(version.bundle),
+        manifest=context().stores.manifest(version.bundle),
         versions=catalog.versions(version.name)[::-1],
         pins=[pin for pin in catalog.pins(version.name) if pin.version == str(version)],
     )

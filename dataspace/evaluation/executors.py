@@ -1,0 +1,71 @@
+"""Builds the executor, the cluster and the other services that an engine runs on."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+from dataspace_evaluator.clusters.context import ClusterContext
+from dataspace_evaluator.clusters.local_executor import LocalExecutor
+from dataspace_evaluator.clusters.protocol import Cluster
+from dataspace_evaluator.clusters.registry import create_cluster
+from dataspace_evaluator.core.errors import UsageError
+from dataspace_evaluator.engine.engine import Backends
+from dataspace_evaluator.engine.progress import Counts
+from dataspace_evaluator.engine.protocols import Journal
+from dataspace_evaluator.storage.locks import LocalClaims
+
+from ..stores import Stores
+from .options import RunOptions
+
+
+@contextmanager
+def local_executor(stores: Stores, options: RunOptions) -> Iterator[LocalExecutor]:
+    executor = LocalExecutor(
+        stores.database,
+        stores.repository,
+        stores.stat_cache,
+        stores.notify,
+        cpus=options.jobs,
+        always_pull=options.pull,
+        allow_aws=options.allow_aws,
+    )
+    try:
+        with closing(executor):
+            yield executor
+    finally:
+        stores.stat_cache.save()
+
+
+@contextmanager
+def engine_services(
+    stores: Stores, options: RunOptions, journal: Journal, counts: Counts
+) -> Iterator[Backends]:
+    with (
+        local_executor(stores, options) as executor,
+        closing(LocalClaims(stores.settings.home)) as claims,
+        closing(_cluster(stores, executor, options, counts)) as cluster,
+    ):
+        store, sources = stores.repository, stores.sources()
+        yield Backends(
+            store, stores.action_cache, claims, journal, sources, executor, cluster, stores.contents
+        )
+
+
+def _cluster(stores: Stores, local: LocalExecutor, options: RunOptions, counts: Counts) -> Cluster:
+    def charge(dollars: float) -> None:
+        counts.dollars = round(counts.dollars + dollars, 4)
+
+    settings, store = stores.settings, stores.repository
+    if (settings.cluster or settings.assoc) and not settings.repository:
+        what = "a cluster" if settings.cluster else "a table of records"
+        raise UsageError(f"{what} needs a shared repository", "set DATASPACE_REPOSITORY")
+    context = ClusterContext(
+        setting=settings.cluster,
+        key_path=settings.cluster_key,
+        local=local,
+        jobs=options.jobs,
+        store=store,
+        cache_directory=stores.database.directory,
+        notify=stores.notify,
+        charge=charge,
+    )
+    return create_cluster(context)

@@ -1,0 +1,21 @@
+"""The options that say where and how a target's execs run."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+
+class RunOptions(Struct, frozen=True):
+    jobs: int | None = None
+    runtime: Literal["docker", "host"] = "docker"
+    pull: bool = False
+    allow_aws: bool = False
+    fail_fast: bool = False
+    trust: bool = False
+    """If true, a server's modules may do all that the user's own may."""
+    here: bool = False
+    cached_only: bool = False
+
+    @property
+    def is_here(self) -> bool:
+        return self.here or self.trust
