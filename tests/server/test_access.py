@@ -299,7 +299,8 @@ def test_reading_a_new_answer_does_not_read_every_earlier_one(app, monkeypatch):
     token = app.token()
     app.publish("a/list", "val Main = range(0, 9)")
     monkeypatch.setattr(blob_access, "LATEST_JOBS", 1)
-    monkeypatch.setattr(blob_access, "read_answer", reads := Mock(wraps=blob_access.read_answer))
+    reads = Mock(wraps=blob_access.read_job_result)
+    monkeypatch.setattr(blob_access, "read_job_result", reads)
     answers = []
     for index in range(5):
         answers.append(app.compute(f"a/list:Main/{index}", token)["answer"])
