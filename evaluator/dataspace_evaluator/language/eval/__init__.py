@@ -1,1 +1,1 @@
-"""From a checked module to values and flow nodes."""
+"""The interpreter, which turns a checked module into values and nodes of the flow graph."""

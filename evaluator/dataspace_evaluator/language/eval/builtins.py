@@ -1,4 +1,4 @@
-"""What the builtins do. `types.builtins` has their types."""
+"""The implementations of the builtins. `types.builtins` has their types."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -33,7 +33,7 @@ Notify = Callable[[str], None]
 
 
 class BuiltinCall(Struct, frozen=True):
-    """One place where a builtin is called."""
+    """One place where a builtin is called, and the builtin's type there."""
 
     site: Site
     type: FuncType
@@ -41,7 +41,10 @@ class BuiltinCall(Struct, frozen=True):
 
 
 def importer(origin: Origin, kind: Kind) -> Function:
-    """The predeclared `file` or `dir`. It reads for its own module, whoever calls it."""
+    """Return the predeclared function `file` or `dir` for one instance of a module.
+
+    The function reads on behalf of that instance, whoever calls it.
+    """
 
     def call(site: Site, args: Sequence[Value]) -> Value:
         return when(
@@ -60,7 +63,11 @@ def concatenate(*lists: list[Value]) -> list[Value]:
 
 
 def join_lists(site: Site, lists: list[Value]) -> Value:
-    """`n` lists that may each be empty join in `2 ** n` ways, so only their elements are kept."""
+    """Concatenate lists that may be pending.
+
+    While freezing, only their possible elements are kept, since `n` lists that may each be empty
+    can join in `2 ** n` ways.
+    """
 
     def join(*known: Value) -> Value:
         if any(isinstance(each, Unknown) for each in known):
@@ -73,7 +80,7 @@ def join_lists(site: Site, lists: list[Value]) -> Value:
 
 
 def guess_join(site: Site, *operands: Value) -> Value:
-    """For `+` and spreads, when an operand is open. A filtered list keeps its elements."""
+    """Guess the result of `+` or a spread with an open operand, keeping any known elements."""
     if all(
         isinstance(each, list) or (isinstance(each, Unknown) and each.elements is not None)
         for each in operands
@@ -83,7 +90,7 @@ def guess_join(site: Site, *operands: Value) -> Value:
 
 
 def possible_elements(site: Site, source: Value) -> list[Value]:
-    """Of a list that may be pending."""
+    """Return every value that may be an element of a list, which may be pending."""
     if isinstance(source, Delayed):
 
         def any_element(known: Value) -> Unknown:
@@ -102,6 +109,8 @@ def possible_elements(site: Site, source: Value) -> list[Value]:
 
 
 def map_from_pairs(site: Site, pairs: list[Value]) -> Value:
+    """Return a map of these pairs, once their keys are known. The values may stay pending."""
+
     def with_keys(*pairs: Value) -> Value:
         def build(*keys: Value) -> Value:
             return {key: pair[1] for key, pair in zip(keys, pairs, strict=True)}
@@ -112,6 +121,7 @@ def map_from_pairs(site: Site, pairs: list[Value]) -> Value:
 
 
 def _on_heads(function: Callable[..., Value]) -> Callable[..., Value]:
+    """Make a builtin from a pure function that needs only the heads of its arguments."""
     return lambda call, *args: when(call.site, args, function, None, function.__name__)
 
 
@@ -190,7 +200,9 @@ def _reduce(call: BuiltinCall, combine: Value, source: Value) -> Value:
 
 
 def _fold(call: BuiltinCall, combine: Value, source: Value, initial: Value) -> Value:
-    site, given, wanted = call.site, call.type.params[2], call.type.result
+    site = call.site
+    given = call.type.params[2]
+    wanted = call.type.result
 
     def narrowed(initial: Value) -> Value:
         if not _conforms(initial, given, wanted):
@@ -209,7 +221,7 @@ def _fold(call: BuiltinCall, combine: Value, source: Value, initial: Value) -> V
 
 
 def _conforms(value: Value, given: Type, wanted: Type) -> bool:
-    """Whether a value of one type happens to have another: an empty list has every list type."""
+    """Return whether a value of type `given` also has type `wanted`, as an empty list may."""
     if is_subtype(given, wanted):
         return True
     if kind_of(given) != kind_of(wanted):
@@ -247,4 +259,4 @@ BUILTINS: dict[str, Callable[..., Value]] = {
     "delay": lambda call, value: Continuation(call.site, (), lambda: value),
     "trace": _trace,
 }
-"""Each takes its `BuiltinCall`, then its arguments."""
+"""The builtins by name. Each takes its `BuiltinCall`, and then its arguments."""

@@ -1,4 +1,4 @@
-"""Making sure that a file whose type no checker has proved really has that type."""
+"""Run-time checks of files whose refined types the checker could not prove."""
 
 from ...model.artifacts import File
 from ...model.filenames import is_suffix_of_format, may_be_gzipped, suffix_of_format
@@ -11,17 +11,22 @@ from .values import Site, Value
 
 
 def has_refinements(type: Type) -> bool:
+    """Return whether a value of this type can hold a refined file, outside any function."""
     parts = () if isinstance(type, FuncType) else {id(p): p for p in parts_of(type)}.values()
     return bool(refinement_of(type)) or any(map(has_refinements, parts))
 
 
 def checked(site: Site, value: Value, type: Type, what: str = "this file") -> Value:
-    """The same value. Each refined file in it is checked when it is needed, and gets a suffix
-    that tells its format."""
+    """Return the value, with each refined file in it checked against its type when needed.
+
+    Each such file also gets a suffix that tells its format. `what` names the value in errors.
+    """
 
     def check(head: Value) -> Value:
         if not isinstance(head, File):
-            return map_members(head, type, lambda _, part, its: checked(site, part, its, what))
+            return map_members(
+                head, type, lambda _, part, part_type: checked(site, part, part_type, what)
+            )
         assert isinstance(type, FileType)
         verdict = Inspect(site, Inspection("check", (head,), type.refinement, what))
         return when(site, (verdict,), lambda _: _with_suffix_of_type(site, head, type))
@@ -30,7 +35,7 @@ def checked(site: Site, value: Value, type: Type, what: str = "this file") -> Va
 
 
 def with_suffixes_of_types(value: Value, type: Type) -> Value:
-    """Give each refined file in the value that has no suffix that of its type."""
+    """Give each refined file in the value the suffix of its format, unless it has a suffix."""
     if isinstance(value, Pending) or not has_refinements(type):
         return value
     if isinstance(value, File):
@@ -39,10 +44,11 @@ def with_suffixes_of_types(value: Value, type: Type) -> Value:
 
 
 def _with_suffix_of_type(site: Site, file: File, type: Type) -> Value:
-    """Give a refined file its type's suffix, unless it has a whole name or a suffix that fits."""
+    """Give a refined file its format's suffix, unless it has a whole name or a suffix that fits."""
     refinement = refinement_of(type)
     if not refinement or file.name or is_suffix_of_format(file.suffix, refinement.format):
         return file
     if not may_be_gzipped(refinement.format):
         return file.with_suffix(suffix_of_format(refinement.format))
-    return when(site, (Inspect(site, Inspection("suffix", (file,), refinement)),), file.with_suffix)
+    suffix = Inspect(site, Inspection("suffix", (file,), refinement))
+    return when(site, (suffix,), file.with_suffix)

@@ -1,8 +1,11 @@
-"""Values that are not there yet, and `when`, the one way to compute with them.
+"""Values that are not known yet, and `when`, which is the only way to compute with them.
 
-A `Delayed` value is a node of the flow graph: it will be known if something needs it. An
-`Unknown` value arises only while a bundle is frozen, and stands for whatever a caller or an exec
-might supply. Code that uses `when` need not know about either.
+A `Delayed` value is a node of the flow graph, and is computed if something needs it. An `Unknown`
+value arises only while a bundle is frozen, and stands for whatever a caller or an exec might
+supply. Code that uses `when` need not know about either.
+
+The *head* of a value is its outermost layer. A list's head is known once its length is, even if its
+elements are still pending.
 """
 
 import math
@@ -21,31 +24,38 @@ from .read_sets import current_reads
 from .values import Origin, Site, Value, Variant
 
 MAX_OPTIONS = 256
-ALWAYS, NEVER = 1 << 30, -1
+"""An `Unknown` with more possible values than this forgets them, and becomes open."""
+
+# The extremes of `Delayed.fixed_to`.
+ALWAYS = 1 << 30
+NEVER = -1
 
 
 class VersionInstance(Struct, frozen=True, eq=False):
-    """This is one instance of a published version."""
+    """One instantiation of a published version."""
 
     loaded: Loaded
     origin: Origin
     outer: "VersionInstance | None"
+    """The instance that was being evaluated when this one was made."""
     mentions: list[set[str]]
-    """These are the top-level names that each of its top-level declarations uses."""
+    """The top-level names that each of the module's top-level declarations uses."""
     declared: list[Value] = []
-    """These are the values of the names that it binds at its top level, in order."""
+    """The values of the names that the module binds at its top level, in order."""
 
 
 current_instance: ContextVar[VersionInstance | None] = ContextVar("current_instance", default=None)
-"""This is the version that is being evaluated. A function works for the version that calls it."""
+"""The version that is being evaluated. A function counts as part of the version that calls it."""
 
 
 class Pending:
+    """The base of values whose head is not known, which are `Delayed` or `Unknown`."""
+
     __slots__ = ()
 
 
 class Delayed(Pending):
-    """A node of the flow graph. All attributes but `site` belong to the graph."""
+    """A node of the flow graph. The engine's graph maintains all attributes except `site`."""
 
     __slots__ = (
         "behind",
@@ -64,24 +74,27 @@ class Delayed(Pending):
         self.site = site
         self.instance = current_instance.get()
         self.value: Value = None
-        """Once it is settled; never itself delayed."""
+        """The node's value once it has settled, and None before. It is never itself delayed."""
         self.needs: Sequence[Delayed] = ()
         self.unmet = 0
+        """The number of `needs` that have not settled."""
         self.waiters: list[Delayed] | None = None
-        """None until it is demanded."""
+        """The nodes that are waiting for this one, or None until it is demanded."""
         self.behind: object = None
-        """The execs that its value came from, as nested tuples."""
+        """The execs that the value came from, as nested tuples."""
         self.fixed_to = ALWAYS
-        """How deep in the chain of imports a module may be, for its bundle and params to settle
-        this value. NEVER if it comes of an effect, or of an image that no bundle froze."""
+        """The greatest import depth at which a module's bundle and params determine this value.
+
+        It is NEVER if the value depends on an effect, or on an image that no bundle froze.
+        """
         self.rank: tuple[float, float] | None = None
-        """How much work waits for it, once that has been asked."""
+        """A cache of the node's priority, which measures how much work waits for it."""
         self.reads = current_reads.get()
-        """The data that had been read when it was made and, once it settles, for its value."""
+        """The data that had been read when the node was made, plus any read to settle it."""
 
 
 class Continuation(Delayed):
-    """Calls a function once its operands are known, and takes on the result."""
+    """A node that calls a function once its operands are known, and takes on the result."""
 
     __slots__ = ("function", "operands", "sequel")
 
@@ -93,9 +106,10 @@ class Continuation(Delayed):
         self.function: Callable[..., Value] | None = function
         self.needs = [operand for operand in operands if isinstance(operand, Delayed)]
         self.sequel: Value = None
-        """This is what it will return, if that is known already, as it is for `~>`."""
+        """The value that the function will return, if that is known in advance, as for `~>`."""
 
     def resume(self) -> Value:
+        """Call the function on the settled operands, and release both."""
         function, operands = self.function, self.operands
         assert function, "a continuation resumes once"
         self.function, self.operands = None, ()
@@ -107,13 +121,13 @@ class Continuation(Delayed):
 
 
 class Unknown(Pending):
-    """One of `options` or, if it is open, anything else.
+    """A value that is one of `options` or, if `is_open` is set, possibly anything else.
 
-    A real run might need the heads of `needs`, and all of `parts`, so freezing visits those.
-    An open value that is known to be a list of nothing but `elements` says so.
+    A real run might need the heads of `needs`, and all of `parts`, so freezing visits those. If an
+    open value is known to be a list, `elements` has every value that it may hold.
 
-    A run comes to this value only if `guard` holds, and to an option only if its own in `guards`
-    does. `term` is set if the value is the same wherever it is used.
+    A run reaches this value only if `guard` holds, and reaches an option only if the matching entry
+    of `guards` does. `term` is set if the value is the same wherever it is used.
     """
 
     __slots__ = ("elements", "guard", "guards", "is_open", "needs", "options", "parts", "term")
@@ -128,24 +142,32 @@ class Unknown(Pending):
         is_open: bool = True,
         guard: Guard = CERTAIN,
     ) -> None:
-        self.needs, self.parts, self.guard = list(needs), list(parts), guard
+        self.needs = list(needs)
+        self.parts = list(parts)
+        self.guard = guard
         self.term: Term | None = None
+        # For each reason why the value is open: its possible elements, or None for anything.
         openings = [elements] if is_open else []
         distinct: dict[Hashable, Value] = {}
         guards: dict[Hashable, Guard] = {}
-        for option in (options := list(options)):
+        options = list(options)
+        for option in options:
             if isinstance(option, Unknown):
                 self.needs.append(option)
-                openings += [option.elements] if option.is_open else []
+                if option.is_open:
+                    openings.append(option.elements)
                 self.term = option.term if len(options) == 1 and not is_open else None
             for own_guard, member in _choices(option, with_open=False):
                 if combined := both(guard, own_guard):
-                    distinct[key := fingerprint(member)] = member
+                    key = fingerprint(member)
+                    distinct[key] = member
                     guards[key] = either(guards.get(key, IMPOSSIBLE), combined)
         self.options: list[Value] = list(distinct.values())
         self.guards = list(guards.values())
         if len(self.options) > MAX_OPTIONS:
-            self.parts, self.options, self.guards = self.parts + self.options, [], []
+            self.parts += self.options
+            self.options = []
+            self.guards = []
             openings.append(None)
         self.is_open: bool = bool(openings)
         known = list({id(e): e for each in openings for e in each or ()}.values())
@@ -157,16 +179,17 @@ class Unknown(Pending):
 
 
 def assuming(guard: Guard, value: Value) -> Value:
-    """Return the value, marked as one that a run comes to only if the guard holds."""
+    """Return the value, marked as one that a run reaches only if the guard holds."""
     return value if guard == CERTAIN else Unknown((value,), is_open=False, guard=guard)
 
 
 def one_value(value: Value, *, is_open: bool = False) -> Unknown:
-    """Give a term to a value that is the same throughout a run, such as a param.
+    """Return the value as an `Unknown` with a new term, as it is the same throughout a run.
 
-    If it is open, the value that is passed is only one of its possibilities.
+    A param is such a value. If `is_open` is set, `value` is only one of its possibilities.
     """
-    term, options = Term(), []
+    term = Term()
+    options = []
     for guard, option in _choices(value, with_open=False):
         if isinstance(option, bytes | int | float):
             guard = both(guard, term.equals(option))
@@ -184,7 +207,10 @@ def one_value(value: Value, *, is_open: bool = False) -> Unknown:
 
 
 def fingerprint(value: Value) -> Hashable:
-    """Equal for values that freezing need not tell apart. Valid only while the value lives."""
+    """Return a key that is equal for values that freezing need not tell apart.
+
+    The key is valid only while the value is alive.
+    """
     if isinstance(value, Unknown):
         return value.is_open, id(value.elements), *map(fingerprint, value.options)
     return (type(value).__name__, value) if isinstance(value, bytes | int | float) else id(value)
@@ -197,11 +223,13 @@ def when(
     guess: Callable[..., Value] | None = None,
     operation: str = "",
 ) -> Value:
-    """`function(*operands)`: now if their heads are known, and otherwise when they are.
+    """Return `function(*operands)`, or a pending value for it if an operand's head is not known.
 
-    An operand that is delayed counts as such even if it has been settled, so that what a program
-    evaluates never depends on timing. `guess` stands in for `function` if an operand is open.
-    `operation` names a function that depends on nothing but its operands.
+    A delayed operand counts as pending even if it has settled, so that what a program evaluates
+    never depends on timing.
+
+    The last two arguments matter only while freezing. `guess` is called instead of `function` if an
+    operand is open. `operation` names the function if it is pure, so that its result gets a term.
     """
     is_unknown = False
     for operand in operands:
@@ -225,20 +253,20 @@ def when(
 
 
 def once_settled(site: Site, operands: Sequence[Value], function: Callable[..., Value]) -> Value:
-    """Like `when`, for a function that takes unknown operands as they are."""
+    """Call the function once no operand is delayed. Unlike `when`, pass it any `Unknown` as is."""
     if any(isinstance(operand, Delayed) for operand in operands):
         return Continuation(site, operands, lambda *known: once_settled(site, known, function))
     return needing(operands, function(*operands))
 
 
 def needing(operands: Sequence[Value], result: Value) -> Value:
-    """`result`, from which freezing can still reach those operands that are unknown."""
+    """Return `result`, wrapped so that freezing still visits the operands that are unknown."""
     unknowns = [operand for operand in operands if isinstance(operand, Unknown)]
     return Unknown((result,), needs=unknowns, is_open=False) if unknowns else result
 
 
 def branch(site: Site, condition: Value, function: Callable[[bool], Value]) -> Value:
-    """Like `when`; a condition that is in any doubt is either true or false."""
+    """Call the function on a condition, like `when`. An open condition is tried both ways."""
     if isinstance(condition, Delayed):
         return Continuation(site, (condition,), lambda known: branch(site, known, function))
     if isinstance(condition, Unknown):
@@ -253,6 +281,7 @@ def _explore_branches(site: Site, condition: Unknown, function: Callable[[bool],
         choices = [(term.equals(holds) if term else CERTAIN, holds) for holds in (True, False)]
     options = []
     for guard, option in choices:
+        # No run may ever take this branch, so its errors prove nothing.
         with suppress(RunError):
             options.append(assuming(guard, branch(site, option, function)))
     return Unknown(options, needs=(condition,), is_open=False)
@@ -268,12 +297,16 @@ def _explore(
     opened = [operand for operand in operands if isinstance(operand, Unknown) and operand.is_open]
     choices = [_choices(operand, with_open=guess is not None) for operand in operands]
     is_open = bool(opened) and not guess
-    # What meets an open value in a function that is not called may end up anywhere in the result.
-    parts = [o for o in operands if len(opened) > 1 or o is not opened[0]] if is_open else []
-    parts += [operand.elements for operand in opened if operand.elements and not guess]
+    parts = []
+    if is_open:
+        # The function cannot be called on an open value, so the other operands may end up
+        # anywhere in its result.
+        parts = [o for o in operands if len(opened) > 1 or o is not opened[0]]
+        parts += [operand.elements for operand in opened if operand.elements]
     if math.prod(map(len, choices)) > MAX_OPTIONS + 1:
         choices = [[(CERTAIN, Unknown() if isinstance(o, Unknown) else o)] for o in operands]
-        is_open, parts = not guess, list(operands)
+        is_open = not guess
+        parts = list(operands)
     options = []
     for combination in product(*choices):
         guards, chosen = zip(*combination, strict=True)
@@ -289,6 +322,7 @@ def _explore(
 
 
 def _choices(operand: Value, *, with_open: bool) -> list[tuple[Guard, Value]]:
+    """Return each possible value with its guard. `with_open` adds one for all other values."""
     if not isinstance(operand, Unknown):
         return [(CERTAIN, operand)]
     choices = list(zip(operand.guards, operand.options, strict=True))

@@ -1,4 +1,4 @@
-"""The nodes of the flow graph that touch the world. Their arguments are always known."""
+"""The nodes of the flow graph that do I/O, which the engine performs. Their arguments are known."""
 
 from collections.abc import Iterator, Sequence
 from typing import Literal
@@ -16,7 +16,7 @@ from .values import Origin, Site, Value
 
 
 class Lookup(Delayed):
-    """A name for something outside the program, which a bundle may have frozen or left open."""
+    """The look-up of a path, URL or image, which a bundle may have frozen or left open."""
 
     __slots__ = ("origin",)
 
@@ -27,8 +27,9 @@ class Lookup(Delayed):
         raise NotImplementedError
 
     def is_callers_choice(self) -> bool:
-        """Whether it was named outside any bundle, or by a param that was passed to one."""
-        if not (bundled := [origin for origin in self._origins() if origin.frozen]):
+        """Return whether the name was given outside any bundle, or in a param passed to one."""
+        bundled = [origin for origin in self._origins() if origin.frozen]
+        if not bundled:
             return True
         texts = (value for value in bundled[-1].given.values() if isinstance(value, bytes))
         return any(text and decode_text(text).rstrip("/") in self.name for text in texts)
@@ -36,13 +37,18 @@ class Lookup(Delayed):
     def _is_in(self, frozen: FrozenInputs) -> bool:
         raise NotImplementedError
 
-    def _freezer(self) -> Origin | None:
-        """A name that a bundle left open may have been frozen by the importer that chose it."""
+    def _frozen_by(self) -> Origin | None:
+        """Return the nearest instance in the chain of imports whose bundle froze this name.
+
+        A name that a bundle left open may have been frozen by the importer that chose it.
+        """
         return next((o for o in self._origins() if o.frozen and self._is_in(o.frozen)), None)
 
-    def _note_freezer(self) -> None:
-        if (freezer := self._freezer()) is not self.origin:
-            self.fixed_to = freezer.depth if freezer else NEVER
+    def _limit_fixed_to(self) -> None:
+        """Record that the module's own bundle does not determine the value, if it does not."""
+        frozen_by = self._frozen_by()
+        if frozen_by is not self.origin:
+            self.fixed_to = frozen_by.depth if frozen_by else NEVER
 
     def _origins(self) -> Iterator[Origin]:
         origin = self.origin
@@ -52,32 +58,37 @@ class Lookup(Delayed):
 
 
 class Import(Lookup):
-    """The file or dir at a path or URL."""
+    """The look-up of the file or dir at a path or URL."""
 
     __slots__ = ("kind", "read_from", "url")
 
     def __init__(self, site: Site, origin: Origin | None, kind: Kind, url: bytes) -> None:
         super().__init__(site)
-        self.origin, self.kind = origin, kind
+        self.origin = origin
+        self.kind = kind
         self.url = trimmed(url)
         self.read_from = files_behind(url)
-        """These are the files whose text went into the path."""
+        """The digests of the files whose text went into the path."""
         if origin and origin.frozen and is_remote(url):
-            self._note_freezer()
+            self._limit_fixed_to()
 
     @property
     def name(self) -> str:
         return decode_text(self.url)
 
     def holder(self) -> FrozenInputs | None:
-        """Return the contents of the bundle that answers it, if one does."""
+        """Return the frozen inputs of the bundle that has to answer this look-up, if any does."""
         if not (self.origin and self.origin.frozen):
             return None
-        freezer = self._freezer() if is_remote(self.url) else self.origin
-        return freezer.frozen if freezer else None
+        frozen_by = self._frozen_by() if is_remote(self.url) else self.origin
+        return frozen_by.frozen if frozen_by else None
 
     def frozen(self) -> ArtifactRef | None:
-        """None unless a bundle asks. It may leave a URL open, but never reads the disk."""
+        """Return the artifact that a bundle froze for this path, or None if it is looked up now.
+
+        A bundle may leave a URL open, but it never reads the disk. So a local path that is not in
+        the bundle raises NotFoundError.
+        """
         if not (holder := self.holder()):
             return None
         if not is_remote(self.url) and self._is_from_callers_file(holder):
@@ -93,8 +104,12 @@ class Import(Lookup):
         )
 
     def _is_from_callers_file(self, frozen: FrozenInputs) -> bool:
-        """Such a path means a file of the caller's, even if the bundle has one of that name."""
-        if not (unknown := self.read_from - (frozen.read_files or set())):
+        """Return whether the path may have been read from a file that the caller supplied.
+
+        Such a path means one of the caller's files, even if the bundle has a file of that name.
+        """
+        unknown = self.read_from - (frozen.read_files or set())
+        if not unknown:
             return False
         entry = [origin for origin in self._origins() if origin.frozen is frozen][-1]
         given = [
@@ -103,7 +118,7 @@ class Import(Lookup):
         if frozen.read_files is None:
             unknown -= {stored.digest for stored in frozen.data.values()}
             return any(isinstance(file, File) and file.digest in unknown for file in given)
-        # With nothing but scalars from outside, the file can only be the output of its own exec.
+        # If the caller gave only scalars, the file must be an output of the bundle's own execs.
         return bool(entry.importer) or not all(isinstance(v, bytes | int | float) for v in given)
 
     def _is_in(self, frozen: FrozenInputs) -> bool:
@@ -112,13 +127,13 @@ class Import(Lookup):
     def _stored_in(self, frozen: FrozenInputs) -> ArtifactRef | None:
         stored = frozen.data.get((self.kind, self.url))
         if not stored and self.url.endswith(b"/") and not self.is_callers_choice():
-            # The first bundles froze a web address without its last slashes.
+            # Bundles of format 1 froze a web address without its trailing slashes.
             return frozen.data.get((self.kind, self.url.rstrip(b"/")))
         return stored
 
 
 class Identify(Delayed):
-    """Settles once these files have digests."""
+    """A node that settles once these files have digests."""
 
     __slots__ = ("files",)
 
@@ -128,7 +143,7 @@ class Identify(Delayed):
 
 
 class Inspect(Delayed):
-    """Its value is a `Finding`."""
+    """A node that reads the contents of files. Its value is a `Finding`."""
 
     __slots__ = ("inspection",)
 
@@ -138,7 +153,7 @@ class Inspect(Delayed):
 
 
 class FindImage(Lookup):
-    """The `Image` that a name means, or False if the script is to run on the host."""
+    """The look-up of an image. Its value is an `Image`, or False to run on the host."""
 
     __slots__ = ("_name",)
 
@@ -146,17 +161,19 @@ class FindImage(Lookup):
 
     def __init__(self, site: Site, origin: Origin, name: str) -> None:
         super().__init__(site)
-        self.origin, self._name = origin, name
+        self.origin = origin
+        self._name = name
         if name != HOST:
-            self._note_freezer()
+            self._limit_fixed_to()
 
     @property
     def name(self) -> str:
         return self._name
 
     def frozen(self) -> Image | None:
-        if (freezer := self._freezer()) and freezer.frozen:
-            return freezer.frozen.images[self.name]
+        """Return the image that a bundle froze for this name, or None if it is looked up now."""
+        if (frozen_by := self._frozen_by()) and frozen_by.frozen:
+            return frozen_by.frozen.images[self.name]
         if self.origin.frozen and not self.origin.frozen.has_open_images:
             remedy = "bundle it again, from its sources"
             raise NotFoundError(f"the image `{self.name}` is not in this bundle", remedy)
@@ -167,18 +184,21 @@ class FindImage(Lookup):
 
 
 class Exec(Delayed):
-    """The tuple of an exec's outputs, by number."""
+    """A node that runs a script. Its value is the tuple of the outputs, by number."""
 
     __slots__ = ("expressions", "key", "spec", "values")
 
     def __init__(
         self, site: Site, spec: ExecSpec, expressions: Sequence[str], values: Sequence[Value]
     ) -> None:
-        """`expressions` are those in its script, as they were written, and `values` are theirs."""
         super().__init__(site)
-        self.spec, self.expressions, self.values = spec, expressions, values
+        self.spec = spec
+        self.expressions = expressions
+        """The source text of each expression in the script."""
+        self.values = values
+        """The value of each of those expressions."""
         self.key = Digest("")
-        """This is the key under which its outputs were made, once the engine has looked it up."""
+        """The key under which the outputs were made, once the engine has looked it up."""
         if spec.effect:
             self.fixed_to = NEVER
 
@@ -189,16 +209,20 @@ class Exec(Delayed):
 
 
 class Export(Delayed):
+    """A node that writes a file or a dir to a URL, for `Copy`."""
+
     __slots__ = ("artifact", "origin", "url")
 
     def __init__(self, site: Site, origin: Origin, artifact: Artifact, url: bytes) -> None:
         super().__init__(site)
-        self.origin, self.artifact, self.url = origin, artifact, url
+        self.origin = origin
+        self.artifact = artifact
+        self.url = url
         self.fixed_to = NEVER
 
 
 class OpenLookup(Delayed):
-    """Made only while freezing: a path or image here depends on something unknown."""
+    """A look-up whose path or image name is unknown. It is made only while freezing."""
 
     __slots__ = ("kind",)
 
@@ -208,7 +232,7 @@ class OpenLookup(Delayed):
 
 
 class Notice(Delayed):
-    """Tells the user something."""
+    """A node that shows the user a message."""
 
     __slots__ = ("text",)
 

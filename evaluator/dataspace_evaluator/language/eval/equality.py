@@ -1,4 +1,4 @@
-"""`==`, which needs members pair by pair and stops at the first difference."""
+"""The operator `==`, which forces members pair by pair and stops at the first difference."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from .values import Site, Value, Variant
 
 
 class _Pair(NamedTuple):
-    """A linked list of what is left to compare, so that pausing it copies nothing."""
+    """A linked list of the pairs left to compare, so that suspending the work copies nothing."""
 
     left: Value
     right: Value
@@ -20,6 +20,7 @@ class _Pair(NamedTuple):
 
 
 def equal(site: Site, left: Value, right: Value, type: Type) -> Value:
+    """Return whether two values of this type are equal, or a pending value for that."""
     if isinstance(left, int | bytes | float) and not isinstance(right, Pending):
         return left == right
     return _compare(site, _Pair(left, right, type, None))
@@ -39,9 +40,11 @@ def _compare(site: Site, work: _Pair | None) -> Value:
                 return False
         if isinstance(type, MapType):
             left, right = ({key: side[key] for key in sorted(left)} for side in (left, right))
-        (lefts, types), (permissions, _) = typed_members(left, type), typed_members(right, type)
+        left_members, types = typed_members(left, type)
+        right_members, _ = typed_members(right, type)
+        members = list(zip(left_members, right_members, types, strict=False))
         work = rest
-        for left, right, type in reversed(list(zip(lefts, permissions, types, strict=False))):
+        for left, right, type in reversed(members):
             work = _Pair(left, right, type, work)
     return True
 
@@ -75,11 +78,12 @@ def _have_equal_heads(left: Value, right: Value, type: Type) -> bool:
 
 
 def _have_equal_content(left: File | Dir, right: File | Dir) -> bool:
-    """As in Reflow, two references are equal only if they are to one object."""
+    """Compare files by content. As in Reflow, two remote files must be the same object."""
     pairs = zip(files_of(left), files_of(right), strict=True)
     return all(a == b if a.remote and b.remote else a.has_bytes_of(b) for a, b in pairs)
 
 
 def _by_content(left: File | Dir, right: File | Dir) -> Iterator[tuple[File, File]]:
+    """Yield the pairs of files that have to be compared by their bytes."""
     pairs = zip(files_of(left), files_of(right), strict=True)
     return ((a, b) for a, b in pairs if not (a.remote and b.remote))

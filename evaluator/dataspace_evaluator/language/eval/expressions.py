@@ -1,7 +1,7 @@
-"""Compiles each expression, once, to a Python closure that takes a frame.
+"""The compiler from expressions to Python closures, each of which takes a frame.
 
-Immediate work is done eagerly and in order. Wherever a value is needed, `when` or `branch` turns
-the rest of the step into a continuation if that value is pending.
+Work on known values is done eagerly and in order. If a value that is needed is pending, `when` or
+`branch` turns the rest of the step into a continuation.
 """
 
 from collections.abc import Callable, Hashable, Sequence
@@ -44,16 +44,18 @@ from .scripts import Template
 from .values import Function, Origin, Site, Value, Variant, elements_of
 
 ORIGIN = "$origin"
-"""The name, which no program can write, of the slot that holds the module's `Origin`."""
+"""The name of the slot that holds the module's `Origin`. No program can write this name."""
 
 _MAX_CALLS_ALIKE = 16
-"""Freezing tells this many calls of a function apart by their arguments' guards alone."""
+"""Freezing tells apart at most this many calls whose arguments differ only in their guards."""
 
 Instantiate = Callable[[Loaded, dict[str, Value], Origin], Value]
 _Step = Callable[[Value, Frame], Value]
 
 
 class Compiler:
+    """The compiler for one module. `memoise` is set while freezing."""
+
     def __init__(
         self, module: Module, label: str, instantiate: Instantiate, notify: Notify, memoise: bool
     ) -> None:
@@ -63,20 +65,20 @@ class Compiler:
         self._notify = notify
         self._memoise = memoise
         self.mentions: list[set[str]] = []
-        """These are the top-level names that each top-level declaration uses."""
+        """The top-level names that each top-level declaration uses."""
 
     def site(self, node: tree.Node) -> Site:
-        is_gate = isinstance(node, tree.If | tree.Switch) or (
+        is_control_flow = isinstance(node, tree.If | tree.Switch) or (
             isinstance(node, tree.Step) and node.operator in ("&&", "||", "~>")
         )
-        return Site(node.span.as_written, self._label, leads_to_execs=is_gate)
+        return Site(node.span.as_written, self._label, leads_to_execs=is_control_flow)
 
     # Declarations
 
     def declarations(
         self, nodes: Sequence[tree.Val], layout: FrameLayout, *, are_top_level: bool = False
     ) -> Callable[[Frame], Frame]:
-        """Code that extends a frame with what the declarations bind."""
+        """Return code that extends a frame with the values that the declarations bind."""
         codes = []
         for node in nodes:
             outer = self._label
@@ -100,12 +102,16 @@ class Compiler:
         return declare
 
     def _bindings(self, node: tree.Val, layout: FrameLayout) -> Code:
-        site, pattern, value = self.site(node), node.pattern, self.compile(node.value, layout)
+        """Return code for the list of values that one declaration binds."""
+        site = self.site(node)
+        pattern = node.pattern
+        value = self.compile(node.value, layout)
         if node.type and (cast := self._module.types.get(node.type)):
             value = partial(_cast, self.site(node.value), value, cast)
         if node.requires is None:
             return lambda frame: patterns.bind(site, pattern, value(frame))
-        requires, type = self._arguments(node.requires, layout), self._module.types[node]
+        requires = self._arguments(node.requires, layout)
+        type = self._module.types[node]
 
         def required(frame: Frame) -> Value:
             if requires(frame).get("wide") is True:
@@ -115,7 +121,7 @@ class Compiler:
         return required
 
     def _arguments(self, nodes: Sequence[tree.Val], layout: FrameLayout) -> Code:
-        """Code for a dict of declarations that do not see each other."""
+        """Return code for a dict of arguments, none of which can see the others."""
         names = [name.text for node in nodes for name in tree.bound_names(node.pattern)]
         codes = [self._bindings(node, layout) for node in nodes]
         return lambda frame: dict(zip(names, [v for c in codes for v in c(frame)], strict=True))
@@ -135,14 +141,17 @@ class Compiler:
             case tree.Chain():
                 return self._chain(node, layout)
             case tree.Select():
-                target, field = self.compile(node.target, layout), itemgetter(node.field.text)
+                target = self.compile(node.target, layout)
+                field = itemgetter(node.field.text)
                 selection = f".{node.field.text}"
                 return lambda frame: when(site, (target(frame),), field, None, selection)
             case tree.Index():
-                target, key = self.compile(node.target, layout), self.compile(node.index, layout)
+                target = self.compile(node.target, layout)
+                key = self.compile(node.index, layout)
                 return lambda frame: operators.index(site, target(frame), key(frame))
             case tree.Unary():
-                operand, apply = self.compile(node.operand, layout), operators.UNARY[node.operator]
+                operand = self.compile(node.operand, layout)
+                apply = operators.UNARY[node.operator]
                 return lambda frame: when(site, (operand(frame),), apply, None, node.operator)
             case tree.Tuple():
                 members = self._each(node.members, layout)
@@ -151,7 +160,8 @@ class Compiler:
                 fields = [(name.text, self.compile(value, layout)) for name, value in node.fields]
                 return lambda frame: {name: value(frame) for name, value in fields}
             case tree.Variant():
-                tag, payload = node.tag, self._each([node.payload] if node.payload else [], layout)
+                tag = node.tag
+                payload = self._each([node.payload] if node.payload else [], layout)
                 return lambda frame: Variant(tag, *payload(frame))
             case tree.List():
                 return self._list(node, layout)
@@ -166,8 +176,11 @@ class Compiler:
                 return lambda frame: result(declare([frame]))
             case tree.If():
                 test = self.compile(node.condition, layout)
-                arms = self.compile(node.otherwise, layout), self.compile(node.then, layout)
-                return lambda frame: branch(site, test(frame), lambda holds: arms[holds](frame))
+                otherwise = self.compile(node.otherwise, layout)
+                then = self.compile(node.then, layout)
+                return lambda frame: branch(
+                    site, test(frame), lambda holds: then(frame) if holds else otherwise(frame)
+                )
             case tree.Switch():
                 return self._switch(node, layout)
             case tree.Function():
@@ -175,7 +188,8 @@ class Compiler:
             case tree.Exec():
                 return self._exec(node, layout)
             case tree.Make():
-                loaded, args = self._module.imports[node.path], self._arguments(node.args, layout)
+                loaded = self._module.imports[node.path]
+                args = self._arguments(node.args, layout)
                 origin = layout.reader(ORIGIN)
                 return lambda frame: self._instantiate(loaded, args(frame), origin(frame))
             case _:
@@ -184,6 +198,7 @@ class Compiler:
     def _each(
         self, nodes: Sequence[tree.Expr], layout: FrameLayout
     ) -> Callable[[Frame], list[Value]]:
+        """Return code for the list of these expressions' values."""
         codes = [self.compile(node, layout) for node in nodes]
         return lambda frame: [code(frame) for code in codes]
 
@@ -200,7 +215,9 @@ class Compiler:
         return chain
 
     def _step(self, node: tree.Step, layout: FrameLayout) -> _Step:
-        site, right = self.site(node), self.compile(node.operand, layout)
+        """Return code that applies one binary operator to the value on its left."""
+        site = self.site(node)
+        right = self.compile(node.operand, layout)
         if apply := operators.BINARY.get(node.operator):
             guess = partial(guess_join, site) if node.operator == "+" else None
             return lambda left, frame: when(site, (left, right(frame)), apply, guess, node.operator)
@@ -221,9 +238,12 @@ class Compiler:
         origin = layout.reader(ORIGIN)
 
         def sequence(left: Value, frame: Frame) -> Value:
-            result, barriers = right(frame), origin(frame).barriers
-            # In a loop it is often one long list, which is then gone through only once.
-            if (last := barriers.get(node)) is None or last[0] is not left:
+            """Apply `~>`, which gives its right operand once all of its left one is known."""
+            result = right(frame)
+            barriers = origin(frame).barriers
+            # In a loop, the left operand is often the same long list, so it is forced only once.
+            last = barriers.get(node)
+            if last is None or last[0] is not left:
                 last = barriers[node] = left, deep(site, left, type)
             waiting = when(site, (last[1],), lambda _: result, lambda _: result)
             if isinstance(waiting, Continuation) and waiting is not result:
@@ -237,9 +257,12 @@ class Compiler:
         if node in self._module.builtin_calls:
             name, type = self._module.builtin_calls[node]
             call = BuiltinCall(site, type, self._notify)
-            builtin, used = BUILTINS[name], self._each(node.args[: BUILTIN_RULES[name][0]], layout)
+            builtin = BUILTINS[name]
+            arity, _ = BUILTIN_RULES[name]
+            used = self._each(node.args[:arity], layout)
             return lambda frame: builtin(call, *used(frame))
-        callee, args = self.compile(node.callee, layout), self._each(node.args, layout)
+        callee = self.compile(node.callee, layout)
+        args = self._each(node.args, layout)
         if generic := self._module.generic_calls.get(node):
             given = args
             args = lambda frame: [*given(frame), generic]  # noqa: E731
@@ -268,12 +291,14 @@ class Compiler:
         elements = self._each(node.elements, layout)
         if not node.spreads:
             return elements
-        site, spreads = self.site(node), self._each(node.spreads, layout)
+        site = self.site(node)
+        spreads = self._each(node.spreads, layout)
         guess = partial(guess_join, site)
         return lambda frame: when(site, [elements(frame), *spreads(frame)], concatenate, guess)
 
     def _map(self, node: tree.Map, layout: FrameLayout) -> Code:
-        site, spreads = self.site(node), self._each(node.spreads, layout)
+        site = self.site(node)
+        spreads = self._each(node.spreads, layout)
         keys = self._each([key for key, _ in node.entries], layout)
         values = self._each([value for _, value in node.entries], layout)
 
@@ -291,16 +316,20 @@ class Compiler:
         return build
 
     def _clauses(self, node: tree.Comprehension, position: int, layout: FrameLayout) -> Code:
-        """Code for the list that the clauses from this one on yield."""
+        """Return code for the list that a comprehension yields, from the clause at
+        `position` on.
+        """
         if position == len(node.clauses):
             element = self.compile(node.element, layout)
             return lambda frame: [element(frame)]
         clause = node.clauses[position]
         site = Site(clause.span, self._label, leads_to_execs=True)
         if not isinstance(clause, tree.Generator):
-            test, kept = self.compile(clause, layout), self._clauses(node, position + 1, layout)
+            test = self.compile(clause, layout)
+            kept = self._clauses(node, position + 1, layout)
             return lambda frame: branch(site, test(frame), lambda ok: kept(frame) if ok else [])
-        source, pattern = self.compile(clause.source, layout), clause.pattern
+        source = self.compile(clause.source, layout)
+        pattern = clause.pattern
         rest = self._clauses(node, position + 1, FrameLayout(layout).add_pattern(pattern))
 
         def generate(frame: Frame) -> Value:
@@ -310,6 +339,7 @@ class Compiler:
             def guess(anything: Unknown) -> Unknown:
                 lists = []
                 for element in possible_elements(site, anything):
+                    # The list may never hold this element, so its errors prove nothing.
                     with suppress(RunError):
                         lists += each((element,))
                 found = [element for one in lists for element in possible_elements(site, one)]
@@ -323,7 +353,8 @@ class Compiler:
         return generate
 
     def _switch(self, node: tree.Switch, layout: FrameLayout) -> Code:
-        site, subject = self.site(node), self.compile(node.subject, layout)
+        site = self.site(node)
+        subject = self.compile(node.subject, layout)
         cases = [
             (pattern, self.compile(body, FrameLayout(layout).add_pattern(pattern)))
             for pattern, body in node.cases
@@ -340,13 +371,14 @@ class Compiler:
 
             return when(site, (bound,), proceed)
 
-        # The cases cover every value, so only a guess can fall off their end.
+        # The cases cover every value, so only a guess while freezing can reach this one.
         cases.append((tree.Wildcard(node.span), lambda _: Unknown(is_open=False)))
         return lambda frame: choose(frame, subject(frame), 0)
 
     def _exec(self, node: tree.Exec, layout: FrameLayout) -> Code:
         template = Template(self.site(node), node, self._module.types)
-        origin, options = layout.reader(ORIGIN), self._arguments(node.args, layout)
+        origin = layout.reader(ORIGIN)
+        options = self._arguments(node.args, layout)
         values = self._each(template.expressions, layout)
         return lambda frame: template.evaluate(origin(frame), options(frame), values(frame))
 
@@ -373,7 +405,10 @@ def _with_terms(bindings: Code, origin: Code, frame: Frame) -> list[Value]:
 
 
 def _memoised(body: Callable[[Sequence[Value]], Value]) -> Callable[[Site, Sequence[Value]], Value]:
-    """Exploring both sides of every condition would otherwise take exponential time."""
+    """Cache a function's calls while freezing.
+
+    Exploring both sides of every condition would otherwise take exponential time.
+    """
     calls: dict[Hashable, dict[Hashable, tuple[Sequence[Value], Value]]] = {}
 
     def call(_: Site, args: Sequence[Value]) -> Value:
@@ -381,10 +416,11 @@ def _memoised(body: Callable[[Sequence[Value]], Value]) -> Callable[[Site, Seque
         passed = args
         if _facts_of(args) not in alike and len(alike) >= _MAX_CALLS_ALIKE:
             passed = list(map(_without_facts, args))
-        if (key := _facts_of(passed)) not in alike:
+        key = _facts_of(passed)
+        if key not in alike:
             alike[key] = passed, body(passed)
             return alike[key][1]
-        # An unknown may have come from elsewhere than its like in the first call.
+        # These unknowns may depend on other values than those of the first call did.
         return needing(args, alike[key][1])
 
     return call

@@ -1,4 +1,4 @@
-"""Values of params, from the words of a command line."""
+"""The parsing of command-line flags into the values of params."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -22,11 +22,16 @@ _FLAG = re.compile(r"--?([^-=][^=]*)(?:=(.*))?", re.DOTALL)
 def read_flags(
     words: Iterator[str], declared: Mapping[str, Param], values: dict[str, Value]
 ) -> Iterator[tuple[str, str, str | None]]:
-    """Adds the declared params to `values`. Yields each other flag: as it was written, its name,
-    and what follows its `=`. Its value may be the next of the words, for the caller to take."""
+    """Parse the flags of declared params into `values`, and yield the other flags.
+
+    Each is yielded as its word, its name, and the text after any `=`. If its value is the next
+    word, the caller takes that from `words`.
+    """
     for word in words:
-        if word == "--" and (word := next(words, "--")) == "--":
-            break
+        if word == "--":  # A lone `--` is skipped. A second one, or the end, stops the flags.
+            word = next(words, "--")
+            if word == "--":
+                break
         if not (flag := _FLAG.fullmatch(word)):
             remedy = "a param is `-name value`, and a bool is `-name` or `-name=false`"
             raise UsageError(f"unexpected argument {word!r}", remedy)
@@ -42,12 +47,14 @@ def read_flags(
 
 
 def next_value(words: Iterator[str], flag: str) -> str:
+    """Take the next word as the flag's value, or raise UsageError if there is none."""
     if (text := next(words, None)) is None:
         raise UsageError(f"{flag} needs a value")
     return text
 
 
 def parse_flag(name: str, param: Param, text: str) -> Value:
+    """Convert a flag's text to a value of the param's type, or raise UsageError."""
     kind = kind_of(param.type)
     if kind not in SCALARS:
         remedy = "pass it from Python, or from a module that imports this one"
@@ -65,5 +72,5 @@ def parse_flag(name: str, param: Param, text: str) -> Value:
             case "file" | "dir":
                 return Import(Site(), None, "file" if kind == "file" else "dir", encode_text(text))
     except (ValueError, OverflowError):
-        pass
+        pass  # The error below describes it. It is not logged, since it holds the param's value.
     raise UsageError(f"-{name} must be {'an' if kind == 'int' else 'a'} {kind}, not {text[:60]!r}")

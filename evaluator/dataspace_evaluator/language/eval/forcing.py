@@ -1,4 +1,4 @@
-"""Needing more of a value than its head."""
+"""Forcing a value, which evaluates its members as well as its head."""
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import repeat
@@ -23,7 +23,7 @@ from .values import Site, Value, Variant, members_of
 
 
 def typed_members(value: Value, type: Type) -> tuple[Sequence[Value], Iterator[Type]]:
-    """The members that the static type makes visible, and their types."""
+    """Return the members of a value that its static type makes visible, and their types."""
     match type:
         case RecordType() | ModuleType():
             return [value[name] for name in type.fields], iter(type.fields.values())
@@ -39,7 +39,10 @@ def typed_members(value: Value, type: Type) -> tuple[Sequence[Value], Iterator[T
 
 
 def map_members(head: Value, type: Type, change: Callable[[Value, Value, Type], Value]) -> Value:
-    """`change` takes a member's step, the member and its type."""
+    """Return a copy of the value with each member replaced by `change(key, member, type)`.
+
+    The key is the member's index, field name, map key or tag.
+    """
     match type:
         case ListType():
             return [change(index, member, type.element) for index, member in enumerate(head)]
@@ -49,13 +52,13 @@ def map_members(head: Value, type: Type, change: Callable[[Value, Value, Type], 
             return {name: change(name, head[name], field) for name, field in type.fields.items()}
         case MapType():
             return {key: change(key, member, type.value) for key, member in head.items()}
-        case SumType() if held := type.tags[head.tag]:
-            return Variant(head.tag, change(head.tag, head.value, held))
+        case SumType() if payload := type.tags[head.tag]:
+            return Variant(head.tag, change(head.tag, head.value, payload))
     return head
 
 
 def deep(site: Site, value: Value, type: Type = TOP) -> Value:
-    """The value with no pending member and no hidden field; pending itself until then."""
+    """Return the value with no pending member and no hidden field, or a pending value for that."""
     if type is not TOP and isinstance(type, Basic | FileType | FuncType):
         return value
     if isinstance(value, Pending):
@@ -76,7 +79,10 @@ def deep(site: Site, value: Value, type: Type = TOP) -> Value:
 
 
 def files_in(value: Value) -> Iterator[File]:
-    """Of a value that is known deep. Map keys are left out, as they are always citable."""
+    """Yield the files in a fully forced value.
+
+    Map keys are left out, since a file is identified before it becomes a key.
+    """
     if isinstance(value, File | Dir):
         yield from files_of(value)
     for member in members_of(value):
@@ -84,19 +90,20 @@ def files_in(value: Value) -> Iterator[File]:
 
 
 def with_digests(site: Site, values: Sequence[Value], function: Callable[[], Value]) -> Value:
-    """`function()`, once each file in these deeply known values has a digest, or is a reference."""
-    # Going by places rather than by digests keeps timing from deciding what is delayed.
+    """Call the function once each local file in these fully forced values has a digest."""
+    # Testing for places instead of digests keeps timing from deciding what is delayed.
     files = [f for value in values for f in files_in(value) if f.places and not f.remote]
     return once_read(site, files, function)
 
 
 def once_read(site: Site, files: list[File], function: Callable[[], Value]) -> Value:
+    """Call the function once these files have digests, or at once if the list is empty."""
     if not files:
         return function()
     return when(site, (Identify(site, files),), lambda _: function())
 
 
 def complete(site: Site, value: Value, type: Type) -> Value:
-    """The value, deep and with every file citable, as printing and storing it need."""
+    """Force the value fully and hash its local files, so that it can be printed or stored."""
     forced = deep(site, value, type)
     return when(site, (forced,), lambda known: with_digests(site, (known,), lambda: known))

@@ -1,7 +1,7 @@
-"""Where the values of names are kept.
+"""Frames, which hold the values of names at run time.
 
-A frame is a list: the enclosing frame, then a slot for each binding, in order. Rebinding a name
-takes a new slot, so closures keep seeing the old one. A `FrameLayout` knows the slots in advance.
+A frame is a list of the enclosing frame and then a slot for each binding, in order. Rebinding a
+name takes a new slot, so closures keep seeing the old value.
 """
 
 from __future__ import annotations
@@ -18,9 +18,11 @@ Code = Callable[[Frame], Value]
 
 
 class FrameLayout:
+    """The slot of each name in a frame, which is worked out at compile time."""
+
     def __init__(self, parent: FrameLayout | None = None, names: Iterable[str] = ()) -> None:
         self.read: set[str] = set()
-        """These are the names of its own that code has been compiled to read."""
+        """The names in this frame that compiled code reads."""
         self._parent = parent
         self._slots: dict[str, int] = {}
         self._size = 1
@@ -32,17 +34,22 @@ class FrameLayout:
         self._size += 1
 
     def add_pattern(self, pattern: tree.Pattern) -> FrameLayout:
+        """Add a slot for each name that the pattern binds, and return this layout."""
         for name in tree.bound_names(pattern):
             self.add(name.text)
         return self
 
     def reader(self, name: str) -> Code:
-        layout, hops = self, 0
+        """Return code that reads the name from this frame or an enclosing one."""
+        layout = self
+        hops = 0
         while name not in layout._slots:
-            assert layout._parent, "the checker has seen that every name is bound"
-            layout, hops = layout._parent, hops + 1
+            assert layout._parent, "the checker requires every name to be bound"
+            layout = layout._parent
+            hops += 1
         layout.read.add(name)
-        slot, path = layout._slots[name], range(hops)
+        slot = layout._slots[name]
+        path = range(hops)
 
         def read(frame: Frame) -> Value:
             for _ in path:

@@ -1,4 +1,4 @@
-"""Operators on known heads. The checker has made sure that the types agree."""
+"""The operators, on operands whose heads are known. The checker ensures that the types agree."""
 
 import math
 import operator
@@ -20,12 +20,14 @@ Number = TypeVar("Number", int, float)
 
 
 def require_length(length: int, of: type[list[Value]] | type[bytes]) -> None:
+    """Raise RunError if a list or a string of this length would be over the limit."""
     limit, what = (MAX_LIST_LENGTH, "list") if of is list else (MAX_STRING_LENGTH, "string")
     if length > limit:
         raise RunError(f"this {what} would be longer than the limit of {limit:,}")
 
 
 def _checked(result: Number) -> Number:
+    """Return an arithmetic result, or raise RunError if it is too large or is NaN."""
     if isinstance(result, int):
         if result.bit_length() > MAX_INT_BITS:
             raise RunError(INT_TOO_LARGE)
@@ -35,6 +37,7 @@ def _checked(result: Number) -> Number:
 
 
 def add(left: Value, right: Value) -> Value:
+    """Apply `+` to numbers, strings, lists, dirs or maps."""
     if isinstance(left, int | float):
         return _checked(left + right)
     if isinstance(left, bytes):
@@ -79,12 +82,15 @@ UNARY: dict[str, Callable[[Value], Value]] = {"!": operator.not_, "-": operator.
 
 
 def index(site: Site, target: Value, key: Value) -> Value:
+    """Return `target[key]`, where either may be pending."""
+
     def look_up(target: Value, key: Value) -> Value:
         if isinstance(key, File):
             return with_digests(site, (key,), lambda: member_at(target, key))
         return member_at(target, key)
 
     def any_member(target: Value, key: Value) -> Unknown:
+        """Guess the result while freezing, when the target or the key is open."""
         members = target.elements if isinstance(target, Unknown) else target
         if members is None or len(members) > MAX_OPTIONS:
             return Unknown(parts=(target,))
@@ -101,6 +107,7 @@ def index(site: Site, target: Value, key: Value) -> Value:
 
 
 def member_at(target: list[Value] | dict[Value, Value], key: Value) -> Value:
+    """Return the member of a known list or map, or raise RunError if there is none."""
     if isinstance(target, list):
         if not 0 <= key < len(target):
             size = counted(len(target), "element")

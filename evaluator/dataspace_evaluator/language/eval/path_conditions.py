@@ -27,13 +27,14 @@ _RELATIONS = {
     ">=": operator.ge,
 }
 _OPPOSITES = {"==": "!=", "!=": "==", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
-_MIRRORED = {"==": "==", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
+_SWAPPED = {"==": "==", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
+"""The relation that holds when the operands change sides."""
 
 _serials = count()
 
 
 class Fact(NamedTuple):
-    """This says how the term with this serial number compares with a constant."""
+    """A comparison between a constant and the term whose serial number is `subject`."""
 
     subject: int
     relation: str
@@ -53,9 +54,9 @@ IMPOSSIBLE: Guard = frozenset()
 
 
 class Term:
-    """This stands for a value that is unknown, but is the same throughout any one run.
+    """A symbol for a value that is unknown, but is the same throughout any one run.
 
-    An element of an unknown list has no term, since one unknown stands for all of them.
+    An element of an unknown list has no term, since one unknown stands for all the elements.
     """
 
     __slots__ = ("_depth", "_results", "serial", "truth")
@@ -63,7 +64,7 @@ class Term:
     def __init__(self, depth: int = 0) -> None:
         self.serial = next(_serials)
         self.truth = Fact(self.serial, "==", True)
-        """If the value is a bool, this is what its being true means."""
+        """The fact that holds when the value is true, if the value is a bool."""
         self._depth = depth
         self._results: dict[Hashable, Term] = {}
 
@@ -79,9 +80,11 @@ class Term:
 def derive(operation: str, *operands: Term | bytes | float) -> Term | None:
     """Return the term for the result of a pure operation on terms and constants."""
     terms = [operand for operand in operands if isinstance(operand, Term)]
-    if (depth := 1 + max(term._depth for term in terms)) > _MAX_TERM_DEPTH:
+    depth = 1 + max(term._depth for term in terms)
+    if depth > _MAX_TERM_DEPTH:
         return None
-    results, key = terms[0]._results, (operation, *operands)
+    results = terms[0]._results
+    key = (operation, *operands)
     if key not in results:
         results[key] = result = Term(depth)
         match operands:
@@ -89,14 +92,15 @@ def derive(operation: str, *operands: Term | bytes | float) -> Term | None:
                 result.truth = term.truth.negated()
             case [Term() as term, bool(wanted)] | [bool(wanted), Term() as term]:
                 result.truth = term.truth if wanted else term.truth.negated()
-            case [Term() as term, constant] if operation in _MIRRORED and len(terms) == 1:
+            case [Term() as term, constant] if operation in _SWAPPED and len(terms) == 1:
                 result.truth = Fact(term.serial, operation, constant)
-            case [constant, Term() as term] if operation in _MIRRORED and len(terms) == 1:
-                result.truth = Fact(term.serial, _MIRRORED[operation], constant)
+            case [constant, Term() as term] if operation in _SWAPPED and len(terms) == 1:
+                result.truth = Fact(term.serial, _SWAPPED[operation], constant)
     return results[key]
 
 
 def both(left: Guard, right: Guard) -> Guard:
+    """Return a guard that holds whenever both do. It is empty if they contradict each other."""
     if left is CERTAIN or right is CERTAIN or left is right:
         return right if left is CERTAIN else left
     pairs = product(left, right)
@@ -104,6 +108,7 @@ def both(left: Guard, right: Guard) -> Guard:
 
 
 def either(left: Guard, right: Guard) -> Guard:
+    """Return a guard that holds whenever either does."""
     if implies(right, left):
         return left
     return right if implies(left, right) else _bounded({*left, *right})
@@ -124,6 +129,7 @@ def _only(fact: Fact) -> Guard:
 
 
 def _bounded(alternatives: set[frozenset[Fact]]) -> Guard:
+    """Return a guard with these alternatives, weakened if necessary to fit the size limits."""
     # Facts are dropped in a fixed order, since equal sources must give equal bundles.
     guard = frozenset(
         facts if len(facts) <= _MAX_FACTS else frozenset(sorted(facts)[:_MAX_FACTS])

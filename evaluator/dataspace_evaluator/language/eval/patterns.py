@@ -1,4 +1,4 @@
-"""Matching values against patterns, needing no more of a value than the pattern inspects."""
+"""Pattern matching, which forces no more of a value than the pattern inspects."""
 
 from operator import itemgetter
 
@@ -13,7 +13,7 @@ _Work = list[tuple[tree.Pattern, Value]]
 
 
 def bind(site: Site, pattern: tree.Pattern, value: Value) -> list[Value]:
-    """The values of the pattern's names, in order. A mismatch is an error.
+    """Return the values of the pattern's names, in order. Raise RunError if it does not match.
 
     A part that is pending is checked only when one of its names is needed.
     """
@@ -32,12 +32,15 @@ def bind(site: Site, pattern: tree.Pattern, value: Value) -> list[Value]:
 
 
 def match(site: Site, pattern: tree.Pattern, value: Value) -> Value:
-    """A tuple of the values of the pattern's names, or False; pending until that is settled."""
+    """Return a tuple of the values of the pattern's names, or False if it does not match.
+
+    The result is pending if the match depends on a pending value.
+    """
     return _match(site, [(pattern, value)], [])
 
 
 def _match(site: Site, stack: _Work, bound: list[Value]) -> Value:
-    """Uses up both lists."""
+    """Match the pairs on the stack, adding to `bound`. Both lists are modified."""
     while stack:
         pattern, value = stack.pop()
         if isinstance(pattern, tree.Name):
@@ -54,21 +57,26 @@ def _match(site: Site, stack: _Work, bound: list[Value]) -> Value:
 def _match_later(
     site: Site, pattern: tree.Pattern, value: Pending, stack: _Work, bound: list[Value]
 ) -> Value:
+    """Suspend a match until the head of this value is known."""
+
     def guess(anything: Unknown) -> Unknown:
         names = [Unknown() for _ in tree.bound_names(pattern)]
-        outcomes = [_match(site, [*stack], bound + names), False]
+        matched = _match(site, [*stack], bound + names)
+        unmatched: Value = False
         tag = anything.term and derive("tag", anything.term)
         if tag and isinstance(pattern, tree.VariantPattern):
-            outcomes[0] = assuming(tag.equals(pattern.tag), outcomes[0])
-            if all(isinstance(p, tree.Name | tree.Wildcard) for p in tree.subpatterns(pattern)):
-                outcomes[1] = assuming(tag.differs(pattern.tag), False) if not stack else False
-        return Unknown(outcomes, parts=(anything,), is_open=False)
+            matched = assuming(tag.equals(pattern.tag), matched)
+            inner = tree.subpatterns(pattern)
+            # If nothing but the tag can fail to match, a failure proves that the tag differs.
+            if not stack and all(isinstance(p, tree.Name | tree.Wildcard) for p in inner):
+                unmatched = assuming(tag.differs(pattern.tag), False)
+        return Unknown([matched, unmatched], parts=(anything,), is_open=False)
 
     return when(site, (value,), lambda h: _match(site, [*stack, (pattern, h)], [*bound]), guess)
 
 
 def _split(pattern: tree.Pattern, head: Value) -> _Work | None:
-    """Each subpattern with its part of the value, or None if the head does not match."""
+    """Pair each subpattern with its part of the value. Return None if the head does not match."""
     parts = members_of(head) if isinstance(pattern, tree.TuplePattern) else ()
     if isinstance(pattern, tree.RecordPattern):
         parts = [head[name.text] for name, _ in pattern.fields]
@@ -76,7 +84,7 @@ def _split(pattern: tree.Pattern, head: Value) -> _Work | None:
         fixed = len(pattern.members)
         if len(head) < fixed or (len(head) > fixed and not pattern.rest):
             return None
-        # Copying a rest that has no name would make a look at the first element cost them all.
+        # An unnamed rest is not copied, so that taking the first element takes constant time.
         parts = [*head[:fixed], None if isinstance(pattern.rest, tree.Wildcard) else head[fixed:]]
     elif isinstance(pattern, tree.VariantPattern):
         if head.tag != pattern.tag:

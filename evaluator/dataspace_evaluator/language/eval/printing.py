@@ -1,4 +1,6 @@
-"""Values as one line of text. Printing follows the static type, and needs a complete value."""
+"""The printed form of a value, on one line. It follows the static type, and needs a forced
+value.
+"""
 
 import re
 import unicodedata
@@ -75,7 +77,8 @@ def show_scalar(value: bool | int | float | bytes | File | Dir) -> str:
 
 
 def _escape(match: re.Match[str]) -> str:
-    character, point = match[0], ord(match[0])
+    character = match[0]
+    point = ord(character)
     if character in _ESCAPES:
         return _ESCAPES[character]
     if point < 0x80 or 0xDC80 <= point <= 0xDCFF:
@@ -90,10 +93,10 @@ def _show_fileset(fileset: Dir) -> str:
         return "val<>"
     path, first = next(iter(fileset.files.items()))
     more = ", ..." if len(fileset.files) > 1 else " "
-    size = show_size(sum(file.size for file in fileset.files.values()))
+    size = _show_size_as_reflow(sum(file.size for file in fileset.files.values()))
     return f"val<{decode_text(path)}={show_scalar(first)}{more}{size}>"
 
 
-def show_size(size: int) -> str:
+def _show_size_as_reflow(size: int) -> str:
     power = min(max(size.bit_length() - 1, 0) // 10, 5)
     return f"{size / 1024**power:.1f}{'KMGTP'[power - 1]}iB" if power else f"{size}B"

@@ -1,4 +1,4 @@
-"""Values to and from the plain data of Python callers and of JSON."""
+"""Conversions between the language's values and ordinary Python or JSON data."""
 
 import math
 import reprlib
@@ -36,8 +36,11 @@ def to_python(
     *,
     for_json: bool = False,
 ) -> Any:
-    """Of a complete value. JSON has no infinity, variants or keys that are not strings, so these
-    become `"+Inf"`, `{"tag": ..., "value": ...}` and lists of pairs."""
+    """Convert a fully forced value to Python data, calling `from_artifact` on each file or dir.
+
+    JSON has no infinities, variants, or keys other than strings. If `for_json` is set, these become
+    `"+Inf"`, `{"tag": ..., "value": ...}` and lists of pairs.
+    """
 
     def convert(value: Value, type: Type) -> Any:
         match type:
@@ -53,13 +56,11 @@ def to_python(
                 as_pairs = for_json and kind_of(type.key) not in ("string", "top")
                 return pairs if as_pairs else dict(pairs)
             case SumType():
-                held = type.tags[value.tag]
-                payload = convert(value.value, held) if held else None
-                return (
-                    {"tag": value.tag, "value": payload}
-                    if for_json
-                    else Variant(value.tag, payload)
-                )
+                payload_type = type.tags[value.tag]
+                payload = convert(value.value, payload_type) if payload_type else None
+                if for_json:
+                    return {"tag": value.tag, "value": payload}
+                return Variant(value.tag, payload)
         match kind_of(type):
             case "string":
                 return decode_text(value)
@@ -78,21 +79,22 @@ def to_python(
 
 
 def collect_into(artifacts: list[Artifact]) -> Callable[..., int]:
-    """A `from_artifact` that adds each to the list, and gives its index."""
+    """Return a `from_artifact` that appends each artifact to the list and gives its index."""
 
-    def cite(artifact: Artifact, *_: Type) -> int:
+    def collect(artifact: Artifact, *_: Type) -> int:
         artifacts.append(artifact)
         return len(artifacts) - 1
 
-    return cite
+    return collect
 
 
 def from_python(
     data: Any, type: Type, path: str, to_artifact: Callable[[Any, Kind], Value]
 ) -> Value:
-    """The reverse of `to_python`, in either of its forms. Every string is from outside.
+    """Convert Python or JSON data to a value of this type, or raise UsageError.
 
-    `to_artifact` returns None for what is no file or dir. `path` names the data in errors.
+    Every string becomes untrusted text. `to_artifact` returns None for data that is not a file or a
+    dir. `path` names the data in errors.
     """
 
     def member(data: Any, type: Type, step: object) -> Value:
@@ -105,7 +107,8 @@ def from_python(
         case TupleType() if is_sequence and len(data) == len(type.members):
             return tuple(map(member, data, type.members, range(len(data))))
         case RecordType() if isinstance(data, Mapping):
-            for name in type.fields.keys() - data.keys():
+            if missing := [name for name in type.fields if name not in data]:
+                name = missing[0]
                 remedy = choose_from(name, map(str, data), "fields given")
                 raise UsageError(f"`{path}` lacks the field `{name}`", remedy)
             return {name: member(data[name], field, name) for name, field in type.fields.items()}
@@ -119,8 +122,10 @@ def from_python(
             if isinstance(data, Mapping) and isinstance(data.get("tag"), str):
                 data = Variant(data["tag"], data.get("value"))
             if isinstance(data, Variant) and data.tag in type.tags:
-                held = type.tags[data.tag]
-                return Variant(data.tag, member(data.value, held, data.tag) if held else None)
+                payload_type = type.tags[data.tag]
+                return Variant(
+                    data.tag, member(data.value, payload_type, data.tag) if payload_type else None
+                )
         case _:
             with suppress(OverflowError, UnicodeEncodeError):
                 if (scalar := _scalar(data, kind_of(type), to_artifact)) is not None:
@@ -133,6 +138,7 @@ def _is_pair(data: Any) -> bool:
 
 
 def _scalar(data: Any, kind: str, to_artifact: Callable[[Any, Kind], Value]) -> Value:
+    """Convert data to a scalar of this kind, or return None if it is not one."""
     if isinstance(data, bool):
         return data if kind == "bool" else None
     match kind:

@@ -1,4 +1,4 @@
-"""Writing untrusted text into a bash script so that it stays text.
+"""The quoting of untrusted text in a bash script, so that it stays text.
 
 Each piece of untrusted text is replaced by a hole, and the script is scanned to tell how each hole
 is quoted. Where bash would evaluate the text again, or the scanner cannot be sure, the exec is
@@ -17,7 +17,10 @@ from .strings import UntrustedText, UntrustedWords, is_plain
 from .taint_analysis import could_run, refuse_evaluated_text
 
 _APOSTROPHE = b"'\"'\"'"
-"""In single quotes. Bash 5.2 misreads the usual backslash form in an array inside `"$(...)"`."""
+"""An apostrophe within single quotes.
+
+Bash 5.2 misreads the usual backslash form in an array inside `"$(...)"`.
+"""
 
 _COMPARISON = rb"(?<!\S)\S++[ \t]+(?P<operator>-(?:eq|ne|lt|le|gt|ge))[ \t]+\S+"
 _EXPANDED_TWICE = {
@@ -40,32 +43,32 @@ def quote_untrusted(
     """
     if any(HOLE in piece for piece in pieces):
         raise RunError("a script cannot hold a NUL byte")
-    outside = [piece for piece in pieces if isinstance(piece, UntrustedText)]
+    untrusted = [piece for piece in pieces if isinstance(piece, UntrustedText)]
     quoted = list(pieces)
     # Even plain text can end a here-document.
-    if not all(map(is_plain, outside)) or (outside and any(b"<<" in p for p in pieces)):
+    if not all(map(is_plain, untrusted)) or (untrusted and any(b"<<" in p for p in pieces)):
         script = b"".join(HOLE if isinstance(piece, UntrustedText) else piece for piece in pieces)
-        texts = iter(_Quoter(_places_in(script), outside).quote_all())
+        texts = iter(_Quoter(_contexts_in(script), untrusted).quote_all())
         quoted = [next(texts) if isinstance(piece, UntrustedText) else piece for piece in pieces]
-    if env or could_run(b"".join(outside)):
+    if env or could_run(b"".join(untrusted)):
         refuse_evaluated_text(pieces, quoted, env or {})
     return quoted
 
 
-def _refuse(text: bytes, where: str) -> RunError:
+def _refusal(text: bytes, where: str) -> RunError:
     return RunError(
         f"the untrusted text {show_scalar(text[:60])} cannot be quoted {where}",
         'pass it as `env := ["NAME": value]`, and write "$NAME" in the script',
     )
 
 
-class _Places:
-    """What is known of a script's holes, whatever text fills them."""
+class _HoleContexts:
+    """The context of each hole in a script, which does not depend on the text that fills it."""
 
     def __init__(self, script: bytes) -> None:
         self.scanner = scanner = Scanner(script)
         self.unsafe = dict(scanner.unsafe)
-        """Where each hole is that only plain text may fill."""
+        """A description of the context of each hole that only plain text may fill."""
         for where, pattern in _EXPANDED_TWICE.items():
             for match in pattern.finditer(script):
                 for hole in scanner.holes_in(*match.span()):
@@ -76,7 +79,7 @@ class _Places:
     def in_word_lists(self) -> set[int]:
         """The holes at which a space would start another argument or element."""
         found: set[int] = set()
-        # An inner command comes after the one around it, and so has the last say.
+        # An inner command comes after the one around it, and so overrides it.
         for command in walk(parse(self.scanner.tokens)):
             arguments = set(command.arguments if command.keyword in (b"", b"for") else ())
             for word in (*command.words, *(target for _, target in command.redirections)):
@@ -93,30 +96,38 @@ class _Places:
         return found
 
 
-_places_in = lru_cache(64)(_Places)
+_contexts_in = lru_cache(64)(_HoleContexts)
 
 
 class _Quoter:
-    def __init__(self, places: _Places, texts: Sequence[bytes]) -> None:
-        self._places, self._scanner = places, places.scanner
+    """The quoting of one list of untrusted texts, which fill a script's holes in order."""
+
+    def __init__(self, contexts: _HoleContexts, texts: Sequence[bytes]) -> None:
+        self._contexts = contexts
+        self._scanner = contexts.scanner
         self._texts = dict(zip(self._scanner.holes, texts, strict=True))
-        self._unsafe = dict(places.unsafe)
+        self._unsafe = dict(contexts.unsafe)
 
     def quote_all(self) -> list[bytes]:
+        """Return each text as the script must hold it, or raise RunError if one cannot be
+        quoted.
+        """
         for document in self._scanner.documents:
             self._check_body(document)
         for hole, text in self._texts.items():
             if b"\x01" in text or b"\x7f" in text:
-                raise _refuse(text, "since bash drops or doubles the bytes 0x01 and 0x7f")
+                raise _refusal(text, "since bash drops or doubles the bytes 0x01 and 0x7f")
             if not is_plain(text) and (hole in self._unsafe or hole not in self._scanner.quoting):
-                raise _refuse(text, self._unsafe.get(hole, "at this place in the script"))
-        return [self._written(hole) for hole in self._texts]
+                raise _refusal(text, self._unsafe.get(hole, "at this place in the script"))
+        return [self._quoted(hole) for hole in self._texts]
 
-    def _written(self, hole: int) -> bytes:
+    def _quoted(self, hole: int) -> bytes:
         if is_plain(text := self._texts[hole]):
             return text
         match self._scanner.quoting.get(hole):
-            case "bare" if isinstance(text, UntrustedWords) and hole in self._places.in_word_lists:
+            case "bare" if (
+                isinstance(text, UntrustedWords) and hole in self._contexts.in_word_lists
+            ):
                 # A `#` that came to start a word would turn later quotes into a comment.
                 is_before_hash = self._scanner.script.startswith(b"#", hole + 1)
                 return _quote_words(text) + (b"''" if is_before_hash else b"")
@@ -135,15 +146,19 @@ class _Quoter:
         return text
 
     def _check_body(self, document: HereDocument) -> None:
-        """Bash reads a here-document line by line before it looks at any quoting in it."""
-        script, holes = self._scanner.script, self._scanner.holes_in(document.start, document.end)
-        written = map(self._written, holes)
+        """Find the texts that would end a here-document, or that it would alter.
+
+        Bash reads a here-document line by line before it looks at any quoting in it.
+        """
+        script = self._scanner.script
+        holes = self._scanner.holes_in(document.start, document.end)
+        written = map(self._quoted, holes)
         body = re.sub(HOLE, lambda _: next(written), script[document.start : document.end])
         if holes and document.last_line(body, 0, len(body)):
-            raise _refuse(self._texts[holes[0]], "in a here-document that it would end")
+            raise _refusal(self._texts[holes[0]], "in a here-document that it would end")
         recent = b"\n"
         for previous, hole in zip([document.start - 1, *holes], holes, strict=False):
-            text = self._written(hole)
+            text = self._quoted(hole)
             # A tab is leading if the last thing before it, other tabs aside, is a newline.
             recent = (recent + script[previous + 1 : hole]).rstrip(b"\t")[-1:] + text
             if document.strips_tabs and b"\n\t" in recent:
@@ -162,7 +177,8 @@ def _quote_words(text: bytes) -> bytes:
     A pair of quotes that opens at the start of a word, or after `=`, groups words. Any other quote
     is text, as in `it's`.
     """
-    pieces, position = [], 0
+    pieces = []
+    position = 0
     for match in _QUOTED_OR_BLANK.finditer(text):
         if match.start() > position:
             pieces.append(_quote(text[position : match.start()]))

@@ -1,8 +1,8 @@
-"""Which data a program has read, at the point where it makes each node of the flow graph.
+"""Read sets, which record the data that a program had read when it made each node of the graph.
 
-Code sees a delayed value only inside a continuation that waited for it. So whatever text reaches
-an exec was read by that continuation or by one that it comes from, however the text was changed on
-the way. The graph carries these sets along, and `purge` follows them.
+Code sees a delayed value only inside a continuation that waited for it. So any text that reaches an
+exec was read by that continuation or by one of its ancestors, however the text was changed on the
+way. The graph carries these sets along, and `purge` follows them.
 """
 
 from collections.abc import Iterable
@@ -13,35 +13,37 @@ from msgspec import Struct
 from ...model.artifacts import ArtifactRef, Dir, File
 
 MAX_READS = 256
-"""Listing more than this for each of a run's execs would take quadratic time and space."""
+"""The largest read set. Listing more for each of a run's execs would take quadratic time."""
 
 
 class FileRead(Struct, frozen=True):
-    """This is a file whose contents were read. Equal files of different origins stay apart."""
+    """A file whose contents were read. Equal files from different origins stay apart."""
 
     file: File
     origin: int
 
 
 ReadSet = frozenset[FileRead | ArtifactRef | Dir] | None
-"""None stands for too many to list."""
+"""The data that has been read, or None if there is too much to list."""
 
 NOTHING: ReadSet = frozenset()
 
 current_reads: ContextVar[ReadSet] = ContextVar("current_reads", default=NOTHING)
-"""Those of the continuation that is running."""
+"""The read set of the continuation that is running."""
 
 
 def note_reads(sources: Iterable[ArtifactRef | Dir]) -> None:
-    """Note that the code which is running has been given text from these."""
+    """Record that the running code has been given text from these sources."""
     current_reads.set(combined(current_reads.get(), frozenset(sources)))
 
 
 def reads_of(files: Iterable[File]) -> ReadSet:
+    """Return a read set of the contents of these files."""
     return frozenset(FileRead(file, id(file.original or file)) for file in files)
 
 
 def files_read(reads: ReadSet) -> frozenset[FileRead]:
+    """Return the files in a read set whose contents were read."""
     return frozenset(each for each in reads or () if isinstance(each, FileRead))
 
 

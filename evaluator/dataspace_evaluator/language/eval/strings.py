@@ -1,8 +1,8 @@
-"""Strings that remember which of their bytes came from outside the program.
+"""Strings that track which of their bytes are untrusted.
 
-Text written in a module is shell code, and is plain `bytes`. Text from a flag, a caller or a
-path is data, and must be quoted if it reaches a script. The marks survive `join` and `cut`, so
-every operation on strings is built from those two. They do not affect equality or order.
+Text that is written in a module is shell code, and is plain `bytes`. Text from a flag, a caller or
+a path is untrusted, and must be quoted if it reaches a script. The marks survive `join` and `cut`,
+so every operation on strings is built from those two. Marks do not affect equality or order.
 """
 
 import re
@@ -18,13 +18,13 @@ _PLAIN = re.compile(rb"[A-Za-z0-9_@%+=:,./-]+")
 
 
 class UntrustedText(bytes):
-    """Wholly from outside."""
+    """A string that is untrusted as a whole."""
 
     __slots__ = ()
 
 
 class UntrustedWords(UntrustedText):
-    """Untrusted text that stands for any number of words, where a script does not quote it."""
+    """Untrusted text that is split into words wherever a script does not quote it."""
 
     __slots__ = ()
 
@@ -41,7 +41,7 @@ class FileText(UntrustedText):
 
 @lru_cache(1024)
 def text_of(source: Digest) -> type[FileText]:
-    """Return the mark for this file's text. As a class, it takes no memory in each cell."""
+    """Return the mark for this file's text. The mark is a class, so it costs no memory per cell."""
     return type("FileText", (FileText,), {"__slots__": (), "source": source})
 
 
@@ -54,11 +54,16 @@ Spans = Sequence[tuple[int, int, type[UntrustedText]]]
 
 
 class _Mixed(bytes):
+    """A string in which only some spans are untrusted, or in which they have different marks."""
+
     spans: Spans
 
 
 def untrusted_spans(text: bytes) -> Spans:
-    """In order. A span may be empty, since an empty argument is still an argument."""
+    """Return the start, end and mark of each untrusted span, in order.
+
+    A span may be empty, since an empty argument is still an argument.
+    """
     if isinstance(text, UntrustedText):
         return ((0, len(text), type(text)),)
     return text.spans if isinstance(text, _Mixed) else ()
@@ -75,6 +80,7 @@ def _marked(text: bytes, spans: Spans) -> bytes:
 
 
 def join(parts: Iterable[bytes], separator: bytes = b"") -> bytes:
+    """Join strings, keeping their marks."""
     pieces = [piece for part in parts for piece in (separator, part)][1:]
     spans: list[tuple[int, int, type[UntrustedText]]] = []
     offset = 0
@@ -88,6 +94,7 @@ def join(parts: Iterable[bytes], separator: bytes = b"") -> bytes:
 
 
 def cut(text: bytes, start: int, end: int) -> bytes:
+    """Return `text[start:end]`, keeping its marks."""
     spans = untrusted_spans(text)
     kept = []
     for index in range(bisect_left(spans, start, key=itemgetter(1)), len(spans)):
@@ -100,7 +107,7 @@ def cut(text: bytes, start: int, end: int) -> bytes:
 
 
 def runs(text: bytes) -> Iterator[bytes]:
-    """The text in pieces, each either `UntrustedText` or plain `bytes`."""
+    """Yield the text in pieces, each of which is either `UntrustedText` or plain `bytes`."""
     position = 0
     for start, end, mark in untrusted_spans(text):
         yield text[position:start]
@@ -110,11 +117,11 @@ def runs(text: bytes) -> Iterator[bytes]:
 
 
 def as_words(text: bytes) -> bytes:
-    """Return the same text, with its outside parts marked as `UntrustedWords`."""
+    """Return the same text, with its untrusted spans marked as `UntrustedWords`."""
     spans = [(start, end, UntrustedWords) for start, end, _ in untrusted_spans(text)]
     return _marked(bytes(text), spans)
 
 
 def is_plain(text: bytes) -> bool:
-    """Tell whether a shell takes the text as one word that needs no quotes."""
+    """Return whether a shell takes the text as one word that needs no quotes."""
     return _PLAIN.fullmatch(text) is not None

@@ -1,5 +1,6 @@
-"""Marking the strings that cross into a module, as params or from another published name."""
+"""The marking of strings that enter a module, as params or from another published name."""
 
+import logging
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -9,12 +10,16 @@ from .forcing import map_members
 from .strings import UntrustedText, UntrustedWords, as_words, runs
 from .values import Function, Site, Value, Variant, members_of
 
+log = logging.getLogger(__name__)
+
 
 def has_kind(type: Type, *kinds: str) -> bool:
     """Return whether the type, or any part of it, is of one of these kinds."""
-    seen, unvisited = set(), [type]
+    seen = set()
+    unvisited = [type]
     while unvisited:
-        if kind_of(part := unvisited.pop()) in kinds:
+        part = unvisited.pop()
+        if kind_of(part) in kinds:
             return True
         if id(part) not in seen:
             seen.add(id(part))
@@ -23,12 +28,12 @@ def has_kind(type: Type, *kinds: str) -> bool:
 
 
 def from_other_name(value: Value, type: Type) -> Value:
-    """Return what another published name gave, with all its strings as untrusted text."""
+    """Return a value from another published name, with all its strings marked as untrusted."""
     return _cross(value, type, is_incoming=True)
 
 
 def to_other_name(value: Value, type: Type) -> Value:
-    """Return a value for another published name. Its functions take untrusted text from there."""
+    """Prepare a value for another published name. Its functions will distrust their arguments."""
     return _cross(value, type, is_incoming=False)
 
 
@@ -49,7 +54,7 @@ def _cross(value: Value, type: Type, *, is_incoming: bool) -> Value:
             return Function(value.arity, partial(_call_across, value, type, is_incoming))
         if isinstance(type, MapType):
             return {cross(k, type.key): cross(v, type.value) for k, v in value.items()}
-        return map_members(value, type, lambda _, member, its: cross(member, its))
+        return map_members(value, type, lambda _, member, member_type: cross(member, member_type))
 
     return cross(value, type)
 
@@ -57,19 +62,22 @@ def _cross(value: Value, type: Type, *, is_incoming: bool) -> Value:
 def _call_across(
     function: Function, type: FuncType, is_incoming: bool, site: Site, args: Sequence[Value]
 ) -> Value:
-    """Arguments cross in the opposite direction to the function itself, and the result with it."""
+    """Call a function on the other side of the boundary.
+
+    Its result crosses in the same direction as the function did, and its arguments in the other.
+    """
     if type.generic:  # Its type at this call is its last argument.
         type = args[-1]
     crossed = [
-        _cross(arg, its, is_incoming=not is_incoming)
-        for arg, its in zip(args, type.params, strict=False)
+        _cross(arg, param, is_incoming=not is_incoming)
+        for arg, param in zip(args, type.params, strict=False)
     ]
     result = function.call(site, [*crossed, *args[len(crossed) :]])
     return _cross(result, type.result, is_incoming=is_incoming)
 
 
 def with_default_text(value: Value, type: Type, defaults: Sequence[Value]) -> Value:
-    """Replace each string of a param by the equal one of its defaults, which may be shell code."""
+    """Replace each string of a param with an equal one from its defaults, which may be trusted."""
 
     def adopter(texts: Sequence[bytes]) -> Callable[[bytes], bytes]:
         by_content = {bytes(text): text for text in reversed(texts)}
@@ -101,11 +109,11 @@ def _against_defaults(
         return lambda value: value
     changes: dict[object, Callable[[Value], Value]] = {}
 
-    def change_member(step: Value, member: Value, its: Type) -> Value:
+    def change_member(step: Value, member: Value, member_type: Type) -> Value:
         place = None if kind_of(type) in ("list", "map") else step
         if place not in changes:
             inner = [each for default in known for each in _members_at(default, place)]
-            changes[place] = _against_defaults(its, inner, make_change)
+            changes[place] = _against_defaults(member_type, inner, make_change)
         return changes[place](member)
 
     def change(value: Value) -> Value:
@@ -123,12 +131,14 @@ def _against_defaults(
 
 
 def _members_at(value: Value, place: Value) -> Sequence[Value]:
+    """Return the members at this index, field or tag, or all of them if `place` is None."""
     if isinstance(value, Variant):
         return members_of(value) if value.tag == place else ()
     return members_of(value) if place is None else (value[place],)
 
 
 def _has_several_words(text: bytes) -> bool:
+    """Return whether bash would read the text as more than one word."""
     code = b"".join(
         b"x" if isinstance(run, UntrustedText) and not isinstance(run, UntrustedWords) else run
         for run in runs(text)
@@ -136,15 +146,19 @@ def _has_several_words(text: bytes) -> bool:
     if len(code.split(maxsplit=1)) < 2:
         return False
     try:
-        from ..bash.scanner import Scanner  # It is slow to load.
+        from ..bash.scanner import Scanner  # The scanner is slow to import.
 
         return sum(token.text != b"\n" for token in Scanner(code).tokens) > 1
     except RecursionError:
+        log.debug("a default is nested too deeply to scan, so it counts as one word")
         return False
 
 
 def _once_known(value: Pending, change: Callable[[Value], Value]) -> Value:
-    """Freezing runs no script, so it has no use for marks."""
+    """Apply the change once a delayed value settles.
+
+    An unknown value is left as it is, since freezing runs no script and so needs no marks.
+    """
     if isinstance(value, Delayed):
         return once_settled(Site(), (value,), change)
     assert isinstance(value, Unknown)

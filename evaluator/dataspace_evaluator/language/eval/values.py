@@ -1,4 +1,4 @@
-"""How the language's values are held. None is ever changed once it is made.
+"""The Python representation of the language's values. No value is changed once it is made.
 
 | Type                | Held as                                  |
 |---------------------|------------------------------------------|
@@ -33,15 +33,15 @@ MAX_STRING_LENGTH = 1 << 30
 
 
 class Site(Struct, frozen=True, gc=False):
-    """Where in which module something happens."""
+    """The place in a module where something is evaluated."""
 
     span: Span | None = None
     label: str = ""
-    """The module's name, then those of the enclosing declarations: `qc.Main.counts`."""
+    """The module's name and those of the enclosing declarations, as in `qc.Main.counts`."""
     leads_to_execs: bool = False
-    """Whether a continuation here makes an exec, or decides what else is evaluated."""
+    """True if a continuation here makes an exec, or decides what else is evaluated."""
     step: Step | None = None
-    """That of the exec, if it makes one."""
+    """The exec's step, if this is the site of an exec."""
 
 
 class Origin(Struct, frozen=True, eq=False):
@@ -51,13 +51,13 @@ class Origin(Struct, frozen=True, eq=False):
     importer: "Origin | None" = None
     depth: int = 0
     given: Mapping[str, Value] = {}
-    """The params that were passed to it."""
+    """The params that were passed to the instance."""
     permissions: Permissions | None = None
-    """None if it may do all that its user may."""
+    """The limits on the instance, or None if it may do all that its user may."""
     images: dict[bytes, Value] = {}
-    """The look-ups that its execs have asked for so far, so that they share them."""
+    """The image look-ups that its execs have made so far, which later execs share."""
     barriers: dict[tree.Step, tuple[Value, Value]] = {}
-    """What each `~>` last had on its left, and that value made deep."""
+    """The last left operand of each `~>`, and the result of forcing it with `deep`."""
 
 
 class Variant(Struct, frozen=True):
@@ -68,17 +68,20 @@ class Variant(Struct, frozen=True):
 
 
 class Function(Struct, frozen=True, eq=False):
+    """A function value. `call` takes the site of the call, and arguments that may be pending."""
+
     arity: int
     call: Callable[[Site, Sequence[Value]], Value]
 
 
 class Bound(Struct, frozen=True):
-    """A system function that depends on which module made its module."""
+    """A system function that depends on the origin that instantiated its module."""
 
     to: Callable[[Origin], Function]
 
 
 def members_of(value: Value) -> Sequence[Value]:
+    """Return the values directly inside a value, without a map's keys. A scalar has none."""
     if isinstance(value, list | tuple):
         return value
     if isinstance(value, dict):
@@ -87,11 +90,12 @@ def members_of(value: Value) -> Sequence[Value]:
 
 
 def sorted_items(entries: dict[Value, Value]) -> list[tuple[Value, Value]]:
+    """Return a map's entries in order of key."""
     return [(key, entries[key]) for key in sorted(entries)]
 
 
 def elements_of(source: Value) -> list[Value]:
-    """What iterating over a list, map or dir yields."""
+    """Return the elements that iterating over a list, map or dir yields."""
     if isinstance(source, Dir):
         note_reads([source])
         return [(UntrustedText(path), source.file_at(path)) for path in source.files]
