@@ -19,7 +19,7 @@ from dataspace_evaluator.language.types.modules import Param
 
 from ..backends.protocol import Backend
 from ..evaluation.targets import Program, load_program, parse_target
-from .describe import usage
+from .interface_text import usage
 from .output import emit, notify
 
 if TYPE_CHECKING:

@@ -1,4 +1,4 @@
-"""`gc` and `fsck`."""
+"""The `gc` command."""
 
 from functools import wraps
 from typing import Any
@@ -7,8 +7,6 @@ import click
 import msgspec
 
 from dataspace_evaluator.core.diagnostics import counted, show_size
-from dataspace_evaluator.core.errors import DamagedError
-from dataspace_evaluator.storage.blobs.disk import QUARANTINE
 
 from ..backends.wiring import open_owner_stores
 from ..maintenance.gc import Collected, Retention
@@ -17,7 +15,7 @@ from . import options
 from .output import emit, emit_json, notify
 
 
-def _pass_owner_stores(command: options.Command) -> options.Command:
+def pass_owner_stores(command: options.Command) -> options.Command:
     """Give a command this machine's own stores, which it maintains even if a server is in use."""
 
     @wraps(command)
@@ -42,7 +40,7 @@ def _pass_owner_stores(command: options.Command) -> options.Command:
     help="In a shared store, keep nothing for other copies of this catalog.",
 )
 @options.as_json
-@_pass_owner_stores
+@pass_owner_stores
 def gc(
     stores: OwnerStores,
     keep: str,
@@ -87,30 +85,3 @@ def _described(found: Collected, dry_run: bool) -> str:
         if dry_run
         else f"removed {removed}, and kept {kept}"
     )
-
-
-@click.command(short_help="Check the store.")
-@click.option("--repair", is_flag=True, help="Set aside what is damaged, so that it is made again.")
-@options.as_json
-@_pass_owner_stores
-def fsck(stores: OwnerStores, repair: bool, wants_json: bool) -> None:
-    """Read every blob and record, and check that each result and version has its bytes.
-
-    \b
-    dataspace fsck
-    """
-    found = Retention(stores).check(repair=repair)
-    if wants_json:
-        emit_json(msgspec.to_builtins(found))
-    else:
-        blobs = f"{counted(found.blobs, 'blob')} ({show_size(found.bytes)})"
-        rest = f"{counted(found.records, 'record')} and {counted(found.versions, 'version')}"
-        problems = [f"{problem}; set aside" if repair else problem for problem in found.problems]
-        kept = [f"a damaged copy is kept as {QUARANTINE}/{digest}" for digest in found.quarantined]
-        emit("\n".join([*problems, *found.losses, *kept, f"checked {blobs}, {rest}"]))
-    if left := len(found.losses) + len(found.problems) * (not repair):
-        can_repair = found.problems and not repair
-        remedy = (
-            "`--repair` sets aside what is damaged, and runs then rebuild it" if can_repair else ""
-        )
-        raise DamagedError(f"the store has {counted(left, 'problem')}", remedy)

@@ -26,22 +26,20 @@ from .output import notify
 
 FAILURE, WRONG_USAGE, INTERRUPTED = 1, 2, 130
 
-_COMMANDS = {
-    "modules": ("check", "doc", "bundle", "convert"),
-    "evaluate": ("run", "get"),
-    "plan": ("plan", "verify"),
-    "runs": ("runs", "why", "logs", "shell", "forget"),
-    "publish": ("publish", "refresh"),
-    "browse": ("ls", "search", "history", "diff", "lineage"),
-    "lifecycle": ("tag", "deprecate", "retire", "purge"),
-    "pins": ("pin",),
-    "gc": ("gc", "fsck"),
-    "clusters": ("cluster",),
-    "serve": ("serve", "worker"),
-    "access": ("token", "grant", "audit"),
-    "completion": ("completion",),
-}
-"""By module."""
+_COMMANDS = (
+    "check", "doc", "bundle", "convert",
+    "run", "get", "plan", "verify",
+    "runs", "why", "logs", "shell", "forget",
+    "publish", "refresh",
+    "ls", "search", "history", "diff", "lineage",
+    "tag", "deprecate", "retire", "purge",
+    "pin", "gc", "fsck", "cluster",
+    "serve", "worker", "token", "grant", "audit",
+    "completion",
+)  # fmt: skip
+"""The commands, in the order of `--help`."""
+_SHARED_MODULES = {"run": "evaluate", "get": "evaluate", "search": "ls"}
+"""The module of each command that is not in one of its own name."""
 
 _FROM_OTHER_TOOLS = {
     ("login", "connect", "config"): "to use a server, set DATASPACE_URL and DATASPACE_TOKEN",
@@ -61,13 +59,13 @@ class _Group(click.Group):
         return super().resolve_command(ctx, [*args[1:], "--help"] if args[0] == "help" else args)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [name for names in _COMMANDS.values() for name in names]
+        return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        for module, names in _COMMANDS.items():
-            if cmd_name in names:
-                command: click.Command = getattr(import_module(f".{module}", __package__), cmd_name)
-                return command
+        if cmd_name in _COMMANDS:
+            module = import_module(f".{_SHARED_MODULES.get(cmd_name, cmd_name)}", __package__)
+            command: click.Command = getattr(module, cmd_name)
+            return command
         if not (ctx.resilient_parsing or cmd_name.startswith("-")):
             remedy = did_you_mean(cmd_name, self.list_commands(ctx), "see `dataspace --help`")
             remedy = next(

@@ -31,6 +31,7 @@ jobs = click.option(
     metavar="N",
     help="Use N cores; on a cluster, run N execs at most.",
 )
+reason = click.option("-m", "--message", "reason", default="", metavar="TEXT", help="Say why.")
 fail_fast = click.option("--fail-fast", is_flag=True, help="Stop all execs once one fails.")
 copy_sources = click.option(
     "--copy-sources", is_flag=True, help="Keep the bytes of remote inputs, not only references."

@@ -1,4 +1,4 @@
-"""`publish` and `refresh`."""
+"""The `publish` command."""
 
 import os
 import re
@@ -18,16 +18,16 @@ from ..evaluation.options import RunOptions
 from ..evaluation.targets import Program
 from ..publishing.publish import PublishOptions, PublishRequest, load_publishable
 from . import options
+from .bundle import freeze_and_report
 from .flags import ModuleCommand
-from .modules import freeze_and_report
 from .output import emit, notify
 from .progress import Display, summarise
-from .tables import report_table, table_options, take_table_options
+from .table_options import report_table, table_options, take_table_options
 
-_message = click.option(
+message_option = click.option(
     "-m", "--message", default="", metavar="TEXT", help="Say what this version is."
 )
-_materialize = click.option(
+materialize_option = click.option(
     "--materialize/--no-materialize",
     default=None,
     help="Compute its exports now, and record them.",
@@ -41,7 +41,7 @@ _materialize = click.option(
 )
 @options.argument("name", "references")
 @options.argument("path", "paths", expose_value=False)
-@_message
+@message_option
 @click.option("--breaking", is_flag=True, help="Start the next major version.")
 @click.option("--dry-run", is_flag=True, help="Print the version that it would get, and stop.")
 @click.option(
@@ -58,7 +58,7 @@ _materialize = click.option(
     metavar="MEMBER",
     help="Stop requiring this check.",
 )
-@_materialize
+@materialize_option
 @options.copy_sources
 @table_options
 @options.for_running
@@ -86,7 +86,7 @@ def publish(
     if isinstance(program, str) and _are_swapped(name, program):
         raise UsageError("the name comes first, and then the path", f"write `{program} {name}`")
     ref, table, progress = parse_ref(name), take_table_options(given), Progress()
-    how, run_options = _split(given)
+    how, run_options = split_options(given)
     freeze = partial(freeze_and_report, backend, program, params, run_options, copy_sources)
     request = PublishRequest(ref, freeze, how, run_options, table, report_table)
     with closing(Display(progress)):
@@ -110,56 +110,6 @@ def _are_swapped(name: str, path: str) -> bool:
     return bool(is_a_name) and os.path.exists(name)
 
 
-@click.command(short_help="Publish again on newer imports, sources and images.")
-@options.argument("name", "references")
-@click.option("--downstream", is_flag=True, help="Then do the same for all that import it.")
-@click.option(
-    "--only", multiple=True, metavar="NAME or URL", help="Move this import or source, and no other."
-)
-@click.option(
-    "--dry-run", is_flag=True, help="Say what would change, and how many execs would run."
-)
-@_message
-@_materialize
-@options.for_running
-@click.pass_context
-def refresh(
-    context: click.Context, /, name: str, downstream: bool, only: tuple[str, ...], **given: Any
-) -> None:
-    """Publish NAME again from its own bundle, on what its imports and sources are now.
-
-    It prints each new version. Its module's files are not needed. Images move only with --pull.
-    The name's checks have to hold again.
-
-    \b
-    dataspace refresh penguins/summary
-    dataspace refresh penguins/raw --downstream --dry-run
-    """
-    from ..publishing.refresh import Refresher
-
-    (how, run_options), progress, has_failed = _split(given), Progress(), False
-    refresher = Refresher(context.obj.stores, context.obj.publish, only, how, run_options, progress)
-    with closing(Display(progress)):
-        outcomes = list(refresher.refresh(parse_ref(name), downstream=downstream))
-    summarise(progress)
-    for each in outcomes:
-        for note in each.notes:
-            notify(f"note: {note}")
-        if each.error:
-            notify(f"{each.before} could not be refreshed:\n{each.error}")
-            has_failed = True
-        elif not each.after:
-            notify(f"{each.before} is up to date")
-        else:
-            notify(f"{each.before} -> {each.after.number}: {'; '.join(each.changes)}")
-            if each.plan:
-                notify(f"  {each.plan.summary()}")
-            emit(str(each.after))
-    if how.dry_run:
-        notify("dry run: nothing was published")
-    context.exit(has_failed)
-
-
-def _split(given: dict[str, Any]) -> tuple[PublishOptions, RunOptions]:
+def split_options(given: dict[str, Any]) -> tuple[PublishOptions, RunOptions]:
     running = {name: given.pop(name) for name in RunOptions.__struct_fields__ if name in given}
     return PublishOptions(**given), RunOptions(**running)

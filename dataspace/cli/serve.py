@@ -1,4 +1,4 @@
-"""`serve` and `worker`."""
+"""The `serve` command."""
 
 import logging
 from contextlib import suppress
@@ -49,7 +49,7 @@ def serve(
     """
     from ..server import launch
 
-    stores = _prepare(backend)
+    stores = prepare_server(backend)
     with launch.listen(host, port) as listener, suppress(KeyboardInterrupt):
         shown = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
         url = f"http://{f'[{shown}]' if ':' in shown else shown}:{listener.getsockname()[1]}"
@@ -60,39 +60,7 @@ def serve(
         launch.serve(listener, workers, jobs, public_read=public_read)
 
 
-@click.command(short_help="Compute a server's jobs.")
-@click.option(
-    "--jobs", default=2, type=click.IntRange(1), metavar="N", help="Compute N jobs at once."
-)
-@click.option(
-    "--max-seconds",
-    default=600,
-    type=click.IntRange(1),
-    metavar="N",
-    help="Of processor time to interpret a job's module.",
-)
-@click.option(
-    "--max-memory",
-    default=2048,
-    type=click.IntRange(128),
-    metavar="MIB",
-    help="To interpret a job's module.",
-)
-@click.pass_obj
-def worker(backend: Backend, jobs: int, max_seconds: int, max_memory: int) -> None:
-    """Compute the jobs of the server that shares this store and catalog. `serve` starts one itself.
-
-    \b
-    dataspace worker --jobs 4
-    """
-    from ..worker.supervisor import Limits, Worker
-
-    stores = _prepare(backend)
-    with suppress(KeyboardInterrupt):
-        Worker(stores, jobs, Limits(max_seconds, max_memory << 20)).work()
-
-
-def _prepare(backend: Backend) -> OwnerStores:
+def prepare_server(backend: Backend) -> OwnerStores:
     """Turn the log on, and open this machine's own stores until the command ends."""
     context = click.get_current_context()
     if not context.find_root().params["verbose"]:

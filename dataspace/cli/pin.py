@@ -1,4 +1,4 @@
-"""`pin`."""
+"""The `pin` command."""
 
 from collections.abc import Sequence
 
@@ -16,7 +16,7 @@ from ..evaluation.targets import parse_target
 from ..pins import update
 from ..pins.lockfile import find_lock
 from . import options
-from .browse import version_as_json
+from .ls import version_as_json
 from .output import emit_json, emit_table, notify
 
 

@@ -1,4 +1,4 @@
-"""`tag`, `deprecate`, `retire` and `purge`. These change the catalog, so no lock file applies."""
+"""The `purge` command. It changes the catalog, so no lock file applies."""
 
 import os
 import sys
@@ -17,97 +17,16 @@ from dataspace_evaluator.storage.streams import hashed
 
 from ..api_types import PurgeOrder, PurgeReport
 from ..backends.protocol import Backend
-from ..catalog.refs import parse_ref, parse_tag
 from ..evaluation.evaluate import Request
 from ..evaluation.targets import Target, parse_target
 from . import options
-from .output import emit, emit_json, emit_table, notify
-
-_reason = click.option("-m", "--message", "reason", default="", metavar="TEXT", help="Say why.")
-
-
-@click.command(short_help="Give a version a tag, such as `prod`.")
-@options.argument("ref", "references")
-@click.argument("tag", required=False)
-@click.option("--back", is_flag=True, help="Undo the tag's last move.")
-@click.option("-d", "--delete", is_flag=True, help="Delete the tag.")
-@click.option("--breaking", is_flag=True, help="Let it move to another major version.")
-@options.as_json
-@click.pass_obj
-def tag(
-    backend: Backend,
-    ref: str,
-    tag: str | None,
-    back: bool,
-    delete: bool,
-    breaking: bool,
-    wants_json: bool,
-) -> None:
-    """Make NAME@TAG mean the version that REF means now, and print that. With no TAG, list them.
-
-    \b
-    dataspace tag penguins/summary@1.2 prod
-    dataspace tag penguins/summary prod --back
-    """
-    catalog, parsed = backend.catalog, parse_ref(ref)
-    name, chosen = parsed.name, parse_tag(tag) if tag is not None else parsed.tag
-    if (back and delete) or ((back or delete) and not chosen):
-        raise UsageError("give a tag, and either `--back` or `--delete`")
-    if delete:
-        catalog.untag(name, chosen)
-    elif back:
-        version = catalog.tag_back(name, chosen, breaking=breaking)
-        emit_json({chosen: version.number}) if wants_json else emit(str(version))
-    elif tag is not None:
-        version = catalog.tag(parsed, chosen, breaking=breaking)
-        emit_json({chosen: version.number}) if wants_json else emit(str(version))
-        if version.state:
-            notify(f"warning: {version.status()}")
-    elif (tags := catalog.tags(catalog.resolve(parsed).name)) and not wants_json:
-        emit_table([(each, f"{name}@{number}") for each, number in tags.items()])
-    else:
-        emit_json(tags) if wants_json else notify(f"{name} has no tags")
-
-
-@click.command(short_help="Mark a version as wrong.")
-@options.argument("ref", "references")
-@_reason
-@click.option("--undo", is_flag=True, help="Take the mark off.")
-@click.pass_obj
-def deprecate(backend: Backend, ref: str, reason: str, undo: bool) -> None:
-    """Mark a version as wrong. It is still served, but its readers, and those of all that import
-    it, are warned, and `pin --check` fails.
-
-    \b
-    dataspace deprecate penguins/raw@1.1 -m "masses are in pounds"
-    """
-    version = backend.catalog.deprecate(parse_ref(ref), None if undo else reason)
-    notify(f"{version} is not deprecated" if undo else version.status())
-
-
-@click.command(short_help="Release a version that nothing uses.")
-@options.argument("ref", "references")
-@_reason
-@click.pass_obj
-def retire(backend: Backend, ref: str, reason: str) -> None:
-    """Stop serving a version, so that `gc` can free its data and results. This cannot be undone.
-
-    It is refused while the version is tagged, pinned or imported.
-
-    \b
-    dataspace retire penguins/raw@1.0
-    """
-    if (parsed := parse_ref(ref)).minor is None:
-        raise UsageError(
-            "name the very version to retire", f"`{ref}` means {backend.catalog.resolve(parsed)}"
-        )
-    notify(backend.catalog.retire(parsed, reason).status())
+from .output import emit, notify
 
 
 @click.command(short_help="Delete data that must go, and all that came of it.")
 @options.argument("targets", "references", metavar="[REF or DIGEST]...", nargs=-1)
 @click.option("--file", "paths", multiple=True, metavar="PATH", help="The data is what is at PATH.")
-@_reason
+@options.reason
 @click.option("--dry-run", is_flag=True, help="Show what would go, and stop.")
 @click.option("-y", "--yes", is_flag=True, help="Do not ask.")
 @click.option("--allow", is_flag=True, help="Let purged files back in, and delete nothing.")

@@ -1,9 +1,9 @@
-"""`token`, `grant` and `audit`."""
+"""The `token` commands: `create`, `list` and `revoke`."""
 
 import click
 import msgspec
 
-from ..auth.model import Grant, Token, parse_grant
+from ..auth.model import Token
 from ..backends.protocol import Backend
 from ..catalog.refs import parse_prefix
 from ..principal import ROLES, Role
@@ -73,56 +73,3 @@ def _token_row(token: Token) -> tuple[str, ...]:
     expires = "revoked" if token.is_revoked else (token.expires or "never")[:16].replace("T", " ")
     prefixes = ",".join(token.prefixes) or "(all)"
     return token.id, token.role, prefixes, token.created[:10], expires, token.label
-
-
-@click.command(short_help="Let the modules under a prefix do more on a server.")
-@click.argument("prefix", required=False)
-@click.argument("grants", metavar="[GRANT]...", nargs=-1)
-@click.option("--revoke", is_flag=True, help="Take them away.")
-@options.as_json
-@click.pass_obj
-def grant(
-    backend: Backend, prefix: str | None, grants: tuple[str, ...], revoke: bool, wants_json: bool
-) -> None:
-    """Give the modules under PREFIX each GRANT when the server runs them. With no GRANT, list them.
-
-    A GRANT is host, network, copy, aws, secret:NAME, source:URL for all that is under a URL, or
-    image:PREFIX for the private images under a registry or a repository.
-    The PREFIX `/` means every name.
-
-    \b
-    dataspace grant genomics network secret:NCBI_KEY
-    dataspace grant genomics network --revoke
-    """
-    under = parse_prefix(prefix or "")
-    for each in [Grant(under, parse_grant(text)) for text in grants]:
-        backend.access.set_grant(each, is_given=not revoke)
-    given = [each for each in backend.access.grants() if prefix is None or each.prefix == under]
-    if wants_json:
-        emit_json(msgspec.to_builtins(given))
-    elif given:
-        emit_table([(each.prefix or "/", each.grant) for each in given])
-    else:
-        notify("nothing is granted" + f" to `{prefix}`" * (prefix is not None))
-
-
-@click.command(short_help="List who changed what.")
-@click.argument("prefix", default="")
-@options.as_json
-@click.pass_obj
-def audit(backend: Backend, prefix: str, wants_json: bool) -> None:
-    """List every change to the names under PREFIX, and to their tokens and grants, oldest first.
-
-    \b
-    dataspace audit genomics
-    """
-    events = backend.access.audit(parse_prefix(prefix))
-    if wants_json:
-        emit_json(msgspec.to_builtins(events))
-    elif events:
-        subjects = (f"{e.name}@{e.version}" if e.version else e.name or "/" for e in events)
-        emit_table(
-            [(e.minute, e.user, what, e.what()) for e, what in zip(events, subjects, strict=True)]
-        )
-    else:
-        notify("nothing has happened yet")

@@ -1,0 +1,101 @@
+"""The `lineage` command, for a version or for a file."""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import click
+import msgspec
+
+from dataspace_evaluator.core.errors import UsageError
+from dataspace_evaluator.model.attempts import ID_LENGTH, CallRecord
+
+from ..api_types import Lineage
+from ..backends.protocol import Backend
+from ..catalog.protocol import LineageEdge
+from ..evaluation.targets import parse_target
+from ..runs import lineage as file_lineage
+from . import options
+from .output import emit, emit_json, notify
+
+_MAX_DEPTH = 50
+
+
+@click.command(short_help="Show what a version is built on, and what is built on it.")
+@options.argument("text", "references", metavar="REF")
+@options.as_json
+@click.pass_obj
+def lineage(backend: Backend, text: str, wants_json: bool) -> None:
+    """Show the versions that REF imports, and those that import it.
+
+    Given a file's digest, as `sha256:` and its first digits, show the execs that made it.
+
+    \b
+    dataspace lineage penguins/raw@1.0
+    dataspace lineage sha256:f204db2c
+    """
+    if re.fullmatch("sha256:[0-9a-f]{6,64}", text):
+        _lineage_of_output(backend, text, wants_json)
+        return
+    target = parse_target(text)
+    if target.member:
+        raise UsageError("lineage is of a whole version, or of a file", "give the file's digest")
+    version = backend.resolve(target.ref(), even_if_gone=True)
+    upstream, downstream = backend.catalog.lineage(version.ref)
+    if wants_json:
+        emit_json(msgspec.to_builtins(Lineage(str(version), upstream, downstream)))
+        return
+    emit(str(version))
+    for title, links, near, far in (
+        ("imports", upstream, "importer", "imported"),
+        ("imported by", downstream, "imported", "importer"),
+    ):
+        emit("\n  ".join([f"{title}:", *(_linked(str(version), links, near, far) or ["nothing"])]))
+
+
+def _linked(root: str, links: list[LineageEdge], near: str, far: str) -> list[str]:
+    beyond: dict[str, dict[str, None]] = {}
+    for link in links:
+        beyond.setdefault(getattr(link, near), {})[getattr(link, far)] = None
+    return list(_tree(root, lambda node: [(each, each) for each in beyond.get(node, ())], set()))
+
+
+def _tree(
+    node: str, children: Callable[[str], list[tuple[str, str]]], seen: set[str], depth: int = 0
+) -> Iterator[str]:
+    """`children` gives pairs of a node and its line. A node's own are shown only once."""
+    for child, line in children(node):
+        is_shown = child not in seen and depth < _MAX_DEPTH
+        yield "  " * depth + line + ("" if is_shown or not children(child) else " ...")
+        if is_shown:
+            seen.add(child)
+            yield from _tree(child, children, seen, depth + 1)
+
+
+def _lineage_of_output(backend: Backend, text: str, wants_json: bool) -> None:
+    finder = file_lineage.Lineage(backend.stores.history)
+    makers = finder.makers(text.removeprefix("sha256:"))
+    calls, sources = {maker.id: maker for maker in makers}, {}
+    for call in (waiting := list(makers)):
+        sources[call.id] = finder.sources(call)
+        for maker in (source.maker for source in sources[call.id]):
+            if maker and maker.id not in calls:
+                calls[maker.id] = maker
+                waiting.append(maker)
+    if wants_json:
+        emit_json([_call_as_json(call, sources[id]) for id, call in calls.items()])
+        return
+    lines: dict[str, list[tuple[str, str]]] = {
+        id: [(s.maker.id if s.maker else "", s.text) for s in of] for id, of in sources.items()
+    }
+    if len(makers) > 1:
+        notify(f"these bytes were made in {len(makers):,} ways")
+    seen: set[str] = {maker.id for maker in makers}
+    for maker in makers:
+        emit("\n  ".join([maker.title, *_tree(maker.id, lambda id: lines.get(id, []), seen)]))
+
+
+def _call_as_json(call: CallRecord, sources: list[file_lineage.Source]) -> dict[str, Any]:
+    inputs = [source.maker.key[:ID_LENGTH] if source.maker else source.text for source in sources]
+    id = call.key[:ID_LENGTH]
+    return {"id": id, "label": call.label, "subject": call.subject, "inputs": inputs}
