@@ -237,7 +237,7 @@ def test_a_dtype_that_no_longer_fits_changes_no_value():
 
 @pytest.mark.parametrize("seed", range(3))
 def test_equal_frames_give_equal_bytes(seed, monkeypatch):
-    monkeypatch.setattr(frames, "_GROUP_SIZE", 100_000)
+    monkeypatch.setattr(frames, "_ROW_GROUP_BYTES", 100_000)
     chance, count = random.Random(seed), 6000
     words = [chance.choice([None, "a", "b", "long" * 50]) for _ in range(count)]
     table = pyarrow.table(

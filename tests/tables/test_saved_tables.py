@@ -15,8 +15,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dataspace
-from dataspace_bundler.importers.tables.delimited.type_inference import fast_patterns as spellings
-from dataspace_bundler.importers.tables.delimited.type_inference.parsers import MARKERS, readings
+from dataspace_bundler.importers.tables.delimited.type_inference import fast_patterns
+from dataspace_bundler.importers.tables.delimited.type_inference.parsers import (
+    NULL_MARKERS,
+    parsers_for,
+)
 from dataspace_bundler.importers.tables.options import TableOptions
 from dataspace_evaluator.formats.delimited import write_lines
 from dataspace_evaluator.formats.sql import connect
@@ -465,22 +468,24 @@ def test_the_store_may_be_anywhere(cli, tmp_path, monkeypatch):
 
 @settings(max_examples=15)
 @given(st.data())
-def test_a_usual_spelling_is_read_as_any_other_would_be(data):
+def test_a_fast_pattern_converts_a_cell_as_its_parser_does(data):
     options = TableOptions()
-    for reading in (*readings(options), *readings(options, "int")):
-        for spelling in reading.spellings:
-            cell = data.draw(st.from_regex(spelling.either, fullmatch=True))
-            query = f"SELECT {reading.text('c')}, {spelling.convert('c')} FROM (SELECT ? AS c)"
+    for parser in (*parsers_for(options), *parsers_for(options, "int")):
+        for pattern in parser.fast_patterns:
+            cell = data.draw(st.from_regex(pattern.full_pattern, fullmatch=True))
+            query = (
+                f"SELECT {parser.to_canonical('c')}, {pattern.convert('c')} FROM (SELECT ? AS c)"
+            )
             with connect(os.devnull) as connection:
                 [(slow, quick)] = connection.execute(query, [cell]).fetchall()
             assert slow == quick is not None
-            assert quick == cell or not spelling.is_canonical
+            assert quick == cell or not pattern.is_canonical
 
 
-@given(st.text('NAn/aul#-.," x\t', max_size=5) | st.sampled_from(MARKERS))
+@given(st.text('NAn/aul#-.," x\t', max_size=5) | st.sampled_from(NULL_MARKERS))
 def test_usual_text_needs_no_tidying(cell):
-    is_tidy = cell and cell == cell.strip() and cell not in MARKERS and '"' not in cell
-    has = spellings.text(MARKERS, ",").has(cell)
+    is_tidy = cell and cell == cell.strip() and cell not in NULL_MARKERS and '"' not in cell
+    has = fast_patterns.text(NULL_MARKERS, ",").matches(cell)
     assert is_tidy or not has
     assert has or not (is_tidy and cell.isalpha())
 

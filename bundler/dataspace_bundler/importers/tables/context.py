@@ -1,4 +1,4 @@
-"""What the steps of reading one table share."""
+"""The state that the steps of importing one table share."""
 
 from collections.abc import Callable, Mapping
 
@@ -10,38 +10,40 @@ from .options import TableOptions
 
 
 class SheetColumn(Struct):
-    """How a workbook stores a column: the last row that has each kind of cell, and its text."""
+    """The last row in which a workbook's column has each kind of cell, and for some, its text."""
 
     last_number: int = 0
     last_time: int = 0
     last_quantity: int = 0
-    """Of text with a minus or with thousands, which no code has."""
+    """Text with a minus sign or grouped thousands, which no code has."""
     formatted: tuple[int, str] = (0, "")
-    """Of text whose cell is formatted as text."""
+    """Text in a cell that is formatted as text."""
     digits: tuple[int, str] = (0, "")
-    """Of text such as `1234` or `1.2`."""
+    """Text such as `1234` or `1.2`."""
     padded: tuple[int, str] = (0, "")
-    """Of text such as `1.10`."""
+    """Text with a trailing zero, such as `1.10`."""
 
 
 class ImportContext(Struct, frozen=True):
+    """The options for importing one table, and the notes that the import has made so far."""
+
     options: TableOptions
     expected: Mapping[str, Column]
-    """Its columns according to `--schema`, or else to the version that it follows."""
+    """The table's columns according to `--schema`, or else to the version before."""
     new_path: Callable[[], str]
-    """For a temporary file."""
+    """A function that returns the path for a new temporary file."""
     notes: list[str] = []
-    """All that was changed, left out or taken for granted."""
-    typed: frozenset[str] = frozenset()
+    """Messages about everything that was changed, left out or assumed."""
+    typed_columns: frozenset[str] = frozenset()
     """The expected columns whose types are from `--types`."""
     sheet_columns: dict[int, SheetColumn] = {}
-    """It is filled as a workbook is read."""
+    """The kinds of cell in a workbook's columns, which are recorded as it is read."""
 
     @property
-    def is_stated(self) -> bool:
-        """If so, a cell that does not fit is an error."""
+    def has_schema(self) -> bool:
+        """Tell whether `--schema` was given, which makes it an error if a cell does not fit."""
         return self.options.schema is not None
 
-    def states(self, name: str) -> bool:
-        """Tell whether the publisher has given that column's type, with either option."""
-        return name in (self.expected if self.is_stated else self.typed)
+    def is_declared(self, name: str) -> bool:
+        """Tell whether the publisher gave the column's type, with `--schema` or `--types`."""
+        return name in (self.expected if self.has_schema else self.typed_columns)

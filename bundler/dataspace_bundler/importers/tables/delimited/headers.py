@@ -1,4 +1,4 @@
-"""Naming a table's columns, and noticing when its header is not what it seems."""
+"""Names a table's columns, and refuses a header that may be data, a title or another table's."""
 
 import re
 from collections import Counter
@@ -12,79 +12,85 @@ from dataspace_evaluator.formats.errors import line_error, quoted
 
 from ..context import ImportContext
 from .layout import Layout
-from .type_inference.parsers import MARKERS, looks_typed
+from .type_inference.parsers import NULL_MARKERS, looks_typed
 
 _DIGITS = re.compile("[0-9]+")
 _ADDRESS = re.compile(r"\S+@\S+\.\S+|[a-z0-9]+://\S+")
 _COUNT = re.compile("[0-9]{1,9}")
 _PERIOD = re.compile(r"(?:19|20|21)[0-9]{2}(?:-[0-9]{2}-[0-9]{2})?|[0-9]+[/.][0-9]+[/.][0-9]{2,4}")
 _MEASUREMENT = re.compile(r"[0-9<>]|(?:ND|n\.d\.|BDL|BLQ|LOD|Undetermined)$")
-"""What a laboratory writes in place of a number."""
+"""The texts that a laboratory writes in place of a number."""
 
 
-def name_columns(layout: Layout, kept: Sequence[int], work: ImportContext) -> list[str]:
-    """Of those at these indexes. A schema gives the names that the header does not."""
-    stated = list(work.expected) if work.is_stated else []
+def name_columns(layout: Layout, kept: Sequence[int], context: ImportContext) -> list[str]:
+    """Return distinct names for the columns at the `kept` indexes. A schema fills in any gaps."""
+    declared = list(context.expected) if context.has_schema else []
     given = [" ".join(layout.header[index].split()) for index in kept]
-    counts, names = Counter(given), dict[str, None]()
+    counts = Counter(given)
+    names: dict[str, None] = {}
     for place, name in enumerate(given):
-        is_unsettled = not name or counts[name] > 1
-        if place < len(stated):
-            if name != stated[place] and not is_unsettled:
-                cause = f"column {place + 1} is {quoted(name)}, and not {quoted(stated[place])}"
+        is_blank_or_repeated = not name or counts[name] > 1
+        if place < len(declared):
+            if name != declared[place] and not is_blank_or_repeated:
+                cause = f"column {place + 1} is {quoted(name)}, and not {quoted(declared[place])}"
                 remedy = "`--schema` names the first columns, in their order"
                 raise line_error(layout.header_line, cause, remedy)
-            name = stated[place]
+            name = declared[place]
         elif not name or name in names:
-            if name and not work.options.number_repeated_names:
+            if name and not context.options.number_repeated_names:
                 remedy = "rename one, name them with `--schema`, or pass `--number-repeated-names`"
                 raise line_error(layout.header_line, f"the name {quoted(name)} is repeated", remedy)
-            name = next(n for n in _other_names(name, place) if n not in names and n not in counts)
+            name = next(
+                n for n in _generated_names(name, place) if n not in names and n not in counts
+            )
             if layout.header_line:
-                work.notes.append(f"named column {place + 1} {quoted(name)}")
+                context.notes.append(f"named column {place + 1} {quoted(name)}")
         names[name] = None
-    if len(stated) > len(given):
+    if len(declared) > len(given):
         raise ContentError(
-            f"it lacks the column {quoted(stated[len(given)])}, which `--schema` names"
+            f"it lacks the column {quoted(declared[len(given)])}, which `--schema` names"
         )
-    for name in sorted(work.typed - names.keys()):
-        cause = f"it lacks the column {quoted(name)}, which `--types` names"
-        raise ContentError(cause, choose_from(name, names, "columns"))
+    if unknown := sorted(context.typed_columns - names.keys()):
+        cause = f"it lacks the column {quoted(unknown[0])}, which `--types` names"
+        raise ContentError(cause, choose_from(unknown[0], names, "columns"))
     return list(names)
 
 
-def _other_names(name: str, place: int) -> Iterable[str]:
+def _generated_names(name: str, place: int) -> Iterable[str]:
     return (f"{name}_{n + 2}" if name else f"column{place + 1}{'_' * n}" for n in count())
 
 
-def require_plausible(layout: Layout, sample: list[Row], work: ImportContext) -> None:
-    """Taking the wrong line for the header would lose a row, or make every column a string."""
-    if work.options.header is not None:
+def require_plausible_header(layout: Layout, sample: list[Row], context: ImportContext) -> None:
+    """Raise `ContentError` if the line that was taken for the header may not be it.
+
+    The wrong line would lose a row, or make every column a string.
+    """
+    if context.options.header is not None:
         return
     line, header = layout.header_line, layout.header
     keep = f"`--header {line}` if it is right as it stands"
     typed = _typed_columns(sample[1:] or sample)
-    names = _values(header, typed)
-    is_known = any(name in work.expected for name in header)
+    names = _non_null(header, typed)
+    is_known = any(name in context.expected for name in header)
     is_like_data = bool(names) and all(map(looks_typed, names)) and not is_known
     if is_like_data or not typed:
-        _require_several_columns(layout, work, is_like_data=is_like_data)
+        _require_several_columns(layout, context, is_like_data=is_like_data)
     if not is_known:
         _require_no_table_above(layout)
     if not (is_known or names):  # No word above a column of numbers shows it to be the header.
-        _require_plain_titles(layout, sample)
-        if cell := _like_its_column(header, sample, typed):
+        _require_clear_titles(layout, sample)
+        if cell := _name_like_its_cells(header, sample, typed):
             remedy = f"pass `--header 0` if there is no header, or {keep}"
             raise line_error(line, f"the header looks like data: {quoted(cell)}", remedy)
     if not sample:
         return
     if is_like_data and _are_labels(layout, names, typed):
-        work.notes.append(f"took line {line} for the header; `--header 0` makes it a row")
+        context.notes.append(f"took line {line} for the header; `--header 0` makes it a row")
     elif is_like_data:
         above = "".join(f", `--header {at}` if that is it" for at, _ in layout.titles[-1:])
         remedy = f"pass `--header 0` if there is no header{above}, or {keep}"
         raise line_error(line, f"the header looks like data: {quoted(names[0])}", remedy)
-    words = _values(sample[0][1], typed)
+    words = _non_null(sample[0][1], typed)
     if _are_words(words) and len(sample) > 2 and not (is_known and len(words) == 1):
         second = sample[0][0]
         remedy = f"pass `--header {second}` if it is the header, `--skip {second}`"
@@ -96,14 +102,14 @@ def require_plausible(layout: Layout, sample: list[Row], work: ImportContext) ->
         raise line_error(later, "it looks like the header of another table", remedy)
 
 
-def _require_several_columns(layout: Layout, work: ImportContext, *, is_like_data: bool) -> None:
-    """One column whose cells hold a delimiter looks like a title and several columns."""
+def _require_several_columns(layout: Layout, context: ImportContext, *, is_like_data: bool) -> None:
+    """Refuse a single column whose cells hold a delimiter, which looks like a titled table."""
     delimiter = layout.dialect.delimiter
     titles = [cells for _, cells in layout.titles]
-    if not titles or any(len(cells) > 1 for cells in titles) or _is_set_apart(layout):
+    if not titles or any(len(cells) > 1 for cells in titles) or _titles_are_set_apart(layout):
         return
     is_doubtful = is_like_data or delimiter != layout.usual_delimiter
-    if is_doubtful and not (layout.is_workbook or work.options.delimiter):
+    if is_doubtful and not (layout.is_workbook or context.options.delimiter):
         other = "," if delimiter == "\t" else "tab"
         remedy = f"pass `--header {layout.header_line}` if it is a title,"
         remedy += f" or `--delimiter {other}` if it is the header"
@@ -111,7 +117,7 @@ def _require_several_columns(layout: Layout, work: ImportContext, *, is_like_dat
         raise line_error(layout.titles[0][0], cause, remedy)
 
 
-def _is_set_apart(layout: Layout) -> bool:
+def _titles_are_set_apart(layout: Layout) -> bool:
     """Tell whether the lines above the header are comments, or a title before an empty line."""
     titles = [(line, cells) for line, cells in layout.titles if not cells[0].startswith("#")]
     if not titles:
@@ -120,9 +126,9 @@ def _is_set_apart(layout: Layout) -> bool:
     return len(titles) <= 2 and not is_list and titles[-1][0] + 1 < layout.header_line
 
 
-def _require_plain_titles(layout: Layout, sample: list[Row]) -> None:
+def _require_clear_titles(layout: Layout, sample: list[Row]) -> None:
     """Above a table of text, leave out only what cannot well be its header and its first rows."""
-    if _is_set_apart(layout):
+    if _titles_are_set_apart(layout):
         return
     titles = [(line, " ".join(cells).strip()) for line, cells in layout.titles]
     has_gap = titles[-1][0] + 1 < layout.header_line
@@ -155,20 +161,20 @@ def _require_no_table_above(layout: Layout) -> None:
             (at, (cells + [""] * len(names))[: len(names)]) for at, cells in titles[place + 1 :]
         ]
         typed = [index for index, cells in _typed_columns(rows).items() if len(cells) > 1]
-        if _are_words(_values(names, typed)):
+        if _are_words(_non_null(names, typed)):
             remedy = f"pass `--header {layout.header_line}` to leave it out, or"
             remedy += f" `--header {line} --skip {layout.header_line}-` to read it"
             raise line_error(line, "it looks like the header of another table", remedy)
 
 
-def _like_its_column(
+def _name_like_its_cells(
     header: list[str], sample: list[Row], typed: dict[int, list[str]]
 ) -> str | None:
-    """Find a cell of the header that is a marker above numbers, or is like the cells under it."""
+    """Find a name that is a null marker above numbers, or is like the cells under it."""
     for index, name in enumerate(header):
-        if index in typed and name in MARKERS:
+        if index in typed and name in NULL_MARKERS:
             return name
-        under = _values([cells[index] for _, cells in sample], range(len(sample)))
+        under = _non_null([cells[index] for _, cells in sample], range(len(sample)))
         # A list of columns may have one row for `name`, but only categories come many times.
         is_category = name in under and 2 * len(set(under)) <= len(under) + 1 and len(under) > 2
         if is_category or (len(under) > 1 and all(_shape(c) == _shape(name) for c in under[:50])):
@@ -177,30 +183,30 @@ def _like_its_column(
 
 
 def _shape(cell: str) -> str:
-    """Give what `S1` shares with `S10`, `9:15` with `10:30`, and one address with another."""
+    """Return what `S1` shares with `S10`, `9:15` with `10:30`, and one address with another."""
     return "@" if _ADDRESS.fullmatch(cell) else _DIGITS.sub("0", cell)
 
 
 def _header_after_gap(sample: list[Row]) -> int | None:
-    """As when an instrument lists its settings first."""
+    """Find a second header after an empty line, as when an instrument lists its settings first."""
     gaps = (n for n in range(1, len(sample)) if sample[n][0] > sample[n - 1][0] + 1)
     for place in islice(gaps, 20):
         line, cells = sample[place]
-        words = _values(cells, _typed_columns(sample[place + 1 :]))
+        words = _non_null(cells, _typed_columns(sample[place + 1 :]))
         if len(words) > 1 and _are_words(words):
             return line
     return None
 
 
 def _typed_columns(rows: list[Row]) -> dict[int, list[str]]:
-    """The first values of each column in which they are all numbers, dates or the like."""
+    """Return the first values of each column in which they are all numbers, dates or the like."""
     columns = zip(*(cells for _, cells in rows[:50]), strict=True)
-    values = (_values(column, range(len(column))) for column in columns)
+    values = (_non_null(column, range(len(column))) for column in columns)
     return {i: cells for i, cells in enumerate(values) if cells and all(map(looks_typed, cells))}
 
 
-def _values(cells: Sequence[str], indexes: Iterable[int]) -> list[str]:
-    return [cells[i] for i in indexes if cells[i] and cells[i] not in MARKERS]
+def _non_null(cells: Sequence[str], indexes: Iterable[int]) -> list[str]:
+    return [cells[i] for i in indexes if cells[i] and cells[i] not in NULL_MARKERS]
 
 
 def _are_words(cells: list[str]) -> bool:
@@ -208,7 +214,7 @@ def _are_words(cells: list[str]) -> bool:
 
 
 def _are_labels(layout: Layout, names: list[str], typed: dict[int, list[str]]) -> bool:
-    """Years, days, wavelengths or a count of the columns, as a wide table has."""
+    """Tell whether numeric names are years, days, wavelengths or a count, as a wide table has."""
     if len(set(names)) < len(names):
         return False
     under = [cell for index, cells in typed.items() if layout.header[index] for cell in cells]

@@ -1,4 +1,4 @@
-"""A column of Python objects, as Arrow data.
+"""Converts a column of Python objects to Arrow data.
 
 Left to itself, pyarrow takes the type of the first object and forces the others into it. It cuts
 the time from a datetime that follows a date, for example.
@@ -54,15 +54,15 @@ def array_of(cells: Sequence[Any]) -> pyarrow.Array:
             raise ValueError("a time of day has a time zone")
         case "numbers":
             return _numbers(cells, classes)
-    return _whole(pyarrow.array(cells))
+    return _as_one_array(pyarrow.array(cells))
 
 
 def _kind_of(cls: type) -> str:
     return next((kind for kind, bases in _KINDS.items() if issubclass(cls, bases)), cls.__name__)
 
 
-def _whole(values: pyarrow.Array | pyarrow.ChunkedArray) -> pyarrow.Array:
-    """Over 2 GiB of text comes in chunks."""
+def _as_one_array(values: pyarrow.Array | pyarrow.ChunkedArray) -> pyarrow.Array:
+    """Join the chunks in which pyarrow returns over 2 GiB of text or bytes."""
     if isinstance(values, pyarrow.ChunkedArray):
         large = (
             pyarrow.large_string() if values.type == pyarrow.string() else pyarrow.large_binary()
@@ -89,9 +89,9 @@ def _timestamps(cells: Sequence[Any], classes: set[type]) -> pyarrow.Array:
     if classes == {datetime.datetime}:
         return pyarrow.array(cells)
     stamps = [pandas.NaT if cell is None else pandas.Timestamp(cell) for cell in cells]
-    is_fine = any(stamp is not pandas.NaT and stamp.nanosecond for stamp in stamps)
+    has_nanoseconds = any(stamp is not pandas.NaT and stamp.nanosecond for stamp in stamps)
     zone = next((stamp.tzinfo for stamp in stamps if stamp is not pandas.NaT), None)
-    type = pyarrow.timestamp("ns" if is_fine else "us", zone)
+    type = pyarrow.timestamp("ns" if has_nanoseconds else "us", zone)
     return pyarrow.array(stamps, type, from_pandas=True)
 
 
@@ -104,7 +104,7 @@ def _lists(cells: Sequence[Any], classes: set[type]) -> pyarrow.Array:
         # The order of a set differs from one process to the next.
         ordered = (sorted(cell) if isinstance(cell, set | frozenset) else cell for cell in present)
         elements = array_of(list(chain.from_iterable(ordered)))
-    return pyarrow.ListArray.from_arrays(_offsets(cells), elements, mask=_gaps(cells))
+    return pyarrow.ListArray.from_arrays(_offsets(cells), elements, mask=_null_mask(cells))
 
 
 def _dicts(cells: Sequence[Any]) -> pyarrow.Array:
@@ -114,13 +114,13 @@ def _dicts(cells: Sequence[Any]) -> pyarrow.Array:
     if keys and all(isinstance(key, str) for key in keys):
         names = sorted(keys)
         fields = [array_of([cell.get(name) if cell else None for cell in cells]) for name in names]
-        return pyarrow.StructArray.from_arrays(fields, names, mask=_gaps(cells))
+        return pyarrow.StructArray.from_arrays(fields, names, mask=_null_mask(cells))
     if None in keys:
         raise ValueError("a dict has the key None")
     entries = [(key, cell[key]) for cell in present for key in sorted(cell)]
     names = array_of([key for key, _ in entries]) if keys else pyarrow.array([], pyarrow.string())
     values = array_of([value for _, value in entries])
-    return pyarrow.MapArray.from_arrays(_offsets(cells), names, values, mask=_gaps(cells))
+    return pyarrow.MapArray.from_arrays(_offsets(cells), names, values, mask=_null_mask(cells))
 
 
 def _offsets(cells: Sequence[Any]) -> pyarrow.Array:
@@ -128,5 +128,5 @@ def _offsets(cells: Sequence[Any]) -> pyarrow.Array:
     return pyarrow.array(list(accumulate(sizes, initial=0)), pyarrow.int32())
 
 
-def _gaps(cells: Sequence[Any]) -> pyarrow.Array:
+def _null_mask(cells: Sequence[Any]) -> pyarrow.Array:
     return pyarrow.array([cell is None for cell in cells], pyarrow.bool_())

@@ -1,6 +1,6 @@
-"""One column of pandas as Arrow data, and back.
+"""Converts one column of pandas to Arrow data, and back.
 
-Where the Arrow type does not settle the dtype, the field's metadata names it.
+Where the Arrow type does not determine the dtype, the field's metadata names it.
 """
 
 import base64
@@ -32,19 +32,19 @@ _KEY = b"dataspace.dtype"
 
 
 class Dtype(Struct, frozen=True, omit_defaults=True):
-    """What a field's metadata says of its dtype."""
+    """The dtype of a column, as its field's metadata records it."""
 
     name: str
-    """As pandas spells it, but `arrow` for any `ArrowDtype` and `seconds` for `datetime64[s]`."""
+    """The name in pandas, but `arrow` for any `ArrowDtype` and `seconds` for `datetime64[s]`."""
     is_ordered: bool = False
     categories: str = ""
-    """They are packed. If there are none, they are the values that occur, in order."""
+    """The packed categories, or "" if they are just the values that occur, in order."""
     values: "Dtype | None" = None
     """The dtype of the categories."""
 
 
 def to_arrow(name: str, column: pandas.Series | pandas.Index) -> tuple[pyarrow.Field, Any]:
-    """Return a field and its array. Raises one of `CONVERSION_ERRORS`."""
+    """Return a field and its array, or raise one of `CONVERSION_ERRORS`."""
     values, dtype = _encoded(pandas.Series(column, dtype=column.dtype, copy=False))
     metadata = {_KEY: msgspec.json.encode(dtype)} if dtype else None
     return pyarrow.field(name, values.type, metadata=metadata), values
@@ -73,15 +73,16 @@ def _encoded(column: pandas.Series) -> tuple[Any, Dtype | None]:
 
 
 def _encoded_categorical(column: pandas.Categorical) -> tuple[pyarrow.Array, Dtype]:
-    categories, codes = column.categories, pyarrow.array(column.codes, mask=column.codes < 0)
-    labels, of_labels = _labels(categories)
+    categories = column.categories
+    codes = pyarrow.array(column.codes, mask=column.codes < 0)
+    labels, label_dtype = _labels(categories)
     is_implied = (
         not isinstance(categories, pandas.IntervalIndex | pandas.PeriodIndex)
         and categories.is_monotonic_increasing
         and pyarrow.compute.count_distinct(codes).as_py() == len(categories)
     )
     dtype = Dtype(
-        "category", bool(column.ordered), "" if is_implied else pack(categories), of_labels
+        "category", bool(column.ordered), "" if is_implied else pack(categories), label_dtype
     )
     if types.is_string(labels.type) or types.is_large_string(labels.type):
         return pyarrow.DictionaryArray.from_arrays(codes, labels, ordered=dtype.is_ordered), dtype
@@ -89,7 +90,10 @@ def _encoded_categorical(column: pandas.Categorical) -> tuple[pyarrow.Array, Dty
 
 
 def _labels(categories: pandas.Index) -> tuple[pyarrow.Array, Dtype | None]:
-    """The bins of `cut` are stored as the text `(0, 4]`, which any program can group by."""
+    """Return the categories as Arrow data, and their dtype.
+
+    The bins of `cut` are stored as text such as `(0, 4]`, which any program can group by.
+    """
     if isinstance(categories, pandas.IntervalIndex):
         return pyarrow.array(map(str, categories), pyarrow.string()), None
     values, dtype = _encoded(pandas.Series(categories, dtype=categories.dtype))
@@ -99,7 +103,8 @@ def _labels(categories: pandas.Index) -> tuple[pyarrow.Array, Dtype | None]:
 def pack(labels: pandas.Index) -> str:
     """Return labels or categories as text that keeps their dtype."""
     field, values = to_arrow("labels", labels)
-    table, sink = pyarrow.table([values], pyarrow.schema([field])), pyarrow.BufferOutputStream()
+    table = pyarrow.table([values], pyarrow.schema([field]))
+    sink = pyarrow.BufferOutputStream()
     pyarrow.parquet.write_table(table.combine_chunks(), sink)
     return base64.b64encode(sink.getvalue()).decode()
 
@@ -194,7 +199,7 @@ def _nullable_dtype(type: pyarrow.DataType) -> Any:
 
 
 def _register_extension_types() -> None:
-    """pandas tells pyarrow of its periods and intervals only when it first converts one."""
+    """Convert a period, since only then does pandas register its own types with pyarrow."""
     pyarrow.array(pandas.PeriodIndex([], freq="D").array)
 
 

@@ -1,4 +1,4 @@
-"""A data frame of pandas as an Arrow table, and back.
+"""Converts a data frame of pandas to an Arrow table, and back.
 
 The index becomes columns, and each label becomes text. The table's metadata says what they were.
 """
@@ -32,7 +32,7 @@ class Level(Struct, frozen=True, omit_defaults=True):
     column: str
     name: Label = None
     is_also_data: bool = False
-    """Whether the frame had the same column, as after `set_index(..., drop=False)`."""
+    """Set if the frame had the same column, as after `set_index(..., drop=False)`."""
 
 
 class Axes(Struct, frozen=True, omit_defaults=True):
@@ -95,6 +95,7 @@ def _converted(name: str, column: pandas.Series | pandas.Index) -> tuple[pyarrow
 def _index(
     index: pandas.Index, data: dict[str, Any], row_numbers: RowNumbers
 ) -> tuple[list[tuple[pyarrow.Field, Any]], list[Level]]:
+    """Return the columns that store an index, and its levels. `data` has the other columns."""
     if index.names == [None] and index.dtype.kind in "iu":
         is_default = index.equals(pandas.RangeIndex(len(index)))
         if row_numbers == "never" or (is_default and row_numbers != "always"):
@@ -115,7 +116,7 @@ def _index(
 
 
 def _level_values(index: pandas.Index, place: int) -> pandas.Index:
-    """`get_level_values` turns integers into floats if one is missing."""
+    """Return a level's values. `get_level_values` would turn integers with a gap into floats."""
     if isinstance(index, pandas.MultiIndex):
         labels, codes = index.levels[place], index.codes[place]
         if labels.dtype.kind in "iu" and (codes < 0).any():
@@ -135,6 +136,8 @@ def _plain_label(label: Any) -> Label:
 def _labels(
     labels: pandas.Index, names: list[str]
 ) -> tuple[list[str], list[str | list[Label]], list[Label]]:
+    """Return the `columns`, `labels` and `label_names` of `Axes`."""
+
     def level(place: int) -> str | list[Label]:
         with suppress(*CONVERSION_ERRORS):
             return pandas_dtypes.pack(labels.get_level_values(place))
@@ -157,7 +160,8 @@ def from_arrow(table: pyarrow.Table, *, is_original: bool, is_whole: bool) -> pa
 
 
 def _with_axes(table: pyarrow.Table, *, is_original: bool, is_whole: bool) -> pandas.DataFrame:
-    metadata, axes = table.schema.metadata or {}, Axes()
+    metadata = table.schema.metadata or {}
+    axes = Axes()
     if is_original and pandas_metadata.KEY in metadata and _KEY not in metadata:
         with suppress(LookupError, AssertionError, *CONVERSION_ERRORS):
             return table.to_pandas()  # pandas wrote the file, and noted all this in its own way.
@@ -180,8 +184,10 @@ def _with_axes(table: pyarrow.Table, *, is_original: bool, is_whole: bool) -> pa
 def _columns(table: pyarrow.Table, *, keeps_objects: bool) -> pandas.DataFrame:
     pairs = list(zip(table.schema, table.columns, strict=True))
     special = {place for place, pair in enumerate(pairs) if not pandas_dtypes.is_ordinary(*pair)}
-    stand_in = pyarrow.repeat(False, table.num_rows)
-    columns = [stand_in if place in special else values for place, (_, values) in enumerate(pairs)]
+    placeholder = pyarrow.repeat(False, table.num_rows)
+    columns = [
+        placeholder if place in special else values for place, (_, values) in enumerate(pairs)
+    ]
     frame = pyarrow.table(columns, table.column_names).to_pandas(date_as_object=False)
     for place in special:
         frame.isetitem(place, pandas_dtypes.to_pandas(*pairs[place], keeps_objects=keeps_objects))

@@ -1,4 +1,4 @@
-"""Writing a data frame as Parquet, so that equal frames give equal bytes."""
+"""Writes a data frame as Parquet, so that equal frames give equal bytes."""
 
 import sys
 from collections.abc import Iterator
@@ -22,12 +22,13 @@ from dataspace_evaluator.formats.pandas_metadata import UNNAMED_INDEX, RowNumber
 
 _SAMPLE_ROWS = 1024
 _MAX_GROUP_ROWS = 1 << 20
-_GROUP_SIZE = 256 << 20
+_ROW_GROUP_BYTES = 256 << 20
 
 
 def write_frame(frame: Any, path: str, row_numbers: RowNumbers = "unless default") -> list[str]:
     """Write a frame of pandas, or anything with the Arrow stream interface, and return notes."""
-    pandas, notes = sys.modules.get("pandas"), []
+    pandas = sys.modules.get("pandas")
+    notes = []
     is_pandas = pandas is not None and isinstance(frame, pandas.DataFrame | pandas.Series)
     try:
         if is_pandas:
@@ -53,7 +54,8 @@ def write_frame(frame: Any, path: str, row_numbers: RowNumbers = "unless default
 def _reader_of(frame: Any) -> pyarrow.RecordBatchReader:
     if polars := sys.modules.get("polars"):
         frame = frame.to_frame() if isinstance(frame, polars.Series) else frame
-        for name, dtype in frame.schema.items() if isinstance(frame, polars.DataFrame) else ():
+        dtypes = frame.schema if isinstance(frame, polars.DataFrame) else {}
+        for name, dtype in dtypes.items():
             if dtype == polars.Object:  # Arrow would be given the objects' addresses.
                 raise TypeError(f"the column {quoted(name)} holds Python objects")
     return pyarrow.RecordBatchReader.from_stream(frame)
@@ -74,20 +76,22 @@ def _write(reader: pyarrow.RecordBatchReader, path: str, *, is_pandas: bool) -> 
         columns = [_canonical(values, type, keeps_dictionary=is_pandas) for values, type in pairs]
         return pyarrow.table(columns, schema)
 
-    rows = _Rows(reader)
+    rows = _RowBuffer(reader)
     size = _rows_per_group(canonical(rows.peek(_SAMPLE_ROWS)))
     with pyarrow.parquet.ParquetWriter(path, schema) as writer:
         for group in rows.groups(size):
             writer.write_table(canonical(group), size)
 
 
-class _Rows:
+class _RowBuffer:
     """A stream of batches, cut at places that do not depend on how it was cut before."""
 
     def __init__(self, reader: pyarrow.RecordBatchReader) -> None:
-        self._reader, self._held = reader, list[pyarrow.RecordBatch]()
+        self._reader = reader
+        self._held: list[pyarrow.RecordBatch] = []
 
     def peek(self, count: int) -> pyarrow.Table:
+        """Return up to that many of the next rows, without consuming them."""
         held = sum(map(len, self._held))
         while held < count and (batch := next(self._reader, None)) is not None:
             self._held.append(batch)
@@ -96,6 +100,7 @@ class _Rows:
         return table.slice(0, min(count, held))  # With no columns, a slice has any length.
 
     def groups(self, size: int) -> Iterator[pyarrow.Table]:
+        """Yield the remaining rows in tables of that size, of which the last may be smaller."""
         while (group := self.peek(size)).num_rows:
             yield group
             whole = pyarrow.Table.from_batches(self._held, self._reader.schema)
@@ -110,7 +115,7 @@ def _rows_per_group(sample: pyarrow.Table) -> int:
     pyarrow.parquet.write_table(
         sample, sink, use_dictionary=False, compression="none", store_schema=False
     )
-    return int(min(max(_GROUP_SIZE // sink.size(), 1) * _SAMPLE_ROWS, _MAX_GROUP_ROWS))
+    return int(min(max(_ROW_GROUP_BYTES // sink.size(), 1) * _SAMPLE_ROWS, _MAX_GROUP_ROWS))
 
 
 def _stored_field(field: pyarrow.Field, *, keeps_dictionary: bool) -> pyarrow.Field:

@@ -25,7 +25,7 @@ _COMPARISONS: dict[str, Callable[[float, float], bool]] = {
 }
 _ELAPSED = re.compile(r"\[(?:h+|m+|s+)\]", re.IGNORECASE)
 _PLACEHOLDERS = ("0", "#", "?")
-_DAY = 86_400_000_000
+_DAY_MICROSECONDS = 86_400_000_000
 _FIRST_TRUE_DAY = 61
 """Excel counts a 29 February 1900, which never was, as day 60."""
 
@@ -45,7 +45,7 @@ def kind_of(format: str) -> Kind:
 
 
 def as_number(stored: str) -> str:
-    """Give the shortest exact form of a stored number."""
+    """Return the shortest exact form of a stored number."""
     if stored.removeprefix("-").isdigit():
         return str(int(stored))
     value = float(stored)
@@ -64,7 +64,8 @@ def as_code(stored: str, format: str) -> str | None:
         tokens, after = tokens[:point], tokens[point + 1 :]
     else:
         after = []
-    digits, shown = list(whole), []
+    digits = list(whole)
+    shown = []
     places = [index for index, token in enumerate(tokens) if token in _PLACEHOLDERS]
     for index, token in reversed(list(enumerate(tokens))):
         if token not in _PLACEHOLDERS:
@@ -78,12 +79,12 @@ def as_code(stored: str, format: str) -> str | None:
 
 
 def as_time(stored: str, kind: Kind, *, is_1904: bool, is_calculated: bool) -> str | None:
-    """Write a count of days in ISO 8601, or give None if the calendar has no such day."""
+    """Write a count of days in ISO 8601, or return None if the calendar has no such day."""
     if not abs(value := float(stored)) < 1e8:
         return None
-    days, rest = divmod(_microseconds(stored, is_calculated=is_calculated), _DAY)
+    days, rest = divmod(_microseconds(stored, is_calculated=is_calculated), _DAY_MICROSECONDS)
     if kind == "duration" or (kind == "time" and value < _FIRST_TRUE_DAY and days):
-        return _duration(days * _DAY + rest)
+        return _duration(days * _DAY_MICROSECONDS + rest)
     time = datetime.timedelta(microseconds=rest)
     if days == 0 and not (is_1904 and kind != "time"):
         return (datetime.datetime.min + time).time().isoformat()
@@ -103,10 +104,13 @@ def as_time(stored: str, kind: Kind, *, is_1904: bool, is_calculated: bool) -> s
 def _microseconds(stored: str, *, is_calculated: bool) -> int:
     """Round to seconds or milliseconds where the rest is only the error of a stored fraction."""
     number = Decimal(stored)
-    exact, digits = number * _DAY, len(number.as_tuple().digits)
+    exact = number * _DAY_MICROSECONDS
+    digits = len(number.as_tuple().digits)
 
     def error(digits: int) -> float:
-        return (10.0 ** (number.adjusted() + 1 - digits) / 2 + math.ulp(float(number))) * _DAY
+        return (
+            10.0 ** (number.adjusted() + 1 - digits) / 2 + math.ulp(float(number))
+        ) * _DAY_MICROSECONDS
 
     if abs(exact - round(exact, -6)) <= min(error(digits), 500):
         return int(round(exact, -6))
@@ -117,8 +121,8 @@ def _microseconds(stored: str, *, is_calculated: bool) -> int:
 
 
 def _duration(microseconds: int) -> str:
-    """Write it as Excel shows it, and not as `1 day, 6:00:00`."""
-    hours, rest = divmod(abs(microseconds), _DAY // 24)
+    """Write a duration as Excel shows it, and not as `1 day, 6:00:00`."""
+    hours, rest = divmod(abs(microseconds), _DAY_MICROSECONDS // 24)
     minutes = str(datetime.timedelta(microseconds=rest)).removeprefix("0")
     return f"{'-' if microseconds < 0 else ''}{hours}{minutes}"
 
@@ -155,7 +159,7 @@ def _is_code(tokens: list[str]) -> bool:
 
 
 def _literal(token: str) -> str:
-    """Give the text that a token shows. Colours, conditions and alignment show none."""
+    """Return the text that a token shows. Colours, conditions and alignment show none."""
     if token[0] in "[_*":
         return ""
     return token[1:-1] if token[0] == '"' else token[-1]

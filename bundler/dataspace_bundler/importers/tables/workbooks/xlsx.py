@@ -15,7 +15,8 @@ from msgspec import Struct
 from openpyxl.styles.numbers import BUILTIN_FORMATS
 from openpyxl.utils.cell import column_index_from_string, range_boundaries
 
-_MAX_ROWS, _MAX_COLUMNS = 1 << 20, 1 << 14
+_MAX_ROWS = 1 << 20
+_MAX_COLUMNS = 1 << 14
 _ESCAPE = re.compile("_x([0-9A-Fa-f]{4})_")
 _TRUE = ("1", "true")
 _FORMATS: dict[int, str] = {
@@ -31,38 +32,42 @@ _FORMATS: dict[int, str] = {
 class Sheet(Struct, frozen=True):
     name: str
     part: str
-    """The path of its XML in the archive."""
+    """The path of the sheet's XML in the archive."""
     is_visible: bool
 
 
 class Cell(Struct, frozen=True):
+    """A cell as it is stored, with its number format."""
+
     column: int
-    """It counts from 0."""
+    """The index of the column, from 0."""
     type: str
-    """It is `n` for a number, `s` for text, `b` for a bool, `d` for a date and `e` for an error."""
+    """`n` for a number, `s` for text, `b` for a bool, `d` for a date or `e` for an error."""
     value: str | None
+    """The stored text, or None for a formula that has no saved result."""
     format: str
     has_formula: bool
 
 
 class SheetProperties(Struct):
-    """What a sheet says beside its cells. It is complete once its rows have been read."""
+    """The properties of a sheet, which are complete once its rows have been read."""
 
     needs_calculation: bool = False
-    """Whether the writer asks for the formulas to be calculated when the file is opened."""
+    """Set if the writer asks for the formulas to be calculated when the file is opened."""
     has_hidden_cells: bool = False
     merged: list[tuple[int, range]] = []
     """The first column, and the rows, of each cell that is merged over several rows."""
 
 
 class Workbook:
-    """A damaged file raises whatever its archive, its XML or a bad number does."""
+    """An open workbook. If it is damaged, the errors of the ZIP and XML readers pass through."""
 
     def __init__(self, archive: ZipFile) -> None:
         self._archive = archive
         self._names = {name.lower().replace("\\", "/"): name for name in archive.namelist()}
         main = dict(self._related("").values())["officeDocument"]
-        book, related = self._parse(main), self._related(main)
+        book = self._parse(main)
+        related = self._related(main)
         parts = {kind: part for kind, part in related.values() if part.lower() in self._names}
         self.sheets = list(_sheets(book, related))
         self.is_1904 = _attributes(book, "workbookPr").get("date1904") in _TRUE
@@ -71,19 +76,14 @@ class Workbook:
             calculation.get(name, "1") not in _TRUE for name in ("calcOnSave", "calcCompleted")
         )
         self._formats = _formats(self._parse(parts["styles"])) if "styles" in parts else {}
-        self._strings = (
-            [
-                _text(item)
-                for name, item in self._stream(parts["sharedStrings"], "si")
-                if name == "si"
-            ]
-            if "sharedStrings" in parts
-            else []
-        )
+        self._strings: list[str] = []
+        if "sharedStrings" in parts:
+            self._strings = [_text(item) for _, item in self._stream(parts["sharedStrings"], "si")]
 
     def rows(self, sheet: Sheet, properties: SheetProperties) -> Iterator[tuple[int, list[Cell]]]:
-        """Give the number of each stored row, and its cells that have a value or a formula."""
-        number, properties.needs_calculation = 0, self._needs_calculation
+        """Yield the number of each stored row, and its cells that have a value or a formula."""
+        properties.needs_calculation = self._needs_calculation
+        number = 0
         for name, element in self._stream(sheet.part, "row", "col", "mergeCell", "sheetCalcPr"):
             properties.has_hidden_cells |= element.get("hidden") in _TRUE
             if name == "row":
@@ -99,7 +99,9 @@ class Workbook:
                 properties.needs_calculation = True
 
     def _cells(self, row: Element) -> list[Cell]:
-        namespace, column, found = row.tag.removesuffix("row"), -1, []
+        namespace = row.tag.removesuffix("row")
+        column = -1
+        found = []
         cell_tag, value_tag, formula_tag, inline_tag = (
             namespace + n for n in ("c", "v", "f", "is")
         )
@@ -124,7 +126,7 @@ class Workbook:
         return found
 
     def _related(self, part: str) -> dict[str, tuple[str, str]]:
-        """Give the kind and the path of each part that this one refers to, by its id."""
+        """Return the kind and the path of each part that this one refers to, by its id."""
         directory, name = posixpath.split(part)
         found = {}
         for link in self._parse(posixpath.join(directory, "_rels", f"{name}.rels")):
@@ -139,19 +141,19 @@ class Workbook:
             return parse(stream).getroot()
 
     def _stream(self, part: str, *names: str) -> Iterator[tuple[str, Element]]:
-        """Give the elements that have those names, and free each one after its use."""
+        """Yield the elements that have those names, and free each one after its use."""
         with self._archive.open(self._names[part.lower()]) as stream:
             wanted: dict[str, str | None] = {}
             for _, element in iterparse(stream):
                 if (tag := element.tag) not in wanted:
-                    is_wanted = _name(tag) in names and "drawing" not in tag.lower()
-                    wanted[tag] = _name(tag) if is_wanted else None
+                    is_wanted = _local_name(tag) in names and "drawing" not in tag.lower()
+                    wanted[tag] = _local_name(tag) if is_wanted else None
                 if name := wanted[tag]:
                     yield name, element
                     element.clear()
 
 
-def _name(tag: str) -> str:
+def _local_name(tag: str) -> str:
     return tag.rpartition("}")[2]
 
 
@@ -162,14 +164,14 @@ def _attributes(parent: Element, name: str) -> dict[str, str]:
 
 def _sheets(book: Element, related: dict[str, tuple[str, str]]) -> Iterator[Sheet]:
     for sheet in book.iterfind("{*}sheets/{*}sheet"):
-        link = next((value for key, value in sheet.items() if _name(key) == "id"), "")
+        link = next((value for key, value in sheet.items() if _local_name(key) == "id"), "")
         if link and related[link][0] == "worksheet":
             is_visible = sheet.get("state", "visible") == "visible"
             yield Sheet(_unescaped(sheet.attrib["name"]), related[link][1], is_visible)
 
 
 def _formats(styles: Element) -> dict[int, str]:
-    """Give the number format of each style. Text that was typed after an apostrophe has `@`."""
+    """Return the number format of each style. Text that was typed after an apostrophe has `@`."""
     codes = _FORMATS | {
         int(format.attrib["numFmtId"]): format.get("formatCode", "")
         for format in styles.iterfind("{*}numFmts/{*}numFmt")

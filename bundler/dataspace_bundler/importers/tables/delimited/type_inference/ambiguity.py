@@ -1,4 +1,4 @@
-"""What a column cannot settle alone: its decimal mark, its order of dates, and its markers."""
+"""Resolves what one column cannot show alone: its decimal mark, date order and null markers."""
 
 import datetime
 import re
@@ -12,50 +12,65 @@ from ...options import TableOptions
 from ..layout import Layout
 from .cell_patterns import CellPattern
 from .columns import ColumnInference
-from .parsers import EARLIEST_YEAR, PLAIN_MARKERS, SHORT_DATE, SURE_MARKERS, Reading, readings
-from .scan import FullScan, Trial
+from .parsers import (
+    CERTAIN_NULL_MARKERS,
+    COMMON_NULL_MARKERS,
+    EARLIEST_YEAR,
+    SHORT_DATE,
+    Parser,
+    parsers_for,
+)
+from .scan import FullScan, Hypothesis
 
-_NO_LIST = re.compile(r",0[0-9]|\.[0-9]{3},|^-0,|,[0-9]+[eE]")
+_NOT_A_LIST = re.compile(r",0[0-9]|\.[0-9]{3},|^-0,|,[0-9]+[eE]")
 """A list of whole numbers would not be written so."""
 _SHORT_DATE = re.compile(rf"(?:{SHORT_DATE})\b")
 _YEAR_FIRST = r"\s*(?:00|3[2-9]|[4-9][0-9])[-/].*"
-_DATES = ("date", "timestamp")
+_DATE_TYPES = ("date", "timestamp")
 _YEARS_AHEAD = 5
 """A date that would be further in the future is as likely to be of the last century."""
-_CODES = {"NA": "[A-Z]{2}", "NULL": "[A-Z][A-Z '-]*", "-": "[+]"}
-"""Among values that all have its pattern, a marker is one more code or name, such as Namibia's."""
-_DECIMALS = "pass `--decimal point` or `--decimal comma`"
-_ORDERS = "pass `--dates dmy` (day first), `--dates mdy` (month first)"
-_AS_TEXT = "`--dates text` to keep it as it is"
+_CODE_PATTERNS = {"NA": "[A-Z]{2}", "NULL": "[A-Z][A-Z '-]*", "-": "[+]"}
+"""A marker among values that all match its pattern is one more code, as `NA` is Namibia's."""
+_DECIMAL_REMEDY = "pass `--decimal point` or `--decimal comma`"
+_ORDER_REMEDY = "pass `--dates dmy` (day first), `--dates mdy` (month first)"
+_TEXT_REMEDY = "`--dates text` to keep it as it is"
 
 
-def settle_conventions(
-    guesses: list[ColumnInference], layout: Layout, survey: FullScan, options: TableOptions
+def resolve_conventions(
+    columns: list[ColumnInference], layout: Layout, scan: FullScan, options: TableOptions
 ) -> None:
-    """Leaves each guess with one reading at most, or asks for an option."""
+    """Leave each column with at most one candidate, or raise an error that asks for an option."""
     delimiter = layout.dialect.delimiter
     if delimiter != ";" and not options.decimal:
-        _tell_lists_from_numbers(guesses, layout, survey)
-    disputes = {guess: _dispute(guess, layout, survey, options) for guess in guesses}
-    seen = {g.rivals[0].convention for g in guesses if len(g.rivals) == 1 and not disputes[g]}
-    for guess, dispute in disputes.items():
-        if not dispute:
+        _tell_lists_from_numbers(columns, layout, scan)
+    ambiguities = {column: _find_ambiguity(column, layout, scan, options) for column in columns}
+    seen = {
+        column.candidates[0].convention
+        for column in columns
+        if len(column.candidates) == 1 and not ambiguities[column]
+    }
+    for column, ambiguity in ambiguities.items():
+        if not ambiguity:
             continue
-        cell, rivals = dispute
-        called_for = seen & rivals.keys()
-        is_date = guess.column.type in _DATES
-        chosen = _order(cell, called_for) if is_date else _mark(cell, called_for, delimiter)
+        cell, candidates = ambiguity
+        evidence = seen & candidates.keys()
+        is_date = column.inferred.type in _DATE_TYPES
+        chosen = (
+            _choose_date_order(cell, evidence)
+            if is_date
+            else _choose_decimal_mark(cell, evidence, delimiter)
+        )
         if chosen:
-            guess.read_as([rivals[chosen]])
-        elif "ymd" in rivals:
-            raise _year_in_doubt(layout, guess, cell)
+            column.assume([candidates[chosen]])
+        elif "ymd" in candidates:
+            raise _year_position_error(layout, column, cell)
         else:
-            remedy = f"{_ORDERS} or {_AS_TEXT}" if is_date else _DECIMALS
-            raise _ambiguous(layout, guess, cell, "can be read in two ways", remedy)
+            remedy = f"{_ORDER_REMEDY} or {_TEXT_REMEDY}" if is_date else _DECIMAL_REMEDY
+            raise _ambiguity_error(layout, column, cell, "can be read in two ways", remedy)
 
 
-def require_plain_centuries(
-    guesses: list[ColumnInference], layout: Layout, survey: FullScan, options: TableOptions
+def require_unambiguous_years(
+    columns: list[ColumnInference], layout: Layout, scan: FullScan, options: TableOptions
 ) -> None:
     """Refuse a date such as `8/20/45`, which may be a birth in 1945 or a deadline in 2045."""
     # No day or month is over 31, so such a number is the year, wherever it stands.
@@ -64,107 +79,130 @@ def require_plain_centuries(
     if options.dates or options.earliest_year or not years:
         return
     pattern = rf"\s*(?:[0-9]{{1,2}}[-/. ][0-9A-Za-z]+[-/. ])?(?:{years})(?:[^0-9].*)?"
-    for guess in (guess for guess in guesses if guess.column.type in _DATES and guess.facts.values):
-        if cell := survey.first_match(guess.index, pattern):
+    for column in columns:
+        if column.inferred.type not in _DATE_TYPES or not column.stats.values:
+            continue
+        if cell := scan.first_match(column.index, pattern):
             remedy = "pass the `--earliest-year` that it may have, such as 1930 or 2000"
             how = "has a year of two digits, which may be in this century or the last"
-            raise _ambiguous(layout, guess, cell, how, f"{remedy}, or {_AS_TEXT}")
+            raise _ambiguity_error(layout, column, cell, how, f"{remedy}, or {_TEXT_REMEDY}")
 
 
-def settle_markers(
-    guesses: list[ColumnInference], survey: FullScan
+def resolve_null_markers(
+    columns: list[ColumnInference], scan: FullScan
 ) -> list[tuple[ColumnInference, str]]:
-    """Decide which markers mean a missing value in each column of text.
+    """Decide which markers mean a missing value in each column of text, and return those kept.
 
-    There `NA` may be North America, `Null` a name and `-` a strand. So a marker is missing only if
-    the file also has it among numbers or dates. Returns the markers that are kept as text.
+    In text, `NA` may be North America, `Null` a name and `-` a strand. So a marker means a missing
+    value only if the file also has it among numbers or dates.
     """
-    used = {marker for guess in guesses if guess.reading for marker in guess.markers}
+    used = {marker for column in columns if column.parser for marker in column.null_markers}
     codes = []
-    for guess in (guess for guess in guesses if not guess.reading):
-        has_text = bool(guess.cells or guess.facts.values)
-        meant = {*used, *(SURE_MARKERS if has_text else PLAIN_MARKERS)}
-        for marker, like in _CODES.items():
+    for column in columns:
+        if column.parser:
+            continue
+        has_text = bool(column.cells or column.stats.values)
+        missing = {*used, *(CERTAIN_NULL_MARKERS if has_text else COMMON_NULL_MARKERS)}
+        for marker, pattern in _CODE_PATTERNS.items():
             if (
-                marker in meant.intersection(guess.markers)
-                and all(re.fullmatch(like, cell) for cell in guess.cells)
-                and survey.all_match(guess.index, like)
+                marker in missing.intersection(column.null_markers)
+                and all(re.fullmatch(pattern, cell) for cell in column.cells)
+                and scan.all_match(column.index, pattern)
             ):
-                meant.remove(marker)
-        kept = [marker for marker in guess.markers if guess.is_required or marker not in meant]
-        guess.markers = [marker for marker in guess.markers if marker not in kept]
-        codes += [(guess, marker) for marker in kept if marker in ("NA", *PLAIN_MARKERS)]
+                missing.remove(marker)
+        kept = [
+            marker for marker in column.null_markers if column.is_required or marker not in missing
+        ]
+        column.null_markers = [marker for marker in column.null_markers if marker not in kept]
+        codes += [(column, marker) for marker in kept if marker in ("NA", *COMMON_NULL_MARKERS)]
     return codes
 
 
-def _dispute(
-    guess: ColumnInference, layout: Layout, survey: FullScan, options: TableOptions
-) -> tuple[str, dict[str, Reading]] | None:
-    """Find a cell on which the readings that fit a whole column disagree, and those readings."""
-    rivals = {reading.convention: reading for reading in guess.rivals}
-    cell = guess.facts.disputed if len(rivals) == 2 else None
-    is_guessed = guess.column.type in _DATES and not options.dates
-    if is_guessed and (short := next(filter(_SHORT_DATE.match, guess.cells), None)):
-        if "ymd" in rivals:
+def _find_ambiguity(
+    column: ColumnInference, layout: Layout, scan: FullScan, options: TableOptions
+) -> tuple[str, dict[str, Parser]] | None:
+    """Return a cell that the parsers of a whole column read differently, and those parsers."""
+    candidates = {parser.convention: parser for parser in column.candidates}
+    cell = column.stats.ambiguous if len(candidates) == 2 else None
+    is_guessed = column.inferred.type in _DATE_TYPES and not options.dates
+    if is_guessed and (short := next(filter(_SHORT_DATE.match, column.cells), None)):
+        if "ymd" in candidates:
             # Otherwise one mistake, such as `31/02/24`, would turn every day into a year.
-            if not survey.first_match(guess.index, _YEAR_FIRST):
-                raise _year_in_doubt(layout, guess, short)
+            if not scan.first_match(column.index, _YEAR_FIRST):
+                raise _year_position_error(layout, column, short)
             return None
-        wanted = guess.column.type if guess.keeps_its_type else None
-        given = readings(replace(options, dates="ymd"), wanted)
-        year_first = next(reading for reading in given if reading.type == guess.column.type)
-        if all(map(year_first.pattern.fullmatch, guess.cells)):
-            trial = Trial((year_first, guess.rivals[0]), CellPattern())
-            facts = survey.examine({guess.index: trial})[guess.index]
-            if facts.disputed and not any(facts.misfits):
-                cell, rivals["ymd"] = facts.disputed, year_first
-    return (cell, rivals) if cell else None
+        wanted = column.inferred.type if column.has_expected_type else None
+        given = parsers_for(replace(options, dates="ymd"), wanted)
+        year_first = next(parser for parser in given if parser.type == column.inferred.type)
+        if all(map(year_first.pattern.fullmatch, column.cells)):
+            hypothesis = Hypothesis((year_first, column.candidates[0]), CellPattern())
+            stats = scan.column_stats({column.index: hypothesis})[column.index]
+            if stats.ambiguous and not any(stats.counterexamples):
+                cell = stats.ambiguous
+                candidates["ymd"] = year_first
+    return (cell, candidates) if cell else None
 
 
-def _year_in_doubt(layout: Layout, guess: ColumnInference, cell: str) -> ContentError:
+def _year_position_error(layout: Layout, column: ColumnInference, cell: str) -> ContentError:
     how = "has a year of two digits, which may come first or last"
-    return _ambiguous(layout, guess, cell, how, f"{_ORDERS}, `--dates ymd` or {_AS_TEXT}")
+    return _ambiguity_error(
+        layout, column, cell, how, f"{_ORDER_REMEDY}, `--dates ymd` or {_TEXT_REMEDY}"
+    )
 
 
 def _tell_lists_from_numbers(
-    guesses: list[ColumnInference], layout: Layout, survey: FullScan
+    columns: list[ColumnInference], layout: Layout, scan: FullScan
 ) -> None:
-    """Where no semicolons vouch for decimal commas, `10,5` may be two depths."""
+    """Read `10,5` as text, or refuse it, unless other cells show that the comma is decimal.
 
-    def only(convention: str) -> list[ColumnInference]:
-        return [g for g in guesses if [r.convention for r in g.rivals] == [convention]]
+    In a file that is not separated by semicolons, it may be a list of two depths.
+    """
 
-    has_points = bool(only("point"))
-    is_sure = any(g.expected or any(map(_NO_LIST.search, g.cells)) for g in only("comma"))
+    def with_convention(convention: str) -> list[ColumnInference]:
+        return [
+            column
+            for column in columns
+            if [parser.convention for parser in column.candidates] == [convention]
+        ]
+
+    has_points = bool(with_convention("point"))
+    is_sure = any(
+        column.expected or any(map(_NOT_A_LIST.search, column.cells))
+        for column in with_convention("comma")
+    )
     if is_sure and not has_points:
         return
-    for guess in (guess for guess in only("comma") if not guess.expected):
-        if not has_points and (cell := next((cell for cell in guess.cells if "," in cell), None)):
+    for column in with_convention("comma"):
+        if column.expected:
+            continue
+        if not has_points and (cell := next((cell for cell in column.cells if "," in cell), None)):
             remedy = "pass `--decimal comma` for a number, or `--decimal point` to keep it as text"
-            raise _ambiguous(layout, guess, cell, "may be a number or a list", remedy)
-        guess.survives(survey.examine({guess.index: guess.read_as([])})[guess.index])
+            raise _ambiguity_error(layout, column, cell, "may be a number or a list", remedy)
+        column.apply_stats(scan.column_stats({column.index: column.assume([])})[column.index])
 
 
-def _order(cell: str, called_for: set[str]) -> str | None:
-    if len(called_for) == 1:
-        return called_for.pop()
+def _choose_date_order(cell: str, evidence: set[str]) -> str | None:
+    """Return the order that the other columns or the cell's form imply, if any."""
+    if len(evidence) == 1:
+        return evidence.pop()
     has_dots = re.match(r"[0-9]+\.[0-9]+\.[0-9]{4}", cell)  # Nobody puts the month first with dots.
     return "dmy" if has_dots else None
 
 
-def _mark(cell: str, called_for: set[str], delimiter: str) -> str | None:
-    if called_for == {"comma"}:
+def _choose_decimal_mark(cell: str, evidence: set[str], delimiter: str) -> str | None:
+    """Return the decimal mark that the other columns or the delimiter imply, if any."""
+    if evidence == {"comma"}:
         return "comma" if "," in cell or delimiter == ";" else None
-    if called_for:
-        return "point" if called_for == {"point"} else None
+    if evidence:
+        return "point" if evidence == {"point"} else None
     if "," in cell:
         return {",": "point", ";": "comma"}.get(delimiter)
     return None if delimiter == ";" else "point"
 
 
-def _ambiguous(
-    layout: Layout, guess: ColumnInference, cell: str, how: str, remedy: str
+def _ambiguity_error(
+    layout: Layout, column: ColumnInference, cell: str, how: str, remedy: str
 ) -> ContentError:
-    line = layout.line_of(guess.index, {cell})
-    where = f"line {line:,}, column {guess.index + 1:,} ({quoted(guess.name)})"
+    line = layout.line_of(column.index, {cell})
+    where = f"line {line:,}, column {column.index + 1:,} ({quoted(column.name)})"
     return ContentError(f"{where}: {quoted(cell)} {how}", remedy)

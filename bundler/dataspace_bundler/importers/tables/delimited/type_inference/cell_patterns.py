@@ -1,4 +1,7 @@
-"""How a column's cells are usually written, going by its sample. Any other cell is odd."""
+"""Describes how a column's cells are usually written, going by a sample.
+
+Any other cell is an outlier, which the column's parser has to test.
+"""
 
 import re
 from collections.abc import Collection, Sequence
@@ -10,45 +13,64 @@ from msgspec import Struct
 from dataspace_evaluator.formats.dialects import Dialect
 from dataspace_evaluator.formats.sql import matches
 
-from .fast_patterns import Spelling
+from .fast_patterns import FastPattern
 
-_NOTHING = Spelling(r"[^\s\S]", is_canonical=True)
+_MATCHES_NOTHING = FastPattern(r"[^\s\S]", is_canonical=True)
 
 
 class CellPattern(Struct, frozen=True):
-    spelling: Spelling = _NOTHING
-    blanks: tuple[str, ...] = ()
-    """The markers that it is known to have, and the empty cell if that is allowed."""
+    """The cells of one column that are known to be valid without being parsed."""
 
-    def is_odd(self, cell: str) -> str:
-        usual = "|".join([self.spelling.either, *map(re.escape, self.blanks)])
+    value_pattern: FastPattern = _MATCHES_NOTHING
+    null_cells: tuple[str, ...] = ()
+    """The null markers that the column is known to have, and the empty cell if that is allowed."""
+
+    def is_outlier(self, cell: str) -> str:
+        """Return SQL for whether a cell falls outside this pattern."""
+        usual = "|".join([self.value_pattern.full_pattern, *map(re.escape, self.null_cells)])
         return "NOT " + matches(f"coalesce({cell}, '')", usual)
 
-    def in_line(self, dialect: Dialect, *, spare_quotes: bool) -> str:
-        """The pattern of its usual cells as the file has them, which may be in quotes."""
-        blanks = [re.escape(b) for b in self.blanks if '"' not in b and dialect.delimiter not in b]
-        bare = self.spelling.pattern if dialect.delimiter == "," else self.spelling.either
-        quoted = [self.spelling.either, *blanks] if spare_quotes else [self.spelling.with_commas]
-        forms = [bare, *blanks]
+    def line_pattern(self, dialect: Dialect, *, allow_needless_quotes: bool) -> str:
+        """Return a regular expression for these cells as a line has them, perhaps in quotes."""
+        null_cells = [
+            re.escape(b) for b in self.null_cells if '"' not in b and dialect.delimiter not in b
+        ]
+        bare = (
+            self.value_pattern.pattern
+            if dialect.delimiter == ","
+            else self.value_pattern.full_pattern
+        )
+        quoted = (
+            [self.value_pattern.full_pattern, *null_cells]
+            if allow_needless_quotes
+            else [self.value_pattern.comma_pattern]
+        )
+        forms = [bare, *null_cells]
         if dialect.has_quotes and any(quoted):
             forms.append(f'"(?:{"|".join(quoted)})"')
         return f"(?:{'|'.join(forms)})"
 
 
-def commonest(
-    spellings: Sequence[Spelling], cells: Collection[str], unseen_markers: Collection[str]
-) -> Spelling:
-    """A marker such as `-999` must not pass for a value."""
-    safe = _without(tuple(spellings), frozenset(unseen_markers)) if cells else []
+def choose_fast_pattern(
+    patterns: Sequence[FastPattern], cells: Collection[str], unseen_markers: Collection[str]
+) -> FastPattern:
+    """Return the first pattern that matches all the cells, or else the one that matches most.
+
+    A pattern that matches a null marker, such as `-999`, is never chosen unless the column is known
+    to have that marker. Otherwise the marker would pass for a value.
+    """
+    safe = _matching_none_of(tuple(patterns), frozenset(unseen_markers)) if cells else []
     if len(safe) == 1:
         return safe[0]
-    for spelling in safe:
-        if all(map(re.compile(spelling.either).fullmatch, cells)):
-            return spelling
+    for pattern in safe:
+        if all(map(re.compile(pattern.full_pattern).fullmatch, cells)):
+            return pattern
     some = list(islice(cells, 100))
-    return max(safe, key=lambda each: sum(map(each.has, some)), default=_NOTHING)
+    return max(safe, key=lambda each: sum(map(each.matches, some)), default=_MATCHES_NOTHING)
 
 
 @lru_cache(maxsize=256)
-def _without(spellings: tuple[Spelling, ...], markers: frozenset[str]) -> list[Spelling]:
-    return [spelling for spelling in spellings if not any(map(spelling.has, markers))]
+def _matching_none_of(
+    patterns: tuple[FastPattern, ...], markers: frozenset[str]
+) -> list[FastPattern]:
+    return [pattern for pattern in patterns if not any(map(pattern.matches, markers))]

@@ -1,4 +1,4 @@
-"""Trying readings on every row of a table, and writing it out in the ones that were chosen."""
+"""Tests candidate parsers on every row of a table, and writes it out with the chosen ones."""
 
 import os
 import re
@@ -15,85 +15,106 @@ from dataspace_evaluator.formats.sql import connect, literal, literals, matches
 
 from ..layout import PADDING
 from .cell_patterns import CellPattern
-from .outlier_rows import Source, sift
-from .parsers import Reading
+from .outlier_rows import DelimitedFile, extract_outlier_rows
+from .parsers import Parser
 
 
-class StrayRows(Exception):
-    """It has empty rows, or its header again, and has to be read line by line after all."""
+class StrayRowsError(Exception):
+    """The file has empty rows or a repeated header, and has to be normalized first."""
 
 
-class Trial(Struct, frozen=True):
-    rivals: tuple[Reading, ...]
-    """One or two. With none, the column is read as text."""
-    habit: CellPattern
+class Hypothesis(Struct, frozen=True):
+    """The parsers to test on a column, and the pattern of the cells that need no test."""
+
+    candidates: tuple[Parser, ...]
+    """One parser, or two with different conventions. With none, the column is read as text."""
+    cell_pattern: CellPattern
 
 
-class Facts(Struct, frozen=True):
-    """About the odd cells of one column."""
+class ColumnStats(Struct, frozen=True):
+    """Statistics of one column's outlier cells."""
 
-    odd: int = 0
+    outliers: int = 0
     empty: int = 0
     values: int = 0
-    markers: list[str] = []
-    misfits: list[str | None] = []
-    """For each rival, a cell that it cannot read."""
-    disputed: str | None = None
-    """A cell that two rivals read differently."""
+    """The number of outliers that are neither empty nor a null marker."""
+    null_markers: list[str] = []
+    counterexamples: list[str | None] = []
+    """For each candidate, a cell that it rejects."""
+    ambiguous: str | None = None
+    """A cell that two candidates read differently."""
 
 
-class Choice(Struct, frozen=True):
-    """How one column is written out."""
+class ColumnConversion(Struct, frozen=True):
+    """The way in which one column is written as canonical CSV."""
 
     index: int
-    reading: Reading | None
-    markers: Sequence[str]
-    habit: CellPattern
-    has_odd_cells: bool
+    parser: Parser | None
+    null_markers: Sequence[str]
+    cell_pattern: CellPattern
+    has_outliers: bool
 
     @property
     def is_canonical(self) -> bool:
-        return self.habit.spelling.is_canonical and not (self.markers or self.has_odd_cells)
+        """Tell whether the column's cells need no change."""
+        return self.cell_pattern.value_pattern.is_canonical and not (
+            self.null_markers or self.has_outliers
+        )
 
 
 class FullScan:
-    def __init__(self, source: Source, markers: Sequence[str], new_path: Callable[[], str]) -> None:
-        self._source, self._markers, self._new_path = source, markers, new_path
-        self._width, self._is_counted = len(source.header), False
-        self.rows = 0
-        self.is_canonical = False
-        """As to its quotes and line ends. Both are known after the first examination."""
+    """Runs DuckDB queries over every row of a file."""
 
-    def examine(self, trials: Mapping[int, Trial]) -> dict[int, Facts]:
-        habits = {index: trial.habit for index, trial in trials.items()}
-        sifted = sift(self._source, habits, self._new_path())
-        path = sifted.odd_lines if sifted else self._source.path
+    def __init__(
+        self, source: DelimitedFile, markers: Sequence[str], new_path: Callable[[], str]
+    ) -> None:
+        self._source = source
+        self._markers = markers
+        self._new_path = new_path
+        self._width = len(source.header)
+        self._is_counted = False
+        self.rows = 0
+        """The number of rows, which the first call of `column_stats` sets."""
+        self.is_canonical = False
+        """Set by the same call if the quotes and line ends are those of canonical CSV."""
+
+    def column_stats(self, hypotheses: Mapping[int, Hypothesis]) -> dict[int, ColumnStats]:
+        """Test a hypothesis on each of some columns, and return their statistics by index."""
+        cell_patterns = {index: hypothesis.cell_pattern for index, hypothesis in hypotheses.items()}
+        outliers = extract_outlier_rows(self._source, cell_patterns, self._new_path())
+        path = outliers.path if outliers else self._source.path
         if not self._is_counted:
-            self.rows = self._count(path) + (sifted.usual_rows if sifted else 0)
-            self.is_canonical, self._is_counted = bool(sifted and sifted.is_canonical), True
-        found = dict.fromkeys(trials, Facts())
-        if not (sifted and sifted.usual_rows == self.rows):
-            for batch in batched(list(trials), COLUMNS_PER_QUERY):
-                query = self._examination(path, {index: trials[index] for index in batch})
+            self.rows = self._count_rows(path) + (outliers.other_rows if outliers else 0)
+            self.is_canonical = bool(outliers and outliers.is_canonical)
+            self._is_counted = True
+        found = dict.fromkeys(hypotheses, ColumnStats())
+        if not (outliers and outliers.other_rows == self.rows):
+            for batch in batched(list(hypotheses), COLUMNS_PER_QUERY):
+                query = self._stats_query(path, {index: hypotheses[index] for index in batch})
                 with connect(path, self._width) as connection:
-                    found |= {i: Facts(*row) for i, *row in connection.execute(query).fetchall()}
+                    found |= {
+                        i: ColumnStats(*row) for i, *row in connection.execute(query).fetchall()
+                    }
         return found
 
     def all_match(self, index: int, pattern: str) -> bool:
-        """Whether the column has values, and each has the pattern."""
-        test = matches(_unless_among(_trimmed(f"c{index}"), self._markers), pattern)
-        with connect(path := self._source.path, self._width) as connection:
-            query = f"SELECT bool_and({test}) FROM {self._scan(path)}"
+        """Tell whether the column has values, and each matches the pattern."""
+        test = matches(_null_if_marker(_trimmed(f"c{index}"), self._markers), pattern)
+        query = f"SELECT bool_and({test}) FROM {self._read_sql(self._source.path)}"
+        with connect(self._source.path, self._width) as connection:
             return bool(connection.execute(query).fetchall()[0][0])
 
     def first_match(self, index: int, pattern: str) -> str | None:
-        with connect(path := self._source.path, self._width) as connection:
-            test = matches(f"c{index}", pattern)
-            query = f"SELECT {_trimmed(f'c{index}')} FROM {self._scan(path)} WHERE {test} LIMIT 1"
-            return next((str(cell) for (cell,) in connection.execute(query).fetchall()), None)
+        """Return the column's first cell that matches the pattern, trimmed."""
+        cell = f"c{index}"
+        rows = self._read_sql(self._source.path)
+        query = f"SELECT {_trimmed(cell)} FROM {rows} WHERE {matches(cell, pattern)} LIMIT 1"
+        with connect(self._source.path, self._width) as connection:
+            found = connection.execute(query).fetchall()
+        return str(found[0][0]) if found else None
 
     def aggregate(
-        self, columns: list[Choice], aggregates: list[str], where: str = "true"
+        self, columns: list[ColumnConversion], aggregates: list[str], where: str = "true"
     ) -> dict[int, list[Any]]:
         """Compute SQL aggregates over the values `v` of each of those columns."""
         found: dict[int, list[Any]] = {column.index: [None] * len(aggregates) for column in columns}
@@ -103,7 +124,9 @@ class FullScan:
                 found |= {index: row for index, *row in connection.execute(query).fetchall()}
         return found
 
-    def twins(self, columns: list[Choice], key: str, is_rare: str) -> dict[int, list[str]]:
+    def find_collisions(
+        self, columns: list[ColumnConversion], key: str, is_rare: str
+    ) -> dict[int, list[str]]:
         """Find two different values with one key in each column that has such a pair.
 
         `key` and `is_rare` are SQL about a value `v`. One of a pair is rare, and only the rare
@@ -118,75 +141,91 @@ class FullScan:
                 found |= dict(connection.execute(query).fetchall())
         return found
 
-    def write(self, choices: list[Choice], names: list[str], path: str) -> None:
-        line = "concat({})".format(", ',', ".join(map(_written, choices)))
-        if len(choices) == 1:  # Most readers would skip an empty line.
+    def write(self, conversions: list[ColumnConversion], names: list[str], path: str) -> None:
+        """Write those columns to `path` as canonical CSV, under those names."""
+        line = "concat({})".format(", ',', ".join(map(_canonical_cell, conversions)))
+        if len(conversions) == 1:  # Most readers would skip an empty line.
             line = f"""coalesce(nullif({line}, ''), '""')"""
-        lines = f"(SELECT {line} AS line FROM {self._scan(self._source.path)})"
-        # Quotes and longer spellings may take a row past what can be read back.
+        lines = f"(SELECT {line} AS line FROM {self._read_sql(self._source.path)})"
+        # Quotes and longer canonical forms may take a row past what can be read back.
         checked = (
             f"CASE WHEN strlen(line) < {MAX_ROW_BYTES - 1} THEN line ELSE error('too long') END"
         )
         with connect(self._source.path, self._width) as connection:
             write_lines(connection, checked, lines, path, csv_line(names))
 
-    def _scan(self, path: str) -> str:
+    def _read_sql(self, path: str) -> str:
         return read_csv_sql(path, self._source.dialect, self._width)
 
-    def _values(self, columns: list[Choice]) -> Iterator[str]:
-        """Give SQL for batches of columns, with a row for each value `v` and its column `i`."""
+    def _values(self, columns: list[ColumnConversion]) -> Iterator[str]:
+        """Yield SQL for batches of columns, with a row for each value `v` and its column `i`."""
         for batch in batched(columns, COLUMNS_PER_QUERY):
             indexes = [column.index for column in batch]
             stacked = f"""SELECT unnest([{", ".join(f"c{index}" for index in indexes)}]) AS c,
-                unnest({indexes}) AS i FROM {self._scan(self._source.path)}"""
-            cell = _trimmed("c") if any(column.has_odd_cells for column in batch) else "c"
-            markers = sorted({"", *(marker for column in batch for marker in column.markers)})
+                unnest({indexes}) AS i FROM {self._read_sql(self._source.path)}"""
+            cell = _trimmed("c") if any(column.has_outliers for column in batch) else "c"
+            markers = sorted({"", *(marker for column in batch for marker in column.null_markers)})
             trimmed = f"SELECT i, {cell} AS v FROM ({stacked})"
             yield f"FROM ({trimmed}) WHERE v NOT IN ({literals(markers)})"
 
-    def _count(self, path: str) -> int:
-        """Of its rows. The first cell rules out most of them as strays."""
+    def _count_rows(self, path: str) -> int:
+        """Count the rows, or raise `StrayRowsError`. Most rows are cleared by their first cell."""
         header, padding = self._source.header, f"[{PADDING}]*"
-        is_candidate = matches("coalesce(c0, '')", f"{padding}(?:{re.escape(header[0])})?{padding}")
+        may_be_stray = matches("coalesce(c0, '')", f"{padding}(?:{re.escape(header[0])})?{padding}")
         joined = f"concat({', '.join(f'c{index}' for index in range(self._width))})"
         squeezed = f"regexp_replace({joined}, '[{PADDING}]', '', 'g')"
         strays = literals(["", re.sub(f"[{PADDING}]", "", "".join(header))])
-        is_stray = f"CASE WHEN {is_candidate} THEN {squeezed} IN ({strays}) END"
-        query = f"SELECT count(*), bool_or({'false' if self._source.is_in_order else is_stray})"
+        is_stray = f"CASE WHEN {may_be_stray} THEN {squeezed} IN ({strays}) END"
+        query = f"SELECT count(*), bool_or({'false' if self._source.is_normalized else is_stray})"
         with connect(path, self._width) as connection:
-            [(rows, has_strays)] = connection.execute(f"{query} FROM {self._scan(path)}").fetchall()
+            [(rows, has_strays)] = connection.execute(
+                f"{query} FROM {self._read_sql(path)}"
+            ).fetchall()
         if has_strays:
-            raise StrayRows
+            raise StrayRowsError
         return int(rows)
 
-    def _examination(self, path: str, trials: Mapping[int, Trial]) -> str:
-        """The cells of all columns go into one, so that each kind of trial is planned once."""
-        kinds = {trial: kind for kind, trial in enumerate(dict.fromkeys(trials.values()))}
+    def _stats_query(self, path: str, hypotheses: Mapping[int, Hypothesis]) -> str:
+        """Return SQL with a row for each column: its index, and the fields of `ColumnStats`.
 
-        def by_kind(expression: Callable[[Trial], str]) -> str:
-            cases = (f"WHEN {kind} THEN {expression(trial)}" for trial, kind in kinds.items())
+        The cells of all the columns are stacked into one, so that equal hypotheses are planned
+        once.
+        """
+        kinds = {
+            hypothesis: kind for kind, hypothesis in enumerate(dict.fromkeys(hypotheses.values()))
+        }
+
+        def by_kind(expression: Callable[[Hypothesis], str]) -> str:
+            cases = (
+                f"WHEN {kind} THEN {expression(hypothesis)}" for hypothesis, kind in kinds.items()
+            )
             return f"CASE kind {' '.join(cases)} END"
 
-        def by_rival(place: int) -> str:
-            text = by_kind(lambda t: t.rivals[place].text("v") if t.rivals[place:] else "v")
+        def by_candidate(place: int) -> str:
+            text = by_kind(
+                lambda h: h.candidates[place].to_canonical("v") if h.candidates[place:] else "v"
+            )
             return f"CASE WHEN v IS NOT NULL THEN {text} END AS r{place}"
 
-        stacked = f"""SELECT unnest([{", ".join(f"c{index}" for index in trials)}]) AS c,
-            unnest({list(trials)}) AS i, unnest({[kinds[t] for t in trials.values()]}) AS kind
-            FROM {self._scan(path)}"""
-        is_odd = by_kind(lambda trial: trial.habit.is_odd("c"))
-        odd = f"SELECT i, kind, {_trimmed('c')} AS t FROM ({stacked}) WHERE {is_odd}"
-        values = f"SELECT *, {_unless_among('t', self._markers)} AS v FROM ({odd})"
-        read = f"SELECT *, {by_rival(0)}, {by_rival(1)} FROM ({values})"
+        column_kinds = [kinds[hypothesis] for hypothesis in hypotheses.values()]
+        stacked = f"""SELECT unnest([{", ".join(f"c{index}" for index in hypotheses)}]) AS c,
+            unnest({list(hypotheses)}) AS i, unnest({column_kinds}) AS kind
+            FROM {self._read_sql(path)}"""
+        is_outlier = by_kind(lambda hypothesis: hypothesis.cell_pattern.is_outlier("c"))
+        outliers = f"SELECT i, kind, {_trimmed('c')} AS t FROM ({stacked}) WHERE {is_outlier}"
+        values = f"SELECT *, {_null_if_marker('t', self._markers)} AS v FROM ({outliers})"
+        read = f"SELECT *, {by_candidate(0)}, {by_candidate(1)} FROM ({values})"
         return f"""SELECT i, count(*), count(*) - count(t), count(v),
             coalesce(map_keys(histogram(CASE WHEN v IS NULL THEN t END)), []),
             [min(CASE WHEN r0 IS NULL THEN v END), min(CASE WHEN r1 IS NULL THEN v END)],
             min(CASE WHEN r0 <> r1 THEN v END) FROM ({read}) GROUP BY i"""
 
 
-def respelled(reading: Reading, texts: Sequence[str]) -> tuple[str, str] | None:
-    """The first of these that the reading changes, and what to."""
-    pairs = f"SELECT t, {reading.text('t')} AS v FROM (SELECT unnest([{literals(texts)}]) AS t)"
+def first_change(parser: Parser, texts: Sequence[str]) -> tuple[str, str] | None:
+    """Return the first of the texts that the parser changes, and what it becomes."""
+    pairs = (
+        f"SELECT t, {parser.to_canonical('t')} AS v FROM (SELECT unnest([{literals(texts)}]) AS t)"
+    )
     with connect(os.devnull) as connection:
         return connection.execute(f"FROM ({pairs}) WHERE t <> v LIMIT 1").fetchone()
 
@@ -195,20 +234,22 @@ def _trimmed(cell: str) -> str:
     return f"nullif(trim({cell}, {literal(PADDING)}), '')"
 
 
-def _unless_among(cell: str, markers: Sequence[str]) -> str:
+def _null_if_marker(cell: str, markers: Sequence[str]) -> str:
     if not markers:
         return cell
     return f"(CASE WHEN {cell} NOT IN ({literals(markers)}) THEN {cell} END)"
 
 
-def _written(choice: Choice) -> str:
-    cell = f"c{choice.index}"
-    usual = choice.habit.spelling.convert(_unless_among(cell, choice.markers))
-    if not choice.has_odd_cells:
+def _canonical_cell(conversion: ColumnConversion) -> str:
+    cell = f"c{conversion.index}"
+    usual = conversion.cell_pattern.value_pattern.convert(
+        _null_if_marker(cell, conversion.null_markers)
+    )
+    if not conversion.has_outliers:
         return usual
-    value = _unless_among(_trimmed(cell), choice.markers)
-    if choice.reading:
-        tidied = choice.reading.text(value)
+    value = _null_if_marker(_trimmed(cell), conversion.null_markers)
+    if conversion.parser:
+        parsed = conversion.parser.to_canonical(value)
     else:
-        tidied = cells.for_csv(rf"regexp_replace({value}, '\r+\n', chr(10), 'g')")
-    return f"CASE WHEN {choice.habit.is_odd(cell)} THEN {tidied} ELSE {usual} END"
+        parsed = cells.for_csv(rf"regexp_replace({value}, '\r+\n', chr(10), 'g')")
+    return f"CASE WHEN {conversion.cell_pattern.is_outlier(cell)} THEN {parsed} ELSE {usual} END"
