@@ -1,4 +1,4 @@
-"""How the types of columns correspond to Arrow's, and whether some Arrow data has one."""
+"""Maps the types of columns to Arrow's and back, and inspects and converts nested Arrow data."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -53,7 +53,7 @@ WITHOUT_VIEWS = {
     pyarrow.string_view(): pyarrow.large_string(),
     pyarrow.binary_view(): pyarrow.large_binary(),
 }
-"""Most of Arrow's functions take no views."""
+"""The type to use in place of each type of view, which most of Arrow's functions refuse."""
 _UINT64_DIGITS = 20
 _MAX_DIGITS = 76
 
@@ -81,7 +81,7 @@ def decoded(values: pyarrow.Array) -> pyarrow.Array:
 
 
 def scalar_type(type: pyarrow.DataType) -> ScalarType | None:
-    """Return None for a list, a struct, a map and Arrow's type of nothing but nulls."""
+    """Return the column type of a scalar, or None for a nested type or Arrow's null type."""
     type = decoded_type(type)
     return next((name for name, tests in _TESTS.items() if any(t(type) for t in tests)), None)
 
@@ -102,7 +102,7 @@ def child_types(type: pyarrow.DataType) -> list[pyarrow.DataType]:
 
 
 def children(values: pyarrow.Array) -> list[pyarrow.Array]:
-    """Return a plain array's values of each of its `child_types`.
+    """Return a decoded array's values of each of its `child_types`.
 
     A null list or map has none. A null struct has a null in each field.
     """
@@ -127,7 +127,9 @@ def _entries(maps: pyarrow.Array) -> pyarrow.Array:
 
 def leaves(values: pyarrow.Array) -> Iterator[pyarrow.Array]:
     """Yield the arrays of scalars that are inside this one, or itself."""
-    if not (inside := children(values := decoded(values))):
+    values = decoded(values)
+    inside = children(values)
+    if not inside:
         yield values
     for child in inside:
         yield from leaves(child)
@@ -187,7 +189,8 @@ def _type_of(name: str, type: pyarrow.DataType, expected: ColumnType | None) -> 
         return scalar
     if types.is_map(type):
         key, value = expected.parts if isinstance(expected, MapOf) else (None, None)
-        keys, items = column_of(name, type.key_type, key), column_of(name, type.item_type, value)
+        keys = column_of(name, type.key_type, key)
+        items = column_of(name, type.item_type, value)
         return MapOf(keys.type, items.type, items.is_nullable)
     if is_list(type):
         element = expected.parts[0] if isinstance(expected, ListOf) else None
@@ -215,10 +218,12 @@ def widened(column: Column, values: pyarrow.Array, excused_nulls: int = 0) -> Co
     is_nullable = column.is_nullable or values.null_count > excused_nulls
     if type == "int" and _overflows(values):
         type = "decimal"
-    elif not isinstance(type, str) and (inside := children(values := decoded(values))):
-        excused = values.null_count if isinstance(type, StructOf) else 0
-        pairs = zip(type.parts, inside, strict=True)
-        type = type.with_parts([widened(part, child, excused) for part, child in pairs])
+    elif not isinstance(type, str):
+        values = decoded(values)
+        if inside := children(values):
+            excused = values.null_count if isinstance(type, StructOf) else 0
+            pairs = zip(type.parts, inside, strict=True)
+            type = type.with_parts([widened(part, child, excused) for part, child in pairs])
     return replace(column, type=type, is_nullable=is_nullable)
 
 
@@ -251,8 +256,9 @@ def arrow_type(
     match type:
         case "timestamp":
             zones = {source.tz for source in sources}
-            zone = None if None in zones or not zones else "UTC" if len(zones) > 1 else zones.pop()
-            return pyarrow.timestamp(unit, zone)
+            if not zones or None in zones:
+                return pyarrow.timestamp(unit)
+            return pyarrow.timestamp(unit, zones.pop() if len(zones) == 1 else "UTC")
         case "time":
             return pyarrow.time64(unit)
         case "duration":
@@ -276,7 +282,8 @@ def converted(values: pyarrow.Array, type: pyarrow.DataType) -> pyarrow.Array:
     """
     if values.type == type:
         return values
-    if types.is_null((values := decoded(values)).type):
+    values = decoded(values)
+    if types.is_null(values.type):
         return pyarrow.nulls(len(values), type)
     if isinstance(type, pyarrow.BaseExtensionType):
         return pyarrow.ExtensionArray.from_storage(type, converted(values, type.storage_type))

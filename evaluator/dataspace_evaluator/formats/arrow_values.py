@@ -1,4 +1,4 @@
-"""Arrow data as plain Python values, with no digit of a time or a decimal lost."""
+"""Converts Arrow data to Python values and text, with no digit of a time or a decimal lost."""
 
 import datetime
 import json
@@ -11,7 +11,7 @@ from pyarrow import types
 
 from .arrow_types import children, decoded, is_list, lengths
 
-_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _EPOCH = datetime.datetime(1970, 1, 1)
 
 
@@ -21,7 +21,8 @@ def python_values(values: pyarrow.Array) -> list[Any]:
     A decimal is its digits, and a date, time or duration is its ISO 8601 text. A timestamp is
     in UTC.
     """
-    type = (values := decoded(values)).type
+    values = decoded(values)
+    type = values.type
     if types.is_struct(type):
         names = [field.name for field in type]
         rows = zip(*map(python_values, children(values)), strict=True)
@@ -51,14 +52,14 @@ def display_values(values: pyarrow.Array) -> list[str | None]:
     found = python_values(values)
     if getattr(values.type, "extension_name", None) == "arrow.uuid":
         return [value and str(uuid.UUID(bytes=value)) for value in found]
-    return [None if value is None else _shown(value) for value in found]
+    return [None if value is None else _display(value) for value in found]
 
 
-def _shown(value: object) -> str:
+def _display(value: object) -> str:
     if isinstance(value, bytes):
         return f"0x{value.hex()}"
     if isinstance(value, bool | list | dict):
-        return json.dumps(value, ensure_ascii=False, default=_shown)
+        return json.dumps(value, ensure_ascii=False, default=_display)
     return str(value)
 
 
@@ -68,7 +69,8 @@ def ticks(values: pyarrow.Array) -> pyarrow.Array:
 
 
 def _iso_text(count: int, type: pyarrow.DataType) -> str:
-    is_duration, per_second = types.is_duration(type), _PER_SECOND[type.unit]
+    is_duration = types.is_duration(type)
+    per_second = _TICKS_PER_SECOND[type.unit]
     seconds, rest = divmod(abs(count) if is_duration else count, per_second)
     fraction = f".{rest * (10**9 // per_second):09}".removesuffix("000") if rest else ""
     if is_duration:

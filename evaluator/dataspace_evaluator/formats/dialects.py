@@ -1,4 +1,4 @@
-"""The rows of delimited text, with the lines that they start on. DuckDB cannot tell those."""
+"""Reads the rows of delimited text in Python, with their line numbers, which DuckDB lacks."""
 
 import csv
 import re
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 MAX_ROW_BYTES = 8 << 20
 
 Row = tuple[int, list[str]]
+"""The number of the line on which a row starts, and the row's cells."""
 
 _NOT_TEXT = re.compile("[\udc80-\udcff]")
 
@@ -26,14 +27,17 @@ csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
 
 
 class QuoteError(ContentError):
-    pass
+    """A quote opens a cell, and does not close it."""
 
 
 class Dialect(Struct, frozen=True):
+    """The delimiter of a text, and whether quotes enclose its cells."""
+
     delimiter: str
     has_quotes: bool = True
 
     def reader(self, lines: Iterator[str], *, is_padded: bool = False) -> "Reader":
+        """Return a CSV reader. `is_padded` allows spaces around a quoted cell."""
         return csv.reader(
             _without_padding(lines, self.delimiter) if is_padded else lines,
             delimiter=self.delimiter,
@@ -43,7 +47,7 @@ class Dialect(Struct, frozen=True):
         )
 
     def rows(self, text: TextIO, *, is_padded: bool = False) -> Iterator[Row]:
-        """An empty line is a row of no cells."""
+        """Yield the rows of a text. An empty line is a row of no cells."""
         reader = self.reader(lines_of(text), is_padded=is_padded)
         line = 1
         try:
@@ -57,7 +61,8 @@ class Dialect(Struct, frozen=True):
             raise QuoteError(cause, 'inside a quoted cell, write `"` as `""`') from None
 
 
-CSV, TSV = Dialect(","), Dialect("\t", has_quotes=False)
+CSV = Dialect(",")
+TSV = Dialect("\t", has_quotes=False)
 
 
 def dialect_of(refinement: Refinement) -> Dialect:
@@ -65,10 +70,12 @@ def dialect_of(refinement: Refinement) -> Dialect:
 
 
 def open_text(path: str) -> TextIO:
+    """Open UTF-8 text for `lines_of`, which reports any invalid byte with its line."""
     return open(path, encoding="utf-8-sig", errors="surrogateescape", newline="")
 
 
 def lines_of(text: TextIO) -> Iterator[str]:
+    """Yield the lines, or raise `ContentError` at one that is too long or is not UTF-8."""
     for number, line in enumerate(iter(partial(text.readline, MAX_ROW_BYTES), ""), 1):
         if len(line) == MAX_ROW_BYTES:
             raise long_row_error(number)
@@ -84,7 +91,7 @@ def long_row_error(line: int) -> ContentError:
 
 
 def _without_padding(lines: Iterator[str], delimiter: str) -> Iterator[str]:
-    """Python allows spaces before a cell's opening quote, and none after its closing one."""
+    """Drop the spaces after a cell's closing quote, which Python's reader would refuse."""
     quoted_cell = re.compile(rf'((?:^|{re.escape(delimiter)}) *"(?:[^"]|"")*+") *')
     is_inside = False
     for line in lines:
@@ -93,6 +100,8 @@ def _without_padding(lines: Iterator[str], delimiter: str) -> Iterator[str]:
 
 
 def csv_line(cells: list[str]) -> str:
+    """Return a row as canonical CSV, with no line end."""
+
     def text(cell: str) -> str:
         return '"' + cell.replace('"', '""') + '"' if re.search(r'[",\r\n]', cell) else cell
 

@@ -1,4 +1,4 @@
-"""FASTQ and BAM."""
+"""Checks FASTQ and BAM files."""
 
 import gzip
 import re
@@ -18,31 +18,36 @@ _UNMAPPED = 1 << 32
 
 
 def check_fastq(path: str) -> None:
-    """Four lines a read, gzipped or not. htslib would take FASTA too, and stop quietly at a cut."""
+    """Raise `ContentError` unless the file, which may be gzipped, has four valid lines a read.
+
+    htslib is not used, since it would take FASTA too, and stop quietly at a truncated read.
+    """
     line = 1
     with open(path, "rb") as plain:
         stream = gzip.GzipFile(fileobj=plain) if plain.peek(2)[:2] == b"\x1f\x8b" else plain
         lines = iter(partial(stream.readline, MAX_READ_LENGTH), b"")
         try:
             for read in zip_longest(lines, lines, lines, lines, fillvalue=b""):
-                if problem := _fault_in(*read):
+                if problem := _find_fault(*read):
                     if b"".join(read).strip() or any(rest.strip() for rest in lines):
                         raise line_error(line + problem[0], problem[1], "a read is four lines")
                     return
-                if (line := line + 4) % 4096 == 1:
+                line += 4
+                if line % 4096 == 1:
                     advance(0)
         except (EOFError, zlib.error, gzip.BadGzipFile):
             raise line_error(line, "its gzip stream is damaged or cut short") from None
 
 
-def _fault_in(name: bytes, bases: bytes, plus: bytes, qualities: bytes) -> tuple[int, str] | None:
+def _find_fault(name: bytes, bases: bytes, plus: bytes, qualities: bytes) -> tuple[int, str] | None:
+    """Return the index of a read's faulty line and the cause, or None if the read is valid."""
     if not name.startswith(b"@"):
         return 0, f"a read's name starts with `@`, unlike {quoted(name.decode(errors='replace'))}"
-    is_cut = not qualities
+    is_truncated = not qualities
     bases, qualities = bases.rstrip(b"\r\n"), qualities.rstrip(b"\r\n")
     if not (bases.isalpha() or _BASES.fullmatch(bases)):
         return 1, f"{quoted(bases.decode(errors='replace'))} is not a sequence"
-    if is_cut:
+    if is_truncated:
         return 0, "the file ends in the middle of this read"
     if not plus.startswith(b"+"):
         return 2, "the third line of a read starts with `+`"
@@ -52,11 +57,15 @@ def _fault_in(name: bytes, bases: bytes, plus: bytes, qualities: bytes) -> tuple
 
 
 def check_bam(path: str, *, is_sorted: bool) -> None:
-    """Its records have to be in order, whatever its header says."""
+    """Raise `ContentError` unless the file is a whole BAM file.
+
+    With `is_sorted`, its records have to be in order, whatever its header says.
+    """
     import pysam
 
     pysam.set_verbosity(0)
-    number, last = 0, (0, -1)
+    number = 0
+    last = (0, -1)
     try:
         with pysam.AlignmentFile(path, "rb", check_sq=False) as records:
             if not records.is_bam:
@@ -70,5 +79,5 @@ def check_bam(path: str, *, is_sorted: bool) -> None:
                 if not number % 4096:
                     advance(0)
     except (OSError, ValueError) as error:
-        where = f" after record {number:,}" * bool(number)
+        where = f" after record {number:,}" if number else ""
         raise ContentError(f"it is damaged, cut short or no BAM file{where} ({error})") from None

@@ -1,6 +1,6 @@
-"""What pandas notes in a Parquet file's metadata.
+"""Reads and edits the metadata that pandas writes in a Parquet file.
 
-It stores an evenly spaced index as three numbers there, and not as a column. No other program
+pandas stores an evenly spaced index as three numbers there, and not as a column. No other program
 reads those, so Dataspace makes a column of them.
 """
 
@@ -20,7 +20,7 @@ UNNAMED_INDEX = "__index_level_0__"
 
 Metadata = dict[bytes, bytes]
 RowNumbers = Literal["always", "unless default", "never"]
-"""When an unnamed index of integers becomes a column."""
+"""The choices of when an unnamed index of integers becomes a column."""
 
 
 class RangeIndex(Struct, frozen=True):
@@ -37,7 +37,7 @@ class RangeIndex(Struct, frozen=True):
 
     @property
     def is_default(self) -> bool:
-        """Whether it only numbers the rows from 0, and so holds no data."""
+        """Tell whether the index only numbers the rows from 0, and so holds no data."""
         return self.name is None and self.labels == range(len(self.labels))
 
     def column_name(self, taken: Collection[str]) -> str:

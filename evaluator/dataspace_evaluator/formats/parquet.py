@@ -1,4 +1,4 @@
-"""Parquet files, whose columns are known by name."""
+"""Checks and reads Parquet files, whose columns are found by name."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -29,7 +29,7 @@ from .errors import quoted
 
 _BATCH_CELLS = 1 << 19
 _LAST_MICROSECOND = (1 << 63) // 1000 - 1
-"""That of the year 2262, after which a count of nanoseconds does not fit in 64 bits."""
+"""The last microsecond, in the year 2262, whose count of nanoseconds fits in 64 bits."""
 
 
 def schema_of(columns: Sequence[Column]) -> pyarrow.Schema:
@@ -38,6 +38,7 @@ def schema_of(columns: Sequence[Column]) -> pyarrow.Schema:
 
 @contextmanager
 def _explain_damage() -> Iterator[None]:
+    """Replace Arrow's errors about a file's content by `ContentError`."""
     try:
         yield
     except (pyarrow.ArrowException, OSError, UnicodeDecodeError) as error:
@@ -53,18 +54,18 @@ class ParquetTable:
     def __init__(
         self, source: str | BinaryIO, refinement: Refinement, *, keeps_row_numbers: bool = False
     ) -> None:
-        """`keeps_row_numbers` makes a column even of the default index of pandas."""
-        self._source, self._declared = source, refinement.columns
+        """Open the file. `keeps_row_numbers` makes a column even of pandas' default index."""
+        self._source = source
+        self._declared = refinement.columns
         with _explain_damage():
             self.file = self._open()
             stored = self.file.schema_arrow
         self.schema: pyarrow.Schema = stored.remove_metadata()
         self.metadata: pandas_metadata.Metadata = dict(stored.metadata or {})
         self.index_name: str | None = None
-        """That of the column that is not stored as one."""
-        self._index = index = pandas_metadata.range_index(
-            self.metadata, self.file.metadata.num_rows
-        )
+        """The name of the column that is made of an index in the metadata, if there is one."""
+        index = pandas_metadata.range_index(self.metadata, self.file.metadata.num_rows)
+        self._index = index
         if index and (keeps_row_numbers or not index.is_default):
             self.index_name = name = index.column_name(stored.names)
             self.schema = self.schema.append(pyarrow.field(name, pyarrow.int64()))
@@ -89,7 +90,7 @@ class ParquetTable:
                     cause = f"row {row:,}, column {quoted(column.name)}: the cell is null"
                     raise ContentError(cause, f"fill it in, or declare it as `{declared.type}?`")
                 if not _fits(column, values, declared):
-                    raise _misfit(column, values, declared, before)
+                    raise _invalid_value_error(column, values, declared, before)
             before += batch.num_rows
 
     def _stored_column(self, declared: Column) -> Column:
@@ -118,11 +119,11 @@ class ParquetTable:
         self,
         names: Sequence[str] | None = None,
         groups: range | None = None,
-        most: int | None = None,
+        max_rows: int | None = None,
     ) -> Iterator[pyarrow.RecordBatch]:
-        """Yield these columns of these row groups, or all, in batches of up to `most` rows."""
+        """Yield these columns of these row groups, or all, in batches of up to `max_rows`."""
         groups = range(self.file.num_row_groups) if groups is None else groups
-        size = min(max(_BATCH_CELLS // max(len(names or self.schema), 1), 100), most or 1 << 16)
+        size = min(max(_BATCH_CELLS // max(len(names or self.schema), 1), 100), max_rows or 1 << 16)
         stored = names and [name for name in names if name != self.index_name]
         row = sum(self.file.metadata.row_group(group).num_rows for group in range(groups.start))
         with _explain_damage():
@@ -140,7 +141,8 @@ class ParquetTable:
     ) -> Iterator[pyarrow.RecordBatch]:
         distant = self._distant_among(self.schema.names if names is None else names, groups)
         if not (distant or self._has_nested_dictionary):
-            yield from self.file.iter_batches(size, groups, names) if groups else ()
+            if groups:
+                yield from self.file.iter_batches(size, groups, names)
             return
         # Arrow cannot join nested dictionaries of two row groups in one batch.
         for group in groups:
@@ -165,7 +167,8 @@ class ParquetTable:
         return [name for name in found if self._is_distant[name, tuple(groups)]]
 
     def _has_distant_times(self, name: str, groups: range) -> bool:
-        compute, is_distant, has_nanoseconds = pyarrow.compute, False, False
+        compute = pyarrow.compute
+        is_distant = has_nanoseconds = False
         for group in groups:
             advance(0)
             coarse, fine = (
@@ -225,7 +228,8 @@ class ParquetTable:
 
     def rows(self, max_cells: int) -> list[tuple[Any, ...]] | None:
         """Return the declared columns' `python_values`, or None if there are too many cells."""
-        count, names = self.file.metadata.num_rows, [column.name for column in self._declared]
+        count = self.file.metadata.num_rows
+        names = [column.name for column in self._declared]
         if count * max(len(names), 1) > max_cells:
             return None
         if not names:
@@ -243,7 +247,9 @@ def _fits(column: Column, values: pyarrow.Array, declared: Column) -> bool:
     return is_within(widened(column, values), declared)
 
 
-def _misfit(column: Column, values: pyarrow.Array, declared: Column, before: int) -> ContentError:
+def _invalid_value_error(
+    column: Column, values: pyarrow.Array, declared: Column, before: int
+) -> ContentError:
     """Return the error for the first of these values that lacks the declared type."""
     while len(values) > 1:
         half = values.slice(0, len(values) // 2)

@@ -1,4 +1,4 @@
-"""DuckDB, held to bounded memory and kept off the network."""
+"""Connects to DuckDB with bounded memory and no network, and quotes text for its SQL."""
 
 import errno
 import os
@@ -14,7 +14,7 @@ from ..core.errors import UnavailableError, in_words
 
 Connection = duckdb.DuckDBPyConnection
 
-_SMALL_SIZE = 1 << 20
+_SMALL_FILE_BYTES = 1 << 20
 _MAX_THREADS = 8
 _SETTINGS: dict[str, Any] = {
     "autoinstall_known_extensions": False,
@@ -23,20 +23,20 @@ _SETTINGS: dict[str, Any] = {
     "temp_directory": "",
     "allocator_flush_threshold": "16MB",
 }
-_WIDE = 200
+_WIDE_TABLE_COLUMNS = 200
 _WIDE_SETTINGS = {"disabled_optimizers": "common_subexpressions,common_aggregate"}
-"""Their time grows with the square of the number of columns."""
+"""These optimizers take a time that grows with the square of the number of columns."""
 
 
 @contextmanager
 def connect(path: str, width: int = 1) -> Iterator[Connection]:
-    """For work on that file, of about that many columns."""
-    if os.path.getsize(path) < _SMALL_SIZE and width < _WIDE:
-        database = _unthreaded(os.getpid())
+    """Open a connection that suits the file's size, and a table of about `width` columns."""
+    if os.path.getsize(path) < _SMALL_FILE_BYTES and width < _WIDE_TABLE_COLUMNS:
+        database = _single_threaded_database(os.getpid())
     else:
         # Each thread holds 2,048 rows of every column.
         threads = min(platform.usable_cpu_count(), _MAX_THREADS, 1 + 2000 // width)
-        settings = _SETTINGS | (_WIDE_SETTINGS if width >= _WIDE else {})
+        settings = _SETTINGS | (_WIDE_SETTINGS if width >= _WIDE_TABLE_COLUMNS else {})
         database = _open({**settings, "threads": threads})
     # A cursor draws no progress bar. To turn one off is an error in a notebook with no widgets.
     with closing(database.cursor()) as connection:
@@ -54,8 +54,11 @@ def connect(path: str, width: int = 1) -> Iterator[Connection]:
 
 
 @cache
-def _unthreaded(process: int) -> Connection:
-    """Opening a database takes as long as reading twenty small files. This one survives a fork."""
+def _single_threaded_database(pid: int) -> Connection:
+    """Return this process's database for small files. Having no threads, it survives a fork.
+
+    It is shared because opening a database takes as long as reading twenty small files.
+    """
     return _open({**_SETTINGS, "threads": 1})
 
 
@@ -64,12 +67,15 @@ def _open(settings: dict[str, Any]) -> Connection:
 
 
 def literal(text: str) -> str:
+    """Return SQL for a string."""
     return "'" + text.replace("'", "''").replace("\0", "' || chr(0) || '") + "'"
 
 
 def literals(texts: Iterable[str]) -> str:
+    """Return SQL for strings, separated by commas."""
     return ", ".join(map(literal, texts))
 
 
 def matches(cell: str, pattern: str) -> str:
+    """Return SQL for whether all of a cell matches a regular expression."""
     return f"regexp_full_match({cell}, {literal(pattern)})"

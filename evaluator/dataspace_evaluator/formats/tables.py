@@ -1,4 +1,4 @@
-"""What can be done with a table of any format, once it has been checked."""
+"""Reads and concatenates tables of any format, once they have been checked."""
 
 from __future__ import annotations
 
@@ -23,12 +23,14 @@ if TYPE_CHECKING:
     from .parquet import ParquetTable
 
 Opener = Callable[[], AbstractContextManager[str]]
+"""A function whose context gives the path of a table."""
 Batches = tuple["pyarrow.Schema", Iterator["pyarrow.RecordBatch"]]
 
-_SMALL_SIZE = 16 << 20
+_SMALL_FILE_BYTES = 16 << 20
 
 
 def open_table(path: str, refinement: Refinement) -> DelimitedTable | ParquetTable:
+    """Return the reader for a table's format."""
     if refinement.format == "parquet":
         from .parquet import ParquetTable
 
@@ -39,10 +41,12 @@ def open_table(path: str, refinement: Refinement) -> DelimitedTable | ParquetTab
 
 
 def read_rows(path: str, refinement: Refinement) -> list[tuple[Cell, ...]]:
+    """Return the declared columns of every row, or raise `RunError` if there are too many cells."""
     columns = refinement.columns
     most = MAX_CELLS // max(len(columns), 1)
     limit = MAX_CELLS if refinement.format == "parquet" else most + 1
-    if (found := open_table(path, refinement).rows(limit)) is None or len(found) > most:
+    found = open_table(path, refinement).rows(limit)
+    if found is None or len(found) > most:
         cause = f"`Rows` takes at most {MAX_CELLS:,} cells"
         if len(columns) == 1:
             cause += f", and the column {quoted(columns[0].name)} holds more"
@@ -57,7 +61,7 @@ def read_rows(path: str, refinement: Refinement) -> list[tuple[Cell, ...]]:
 def read_batches(
     source: str | BinaryIO, refinement: Refinement, names: Sequence[str] | None
 ) -> Batches:
-    """Of those columns, or of all. Only Parquet can be read from a stream."""
+    """Read the named columns, or all, as Arrow data. Only Parquet can be read from a stream."""
     import pyarrow
 
     from .parquet import ParquetTable, schema_of
@@ -71,52 +75,57 @@ def read_batches(
     assert isinstance(source, str)
     table = DelimitedTable(source, refinement)
     indexes, schema = select_columns(schema_of(table.columns), names)
-    fine = table.with_nanoseconds(indexes)
-    for place in (place for place, index in enumerate(indexes) if index in fine):
-        schema = schema.set(place, schema.field(place).with_type(pyarrow.timestamp("ns")))
-    return schema, table.batches(indexes, fine)
+    with_nanoseconds = table.with_nanoseconds(indexes)
+    for place, index in enumerate(indexes):
+        if index in with_nanoseconds:
+            schema = schema.set(place, schema.field(place).with_type(pyarrow.timestamp("ns")))
+    return schema, table.batches(indexes, with_nanoseconds)
 
 
 def select_columns(
     schema: pyarrow.Schema, names: Sequence[str] | None
 ) -> tuple[list[int], pyarrow.Schema]:
+    """Return the indexes and schema of the named columns, or of all. Refuse an unknown name."""
     import pyarrow
 
     places = {name: index for index, name in reversed(list(enumerate(schema.names)))}
     if names is not None and not names:
         raise UsageError("`columns` is empty", "leave it out to get them all")
-    for name in (name for name in names or () if name not in places):
-        remedy = choose_from(str(name), places, "columns")
-        raise UsageError(f"the table has no column {quoted(str(name))}", remedy)
+    if unknown := [str(name) for name in names or () if name not in places]:
+        remedy = choose_from(unknown[0], places, "columns")
+        raise UsageError(f"the table has no column {quoted(unknown[0])}", remedy)
     indexes = [places[name] for name in names] if names else list(range(len(schema)))
     return indexes, pyarrow.schema([schema.field(index) for index in indexes])
 
 
 def concat(tables: Iterable[Opener], refinement: Refinement, path: str, scratch: str) -> None:
+    """Write the declared columns of all the tables to `path`. `scratch` is a path to work in."""
     if refinement.format == "parquet":
         _concat_parquet(tables, refinement, path)
         return
     from .delimited import DelimitedTable, header_line
 
+    header = header_line(refinement)
     with open(path, "wb") as out:
-        out.write(header := header_line(refinement))
+        out.write(header)
         for table in tables:
             with table() as source:
-                if (lines := _tidy_lines(source, header, refinement)) is not None:
+                if (lines := _verbatim_rows(source, header, refinement)) is not None:
                     out.write(lines)
                 else:
                     DelimitedTable(source, refinement).append_to(out, scratch)
 
 
-def _tidy_lines(path: str, header: bytes, refinement: Refinement) -> bytes | None:
-    """The rows of a small table that parsing, which takes milliseconds, would leave as they are."""
-    if os.path.getsize(path) > _SMALL_SIZE:
+def _verbatim_rows(path: str, header: bytes, refinement: Refinement) -> bytes | None:
+    """Return a small table's rows if parsing, which takes milliseconds, would not change them."""
+    if os.path.getsize(path) > _SMALL_FILE_BYTES:
         return None
-    text, delimiter = Path(path).read_bytes(), dialect_of(refinement).delimiter.encode()
+    text = Path(path).read_bytes()
+    delimiter = dialect_of(refinement).delimiter.encode()
     is_even = text.count(delimiter) == header.count(delimiter) * text.count(b"\n")
     is_plain = not any(mark in text for mark in (b'"', b"\r", b"\n\n"))
-    is_tidy = is_even and is_plain and text.startswith(header) and text.endswith(b"\n")
-    return text[len(header) :] if is_tidy else None
+    is_verbatim = is_even and is_plain and text.startswith(header) and text.endswith(b"\n")
+    return text[len(header) :] if is_verbatim else None
 
 
 def _concat_parquet(tables: Iterable[Opener], refinement: Refinement, path: str) -> None:
@@ -124,7 +133,8 @@ def _concat_parquet(tables: Iterable[Opener], refinement: Refinement, path: str)
 
     from .parquet import ParquetTable
 
-    schema = _joined_schema(tables := list(tables), refinement)
+    tables = list(tables)
+    schema = _joined_schema(tables, refinement)
     with ParquetWriter(path, schema) as writer:
         for table in tables:
             with table() as source:

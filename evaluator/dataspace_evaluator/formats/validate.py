@@ -1,4 +1,4 @@
-"""Whether a file has a refined type. Each reader is imported when it is needed."""
+"""Checks that a file has a refined type. Each format's reader is imported when it is needed."""
 
 from typing import assert_never
 
@@ -6,7 +6,7 @@ from ..model.refinements import Refinement
 
 
 def check(path: str, refinement: Refinement) -> None:
-    """All of it, in bounded memory. Raises ContentError."""
+    """Read the whole file in bounded memory, and raise `ContentError` if it lacks the type."""
     match refinement.format:
         case "csv" | "tsv" | "parquet":
             from .tables import open_table

@@ -1,1 +1,1 @@
-"""REANA's serial workflows, each of which is turned into the text of a module."""
+"""Parses REANA's serial workflows, and translates each into the text of a module."""

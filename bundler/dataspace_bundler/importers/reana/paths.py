@@ -1,4 +1,4 @@
-"""The paths that a workflow lists."""
+"""Validates the paths that a workflow lists."""
 
 import os
 import posixpath
@@ -9,14 +9,14 @@ from .model import Path
 from .yaml_nodes import Item
 
 MAX_INPUTS = 1000
-_MAX_LENGTH = 4095
+_MAX_PATH_LENGTH = 4095
 
 
 def path_of(item: Item, *, root: str = "") -> Path:
-    """`root` is the one absolute directory that it may be given in."""
+    """Return a relative path, or raise `CheckError`. It may be given as absolute within `root`."""
     text = item.text()
-    if len(text) > _MAX_LENGTH:
-        raise item.error(f"a path may have at most {_MAX_LENGTH:,} characters")
+    if len(text) > _MAX_PATH_LENGTH:
+        raise item.error(f"a path may have at most {_MAX_PATH_LENGTH:,} characters")
     if root and f"{text}/".startswith(root + "/"):
         text = text.removeprefix(root).lstrip("/") or "."
     if not text or text.startswith("/") or ".." in text.split("/"):
@@ -26,7 +26,9 @@ def path_of(item: Item, *, root: str = "") -> Path:
 
 
 def inputs_of(files: list[Item], directories: list[Item], project: str) -> list[Path]:
-    if len(items := [*files, *directories]) > MAX_INPUTS:
+    """Return the paths of the inputs, or raise `CheckError` if any overlap."""
+    items = [*files, *directories]
+    if len(items) > MAX_INPUTS:
         remedy = "list the directory that holds them"
         raise items[MAX_INPUTS].error(f"a workflow may list {MAX_INPUTS:,} inputs", remedy)
     paths: dict[str, Path] = {}
@@ -34,7 +36,7 @@ def inputs_of(files: list[Item], directories: list[Item], project: str) -> list[
         if paths.setdefault(path.text, path) is not path:
             raise CheckError(f"`{path.text}` is listed twice", "remove one", path.span)
     for path in paths.values():
-        if outer := holder_of(path.text, paths):
+        if outer := listed_ancestor(path.text, paths):
             cause = f"`{path.text}` is inside `{outer}`, which is listed too"
             raise CheckError(cause, "remove one", path.span)
     for path in map(path_of, directories):
@@ -43,8 +45,10 @@ def inputs_of(files: list[Item], directories: list[Item], project: str) -> list[
     return list(paths.values())
 
 
-def holder_of(text: str, paths: dict[str, Path]) -> str | None:
+def listed_ancestor(text: str, paths: dict[str, Path]) -> str | None:
+    """Return the nearest of `paths` that is a directory above the path `text`, if any."""
     while text != ".":
-        if (text := posixpath.dirname(text) or ".") in paths:
+        text = posixpath.dirname(text) or "."
+        if text in paths:
             return text
     return None

@@ -1,4 +1,4 @@
-"""A step's commands, image and limits."""
+"""Parses a step's commands, image and limits."""
 
 import re
 from string import Template
@@ -16,10 +16,10 @@ LIMITS = {
     "kubernetes_cpu_limit": "cpu",
     "kubernetes_job_timeout": "timeout",
 }
-"""Of two for one thing, the later counts."""
+"""The exec's option for each of REANA's limits. If two set one option, the later counts."""
 
 _NUMBER = r"([0-9]{1,18}(?:\.[0-9]*)?|\.[0-9]+) ?"
-_FORMS = {
+_LIMIT_FORMS = {
     "mem": (re.compile(_NUMBER + "(?:([KMGTPEk])(i?))?"), "`512Mi` or `2G`"),
     "cpu": (re.compile(_NUMBER + "(m?)"), "`2`, `0.5` or `500m`"),
     "timeout": (re.compile(_NUMBER), "`3600`, in seconds"),
@@ -27,7 +27,7 @@ _FORMS = {
 
 
 def commands_of(listed: Item, parameters: dict[str, Parameter] | None) -> list[Command]:
-    """With no parameters, as in the early forms, `$` is the shell's."""
+    """Parse a list of commands. With no `parameters`, as in a legacy form, `$` is the shell's."""
     commands = [
         Command([item.text()] if parameters is None else _expanded(item, parameters), item.span)
         for item in listed
@@ -38,30 +38,37 @@ def commands_of(listed: Item, parameters: dict[str, Parameter] | None) -> list[C
 
 
 def _expanded(command: Item, parameters: dict[str, Parameter]) -> list[str | Parameter]:
-    text, parts, end = command.text(), list[str | Parameter](), 0
+    """Split a command into its text and the parameters that it names."""
+    text = command.text()
+    parts: list[str | Parameter] = []
+    end = 0
     for found in Template.pattern.finditer(text):
         name = found["named"] or found["braced"]
         if not (found["escaped"] or name in parameters):
-            raise _undefined(command, found, name, parameters)
+            raise _undefined_error(command, found, name, parameters)
         parts += [text[end : found.start()], "$" if found["escaped"] else parameters[name]]
         end = found.end()
     return [*parts, text[end:]]
 
 
-def _undefined(
+def _undefined_error(
     command: Item, found: re.Match[str], name: str | None, parameters: dict[str, Parameter]
 ) -> CheckError:
+    """Return the error for a `$` that starts no declared parameter's name."""
     # Quoting and folding move the text about, but keep the order of its dollars.
     dollars = [match.start() for match in re.finditer(r"\$", command.span.text)]
-    span, number = command.span, found.string.count("$", 0, found.start())
+    span = command.span
+    number = found.string.count("$", 0, found.start())
     if number < len(dollars):
-        span = Span(span.source, start := span.start + dollars[number], start + len(found[0]))
+        start = span.start + dollars[number]
+        span = Span(span.source, start, start + len(found[0]))
     if not name:
         remedy = "for the shell's `$`, write `$$`"
         braced = re.match(r"\{+ *(?:[\w.]+\.)?([\w-]+) *\}", found.string[found.end() :])
         if braced and braced[1] in parameters:
             remedy = f"write `${{{braced[1].replace('-', '_')}}}`"
-            remedy += ", and declare it so: a name has no `-`" * ("-" in braced[1])
+            if "-" in braced[1]:
+                remedy += ", and declare it so: a name has no `-`"
         return CheckError("this `$` starts no parameter's name", remedy, span)
     declare = did_you_mean(name, parameters, "or declare it in `inputs.parameters`")
     remedy = f"for the shell's own variable, write `${found[0]}`; {declare}"
@@ -69,17 +76,20 @@ def _undefined(
 
 
 def limits_of(fields: dict[str, Item]) -> dict[str, int | float]:
+    """Return a step's resource limits, by their names as options of an exec."""
     return {kind: _limit(fields[key], kind) for key, kind in LIMITS.items() if fields.get(key)}
 
 
 def _limit(item: Item, kind: str) -> int | float:
-    pattern, examples = _FORMS[kind]
-    if not ((found := pattern.fullmatch(item.text())) and (number := float(found[1]))):
+    pattern, examples = _LIMIT_FORMS[kind]
+    found = pattern.fullmatch(item.text())
+    if not (found and (number := float(found[1]))):
         raise item.error(f"{item.name} cannot be `{item.text()}`", f"write it as {examples}")
     if kind == "mem":
         power = "KMGTPE".index(found[2].upper()) + 1 if found[2] else 0
         return int(number * (1024 if found[3] else 1000) ** power)
-    number /= 1000 if found[0].endswith("m") else 1
+    if found[0].endswith("m"):
+        number /= 1000
     return int(number) if number.is_integer() else number
 
 
@@ -88,21 +98,23 @@ class Environments:
 
     def __init__(self, images: list[str]) -> None:
         self.images = list(dict.fromkeys(images))
-        self._meanings: dict[str, list[str]] = {}
+        self._images_by_name: dict[str, list[str]] = {}
         for image in self.images:
             for name in {_short_name(image), image.rpartition("/")[2]}:
-                self._meanings.setdefault(name, []).append(image)
-        self._meanings |= {image: [image] for image in self.images}
+                self._images_by_name.setdefault(name, []).append(image)
+        self._images_by_name |= {image: [image] for image in self.images}
 
     def image_of(self, environment: Item, *, must_be_listed: bool) -> str:
+        """Return the image that a step's `environment` names, or raise `CheckError`."""
         if not (name := environment.text().strip()):
             raise environment.error("`environment` is empty", "name a Docker image")
-        if must_be_listed and name not in self._meanings:
+        if must_be_listed and name not in self._images_by_name:
             remedy = choose_from(name, list(map(_short_name, self.images)), "environments")
             raise environment.error(
                 f"there is no environment `{name}`", remedy or "list its image in `environments`"
             )
-        if len(found := self._meanings.get(name, [name])) > 1:
+        found = self._images_by_name.get(name, [name])
+        if len(found) > 1:
             cause = f"`{name}` may be {' or '.join(f'`{image}`' for image in found)}"
             raise environment.error(cause, "write the image's name in full")
         return found[0]

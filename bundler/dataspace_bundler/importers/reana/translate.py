@@ -1,4 +1,4 @@
-"""From a `Workflow` to the text of a module, each line of which knows where it came from."""
+"""Translates a `Workflow` into the text of a module, and records the origin of each line."""
 
 import math
 import os
@@ -13,14 +13,14 @@ from dataspace_evaluator.language.types.builtins import SIZES
 
 from .model import Command, Parameter, Step, Workflow
 
-_WIDTH = 100
+_LINE_WIDTH = 100
 _ESCAPES = {'"': "quote", "{": "brace", "\r": "carriageReturn"}
 _UNWRITABLE = re.compile(r'"(?=\})|\{(?=[{\0\r]|"\})|\r')
 """In a script, these would end it, open an expression or be dropped. A NUL marks a parameter."""
 
 
 def write_module(workflow: Workflow, path: str) -> SourceText:
-    """`path` is the workflow's. The module's paths are relative to the working directory."""
+    """Return the module for the workflow at `path`, with paths from the working directory."""
     writer = _Writer(workflow, os.path.relpath(os.path.dirname(path) or "."))
     writer.write()
     return SourceText(os.path.splitext(path)[0] + ".rf", "\n".join(writer.lines), writer.origins)
@@ -34,11 +34,12 @@ class _Writer:
     def __init__(self, workflow: Workflow, project: str) -> None:
         self.lines: list[str] = []
         self.origins: dict[int, Span] = {}
-        self._workflow, self._prefix = workflow, "" if project == "." else f"{project}/./"
+        self._workflow = workflow
+        self._prefix = "" if project == "." else f"{project}/./"
         self._taken = {*KEYWORDS, *SIZES, "workspace", "Main", "Steps", "Workspace"}
         self._clashes = Counter[str]()
-        self._holes: dict[str, str] = {}
-        """What stands in a script for each parameter, and each character that has to be escaped."""
+        self._interpolations: dict[str, str] = {}
+        """The expression that stands in a script for each parameter, and each escaped character."""
 
     def write(self) -> None:
         workflow = self._workflow
@@ -46,55 +47,72 @@ class _Writer:
             self._comment(workflow.doc)
             self._add("")
         names = {name: self._name(name) for name in workflow.parameters}
-        self._serial, self._dirs = self._name("serial"), self._name("dirs")
+        self._serial = self._name("serial")
+        self._dirs = self._name("dirs")
         for parameter in workflow.parameters.values():
             self._parameter(parameter, names[parameter.name])
-        self._add("\n" * bool(names) + f'val {self._dirs} = make("$/dirs")')
+        if names:
+            self._add("")
+        self._add(f'val {self._dirs} = make("$/dirs")')
         if self._needs_serial():
             self._add(f'val {self._serial} = make("$/serial")')
         self._escapes()
         self._add("")
         calls = [(f"Input({_string(self._prefix + p.text)})", p.span) for p in workflow.inputs]
-        self._sum(workspace := self._name("inputs"), calls)
+        workspace = self._name("inputs")
+        self._sum(workspace, calls)
         after: dict[str, str] = {}
         for number, step in enumerate(workflow.steps, 1):
             workspace = self._step(step, step.name or f"step{number}", workspace)
-            after |= {step.name: workspace} if step.name and step.name not in after else {}
+            if step.name:
+                after.setdefault(step.name, workspace)
         self._exports(workspace, after)
 
     def _needs_serial(self) -> bool:
+        """Tell whether the module calls anything in `$/serial`."""
         workflow = self._workflow
         parts = (part for command in workflow.commands() for part in command.parts)
-        is_called = any("(" in self._holes[f"${p.name}"] for p in parts if isinstance(p, Parameter))
-        return bool(workflow.inputs or workflow.outputs or workflow.is_early or is_called)
+        is_called = any(
+            "(" in self._interpolations[f"${p.name}"] for p in parts if isinstance(p, Parameter)
+        )
+        return bool(workflow.inputs or workflow.outputs or workflow.is_legacy or is_called)
 
     def _parameter(self, parameter: Parameter, name: str) -> None:
-        value, hole = parameter.default, name
+        value = parameter.default
+        interpolation = name
         if isinstance(value, bool):
-            text, hole = str(value).lower(), f"{self._serial}.Bool({name})"
+            text = str(value).lower()
+            interpolation = f"{self._serial}.Bool({name})"
         elif isinstance(value, int):
             text = str(value)
         elif isinstance(value, float) and math.isfinite(value) and (value or str(value) == "0.0"):
-            text, hole = repr(value), f"{self._serial}.Float({name})"
+            text = repr(value)
+            interpolation = f"{self._serial}.Float({name})"
         else:
             text = _string(str(value))
-        self._holes[f"${parameter.name}"] = hole
+        self._interpolations[f"${parameter.name}"] = interpolation
         self._comment(parameter.doc)
         self._add(f"param {name} = {text}", parameter.span)
 
     def _escapes(self) -> None:
+        """Declare a value for each character that a script cannot hold as it is."""
         commands = self._workflow.commands()
-        needed = {found for command in commands for found in _UNWRITABLE.findall(_marked(command))}
+        needed = {
+            found
+            for command in commands
+            for found in _UNWRITABLE.findall(_with_nul_markers(command))
+        }
         for character in sorted(needed):
-            self._holes[character] = self._name(_ESCAPES[character])
-            self._add(f"val {self._holes[character]} = {_string(character)}")
+            self._interpolations[character] = self._name(_ESCAPES[character])
+            self._add(f"val {self._interpolations[character]} = {_string(character)}")
 
     def _step(self, step: Step, title: str, workspace: str) -> str:
-        """Returns the name of the workspace that it leaves."""
+        """Write an exec for each command, and return the name of the workspace that they leave."""
         options = [f"{name} := {_amount(name, value)}" for name, value in step.limits.items()]
         if self._workflow.roots:
             options.append(f"roots := [{', '.join(map(_string, self._workflow.roots))}]")
-        options += ['workdir := "outputs"'] * self._workflow.is_early
+        if self._workflow.is_legacy:
+            options.append('workdir := "outputs"')
         for number, command in enumerate(step.commands, 1):
             name = self._name(
                 f"{title}_{number}" if len(step.commands) > 1 else title, is_private=True
@@ -106,7 +124,7 @@ class _Writer:
                 *options,
             ]
             head = f'val {name} = exec({", ".join(args)}) (workspace dir) {{"'
-            if len(head) > _WIDTH:
+            if len(head) > _LINE_WIDTH:
                 head = f'val {name} = exec(\n\t{", ".join(args)},\n) (workspace dir) {{"'
             self._add("")
             self._add(f'{head}\n{self._script(command)}"}}', command.span)
@@ -114,21 +132,24 @@ class _Writer:
         return workspace
 
     def _script(self, command: Command) -> str:
-        def hole(key: str) -> str:
-            return f"{{{{{self._holes[key]}}}}}"
+        def interpolation(key: str) -> str:
+            return f"{{{{{self._interpolations[key]}}}}}"
 
         used = (part for part in command.parts if isinstance(part, Parameter))
-        text = _UNWRITABLE.sub(lambda found: hole(found[0]), _marked(command))
-        return re.sub("\0", lambda _: hole(f"${next(used).name}"), text).removesuffix("\n") + "\n"
+        text = _UNWRITABLE.sub(lambda found: interpolation(found[0]), _with_nul_markers(command))
+        return (
+            re.sub("\0", lambda _: interpolation(f"${next(used).name}"), text).removesuffix("\n")
+            + "\n"
+        )
 
     def _exports(self, last: str, after: dict[str, str]) -> None:
         workflow = self._workflow
 
-        def seen(name: str) -> str:
-            return f'{self._serial}.Inside({name}, "outputs")' if workflow.is_early else name
+        def exported(name: str) -> str:
+            return f'{self._serial}.Inside({name}, "outputs")' if workflow.is_legacy else name
 
-        self._add(f"\n// The workspace after the last command.\nval Workspace = {seen(last)}")
-        entries = "".join(f"\n\t{_string(step)}: {seen(name)}," for step, name in after.items())
+        self._add(f"\n// The workspace after the last command.\nval Workspace = {exported(last)}")
+        entries = "".join(f"\n\t{_string(step)}: {exported(name)}," for step, name in after.items())
         self._add("\n// The workspace after each named step.")
         self._add(f"val Steps = [{entries}\n]" if after else "val Steps [string:dir] = [:]")
         if not workflow.outputs:
@@ -136,33 +157,39 @@ class _Writer:
                 "\n// The whole workspace, since no outputs are declared.\nval Main = Workspace\n"
             )
             return
-        function, calls = "Part" if workflow.is_cut_short else "Output", []
+        function = "Part" if workflow.is_truncated else "Output"
+        calls = []
         for path in workflow.outputs:
-            is_in_project = workflow.is_early and path.text.partition("/")[0] == "outputs"
-            calls.append(
-                (
-                    f"{function}({last if is_in_project else 'Workspace'}, {_string(path.text)})",
-                    path.span,
-                )
-            )
+            is_in_project = workflow.is_legacy and path.text.partition("/")[0] == "outputs"
+            workspace = last if is_in_project else "Workspace"
+            calls.append((f"{function}({workspace}, {_string(path.text)})", path.span))
         listed = ", ".join(f"`{path.text}`" for path in workflow.outputs[:20])
+        if len(workflow.outputs) > 20:
+            listed += ", ..."
         self._add("")
-        self._comment(f"The declared outputs: {listed}{', ...' * (len(workflow.outputs) > 20)}.")
+        self._comment(f"The declared outputs: {listed}.")
         self._sum("Main", calls)
         self._add("")
 
     def _sum(self, name: str, calls: list[tuple[str, Span]]) -> None:
-        self._add(f"val {name} = {self._dirs}.Sum([" + "])" * (not calls))
+        """Declare the union of the directories that these calls into `$/serial` return."""
+        if not calls:
+            self._add(f"val {name} = {self._dirs}.Sum([])")
+            return
+        self._add(f"val {name} = {self._dirs}.Sum([")
         for call, span in calls:
             self._add(f"\t{self._serial}.{call},", span)
-        if calls:
-            self._add("])")
+        self._add("])")
 
     def _name(self, text: str, *, is_private: bool = False) -> str:
+        """Return an identifier for the text that no other declaration has."""
         plain = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode()
         name = re.sub(r"\W+", "_", plain).lstrip("_")
-        name = name if name[:1].isalpha() else f"step{name}" if is_private else f"p{name}"
-        name = base = name[0].lower() + name[1:] if is_private else name
+        if not name[:1].isalpha():
+            name = f"step{name}" if is_private else f"p{name}"
+        if is_private:
+            name = name[0].lower() + name[1:]
+        base = name
         while name in self._taken:
             self._clashes[base] += 1
             name = f"{base}_{self._clashes[base] if self._clashes[base] > 1 else ''}"
@@ -176,13 +203,18 @@ class _Writer:
     def _add(self, text: str, origin: Span | None = None) -> None:
         for line in text.split("\n"):
             self.lines.append(line)
-            self.origins |= {len(self.lines): origin} if origin else {}
+            if origin:
+                self.origins[len(self.lines)] = origin
 
 
-def _marked(command: Command) -> str:
+def _with_nul_markers(command: Command) -> str:
     return "".join(part if isinstance(part, str) else "\0" for part in command.parts)
 
 
 def _amount(name: str, value: int | float) -> str:
-    units = (unit for unit, size in reversed(SIZES.items()) if name == "mem" and value % size == 0)
-    return next((f"{value // SIZES[unit]} * {unit}" for unit in units), repr(value))
+    """Return a limit as an expression, with memory in the largest unit that divides it."""
+    if name == "mem":
+        for unit, size in reversed(SIZES.items()):
+            if value % size == 0:
+                return f"{value // size} * {unit}"
+    return repr(value)
