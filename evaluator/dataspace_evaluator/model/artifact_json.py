@@ -1,9 +1,11 @@
-"""Artifacts as short JSON. It says where a reference's bytes are, so it can travel in their place.
+"""Artifacts as short JSON documents, which can be stored or sent instead of remote files' bytes.
+
+A file has one of these forms:
 
     {"digest": "sha256:...", "size": 12}
     {"url": "s3://bucket/key", "size": 12, "etag": "...", "version": "..."}
 
-A dir is an object of those, by path.
+A dir is an object that maps each path to a file.
 """
 
 import json
@@ -31,7 +33,10 @@ class _Document(Struct, omit_defaults=True):
 
 
 def to_json(artifact: Artifact, *, with_digests: bool = False) -> dict[str, Any]:
-    """By default a reference has no digest, so that having been read does not change it."""
+    """Describe a file, or each file of a dir.
+
+    By default a remote file has no digest here, so that reading it does not change its description.
+    """
     if isinstance(artifact, Dir):
         files = artifact.files.items()
         return {os.fsdecode(p): to_json(file, with_digests=with_digests) for p, file in files}
@@ -44,20 +49,26 @@ def to_json(artifact: Artifact, *, with_digests: bool = False) -> dict[str, Any]
 
 
 def encode(artifact: Artifact, *, with_digests: bool = False) -> bytes:
+    """Encode an artifact as a JSON document, with a dir's executable bits and empty directories."""
     described = to_json(artifact, with_digests=with_digests)
     if isinstance(artifact, File):
-        document = _Document("token/1", described)
+        document = _Document("token/1", file=described)
     else:
-        marked = (
-            sorted(map(os.fsdecode, paths)) for paths in (artifact.executable, artifact.empty)
+        document = _Document(
+            "token/1",
+            dir=described,
+            executable=sorted(map(os.fsdecode, artifact.executable)),
+            empty=sorted(map(os.fsdecode, artifact.empty)),
         )
-        document = _Document("token/1", None, described, *marked)
-    # The standard library, as msgspec cannot write the escapes that stand for non-UTF-8 bytes.
+    # msgspec cannot write the escapes that stand for bytes that are not UTF-8.
     return json.dumps(msgspec.to_builtins(document), separators=(",", ":")).encode()
 
 
 def decode(data: bytes, *, with_digests: bool = False) -> Artifact:
-    """Raises ValueError. Only our own process's word is taken for a reference's digest."""
+    """Decode a document from `encode`, or raise ValueError.
+
+    `with_digests` trusts the digests of remote files, so it is only for our own processes' data.
+    """
 
     def file(described: dict[str, Any]) -> File:
         if "url" not in described:
@@ -65,13 +76,12 @@ def decode(data: bytes, *, with_digests: bool = False) -> Artifact:
             if not (digest := parse_digest(content.digest)):
                 raise ValueError("not a digest")
             return File(content.size, digest)
-        source = msgspec.convert(
-            described if with_digests else described | {"readers": ()}, RemoteObject
-        )
-        if not (is_remote(source.url.encode()) and source.etag):
+        fields = described if with_digests else described | {"readers": ()}
+        remote = msgspec.convert(fields, RemoteObject)
+        if not (is_remote(remote.url.encode()) and remote.etag):
             raise ValueError("not a source")
         digest = parse_digest(described.get("digest", "")) if with_digests else None
-        return File(source.size, digest, (source,))
+        return File(remote.size, digest, (remote,))
 
     try:
         document = msgspec.convert(json.loads(data), _Document)

@@ -1,4 +1,4 @@
-"""One try at running an exec, told in the user's own words. No key depends on any of this."""
+"""The records of attempts to run execs, in the program's own terms. No key depends on them."""
 
 from typing import Literal
 
@@ -16,18 +16,18 @@ State = Literal["running", "done", "retried", "failed", "stopped"]
 
 
 class Named(Struct, frozen=True, array_like=True, gc=False):
-    """An input, and where it came from."""
+    """An input of an exec, and where it came from."""
 
     kind: Kind
     digest: Digest
     size: int
-    """Zero for a dir."""
+    """The size of a file, or zero for a dir."""
     name: str
-    """A path, or the output of an exec. Empty if the program put it together."""
+    """A path, or the name of an exec's output. It is empty if the program built the input."""
     paths: tuple[bytes, ...] = ()
-    """The local files and directories that held its bytes."""
+    """The local files and directories that held the input's bytes."""
     subject: str = ""
-    """In a list, that of the exec that made it."""
+    """For an element of a list, the subject of the exec that made it."""
 
 
 class Hole(Struct, frozen=True, array_like=True):
@@ -39,23 +39,23 @@ class Hole(Struct, frozen=True, array_like=True):
 
 
 class Feed(Struct, frozen=True, array_like=True):
-    """This is one input of a call, and where the call got it."""
+    """One input of a call, and where the call got it."""
 
     kind: Kind
     digest: Digest
     name: str
     maker: str = ""
-    """This is the id of the call that made it, if one of the same run did."""
+    """The id of the call that made the input, if a call in the same run did."""
     version: str = ""
-    """This is the version that served it, if one did."""
+    """The version that served the input, if one did."""
     parts: "tuple[Feed, ...]" = ()
-    """If the program put a dir together, these are what went into it."""
+    """The inputs that went into a dir, if the program built it."""
 
 
 class CallRecord(Struct, frozen=True, array_like=True):
-    """This is one way in which a program arrived at an exec.
+    """One way in which a program arrived at an exec.
 
-    Two samples whose files are equal share one exec, and each has a call of its own.
+    Two samples whose files are equal share one exec, but each has a call of its own.
     """
 
     id: Digest
@@ -63,13 +63,13 @@ class CallRecord(Struct, frozen=True, array_like=True):
     label: str
     version: str
     feeds: list[Feed]
-    """These are in the order of the inputs in the attempt's holes."""
+    """The call's inputs, in the order that they have in the attempt's holes."""
     outputs: list[Digest]
     subject: str
     read: tuple[Digest, ...] = ()
-    """Its subject and its feeds' names may be text from these files, which `purge` follows."""
+    """The files whose text may be in the subject or the inputs' names. `purge` follows them."""
     texts: tuple[Feed, ...] = ()
-    """The program read these files to arrive at the exec, and not already for one that fed it."""
+    """The files that the program read to arrive at the exec, but not for an exec before it."""
 
     @property
     def title(self) -> str:
@@ -77,11 +77,13 @@ class CallRecord(Struct, frozen=True, array_like=True):
 
 
 class Attempt(Struct, omit_defaults=True):
+    """One attempt to run an exec."""
+
     key: Digest
     purpose: Purpose
     step: Step
     subject: str
-    """What tells it from the other execs of its step, such as a sample's name."""
+    """The text that tells the exec from the others of its step, such as a sample's name."""
     key_inputs: bytes = field(name="ingredients")
     holes: list[Hole]
     output_names: list[str]
@@ -90,7 +92,7 @@ class Attempt(Struct, omit_defaults=True):
     state: State = "running"
     started: float = 0.0
     size: Resources | None = None
-    """What was set aside for it."""
+    """The resources that were reserved for the attempt."""
     usage: Usage | None = None
     outputs: tuple[ArtifactRef, ...] = ()
     problem: str = ""

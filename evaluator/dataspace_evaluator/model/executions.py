@@ -1,4 +1,4 @@
-"""The executions that a version's results rest on, and the effects that a run has performed."""
+"""The executions that a version's results depend on, and the effects that a run has performed."""
 
 from typing import Annotated
 
@@ -11,40 +11,43 @@ _Digest = Annotated[Digest, Meta(pattern=DIGEST_PATTERN)]
 
 
 class Execution(Struct, frozen=True):
-    """This is what one exec gave to a version. All of the version's results have to use it."""
+    """The outputs that one exec gave to a version. All the version's results must use them."""
 
     version: str
     bundle: Digest
     id: _Digest
-    """Unlike a key, this is the same on every machine, whatever is installed there."""
+    """The exec's id. Unlike a key, it is the same on every machine, whatever is installed."""
     key: _Digest
-    """This is the key under which the exec ran."""
+    """The key under which the exec ran."""
     outputs: tuple[ArtifactRef, ...]
     params: str = ""
-    """This is the digest of the params for which the version first used it."""
+    """The digest of the params for which the version first used the exec."""
     is_kept: bool = False
-    """If this is set, `gc` keeps its outputs, because a later result may need them."""
+    """True if `gc` keeps the outputs, because a later result may need them."""
     is_trusted: bool = True
-    """If this is not set, the outputs are only a claim. The exec has to give them again, since
-    anyone can cite the digest of a blob that they may not read."""
+    """False if the outputs are only a claim, so that the exec has to produce them again.
+
+    Anyone can name the digest of a blob that they may not read.
+    """
     is_shared: bool = False
-    """If this is set, results for other params than `params` rest on it too."""
+    """True if results for params other than `params` depend on the exec too."""
 
     def gave(self, outputs: tuple[ArtifactRef, ...]) -> bool:
+        """Return whether these outputs have the same digests as the recorded ones."""
         return [each.digest for each in outputs] == [each.digest for each in self.outputs]
 
 
 class Effect(Struct, frozen=True):
-    """This is a `Copy`, or an exec with `effect := true`, that a run has begun."""
+    """A `Copy`, or an exec with `effect := true`, that a run has begun."""
 
     id: Digest
     title: str
     outputs: tuple[ArtifactRef, ...] | None = None
-    """This is None until it has succeeded."""
+    """The effect's outputs, or None until it has succeeded."""
 
 
 def short_forms(outputs: tuple[Artifact, ...]) -> tuple[ArtifactRef, ...]:
-    """Return the short forms of an exec's outputs, which are in the repository already."""
+    """Return an `ArtifactRef` for each of an exec's outputs, which must be stored already."""
     return tuple(
         ArtifactRef("dir", artifact.identity, 0, attributes=artifact.attributes)
         if isinstance(artifact, Dir)

@@ -1,4 +1,4 @@
-"""Telling when a file would be saved under the suffix of another format."""
+"""A check that a file is not saved under the suffix of another format."""
 
 import os
 import re
@@ -7,6 +7,7 @@ from ..core.errors import RunError
 from .filenames import suffix_of
 
 SIGNATURE_SIZE = 16
+"""The number of bytes at the start of a file that are needed to tell its format."""
 
 _FORMATS: dict[str, tuple[bytes, str]] = {
     # Each format has the pattern that its files start with, if any, and its extensions.
@@ -43,11 +44,11 @@ def require_same_format(suffix: str, start: bytes, path: bytes) -> None:
 
     The file's format is told by its first bytes, or else by its own suffix.
     """
-    own, wanted = _extension(suffix), _extension(suffix_of(path))
+    own = _extension(suffix)
+    wanted = _extension(suffix_of(path))
     if wanted == own or wanted not in _BY_EXTENSION:
         return
-    signed = (f for f, (sign, _) in _FORMATS.items() if sign and re.match(sign, start, re.DOTALL))
-    found = next(signed, _BY_EXTENSION.get(own))
+    found = _format_by_signature(start) or _BY_EXTENSION.get(own)
     if found and found != _BY_EXTENSION[wanted]:
         ending = suffix if _BY_EXTENSION.get(own) == found else f".{_FORMATS[found][1].split()[0]}"
         raise RunError(
@@ -55,6 +56,13 @@ def require_same_format(suffix: str, start: bytes, path: bytes) -> None:
             f"saving converts nothing, so end the path in `{ending}`, or have the exec write"
             f' this format, with `names := ["out": "out.{wanted}"]`; `-o - > PATH` checks nothing',
         )
+
+
+def _format_by_signature(start: bytes) -> str | None:
+    for format, (signature, _) in _FORMATS.items():
+        if signature and re.match(signature, start, re.DOTALL):
+            return format
+    return None
 
 
 def _extension(suffix: str) -> str:

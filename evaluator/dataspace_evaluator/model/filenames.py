@@ -10,11 +10,11 @@ from msgspec import Meta
 from ..core.errors import RunError
 from .refinements import Format
 
-MAX_NAME_SIZE = 255
+MAX_NAME_BYTES = 255
 GZIP_SIGNATURE = b"\x1f\x8b"
 
 Suffix = Annotated[str, Meta(pattern=r"\A(\.[A-Za-z0-9]{1,16}){0,6}\Z")]
-"""It has no character that a shell, a URL or a header treats specially."""
+"""A file's suffix, which has no character that a shell, a URL or a header treats specially."""
 Name = Annotated[str, Meta(pattern=r"\A(?!\.\.?\Z)[^/\x00-\x1f\x7f]{0,255}\Z")]
 
 _CONTAINERS = (
@@ -63,7 +63,7 @@ def is_suffix_of_format(suffix: str, format: Format) -> bool:
 
 
 def may_be_gzipped(format: Format) -> bool:
-    """Say whether only a file's bytes can tell which suffix this format gives it."""
+    """Return whether only a file's bytes can tell which suffix this format gives it."""
     return format == "fastq"
 
 
@@ -73,6 +73,6 @@ def parse_name(text: bytes) -> str:
     if name in ("", ".", "..") or "/" in name or not name.isprintable():
         remedy = "give one name with no `/` or control character, such as `ref.fa`"
         raise RunError(f"{name[:80]!r} cannot be the name of a file", remedy)
-    if len(text) > MAX_NAME_SIZE:
-        raise RunError(f"the name {name[:40]!r}... is longer than {MAX_NAME_SIZE} bytes")
+    if len(text) > MAX_NAME_BYTES:
+        raise RunError(f"the name {name[:40]!r}... is longer than {MAX_NAME_BYTES} bytes")
     return name

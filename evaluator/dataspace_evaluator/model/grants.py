@@ -1,4 +1,4 @@
-"""Which sources and images the grants of a published name cover."""
+"""The rules for which URLs and images the grants of a published name cover."""
 
 import re
 from urllib.parse import unquote
@@ -7,8 +7,10 @@ from msgspec import Struct
 
 from ..core.errors import DeniedError
 
-SOURCE, ANY_SOURCE = "source:", "source:*"
-IMAGE, ANY_IMAGE = "image:", "image:*"
+SOURCE = "source:"
+ANY_SOURCE = "source:*"
+IMAGE = "image:"
+ANY_IMAGE = "image:*"
 DOCKER_HUB = "docker.io"
 
 
@@ -17,13 +19,14 @@ class Grantee(Struct, frozen=True):
 
     name: str
     prefixes: tuple[str, ...]
-    """Those of its `source:` grants, or else of its `image:` grants."""
+    """The prefixes in the name's grants of one kind, which is `source:` or `image:`."""
     remedy: str
-    """For a grant that it lacks. It may use `{name}` and `{grant}`."""
+    """The remedy for a missing grant, as a template that may use `{name}` and `{grant}`."""
 
     def require_source(self, url: str, *, redirected_from: str = "") -> None:
+        """Raise DeniedError unless a grant covers the URL."""
         if not _is_under(url, self.prefixes):
-            # Where a redirect leads may hold a signature, or a secret path.
+            # The target of a redirect is not shown, as it may hold a signature or a secret path.
             wanted = (
                 f"follow a redirect from {redirected_from}" if redirected_from else f"read {url}"
             )
@@ -36,11 +39,15 @@ class Grantee(Struct, frozen=True):
             raise self._lacks(grant, f"follow a redirect from {url}")
 
     def covers_image(self, repository: str) -> bool:
-        """The repository starts with its registry, which a grant may leave out for Docker Hub."""
+        """Return whether a grant covers the repository, whose name starts with its registry.
+
+        A grant may leave the registry out if it is Docker Hub.
+        """
         spellings = (full for prefix in self.prefixes for full in _with_registry(prefix.lower()))
         return any(f"{repository.lower()}/".startswith(f"{full}/") for full in spellings)
 
     def lacks_image(self, repository: str, why: str) -> DeniedError:
+        """Return the error for using an image that no grant covers."""
         return self._lacks(IMAGE + repository, f"use that image: {why}")
 
     def _lacks(self, grant: str, wanted: str) -> DeniedError:
@@ -49,13 +56,14 @@ class Grantee(Struct, frozen=True):
 
 
 def _is_under(url: str, prefixes: tuple[str, ...]) -> bool:
-    """A grant covers whole segments, and no path that could climb out of them."""
+    """Return whether a prefix covers whole segments of the URL, which must not climb with `..`."""
     climbs = re.search(r"[/\\]\.\.([/\\?#;]|$)", unquote(url))
     plain = f"{url}/", f"{url.partition('?')[0]}/"
     return not climbs and any(u.startswith(f"{p.rstrip('/')}/") for p in prefixes for u in plain)
 
 
 def _with_registry(prefix: str) -> list[str]:
+    """Return the full names that a prefix may mean, each of which starts with a registry."""
     prefix = prefix.rstrip("/")
     first = prefix.partition("/")[0]
     if first == "localhost" or "." in first or ":" in first:

@@ -1,4 +1,4 @@
-"""What a type can say of a file's content, and when one such promise implies another."""
+"""Refinements, which are what a type says about a file's content, and when one implies another."""
 
 from __future__ import annotations
 
@@ -88,7 +88,7 @@ class Column(Struct, frozen=True, omit_defaults=True):
 
     @property
     def label(self) -> str:
-        """Its name, as a module writes it."""
+        """The column's name as a module writes it, which is in quotes unless it is a plain word."""
         is_word = _WORD.fullmatch(self.name) and self.name not in ("true", "false")
         return self.name if is_word else json.dumps(self.name, ensure_ascii=False)
 
@@ -101,7 +101,7 @@ class Column(Struct, frozen=True, omit_defaults=True):
 
 
 def is_within(found: Column, wanted: Column) -> bool:
-    """Tell whether one column may stand for another: it may have more fields, or fewer nulls."""
+    """Return whether one column may stand for another. It may have more fields, or fewer nulls."""
     if found.is_nullable and not wanted.is_nullable:
         return False
     if isinstance(found.type, str) or isinstance(wanted.type, str):
@@ -128,7 +128,7 @@ def shared_column(first: Column, second: Column) -> Column | None:
 
 
 class Shortfall(Struct, frozen=True):
-    """A column that is not what is wanted of it. `found` is None if it is absent."""
+    """A column that does not match the wanted one. `found` is None if the column is absent."""
 
     label: str
     found: str | None
@@ -136,11 +136,13 @@ class Shortfall(Struct, frozen=True):
 
 
 class Refinement(Struct, frozen=True, omit_defaults=True):
+    """The format of a file, and what else is known about its content."""
+
     format: Format
     columns: tuple[Column, ...] = ()
-    """A table may have more: anywhere in Parquet, and otherwise after these."""
+    """The known columns. A table may have more, anywhere in Parquet and otherwise after these."""
     is_sorted: bool = False
-    """Of a BAM file: by coordinate."""
+    """True for a BAM file that is sorted by coordinate."""
 
     @property
     def is_table(self) -> bool:
@@ -155,10 +157,11 @@ class Refinement(Struct, frozen=True, omit_defaults=True):
         return f"{self.format}{{{inside}}}" if inside else self.format
 
     def is_like(self, wanted: Refinement) -> bool:
-        """Whether it implies `wanted`, columns aside."""
-        return self.format == wanted.format and self.is_sorted >= wanted.is_sorted
+        """Return whether this refinement implies `wanted` in everything but the columns."""
+        return self.format == wanted.format and (self.is_sorted or not wanted.is_sorted)
 
     def shortfalls(self, wanted: Refinement) -> Iterator[Shortfall]:
+        """Yield each column of `wanted` that this refinement lacks, or has in another form."""
         own = {column.name: (place, column) for place, column in enumerate(self.columns)}
         for place, column in enumerate(wanted.columns):
             if column.name not in own:
@@ -167,20 +170,20 @@ class Refinement(Struct, frozen=True, omit_defaults=True):
             own_place, found = own[column.name]
             if not is_within(found, column):
                 yield Shortfall(column.label, found.type_text, column.type_text)
-            # Scripts count the columns of text.
+            # Scripts find the columns of CSV and TSV by position.
             elif own_place != place and self.format != "parquet":
                 yield Shortfall(column.label, f"column {own_place + 1}", f"column {place + 1}")
 
     def shared_with(self, other: Refinement) -> Refinement | None:
-        """The most that is true of both."""
+        """Return the strongest refinement that both imply, or None if the formats differ."""
         if self.format != other.format:
             return None
         theirs = {column.name: (place, column) for place, column in enumerate(other.columns)}
         columns = []
         for place, column in enumerate(self.columns):
-            their_place, twin = theirs.get(column.name, (None, None))
+            their_place, their_column = theirs.get(column.name, (None, None))
             is_placed = their_place == place or self.format == "parquet"
-            if twin and is_placed and (shared := shared_column(column, twin)):
+            if their_column and is_placed and (shared := shared_column(column, their_column)):
                 columns.append(shared)
             elif self.format != "parquet":
                 break
