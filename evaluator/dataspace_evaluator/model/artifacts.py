@@ -319,7 +319,7 @@ class ArtifactRef(Struct, frozen=True, gc=False, omit_defaults=True):
 
     @property
     def is_index(self) -> bool:
-        """True if the blob describes the artifact, instead of holding its bytes."""
+        """Return whether the blob describes the artifact, instead of holding its bytes."""
         return self.kind == "dir" or self.has_remote_files
 
 

@@ -100,7 +100,7 @@ class HereDocument:
 
     @property
     def expands(self) -> bool:
-        """True if the delimiter is unquoted, so that bash expands variables in the body."""
+        """Return whether the delimiter is unquoted, so that bash expands variables in the body."""
         return self.delimiter == self.word.text
 
     def last_line(self, text: bytes, start: int, end: int) -> re.Match[bytes] | None:

@@ -1,4 +1,4 @@
-"""An exec's parameters, other than its image. The checker has seen to their types."""
+"""An exec's parameters, other than its image. The checker has checked their types."""
 
 import re
 from itertools import pairwise
@@ -12,28 +12,33 @@ from ..syntax.lexer import decode_text
 from .printing import show_scalar
 from .values import Value
 
-MAX_TIMEOUT = 10**9
-MAX_VARIABLE_SIZE, MAX_ENV_SIZE = 127 << 10, 1 << 20
-"""Linux starts no program with much more."""
+MAX_TIMEOUT_SECONDS = 10**9
+
+# Linux refuses to start a program with much more than these.
+MAX_VARIABLE_BYTES = 127 << 10
+MAX_ENV_BYTES = 1 << 20
 
 _SERIAL_ENV = {b"REANA_WORKFLOW_UUID": b"00000000-0000-0000-0000-000000000000"}
-"""One that changed would leave nothing to cache."""
+"""A fixed id for REANA steps. One that changed with each run would defeat the cache."""
 _VARIABLE = re.compile(rb"[A-Za-z_][A-Za-z0-9_]*")
-_RESERVED = ("/arg", "/return", "/tmp", "/.dataspace", "/proc", "/sys", "/dev")
+_RESERVED_PATHS = ("/arg", "/return", "/tmp", "/.dataspace", "/proc", "/sys", "/dev")
 
 
 def with_options(spec: ExecSpec, options: dict[str, Value]) -> ExecSpec:
-    env, is_effect = options.get("env", {}), options.get("effect", False)
+    """Return the spec with these parameters applied, or raise RunError if one is invalid."""
+    env = options.get("env", {})
+    is_effect = options.get("effect", False)
     secrets = sorted(set(options.get("secrets", ())))
     for name in (*env, *secrets):
         _check_variable(name, env.get(name, b""), is_twice=name in env and name in secrets)
     sizes = [len(name) + len(value) for name, value in env.items()]
-    if sum(sizes) > MAX_ENV_SIZE or max(sizes, default=0) > MAX_VARIABLE_SIZE:
+    if sum(sizes) > MAX_ENV_BYTES or max(sizes, default=0) > MAX_VARIABLE_BYTES:
         remedy = "pass so much text as a file, made with `files.Create`"
         raise RunError("`env` is too large to give to a program", remedy)
     cpu, mem, disk = (max(0, min(options.get(name, 0), 1 << 62)) for name in ("cpu", "mem", "disk"))
     if options.get("serial"):
-        spec, env = replace(spec, shell_flags=(), login=False), _SERIAL_ENV | env
+        spec = replace(spec, shell_flags=(), login=False)
+        env = _SERIAL_ENV | env
     if "workspace" in options:
         spec = _with_workspace(spec, options)
     return replace(
@@ -74,7 +79,7 @@ def _check_variable(name: bytes, value: bytes, *, is_twice: bool) -> None:
 def _timeout(seconds: float) -> float:
     if not seconds > 0:
         raise RunError("a `timeout` is more than 0 seconds", "leave it out for no limit")
-    return float(min(seconds, MAX_TIMEOUT))
+    return float(min(seconds, MAX_TIMEOUT_SECONDS))
 
 
 def _mounts(given: dict[bytes, Dir]) -> tuple[tuple[str, Dir], ...]:
@@ -88,12 +93,13 @@ def _mounts(given: dict[bytes, Dir]) -> tuple[tuple[str, Dir], ...]:
 
 
 def _mount_point(path: bytes) -> str:
+    """Return the normalised path, or raise RunError if nothing can be mounted there."""
     text = decode_text(path)
     segments = [segment for segment in text.split("/") if segment not in ("", ".")]
     if not (text.startswith("/") and segments and text.isprintable()) or ".." in segments:
         remedy = "give an absolute path with no `..`, such as `/data`"
         raise RunError(f"a dir cannot be mounted at {show_scalar(path)}", remedy)
-    if f"/{segments[0]}" in _RESERVED:
+    if f"/{segments[0]}" in _RESERVED_PATHS:
         cause = f"a dir cannot be mounted at `{text}`"
-        raise RunError(cause, f"every container has its own {', '.join(_RESERVED)}")
+        raise RunError(cause, f"every container has its own {', '.join(_RESERVED_PATHS)}")
     return "/" + "/".join(segments)

@@ -1,4 +1,4 @@
-"""From an `exec` expression's values to an `ExecSpec`."""
+"""The evaluation of an `exec` expression, which turns its values into an `ExecSpec`."""
 
 from collections.abc import Sequence
 
@@ -27,15 +27,17 @@ _Part = bytes | Inputs | Output
 
 
 class Template:
-    """What one `exec` expression has in common from one evaluation to the next."""
+    """The parts of an `exec` expression that are the same each time that it is evaluated."""
 
     def __init__(self, site: Site, node: tree.Exec, types: dict[tree.Node, Type]) -> None:
         self.site = site
         self.declared = dict(exec_outputs(types[node]) or ())
         self.is_tuple = isinstance(types[node], TupleType)
         self.numbers: dict[str, int] = {}
+        """The number of each output that is used, in the order of first mention in the script."""
         self.expressions: list[tree.Expr] = []
         self.parts: list[bytes | Output | None] = []
+        """The script's literal text and outputs, with None in place of each of `expressions`."""
         for part in node.template:
             if isinstance(part, bytes):
                 self.parts.append(part)
@@ -44,7 +46,8 @@ class Template:
             else:
                 self.parts.append(None)
                 self.expressions.append(part)
-        if any(name.text == "workspace" for a in node.args for name in tree.bound_names(a.pattern)):
+        options = [name.text for arg in node.args for name in tree.bound_names(arg.pattern)]
+        if "workspace" in options:
             self.numbers["workspace"] = len(self.numbers)
         self.types = [types[expression] for expression in self.expressions]
         self.outputs = tuple((name, self.declared[name]) for name in self.numbers)
@@ -56,7 +59,7 @@ class Template:
         self.exec_site = replace(site, leads_to_execs=True, step=_step(site.label, node))
 
     def evaluate(self, origin: Origin, options: dict[str, Value], values: list[Value]) -> Value:
-        """`values` are those of `expressions`."""
+        """Return the exec's pending result. `values` has the value of each of `expressions`."""
         site = self.site
         image = when(
             site,
@@ -73,7 +76,7 @@ class Template:
             )
             node = Exec(self.exec_site, spec, self.texts, values)
             if not spec.network and origin.permissions:
-                # An importer that takes the network away must not settle what its import serves.
+                # An importer that withholds the network must not decide what its import serves.
                 node.fixed_to = min(node.fixed_to, origin.permissions.withheld_at("network") or 0)
             return when(site, (node,), self._result)
 
@@ -92,7 +95,10 @@ class Template:
         parts: list[_Part] = []
         names = self._output_names(options["names"]) if "names" in options else {}
         for part in self.parts:
-            parts += _interpolated(next(remaining)) if part is None else (part,)
+            if part is None:
+                parts += _interpolated(next(remaining))
+            else:
+                parts.append(part)
             if names and isinstance(part, Output) and part.number in names:
                 parts.append(UntrustedText(encode_text(names[part.number])))
         if permissions:
@@ -109,7 +115,7 @@ class Template:
             links=tuple(source for value in values for source in _links_in(value)),
         )
         spec = with_options(spec, options) if len(options) > 1 else spec
-        return _within(permissions, spec) if permissions else spec
+        return _apply_permissions(permissions, spec) if permissions else spec
 
     def _output_names(self, given: dict[bytes, bytes]) -> dict[int, str]:
         """Return the whole names that the parameter `names` gives, by the outputs' numbers."""
@@ -125,6 +131,7 @@ class Template:
         return names
 
     def _result(self, outputs: tuple[Value, ...]) -> Value:
+        """Arrange the exec's numbered outputs as its type declares them."""
         values = tuple(
             outputs[self.numbers[name]] if name in self.numbers else self._unmentioned(name, kind)
             for name, kind in self.declared.items()
@@ -132,6 +139,10 @@ class Template:
         return values if self.is_tuple else values[0]
 
     def _unmentioned(self, name: str, kind: Kind) -> Value:
+        """Return the value of an output that the script never mentions. A file fails when
+        needed.
+        """
+
         def fail() -> Value:
             cause = f"the script never mentions its output `{name}`"
             raise RunError(cause, f"write to `{{{{{name}}}}}`")
@@ -139,8 +150,12 @@ class Template:
         return Dir({}) if kind == "dir" else Continuation(self.site, (), fail)
 
 
-def _within(permissions: Permissions, spec: ExecSpec) -> ExecSpec:
-    """Before the cache is asked: it may hold what this very script gave to a module with more."""
+def _apply_permissions(permissions: Permissions, spec: ExecSpec) -> ExecSpec:
+    """Require the grants that the exec needs, and return its spec with any network limit.
+
+    This comes before the cache look-up, since the cache may hold what the same script gave to a
+    module with more permissions.
+    """
     needs = {"host": not spec.image, "copy": spec.effect, "aws": spec.aws}
     for grant in (*filter(needs.get, needs), *(f"secret:{name}" for name in spec.secrets)):
         permissions.require(grant)
@@ -148,13 +163,18 @@ def _within(permissions: Permissions, spec: ExecSpec) -> ExecSpec:
 
 
 def _step(label: str, node: tree.Exec) -> Step:
+    """Return the description of an `exec` expression that progress and run records show."""
     parts = (
         decode_text(p) if isinstance(p, bytes) else f"{{{{{p.span.text}}}}}" for p in node.template
     )
-    label, text, source = printable(label), printable("".join(parts)), node.span.source
+    label = printable(label)
+    text = printable("".join(parts))
+    source = node.span.source
     line = replace(node.span, start=node.span.end - 1).line - text.count("\n")
-    if (written := node.span.as_written) is not node.span:  # Its script starts with a line break.
-        source, line = written.source, written.line - 1
+    written = node.span.as_written
+    if written is not node.span:
+        source = written.source
+        line = written.line - 1  # A generated script starts with a line break.
     profile = digest_of(f"{label}\0{text}".encode())[:16]
     return Step(label, printable(source.path), line, text, profile)
 
@@ -169,7 +189,7 @@ def _find_image(site: Site, origin: Origin, text: bytes) -> Value:
 
 
 def _links_in(value: Value) -> list[RemoteObject]:
-    """The sources that the script gets as URLs."""
+    """Return the remote objects in a value that the script gets as URLs."""
     files = value if isinstance(value, list) else (value,)
     return [f.remote for f in files if isinstance(f, File) and f.remote and f.remote.as_url]
 
@@ -179,6 +199,7 @@ def _has_name(value: Value) -> bool:
 
 
 def _interpolated(value: Value) -> Sequence[_Part]:
+    """Return the parts of a script that stand for the value of one `{{expression}}`."""
     if isinstance(value, File) and (links := _links_in(value)):
         return (UntrustedText(links[0].url.encode()),)
     if _has_name(value):
@@ -195,10 +216,11 @@ def _interpolated(value: Value) -> Sequence[_Part]:
 
 
 def _assemble(parts: list[_Part], env: dict[bytes, bytes]) -> tuple[_Part, ...]:
-    """Quote untrusted text, then merge runs of text: the key must not show how they were split."""
+    """Quote untrusted text, and merge adjacent texts so that the key does not show the splits."""
     quoted = [_as_text(part) for part in parts]
     if env or set(map(type, quoted)) - {bytes} or b"\0" in b"".join(quoted):
-        from .quoting import quote_untrusted  # It is slow to load, and leaves other scripts alone.
+        # This module is slow to import, and would leave any other script unchanged.
+        from .quoting import quote_untrusted
 
         quoted = quote_untrusted(quoted, env)
     script: list[_Part] = []
@@ -211,7 +233,9 @@ def _assemble(parts: list[_Part], env: dict[bytes, bytes]) -> tuple[_Part, ...]:
 
 
 def _as_text(part: _Part) -> bytes:
-    """As much of a path as quoting needs to know. An empty list leaves nothing."""
+    """Return the part as quoting sees it, where every path is alike and an empty list is
+    nothing.
+    """
     if isinstance(part, bytes):
         return part
     return b"" if isinstance(part, Inputs) and not part.artifacts else b"/path"

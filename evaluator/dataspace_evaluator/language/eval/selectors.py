@@ -1,4 +1,4 @@
-"""Picking a part of a value by a path such as `Bams/S17`, needing no more than that part."""
+"""Selectors, which are paths such as `Bams/S17` that pick a part of a value and force only that."""
 
 from collections.abc import Sequence
 
@@ -25,19 +25,22 @@ from .values import Site, Value
 
 
 def select(value: Value, type: Type, path: Sequence[str]) -> Value:
-    """A pair of the part, complete, and its type. Only a dir can tell which type that is."""
+    """Return a pair of the selected part, fully forced, and its type. The pair may be pending.
+
+    The type is returned because only a dir's contents tell whether a path is a file or a dir.
+    """
     if not path:
         return when(Site(), (complete(Site(), value, type),), lambda known: (known, type))
     return when(Site(), (value,), lambda head: select(*_step(head, type, path)))
 
 
 def key_text(key: Value) -> str:
-    """How a map's key is written in a selector, or as a file name."""
+    """Return a map's key as it is written in a selector, or as a file name."""
     return decode_text(key) if isinstance(key, bytes) else show_scalar(key)
 
 
 def named_members(head: Value, type: Type) -> dict[str, tuple[Value, Type]] | None:
-    """A collection's members under their selectors; None for any other value."""
+    """Return a collection's members and their types by selector, or None for any other value."""
     match type:
         case RecordType() | ModuleType():
             return {name: (head[name], member) for name, member in type.fields.items()}
@@ -47,12 +50,13 @@ def named_members(head: Value, type: Type) -> dict[str, tuple[Value, Type]] | No
             name = repr if kind_of(type.key) == "float" else key_text
             return {name(key): (member, type.value) for key, member in head.items()}
         case TupleType():
-            # By position: labels are no part of a type, so a minor version may change them.
+            # Members are selected by position, since a minor version may change their labels.
             return {str(i): pair for i, pair in enumerate(zip(head, type.members, strict=True))}
     return None
 
 
 def _step(head: Value, type: Type, path: Sequence[str]) -> tuple[Value, Type, Sequence[str]]:
+    """Select one member, and return it with its type and the rest of the path."""
     if kind_of(type) == "dir":
         return (*_in_dir(head, "/".join(path)), ())
     members = named_members(head, type)
@@ -60,7 +64,8 @@ def _step(head: Value, type: Type, path: Sequence[str]) -> tuple[Value, Type, Se
         raise NotFoundError(f"cannot select `{path[0]}`: {type} has no parts")
     # A key may hold slashes, as those of `map(dir)` do.
     for length in range(len(path), 0, -1):
-        if (name := "/".join(path[:length])) in members:
+        name = "/".join(path[:length])
+        if name in members:
             return (*members[name], path[length:])
     remedy = choose_from(path[0], members, "choices")
     if isinstance(type, TupleType) and path[0] in type.names:
