@@ -153,16 +153,6 @@ class NewToken(Struct):
     token: str
 
 
-class PurgeOrder(Struct):
-    refs: list[str]
-    digests: list[Digest]
-    reason: str = ""
-    confirmed: list[str] | None = None
-    """The versions that a report said would be withdrawn. Without them, nothing is done."""
-    allow: bool = False
-    """Let these back in instead."""
-
-
 class PurgeReport(Struct):
     versions: list[str]
     """Those that are withdrawn."""

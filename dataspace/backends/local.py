@@ -23,7 +23,8 @@ from .in_process import evaluate_in_process
 from .protocol import Backend, Deliver, Evaluated, Jobs
 
 if TYPE_CHECKING:
-    from ..api_types import PurgeOrder, PurgeReport
+    from ..api_requests import PurgeBody
+    from ..api_types import PurgeReport
     from ..auth.sql import SqlAccess
     from ..catalog.sql.catalog import SqlCatalog
     from ..jobs.model import Job
@@ -142,7 +143,7 @@ class LocalBackend:
         as_owner.catalog_cache.catch_up()  # The store notes whose data it holds, for `gc`.
         return published
 
-    def purge(self, order: PurgeOrder) -> PurgeReport:
+    def purge(self, order: PurgeBody) -> PurgeReport:
         """Trace the data through all names as the owner, and delete what the principal may."""
         from ..maintenance.purge.execute import purge
 

@@ -17,7 +17,8 @@ from ..evaluation.targets import Program, Target
 from ..stores import Stores
 
 if TYPE_CHECKING:
-    from ..api_types import PurgeOrder, PurgeReport
+    from ..api_requests import PurgeBody
+    from ..api_types import PurgeReport
     from ..auth.model import Access
     from ..jobs.model import ExecLog, Job
     from ..publishing.publish import PublishRequest
@@ -101,7 +102,7 @@ class Backend(Protocol):
     def publish(self, request: PublishRequest, progress: Progress) -> Publication:
         """Freeze a program or data, run its checks, and make it a version."""
 
-    def purge(self, order: PurgeOrder) -> PurgeReport:
+    def purge(self, order: PurgeBody) -> PurgeReport:
         """Delete data and all that came of it, or only report that unless it is confirmed."""
 
     def recent_jobs(self, limit: int) -> list[Job]:

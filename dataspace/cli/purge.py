@@ -15,7 +15,8 @@ from dataspace_evaluator.model.artifacts import files_of
 from dataspace_evaluator.storage.sources.stat_cache import local_place
 from dataspace_evaluator.storage.streams import hashed
 
-from ..api_types import PurgeOrder, PurgeReport
+from ..api_requests import PurgeBody
+from ..api_types import PurgeReport
 from ..backends.protocol import Backend
 from ..evaluation.evaluate import Request
 from ..evaluation.targets import Target, parse_target
@@ -51,7 +52,7 @@ def purge(
     """
     if not (targets or paths):
         raise UsageError("say what to purge")
-    order = PurgeOrder(*_chosen(backend, targets, paths), reason, allow=allow)
+    order = PurgeBody(*_chosen(backend, targets, paths), reason, allow=allow)
     found = backend.purge(order)
     emit("\n".join(_described(found, is_ban_lifted=allow)))
     if allow:

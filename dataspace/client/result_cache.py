@@ -1,7 +1,10 @@
 """Remembers small results that never change, so that `get` need not load their modules."""
 
+import threading
 from collections.abc import Hashable, Mapping
 from typing import Any
+
+from cachetools import FIFOCache
 
 from dataspace_evaluator.language.eval.values import Value
 from dataspace_evaluator.language.types.model import Type
@@ -15,39 +18,40 @@ Answer = tuple[Value, Type]
 
 MAX_REMEMBERED = 1024
 
-_remembered: dict[Hashable, Answer] = {}
+_remembered: FIFOCache[Hashable, Answer] = FIFOCache(MAX_REMEMBERED)
+_lock = threading.Lock()
 
 
 def recall(
     stores: Stores, version: Version, target: Target, params: Mapping[str, Any]
 ) -> Answer | None:
     """Return what was remembered for this request, unless its file has been lost since."""
-    answer = _remembered.get(_question(stores, version, target, params))
-    is_lost = (
-        answer
-        and isinstance(answer[0], File)
-        and not answer[0].remote
-        and stores.repository.missing([answer[0].identity])
-    )
-    return None if is_lost else answer
+    try:
+        answer = _remembered[_key(stores, version, target, params)]
+    except KeyError:
+        return None
+    value = answer[0]
+    if isinstance(value, File) and not value.remote and stores.repository.missing([value.identity]):
+        return None
+    return answer
 
 
 def remember(
     stores: Stores, version: Version, target: Target, params: Mapping[str, Any], answer: Answer
 ) -> None:
-    """Of a result that will never change. A collection might be too large to keep."""
-    if (question := _question(stores, version, target, params)) and isinstance(
-        answer[0], File | int | float
-    ):
-        if len(_remembered) >= MAX_REMEMBERED:
-            _remembered.clear()
-        _remembered[question] = answer
+    """Keep a result that will never change, unless it is a collection, which may be large."""
+    key = _key(stores, version, target, params)
+    if not (key and isinstance(answer[0], File | int | float)):
+        return
+    if _lock.acquire(blocking=False):  # A fork may inherit a held lock, so nothing waits for it.
+        try:
+            _remembered[key] = answer
+        finally:
+            _lock.release()
 
 
-def _question(
-    stores: Stores, version: Version, target: Target, params: Mapping[str, Any]
-) -> Hashable:
-    """None if a param is more than a scalar."""
+def _key(stores: Stores, version: Version, target: Target, params: Mapping[str, Any]) -> Hashable:
+    """Return the key of a request, or None if a param is more than a scalar."""
     if any(type(value) not in (str, int, float, bool) for value in params.values()):
         return None
     # Python holds 1, 1.0 and True equal, and also 0.0 and -0.0.

@@ -5,9 +5,10 @@ that it has served to others, for their own params.
 """
 
 import threading
-from collections import OrderedDict
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
+
+from cachetools import LRUCache
 
 from dataspace_bundler.bundle.manifest import own_blobs
 from dataspace_evaluator.core.digests import Digest
@@ -29,8 +30,10 @@ LATEST_JOBS = 16
 
 class BlobAccessIndex:
     def __init__(self) -> None:
-        self._known: OrderedDict[str, set[Digest]] = OrderedDict()
-        self._size = 0
+        # A version that exceeds the whole budget is still remembered, by itself.
+        self._known: LRUCache[str, set[Digest]] = LRUCache(
+            MAX_REMEMBERED, getsizeof=lambda known: min(len(known), MAX_REMEMBERED)
+        )
         self._lock = threading.Lock()
 
     def held(
@@ -45,7 +48,9 @@ class BlobAccessIndex:
         """Those of the digests that it holds. It may have served more since it was last asked."""
         public_key = f"{version} {version.bundle}"
         own_key = f"{public_key} {principal.token}"
-        public, own = (self._known.get(key, set()) for key in (public_key, own_key))
+        with self._lock:
+            public = self._known.get(public_key, set())
+            own = self._known.get(own_key, set())
         if wanted := set(digests) - public - own:
             # Nearly always, the caller is reading what a job has just given.
             latest = jobs.answered(str(version), LATEST_JOBS) if public else []
@@ -58,11 +63,9 @@ class BlobAccessIndex:
 
     def _remember(self, key: str, known: set[Digest]) -> None:
         with self._lock:
-            self._size += len(known) - len(self._known.pop(key, ()))
+            self._known.pop(key, None)
             if known:
                 self._known[key] = known
-            while self._size > MAX_REMEMBERED and len(self._known) > 1:
-                self._size -= len(self._known.popitem(last=False)[1])
 
 
 def _blobs_of(

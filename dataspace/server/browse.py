@@ -23,7 +23,7 @@ from ..evaluation.plain_data import plain_main
 from ..evaluation.targets import Target
 from ..jobs.model import Job
 from .context import RequestContext
-from .jobs import ask, shown
+from .jobs import redacted_job, submit_job
 
 PATIENCE = 5.0
 """Seconds to wait for a worker to look a value up."""
@@ -58,14 +58,14 @@ def root_of(context: RequestContext, target: Target, job_id: str | None = None) 
         if raw and not raw[0].content.is_index:
             whole = Place(_light(context, raw[0].content), FILE)
             return Root(version, None, descend(context, whole, target.selectors))
-    job = context.jobs.get(job_id) if job_id else ask(context, target, {}, cached_only=True)
+    job = context.jobs.get(job_id) if job_id else submit_job(context, target, {}, cached_only=True)
     if job.question.version != str(version):
         raise NotFoundError(f"job {job.id} is not of {version}")
     deadline = time.monotonic() + PATIENCE
     while job.is_active and job.cached_only and time.monotonic() < deadline:
         time.sleep(0.03)
         job = context.jobs.get(job.id)
-    return Root(version, shown(context, job), place_of(context, job))
+    return Root(version, redacted_job(context, job), place_of(context, job))
 
 
 def place_of(context: RequestContext, job: Job) -> Place | None:

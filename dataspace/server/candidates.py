@@ -23,7 +23,7 @@ from ..evaluation.targets import Program, Target
 from ..jobs.model import Candidate, Job, JobRequest
 from ..publishing.candidates import data_of, require_bool_exports
 from .context import RequestContext
-from .jobs import shown
+from .jobs import redacted_job
 
 PATIENCE = 60.0
 """Seconds for which a request to publish waits for a job that it had to start itself."""
@@ -46,7 +46,7 @@ def submit(
     candidate = replace(_candidate(context, submission, members), is_probe=is_probe)
     question = JobRequest(str(version), "", candidate=candidate)
     inputs = [ArtifactRef("file", submission.bundle, 0)]
-    return shown(
+    return redacted_job(
         context, context.jobs.submit(question, inputs, cached_only=cached_only or is_probe)
     )
 
@@ -67,7 +67,7 @@ def settled(context: RequestContext, submission: Submission) -> Submission:
     if job.state == "done":
         return replace(submission, results=own, assumptions=())
     if not job.is_beyond_server:
-        problem = shown(context, job).problem
+        problem = redacted_job(context, job).problem
         raise problem.error() if problem else RefusedError(f"job {job.id} was cancelled")
     if any(result.params != NO_PARAMS for result in submission.results):
         raise UsageError("a publisher can claim results only for the default params")

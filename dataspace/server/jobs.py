@@ -27,7 +27,7 @@ MAX_LOGS = 50
 LOG_TAIL = 16 << 10
 
 
-def ask(
+def submit_job(
     context: RequestContext,
     target: Target,
     params: Mapping[str, Any],
@@ -59,7 +59,7 @@ def ask(
     if job.answer and _has_lost_bytes(context.stores.repository, job.answer):
         context.jobs.delete([job.id])
         job = context.jobs.submit(question, inputs, cached_only=cached_only)
-    return shown(context, job)
+    return redacted_job(context, job)
 
 
 def supply_params(
@@ -87,7 +87,7 @@ def supply_params(
     return True
 
 
-def shown(context: RequestContext, job: Job) -> Job:
+def redacted_job(context: RequestContext, job: Job) -> Job:
     """What a job prints may quote the sources and data of all that its version imports."""
     if not job.problem and job.status == Status():
         return job
@@ -103,7 +103,7 @@ def shown(context: RequestContext, job: Job) -> Job:
     return replace(job, problem=problem, status=replace(job.status, activities=(), lines=()))
 
 
-def logs(context: RequestContext, job: Job) -> list[ExecLog]:
+def job_logs(context: RequestContext, job: Job) -> list[ExecLog]:
     """The ends of its execs' logs: those that failed or are running, and then the latest."""
     if not (job.status.run and _may_see_inside(context, job)):
         return []

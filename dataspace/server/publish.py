@@ -22,12 +22,16 @@ MAX_MANIFEST_SIZE = 16 << 20
 MAX_NESTED = 100
 
 
-def publish(context: RequestContext, claimed: Submission, through: Sequence[str]) -> Publication:
-    submission = candidates.settled(context, checked(context, claimed, through))
+def publish_upload(
+    context: RequestContext, claimed: Submission, through: Sequence[str]
+) -> Publication:
+    submission = candidates.settled(context, checked_submission(context, claimed, through))
     return context.backend.commit(submission)
 
 
-def checked(context: RequestContext, claimed: Submission, through: Sequence[str]) -> Submission:
+def checked_submission(
+    context: RequestContext, claimed: Submission, through: Sequence[str]
+) -> Submission:
     """Return the submission with the interface, imports and content that its bundle has."""
     name, stores = claimed.ref.name, context.stores
     context.principal.require("publish", name)

@@ -14,7 +14,8 @@ from dataspace_evaluator.engine.progress import Progress
 from dataspace_evaluator.model.grants import ANY_IMAGE, ANY_SOURCE
 from dataspace_evaluator.storage.database import Database
 
-from ...api_types import PurgeOrder, PurgeReport
+from ...api_requests import PurgeBody
+from ...api_types import PurgeReport
 from ...catalog.cache import PassThroughCatalogCache
 from ...catalog.protocol import Publication, Submission, Version
 from ...catalog.refs import Ref
@@ -117,7 +118,7 @@ class HttpBackend:
         add_results = partial(with_server_results, Server(self.stores, self.catalog, self.jobs))
         return publish(self.stores, request, progress, add_results=add_results, commit=commit)
 
-    def purge(self, order: PurgeOrder) -> PurgeReport:
+    def purge(self, order: PurgeBody) -> PurgeReport:
         report = self._connection.call("POST", "purges", PurgeReport, order)
         report.cannot_reach.append("the stores of the server's users, this machine's included")
         return report

@@ -4,11 +4,25 @@ from collections.abc import Collection, Mapping
 from types import NoneType
 
 import msgspec
+from msgspec.structs import asdict, replace
 
 from dataspace_evaluator.core.digests import Digest
 from dataspace_evaluator.language.types.modules import Interface
 from dataspace_evaluator.model.executions import Execution
 
+from ...api_requests import (
+    BundleBody,
+    CandidateBody,
+    ExecutionsBody,
+    PinBody,
+    PinsBody,
+    PublishBody,
+    ReasonBody,
+    RequestBody,
+    SupplyBody,
+    TagBody,
+    TokenBody,
+)
 from ...api_types import Described, Executions, Lineage, NewToken, Published, Supplied, VersionInfo
 from ...auth.model import Grant, Token
 from ...catalog.protocol import (
@@ -59,8 +73,14 @@ class HttpCatalog:
 
     def publish(self, submission: Submission) -> Publication:
         """The server works out the interface and the imports for itself."""
-        fields = "message", "dry_run", "results", "assumptions", "job"
-        body = self._uploaded(submission) | {f: getattr(submission, f) for f in fields}
+        body = PublishBody(
+            **asdict(self._upload(submission)),
+            message=submission.message,
+            dry_run=submission.dry_run,
+            job=submission.job,
+            results=submission.results,
+            assumptions=submission.assumptions,
+        )
         found = self._server.call("POST", f"names/{submission.ref}", Published, body)
         return Publication(found.version.to_version(), found.is_new, found.notes)
 
@@ -73,18 +93,22 @@ class HttpCatalog:
         is_probe: bool = False,
     ) -> Job:
         """Start a job that evaluates the submission's checks and these members."""
-        body = self._uploaded(submission)
-        body |= {"members": members, "cached_only": cached_only, "is_probe": is_probe}
+        body = CandidateBody(
+            **asdict(self._upload(submission)),
+            members=members,
+            cached_only=cached_only,
+            is_probe=is_probe,
+        )
         return self._server.call("POST", f"candidates/{submission.ref}", Job, body)
 
     def tags(self, name: str) -> dict[str, str]:
         return self._server.call("GET", f"tags/{name}", dict[str, str])
 
     def tag(self, ref: Ref, tag: str, *, breaking: bool) -> Version:
-        return self._change("PUT", f"tags/{ref}", {"tag": tag, "breaking": breaking})
+        return self._change("PUT", f"tags/{ref}", TagBody(tag, breaking=breaking))
 
     def tag_back(self, name: str, tag: str, *, breaking: bool) -> Version:
-        return self._change("PUT", f"tags/{name}", {"tag": tag, "breaking": breaking, "back": True})
+        return self._change("PUT", f"tags/{name}", TagBody(tag, breaking=breaking, back=True))
 
     def untag(self, name: str, tag: str) -> None:
         self._server.call("DELETE", f"tags/{name}", NoneType, tag=tag)
@@ -92,10 +116,10 @@ class HttpCatalog:
     def deprecate(self, ref: Ref, reason: str | None) -> Version:
         if reason is None:
             return self._change("DELETE", f"deprecations/{ref}", None)
-        return self._change("PUT", f"deprecations/{ref}", {"reason": reason})
+        return self._change("PUT", f"deprecations/{ref}", ReasonBody(reason))
 
     def retire(self, ref: Ref, reason: str) -> Version:
-        return self._change("PUT", f"retirements/{ref}", {"reason": reason})
+        return self._change("PUT", f"retirements/{ref}", ReasonBody(reason))
 
     def lineage(self, ref: Ref) -> tuple[list[LineageEdge], list[LineageEdge]]:
         found = self._server.call("GET", f"lineage/{ref}", Lineage)
@@ -105,21 +129,19 @@ class HttpCatalog:
         return self._server.pages("pins", Pin, name=name)
 
     def set_pins(self, holder: str, pins: Mapping[str, Version]) -> None:
-        listed = [
-            {"asked": asked, "version": str(v), "bundle": v.bundle} for asked, v in pins.items()
-        ]
-        self._server.call("PUT", "pins", NoneType, {"holder": holder, "pins": listed})
+        listed = tuple(PinBody(asked, str(pin), pin.bundle) for asked, pin in pins.items())
+        self._server.call("PUT", "pins", NoneType, PinsBody(holder, listed))
 
     def results(
         self, version: str, bundle: Digest, params: Digest | None = None, encoded: bytes = b""
     ) -> list[Result]:
         path = f"results/{version}"
         found = self._server.pages(path, Result, params=params)
-        if not found and encoded and params != NO_PARAMS:
+        if not found and encoded and params and params != NO_PARAMS:
             # Someone else may have asked. The params are sent only if the server has them already.
-            body = {"params": params, "through": self._repository.versions_on_offer()}
+            body = SupplyBody(params, through=tuple(self._repository.versions_on_offer()))
             if self._server.call("POST", path, Supplied, body).has_results:
-                self._server.call("POST", path, Supplied, body | {"encoded": encoded})
+                self._server.call("POST", path, Supplied, replace(body, encoded=encoded))
                 found = self._server.pages(path, Result, params=params)
         for result in (found := [result for result in found if result.bundle == bundle]):
             self._repository.offer(result.artifacts, version)
@@ -128,19 +150,24 @@ class HttpCatalog:
     def executions(
         self, version: str, bundle: Digest, ids: Collection[Digest] | None = None
     ) -> list[Execution]:
-        body = {"bundle": bundle, "ids": None if ids is None else list(ids)}
+        body = ExecutionsBody(bundle, None if ids is None else tuple(ids))
         return self._server.call("POST", f"executions/{version}", Executions, body).executions
 
-    def _uploaded(self, submission: Submission) -> dict[str, object]:
-        """Upload its blobs, and return what says which version it would be."""
-        through = self._repository.upload_submission(submission)
-        fields = "bundle", "breaking", "checks", "dropped_checks", "based_on"
-        return {field: getattr(submission, field) for field in fields} | {"through": through}
+    def _upload(self, submission: Submission) -> BundleBody:
+        """Upload a submission's blobs, and return the fields that say which version it would be."""
+        return BundleBody(
+            bundle=submission.bundle,
+            breaking=submission.breaking,
+            checks=submission.checks,
+            dropped_checks=submission.dropped_checks,
+            based_on=submission.based_on,
+            through=tuple(self._repository.upload_submission(submission)),
+        )
 
     def _versions(self, path: str, **query: str) -> list[Version]:
         return [info.to_version() for info in self._server.pages(path, VersionInfo, None, **query)]
 
-    def _change(self, method: str, path: str, body: object) -> Version:
+    def _change(self, method: str, path: str, body: RequestBody | None) -> Version:
         return self._server.call(method, path, VersionInfo, body).to_version()
 
 
@@ -151,7 +178,7 @@ class HttpAccess:
     def create_token(
         self, label: str, role: Role, prefixes: tuple[str, ...], lifetime: float | None
     ) -> str:
-        body = {"label": label, "role": role, "prefixes": prefixes, "lifetime": lifetime}
+        body = TokenBody(label=label, role=role, prefixes=prefixes, lifetime=lifetime)
         return self._server.call("POST", "tokens", NewToken, body).token
 
     def tokens(self) -> list[Token]:

@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 
 from dataspace_evaluator.core.activity import Activity
@@ -16,6 +15,7 @@ from dataspace_evaluator.language.eval.selectors import key_text
 from dataspace_evaluator.model.artifacts import Artifact, ArtifactRef
 from dataspace_evaluator.storage.blobs import transfer
 
+from ...api_requests import JobBody
 from ...catalog.refs import parse_ref
 from ...evaluation.evaluate import Evaluation, Request
 from ...evaluation.job_results import params_as_json, read_job_result
@@ -148,9 +148,16 @@ class HttpJobs:
         return params, self._repository.upload_to_server(blobs) if blobs else []
 
     def _post(self, question: JobRequest, through: list[str], *, cached_only: bool) -> Job:
-        body = msgspec.structs.asdict(question) | {"through": through, "cached_only": cached_only}
-        body["ref"] = body.pop("version")
-        del body["candidate"]
+        body = JobBody(
+            ref=question.version,
+            member=question.member,
+            selectors=question.selectors,
+            params=question.params,
+            command=question.command,
+            through=tuple(through),
+            cached_only=cached_only,
+            frozen=question.frozen,
+        )
         return self._server.call("POST", "jobs", Job, body)
 
 

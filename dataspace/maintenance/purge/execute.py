@@ -12,7 +12,8 @@ from dataspace_evaluator.core.errors import DamagedError, DeniedError, RefusedEr
 from dataspace_evaluator.storage.gc.tombstones import copies_of, forget_copies
 from dataspace_evaluator.storage.outputs.records import hide_paths
 
-from ...api_types import PurgeOrder, PurgeReport
+from ...api_requests import PurgeBody
+from ...api_types import PurgeReport
 from ...catalog.protocol import Version
 from ...catalog.refs import Ref, parse_ref
 from ...catalog.sql.catalog import SqlCatalog
@@ -25,7 +26,7 @@ from .plan import Purge, plan_purge
 
 
 def purge(
-    stores: OwnerStores, catalog: SqlCatalog, principal: Principal, order: PurgeOrder
+    stores: OwnerStores, catalog: SqlCatalog, principal: Principal, order: PurgeBody
 ) -> PurgeReport:
     """`catalog` is the stores's own, as the principal sees it."""
     # Nobody can tell whose a file is from its digest.

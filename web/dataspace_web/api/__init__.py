@@ -6,7 +6,7 @@ from flask_smorest import Api
 from dataspace import __version__
 
 from . import admin, blobs, catalog, jobs, views
-from .routing import COMPONENTS
+from .schemas import COMPONENTS
 
 PREFIX = "/api/v1"
 

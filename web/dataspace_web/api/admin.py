@@ -2,20 +2,23 @@
 
 from functools import partial
 from types import NoneType
-from typing import Any
 
 from flask import current_app
-from marshmallow import Schema, fields, validate
+from marshmallow import Schema
 
-from dataspace.api_types import IssuerProof, NewToken, Page, PurgeOrder, PurgeReport
+from dataspace.api_requests import (
+    PurgeBody,
+    TokenBody,
+)
+from dataspace.api_types import IssuerProof, NewToken, Page, PurgeReport
 from dataspace.auth.model import Grant, Token
 from dataspace.catalog.protocol import Event
 from dataspace.catalog.refs import parse_prefix
-from dataspace.principal import ROLES, Role
 from dataspace.server.context import ANONYMOUS, RequestContext
 
 from ..auth import context
-from .routing import Paging, Routes, Text, digest_field, page_from, page_of
+from .routing import Paging, Routes, page_from, page_of
+from .schemas import Text
 
 routes = Routes("operator", __doc__)
 
@@ -38,21 +41,11 @@ def issuer(id: str, nonce: str) -> IssuerProof:
     return IssuerProof(access.prove_issuer(id, nonce))
 
 
-class TokenBody(Schema):
-    label = Text(200, load_default="")
-    role = fields.String(required=True, validate=validate.OneOf(ROLES))
-    prefixes = fields.List(Text(), load_default=list, validate=validate.Length(max=100))
-    lifetime = fields.Float(
-        load_default=None, validate=validate.Range(0), metadata={"description": "In seconds."}
-    )
-
-
 @routes.add("POST /tokens", NewToken, body=TokenBody)
-def create_token(label: str, role: Role, prefixes: list[str], lifetime: float | None) -> NewToken:
+def create_token(body: TokenBody) -> NewToken:
     """Create a token"""
-    return NewToken(
-        context().access.create_token(label, role, tuple(map(parse_prefix, prefixes)), lifetime)
-    )
+    prefixes = tuple(map(parse_prefix, body.prefixes))
+    return NewToken(context().access.create_token(body.label, body.role, prefixes, body.lifetime))
 
 
 @routes.add("DELETE /tokens/<id>", NoneType)
@@ -94,20 +87,8 @@ def audit(prefix: str, cursor: str, limit: int) -> Page[Event]:
     return page_from(partial(context().access.audit, parse_prefix(prefix)), cursor, limit)
 
 
-class PurgeBody(Schema):
-    refs = fields.List(Text(), load_default=list)
-    digests = fields.List(digest_field(), load_default=list)
-    reason = Text(load_default="")
-    confirmed = fields.List(
-        Text(),
-        load_default=None,
-        metadata={"description": "The `versions` of a report. Without them, nothing is done."},
-    )
-    allow = fields.Boolean(load_default=False)
-
-
 @routes.add("POST /purges", PurgeReport, body=PurgeBody)
-def purge(**order: Any) -> PurgeReport:
+def purge(body: PurgeBody) -> PurgeReport:
     """Delete data and all that came of it, or report what that would do"""
-    report = context().backend.purge(PurgeOrder(**order))
+    report = context().backend.purge(body)
     return context().service.redactor.struct(report)

@@ -6,18 +6,22 @@ from typing import Annotated, Any, BinaryIO, cast
 
 import msgspec
 from flask import Response, request
-from marshmallow import Schema, fields, validate
+from marshmallow import Schema
 from msgspec import Meta, msgpack
 
+from dataspace.api_requests import (
+    MissingBody,
+)
 from dataspace.api_types import Digests, Signed
 from dataspace.server import blobs
-from dataspace_evaluator.core.digests import Digest
+from dataspace_evaluator.core.digests import Digest, parse_digest
 from dataspace_evaluator.core.errors import UsageError
 from dataspace_evaluator.model.artifacts import File
 
 from ..auth import context
 from ..downloads import download
-from .routing import Routes, Text, digest_field, parse_digest, through_field, whole_body
+from .routing import Routes, whole_body
+from .schemas import Text
 
 MAX_UPLOAD_SIZE = 1 << 40
 
@@ -34,21 +38,21 @@ class ThroughQuery(Schema):
 @routes.add("GET /blobs/<digest>", _BYTES, query=ThroughQuery)
 def blob(digest: str, through: str) -> Response:
     """A blob, or the `Range` of it"""
-    wanted = parse_digest(digest)
+    wanted = _required_digest(digest)
     return download(blobs.open_blob(context(), through, wanted), wanted, wanted)
 
 
 @routes.add("GET /blobs/<digest>/link", Signed, query=ThroughQuery)
 def link(digest: str, through: str) -> Signed:
     """A signed URL from which the blob, or a `Range` of it, can be read without the server"""
-    return Signed(blobs.signed_url(context(), through, parse_digest(digest)))
+    return Signed(blobs.signed_url(context(), through, _required_digest(digest)))
 
 
 @routes.add("GET /blobs/<digest>/checksums", _BYTES, query=ThroughQuery)
 def checksums(digest: str, through: str) -> Response:
     """The XXH3-64 checksum of each 64 KiB of a blob of over 256 KiB, for verifying its ranges"""
     store = context().stores.repository
-    with blobs.open_blob(context(), through, wanted := parse_digest(digest)) as stream:
+    with blobs.open_blob(context(), through, wanted := _required_digest(digest)) as stream:
         blob = File(stream.seek(0, os.SEEK_END), wanted)
     store.open_ranged(blob).close()  # This computes them for a blob that has none yet.
     return Response(store.checksums(blob) or b"", mimetype=_BYTES)
@@ -57,30 +61,24 @@ def checksums(digest: str, through: str) -> Response:
 @routes.add("POST /blobs", _MSGPACK, query=ThroughQuery, body=_MSGPACK)
 def small_blobs(through: str) -> Response:
     """For a list of up to 1,000 digests, the bytes of those that are small"""
-    digests = list(map(parse_digest, _unpacked(Annotated[list[str], _BATCH])))
+    digests = list(map(_required_digest, _unpacked(Annotated[list[str], _BATCH])))
     return Response(
         msgpack.encode(blobs.small_blobs(context(), through, digests)), mimetype=_MSGPACK
     )
 
 
-class MissingBody(Schema):
-    digests = fields.List(digest_field(), required=True, validate=validate.Length(max=100_000))
-    through = through_field()
-    name = Text(load_default=None, metadata={"description": "That they are to be published as."})
-
-
 @routes.add("POST /uploads/missing", Digests, body=MissingBody)
-def missing(digests: list[Digest], through: list[str], name: str | None) -> Digests:
+def missing(body: MissingBody) -> Digests:
     """Which of these blobs the caller has to upload before citing them"""
-    context().principal.require("publish" if name else "run", name)
-    return Digests(sorted(blobs.not_citable(context(), digests, through)))
+    context().principal.require("publish" if body.name else "run", body.name)
+    return Digests(sorted(blobs.not_citable(context(), body.digests, body.through)))
 
 
 @routes.add("PUT /uploads/<digest>", NoneType, body=_BYTES)
 def upload(digest: str) -> None:
     """Upload one blob"""
     request.max_content_length = MAX_UPLOAD_SIZE
-    blobs.receive(context(), [cast(BinaryIO, request.stream)], parse_digest(digest))
+    blobs.receive(context(), [cast(BinaryIO, request.stream)], _required_digest(digest))
 
 
 @routes.add("POST /uploads", Digests, body=_MSGPACK)
@@ -95,3 +93,10 @@ def _unpacked(type: Any) -> Any:
         return msgpack.decode(whole_body(request), type=type)
     except (msgspec.DecodeError, UnicodeError) as error:
         raise UsageError(f"the request's body is not such a list in MessagePack: {error}") from None
+
+
+def _required_digest(text: str) -> Digest:
+    """Return the digest that the text gives, with or without its `sha256:`."""
+    if digest := parse_digest(text) or parse_digest(f"sha256:{text}"):
+        return digest
+    raise UsageError(f"{text[:80]!r} is not a digest", "it is 64 hex digits")

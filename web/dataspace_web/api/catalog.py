@@ -1,11 +1,21 @@
 """Names, versions, tags and pins."""
 
 from types import NoneType
-from typing import Any
 
 import msgspec
-from marshmallow import Schema, fields, validate
+from marshmallow import Schema
 
+from dataspace.api_requests import (
+    BundleBody,
+    CandidateBody,
+    ExecutionsBody,
+    PinBody,
+    PinsBody,
+    PublishBody,
+    ReasonBody,
+    SupplyBody,
+    TagBody,
+)
 from dataspace.api_types import (
     Described,
     Documentation,
@@ -18,7 +28,6 @@ from dataspace.api_types import (
 )
 from dataspace.catalog.protocol import (
     NO_PARAMS,
-    Assumption,
     Event,
     Pin,
     Result,
@@ -28,23 +37,15 @@ from dataspace.catalog.protocol import (
 from dataspace.catalog.refs import parse_prefix, parse_ref, parse_tag
 from dataspace.jobs.model import Job
 from dataspace.server import candidates, jobs
-from dataspace.server import publish as intake
+from dataspace.server.publish import checked_submission, publish_upload
 from dataspace_evaluator.core.digests import Digest
 from dataspace_evaluator.core.errors import UsageError
 from dataspace_evaluator.language.types.model import ModuleType
 from dataspace_evaluator.language.types.modules import Interface
 
 from ..auth import context
-from .routing import (
-    Paging,
-    Routes,
-    Structured,
-    Text,
-    digest_field,
-    page_from,
-    page_of,
-    through_field,
-)
+from .routing import Paging, Routes, page_from, page_of
+from .schemas import Text, digest_field
 
 routes = Routes("catalog", __doc__)
 
@@ -82,69 +83,28 @@ def resolve(ref: str) -> Described:
     return Described(**info, documentation=documentation, interface=interface)
 
 
-def _members_field() -> fields.List[str]:
-    return fields.List(Text(), load_default=list, validate=validate.Length(max=100))
-
-
-class BundleBody(Schema):
-    bundle = digest_field(required=True)
-    breaking = fields.Boolean(load_default=False)
-    checks = _members_field()
-    dropped_checks = _members_field()
-    based_on = digest_field(load_default=None)
-    through = through_field()
-
-
-class PublishBody(BundleBody):
-    message = Text(load_default="")
-    dry_run = fields.Boolean(load_default=False)
-    job = Text(
-        load_default="",
-        metadata={"description": "From `/candidates`. Without it, one is started if it is needed."},
-    )
-    results = fields.List(
-        Structured(Result),
-        load_default=list,
-        metadata={"description": "They are used only if the server cannot compute them."},
-    )
-    assumptions = fields.List(Structured(Assumption), load_default=list)
-
-
 @routes.add("POST /names/<path:ref>", Published, body=PublishBody)
-def publish(ref: str, through: list[str], **given: Any) -> Published:
+def publish(body: PublishBody, ref: str) -> Published:
     """Publish a bundle whose blobs have been uploaded"""
-    found = intake.publish(context(), _submission(ref, given), through)
+    found = publish_upload(context(), _submission(ref, body), body.through)
     return Published(VersionInfo.of(found.version), found.is_new, found.notes)
 
 
-class CandidateBody(BundleBody):
-    members = fields.List(Text(), load_default=list)
-    cached_only = fields.Boolean(load_default=False)
-    is_probe = fields.Boolean(
-        load_default=False,
-        metadata={"description": "Run no exec, but also check that its images can be had."},
-    )
-
-
 @routes.add("POST /candidates/<path:ref>", Job, body=CandidateBody)
-def evaluate(
-    ref: str,
-    through: list[str],
-    members: list[str],
-    cached_only: bool,
-    is_probe: bool,
-    **given: Any,
-) -> Job:
+def evaluate(body: CandidateBody, ref: str) -> Job:
     """Start a job that evaluates a bundle's checks and members, to publish it with afterwards"""
-    submission = intake.checked(context(), _submission(ref, given), through)
+    submission = checked_submission(context(), _submission(ref, body), body.through)
     return candidates.submit(
-        context(), submission, tuple(members), cached_only=cached_only, is_probe=is_probe
+        context(), submission, body.members, cached_only=body.cached_only, is_probe=body.is_probe
     )
 
 
-def _submission(ref: str, given: dict[str, Any]) -> Submission:
-    frozen: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in given.items()}
-    return Submission(parse_ref(ref), interface=Interface(ModuleType({})), **frozen)
+def _submission(ref: str, body: BundleBody) -> Submission:
+    """Return what the caller claims. The server works out the interface for itself."""
+    given = {
+        n: getattr(body, n) for n in body.__struct_fields__ if n in Submission.__struct_fields__
+    }
+    return Submission(parse_ref(ref), interface=Interface(ModuleType({})), **given)
 
 
 @routes.add("GET /versions/<path:name>", Page[VersionInfo], query=Paging)
@@ -171,18 +131,15 @@ class TagQuery(Schema):
     tag = Text(required=True)
 
 
-class TagBody(TagQuery):
-    breaking = fields.Boolean(load_default=False)
-    back = fields.Boolean(load_default=False)
-
-
 @routes.add("PUT /tags/<path:ref>", VersionInfo, body=TagBody)
-def move_tag(ref: str, tag: str, breaking: bool, back: bool) -> VersionInfo:
+def move_tag(body: TagBody, ref: str) -> VersionInfo:
     """Move a tag to a version, or undo its last move"""
-    catalog, parsed = context().catalog, parse_ref(ref)
-    if back:
-        return VersionInfo.of(catalog.tag_back(parsed.name, parse_tag(tag), breaking=breaking))
-    return VersionInfo.of(catalog.tag(parsed, parse_tag(tag), breaking=breaking))
+    catalog = context().catalog
+    parsed = parse_ref(ref)
+    tag = parse_tag(body.tag)
+    if body.back:
+        return VersionInfo.of(catalog.tag_back(parsed.name, tag, breaking=body.breaking))
+    return VersionInfo.of(catalog.tag(parsed, tag, breaking=body.breaking))
 
 
 @routes.add("DELETE /tags/<path:ref>", NoneType, query=TagQuery)
@@ -191,14 +148,10 @@ def untag(ref: str, tag: str) -> None:
     context().catalog.untag(parse_ref(ref).name, parse_tag(tag))
 
 
-class ReasonBody(Schema):
-    reason = Text(load_default="")
-
-
 @routes.add("PUT /deprecations/<path:ref>", VersionInfo, body=ReasonBody)
-def deprecate(ref: str, reason: str) -> VersionInfo:
+def deprecate(body: ReasonBody, ref: str) -> VersionInfo:
     """Mark a version as wrong"""
-    return VersionInfo.of(context().catalog.deprecate(parse_ref(ref), reason))
+    return VersionInfo.of(context().catalog.deprecate(parse_ref(ref), body.reason))
 
 
 @routes.add("DELETE /deprecations/<path:ref>", VersionInfo)
@@ -208,9 +161,9 @@ def reinstate(ref: str) -> VersionInfo:
 
 
 @routes.add("PUT /retirements/<path:ref>", VersionInfo, body=ReasonBody)
-def retire(ref: str, reason: str) -> VersionInfo:
+def retire(body: ReasonBody, ref: str) -> VersionInfo:
     """Stop serving a version that nothing uses"""
-    return VersionInfo.of(context().catalog.retire(parse_ref(ref), reason))
+    return VersionInfo.of(context().catalog.retire(parse_ref(ref), body.reason))
 
 
 @routes.add("GET /lineage/<path:ref>", Lineage)
@@ -230,28 +183,17 @@ def pins(name: str, cursor: str, limit: int) -> Page[Pin]:
     return page_of(context().catalog.pins(name and parse_ref(name).name), cursor, limit)
 
 
-class PinBody(Schema):
-    asked = Text(required=True)
-    version = Text(required=True)
-    bundle = digest_field(required=True)
-
-
-class PinsBody(Schema):
-    holder = Text(1000, required=True)
-    pins = fields.List(fields.Nested(PinBody), required=True, validate=validate.Length(max=10_000))
-
-
 @routes.add("PUT /pins", NoneType, body=PinsBody)
-def set_pins(holder: str, pins: list[dict[str, str]]) -> None:
+def set_pins(body: PinsBody) -> None:
     """Replace the pins of one lock file"""
 
-    def version_of(pin: dict[str, str]) -> Version:
-        if (ref := parse_ref(pin["version"])).major is None or ref.minor is None:
+    def version_of(pin: PinBody) -> Version:
+        if (ref := parse_ref(pin.version)).major is None or ref.minor is None:
             raise UsageError(f"`{ref}` is not one version", "write NAME@MAJOR.MINOR")
-        return Version(ref.name, ref.major, ref.minor, Digest(pin["bundle"]))
+        return Version(ref.name, ref.major, ref.minor, pin.bundle)
 
     context().catalog.set_pins(
-        holder, {str(parse_ref(pin["asked"])): version_of(pin) for pin in pins}
+        body.holder, {str(parse_ref(pin.asked)): version_of(pin) for pin in body.pins}
     )
 
 
@@ -277,29 +219,20 @@ def results(ref: str, params: Digest | None, cursor: str, limit: int) -> Page[Re
     return Page(shown, found[limit - 1].part if found[limit:] else None)
 
 
-class ExecutionsBody(Schema):
-    bundle = digest_field(required=True)
-    ids = fields.List(digest_field(), load_default=None, validate=validate.Length(max=10_000))
-
-
 @routes.add("POST /executions/<path:ref>", Executions, body=ExecutionsBody)
-def executions(ref: str, bundle: Digest, ids: list[Digest] | None) -> Executions:
+def executions(body: ExecutionsBody, ref: str) -> Executions:
     """The digests of what these execs gave to a version, for a client that evaluates it"""
     catalog, parsed = context().catalog, parse_ref(ref)
     version = catalog.resolve(parsed) if parsed.minor is None else parsed
-    found = catalog.executions(str(version), bundle, ids)
+    found = catalog.executions(str(version), body.bundle, body.ids)
     # The params that an exec first ran for may be someone else's.
     return Executions([msgspec.structs.replace(each, params="") for each in found])
 
 
-class SupplyBody(Schema):
-    params = digest_field(required=True)
-    encoded = Structured(bytes | None, load_default=None)
-    through = through_field()
-
-
 @routes.add("POST /results/<path:ref>", Supplied, body=SupplyBody)
-def supply(ref: str, params: Digest, encoded: bytes | None, through: list[str]) -> Supplied:
+def supply(body: SupplyBody, ref: str) -> Supplied:
     """Show that the caller has these params, by what they are the digest of, to see the results"""
     version = context().catalog.resolve(parse_ref(ref))
-    return Supplied(jobs.supply_params(context(), str(version), params, encoded, through))
+    return Supplied(
+        jobs.supply_params(context(), str(version), body.params, body.encoded, body.through)
+    )

@@ -1,8 +1,7 @@
 """What every route is made with. marshmallow reads requests, and answers are msgspec structs."""
 
-import re
 from collections.abc import Callable, Sequence
-from functools import wraps
+from functools import partial, wraps
 from types import NoneType
 from typing import Any, NoReturn, TypeVar
 
@@ -13,59 +12,15 @@ from marshmallow import EXCLUDE, Schema, ValidationError, fields, validate
 from webargs.flaskparser import FlaskParser
 
 from dataspace import api_types
-from dataspace_evaluator.core.digests import Digest
+from dataspace.api_requests import RequestBody
 from dataspace_evaluator.core.errors import UsageError
+
+from .schemas import Text, body_schema, schema_of
 
 Item = TypeVar("Item")
 View = Callable[..., Any]
 
 MAX_PAGE = 1000
-MAX_TEXT = 10_000
-
-_UNSTORABLE = re.compile(r"[\0\ud800-\udfff]")
-
-COMPONENTS: dict[str, Any] = {}
-"""The JSON Schema of each struct that a route mentions."""
-
-
-class Text(fields.String):
-    """Of a length, and of characters, that any database can hold."""
-
-    def __init__(self, most: int = MAX_TEXT, **options: Any) -> None:
-        super().__init__(validate=validate.Length(max=most), **options)
-
-    def _deserialize(self, *args: Any, **kwargs: Any) -> str:
-        return _UNSTORABLE.sub("\ufffd", super()._deserialize(*args, **kwargs))
-
-
-class Structured(fields.Field[Any]):
-    def __init__(self, type: Any, **options: Any) -> None:
-        super().__init__(metadata=schema_of(type), **options)
-        self._type = type
-
-    def _deserialize(self, value: Any, *_: Any, **__: Any) -> Any:
-        try:
-            return msgspec.convert(value, self._type)
-        except (msgspec.ValidationError, UnicodeError) as error:
-            raise ValidationError(str(error)) from None
-
-
-def digest_field(**options: Any) -> fields.String:
-    return fields.String(
-        validate=validate.Regexp("^[0-9a-f]{64}$(?!\n)", error="Not 64 hex digits."), **options
-    )
-
-
-def through_field() -> fields.List[str]:
-    about = {"description": "Refs that hold what is cited and was not uploaded."}
-    return fields.List(Text(), load_default=list, validate=validate.Length(max=100), metadata=about)
-
-
-def parse_digest(text: str) -> Digest:
-    try:
-        return Digest(digest_field().deserialize(text.removeprefix("sha256:")))
-    except ValidationError:
-        raise UsageError(f"{text[:80]!r} is not a digest", "it is 64 hex digits") from None
 
 
 class Paging(Schema):
@@ -89,14 +44,6 @@ def page_from(
 
 def page_of(items: Sequence[Item], cursor: str, limit: int) -> api_types.Page[Item]:
     return page_from(lambda start, count: items[start : start + count], cursor, limit)
-
-
-def schema_of(type: Any) -> dict[str, Any]:
-    [schema], components = msgspec.json.schema_components(
-        [type], ref_template="#/components/schemas/{name}"
-    )
-    COMPONENTS.update(components)
-    return schema
 
 
 def whole_body(request: Request) -> bytes:
@@ -137,9 +84,13 @@ class Routes:
         answer: Any,
         *,
         query: type[Schema] | None = None,
-        body: type[Schema] | str | None = None,
+        body: type[RequestBody] | str | None = None,
     ) -> Callable[[View], View]:
-        """`route` is a method and a path. A string for `answer` or `body` is a media type."""
+        """Return a decorator that registers a view for `route`, which is a method and a path.
+
+        A string for `answer` or `body` is a media type. A struct for `body` is validated, and
+        becomes the view's first argument. The path's and the query's fields are keywords.
+        """
         method, path = route.split()
         responses = {"204" if answer is NoneType else "200": _documented("Success", answer)}
         documented = {
@@ -150,19 +101,20 @@ class Routes:
 
         def register(function: View) -> View:
             @wraps(function)
-            def view(**given: Any) -> Response:
-                found = function(**given)
+            def view(*loaded_body: RequestBody, **given: Any) -> Response:
+                found = function(*loaded_body, **given)
                 if found is None or isinstance(found, Response):
                     return found or Response(status=204)
                 return Response(api_types.dumps(found), mimetype="application/json")
 
             wrapped: View = self.blueprint.doc(**documented)(view)
-            for schema, location in ((query, "query"), (body, "json")):
-                if isinstance(schema, type):
-                    instance = schema(unknown=EXCLUDE) if location == "query" else schema()
-                    wrapped = self.blueprint.arguments(
-                        instance, location=location, as_kwargs=True, error_status_code=400
-                    )(wrapped)
+            arguments = partial(self.blueprint.arguments, error_status_code=400)
+            if query:
+                wrapped = arguments(query(unknown=EXCLUDE), location="query", as_kwargs=True)(
+                    wrapped
+                )
+            if isinstance(body, type):
+                wrapped = arguments(body_schema(body)(), location="json")(wrapped)
             self.blueprint.route(path, methods=[method])(wrapped)
             return function
 

@@ -16,7 +16,8 @@ from dataspace_evaluator.model.artifacts import File
 from ..auth import context
 from ..downloads import download
 from ..values import View, steps_of, view_of
-from .routing import Routes, Text
+from .routing import Routes
+from .schemas import Text
 
 routes = Routes("views", __doc__)
 

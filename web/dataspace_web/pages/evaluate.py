@@ -12,8 +12,8 @@ from dataspace.evaluation.encoding import is_data
 from dataspace.evaluation.targets import Target, parse_name
 from dataspace.jobs.model import ErrorInfo
 from dataspace.server import blobs
-from dataspace.server import jobs as asking
 from dataspace.server.browse import descend, place_of, root_of
+from dataspace.server.jobs import job_logs, submit_job
 from dataspace_evaluator.core.digests import with_algorithm
 from dataspace_evaluator.core.errors import UsageError
 from dataspace_evaluator.language.eval.flags import parse_flag
@@ -49,7 +49,7 @@ def submit(target: str) -> ResponseReturnValue:
     )
     try:
         params = {name: value for name, param in declared.items() for value in _given(name, param)}
-        job = asking.ask(context(), Target.of(version, member), params)
+        job = submit_job(context(), Target.of(version, member), params)
     except UsageError as error:
         return _form(version, member, ErrorInfo.of(error)), 400
     return redirect(url_for(".job", id=job.id), 303)
@@ -66,12 +66,12 @@ def job(id: str) -> str:
     ref = parse_ref(found.question.version)
     if candidate := found.question.candidate:
         version = Version(ref.name, ref.major or 0, ref.minor or 0, candidate.bundle)
-        logs = asking.logs(context(), found)
+        logs = job_logs(context(), found)
         return render_tab("job.html", version, job=found, logs=logs, view=None)
     version = context().catalog.resolve(ref)
     place = None if version.is_gone else place_of(context(), found)
     view = place and view_of(context(), version.name, place)
-    return render_tab("job.html", version, job=found, logs=asking.logs(context(), found), view=view)
+    return render_tab("job.html", version, job=found, logs=job_logs(context(), found), view=view)
 
 
 @routes.post("/jobs/<id>/cancel")
