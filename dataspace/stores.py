@@ -56,7 +56,7 @@ class Databases:
 
 
 class Stores:
-    """What evaluating and publishing on this machine read and write.
+    """The blob store, caches and catalog that evaluating and publishing use on this machine.
 
     A backend builds it. The catalog is bound to one principal, and may be a server's.
     """

@@ -1,1 +1,1 @@
-"""Where names are resolved and evaluated: on this machine, or on a server."""
+"""The backends, which resolve and evaluate names: on this machine, or on a server."""

@@ -36,7 +36,7 @@ class LocalBackend:
 
     The principal is the owner for the command line and Python, and the caller for a server's
     request. Every catalog that the public members lead to is bound to that principal. The owner's
-    authority is used only by `grants_as_owner`, `commit` and `purge`.
+    authority is used only by `grants_as_owner`, `commit`, `purge` and `stores.preserve`.
     """
 
     empty_catalog_hint = "to use a server's catalog, set DATASPACE_URL"

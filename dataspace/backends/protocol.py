@@ -1,4 +1,4 @@
-"""What the command line and Python can ask of the place where names live."""
+"""The protocol by which the command line and Python reach the place where names live."""
 
 from __future__ import annotations
 

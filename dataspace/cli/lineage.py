@@ -14,7 +14,7 @@ from ..api_types import Lineage
 from ..backends.protocol import Backend
 from ..catalog.protocol import LineageEdge
 from ..evaluation.targets import parse_target
-from ..runs import lineage as file_lineage
+from ..runs.lineage import FileLineage, Source
 from . import options
 from .output import emit, emit_json, notify
 
@@ -73,7 +73,7 @@ def _tree(
 
 
 def _lineage_of_output(backend: Backend, text: str, wants_json: bool) -> None:
-    finder = file_lineage.Lineage(backend.stores.history)
+    finder = FileLineage(backend.stores.history)
     makers = finder.makers(text.removeprefix("sha256:"))
     calls, sources = {maker.id: maker for maker in makers}, {}
     for call in (waiting := list(makers)):
@@ -95,7 +95,7 @@ def _lineage_of_output(backend: Backend, text: str, wants_json: bool) -> None:
         emit("\n  ".join([maker.title, *_tree(maker.id, lambda id: lines.get(id, []), seen)]))
 
 
-def _call_as_json(call: CallRecord, sources: list[file_lineage.Source]) -> dict[str, Any]:
+def _call_as_json(call: CallRecord, sources: list[Source]) -> dict[str, Any]:
     inputs = [source.maker.key[:ID_LENGTH] if source.maker else source.text for source in sources]
     id = call.key[:ID_LENGTH]
     return {"id": id, "label": call.label, "subject": call.subject, "inputs": inputs}

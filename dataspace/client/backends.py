@@ -14,7 +14,7 @@ from ..config.settings import Settings
 from .copies import release_copies
 
 _backends: dict[Settings, tuple[int, Backend]] = {}
-"""Each with the id of the process that opened it."""
+"""The open backends, each with the id of the process that opened it."""
 _inherited: list[Backend] = []
 """A fork keeps its parent's backends, since freeing them could close the parent's connections."""
 

@@ -19,6 +19,7 @@ from .options import RunOptions
 
 @contextmanager
 def local_executor(stores: Stores, options: RunOptions) -> Iterator[LocalExecutor]:
+    """Open this machine's executor, and save the digests of the files that it has hashed."""
     executor = LocalExecutor(
         stores.database,
         stores.repository,
@@ -39,6 +40,7 @@ def local_executor(stores: Stores, options: RunOptions) -> Iterator[LocalExecuto
 def engine_services(
     stores: Stores, options: RunOptions, journal: Journal, counts: Counts
 ) -> Iterator[Backends]:
+    """Open all that one engine needs, including the cluster that the settings choose."""
     with (
         local_executor(stores, options) as executor,
         closing(LocalClaims(stores.settings.home)) as claims,

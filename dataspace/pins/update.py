@@ -75,7 +75,7 @@ class Pinner:
         return before, pins
 
     def release(self, holder: str) -> None:
-        """For a lock file that no longer exists."""
+        """Drop the pins of a lock file that no longer exists."""
         if holder not in (holders := {pin.holder for pin in self._catalog().pins()}):
             raise NotFoundError(
                 f"{holder} holds no pin", choose_from(holder, sorted(holders), "holders")
@@ -140,7 +140,7 @@ class Pinner:
 
     @contextmanager
     def _editing(self) -> Iterator[Pins]:
-        """The catalog hears first: a pin that it knows of and no file has does no harm."""
+        """Yield the pins to edit. The catalog is told first, since a spare pin does no harm."""
         with editing_lock() as (path, pins):
             yield pins
             self._register(holder := _holder(path), pins)

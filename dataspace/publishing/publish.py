@@ -1,4 +1,4 @@
-"""Freezing a program or data, and making it a version."""
+"""The steps of publishing: freezing a program or data, and making it a version."""
 
 import os
 from collections.abc import Callable, Iterator, Mapping
@@ -209,7 +209,7 @@ def evaluate_here(
 
 
 def _imports(stores: Stores, digest: Digest) -> Iterator[CatalogImport]:
-    """Those of an imported `.dsb` file count as direct, since it has no name to be listed under."""
+    """Yield the imported versions. A `.dsb` file has no name, so its imports count as direct."""
     manifests, own = manifests_of(stores.repository, digest, digest), {digest}
     for importer, manifest in manifests.items():
         for text, entry in manifest.bundle_imports():

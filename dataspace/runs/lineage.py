@@ -20,7 +20,7 @@ class Source(Struct, frozen=True):
     maker: CallRecord | None = None
 
 
-class Lineage:
+class FileLineage:
     def __init__(self, history: History) -> None:
         self._history = history
 

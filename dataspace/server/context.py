@@ -19,7 +19,7 @@ ANONYMOUS = Principal("anonymous", "read", is_anonymous=True)
 
 
 class Service:
-    """What all the requests to one process share."""
+    """The databases and caches that all the requests to one process share."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings

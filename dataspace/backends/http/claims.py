@@ -175,7 +175,8 @@ def _require_same_again(
 ) -> None:
     """Refuse the request's results if one of these executions behind them is not deterministic."""
     varying = varying_execs(server.stores, replace(request, is_unpublished=False), progress)
-    for name in (each.version for each in executions if each.key in varying):
+    name = next((each.version for each in executions if each.key in varying), None)
+    if name:
         raise RefusedError(
             f"this uses, through a function, a value of {name} that is not deterministic and that "
             "the server has not computed, so the server might later serve another",
