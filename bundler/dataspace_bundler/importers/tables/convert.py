@@ -48,7 +48,8 @@ def import_file(
     `name` gives the file's suffix, and is used in messages. `previous` is the type of the version
     before, which the columns keep where they can.
     """
-    contents, name = StoredContents(store), printable(name)
+    contents = StoredContents(store)
+    name = printable(name)
     declared = parse_schema(options.schema) if options.schema is not None else None
     if declared and declared.format not in TABLE_FORMATS:
         if given := replace(options, schema=None).given():
@@ -109,7 +110,7 @@ def _read(
     """Return the kind of a table, and the path, columns and row count of its typed form."""
     with open(path, "rb") as stream:
         start = stream.read(4)
-    # Many an export is called `.xls`, and is text. Some are HTML, which Excel has to open.
+    # Many exports that are called `.xls` are text. Some are HTML, which Excel has to open.
     is_text = suffix_of(name) == "xls" and not start.startswith((b"\xd0\xcf\x11\xe0", b"<"))
     kind = _KINDS_BY_MAGIC.get(start) or ("text" if is_text else kind_of_file(name) or "text")
     log.debug("reading %s as %s", name, kind)

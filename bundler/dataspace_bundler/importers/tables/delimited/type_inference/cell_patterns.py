@@ -32,20 +32,12 @@ class CellPattern(Struct, frozen=True):
 
     def line_pattern(self, dialect: Dialect, *, allow_needless_quotes: bool) -> str:
         """Return a regular expression for these cells as a line has them, perhaps in quotes."""
-        null_cells = [
-            re.escape(b) for b in self.null_cells if '"' not in b and dialect.delimiter not in b
-        ]
-        bare = (
-            self.value_pattern.pattern
-            if dialect.delimiter == ","
-            else self.value_pattern.full_pattern
-        )
-        quoted = (
-            [self.value_pattern.full_pattern, *null_cells]
-            if allow_needless_quotes
-            else [self.value_pattern.comma_pattern]
-        )
-        forms = [bare, *null_cells]
+        values = self.value_pattern
+        delimiter = dialect.delimiter
+        nulls = [re.escape(c) for c in self.null_cells if '"' not in c and delimiter not in c]
+        bare = values.pattern if delimiter == "," else values.full_pattern
+        quoted = [values.full_pattern, *nulls] if allow_needless_quotes else [values.comma_pattern]
+        forms = [bare, *nulls]
         if dialect.has_quotes and any(quoted):
             forms.append(f'"(?:{"|".join(quoted)})"')
         return f"(?:{'|'.join(forms)})"

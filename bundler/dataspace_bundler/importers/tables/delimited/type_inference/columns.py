@@ -1,4 +1,4 @@
-"""Infers each column's parser from a sample, and tests it on every row until none rejects it."""
+"""Infers each column's parser from a sample, and then tests it on every row."""
 
 import re
 from collections.abc import Iterable
@@ -159,11 +159,11 @@ def infer_types(columns: list[ColumnInference], scan: FullScan, delimiter: str) 
         has_points = not has_commas and any("." in cell for cell in column.cells)
         if conventions == {"point", "comma"} and has_points:
             candidates = [parser for parser in candidates if parser.convention == "point"]
-        elif conventions == {"dmy", "mdy"} and (
-            day := scan.first_match(column.index, UNAMBIGUOUS_DATE)
-        ):
-            column.cells.append(day)
-            candidates = column.find_candidates()
+        elif conventions == {"dmy", "mdy"}:
+            day = scan.first_match(column.index, UNAMBIGUOUS_DATE)
+            if day:
+                column.cells.append(day)
+                candidates = column.find_candidates()
         return column.assume(candidates)
 
     while columns:

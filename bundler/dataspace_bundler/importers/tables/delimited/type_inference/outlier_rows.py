@@ -46,14 +46,13 @@ def extract_outlier_rows(
     source: DelimitedFile, cell_patterns: Mapping[int, CellPattern], path: str
 ) -> OutlierRows | None:
     """Write the outlier rows to `path`, or return None if the rows cannot be matched as lines."""
-    dialect, width = source.dialect, len(source.header)
+    dialect = source.dialect
+    width = len(source.header)
     delimiter = re.escape(dialect.delimiter)
     any_cell = f'(?:[^"{delimiter}]*|"(?:[^"]|"")*")' if dialect.has_quotes else f"[^{delimiter}]*"
     line_patterns = {
-        cell_pattern: cell_pattern.line_pattern(
-            dialect, allow_needless_quotes=not source.may_be_canonical
-        )
-        for cell_pattern in set(cell_patterns.values())
+        pattern: pattern.line_pattern(dialect, allow_needless_quotes=not source.may_be_canonical)
+        for pattern in set(cell_patterns.values())
     }
     usual = delimiter.join(
         line_patterns[cell_patterns[i]] if i in cell_patterns else any_cell for i in range(width)
@@ -78,9 +77,8 @@ def extract_outlier_rows(
         [(rows, size)] = connection.execute(totals).fetchall()
     with open(source.path, "rb") as stream:
         is_compact = len(stream.readline()) + size == os.path.getsize(source.path)
-    return OutlierRows(
-        path, rows - outlier_count, source.may_be_canonical and is_compact and not outlier_count
-    )
+    is_canonical = source.may_be_canonical and is_compact and not outlier_count
+    return OutlierRows(path, rows - outlier_count, is_canonical)
 
 
 def _may_be_stray(source: DelimitedFile) -> str:
