@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING
 from dataspace_bundler.bundle.manifest import Manifest, read_manifest
 from dataspace_bundler.modules.loader import Loader
 from dataspace_evaluator.core.digests import Digest
-from dataspace_evaluator.storage.blobs.tiered import Store
 from dataspace_evaluator.storage.contents.inspect import StoredContents
 from dataspace_evaluator.storage.database import Database
 from dataspace_evaluator.storage.file_modes import prepare_home
 from dataspace_evaluator.storage.sources.lookup import AllSources
 from dataspace_evaluator.storage.sources.stat_cache import StatCache
+from dataspace_evaluator.storage.wiring import Storage
 
 from .catalog.cache import CatalogCache
 from .catalog.protocol import Catalog, Version
@@ -65,8 +65,7 @@ class Stores:
         self,
         *,
         settings: Settings,
-        database: Database,
-        repository: Store,
+        storage: Storage,
         open_catalog: Callable[[], Catalog],
         catalog_cache: CatalogCache,
         preserve: Callable[[Iterable[Digest]], None],
@@ -76,14 +75,15 @@ class Stores:
     ) -> None:
         """`warn` receives what a version's reader should know, such as that it is deprecated."""
         self.settings = settings
-        self.database = database
-        self.repository = repository
-        self.action_cache = repository.action_cache
-        self.contents = StoredContents(repository)
-        self.stat_cache = StatCache(database)
+        self.storage = storage
+        self.database = storage.database
+        self.blobs = self.repository = storage.blobs
+        self.action_cache = storage.action_cache
+        self.contents = StoredContents(storage)
+        self.stat_cache = StatCache(storage.database)
         self.catalog_cache = catalog_cache
         self.resolver = Resolver(
-            catalog_cache, repository, warn, notify, is_frozen=settings.is_frozen
+            catalog_cache, storage.blobs, warn, notify, is_frozen=settings.is_frozen
         )
         self.preserve = preserve
         """A function that keeps blobs for as long as the catalog's records cite them."""
@@ -109,11 +109,11 @@ class Stores:
             version = (resolve or self.resolver.resolve)(parse_ref(text))
             return version.bundle, str(version)
 
-        return Loader(self.repository, find)
+        return Loader(self.blobs, find)
 
     def manifest(self, bundle: Digest) -> Manifest:
-        return read_manifest(self.repository, bundle, bundle)
+        return read_manifest(self.blobs, bundle, bundle)
 
     def sources(self, directory: bytes | None = None) -> AllSources:
         directory = directory or os.getcwdb()
-        return AllSources(self.database, self.repository, self.stat_cache, directory)
+        return AllSources(self.storage, self.stat_cache, directory)

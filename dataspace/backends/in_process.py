@@ -32,7 +32,7 @@ def evaluate_in_process(
 
     def check_and_deliver(value: Value, type: Type) -> None:
         if check_bytes:
-            transfer.check(stores.repository, files_in(value), check_bytes)
+            transfer.check(stores.blobs, files_in(value), check_bytes)
         if deliver:
             deliver(value, type)
 

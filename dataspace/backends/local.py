@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from dataspace_evaluator.core.digests import Digest
 from dataspace_evaluator.core.errors import UsageError
 from dataspace_evaluator.engine.progress import Progress
-from dataspace_evaluator.storage.blobs.tiered import Store
+from dataspace_evaluator.storage.wiring import open_storage
 
 from ..catalog.cache import PassThroughCatalogCache
 from ..catalog.protocol import Publication, Submission, Version
@@ -63,8 +63,7 @@ class LocalBackend:
         """The stores of a caller who is not the owner. Most requests never need them."""
         return Stores(
             settings=self._databases.settings,
-            database=self._databases.store,
-            repository=self._owner_stores.repository,
+            storage=self._owner_stores.storage,
             open_catalog=lambda: self.catalog,
             # The owner's cache would answer for names that the caller may not see.
             catalog_cache=PassThroughCatalogCache(self._databases.store, self.catalog, "request"),
@@ -130,12 +129,12 @@ class LocalBackend:
 
         as_owner = self._owner_stores
         refuse_purged(self.stores, submission)
-        refuse_unlisted_breaks(self.stores.repository, self.catalog, submission)
-        if submission.dry_run or not self.stores.repository.url:
+        refuse_unlisted_breaks(self.stores.blobs, self.catalog, submission)
+        if submission.dry_run or not self.stores.blobs.shared:
             published = self.catalog.publish(submission)
         else:
             is_first = not as_owner.catalog.identity()
-            blobs = set(submission.blobs(self.stores.repository))
+            blobs = set(submission.blobs(self.stores.blobs))
             as_owner.preserve(blobs)
             published = self.catalog.publish(submission)
             if is_first:  # Only now has the catalog an identity under which to keep them.
@@ -179,17 +178,17 @@ class LocalBackend:
     def _owner_stores(self) -> OwnerStores:
         """Each backend has its own, so that what it holds against `gc` is let go when it closes."""
         stores = new_owner_stores(self._databases, self._notify, self._warn)
-        stores.repository.bans.scope = self.principal.prefixes
+        stores.storage.tombstones.scope = self.principal.prefixes
         return stores
 
 
 def new_owner_stores(databases: Databases, notify: Notify, warn: Notify) -> OwnerStores:
     settings = databases.settings
-    repository = Store(databases.store, settings.repository, settings.assoc)
-    return OwnerStores(databases, repository, _published_blobs, notify, warn)
+    storage = open_storage(databases.store, settings.repository, settings.assoc)
+    return OwnerStores(databases, storage, _published_blobs, notify, warn)
 
 
 def _published_blobs(stores: OwnerStores) -> Iterable[Digest]:
-    from ..maintenance.gc import Retention
+    from ..maintenance.gc import GarbageCollector
 
-    return Retention(stores).published()
+    return GarbageCollector(stores).published()

@@ -15,7 +15,7 @@ from dataspace_evaluator.model.artifacts import ArtifactRef
 from dataspace_evaluator.model.executions import Execution
 from dataspace_evaluator.model.text_sources import TextSources
 from dataspace_evaluator.storage.blobs import transfer
-from dataspace_evaluator.storage.blobs.protocol import Repository
+from dataspace_evaluator.storage.blobs.protocol import BlobStore
 
 from .refs import Ref
 
@@ -207,11 +207,11 @@ class Submission(Struct, frozen=True):
         main = self.interface.exports.fields.get("Main")
         return found.format if self.content and main and (found := refinement_of(main)) else ""
 
-    def blobs(self, repository: Repository) -> Iterator[Digest]:
+    def blobs(self, store: BlobStore) -> Iterator[Digest]:
         """All that it brings, which leaves out the versions that it imports."""
-        yield from own_blobs(repository, self.bundle, str(self.ref))
+        yield from own_blobs(store, self.bundle, str(self.ref))
         for stored in (stored for result in self.results for stored in result.artifacts):
-            yield from transfer.blobs_in(repository, stored)
+            yield from transfer.blobs_in(store, stored)
 
 
 class Publication(Struct, frozen=True):

@@ -12,7 +12,7 @@ from dataspace_evaluator.core.digests import Digest, with_algorithm
 from dataspace_evaluator.core.errors import UsageError
 from dataspace_evaluator.language.eval.values import Value
 from dataspace_evaluator.model.artifacts import INPUT_SCHEME
-from dataspace_evaluator.storage.gc.tombstones import note_copy
+from dataspace_evaluator.storage.outputs.copies import note_copy
 
 from ..backends.protocol import Backend
 from ..evaluation.options import RunOptions
@@ -63,7 +63,7 @@ def bundle(
     if module_suffix(output) != BUNDLE_SUFFIX:
         raise UsageError("a bundle's name ends in `.dsb`", "write `-o NAME.dsb`")
     digest = freeze_and_report(backend, program, params, RunOptions(**given), copy_sources)
-    blobs = write_archive(backend.stores.repository, digest, output)
+    blobs = write_archive(backend.stores.blobs, digest, output)
     note_copy(backend.stores.database, os.fsencode(output), blobs)
     emit(with_algorithm(digest))
 

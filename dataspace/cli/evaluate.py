@@ -20,6 +20,7 @@ from dataspace_evaluator.language.eval.values import Value
 from dataspace_evaluator.language.types.model import Type
 from dataspace_evaluator.model.artifacts import File
 from dataspace_evaluator.storage.blobs import transfer
+from dataspace_evaluator.storage.streams import open_target
 
 from ..backends.protocol import Backend, Deliver, Evaluated
 from ..evaluation.evaluate import Request
@@ -124,7 +125,7 @@ def show_value(
 
     def deliver(value: Value, type: Type) -> None:
         if output == "-":
-            transfer.check(backend.stores.repository, files_in(value), _CHECKED_BEFORE_STREAMING)
+            transfer.check(backend.stores.blobs, files_in(value), _CHECKED_BEFORE_STREAMING)
         elif output:
             activity = Activity(output, "writing", sum(file.size for file in files_in(value)))
             progress.perform(activity, partial(write_value, backend.stores, value, type, output))
@@ -136,7 +137,7 @@ def show_value(
         summarise(progress)
         if report:
             os.makedirs(os.path.dirname(report) or ".", exist_ok=True)
-            with transfer.open_target(os.fsencode(report)) as out:
+            with open_target(os.fsencode(report)) as out:
                 out.write(msgspec.json.encode(progress.counts) + b"\n")
     if output == "-":
         write_value(backend.stores, value, type, output)

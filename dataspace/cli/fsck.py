@@ -7,7 +7,7 @@ from dataspace_evaluator.core.diagnostics import counted, show_size
 from dataspace_evaluator.core.errors import DamagedError
 from dataspace_evaluator.storage.blobs.disk import QUARANTINE
 
-from ..maintenance.gc import Retention
+from ..maintenance.fsck import check_store
 from ..maintenance.owner import OwnerStores
 from . import options
 from .gc import pass_owner_stores
@@ -24,7 +24,7 @@ def fsck(stores: OwnerStores, repair: bool, wants_json: bool) -> None:
     \b
     dataspace fsck
     """
-    found = Retention(stores).check(repair=repair)
+    found = check_store(stores, repair=repair)
     if wants_json:
         emit_json(msgspec.to_builtins(found))
     else:

@@ -9,7 +9,7 @@ import msgspec
 from dataspace_evaluator.core.diagnostics import counted, show_size
 
 from ..backends.wiring import open_owner_stores
-from ..maintenance.gc import Collected, Retention
+from ..maintenance.gc import Collected, GarbageCollector
 from ..maintenance.owner import OwnerStores
 from . import options
 from .output import emit, emit_json, notify
@@ -62,11 +62,12 @@ def gc(
     seconds = options.parse_seconds(keep)
     if forget_catalogs and not dry_run:
         stores.catalog_cache.forget_catalogs()
-    retention, url = Retention(stores), stores.repository.url
-    found = retention.collect(seconds, results_only=results_only, dry_run=dry_run)
+    collector = GarbageCollector(stores)
+    url = stores.settings.repository
+    found = collector.collect(seconds, results_only=results_only, dry_run=dry_run)
     shared = None
     if url:
-        shared = retention.collect_shared(seconds, dry_run=dry_run, forget_copies=forget_copies)
+        shared = collector.collect_shared(seconds, dry_run=dry_run, forget_copies=forget_copies)
     if wants_json:
         emit_json(
             msgspec.to_builtins(found) | msgspec.to_builtins({"shared": shared} if url else {})

@@ -70,11 +70,11 @@ def _print_log(backend: Backend, run: Run, attempt: Attempt, follow: bool) -> No
             )
         if spool:
             shutil.copyfileobj(spool, out)
-        elif attempt.log and backend.stores.repository.missing([attempt.log]):
+        elif attempt.log and backend.stores.blobs.missing([attempt.log]):
             notify(f"the log of {attempt.title} has been collected")
         elif attempt.log:
             shutil.copyfileobj(
-                stack.enter_context(backend.stores.repository.open_blob_ranged(attempt.log)), out
+                stack.enter_context(backend.stores.blobs.open_blob_ranged(attempt.log)), out
             )
         else:
             was_killed = attempt.state == "stopped" and not attempt.usage

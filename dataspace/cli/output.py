@@ -47,10 +47,8 @@ def write_value(stores: Stores, value: Value, type: Type, path: str) -> None:
         for note in stores.sources().save(artifact, os.fsencode(path)):
             stores.notify(f"note: {note}")
     elif isinstance(artifact, File):
-        transfer.fetch(
-            stores.repository, [] if artifact.places and not artifact.remote else [artifact]
-        )
-        with transfer.open_checked(stores.repository, artifact) as stream:
+        transfer.fetch(stores.blobs, [] if artifact.places and not artifact.remote else [artifact])
+        with stores.blobs.open_verified(artifact) as stream:
             shutil.copyfileobj(stream, sys.stdout.buffer, CHUNK_SIZE)
         sys.stdout.buffer.flush()
     else:

@@ -133,7 +133,7 @@ def _pinner(backend: Backend) -> update.Pinner:
         catalog=lambda: stores.catalog,
         catalog_cache=stores.catalog_cache,
         resolver=stores.resolver,
-        repository=stores.repository,
+        store=stores.blobs,
         database=stores.database,
         notify=stores.notify,
     )

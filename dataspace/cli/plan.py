@@ -51,7 +51,7 @@ def plan(
         ).plan()
     cached = (key[:ID_LENGTH] for key, _ in found.cached)
     explained = explain_run(
-        backend.stores.history, backend.stores.repository, run, found.would_run, cached
+        backend.stores.history, backend.stores.blobs, run, found.would_run, cached
     )
     unknown, choices = _unknown(found)
     if wants_json:

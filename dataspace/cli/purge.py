@@ -95,7 +95,7 @@ def _files_of_member(backend: Backend, target: Target, text: str) -> set[Digest]
     ref = target.ref()
     program = backend.describe(target, backend.catalog.resolve(ref).available())
     value = backend.evaluate(Request("get", program), Progress()).value
-    backend.stores.repository.prefetch([file for file in files_in(value) if file.remote])
+    backend.stores.blobs.prefetch([file for file in files_in(value) if file.remote])
     if not (files := {file.identity for file in files_in(value)}):
         raise NotFoundError(f"{text} holds no file", f"to purge the version, name {ref}")
     return files

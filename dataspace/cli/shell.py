@@ -41,7 +41,7 @@ def shell(context: click.Context, text: str, command: str | None, allow_aws: boo
     # Ctrl-C is for the shell, which would inherit a signal that was ignored.
     previous = signal.signal(signal.SIGINT, lambda *_: None)
     try:
-        spec = spec_of(attempt, backend.stores.repository, backend.stores.sources(run.directory))
+        spec = spec_of(attempt, backend.stores.blobs, backend.stores.sources(run.directory))
         with local_executor(backend.stores, RunOptions(allow_aws=allow_aws)) as executor:
             context.exit(executor.shell(spec, [] if command is None else ["-c", command]))
     finally:

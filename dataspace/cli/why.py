@@ -40,9 +40,7 @@ def why(backend: Backend, text: str, wants_json: bool) -> None:
     explained = []
     for run in {run.id: run for run, _ in found}.values() or [history.run(run_number(text))]:
         attempts, used = history.attempts(run), history.ids_used(run)
-        for attempt, reasons in explain_run(
-            history, backend.stores.repository, run, attempts, used
-        ):
+        for attempt, reasons in explain_run(history, backend.stores.blobs, run, attempts, used):
             if not wanted or (run.id, attempt.id) in wanted:
                 explained.append((attempt, reasons))
     if wants_json:

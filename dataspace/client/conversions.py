@@ -39,7 +39,7 @@ def as_python(stores: Stores, value: Value, type: Type) -> Any:
         return File(stores.settings, artifact)
 
     result = to_python(value, type, wrap)
-    stores.repository.sync()
+    stores.blobs.sync()
     return result
 
 
@@ -53,7 +53,7 @@ def as_value(stores: Stores, data: Any, type: Type, name: str) -> Value:
     if is_frame(data) and (wanted := refinement_of(type)) and wanted.format in ("csv", "parquet"):
         from .frames import store_frame
 
-        return store_frame(stores.repository, data, wanted, name)
+        return store_frame(stores.blobs, data, wanted, name)
     return from_python(data, type, name, partial(_artifact, stores))
 
 

@@ -79,7 +79,7 @@ def private_copy(stores: Stores, artifact: Artifact) -> Copy:
             return earlier
         path = os.path.join(tempfile.mkdtemp(dir=directory), name)
         try:
-            transfer.write_new(stores.repository, artifact, path)
+            transfer.materialize(stores.blobs, artifact, path)
         except BaseException:
             remove_tree(os.path.dirname(path))
             raise

@@ -18,15 +18,15 @@ from dataspace_evaluator.formats.pandas_metadata import UNNAMED_INDEX, RowNumber
 from dataspace_evaluator.formats.parquet import ParquetTable
 from dataspace_evaluator.model.artifacts import File
 from dataspace_evaluator.model.refinements import Refinement
-from dataspace_evaluator.storage.blobs.tiered import Store
+from dataspace_evaluator.storage.blobs.tiered import TieredStore
 
 
-def store_frame(store: Store, frame: Any, wanted: Refinement, name: str) -> File:
+def store_frame(store: TieredStore, frame: Any, wanted: Refinement, name: str) -> File:
     """Its columns take the wanted types where that changes no value, as when it is published."""
     with ExitStack() as stack:
 
         def new_path() -> str:
-            return os.fsdecode(stack.enter_context(store.temporary()))
+            return os.fsdecode(stack.enter_context(store.local.temporary()))
 
         expected = {column.name: column for column in wanted.columns}
         # A script that names its columns did not ask for the row numbers of a filtered frame.
@@ -46,7 +46,7 @@ def store_frame(store: Store, frame: Any, wanted: Refinement, name: str) -> File
                 path, {name: places[name] for name in [*expected, *places]}, csv := new_path()
             )
             path = csv
-        file = store.adopt(os.fsencode(path))
+        file = store.local.adopt(os.fsencode(path))
     store.sync()
     return file
 

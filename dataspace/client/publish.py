@@ -69,9 +69,9 @@ def _as_it_is(backend: Backend, file: File) -> Digest:
     sources = backend.stores.sources()
     content = sources.store(sources.look_up("file", os.fsencode(file)))
     if not isinstance(file, Table):
-        return freeze_data(backend.stores.repository, FrozenData("data", content))
+        return freeze_data(backend.stores.blobs, FrozenData("data", content))
     main = FrozenData("data", content, file._refinement)
-    return freeze_data(backend.stores.repository, main, FrozenData("raw", content))
+    return freeze_data(backend.stores.blobs, main, FrozenData("raw", content))
 
 
 def _table_options(given: dict[str, Any]) -> TableOptions:

@@ -31,7 +31,7 @@ def recall(
     except KeyError:
         return None
     value = answer[0]
-    if isinstance(value, File) and not value.remote and stores.repository.missing([value.identity]):
+    if isinstance(value, File) and not value.remote and stores.blobs.missing([value.identity]):
         return None
     return answer
 

@@ -79,7 +79,7 @@ class Table(File):
     def _stored(self) -> StoredTable:
         from dataspace_evaluator.storage.contents.stored_table import StoredTable
 
-        return StoredTable(self._repository, self._artifact, self._refinement)
+        return StoredTable(self._storage, self._artifact, self._refinement)
 
     @guarded
     def _repr_html_(self) -> str:

@@ -11,8 +11,9 @@ from dataspace_evaluator.core.diagnostics import show_size
 from dataspace_evaluator.core.digests import with_algorithm
 from dataspace_evaluator.model import artifacts
 from dataspace_evaluator.storage.blobs import transfer
-from dataspace_evaluator.storage.blobs.tiered import Store
+from dataspace_evaluator.storage.blobs.tiered import TieredStore
 from dataspace_evaluator.storage.ranges import PART_SIZE
+from dataspace_evaluator.storage.wiring import Storage
 
 from ..config.settings import Settings
 from ..util.error_boundary import guarded
@@ -35,18 +36,22 @@ class Content:
         self._artifact = artifact
 
     @property
-    def _repository(self) -> Store:
+    def _storage(self) -> Storage:
         """Looked up on each use, so that the value can be pickled for another process."""
-        return backend_for(self._settings).stores.repository
+        return backend_for(self._settings).stores.storage
+
+    @property
+    def _store(self) -> TieredStore:
+        return self._storage.blobs
 
     @property
     @guarded
     def digest(self) -> str:
         """`sha256:` and 64 hex digits. A source that nobody has read yet is read for it."""
         if references := artifacts.remote_files_in(self._artifact):
-            self._repository.recall(references)
-            self._repository.prefetch([file for file in references if not file.digest])
-            self._repository.sync()
+            self._store.remote.recall_digests(references)
+            self._store.prefetch([file for file in references if not file.digest])
+            self._store.sync()
         return with_algorithm(self._artifact.identity)
 
     @property
@@ -111,13 +116,13 @@ class File(Content):
     @guarded
     def open(self) -> BinaryIO:
         """A seekable stream of the bytes. Of a large file elsewhere, it fetches what is read."""
-        return self._repository.open_ranged(self._artifact)
+        return self._store.open_ranged(self._artifact)
 
     @guarded
     def read_bytes(self) -> bytes:
         if self._artifact.remote or self._artifact.size > PART_SIZE:
-            transfer.fetch(self._repository, [self._artifact])
-        return transfer.read_blob(self._repository, self._artifact.identity)
+            transfer.fetch(self._store, [self._artifact])
+        return transfer.read_blob(self._store, self._artifact.identity)
 
     def read_text(self, encoding: str = "utf-8", errors: str = "strict") -> str:
         """As `Path.read_text` would read it."""

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from dataspace_evaluator.clusters import registry as clusters
 from dataspace_evaluator.core.errors import UsageError
-from dataspace_evaluator.storage.blobs.transfer import open_target
+from dataspace_evaluator.storage.streams import open_target
 
 from .project import nearest
 

@@ -22,7 +22,7 @@ def local_executor(stores: Stores, options: RunOptions) -> Iterator[LocalExecuto
     """Open this machine's executor, and save the digests of the files that it has hashed."""
     executor = LocalExecutor(
         stores.database,
-        stores.repository,
+        stores.blobs,
         stores.stat_cache,
         stores.notify,
         cpus=options.jobs,
@@ -46,7 +46,7 @@ def engine_services(
         closing(LocalClaims(stores.settings.home)) as claims,
         closing(_cluster(stores, executor, options, counts)) as cluster,
     ):
-        store, sources = stores.repository, stores.sources()
+        store, sources = stores.blobs, stores.sources()
         yield Backends(
             store, stores.action_cache, claims, journal, sources, executor, cluster, stores.contents
         )
@@ -56,7 +56,7 @@ def _cluster(stores: Stores, local: LocalExecutor, options: RunOptions, counts: 
     def charge(dollars: float) -> None:
         counts.dollars = round(counts.dollars + dollars, 4)
 
-    settings, store = stores.settings, stores.repository
+    settings, store = stores.settings, stores.blobs
     if (settings.cluster or settings.assoc) and not settings.repository:
         what = "a cluster" if settings.cluster else "a table of records"
         raise UsageError(f"{what} needs a shared repository", "set DATASPACE_REPOSITORY")

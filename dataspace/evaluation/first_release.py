@@ -11,7 +11,7 @@ from dataspace_evaluator.core.errors import DamagedError, NotFoundError
 from dataspace_evaluator.engine.keys import first_release_id, first_release_key, inputs_in
 from dataspace_evaluator.model.artifacts import ArtifactRef, files_of
 from dataspace_evaluator.model.execs import ExecSpec
-from dataspace_evaluator.storage.blobs.tiered import Store
+from dataspace_evaluator.storage.blobs.tiered import TieredStore
 from dataspace_evaluator.storage.blobs.transfer import blobs_in, load
 from dataspace_evaluator.storage.database import Database
 
@@ -36,7 +36,7 @@ class Trace(NamedTuple):
 class FirstRelease:
     """This reads the store's old records and runs, but only once it is asked about them."""
 
-    def __init__(self, database: Database, store: Store) -> None:
+    def __init__(self, database: Database, store: TieredStore) -> None:
         self._database = database
         self._store = store
         self._traces: dict[str, Trace] = {}

@@ -16,7 +16,7 @@ from dataspace_evaluator.language.types.modules import Interface
 from dataspace_evaluator.model.artifacts import Artifact, ArtifactRef, File
 from dataspace_evaluator.model.filenames import Name, Suffix
 from dataspace_evaluator.storage.blobs import transfer
-from dataspace_evaluator.storage.blobs.protocol import Repository
+from dataspace_evaluator.storage.blobs.protocol import BlobStore
 from dataspace_evaluator.storage.sources.protocol import Sources
 
 from ..jobs.model import Job
@@ -39,24 +39,24 @@ class _Naming(Struct):
     name: Name = ""
 
 
-def store_job_result(repository: Repository, sources: Sources, value: Value, type: Type) -> Digest:
+def store_job_result(store: BlobStore, sources: Sources, value: Value, type: Type) -> Digest:
     artifacts: list[Artifact] = []
     encoded = Raw(msgpack.encode(encode(value, type, collect_into(artifacts))))
     answer = JobResult(type, list(map(sources.store, artifacts)), encoded)
-    return repository.put(io.BytesIO(msgpack.encode(answer))).identity
+    return store.put(io.BytesIO(msgpack.encode(answer))).identity
 
 
-def read_job_result(repository: Repository, digest: Digest) -> JobResult:
-    return msgpack.decode(transfer.read_blob(repository, digest), type=JobResult)
+def read_job_result(store: BlobStore, digest: Digest) -> JobResult:
+    return msgpack.decode(transfer.read_blob(store, digest), type=JobResult)
 
 
-def artifacts_of_job(repository: Repository, job: Job) -> list[ArtifactRef]:
+def artifacts_of_job(store: BlobStore, job: Job) -> list[ArtifactRef]:
     """Its params' and its value's, with the blob that holds the value."""
     artifacts = list(job.inputs)
     if job.answer:
         artifacts.append(ArtifactRef("file", job.answer, 0))
         with suppress(NotFoundError, DamagedError):
-            artifacts += read_job_result(repository, job.answer).artifacts
+            artifacts += read_job_result(store, job.answer).artifacts
     return artifacts
 
 

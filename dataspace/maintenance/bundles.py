@@ -1,7 +1,7 @@
-"""Going through many bundles, which share most of their imports and data."""
+"""Finding the blobs of many bundles, which share most of their imports and data."""
 
+import logging
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from functools import cache
 
 from dataspace_bundler.bundle.manifest import Manifest, read_manifest
@@ -9,17 +9,19 @@ from dataspace_evaluator.core.digests import Digest
 from dataspace_evaluator.core.errors import DamagedError, NotFoundError
 from dataspace_evaluator.model.artifacts import ArtifactRef
 from dataspace_evaluator.storage.blobs import transfer
-from dataspace_evaluator.storage.blobs.protocol import Repository
+from dataspace_evaluator.storage.blobs.protocol import BlobStore
 
 from ..catalog.protocol import Version
 
+log = logging.getLogger(__name__)
+
 
 class Bundles:
-    """Remembers what it has read, so it serves one pass and no longer."""
+    """A reader of bundles that remembers what it has read, and so serves only one pass."""
 
-    def __init__(self, repository: Repository) -> None:
-        self._repository = repository
-        self._manifest = cache(lambda digest: read_manifest(repository, digest, digest))
+    def __init__(self, store: BlobStore) -> None:
+        self._store = store
+        self._manifest = cache(lambda digest: read_manifest(store, digest, digest))
         self._listed: set[Digest | ArtifactRef] = set()
 
     def readable(
@@ -30,27 +32,44 @@ class Bundles:
         Without `with_versions`, the only imports that are followed are those of `.dsb` files.
         """
         found: dict[Digest, Manifest] = {}
-        for digest in (waiting := list(bundles)):
-            if digest not in found:
-                with suppress(NotFoundError, DamagedError):
-                    found[digest] = self._manifest(digest)
-                    entries = (entry for _, entry in found[digest].bundle_imports())
-                    waiting += [e.bundle for e in entries if with_versions or not e.version]
+        queue = list(bundles)
+        for digest in queue:
+            if digest in found:
+                continue
+            try:
+                found[digest] = self._manifest(digest)
+            except (NotFoundError, DamagedError) as error:
+                log.debug("skipping the bundle %s: %s", digest, error)
+                continue
+            entries = (entry for _, entry in found[digest].bundle_imports())
+            queue += [entry.bundle for entry in entries if with_versions or not entry.version]
         return found
 
     def further_blobs(self, version: Version) -> Iterator[Digest]:
-        """What it needs, each before it is read. That leaves out the bundles and dirs of any
-        version whose blobs were taken to the end."""
+        """Yield each blob that the version needs, before reading it.
+
+        Bundles and dirs are left out if an earlier call that ran to its end has yielded them.
+        """
         seen: set[Digest | ArtifactRef] = set()
-        for item in (waiting := list[Digest | ArtifactRef]([version.bundle])):
+        queue: list[Digest | ArtifactRef] = [version.bundle]
+        for item in queue:
             if item in seen or item in self._listed:
                 continue
             seen.add(item)
             if isinstance(item, ArtifactRef):
-                yield from transfer.blobs_in(self._repository, item)
+                yield from transfer.blobs_in(self._store, item)
             else:
                 yield item
                 manifest = self._manifest(item)
-                waiting += [*(module.source for module in manifest.modules), *manifest.inputs()]
-                waiting += [entry.bundle for _, entry in manifest.bundle_imports()]
+                queue += [*(module.source for module in manifest.modules), *manifest.inputs()]
+                queue += [entry.bundle for _, entry in manifest.bundle_imports()]
         self._listed |= seen
+
+
+def cited_blobs(store: BlobStore, artifacts: Iterable[ArtifactRef]) -> Iterator[Digest]:
+    """Yield the artifacts' blobs. An index that cannot be read gives only its own digest."""
+    for stored in artifacts:
+        try:
+            yield from transfer.blobs_in(store, stored)
+        except (NotFoundError, DamagedError) as error:
+            log.debug("skipping the files of the index %s: %s", stored.digest, error)

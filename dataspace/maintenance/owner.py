@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from dataspace_evaluator.core.digests import Digest
 from dataspace_evaluator.core.errors import DamagedError, RefusedError
-from dataspace_evaluator.storage.blobs.tiered import Store
+from dataspace_evaluator.storage.wiring import Storage
 
 from ..catalog.cache import SqlCatalogCache
 from ..catalog.sql.revision import RevisionReader
@@ -38,7 +38,7 @@ class OwnerStores(Stores):
     def __init__(
         self,
         databases: Databases,
-        repository: Store,
+        storage: Storage,
         published_blobs: Callable[[OwnerStores], Iterable[Digest]],
         notify: Notify,
         warn: Notify,
@@ -49,8 +49,7 @@ class OwnerStores(Stores):
         self._revision_reader = RevisionReader(databases.embedded_catalog_path)
         super().__init__(
             settings=databases.settings,
-            database=databases.store,
-            repository=repository,
+            storage=storage,
             open_catalog=lambda: self.catalog,
             catalog_cache=SqlCatalogCache(databases.store, lambda: self.catalog, self._revision),
             preserve=self._preserve,
@@ -85,7 +84,7 @@ class OwnerStores(Stores):
 
     def shared_roots(self) -> SharedRoots | None:
         """Return the catalog's roots, or None if there is no shared store or no version yet."""
-        shared = self.repository.shared
+        shared = self.blobs.shared
         if not (shared and (identity := self.catalog.identity())):
             return None
         from .shared_roots import SharedRoots
@@ -99,9 +98,9 @@ class OwnerStores(Stores):
         return bool(self._written_roots().locations())
 
     def close(self) -> None:
-        """Release the repository. The databases stay open for whoever opened them."""
+        """Release the blob store. The databases stay open for whoever opened them."""
         self._revision_reader.close()
-        self.repository.close()
+        self.storage.close()
 
     def _revision(self) -> str | None:
         if self.settings.database:
@@ -115,10 +114,10 @@ class OwnerStores(Stores):
 
     def _preserve(self, digests: Iterable[Digest]) -> None:
         """Keep these blobs in the shared store for the catalog, whichever machine collects it."""
-        if not self.repository.shared:
+        if not self.blobs.shared:
             return
         wanted = set(digests)
-        self.repository.share(wanted)
+        self.blobs.share(wanted)
         if not (roots := self.shared_roots()):
             return
         if roots.is_new_copy():

@@ -10,24 +10,29 @@ from collections.abc import Collection, Set
 from typing import TYPE_CHECKING
 
 from dataspace_evaluator.core.digests import Digest
-from dataspace_evaluator.storage.blobs.s3 import S3Repository, roots_of
+from dataspace_evaluator.storage.blobs.shared import SharedBlobStore
+from dataspace_evaluator.storage.gc import roots
 
 if TYPE_CHECKING:
     from ..catalog.sql.roots import SqlRoots
 
 
 class SharedRoots:
+    """The `CatalogRoots` of one catalog. `written` is its record of the roots that it wrote."""
+
     def __init__(
-        self, shared: S3Repository, written: SqlRoots, identity: str, location: str
+        self, shared: SharedBlobStore, written: SqlRoots, identity: str, location: str
     ) -> None:
-        self._shared, self._written, self._location = shared, written, location
+        self._shared = shared
+        self._written = written
+        self._location = location
         # Release 0.1 replaces every root in its directory for a catalog, whoever wrote it.
-        self._first_directory = roots_of(identity)
-        self._directory = roots_of(f"{identity}/2")
+        self._first_release_directory = roots.root_directory(identity)
+        self._directory = roots.root_directory(f"{identity}/2")
         self._adopts_copies = False
 
     def adopt_copies(self) -> None:
-        """Take the roots of this catalog's copies, and of release 0.1, for its own."""
+        """Treat the roots of this catalog's copies, and of release 0.1, as its own."""
         self._adopts_copies = True
 
     def is_new_copy(self) -> bool:
@@ -36,13 +41,14 @@ class SharedRoots:
         return bool(locations) and self._location not in locations
 
     def add(self, digests: Collection[Digest]) -> None:
-        name = self._shared.new_root_name(self._directory)
+        name = roots.new_root_name(self._shared, self._directory)
         self._written.add(name, self._location)
-        self._shared.write_root(name, digests)
+        roots.write_root(self._shared, name, digests)
 
     def own(self, names: Collection[str]) -> list[str]:
         if self._adopts_copies:
-            return [n for n in names if n.startswith((self._directory, self._first_directory))]
+            directories = self._directory, self._first_release_directory
+            return [name for name in names if name.startswith(directories)]
         written = self._written.all()
         return [name for name in names if written.get(name) == self._location]
 
@@ -50,11 +56,11 @@ class SharedRoots:
         self._written.delete(names)
 
     def held_by_others(self, digests: Set[Digest]) -> set[Digest]:
-        """Return those that were rooted for versions that this catalog does not know."""
+        """Return the digests that were rooted for versions that this catalog does not know."""
         known = self._written.all()
         others = [
             name
-            for name in self._shared.root_names()
-            if name not in known and not name.startswith(self._first_directory)
+            for name in roots.root_names(self._shared)
+            if name not in known and not name.startswith(self._first_release_directory)
         ]
-        return self._shared.rooted(others) & digests
+        return roots.rooted_blobs(self._shared, others) & digests

@@ -14,7 +14,7 @@ from msgspec import Meta, Struct
 
 from dataspace_evaluator.core.digests import Digest, with_algorithm
 from dataspace_evaluator.core.errors import DamagedError, UsageError, newer_format
-from dataspace_evaluator.storage.blobs import transfer
+from dataspace_evaluator.storage.streams import open_target
 
 from ..catalog.protocol import Version
 from ..catalog.refs import parse_ref
@@ -70,7 +70,7 @@ def editing_lock() -> Iterator[tuple[str, dict[str, Version]]]:
         pins = dict(before)
         yield path, pins
         if (text := render(pins)) != render(before):
-            with transfer.open_target(os.fsencode(path)) as out:
+            with open_target(os.fsencode(path)) as out:
                 out.write(text.encode())
     finally:
         os.close(directory)

@@ -6,7 +6,7 @@ from functools import cache
 
 from dataspace_evaluator.core.digests import with_algorithm
 from dataspace_evaluator.core.errors import NotFoundError, RefusedError, UnavailableError
-from dataspace_evaluator.storage.blobs.protocol import Repository
+from dataspace_evaluator.storage.blobs.protocol import BlobStore
 
 from ..catalog.cache import CatalogCache
 from ..catalog.protocol import Version
@@ -18,14 +18,14 @@ class Resolver:
     def __init__(
         self,
         catalog_cache: CatalogCache,
-        repository: Repository,
+        store: BlobStore,
         warn: Callable[[str], None],
         notify: Callable[[str], None],
         *,
         is_frozen: bool,
     ) -> None:
         self._catalog_cache = catalog_cache
-        self._repository = repository
+        self._store = store
         self._warn = warn
         self._notify_once = cache(notify)
         self._is_frozen = is_frozen
@@ -62,7 +62,7 @@ class Resolver:
             why = f"this catalog's {pin} is {with_algorithm(listed.bundle)[:19]}"
         except (NotFoundError, UnavailableError) as error:
             why = error.diagnostics[0].cause
-        if self._repository.missing([pin.bundle]):
+        if self._store.missing([pin.bundle]):
             cause = (
                 f"{path} pins {pin} as {with_algorithm(pin.bundle)[:19]}, which is not here: {why}"
             )

@@ -14,7 +14,7 @@ from dataspace_evaluator.core.errors import (
 )
 from dataspace_evaluator.model.artifacts import files_of
 from dataspace_evaluator.storage.blobs import transfer
-from dataspace_evaluator.storage.blobs.tiered import Store
+from dataspace_evaluator.storage.blobs.tiered import TieredStore
 from dataspace_evaluator.storage.database import Database
 
 from ..catalog.cache import CatalogCache
@@ -36,7 +36,7 @@ class Pinner:
         catalog: Callable[[], Catalog],
         catalog_cache: CatalogCache,
         resolver: Resolver,
-        repository: Store,
+        store: TieredStore,
         database: Database,
         notify: Callable[[str], None],
     ) -> None:
@@ -44,7 +44,7 @@ class Pinner:
         self._catalog = catalog
         self._catalog_cache = catalog_cache
         self._resolver = resolver
-        self._repository = repository
+        self._store = store
         self._database = database
         self._notify = notify
 
@@ -85,13 +85,13 @@ class Pinner:
 
     def fetch(self, refs: Sequence[Ref]) -> Pins:
         """Keep the bundles, and what they have served, in the local store."""
-        lock, repository = required_lock(), self._repository
+        lock, store = required_lock(), self._store
         wanted = {
             asked: self._resolver.resolve(parse_ref(asked)) for asked in chosen(lock.pins, refs)
         }
         self._register(_holder(lock.path), lock.pins)
         for version in wanted.values():
-            manifests = manifests_of(repository, version.bundle, str(version))
+            manifests = manifests_of(store, version.bundle, str(version))
             entries = (entry for m in manifests.values() for _, entry in m.bundle_imports())
             named = {
                 (str(version), version.bundle),
@@ -109,9 +109,9 @@ class Pinner:
                 for t in r.artifacts
             )
             files = [
-                file for stored in artifacts for file in files_of(transfer.load(repository, stored))
+                file for stored in artifacts for file in files_of(transfer.load(store, stored))
             ]
-            transfer.fetch(repository, files)
+            transfer.fetch(store, files)
         return wanted
 
     def problems_with(self, pin: Version) -> list[str]:
@@ -125,10 +125,10 @@ class Pinner:
 
     def what_could_change(self, version: Version) -> Iterator[str]:
         manifests = {
-            version.bundle: (own := read_manifest(self._repository, version.bundle, version.bundle))
+            version.bundle: (own := read_manifest(self._store, version.bundle, version.bundle))
         }
         with suppress(DeniedError):  # A token may read a name, and not what it imports.
-            manifests = manifests_of(self._repository, version.bundle, str(version))
+            manifests = manifests_of(self._store, version.bundle, str(version))
         yield from (f"open input: {each}" for each in own.open_input_lines())
         if own.runs_on_host:
             yield (

@@ -63,12 +63,12 @@ class DataBundler:
         self._stores, self.options, self._follows, self._report = stores, options, follows, report
 
     def path(self, path: str, *, copy_sources: bool) -> Digest:
-        repository, sources = self._stores.repository, self._stores.sources()
+        store, sources = self._stores.blobs, self._stores.sources()
         if is_remote(os.fsencode(path)):
             refuse_table_options(self.options, "a URL, which is kept by reference")
             content = sources.store(_at_url(sources, path), copy_sources=copy_sources)
             return freeze_data(
-                repository,
+                store,
                 FrozenData(os.fsdecode(trimmed(os.fsencode(path))), content),
                 copy_sources=copy_sources,
             )
@@ -87,22 +87,22 @@ class DataBundler:
             return self._typed(
                 File(content.size, content.digest, suffix=content.suffix), path, previous.result()
             )
-        return freeze_data(repository, FrozenData("data", content))
+        return freeze_data(store, FrozenData("data", content))
 
     def frame(self, frame: Any) -> Digest:
         from dataspace_bundler.importers.tables.frames.write import write_frame
         from dataspace_evaluator.formats.pandas_metadata import UNNAMED_INDEX
 
-        repository, previous = self._stores.repository, self._previous()
+        store, previous = self._stores.blobs, self._previous()
         # A filter that happens to keep every row must not take a column away.
         has_index = previous and any(c.name == UNNAMED_INDEX for c in previous.refinement.columns)
-        with repository.temporary() as path:
+        with store.local.temporary() as path:
             notes = write_frame(
                 frame, os.fsdecode(path), "always" if has_index else "unless default"
             )
-            file = repository.adopt(path)
+            file = store.local.adopt(path)
         if self.options.raw:
-            return freeze_data(repository, FrozenData("data", transfer.shorten(repository, file)))
+            return freeze_data(store, FrozenData("data", transfer.shorten(store, file)))
         return self._typed(file, "the data frame", previous, notes)
 
     def _without_sensitive(self, listed: Dir) -> Dir:
@@ -119,20 +119,20 @@ class DataBundler:
     ) -> Digest:
         from dataspace_bundler.importers.tables.convert import import_file
 
-        repository, listed = self._stores.repository, previous.refinement if previous else None
+        store, listed = self._stores.blobs, previous.refinement if previous else None
         current_activity().begin("checking every row")
-        found = import_file(repository, raw, name, self.options, listed)
+        found = import_file(self._stores.storage, raw, name, self.options, listed)
         if previous and any(previous.refinement.shortfalls(found.refinement)):
             # A column that seems new may be one that the previous type left out.
-            whole = with_all_columns(repository, previous.content, previous.refinement, {})
+            whole = with_all_columns(store, previous.content, previous.refinement, {})
             if whole != listed and any(found.refinement.shortfalls(whole)):
-                found = import_file(repository, raw, name, self.options, whole)
+                found = import_file(self._stores.storage, raw, name, self.options, whole)
         self._report(found.refinement, found.rows, [*notes, *found.notes])
-        main, original = (transfer.shorten(repository, file) for file in (found.main, raw))
+        main, original = (transfer.shorten(store, file) for file in (found.main, raw))
         if not is_suffix_of_format(main.suffix, found.refinement.format):
             main = main.unnamed  # It gets its type's suffix when it is read.
         typed = FrozenData("data", main, found.refinement)
-        return freeze_data(repository, typed, FrozenData("raw", original))
+        return freeze_data(store, typed, FrozenData("raw", original))
 
     def _previous(self) -> _Previous | None:
         with suppress(NotFoundError):

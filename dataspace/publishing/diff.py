@@ -15,7 +15,7 @@ from dataspace_evaluator.language.types.modules import Interface
 from dataspace_evaluator.language.types.subtyping import mismatches
 from dataspace_evaluator.model.artifacts import ArtifactRef, Dir, File
 from dataspace_evaluator.storage.blobs import transfer
-from dataspace_evaluator.storage.blobs.protocol import Repository
+from dataspace_evaluator.storage.blobs.protocol import BlobStore
 
 from ..catalog.compatibility import breaks, changed_defaults
 from ..runs.differences import compare_dirs
@@ -36,7 +36,7 @@ class Side(Struct, frozen=True):
 
 def compare(stores: Stores, old: Side, new: Side) -> dict[str, list[str]]:
     """Lines by topic."""
-    repository, was, now = stores.repository, old.interface, new.interface
+    store, was, now = stores.blobs, old.interface, new.interface
     before, after = stores.manifest(old.bundle), stores.manifest(new.bundle)
     found = {
         "breaking": breaks(was, now),
@@ -44,11 +44,11 @@ def compare(stores: Stores, old: Side, new: Side) -> dict[str, list[str]]:
         "docs": _docs(was, now),
         "imports": _changes(_imports(before), _imports(after)),
         "images": _changes(*({i.name: i.digest[:19] for i in m.images} for m in (before, after))),
-        "inputs": _inputs(repository, _data(before), _data(after)),
+        "inputs": _inputs(store, _data(before), _data(after)),
         "open inputs": _changes(
             *({f"{i.kind}: {i.reason}": "" for i in m.open_inputs} for m in (before, after))
         ),
-        "source": _source(repository, before, after, old.name, new.name),
+        "source": _source(store, before, after, old.name, new.name),
     }
     return {topic: list(map(printable, lines)) for topic, lines in found.items()}
 
@@ -120,10 +120,10 @@ def _data(manifest: Manifest) -> dict[str, ArtifactRef]:
 
 
 def _inputs(
-    repository: Repository, old: dict[str, ArtifactRef], new: dict[str, ArtifactRef]
+    store: BlobStore, old: dict[str, ArtifactRef], new: dict[str, ArtifactRef]
 ) -> Iterator[str]:
     def show(stored: ArtifactRef) -> str:
-        if stored.has_remote_files and isinstance(file := transfer.load(repository, stored), File):
+        if stored.has_remote_files and isinstance(file := transfer.load(store, stored), File):
             assert file.remote
             return printable(f"ETag {file.remote.etag}, {show_size(file.size)}")
         return f"{stored.digest[:8]}{stored.suffix}, " + (
@@ -135,21 +135,17 @@ def _inputs(
         *({n: s for n, s in side.items() if n not in dirs} for side in (old, new)), show=show
     )
     for name in sorted(name for name in dirs if old[name] != new[name]):
-        before, after = (transfer.load(repository, side[name]) for side in (old, new))
+        before, after = (transfer.load(store, side[name]) for side in (old, new))
         assert isinstance(before, Dir)
         assert isinstance(after, Dir)
         yield from compare_dirs(name, before, after)
 
 
-def _source(
-    repository: Repository, before: Manifest, after: Manifest, *names: str
-) -> Iterator[str]:
+def _source(store: BlobStore, before: Manifest, after: Manifest, *names: str) -> Iterator[str]:
     def texts(manifest: Manifest) -> dict[str, tuple[str, list[str]]]:
         """The entry points are compared with each other, whatever they are called."""
         keys = [*(module.path for module in manifest.modules[:-1]), ""]
-        read = (
-            decode_text(transfer.read_blob(repository, m.source.digest)) for m in manifest.modules
-        )
+        read = (decode_text(transfer.read_blob(store, m.source.digest)) for m in manifest.modules)
         return {
             key: (m.path, text.splitlines())
             for key, m, text in zip(keys, manifest.modules, read, strict=True)

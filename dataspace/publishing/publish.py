@@ -77,7 +77,7 @@ def bundle(
     copy_sources: bool = False,
 ) -> Digest:
     """Freeze a program, or the data at a path or URL, into the repository."""
-    repository, sources = stores.repository, stores.sources()
+    store, sources = stores.blobs, stores.sources()
     data = data or DataBundler(stores)
     with local_executor(stores, options) as executor:
         if isinstance(what, str):
@@ -91,7 +91,7 @@ def bundle(
         digest = freeze(
             what.loaded,
             values,
-            repository,
+            store,
             sources,
             stores.contents,
             resolve,
@@ -138,7 +138,7 @@ def publish(
     # A refresh runs someone's published module, and not the user's own files.
     permissions = permissions_here(stores, request.options, "" if how.based_on else ref.name)
     require_bool_exports(program, submission.checks)
-    stores.repository.sync()
+    stores.blobs.sync()
     candidate = Request(
         "get", program, options=request.options, permissions=permissions, is_unpublished=True
     )
@@ -167,12 +167,12 @@ def catalog_imports(stores: Stores, digest: Digest) -> tuple[CatalogImport, ...]
 
 def refuse_purged(stores: Stores, submission: Submission) -> None:
     """Refuse bytes that are banned under the name, which the store may hold for other names."""
-    bans, name = stores.repository.bans, submission.ref.name
+    bans, name = stores.storage.tombstones, submission.ref.name
     if bans.has_any_under(name):
-        blobs = set(submission.blobs(stores.repository)) - TRIVIAL
+        blobs = set(submission.blobs(stores.blobs)) - TRIVIAL
         if submission.content:
             blobs.add(submission.content.digest)
-        if banned := bans.banned_under(name, blobs):
+        if banned := bans.purged_under(name, blobs):
             raise purged(min(banned))
 
 
@@ -210,7 +210,7 @@ def evaluate_here(
 
 def _imports(stores: Stores, digest: Digest) -> Iterator[CatalogImport]:
     """Yield the imported versions. A `.dsb` file has no name, so its imports count as direct."""
-    manifests, own = manifests_of(stores.repository, digest, digest), {digest}
+    manifests, own = manifests_of(stores.blobs, digest, digest), {digest}
     for importer, manifest in manifests.items():
         for text, entry in manifest.bundle_imports():
             if entry.version:

@@ -116,7 +116,7 @@ class Refresher:
         return {link.imported.partition("@")[0] for link in links if link.importer == str(version)}
 
     def _urls(self, version: Version) -> set[str]:
-        if version.is_gone and self._stores.repository.missing([version.bundle]):
+        if version.is_gone and self._stores.blobs.missing([version.bundle]):
             return set()
         manifest = self._stores.manifest(version.bundle)
         params = (param for module in manifest.modules for param in module.params.values())
@@ -124,7 +124,7 @@ class Refresher:
 
     def _refresh(self, outcome: Refreshed) -> None:
         stores, version = self._stores, outcome.before
-        if version.is_gone and stores.repository.missing([version.bundle]):
+        if version.is_gone and stores.blobs.missing([version.bundle]):
             version.available()
         manifest = self._updated(stores.manifest(version.bundle), outcome)
         if not outcome.changes:

@@ -14,14 +14,14 @@ from dataspace_evaluator.language.types.model import FileType, refinement_of
 from dataspace_evaluator.language.types.modules import Interface
 from dataspace_evaluator.model.artifacts import ArtifactRef, File
 from dataspace_evaluator.model.refinements import Column, Refinement
-from dataspace_evaluator.storage.blobs.tiered import Store
+from dataspace_evaluator.storage.blobs.tiered import TieredStore
 
 from ..catalog.compatibility import breaks
 from ..catalog.protocol import Catalog, Submission
 
 
 def with_all_columns(
-    store: Store, content: ArtifactRef | None, listed: Refinement, like: Mapping[str, Column]
+    store: TieredStore, content: ArtifactRef | None, listed: Refinement, like: Mapping[str, Column]
 ) -> Refinement:
     """Return the type with the file's other columns. `like` settles what its schema leaves open."""
     if not content or content.is_index or listed.format != "parquet":
@@ -39,7 +39,7 @@ def with_all_columns(
     return listed
 
 
-def refuse_unlisted_breaks(store: Store, catalog: Catalog, submission: Submission) -> None:
+def refuse_unlisted_breaks(store: TieredStore, catalog: Catalog, submission: Submission) -> None:
     """Raise if the submission lacks such a column. The catalog compares all the others."""
     new = _table_of(submission.interface)
     if submission.breaking or not new or new.format != "parquet":

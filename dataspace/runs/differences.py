@@ -15,7 +15,7 @@ from dataspace_evaluator.language.types.modules import abbreviate
 from dataspace_evaluator.model.artifacts import Dir
 from dataspace_evaluator.model.attempts import Attempt, Hole, Named
 from dataspace_evaluator.storage.blobs import transfer
-from dataspace_evaluator.storage.blobs.protocol import Repository
+from dataspace_evaluator.storage.blobs.protocol import BlobStore
 
 MAX_REASONS = 8
 
@@ -64,9 +64,9 @@ class Differences:
     """Between the execs of two runs."""
 
     def __init__(
-        self, repository: Repository, old_params: Mapping[str, str], params: Mapping[str, str]
+        self, store: BlobStore, old_params: Mapping[str, str], params: Mapping[str, str]
     ) -> None:
-        self._repository = repository
+        self._store = store
         names = sorted({*old_params, *params})
         pairs = {name: (old_params.get(name), params.get(name)) for name in names}
         self._params = {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
@@ -144,7 +144,7 @@ class Differences:
             if (key := (name, old.digest, new.digest)) not in self._dirs:
                 self._dirs[key] = [f"{name} changed"]
                 with suppress(NotFoundError, DamagedError):
-                    listings = (transfer.read_blob(self._repository, n.digest) for n in (old, new))
+                    listings = (transfer.read_blob(self._store, n.digest) for n in (old, new))
                     self._dirs[key] = list(compare_dirs(name, *map(Dir.from_listing, listings)))
             yield from self._dirs[key]
         else:

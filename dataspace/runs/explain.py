@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from dataspace_evaluator.core.digests import Digest
 from dataspace_evaluator.model.attempts import ID_LENGTH, Attempt, CallRecord
-from dataspace_evaluator.storage.blobs.protocol import Repository
+from dataspace_evaluator.storage.blobs.protocol import BlobStore
 
 from .differences import Differences, skeleton
 from .history import History
@@ -29,7 +29,7 @@ _SAME_KEY = {
 
 
 def explain_run(
-    history: History, repository: Repository, run: Run, attempts: list[Attempt], used: Iterable[str]
+    history: History, store: BlobStore, run: Run, attempts: list[Attempt], used: Iterable[str]
 ) -> list[tuple[Attempt, list[str]]]:
     """The reasons for each exec. `used` has the ids of all that the run ran or found cached."""
     execs = {attempt.id: attempt for attempt in attempts}
@@ -47,7 +47,7 @@ def explain_run(
             marks = {mark for attempt in unexplained for mark in _marks(attempt)}
             if not any(marks.intersection(_marks(attempt)) for attempt in replaced):
                 continue
-        differences = Differences(repository, earlier_run.params, run.params)
+        differences = Differences(store, earlier_run.params, run.params)
         for old, new in list(_shared_predecessors(history, ids, run, unexplained)):
             reasons[new.id] = differences.between(old, new)
             used.add(old.id)

@@ -8,15 +8,15 @@ from dataspace_evaluator.engine.keys import decode_key_inputs
 from dataspace_evaluator.model.artifacts import Artifact, ArtifactRef, Dir, File, files_of
 from dataspace_evaluator.model.attempts import Attempt, Named
 from dataspace_evaluator.model.execs import ExecSpec, Inputs, Output
-from dataspace_evaluator.storage.blobs.protocol import Repository
+from dataspace_evaluator.storage.blobs.protocol import BlobStore
 from dataspace_evaluator.storage.sources.protocol import Sources
 
 
-def spec_of(attempt: Attempt, repository: Repository, sources: Sources) -> ExecSpec:
+def spec_of(attempt: Attempt, store: BlobStore, sources: Sources) -> ExecSpec:
     """`sources` looks for paths where the attempt's run did."""
     made_of = decode_key_inputs(attempt.key_inputs)
     inputs = {named.digest: named for hole in attempt.holes for named in hole.inputs}
-    finder = _Finder(repository, sources)
+    finder = _Finder(store, sources)
     artifacts = {digest: finder.artifact(named, attempt) for digest, named in inputs.items()}
 
     # Two inputs may have the same bytes and other names. A record of release 0.1 has no names.
@@ -58,8 +58,8 @@ def spec_of(attempt: Attempt, repository: Repository, sources: Sources) -> ExecS
 class _Finder:
     """Finds bytes in the store or, if they are still the same, in the user's own files."""
 
-    def __init__(self, repository: Repository, sources: Sources) -> None:
-        self._repository = repository
+    def __init__(self, store: BlobStore, sources: Sources) -> None:
+        self._store = store
         self._sources = sources
         self._unread: dict[int, list[File]] = {}
         self._listed: set[bytes] = set()
@@ -69,7 +69,7 @@ class _Finder:
         what = named.name or f"a {named.kind}"
         with suppress(NotFoundError):
             artifact = self._sources.load(ArtifactRef(named.kind, named.digest, named.size))
-            absent = self._repository.missing([file.identity for file in files_of(artifact)])
+            absent = self._store.missing([file.identity for file in files_of(artifact)])
             for path in set(named.paths) - self._listed if absent else ():
                 self._list(path)
             if all(self._place(file) for file in files_of(artifact) if file.identity in absent):

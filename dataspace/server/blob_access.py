@@ -14,7 +14,7 @@ from dataspace_bundler.bundle.manifest import own_blobs
 from dataspace_evaluator.core.digests import Digest
 from dataspace_evaluator.core.errors import DamagedError, NotFoundError
 from dataspace_evaluator.storage.blobs import transfer
-from dataspace_evaluator.storage.blobs.protocol import Repository
+from dataspace_evaluator.storage.blobs.protocol import BlobStore
 
 from ..catalog.protocol import NO_PARAMS, Result, Version
 from ..catalog.sql.catalog import SqlCatalog
@@ -39,7 +39,7 @@ class BlobAccessIndex:
     def held(
         self,
         principal: Principal,
-        repository: Repository,
+        store: BlobStore,
         catalog: SqlCatalog,
         jobs: SqlJobs,
         version: Version,
@@ -54,9 +54,9 @@ class BlobAccessIndex:
         if wanted := set(digests) - public - own:
             # Nearly always, the caller is reading what a job has just given.
             latest = jobs.answered(str(version), LATEST_JOBS) if public else []
-            own = own.union(_served(repository, latest))
+            own = own.union(_served(store, latest))
             if not own.issuperset(wanted):
-                public, own = _blobs_of(repository, catalog, jobs, version)
+                public, own = _blobs_of(store, catalog, jobs, version)
                 self._remember(public_key, public)
             self._remember(own_key, own)
         return {digest for digest in digests if digest in public or digest in own}
@@ -69,17 +69,17 @@ class BlobAccessIndex:
 
 
 def _blobs_of(
-    repository: Repository, catalog: SqlCatalog, jobs: SqlJobs, version: Version
+    store: BlobStore, catalog: SqlCatalog, jobs: SqlJobs, version: Version
 ) -> tuple[set[Digest], set[Digest]]:
     """Return those that every reader may read, and those that only this caller may."""
     public: set[Digest] = set()
     with suppress(NotFoundError, DamagedError):
-        public.update(own_blobs(repository, version.bundle, str(version)))
+        public.update(own_blobs(store, version.bundle, str(version)))
     results, answered = catalog.results(str(version), version.bundle), jobs.answered(str(version))
 
     def served(*, is_public: bool) -> Iterator[Digest]:
         return _served(
-            repository,
+            store,
             (job for job in answered if job.question.is_public == is_public),
             (result for result in results if (result.params == NO_PARAMS) == is_public),
         )
@@ -88,13 +88,13 @@ def _blobs_of(
 
 
 def _served(
-    repository: Repository, jobs: Iterable[Job], results: Iterable[Result] = ()
+    store: BlobStore, jobs: Iterable[Job], results: Iterable[Result] = ()
 ) -> Iterator[Digest]:
     artifacts = {stored for result in results for stored in result.artifacts}
     for answer in filter(None, (job.answer for job in jobs)):
         yield answer
         with suppress(NotFoundError, DamagedError):
-            artifacts.update(read_job_result(repository, answer).artifacts)
+            artifacts.update(read_job_result(store, answer).artifacts)
     for stored in artifacts:
         with suppress(NotFoundError, DamagedError):
-            yield from transfer.blobs_in(repository, stored)
+            yield from transfer.blobs_in(store, stored)

@@ -24,12 +24,12 @@ MAX_LISTING_SIZE = 256 << 20
 
 def open_blob(context: RequestContext, through: str, digest: Digest) -> BinaryIO:
     _require_held(context, through, [digest])
-    return context.stores.repository.open_blob_ranged(digest)
+    return context.stores.blobs.open_blob_ranged(digest)
 
 
 def signed_url(context: RequestContext, through: str, digest: Digest) -> str | None:
     _require_held(context, through, [digest])
-    shared = context.stores.repository.shared
+    shared = context.stores.blobs.shared
     return shared.signed_url(digest, SIGNED_FOR) if shared and shared.has_now(digest) else None
 
 
@@ -37,7 +37,7 @@ def open_file(context: RequestContext, name: str, file: File) -> BinaryIO:
     """A reference is read with the server's credentials, and so only by a name that may."""
     if file.remote:
         Permissions(context.access.grants_of, GRANT_REMEDY).within(name, 0).require_sources(file)
-    return context.stores.repository.open_ranged(file)
+    return context.stores.blobs.open_ranged(file)
 
 
 def small_blobs(context: RequestContext, through: str, digests: Sequence[Digest]) -> list[bytes]:
@@ -45,7 +45,7 @@ def small_blobs(context: RequestContext, through: str, digests: Sequence[Digest]
     _require_held(context, through, digests)
     found = []
     for digest in digests:
-        with suppress(NotFoundError), context.stores.repository.open_blob_ranged(digest) as stream:
+        with suppress(NotFoundError), context.stores.blobs.open_blob_ranged(digest) as stream:
             if len(data := stream.read(PACKED_SIZE + 1)) <= PACKED_SIZE:
                 found.append(data)
     return found
@@ -56,12 +56,12 @@ def receive(
 ) -> list[Digest]:
     """They are hashed as they arrive, and durable once this returns."""
     context.principal.require("run")
-    digests = [context.stores.repository.put(stream).identity for stream in streams]
+    digests = [context.stores.blobs.put(stream).identity for stream in streams]
     if expected and digests != [expected]:
         raise DamagedError(
             f"what was uploaded is not {with_algorithm(expected)}", "upload it again"
         )
-    context.stores.repository.sync()
+    context.stores.blobs.sync()
     context.access.note_uploads(digests)
     return digests
 
@@ -82,7 +82,7 @@ def not_citable(
         with suppress(NotFoundError, DeniedError):
             if left:
                 left -= _held(context, context.catalog.resolve(parse_ref(text)).available(), left)
-    return left | context.stores.repository.missing(set(digests) - left)
+    return left | context.stores.blobs.missing(set(digests) - left)
 
 
 def require_citable(
@@ -98,7 +98,7 @@ def require_artifacts(
     context: RequestContext, artifacts: Collection[ArtifactRef], through: Sequence[str]
 ) -> None:
     """Each is citable, a dir with all its files, and has the size that is claimed for it."""
-    repository = context.stores.repository
+    store = context.stores.blobs
     require_citable(context, {stored.digest for stored in artifacts}, through)
     claimed = {(stored.digest, stored.size) for stored in artifacts}
     _require_sizes(context, claimed)
@@ -106,14 +106,14 @@ def require_artifacts(
     for stored in {stored for stored in artifacts if stored.is_index}:
         if stored.size > MAX_LISTING_SIZE:
             raise RefusedError(f"a dir's listing may be {MAX_LISTING_SIZE >> 20} MiB at most")
-        listed = files_of(transfer.load(repository, stored))
+        listed = files_of(transfer.load(store, stored))
         files.update((file.identity, file.size) for file in listed if not file.remote)
     require_citable(context, {digest for digest, _ in files}, through)
     _require_sizes(context, files)
 
 
 def _require_sizes(context: RequestContext, claimed: Collection[tuple[Digest, int]]) -> None:
-    sizes = context.stores.repository.sizes_of({digest for digest, _ in claimed})
+    sizes = context.stores.blobs.sizes({digest for digest, _ in claimed})
     for digest, size in claimed:
         if sizes.get(digest) != size:
             raise DamagedError(
@@ -128,7 +128,5 @@ def _require_held(context: RequestContext, through: str, digests: Collection[Dig
 
 
 def _held(context: RequestContext, version: Version, digests: Collection[Digest]) -> set[Digest]:
-    repository, reach = context.stores.repository, context.service.blob_access
-    return reach.held(
-        context.principal, repository, context.catalog, context.jobs, version, digests
-    )
+    store, reach = context.stores.blobs, context.service.blob_access
+    return reach.held(context.principal, store, context.catalog, context.jobs, version, digests)

@@ -71,7 +71,7 @@ def root_of(context: RequestContext, target: Target, job_id: str | None = None) 
 def place_of(context: RequestContext, job: Job) -> Place | None:
     if not job.answer:
         return None
-    answer = read_job_result(context.stores.repository, job.answer)
+    answer = read_job_result(context.stores.blobs, job.answer)
     return Place(answer.value(partial(_light, context)), answer.type)
 
 
@@ -107,7 +107,7 @@ def open_listing(context: RequestContext, stored: ArtifactRef | Dir) -> ListingR
         return ListingReader(io.BytesIO(stored.remote_listing()))
     try:
         return ListingReader(
-            context.streams.enter_context(context.stores.repository.open_blob_ranged(stored.digest))
+            context.streams.enter_context(context.stores.blobs.open_blob_ranged(stored.digest))
         )
     except ValueError:
         raise DamagedError("this dir's listing is damaged") from None
@@ -127,4 +127,4 @@ def _in_dir(context: RequestContext, place: Place, path: bytes) -> Place:
 
 def _light(context: RequestContext, stored: ArtifactRef) -> Artifact | ArtifactRef:
     is_listing = stored.kind == "dir" and not stored.has_remote_files
-    return stored if is_listing else transfer.load(context.stores.repository, stored)
+    return stored if is_listing else transfer.load(context.stores.blobs, stored)

@@ -62,7 +62,7 @@ def settled(context: RequestContext, submission: Submission) -> Submission:
         raise UnavailableError(f"job {job.id} is still evaluating this bundle", remedy)
     own: tuple[Result, ...] = ()
     if job.answer:
-        encoded = read_job_result(context.stores.repository, job.answer).encoded
+        encoded = read_job_result(context.stores.blobs, job.answer).encoded
         own = msgpack.decode(encoded, type=tuple[Result, ...])
     if job.state == "done":
         return replace(submission, results=own, assumptions=())

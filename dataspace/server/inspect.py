@@ -12,9 +12,7 @@ def sources(context: RequestContext, ref: str) -> dict[str, str]:
     """By path, the entry point first."""
     stores, version = context.stores, context.catalog.resolve(parse_ref(ref)).available()
     modules = reversed(stores.manifest(version.bundle).modules)
-    return {
-        m.path: decode_text(transfer.read_blob(stores.repository, m.source.digest)) for m in modules
-    }
+    return {m.path: decode_text(transfer.read_blob(stores.blobs, m.source.digest)) for m in modules}
 
 
 def difference(context: RequestContext, old: str, new: str) -> dict[str, list[str]]:

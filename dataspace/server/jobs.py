@@ -14,7 +14,7 @@ from dataspace_evaluator.language.eval.python_values import from_python
 from dataspace_evaluator.model.artifacts import Artifact, ArtifactRef, File, Kind
 from dataspace_evaluator.model.attempts import Attempt
 from dataspace_evaluator.storage.blobs import transfer
-from dataspace_evaluator.storage.blobs.tiered import Store
+from dataspace_evaluator.storage.blobs.tiered import TieredStore
 
 from ..catalog.refs import parse_ref
 from ..evaluation.job_results import digest_in, named_as_in, params_as_json, read_job_result
@@ -56,7 +56,7 @@ def submit_job(
     question = JobRequest(str(version), program.member, target.selectors, plain, command, frozen)
     cached_only |= command == "get" and not context.principal.may("run")
     job = context.jobs.submit(question, inputs, cached_only=cached_only)
-    if job.answer and _has_lost_bytes(context.stores.repository, job.answer):
+    if job.answer and _has_lost_bytes(context.stores.blobs, job.answer):
         context.jobs.delete([job.id])
         job = context.jobs.submit(question, inputs, cached_only=cached_only)
     return redacted_job(context, job)
@@ -114,18 +114,18 @@ def job_logs(context: RequestContext, job: Job) -> list[ExecLog]:
     return []
 
 
-def _has_lost_bytes(repository: Store, answer: Digest) -> bool:
+def _has_lost_bytes(store: TieredStore, answer: Digest) -> bool:
     """Return whether a job has to be run again before its value can be read."""
     try:
-        artifacts = read_job_result(repository, answer).artifacts
+        artifacts = read_job_result(store, answer).artifacts
         digests = {stored.digest for stored in artifacts}
         # Looking up every file of a dir is slow, and is needless while nothing is damaged.
-        if damaged := repository.quarantined():
-            blobs = (blob for stored in artifacts for blob in transfer.blobs_in(repository, stored))
+        if damaged := store.local.quarantined():
+            blobs = (blob for stored in artifacts for blob in transfer.blobs_in(store, stored))
             digests |= damaged.intersection(blobs)
     except (NotFoundError, DamagedError):
         return True
-    return len(repository.sizes_of(digests)) < len(digests)
+    return len(store.sizes(digests)) < len(digests)
 
 
 def _inputs(
@@ -135,7 +135,7 @@ def _inputs(
         return []
     # Before their sizes are looked at, which would show whether the store has them.
     require_citable(context, digests := {digest for _, digest in cited}, through)
-    sizes = context.stores.repository.sizes_of(digests)
+    sizes = context.stores.blobs.sizes(digests)
     inputs = [ArtifactRef(kind, digest, sizes[digest]) for kind, digest in dict.fromkeys(cited)]
     require_artifacts(context, inputs, through)
     return inputs
@@ -150,12 +150,10 @@ def _may_see_inside(context: RequestContext, job: Job) -> bool:
 
 
 def _tail(context: RequestContext, attempt: Attempt) -> str:
-    log, repository = attempt.log, context.stores.repository
+    log, store = attempt.log, context.stores.blobs
     with (
         suppress(NotFoundError, FileNotFoundError),
-        repository.open_blob_ranged(log)
-        if log
-        else open(attempt.spool or os.devnull, "rb") as stream,
+        store.open_blob_ranged(log) if log else open(attempt.spool or os.devnull, "rb") as stream,
     ):
         # It is cut after it is redacted, so that the cut leaves no part of a path.
         stream.seek(max(stream.seek(0, os.SEEK_END) - 2 * LOG_TAIL, 0))

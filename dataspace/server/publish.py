@@ -92,7 +92,7 @@ def _own_manifests(
     for digest in (waiting := [bundle]):
         require_citable(context, [digest], through)
         if (
-            context.stores.repository.sizes_of([digest])[digest] > MAX_MANIFEST_SIZE
+            context.stores.blobs.sizes([digest])[digest] > MAX_MANIFEST_SIZE
             or len(waiting) > MAX_NESTED
         ):
             limits = f"{MAX_MANIFEST_SIZE >> 20} MiB, and nest {MAX_NESTED} others"

@@ -15,8 +15,8 @@ from dataspace_evaluator.model.refinements import Refinement
 from dataspace_evaluator.storage.action_cache import derived
 from dataspace_evaluator.storage.action_cache.derived import SUMMARY, Derived
 from dataspace_evaluator.storage.blobs import transfer
-from dataspace_evaluator.storage.blobs.tiered import Store
 from dataspace_evaluator.storage.locks import LocalClaims
+from dataspace_evaluator.storage.wiring import Storage
 
 from .context import RequestContext
 
@@ -31,17 +31,17 @@ def summary_of(
     context: RequestContext, file: File, refinement: Refinement, names: list[str] | None
 ) -> Summary | None:
     """Of those columns or all, which is always the same for one table. None until it is ready."""
-    store, key = context.stores.repository, Derived.of(SUMMARY, refinement, file)
-    if not derived.look_up(store, [key])[0]:
+    storage, key = context.stores.storage, Derived.of(SUMMARY, refinement, file)
+    if not derived.look_up(storage, [key])[0]:
         if file.size <= QUICK_SIZE:
-            _make(store, key, file, refinement, names)
+            _make(storage, key, file, refinement, names)
         elif _ONE_AT_A_TIME.acquire(blocking=False):
             own = RequestContext(context.service, context.principal)
             work = partial(_make_alone, own, key, file, refinement, names)
             threading.Thread(target=work, name="summary", daemon=True).start()
     with suppress(NotFoundError, DamagedError):
-        if found := derived.look_up(store, [key])[0]:
-            return json.decode(transfer.read_blob(store, found[0].identity), type=Summary)
+        if found := derived.look_up(storage, [key])[0]:
+            return json.decode(transfer.read_blob(storage.blobs, found[0].identity), type=Summary)
     return None
 
 
@@ -55,9 +55,9 @@ def _make_alone(
     """Unless another of the server's processes is at it."""
     try:
         with closing(context), closing(LocalClaims(context.service.settings.home)) as claims:
-            store = context.stores.repository
-            if claims.claim(key.key) and not derived.look_up(store, [key])[0]:
-                _make(store, key, file, refinement, names)
+            storage = context.stores.storage
+            if claims.claim(key.key) and not derived.look_up(storage, [key])[0]:
+                _make(storage, key, file, refinement, names)
     except (DataspaceError, OSError) as error:
         log.warning("cannot summarise a table: %s", error)
     finally:
@@ -65,10 +65,10 @@ def _make_alone(
 
 
 def _make(
-    store: Store, key: Derived, file: File, refinement: Refinement, names: list[str] | None
+    storage: Storage, key: Derived, file: File, refinement: Refinement, names: list[str] | None
 ) -> None:
     from dataspace_evaluator.formats.summaries import summarise
     from dataspace_evaluator.storage.contents.stored_table import StoredTable
 
-    summary = summarise(partial(StoredTable(store, file, refinement).stream, names))
-    derived.keep(store, key, store.put(io.BytesIO(json.encode(summary))))
+    summary = summarise(partial(StoredTable(storage, file, refinement).stream, names))
+    derived.keep(storage, key, storage.blobs.put(io.BytesIO(json.encode(summary))))

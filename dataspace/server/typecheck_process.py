@@ -11,8 +11,8 @@ from dataspace_bundler.modules.loader import Loader
 from dataspace_evaluator.core.digests import Digest
 from dataspace_evaluator.core.errors import DataspaceError, RefusedError
 from dataspace_evaluator.language.types.modules import Interface
-from dataspace_evaluator.storage.blobs.tiered import Store
 from dataspace_evaluator.storage.database import Database
+from dataspace_evaluator.storage.wiring import open_storage
 
 from .. import api_types
 from ..config.settings import Settings
@@ -63,7 +63,7 @@ def _check(home: str, url: str, bundle: Digest, name: str, seconds: int, memory:
     try:
         with guarded:
             try:
-                loader = Loader(Store(Database(home), url), _no_names)
+                loader = Loader(open_storage(Database(home), url).blobs, _no_names)
                 print(api_types.dumps((None, loader.load_bundle(bundle, name).interface)))
             except MemoryError:
                 sys.exit(1)  # So that the caller is told the limit.

@@ -72,11 +72,11 @@ def perform(stores: OwnerStores, job: Job, start: Callable[[Request], Evaluation
         members = tuple(member for member in candidate.members if member in computed)
         checks = tuple(check for check in candidate.checks if check in computed)
         answer = _store_answer(stores, evaluate(checks, members))
-        stores.repository.sync()
+        stores.blobs.sync()
         raise PartlyComputed(obstacle, tuple(computed), answer) from None
 
 
 def _store_answer(stores: OwnerStores, results: tuple[Result, ...]) -> Digest:
     artifacts = [stored for result in results for stored in result.artifacts]
     answer = JobResult(UNIT, artifacts, Raw(msgpack.encode(results)))
-    return stores.repository.put(io.BytesIO(msgpack.encode(answer))).identity
+    return stores.blobs.put(io.BytesIO(msgpack.encode(answer))).identity

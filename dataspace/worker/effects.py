@@ -18,9 +18,9 @@ class JobEffects:
 
     def write(self, effect: Effect) -> None:
         if effect.outputs:
-            repository = self._stores.repository
-            repository.sync()
-            self._stores.preserve(b for out in effect.outputs for b in blobs_in(repository, out))
+            store = self._stores.blobs
+            store.sync()
+            self._stores.preserve(b for out in effect.outputs for b in blobs_in(store, out))
         self._stores.effects.write(self._job, effect)
 
     def remove(self, id: Digest) -> None:

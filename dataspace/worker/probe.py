@@ -70,7 +70,7 @@ def _is_alone_on_host(stores: OwnerStores, loaded: Loaded) -> bool:
     """Find a host exec however its image is written. A manifest counts its imports' execs too."""
     if not loaded.bundle:
         return False
-    own, *imported = manifests_of(stores.repository, loaded.bundle, loaded.bundle).values()
+    own, *imported = manifests_of(stores.blobs, loaded.bundle, loaded.bundle).values()
     return own.runs_on_host and not any(manifest.runs_on_host for manifest in imported)
 
 

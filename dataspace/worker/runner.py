@@ -82,7 +82,7 @@ def perform(
         try:
             with guarded:
                 outcome, is_final, params = _answer(stores, job, reporter)
-                stores.repository.sync()
+                stores.blobs.sync()
         except candidates.PartlyComputed as partly:
             outcome, partial_answer = ErrorInfo.of(partly.obstacle), partly.answer
             reporter.computed = partly.computed
@@ -109,18 +109,18 @@ def _answer(
     if job.question.candidate:
         return candidates.perform(stores, job, start), False, None
     evaluation = start(_request(stores, job))
-    answer = store_job_result(stores.repository, stores.sources(), *evaluation.evaluate())
+    answer = store_job_result(stores.blobs, stores.sources(), *evaluation.evaluate())
     return answer, evaluation.is_final and job.question.command == "get", evaluation.params_digest
 
 
 def _apply_bans(stores: OwnerStores, job: Job) -> None:
     """Keep bytes that were purged under the name's prefix out of the job's params and outputs."""
-    repository, name = stores.repository, parse_ref(job.question.version).name
-    if repository.bans.has_any_under(name):
-        repository.bans.scope = (name,)
+    store, name = stores.blobs, parse_ref(job.question.version).name
+    if stores.storage.tombstones.has_any_under(name):
+        stores.storage.tombstones.scope = (name,)
         for stored in job.inputs:
-            for digest in blobs_in(repository, stored):
-                repository.bans.refuse(digest, "a param")
+            for digest in blobs_in(store, stored):
+                stores.storage.tombstones.refuse(digest, "a param")
 
 
 def _request(stores: OwnerStores, job: Job) -> Request:

@@ -85,7 +85,7 @@ def test_plain_data_is_read_with_no_evaluation(backend, monkeypatch):
     publish(backend, "a/data", "data.txt", "hello")
     monkeypatch.delattr(in_process, "Evaluation")
     file = evaluate(backend, "a/data")
-    assert transfer.read_blob(backend.stores.repository, file.identity) == b"hello"
+    assert transfer.read_blob(backend.stores.blobs, file.identity) == b"hello"
 
 
 def test_a_false_check_or_a_dry_run_publishes_nothing(backend):

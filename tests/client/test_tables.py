@@ -158,10 +158,10 @@ def test_only_what_is_read_is_fetched_from_a_server(server, another_machine, tmp
     dataspace.publish("t", "t.parquet")
     dataspace.publish("d", "d")
     another_machine()
-    from dataspace.backends.http.ranges import BlobReader
+    from dataspace.backends.http.blobs import _RangeReader
 
-    sizes, read = [], BlobReader.read
-    monkeypatch.setattr(BlobReader, "read", lambda s, a, b: sizes.append(b - a) or read(s, a, b))
+    sizes, read = [], _RangeReader.read
+    monkeypatch.setattr(_RangeReader, "read", lambda s, a, b: sizes.append(b - a) or read(s, a, b))
     assert dataspace.get("t").to_arrow(["c7"]) == wide.select(["c7"])
     assert 0 < sum(sizes) < os.path.getsize("t.parquet") / 5
     with fsspec.open("dataspace://d:Main/7") as stream, open("d/7", "rb") as original:

@@ -14,9 +14,10 @@ import pytest
 
 import dataspace
 from dataspace_evaluator.core.digests import digest_of
-from dataspace_evaluator.storage.blobs.s3 import S3Repository, roots_of
+from dataspace_evaluator.storage.blobs.shared import SharedBlobStore
 from dataspace_evaluator.storage.gc import shared as collecting
 from dataspace_evaluator.storage.gc import shared_leases
+from dataspace_evaluator.storage.gc.roots import new_root_name, root_directory, write_root
 from support import write
 from support.cloud import refusal
 from support.engine import as_json, one_exec, run_counted, started, wait_for
@@ -220,11 +221,11 @@ def test_a_store_of_a_later_release_is_left_alone(cli, shared):
 
 
 def test_a_fork_can_use_the_store(shared):
-    repository = S3Repository(shared.url("store"))
-    digest = repository.put(BytesIO(b"parent")).digest
+    store = SharedBlobStore(shared.url("store"))
+    digest = store.put(BytesIO(b"parent")).digest
 
     def child():
-        own = S3Repository(shared.url("store"))
+        own = SharedBlobStore(shared.url("store"))
         assert not own.missing(
             [digest, *(own.put(BytesIO(data)).digest for data in (b"child", LARGE))]
         )
@@ -263,9 +264,9 @@ def test_gc_keeps_what_any_machine_has_published_or_lately_used(
 
 
 def collect(url):
-    collection = collecting.Collection(S3Repository(url), 0)
+    collection = collecting.SharedCollection(SharedBlobStore(url), 0)
     return collection, [
-        digest for digest, _, is_garbage in collection.survey(None, list, []) if is_garbage
+        digest for digest, _, is_garbage in collection.mark(None, list, []) if is_garbage
     ]
 
 
@@ -275,7 +276,7 @@ def test_gc_spares_what_comes_into_use_while_it_works(shared, wire):
         shared.put(blob(data), data)
     collection, garbage = collect(url)
     assert set(garbage) == {early, late}
-    user, told = S3Repository(url), []
+    user, told = SharedBlobStore(url), []
     assert user.missing([early]) == set()
     asker = threading.Thread(target=lambda: told.append(user.missing([late])))
 
@@ -290,13 +291,13 @@ def test_gc_spares_what_comes_into_use_while_it_works(shared, wire):
             )
 
     wire.spoil = ask_too_late
-    assert collection.remove(garbage) == {late}
+    assert collection.sweep(garbage) == {late}
     asker.join()
     assert told == [{late}]
 
 
 def test_gc_spares_what_is_uploaded_for_a_live_run_until_that_is_done(shared):
-    (run := S3Repository(shared.url("store"))).lease.begin()
+    (run := SharedBlobStore(shared.url("store"))).lease.begin()
     shared.put(blob(b"from a worker"), b"from a worker")
     assert collect(run.url)[1] == []
     run.close()
@@ -304,13 +305,16 @@ def test_gc_spares_what_is_uploaded_for_a_live_run_until_that_is_done(shared):
 
 
 def test_a_process_that_slept_past_its_lease_asks_again(shared, monkeypatch):
-    sleeper, later = S3Repository(shared.url("store")), time.time() + shared_leases.SILENCE + 60
+    sleeper, later = (
+        SharedBlobStore(shared.url("store")),
+        time.time() + shared_leases.LEASE_TIMEOUT_SECONDS + 60,
+    )
     digest = sleeper.put(BytesIO(b"known")).digest
     monkeypatch.setattr(time, "time", lambda: later)
-    collection = collecting.Collection(S3Repository(sleeper.url), 0)
+    collection = collecting.SharedCollection(SharedBlobStore(sleeper.url), 0)
     monkeypatch.setattr(collection, "_clock", time.time)
-    assert list(collection.survey(None, list, [])) == [(digest, 5, True)]
-    collection.remove([digest])
+    assert list(collection.mark(None, list, [])) == [(digest, 5, True)]
+    collection.sweep([digest])
     assert sleeper.missing([digest]) == {digest}
 
 
@@ -324,26 +328,28 @@ def test_gc_leaves_what_is_not_the_stores(cli, shared):
 
 def test_gc_keeps_the_roots_of_a_publish_that_starts_while_it_looks(shared, monkeypatch):
     shared.put(blob(b"new"), b"new")
-    publisher = S3Repository(shared.url("store"))
-    collection = collecting.Collection(S3Repository(publisher.url), 0)
+    publisher = SharedBlobStore(shared.url("store"))
+    collection = collecting.SharedCollection(SharedBlobStore(publisher.url), 0)
     sort_leases = collection._sort_leases
 
     def then_publish():
         since = sort_leases()
-        publisher.write_root(publisher.new_root_name(roots_of("catalog")), [digest_of(b"new")])
+        write_root(
+            publisher, new_root_name(publisher, root_directory("catalog")), [digest_of(b"new")]
+        )
         return since
 
     monkeypatch.setattr(collection, "_sort_leases", then_publish)
     roots = SimpleNamespace(own=list, add=len, forget=len)
-    assert [is_garbage for *_, is_garbage in collection.survey(roots, list, [])] == [False]
-    collection.remove([])
+    assert [is_garbage for *_, is_garbage in collection.mark(roots, list, [])] == [False]
+    collection.sweep([])
     publisher.close()
     assert collect(publisher.url)[1] == []
 
 
 @pytest.mark.parametrize("request_has", ["list-type", "?uploads"])
 def test_a_listing_and_an_upload_go_on_after_credentials_expire(shared, wire, request_has):
-    bucket = S3Repository(shared.url("store")).bucket
+    bucket = SharedBlobStore(shared.url("store")).objects
     old, expired = bucket.aws.session, refusal(400, "ExpiredToken")
     wire.spoil = lambda e: request_has in e.path and bucket.aws.session is old and expired(e)
     bucket.upload("d/large", BytesIO(LARGE), len(LARGE))
@@ -353,7 +359,7 @@ def test_a_listing_and_an_upload_go_on_after_credentials_expire(shared, wire, re
 def test_an_upload_whose_last_answer_is_lost(shared, wire):
     faults = ["drop", None, "drop"]  # obstore's, its second try, and botocore's.
     wire.spoil = lambda e: faults.pop() if faults and b"<CompleteMultipart" in e.body else None
-    S3Repository(shared.url("store")).put(BytesIO(LARGE))
+    SharedBlobStore(shared.url("store")).put(BytesIO(LARGE))
     assert (shared.get(blob(LARGE)) == LARGE, faults) == (True, [])
 
 

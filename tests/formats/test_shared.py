@@ -11,10 +11,10 @@ from msgspec import msgpack
 
 from dataspace_evaluator.clusters.ec2.deployment import read_deployment
 from dataspace_evaluator.engine.keys import decode_key_inputs
-from dataspace_evaluator.storage.blobs.tiered import Store
 from dataspace_evaluator.storage.blobs.transfer import read_blob
 from dataspace_evaluator.storage.database import Database
 from dataspace_evaluator.storage.s3.bucket import Bucket
+from dataspace_evaluator.storage.wiring import open_storage
 from support import write
 from support.cloud import create_table
 from support.engine import as_json
@@ -38,10 +38,10 @@ def sample(request, shared, aws, home, monkeypatch):
 
 @pytest.mark.parametrize(("table", "lines"), [("", 3), ("dynamodb://records", 4)])
 def test_records_and_their_results_are_readable(shared, home, table, lines):
-    with closing(Store(Database(str(home)), shared.url("store"), table)) as store:
+    with closing(open_storage(Database(str(home)), shared.url("store"), table)) as storage:
         results = [
-            read_blob(store, record.outputs[0].digest).decode().split()
-            for _, record in store.action_cache.scan()
+            read_blob(storage.blobs, record.outputs[0].digest).decode().split()
+            for _, record in storage.action_cache.scan()
             if record.label == "tail.Main" and decode_key_inputs(record.key_inputs).script
         ]
     assert LARGE.split()[-lines:] in results

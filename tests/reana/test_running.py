@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 import dataspace
-from dataspace_evaluator.storage.blobs.disk import DiskRepository
+from dataspace_evaluator.storage.blobs.disk import DiskBlobStore
 from reana.workflows import run, workflow
 from support import engine, read_tree, write
 
@@ -150,9 +150,9 @@ def test_only_what_a_command_changes_is_stored(cli, any_image, size, monkeypatch
         outputs={"files": ["heads"]},
     )
     cli.ok("run", "reana.yaml:Steps/s1")
-    stored, put = [], DiskRepository.put
+    stored, put = [], DiskBlobStore.put
     monkeypatch.setattr(
-        DiskRepository, "put", lambda *args: stored.append(file := put(*args)) or file
+        DiskBlobStore, "put", lambda *args: stored.append(file := put(*args)) or file
     )
     heads = run(cli)[0]["heads"].split()
     assert heads[1::4] + heads[3::4] == ["d/a", "d/d", "d/e", "d/moved", "xa", "dd", "ee", "cc"]

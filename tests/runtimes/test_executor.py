@@ -15,21 +15,21 @@ from dataspace_evaluator.core.errors import ExecError
 from dataspace_evaluator.model.artifacts import Dir, inline_file
 from dataspace_evaluator.model.execs import ExecSpec, Inputs, Output, Resources
 from dataspace_evaluator.storage.blobs import transfer
-from dataspace_evaluator.storage.blobs.tiered import Store
 from dataspace_evaluator.storage.database import Database
 from dataspace_evaluator.storage.sources.stat_cache import StatCache
+from dataspace_evaluator.storage.wiring import open_storage
 from support import cloud
 from support.engine import wait_for
 
 A, B = inline_file(b"a"), inline_file(b"b")
 
 
-def context_for(database, repository, setting="", key_path=""):
+def context_for(database, store, setting="", key_path=""):
     return ClusterContext(
         setting=setting,
         key_path=key_path,
-        local=LocalExecutor(database, repository, StatCache(database), print),
-        store=repository,
+        local=LocalExecutor(database, store, StatCache(database), print),
+        store=store,
         cache_directory=database.directory,
         notify=print,
         charge=print,
@@ -39,10 +39,10 @@ def context_for(database, repository, setting="", key_path=""):
 @pytest.fixture
 def on_this_machine(home):
     with closing(Database(str(home))) as database:
-        repository = Store(database)
-        context = context_for(database, repository)
+        store = open_storage(database).blobs
+        context = context_for(database, store)
         with closing(create_cluster(context)) as cluster:
-            yield context.local, cluster, context.local, repository, home
+            yield context.local, cluster, context.local, store, home
 
 
 @pytest.fixture(scope="module")
@@ -58,22 +58,26 @@ def on_dask(home, shared, one_worker):
     (dask, directory), executors = one_worker, SimpleQueue()
     with (
         closing(Database(str(home))) as database,
-        closing(Store(database, os.environ["DATASPACE_REPOSITORY"], table=None)) as repository,
+        closing(
+            open_storage(
+                database, os.environ["DATASPACE_REPOSITORY"], shares_action_cache=False
+            ).blobs
+        ) as store,
     ):
-        context = context_for(database, repository, dask.address, str(dask.key))
+        context = context_for(database, store, dask.address, str(dask.key))
         with closing(create_cluster(context)) as cluster:
             cluster.open(SimpleNamespace(on_executor_joined=lambda one, *_: executors.put(one)))
             while (executor := executors.get(timeout=60)) is context.local:
                 pass
-            yield context.local, cluster, executor, repository, directory
+            yield context.local, cluster, executor, store, directory
 
 
 class Bench:
     """An executor, its cluster, the repository that its results go to, and where it keeps files."""
 
-    def __init__(self, environments, cluster, executor, repository, directory, image):
+    def __init__(self, environments, cluster, executor, store, directory, image):
         self.environments, self.cluster, self.executor = environments, cluster, executor
-        self.repository, self.directory = repository, directory
+        self.store, self.directory = store, directory
         self.image = None if image == "host" else environments.resolve(image)
 
     def spec(self, *script, **fields):
@@ -95,8 +99,8 @@ class Bench:
         if outcome.error:
             raise outcome.error
         printed, *others = outcome.outputs
-        loaded = [transfer.load(self.repository, stored) for stored in others]
-        return transfer.read_blob(self.repository, printed.digest), *loaded
+        loaded = [transfer.load(self.store, stored) for stored in others]
+        return transfer.read_blob(self.store, printed.digest), *loaded
 
 
 @pytest.fixture(params=["on_this_machine", "on_dask"])
@@ -144,7 +148,7 @@ def test_mounts_need_a_container(bench):
 def test_a_failure_has_its_log_and_says_whether_to_try_again(bench):
     outcomes = [bench.submit(b"echo no >&2; exit %d" % status).result() for status in (1, 75)]
     assert [outcome.retry_reason for outcome in outcomes] == [None, "temporary"]
-    assert transfer.read_blob(bench.repository, outcomes[0].log) == b"no\n"
+    assert transfer.read_blob(bench.store, outcomes[0].log) == b"no\n"
 
 
 def test_use_is_measured(bench):

@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 
 from dataspace_evaluator.sandbox import logs
 from dataspace_evaluator.storage.blobs import transfer
-from dataspace_evaluator.storage.blobs.disk import DiskRepository
 from dataspace_evaluator.storage.database import Database
+from dataspace_evaluator.storage.wiring import open_storage
 from support import write
 from support.engine import as_json, module, one_exec, run_counted
 
@@ -123,14 +123,14 @@ def test_masking_does_not_depend_on_how_the_log_arrives(tmp_path, chunks, secret
 )
 def test_a_log_past_the_limit_keeps_its_start_and_end(home, tmp_path, monkeypatch, lines, is_whole):
     monkeypatch.setattr(logs, "MAX_LOG_SIZE", 64 << 10)
-    log, repository = (
+    log, store = (
         logs.Log(os.fsencode(tmp_path / "spool"), []),
-        DiskRepository(Database(str(home))),
+        open_storage(Database(str(home))).blobs,
     )
     written = [b"%05d\n" % number for number in range(lines)]
     for line in written:
         log.write(line)
-    kept = transfer.read_blob(repository, log.store(repository))
+    kept = transfer.read_blob(store, log.store(store))
     assert (kept == b"".join(written), b"bytes left out" in kept) == (is_whole, not is_whole)
     assert (kept[:6], kept[-6:], (tmp_path / "spool").exists()) == (written[0], written[-1], False)
 

@@ -42,9 +42,9 @@ def upload(app, token, *blobs):
 
 def uploaded(app, token, bundle, *, but=()):
     """The bundle, once the token has uploaded its blobs."""
-    repository = app.operator.repository
-    digests = set(own_blobs(repository, bundle, "")) - set(but)
-    upload(app, token, *(repository.open(digest).read() for digest in digests))
+    store = app.operator.repository
+    digests = set(own_blobs(store, bundle, "")) - set(but)
+    upload(app, token, *(store.open(digest).read() for digest in digests))
     return bundle
 
 
@@ -148,7 +148,7 @@ def test_an_import_must_be_readable_and_be_what_it_claims(app):
 
     def claiming(version, token):
         forged = replace(module, imports={text: replace(entry, version=version)})
-        bundle = write_manifest(stores.repository, replace(manifest, modules=[forged]))
+        bundle = write_manifest(stores.blobs, replace(manifest, modules=[forged]))
         body = {"bundle": uploaded(app, token, bundle, but=[entry.bundle])}
         return refusal(app.call("POST names/a/x", token, json=body))
 

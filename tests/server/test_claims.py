@@ -73,7 +73,7 @@ def forge(app, name, source=HONEST, changes=None, **body):
     result = replace(
         genuine[0], artifacts=(ArtifactRef("file", digest_of(b"forged"), 6),), **changes or {}
     )
-    blobs = [stores.repository.open(d).read() for d in own_blobs(stores.repository, bundle, "")]
+    blobs = [stores.blobs.open(d).read() for d in own_blobs(stores.blobs, bundle, "")]
     app.call("POST uploads", app.admin, data=msgpack.encode([*blobs, b"forged"]))
     body = {"bundle": bundle, "results": [to_builtins(result)], **body}
     return app.call(f"POST names/{name}", app.admin, json=body)

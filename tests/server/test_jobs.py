@@ -241,7 +241,7 @@ def test_a_publish_that_will_be_denied_uploads_nothing(server):
     with pytest.raises(dataspace.DeniedError, match="needs the role `publish`"):
         dataspace.Client(token=server.token("run")).publish("denied", "data")
     with server.stores() as stores:
-        assert stores.repository.missing([hashlib.sha256(b"unwelcome").hexdigest()])
+        assert stores.blobs.missing([hashlib.sha256(b"unwelcome").hexdigest()])
 
 
 def test_a_server_ignores_the_settings_of_a_client(cli, tmp_path, monkeypatch):

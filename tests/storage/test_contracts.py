@@ -12,11 +12,12 @@ from dataspace_evaluator.core.errors import NotFoundError
 from dataspace_evaluator.model.artifacts import ArtifactRef
 from dataspace_evaluator.model.execs import CacheEntry
 from dataspace_evaluator.storage.action_cache.dynamodb import DynamoActionCache
-from dataspace_evaluator.storage.action_cache.s3 import S3ActionCache
+from dataspace_evaluator.storage.action_cache.shared import SharedActionCache
 from dataspace_evaluator.storage.action_cache.sqlite import SqliteActionCache
-from dataspace_evaluator.storage.blobs.disk import PACKED_SIZE, DiskRepository
-from dataspace_evaluator.storage.blobs.s3 import S3Repository
+from dataspace_evaluator.storage.blobs.disk import PACKED_SIZE, DiskBlobStore
+from dataspace_evaluator.storage.blobs.shared import SharedBlobStore
 from dataspace_evaluator.storage.database import Database
+from dataspace_evaluator.storage.gc.tombstones import Tombstones
 from dataspace_evaluator.storage.ranges import PART_SIZE
 from support.cloud import create_table
 
@@ -31,7 +32,7 @@ def database(home):
 
 @pytest.fixture
 def disk_repository(database):
-    return lambda: DiskRepository(database)
+    return lambda: DiskBlobStore(database, Tombstones(database))
 
 
 @pytest.fixture
@@ -41,12 +42,12 @@ def local_action_cache(database):
 
 @pytest.fixture
 def s3_repository(s3):
-    return lambda: S3Repository(s3.url("store"))
+    return lambda: SharedBlobStore(s3.url("store"))
 
 
 @pytest.fixture
 def s3_action_cache(s3_repository):
-    return S3ActionCache(s3_repository())
+    return SharedActionCache(s3_repository())
 
 
 @pytest.fixture
@@ -77,40 +78,38 @@ def record(key_inputs, output):
 
 @pytest.mark.parametrize("size", SIZES)
 def test_a_blob_is_readable_at_once_and_by_others_after_sync(connect, size):
-    repository, data = connect(), content(size)
-    file = repository.put(BytesIO(data))
+    store, data = connect(), content(size)
+    file = store.put(BytesIO(data))
     assert (file.digest, file.size) == (digest_of(data), size)
-    with repository.open(file.digest) as stream:
+    with store.open(file.digest) as stream:
         stream.seek(size // 2)
         assert stream.read() == data[size // 2 :]
-    repository.sync()
+    store.sync()
     with connect().open(file.digest) as stream:
         assert stream.read() == data
 
 
 @pytest.mark.parametrize("size", SIZES)
 def test_equal_bytes_are_one_blob(connect, size):
-    repository = connect()
+    store = connect()
     with ThreadPoolExecutor(4) as threads:
-        [digest] = {
-            f.digest for f in threads.map(repository.put, map(BytesIO, [content(size)] * 8))
-        }
-    assert repository.missing([digest]) == set()
+        [digest] = {f.digest for f in threads.map(store.put, map(BytesIO, [content(size)] * 8))}
+    assert store.missing([digest]) == set()
     for _ in range(2):
-        repository.delete(digest)
-        assert repository.missing([digest]) == {digest}
+        store.delete([digest])
+        assert store.missing([digest]) == {digest}
     with pytest.raises(NotFoundError):
-        repository.open(digest)
+        store.open(digest)
 
 
 def test_missing_takes_any_number_of_digests(connect):
-    repository = connect()
+    store = connect()
     with ThreadPoolExecutor(8) as threads:
-        files = threads.map(repository.put, (BytesIO(b"%d" % n) for n in range(0, 2400, 2)))
+        files = threads.map(store.put, (BytesIO(b"%d" % n) for n in range(0, 2400, 2)))
     stored = {file.digest for file in files}
-    repository.sync()
+    store.sync()
     asked = {digest_of(b"%d" % n) for n in range(2400)}
-    assert (connect().missing(asked), repository.missing([])) == (asked - stored, set())
+    assert (connect().missing(asked), store.missing([])) == (asked - stored, set())
 
 
 def test_a_put_that_fails_stores_nothing(connect, tmp_path):

@@ -175,10 +175,10 @@ def test_a_saved_file_gives_way_to_a_directory(cli, save):
 
 
 def test_a_failed_write_changes_nothing(save, monkeypatch):
-    def fill_the_disk(repository, file, path, mode, write_file=transfer.write_file):
+    def fill_the_disk(store, file, path, mode, write_file=transfer.write_file):
         if file.size > 1:
             raise OSError(28, "No space left on device")
-        write_file(repository, file, path, mode)
+        write_file(store, file, path, mode)
 
     save({"a": "1", "b": "1"})
     monkeypatch.setattr(transfer, "write_file", fill_the_disk)

@@ -15,8 +15,9 @@ from dataspace_evaluator.engine.keys import KeyInputs
 from dataspace_evaluator.model.artifacts import ArtifactRef, inline_file
 from dataspace_evaluator.model.execs import CacheEntry
 from dataspace_evaluator.storage.blobs import transfer
-from dataspace_evaluator.storage.blobs.disk import LARGE_SIZE, DiskRepository
+from dataspace_evaluator.storage.blobs.disk import LARGE_SIZE
 from dataspace_evaluator.storage.database import FORMAT, Database
+from dataspace_evaluator.storage.wiring import open_storage
 from support import read_tree, write
 from support.engine import one_exec, run_counted
 from support.store import damage_blobs, delete_blobs, sql
@@ -31,9 +32,9 @@ def make(cli, size, kind="file"):
 
 
 @pytest.fixture
-def repository(home):
+def store(home):
     with closing(Database(str(home))) as database:
-        yield DiskRepository(database)
+        yield open_storage(database).blobs
 
 
 def test_a_newer_format_is_refused_and_left_alone(cli, home):
@@ -100,13 +101,13 @@ def test_a_damaged_listing_is_rebuilt_at_once_with_its_files(cli, home, size):
     assert read_tree("got") == {"f": " " * size}
 
 
-def test_one_bad_read_does_not_drop_a_sound_blob(repository, monkeypatch):
-    digest = repository.put(BytesIO(b"the only copy")).digest
-    misreads, sound = [BytesIO(b"the only")], repository.open
-    monkeypatch.setattr(repository, "open", lambda d: misreads.pop() if misreads else sound(d))
+def test_one_bad_read_does_not_drop_a_sound_blob(store, monkeypatch):
+    digest = store.put(BytesIO(b"the only copy")).digest
+    misreads, sound = [BytesIO(b"the only")], store.open
+    monkeypatch.setattr(store, "open", lambda d: misreads.pop() if misreads else sound(d))
     with pytest.raises(UnavailableError, match="misread"):
-        transfer.read_blob(repository, digest)
-    assert transfer.read_blob(repository, digest) == b"the only copy"
+        transfer.read_blob(store, digest)
+    assert transfer.read_blob(store, digest) == b"the only copy"
 
 
 def test_a_damaged_record_is_made_again(cli, home):
@@ -116,21 +117,21 @@ def test_a_damaged_record_is_made_again(cli, home):
 
 
 @pytest.mark.parametrize("size", [SMALL, LARGE])
-def test_a_stream_is_checked_as_it_is_read(repository, home, size):
-    file = repository.put(BytesIO(b"x" * (size - 1) + b"y"))
-    repository.sync()
-    with transfer.open_checked(repository, file) as stream:
+def test_a_stream_is_checked_as_it_is_read(store, home, size):
+    file = store.put(BytesIO(b"x" * (size - 1) + b"y"))
+    store.sync()
+    with store.open_verified(file) as stream:
         stream.seek(-1, os.SEEK_END)
         assert (stream.read(), stream.seek(0), len(stream.read())) == (b"y", 0, size)
     damage_blobs(home)
     with pytest.raises(DamagedError):
-        transfer.open_checked(repository, file)
+        store.open_verified(file)
 
 
-def test_a_blob_that_is_no_listing_is_no_dir(repository):
-    blob = repository.put(BytesIO(b"text"))
+def test_a_blob_that_is_no_listing_is_no_dir(store):
+    blob = store.put(BytesIO(b"text"))
     with pytest.raises(DamagedError, match="not the listing"):
-        transfer.load(repository, ArtifactRef("dir", blob.digest, blob.size))
+        transfer.load(store, ArtifactRef("dir", blob.digest, blob.size))
 
 
 def test_files_compare_by_content():

@@ -28,7 +28,7 @@ def submission(stores, ref, source, **options):
         bundle = publish.bundle(
             stores, publish.load_publishable(stores, str(path)), {}, RunOptions()
         )
-    stores.repository.sync()
+    stores.blobs.sync()
     return Submission(
         parse_ref(ref),
         bundle,

@@ -60,10 +60,10 @@ def test_a_large_table_is_summarised_once_and_not_waited_for(server):
             break
         time.sleep(0.1)
     assert table["row_count"] == 200_000
-    from dataspace.maintenance.gc import Retention
+    from dataspace.maintenance.gc import GarbageCollector
 
     with server.stores() as stores:
-        Retention(stores).collect(0, results_only=True, dry_run=False)
+        GarbageCollector(stores).collect(0, results_only=True, dry_run=False)
     assert get(server, "/api/v1/values/t").json()["table"] == table
 
 

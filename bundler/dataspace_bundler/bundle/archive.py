@@ -14,8 +14,9 @@ from typing import BinaryIO, cast
 from dataspace_evaluator.core.digests import Digest
 from dataspace_evaluator.model.artifacts import File
 from dataspace_evaluator.storage.blobs import transfer
-from dataspace_evaluator.storage.blobs.protocol import Repository
-from dataspace_evaluator.storage.streams import hashed
+from dataspace_evaluator.storage.blobs.protocol import BlobStore
+from dataspace_evaluator.storage.blobs.tiered import TieredStore
+from dataspace_evaluator.storage.streams import hashed, open_target
 
 from .manifest import blobs_of, damaged
 
@@ -29,17 +30,17 @@ _COMPRESSIONS = zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED
 _BLOB = re.compile(r"blobs/([0-9a-f]{64})")
 
 
-def write_archive(repository: Repository, bundle: Digest, path: str) -> list[Digest]:
+def write_archive(store: TieredStore, bundle: Digest, path: str) -> list[Digest]:
     """Write a bundle to a `.dsb` file, and return the blobs that the file holds."""
-    blobs = sorted(set(blobs_of(repository, bundle, path)))
+    blobs = sorted(set(blobs_of(store, bundle, path)))
     members = {_MANIFEST: bundle} | {f"blobs/{blob}": blob for blob in blobs if blob != bundle}
-    with transfer.open_target(os.fsencode(path)) as out, zipfile.ZipFile(out, "w") as archive:
+    with open_target(os.fsencode(path)) as out, zipfile.ZipFile(out, "w") as archive:
         archive.writestr(_member_info(_CHECKSUM, 0), f"{bundle}  {_MANIFEST}\n")
         for name, digest in members.items():
-            with repository.open(digest) as stream:
+            with store.open(digest) as stream:
                 size = stream.seek(0, os.SEEK_END)
             with archive.open(_member_info(name, size), "w") as member:
-                transfer.copy_file(repository, File(size, digest), member.write)
+                transfer.copy_file(store, File(size, digest), member.write)
     return blobs
 
 
@@ -52,10 +53,10 @@ def _member_info(name: str, size: int) -> zipfile.ZipInfo:
     return info
 
 
-def read_archive(repository: Repository, path: str) -> Digest:
+def read_archive(store: BlobStore, path: str) -> Digest:
     """Verify and store every member of a `.dsb` file, and return the bundle's digest."""
     with open(path, "rb") as stream, open_zip(stream, path, [_MANIFEST, _CHECKSUM]) as archive:
-        return _unpack(repository, archive, path)
+        return _unpack(store, archive, path)
 
 
 @contextmanager
@@ -77,7 +78,7 @@ def open_zip(stream: BinaryIO, name: str, required: list[str]) -> Iterator[zipfi
         raise damaged(name, f"it is not a whole ZIP archive ({error})") from None
 
 
-def _unpack(repository: Repository, archive: zipfile.ZipFile, path: str) -> Digest:
+def _unpack(store: BlobStore, archive: zipfile.ZipFile, path: str) -> Digest:
     members = [info for info in archive.infolist() if info.filename != "blobs/"]
     with archive.open(_CHECKSUM) as checksum:
         bundle = Digest(checksum.read(64).decode())
@@ -90,13 +91,13 @@ def _unpack(repository: Repository, archive: zipfile.ZipFile, path: str) -> Dige
         elif info.filename != _CHECKSUM:
             raise damaged(path, f"it has the stray member {info.filename!r}")
     digests = set(expected.values())
-    absent = repository.missing(digests)
+    absent = store.missing(digests)
     for info, digest in expected.items():
         with archive.open(info) as member:
-            found = repository.put(cast(BinaryIO, member)) if digest in absent else hashed(member)
+            found = store.put(cast(BinaryIO, member)) if digest in absent else hashed(member)
         if found.digest != digest:
             raise damaged(path, f"{info.filename} has been altered")
-    for digest in blobs_of(repository, bundle, path):
+    for digest in blobs_of(store, bundle, path):
         if digest not in digests:
             raise damaged(path, f"blobs/{digest} is missing")
     return bundle

@@ -14,7 +14,7 @@ from dataspace_evaluator.language.syntax.lexer import decode_text, encode_text
 from dataspace_evaluator.language.types.modules import FrozenInputs, Loaded, Module
 from dataspace_evaluator.model.artifacts import Artifact, ArtifactRef, Dir
 from dataspace_evaluator.model.execs import Image
-from dataspace_evaluator.storage.blobs.protocol import Repository
+from dataspace_evaluator.storage.blobs.protocol import BlobStore
 from dataspace_evaluator.storage.contents.protocol import Contents
 from dataspace_evaluator.storage.sources.ignore_rules import IGNORE_FILE, sensitive_files
 from dataspace_evaluator.storage.sources.protocol import Sources
@@ -35,13 +35,13 @@ from .manifest import (
 )
 
 
-def freeze_data(repository: Repository, *data: FrozenData, copy_sources: bool = False) -> Digest:
+def freeze_data(store: BlobStore, *data: FrozenData, copy_sources: bool = False) -> Digest:
     """Store a bundle that exports the first of `data` as `Main`, and any second one as `Raw`."""
-    modules = [ModuleEntry("data.rf", put_bytes(repository, _data_module_source(data)))]
+    modules = [ModuleEntry("data.rf", put_bytes(store, _data_module_source(data)))]
     needs_new_format = any(d.refinement and not d.refinement.has_only_text_types for d in data)
     format = FORMAT if needs_new_format else DATA_FORMAT
     manifest = Manifest(format, modules, data=list(data), copies_sources=copy_sources)
-    return write_manifest(repository, without_implied_suffixes(manifest))
+    return write_manifest(store, without_implied_suffixes(manifest))
 
 
 def plain_data(manifest: Manifest) -> FrozenData | None:
@@ -68,7 +68,7 @@ def _data_module_source(data: Sequence[FrozenData]) -> bytes:
 def freeze(
     loaded: Loaded,
     params: Mapping[str, Value],
-    repository: Repository,
+    store: BlobStore,
     sources: Sources,
     contents: Contents,
     resolve: Callable[[str], Image] | None,
@@ -84,20 +84,20 @@ def freeze(
     if loaded.bundle and not (params or copy_sources):
         return loaded.bundle
 
-    def store(artifact: Artifact) -> ArtifactRef:
+    def put(artifact: Artifact) -> ArtifactRef:
         _refuse_sensitive(artifact)
         return sources.store(artifact, copy_sources=copy_sources)
 
     entry = loaded.module
     assert isinstance(entry, Module)
-    found = explore(loaded, params, sources, contents, resolve, store, copy_sources=copy_sources)
+    found = explore(loaded, params, sources, contents, resolve, put, copy_sources=copy_sources)
     earlier = entry.frozen or FrozenInputs({}, {})
     data = {**earlier.data, **found.data}
     images = {**earlier.images, **found.images}
     withheld = {**earlier.withheld, **found.withheld}
     if copy_sources:
         data |= {
-            key: store(sources.load(each)) for key, each in data.items() if each.has_remote_files
+            key: put(sources.load(each)) for key, each in data.items() if each.has_remote_files
         }
     paths = _module_paths(entry)
     order = {module: index for index, module in enumerate(paths)}
@@ -108,10 +108,10 @@ def freeze(
     entries = [
         ModuleEntry(
             path,
-            put_bytes(repository, encode_text(module.syntax.source.text)),
+            put_bytes(store, encode_text(module.syntax.source.text)),
             _imports(module, order),
             _freeze_params(
-                module, defaults[module], sources, store, entry_urls if module is entry else {}
+                module, defaults[module], sources, put, entry_urls if module is entry else {}
             ),
         )
         for module, path in paths.items()
@@ -138,7 +138,7 @@ def freeze(
         copies_sources=copy_sources,
         read_files=sorted(found.read_files | (earlier.read_files or set())),
     )
-    return write_manifest(repository, manifest)
+    return write_manifest(store, manifest)
 
 
 def _refuse_sensitive(artifact: Artifact) -> None:
@@ -159,7 +159,7 @@ def _freeze_params(
     module: Module,
     values: Mapping[str, Value],
     sources: Sources,
-    store: Callable[[Artifact], ArtifactRef],
+    put: Callable[[Artifact], ArtifactRef],
     urls: Mapping[str, str],
 ) -> dict[str, FrozenParam]:
     frozen = {}
@@ -170,7 +170,7 @@ def _freeze_params(
             value = sources.look_up(value.kind, value.url)
         artifacts: list[Artifact] = []
         plain = to_python(value, param.type, collect_into(artifacts), for_json=True)
-        frozen[name] = FrozenParam(plain, list(map(store, artifacts)), urls.get(name, ""))
+        frozen[name] = FrozenParam(plain, list(map(put, artifacts)), urls.get(name, ""))
     return frozen
 
 

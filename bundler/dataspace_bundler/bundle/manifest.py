@@ -24,7 +24,7 @@ from dataspace_evaluator.model.execs import Image
 from dataspace_evaluator.model.filenames import may_be_gzipped, suffix_of_format, suffix_of_url
 from dataspace_evaluator.model.refinements import Refinement
 from dataspace_evaluator.storage.blobs import transfer
-from dataspace_evaluator.storage.blobs.protocol import Repository
+from dataspace_evaluator.storage.blobs.protocol import BlobStore
 
 FORMAT = 2
 DATA_FORMAT = 1
@@ -119,25 +119,25 @@ class Manifest(Struct, frozen=True, omit_defaults=True):
             yield from ((k, v) for k, v in module.imports.items() if isinstance(v, BundleImport))
 
 
-def put_bytes(repository: Repository, data: bytes) -> ArtifactRef:
+def put_bytes(store: BlobStore, data: bytes) -> ArtifactRef:
     """Store bytes as a file, and return a reference to it."""
-    return transfer.shorten(repository, repository.put(io.BytesIO(data)))
+    return transfer.shorten(store, store.put(io.BytesIO(data)))
 
 
-def write_manifest(repository: Repository, manifest: Manifest) -> Digest:
+def write_manifest(store: BlobStore, manifest: Manifest) -> Digest:
     """Store a manifest, and return its digest, which is the bundle's."""
     # msgspec cannot write the escapes that stand for non-UTF-8 bytes, so `json` does.
     try:
         text = json.dumps(msgspec.to_builtins(manifest), indent=1)
     except ValueError as error:
         raise UsageError(f"a param cannot be frozen: {error}") from None
-    return put_bytes(repository, text.encode() + b"\n").digest
+    return put_bytes(store, text.encode() + b"\n").digest
 
 
-def read_manifest(repository: Repository, digest: Digest, name: str) -> Manifest:
+def read_manifest(store: BlobStore, digest: Digest, name: str) -> Manifest:
     """Read a bundle's manifest, or raise an error about `name` if it is damaged or too new."""
     try:
-        text = transfer.read_blob(repository, digest).decode()
+        text = transfer.read_blob(store, digest).decode()
         if "\\ud" in text.lower():  # JSON can hold half a character, which stands for no bytes.
             encode_text(json.dumps(json.loads(text, parse_int=str), ensure_ascii=False))
         data = json.loads(text, parse_int=parse_digits)
@@ -184,19 +184,19 @@ def without_implied_suffixes(manifest: Manifest) -> Manifest:
     return shorter if _with_suffixes(shorter) == _with_suffixes(manifest) else manifest
 
 
-def manifests_of(repository: Repository, bundle: Digest, name: str) -> dict[Digest, Manifest]:
+def manifests_of(store: BlobStore, bundle: Digest, name: str) -> dict[Digest, Manifest]:
     """Return the bundle's manifest, and then those of every bundle that it imports."""
     found: dict[Digest, Manifest] = {}
     waiting = [bundle]
     for digest in waiting:
         if digest not in found:
-            found[digest] = read_manifest(repository, digest, name)
+            found[digest] = read_manifest(store, digest, name)
             waiting += [entry.bundle for _, entry in found[digest].bundle_imports()]
     return found
 
 
 def blobs_of(
-    repository: Repository, bundle: Digest, name: str, *, with_versions: bool = True
+    store: BlobStore, bundle: Digest, name: str, *, with_versions: bool = True
 ) -> Iterator[Digest]:
     """Yield every blob that the bundle and its imports need, each before it is read here.
 
@@ -205,9 +205,9 @@ def blobs_of(
     waiting, seen = [bundle], {bundle}
     while waiting:
         yield waiting[-1]
-        manifest = read_manifest(repository, waiting.pop(), name)
+        manifest = read_manifest(store, waiting.pop(), name)
         for stored in (*(module.source for module in manifest.modules), *manifest.inputs()):
-            yield from transfer.blobs_in(repository, stored)
+            yield from transfer.blobs_in(store, stored)
         entries = (entry for _, entry in manifest.bundle_imports())
         imported = {entry.bundle for entry in entries if with_versions or not entry.version} - seen
         waiting += imported

@@ -24,7 +24,7 @@ from dataspace_evaluator.language.types.modules import FrozenInputs, Loaded
 from dataspace_evaluator.language.types.subtyping import is_subtype
 from dataspace_evaluator.model.artifacts import Artifact, Kind
 from dataspace_evaluator.storage.blobs import transfer
-from dataspace_evaluator.storage.blobs.protocol import Repository
+from dataspace_evaluator.storage.blobs.protocol import BlobStore
 from dataspace_evaluator.storage.sources.lookup import nearest_path
 
 from ..bundle.manifest import (
@@ -50,8 +50,8 @@ Resolve = Callable[[str], tuple[Digest, str]]
 class Loader:
     """Loads modules and their imports. It reads each only once, so use one for each command."""
 
-    def __init__(self, repository: Repository, resolve: Resolve) -> None:
-        self.repository = repository
+    def __init__(self, store: BlobStore, resolve: Resolve) -> None:
+        self.store = store
         self._resolve = resolve
         self._loaded: dict[str, Loaded | DataspaceError] = {}
         self._loading: dict[str, str] = {}
@@ -78,7 +78,7 @@ class Loader:
         """Load a bundle from the store. Messages call it `name`."""
 
         def load() -> Loaded:
-            manifest = read_manifest(self.repository, digest, name)
+            manifest = read_manifest(self.store, digest, name)
             return replace(self.thaw(manifest, name), bundle=digest)
 
         return self.load_once(digest, name, load)
@@ -148,7 +148,7 @@ class Loader:
             raise damaged(name, f"it lacks the module {path}")
 
         for module in manifest.modules:
-            data = transfer.read_blob(self.repository, module.source.digest)
+            data = transfer.read_blob(self.store, module.source.digest)
             importer = partial(imported, module.imports)
             language = frozen_language(module.path)
             loaded = language.load_source(f"{name}/{module.path}", data, importer, frozen)
@@ -178,4 +178,4 @@ class Loader:
 
     def _artifact(self, param: FrozenParam, index: Any, kind: Kind) -> Artifact | None:
         stored = param.artifacts[index]
-        return transfer.load(self.repository, stored) if stored.kind == kind else None
+        return transfer.load(self.store, stored) if stored.kind == kind else None

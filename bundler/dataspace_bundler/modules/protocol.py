@@ -16,7 +16,7 @@ from dataspace_evaluator.language.eval.printing import show, show_scalar
 from dataspace_evaluator.language.eval.values import Value
 from dataspace_evaluator.language.syntax.lexer import decode_source
 from dataspace_evaluator.language.types.modules import FrozenInputs, Importer, Loaded, Module
-from dataspace_evaluator.storage.blobs.protocol import Repository
+from dataspace_evaluator.storage.blobs.protocol import BlobStore
 
 MAX_SOURCE_BYTES = 16 << 20
 
@@ -24,7 +24,7 @@ MAX_SOURCE_BYTES = 16 << 20
 class LoadContext(Protocol):
     """The part of the loader that a kind of module may use."""
 
-    repository: Repository
+    store: BlobStore
 
     def load(self, path: str, directory: str = "") -> Loaded:
         """Load a module of any kind. Only a path that starts with `./` is within `directory`."""

@@ -13,6 +13,7 @@ from dataspace_evaluator.core.digests import Digest
 from dataspace_evaluator.engine.progress import Progress
 from dataspace_evaluator.model.grants import ANY_IMAGE, ANY_SOURCE
 from dataspace_evaluator.storage.database import Database
+from dataspace_evaluator.storage.wiring import open_storage
 
 from ...api_requests import PurgeBody
 from ...api_types import PurgeReport
@@ -26,7 +27,7 @@ from ...jobs.model import Job, is_job_id
 from ...stores import Notify, Stores
 from ..in_process import evaluate_in_process
 from ..protocol import Backend, Deliver, Evaluated
-from .blobs import RemoteRepository
+from .blobs import ServerBlobs
 from .catalog import HttpAccess, HttpCatalog
 from .connection import Connection
 from .credentials import Credentials
@@ -54,15 +55,14 @@ class HttpBackend:
         )
         database = Database(settings.home)
         self._connection = Connection(credentials)
-        self._repository = RemoteRepository(
-            database, self._connection, settings.repository, settings.assoc
-        )
-        self.catalog = HttpCatalog(self._connection, self._repository)
+        storage = open_storage(database, settings.repository, settings.assoc)
+        self._blobs = ServerBlobs(self._connection, storage.blobs)
+        storage.blobs.add_upstream(self._blobs)
+        self.catalog = HttpCatalog(self._connection, self._blobs)
         self.access = HttpAccess(self._connection)
         self.stores = Stores(
             settings=settings,
-            database=database,
-            repository=self._repository,
+            storage=storage,
             open_catalog=lambda: self.catalog,
             catalog_cache=PassThroughCatalogCache(database, self.catalog, credentials.url),
             preserve=lambda _: None,  # The server keeps what its catalog cites.
@@ -70,7 +70,7 @@ class HttpBackend:
             notify=notify,
             warn=warn,
         )
-        self.jobs = HttpJobs(self._connection, self._repository, self.stores)
+        self.jobs = HttpJobs(self._connection, self._blobs, self.stores)
 
     def resolve(self, ref: Ref, *, even_if_gone: bool = False) -> Version:
         return self.stores.resolver.resolve(ref, even_if_gone=even_if_gone)
@@ -130,17 +130,17 @@ class HttpBackend:
         return is_job_id(text)
 
     def export_offers(self, digests: Iterable[Digest]) -> dict[Digest, str]:
-        return self._repository.offers_of(list(digests))
+        return self._blobs.offers_of(list(digests))
 
     def import_offers(self, offers: Mapping[Digest, str]) -> None:
-        self._repository.accept_offers(offers)
+        self._blobs.accept_offers(offers)
 
     def inherit_offers(self, parent: Backend) -> None:
         assert isinstance(parent, HttpBackend)
-        self._repository.inherit_offers(parent._repository)
+        self._blobs.inherit_offers(parent._blobs)
 
     def close(self) -> None:
-        self._repository.close()
+        self.stores.storage.close()
         self._connection.close()
         self.stores.database.close()
 

@@ -38,19 +38,19 @@ from ...catalog.protocol import (
 from ...catalog.refs import Ref
 from ...jobs.model import Job
 from ...principal import Role
-from .blobs import RemoteRepository
+from .blobs import ServerBlobs
 from .connection import Connection
 
 
 class HttpCatalog:
-    def __init__(self, server: Connection, repository: RemoteRepository) -> None:
+    def __init__(self, server: Connection, blobs: ServerBlobs) -> None:
         self._server = server
-        self._repository = repository
+        self._blobs = blobs
         self._last: Described | None = None
 
     def resolve(self, ref: Ref) -> Version:
         self._last = described = self._server.call("GET", f"names/{ref}", Described)
-        self._repository.offer_version(version := described.to_version())
+        self._blobs.offer_version(version := described.to_version())
         return version
 
     def interface(self, ref: Ref) -> Interface:
@@ -139,12 +139,12 @@ class HttpCatalog:
         found = self._server.pages(path, Result, params=params)
         if not found and encoded and params and params != NO_PARAMS:
             # Someone else may have asked. The params are sent only if the server has them already.
-            body = SupplyBody(params, through=tuple(self._repository.versions_on_offer()))
+            body = SupplyBody(params, through=tuple(self._blobs.versions_on_offer()))
             if self._server.call("POST", path, Supplied, body).has_results:
                 self._server.call("POST", path, Supplied, replace(body, encoded=encoded))
                 found = self._server.pages(path, Result, params=params)
         for result in (found := [result for result in found if result.bundle == bundle]):
-            self._repository.offer(result.artifacts, version)
+            self._blobs.offer(result.artifacts, version)
         return found
 
     def executions(
@@ -161,7 +161,7 @@ class HttpCatalog:
             checks=submission.checks,
             dropped_checks=submission.dropped_checks,
             based_on=submission.based_on,
-            through=tuple(self._repository.upload_submission(submission)),
+            through=tuple(self._blobs.upload_submission(submission)),
         )
 
     def _versions(self, path: str, **query: str) -> list[Version]:

@@ -24,7 +24,7 @@ from ...evaluation.results import WantedPart
 from ...jobs.model import ExecLog, Job, JobRequest, Status
 from ...stores import Stores
 from ..protocol import Deliver, Evaluated
-from .blobs import RemoteRepository
+from .blobs import ServerBlobs
 from .connection import Connection
 
 log = logging.getLogger(__name__)
@@ -36,9 +36,9 @@ _UNREACHABLE_SECONDS = 600.0
 class HttpJobs:
     """The `Jobs` of one server."""
 
-    def __init__(self, server: Connection, repository: RemoteRepository, stores: Stores) -> None:
+    def __init__(self, server: Connection, server_blobs: ServerBlobs, stores: Stores) -> None:
         self._server = server
-        self._repository = repository
+        self._server_blobs = server_blobs
         self._stores = stores
 
     def submit(self, request: Request) -> Job:
@@ -98,9 +98,9 @@ class HttpJobs:
         job = self.follow(job, progress)
         digest = required_answer(job)
         version = job.question.version
-        self._repository.offer([ArtifactRef("file", digest, 0)], version)
-        answer = read_job_result(self._repository, digest)
-        self._repository.offer(answer.artifacts, version)
+        self._server_blobs.offer([ArtifactRef("file", digest, 0)], version)
+        answer = read_job_result(self._stores.blobs, digest)
+        self._server_blobs.offer(answer.artifacts, version)
         return Evaluated(answer.value(self._stores.sources().load), answer.type)
 
     def wait_for(self, job: Job, progress: Progress, deliver: Deliver) -> Evaluated:
@@ -140,12 +140,12 @@ class HttpJobs:
 
         def store(artifact: Artifact) -> Digest:
             stored = sources.store(artifact, copy_sources=True)
-            blobs.update(transfer.blobs_in(self._repository, stored))
+            blobs.update(transfer.blobs_in(self._stores.blobs, stored))
             return stored.digest
 
         values = Evaluation(self._stores, request, Progress()).complete_params()
         params = params_as_json(values, request.program.loaded.interface, store)
-        return params, self._repository.upload_to_server(blobs) if blobs else []
+        return params, self._server_blobs.upload(blobs) if blobs else []
 
     def _post(self, question: JobRequest, through: list[str], *, cached_only: bool) -> Job:
         body = JobBody(

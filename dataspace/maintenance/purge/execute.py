@@ -9,7 +9,7 @@ from math import inf
 from dataspace_evaluator.core.diagnostics import counted, first_few, printable, show_size
 from dataspace_evaluator.core.digests import Digest
 from dataspace_evaluator.core.errors import DamagedError, DeniedError, RefusedError
-from dataspace_evaluator.storage.gc.tombstones import copies_of, forget_copies
+from dataspace_evaluator.storage.outputs.copies import copies_of, forget_copies
 from dataspace_evaluator.storage.outputs.records import hide_paths
 
 from ...api_requests import PurgeBody
@@ -19,7 +19,7 @@ from ...catalog.refs import Ref, parse_ref
 from ...catalog.sql.catalog import SqlCatalog
 from ...principal import Principal
 from ...runs.erase import erase, erase_calls
-from ..gc import Retention
+from ..gc import GarbageCollector
 from ..owner import OwnerStores
 from . import temporary_files
 from .plan import Purge, plan_purge
@@ -59,21 +59,25 @@ def _covered(catalog: SqlCatalog, ref: Ref) -> list[Version]:
 
 
 def _lift_bans(stores: OwnerStores, principal: Principal, digests: set[Digest]) -> set[Digest]:
-    bans, shared = stores.repository.bans, stores.repository.shared
+    bans, shared = stores.storage.tombstones, stores.blobs.shared
     lifted = bans.lift_under(digests, principal.prefixes or ("",))
     if principal.prefixes:
         return lifted
-    everywhere = (bans.all() | (shared.banned() if shared else set())) & digests
+    everywhere = (bans.all() | (shared.tombstones.all() if shared else set())) & digests
     bans.lift(everywhere)
     if shared:
-        shared.set_bans(everywhere, are_banned=False)
+        shared.tombstones.lift(everywhere)
     return lifted | everywhere
 
 
 def _require_all_records(stores: OwnerStores) -> None:
-    table = (shared := stores.repository.shared) and shared.table()
+    from dataspace_evaluator.storage.action_cache.shared import external_cache
+
+    table = (shared := stores.blobs.shared) and external_cache(shared)
     if table and table != stores.settings.assoc:
-        cause = f"{stores.repository.url} has records in {table}, which say what came of the data"
+        cause = (
+            f"{stores.settings.repository} has records in {table}, which say what came of the data"
+        )
         raise RefusedError(cause, f"set DATASPACE_ASSOC={table}")
 
 
@@ -86,18 +90,19 @@ def _require_unused(principal: Principal, purge: Purge) -> None:
 
 def _carry_out(stores: OwnerStores, catalog: SqlCatalog, purge: Purge, reason: str) -> None:
     """What says where the data is goes last, so that a purge that is cut short can be repeated."""
-    repository = stores.repository
+    store = stores.blobs
 
     def remove(blobs: set[Digest]) -> None:
-        repository.delete_all(blobs & purge.held_elsewhere)
-        repository.erase(blobs - purge.held_elsewhere)
+        store.delete(blobs)
+        if store.shared:
+            store.shared.erase(blobs - purge.held_elsewhere)
 
-    repository.bans.add(purge.banned)
-    repository.bans.add_under(purge.prefix_bans)
-    if repository.shared:
-        repository.shared.set_bans(purge.banned, are_banned=True)
+    stores.storage.tombstones.add(purge.banned)
+    stores.storage.tombstones.add_under(purge.prefix_bans)
+    if store.shared:
+        store.shared.tombstones.add(purge.banned)
     tmp = stores.database.directory("tmp")
-    temporary_files.remove_copies(tmp, repository.sizes_of(purge.blobs - purge.indexes))
+    temporary_files.remove_copies(tmp, store.sizes(purge.blobs - purge.indexes))
     remove(purge.blobs - purge.indexes)
     stores.catalog_cache.drop_results(purge.results)
     stores.jobs.delete(purge.jobs)
@@ -113,15 +118,15 @@ def _carry_out(stores: OwnerStores, catalog: SqlCatalog, purge: Purge, reason: s
     hide_paths(stores.database, purge.blobs)
     with suppress(DamagedError, RefusedError):
         # Whatever a killed run stored and never recorded has no lineage to follow.
-        Retention(stores).collect(inf, results_only=False, dry_run=False)
-        if repository.shared:  # Its old roots would keep another machine from purging the data.
-            Retention(stores).collect_shared(inf, dry_run=False)
+        GarbageCollector(stores).collect(inf, results_only=False, dry_run=False)
+        if store.shared:  # Its old roots would keep another machine from purging the data.
+            GarbageCollector(stores).collect_shared(inf, dry_run=False)
     stores.database.erase_deleted()
 
 
 def _report(stores: OwnerStores, principal: Principal, purge: Purge) -> PurgeReport:
     """An admin of some prefixes is told nothing that depends on what other teams have."""
-    versions, url = list(map(str, purge.versions)), stores.repository.url
+    versions, url = list(map(str, purge.versions)), stores.settings.repository
     leaves = [
         f"{version} has {counted(number, 'file')} of it"
         for version, number in purge.left.items()
@@ -139,7 +144,7 @@ def _report(stores: OwnerStores, principal: Principal, purge: Purge) -> PurgeRep
         return PurgeReport(versions, removes, leaves, pins)
     if held := purge.left_elsewhere:
         leaves.append(f"another machine has published {counted(held, 'file')} of it, in {url}")
-    sizes = stores.repository.sizes_of(purge.blobs)
+    sizes = stores.blobs.sizes(purge.blobs)
     steps = Counter(record.label for record in purge.records).most_common()
     listed = first_few([f"{label} ({number:,})" for label, number in steps], 12)
     removes = [

@@ -9,7 +9,7 @@ from msgspec import Struct
 from dataspace_evaluator.core.digests import Digest
 from dataspace_evaluator.model.artifacts import ArtifactRef
 from dataspace_evaluator.model.executions import Execution
-from dataspace_evaluator.storage.blobs.protocol import Repository
+from dataspace_evaluator.storage.blobs.protocol import BlobStore
 from dataspace_evaluator.storage.gc.tombstones import TRIVIAL
 
 from ...catalog.protocol import NO_PARAMS, Result, Version
@@ -43,12 +43,12 @@ class Holdings:
 
     def __init__(
         self,
-        repository: Repository,
+        store: BlobStore,
         graph: Derivations,
         versions: Collection[Version],
         results: Iterable[Result | Execution],
     ) -> None:
-        self._graph, self._bundles = graph, Bundles(repository)
+        self._graph, self._bundles = graph, Bundles(store)
         self.frozen = cache(self._frozen)
         self.tables: dict[Digest, set[Digest]] = defaultdict(set)
         """The `Main` of each published table, with the files that it was made from."""

@@ -11,6 +11,7 @@ from dataspace_evaluator.language.syntax.lexer import decode_text
 from dataspace_evaluator.model.attempts import Attempt
 from dataspace_evaluator.model.execs import CacheEntry
 from dataspace_evaluator.model.executions import Execution
+from dataspace_evaluator.storage.gc.roots import root_names, rooted_blobs
 from dataspace_evaluator.storage.gc.tombstones import TRIVIAL
 
 from ...catalog.protocol import NO_PARAMS, Result, Version
@@ -73,7 +74,7 @@ class _Planner:
         files: Set[Digest],
     ) -> None:
         self._stores, self._principal, self._named, self._files = stores, principal, named, files
-        self._graph = graph = Derivations(stores.repository)
+        self._graph = graph = Derivations(stores.blobs)
         self._versions = stores.catalog.versions()
         self._results = [
             *stores.catalog.all_results(),
@@ -86,8 +87,7 @@ class _Planner:
         ]
         self._runs = list(stores.history.runs())
         self._jobs = [
-            (job, graph.blobs(artifacts_of_job(stores.repository, job)))
-            for job in stores.jobs.all()
+            (job, graph.blobs(artifacts_of_job(stores.blobs, job))) for job in stores.jobs.all()
         ]
         self._sources = Sources(stores, (version.bundle for version in named))
         self._add_execs()
@@ -96,9 +96,7 @@ class _Planner:
             for result in self._results
             if result.params != NO_PARAMS
         ]
-        self._holdings = holdings = Holdings(
-            stores.repository, graph, self._versions, self._recorded
-        )
+        self._holdings = holdings = Holdings(stores.blobs, graph, self._versions, self._recorded)
         # Text is left out of this: two versions of a table share the execs for the rows in both.
         self._derived = holdings.derived_from(files)
         self._doomed = holdings.doomed(set(map(key_of, named)), files, self._derived)
@@ -106,7 +104,7 @@ class _Planner:
         self._own = holdings.other_forms(files).union(
             *(holdings.frozen(version.bundle).own_data for version in named)
         )
-        self._text = TextTracer(stores.repository, graph, self._runs, holdings.tables.keys())
+        self._text = TextTracer(stores.blobs, graph, self._runs, holdings.tables.keys())
         self._of_sources = list(self._given_sources())
 
     def plan(self) -> Purge:
@@ -332,8 +330,8 @@ class _Planner:
     def _rooted_by_others(self, blobs: Set[Digest]) -> set[Digest]:
         if roots := self._stores.shared_roots():
             return roots.held_by_others(blobs)
-        shared = self._stores.repository.shared
-        return shared.rooted(shared.root_names()) & blobs if shared else set()
+        shared = self._stores.blobs.shared
+        return rooted_blobs(shared, root_names(shared)) & blobs if shared else set()
 
     def _bans(self, spared: Set[Digest]) -> tuple[set[Digest], set[tuple[Digest, str]]]:
         """Return the bans that hold everywhere, and those that hold under a prefix."""

@@ -12,7 +12,7 @@ from dataspace_evaluator.model.artifacts import ArtifactRef, Dir, files_of
 from dataspace_evaluator.model.attempts import Attempt
 from dataspace_evaluator.model.execs import CacheEntry
 from dataspace_evaluator.storage.blobs import transfer
-from dataspace_evaluator.storage.blobs.protocol import Repository
+from dataspace_evaluator.storage.blobs.tiered import TieredStore
 
 from ...catalog.protocol import Result
 from ...runs.journal import Run
@@ -29,8 +29,8 @@ class Derivation(Struct, eq=False):
 
 
 class Derivations:
-    def __init__(self, repository: Repository) -> None:
-        self._repository = repository
+    def __init__(self, store: TieredStore) -> None:
+        self._store = store
         self.all: list[Derivation] = []
         self._consumers: dict[Digest, list[Derivation]] = defaultdict(list)
         self._listings: dict[Digest, list[Digest]] = defaultdict(list)
@@ -55,8 +55,8 @@ class Derivations:
     def paths(self, listing: ArtifactRef) -> dict[bytes, Digest | None]:
         """Return the digest of the file at each path, or nothing if the listing is gone."""
         with suppress(NotFoundError, DamagedError):
-            if isinstance(listed := transfer.load(self._repository, listing), Dir):
-                self._repository.recall(listed.remote_files)
+            if isinstance(listed := transfer.load(self._store, listing), Dir):
+                self._store.remote.recall_digests(listed.remote_files)
                 return {path: file.digest for path, file in listed.files.items()}
         return {}
 
@@ -122,8 +122,10 @@ class Derivations:
             files = self._files[listing.digest] = set()
             with suppress(NotFoundError, DamagedError):
                 files.add(listing.digest)
-                listed = files_of(transfer.load(self._repository, listing))
-                self._repository.recall(listed)  # A reference's bytes are here if it has been read.
+                listed = files_of(transfer.load(self._store, listing))
+                self._store.remote.recall_digests(
+                    listed
+                )  # A reference's bytes are here if it has been read.
                 files.update(file.digest for file in listed if file.digest)
             for file in files - {listing.digest}:
                 self._listings[file].append(listing.digest)

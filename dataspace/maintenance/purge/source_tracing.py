@@ -26,7 +26,7 @@ class Sources:
         for bundle in set(bundles):
             with suppress(NotFoundError, DamagedError):
                 for module in stores.manifest(bundle).modules:
-                    data = read_blob(stores.repository, module.source.digest)
+                    data = read_blob(stores.blobs, module.source.digest)
                     self.texts[module.source.digest] = decode_source("", data).text
                     self._file_names.add(os.path.basename(module.path))
                     values = (param.value for param in module.params.values())

@@ -20,7 +20,7 @@ from dataspace_evaluator.engine.keys import decode_key_inputs
 from dataspace_evaluator.model.artifacts import ArtifactRef
 from dataspace_evaluator.model.attempts import Attempt
 from dataspace_evaluator.model.inspections import MAX_READ_SIZE
-from dataspace_evaluator.storage.blobs.tiered import Store
+from dataspace_evaluator.storage.blobs.tiered import TieredStore
 from dataspace_evaluator.storage.gc.tombstones import TRIVIAL
 
 from ...catalog.protocol import Result
@@ -31,7 +31,7 @@ from .word_search import WordSearch, with_affixes, words_in
 
 class TextTracer:
     def __init__(
-        self, store: Store, graph: Derivations, runs: Collection[Run], tables: Set[Digest]
+        self, store: TieredStore, graph: Derivations, runs: Collection[Run], tables: Set[Digest]
     ) -> None:
         """From now on, the graph leads from each file to what was given text from it."""
         self._store, self._graph = store, graph

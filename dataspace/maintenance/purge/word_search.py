@@ -9,7 +9,7 @@ from typing import IO
 from dataspace_evaluator.core.digests import Digest
 from dataspace_evaluator.core.errors import DamagedError, NotFoundError
 from dataspace_evaluator.model.inspections import MAX_READ_SIZE
-from dataspace_evaluator.storage.blobs.tiered import Store
+from dataspace_evaluator.storage.blobs.tiered import TieredStore
 
 MAX_SEARCHED = 256 << 20
 """Bytes. Past this the search gives up, and anything may have come from the data."""
@@ -41,7 +41,7 @@ def with_affixes(words: Set[str]) -> set[str]:
 class WordSearch:
     """Finds which of some words are in the files that a program could have read as text."""
 
-    def __init__(self, store: Store, wanted: Set[str], tables: Set[Digest]) -> None:
+    def __init__(self, store: TieredStore, wanted: Set[str], tables: Set[Digest]) -> None:
         self._store, self._wanted, self._tables = store, wanted, tables
         self._found: set[str] = set()
         self._searched: set[Digest] = set()
@@ -53,7 +53,7 @@ class WordSearch:
         if not (self._wanted and (new := files - self._searched)):
             return
         self._searched |= new
-        sizes = self._store.sizes_of(new)
+        sizes = self._store.sizes(new)
         if (new & required) - sizes.keys():
             self._is_complete = False
         for digest in sorted(sizes, key=sizes.__getitem__):

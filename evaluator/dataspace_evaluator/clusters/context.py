@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from ..storage.blobs.tiered import Store
+from ..storage.blobs.tiered import TieredStore
 from .local_executor import LocalExecutor
 
 
@@ -19,7 +19,7 @@ class ClusterContext(Struct, frozen=True, kw_only=True):
     """This machine. Closing the cluster closes it too."""
     jobs: int | None = None
     """How many execs the user allows at once, if they have said."""
-    store: Store
+    store: TieredStore
     cache_directory: Callable[[str], str]
     """Creates the directory of this name in the user's home, and returns its path."""
     notify: Callable[[str], None]

@@ -5,9 +5,11 @@ import errno
 import fcntl
 import os
 import re
+import threading
 import zlib
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import closing, contextmanager, suppress
+from weakref import WeakValueDictionary
 
 from ..core import platform
 from ..core.digests import Digest
@@ -102,6 +104,18 @@ def _boot_id() -> bytes:
     with suppress(OSError):
         return f"{platform.boot_id()}\n".encode()
     return b""
+
+
+class KeyedLocks:
+    """A lock for each key, among this process's threads. A lock lasts while it is referred to."""
+
+    def __init__(self) -> None:
+        self._locks: WeakValueDictionary[Hashable, threading.Lock] = WeakValueDictionary()
+        self._creating = threading.Lock()
+
+    def __getitem__(self, key: Hashable) -> threading.Lock:
+        with self._creating:
+            return self._locks.setdefault(key, threading.Lock())
 
 
 class LocalClaims:

@@ -2,18 +2,16 @@
 
 import io
 import os
-import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, BinaryIO, cast
 
 from ..core.errors import UnavailableError
 from ..core.parallel import in_order
+from .retry import Backoff
 
 PART_SIZE = 4 << 20
 PARTS_AT_ONCE = 4
-PAUSES = (0.1, 0.5, 2.0, 5.0, 15.0)
-"""Seconds before each new try that follows one which brought nothing."""
 
 _READ_AHEAD = 64 << 10
 
@@ -30,21 +28,20 @@ def header_for(start: int, end: int) -> str:
 
 
 def resumed(read: ReadRange, start: int, end: int) -> Iterator[bytes]:
-    pauses = iter(PAUSES)
+    backoff = Backoff()
     while start < end:
         problem = CutShortError("a download ended early", "try again")
         try:
             for piece in read(start, end):
                 if piece := piece if len(piece) <= end - start else piece[: end - start]:
-                    start, pauses = start + len(piece), iter(PAUSES)
+                    start += len(piece)
+                    backoff.reset()
                     yield piece
                 if start == end:
                     return
         except CutShortError as error:
             problem = error
-        if (pause := next(pauses, None)) is None:
-            raise problem
-        time.sleep(pause)
+        backoff.wait_or_raise(problem)
 
 
 def in_parts(read: ReadRange, start: int, end: int) -> Iterator[bytes]:

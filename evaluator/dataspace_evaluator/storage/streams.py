@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import IO, BinaryIO
 
 from ..core.activity import advance
@@ -66,6 +66,27 @@ def replacing(path: bytes, mode: int = 0o666) -> Iterator[BinaryIO]:
         with suppress(OSError):
             os.unlink(temporary)
         raise
+
+
+def is_replaceable(path: bytes) -> bool:
+    """Return False for a device, a pipe or `/dev/stdout`, which a rename would destroy."""
+    is_special = not os.path.isfile(path) or path.startswith((b"/dev/std", b"/dev/fd/"))
+    return not (is_special and os.path.exists(path))
+
+
+def open_target(path: bytes, mode: int = 0o666) -> AbstractContextManager[BinaryIO]:
+    """Open a user's path to be written anew, atomically if it is a regular file."""
+    if os.path.exists(path):
+        if not is_replaceable(path):
+            return open(path, "ab")
+        mode = no_more_open_than(os.stat(path), mode)
+    return replacing(os.path.realpath(path), mode)
+
+
+def no_more_open_than(old: os.stat_result, mode: int) -> int:
+    """Return a new file's mode, so that whoever was kept out of the old file is still kept out."""
+    allowed = old.st_mode & 0o066
+    return mode & (0o700 | allowed | (allowed & 0o044) >> 2)
 
 
 def sync_path(path: str | bytes) -> None:

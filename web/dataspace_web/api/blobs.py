@@ -51,7 +51,7 @@ def link(digest: str, through: str) -> Signed:
 @routes.add("GET /blobs/<digest>/checksums", _BYTES, query=ThroughQuery)
 def checksums(digest: str, through: str) -> Response:
     """The XXH3-64 checksum of each 64 KiB of a blob of over 256 KiB, for verifying its ranges"""
-    store = context().stores.repository
+    store = context().stores.blobs
     with blobs.open_blob(context(), through, wanted := _required_digest(digest)) as stream:
         blob = File(stream.seek(0, os.SEEK_END), wanted)
     store.open_ranged(blob).close()  # This computes them for a blob that has none yet.

@@ -18,8 +18,8 @@ from dataspace_evaluator.model.refinements import (
     Refinement,
     is_within,
 )
-from dataspace_evaluator.storage.blobs.tiered import Store
 from dataspace_evaluator.storage.contents.inspect import StoredContents, readable
+from dataspace_evaluator.storage.wiring import Storage
 
 from .compression import decompressed
 from .context import ImportContext
@@ -41,14 +41,14 @@ class Imported(Struct, frozen=True):
 
 
 def import_file(
-    store: Store, raw: File, name: str, options: TableOptions, previous: Refinement | None
+    storage: Storage, raw: File, name: str, options: TableOptions, previous: Refinement | None
 ) -> Imported:
     """Return the typed form of a stored file, or raise `ContentError` or `UsageError`.
 
     `name` gives the file's suffix, and is used in messages. `previous` is the type of the version
     before, which the columns keep where they can.
     """
-    contents = StoredContents(store)
+    contents = StoredContents(storage)
     name = printable(name)
     declared = parse_schema(options.schema) if options.schema is not None else None
     if declared and declared.format not in TABLE_FORMATS:
@@ -61,16 +61,18 @@ def import_file(
     }
     with ExitStack() as stack:
         context = ImportContext(
-            options, expected, lambda: os.fsdecode(stack.enter_context(store.temporary()))
+            options,
+            expected,
+            lambda: os.fsdecode(stack.enter_context(storage.blobs.local.temporary())),
         )
         try:
-            with readable(store, raw) as original:
+            with readable(storage.blobs, raw) as original:
                 kind, (path, columns, rows) = _read(decompressed(original, context), name, context)
         except ContentError as error:
             first = error.diagnostics[0]
             detail = "`--raw` publishes a file as it is, with no columns"
             raise ContentError(f"{name}: {first.cause}", first.remedy, detail=detail) from None
-        main = raw if path == original else store.adopt(os.fsencode(path))
+        main = raw if path == original else storage.blobs.local.adopt(os.fsencode(path))
     named = declared.columns if declared and declared.columns else tuple(columns)
     if declared and kind == "parquet":
         named = _with_undeclared_columns(declared.columns, columns)

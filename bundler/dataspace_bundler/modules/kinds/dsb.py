@@ -8,7 +8,7 @@ from ..protocol import LoadContext, ModuleKind
 
 class _Dsb(ModuleKind):
     def load(self, path: str, context: LoadContext) -> Loaded:
-        return context.load_bundle(read_archive(context.repository, path), path)
+        return context.load_bundle(read_archive(context.store, path), path)
 
 
 DSB = _Dsb()

@@ -7,9 +7,9 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
 from ...core.digests import Digest
-from ...storage.blobs.tiered import Store
 from ...storage.database import Database
 from ...storage.sources.stat_cache import StatCache
+from ...storage.wiring import open_storage
 
 SPARE = 0.1
 """Of the disk, kept free beyond what execs have asked for."""
@@ -18,7 +18,7 @@ SPARE = 0.1
 class WorkerCache:
     def __init__(self, home: str, url: str) -> None:
         self.database = Database(home)
-        self.store = Store(self.database, url, table=None)
+        self.store = open_storage(self.database, url, shares_action_cache=False).blobs
         self.stat_cache = StatCache(self.database)
         self._lock = threading.Lock()
         self._in_use: Counter[Digest] = Counter()
@@ -26,7 +26,7 @@ class WorkerCache:
 
     def room(self) -> int:
         """In bytes, if the cache were emptied."""
-        return sum(size for _, size in self.store.sizes()) + self._free()[0]
+        return sum(size for _, size in self.store.local.scan()) + self._free()[0]
 
     @contextmanager
     def using(self, digests: Collection[Digest], disk: int) -> Iterator[None]:
@@ -56,7 +56,7 @@ class WorkerCache:
             return
         with self._lock:
             unused = [digest for digest in self._by_age if digest not in self._in_use]
-            sizes, doomed = self.store.sizes_here(unused), []
+            sizes, doomed = self.store.local.sizes(unused), []
             for digest in unused:
                 if lacking > 0:
                     doomed.append(digest)
@@ -64,7 +64,7 @@ class WorkerCache:
                     del self._by_age[digest]
             if doomed:
                 self.store.sync()
-                self.store.delete_all(doomed)
+                self.store.delete(doomed)
 
     def _free(self) -> tuple[int, int]:
         disk = os.statvfs(self.database.home)

@@ -16,7 +16,7 @@ from ...runtimes.host.fingerprint import HostPrograms
 from ...runtimes.oci.registry_logins import login_for
 from ...storage.blobs import transfer
 from ...storage.blobs.disk import LARGE_SIZE
-from ...storage.blobs.tiered import by_size
+from ...storage.blobs.tiered import in_parallel_by_size
 from ..local_executor import LocalExecutor
 from .cache import WorkerCache
 from .messages import ActivityStatus, Ended, ErrorInfo, Start, unpack
@@ -62,7 +62,7 @@ class RunExecutor(LocalExecutor):
         super().close()
 
     def _perform(self, start: Start, activity: Activity) -> Ended:
-        store = self._repository
+        store = self._cache.store
         sent = [store.put(io.BytesIO(blob)).identity for blob in start.blobs]
         with self._cache.using(sent, 0):
             work = unpack(start.packed, self._artifact)
@@ -91,10 +91,10 @@ class RunExecutor(LocalExecutor):
 
     def _deliver(self, spec: ExecSpec, outcome: Outcome) -> None:
         """Asking whether a small blob is there costs as much as sending it."""
-        store = self._repository
+        store = self._cache.store
         assert store.shared
         blobs = {blob for stored in outcome.outputs for blob in transfer.blobs_in(store, stored)}
-        sizes = store.sizes_here(blobs | {outcome.log} if outcome.log else blobs)
+        sizes = store.local.sizes(blobs | {outcome.log} if outcome.log else blobs)
         current_activity().begin("uploading outputs", sum(sizes.values()))
         shared = store.shared
 
@@ -102,7 +102,7 @@ class RunExecutor(LocalExecutor):
             if file.size < LARGE_SIZE or not shared.has_now(file.identity):
                 store.upload(file)
 
-        by_size(upload, [File(size, digest) for digest, size in sizes.items()])
+        in_parallel_by_size(upload, [File(size, digest) for digest, size in sizes.items()])
         self._cache.note(sizes)
 
     @cached_property

@@ -8,7 +8,7 @@ from ...model.artifacts import Artifact, ArtifactRef, Dir, File, files_of
 from ...model.execs import Outcome
 from ...storage.blobs import transfer
 from ...storage.blobs.disk import PACKED_SIZE
-from ...storage.blobs.tiered import Store
+from ...storage.blobs.tiered import TieredStore
 from .messages import Ended, pack
 
 MAX_SENT = 1 << 20
@@ -18,7 +18,7 @@ MAX_SENT = 1 << 20
 class InputStager:
     """Safe to use from any thread."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: TieredStore) -> None:
         assert store.shared
         self.shared = store.shared
         self._store = store
@@ -44,15 +44,15 @@ class InputStager:
     def receive(self, ended: Ended) -> Outcome:
         outcome = ended.outcome()
         if isinstance(outcome.error, NotFoundError | DamagedError):
-            self.shared.forget()
+            self.shared.forget_sizes()
         for stored in outcome.outputs:
-            self.shared.note([File(stored.size, stored.digest)])
-            self.shared.note(files_of(transfer.load(self._store, stored)))
+            self.shared.note_uploaded([File(stored.size, stored.digest)])
+            self.shared.note_uploaded(files_of(transfer.load(self._store, stored)))
         return outcome
 
     def learn(self, files: Sequence[File], ended: Ended) -> Outcome:
         for file, digest in zip(files, ended.digests, strict=not ended.problem):
-            self._store.learn(file, digest)
+            self._store.remote.record_digest(file, digest)
         return ended.outcome()
 
     def _shorten(self, artifact: Artifact) -> ArtifactRef:

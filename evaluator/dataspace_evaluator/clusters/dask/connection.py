@@ -26,7 +26,7 @@ from ...core.errors import (
     in_words,
 )
 from ...runtimes.oci.registry_logins import login_for
-from ...storage.blobs.tiered import Store
+from ...storage.blobs.tiered import TieredStore
 from .. import software
 from ..agent import server
 from ..agent.messages import LAPSE, OPERATION, PollReply, PollRequest, RegisterRequest
@@ -68,7 +68,7 @@ class SchedulerConnection:
         address: str,
         security: Security,
         local: LocalExecutor,
-        store: Store,
+        store: TieredStore,
         listener: Listener,
     ) -> None:
         self._address, self._security, self._listener = address, security, listener

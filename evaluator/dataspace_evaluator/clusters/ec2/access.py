@@ -10,7 +10,7 @@ import requests
 
 from ...core.aws import Aws, AwsError, explained, tolerating
 from ...core.errors import DataspaceError, DeniedError, UnavailableError, in_words
-from ...storage.blobs.s3 import BLOBS, HEADER
+from ...storage.blobs.shared import BLOBS, HEADER
 from ...storage.s3.bucket import Bucket
 from ...storage.s3.operations import split_url
 from .deployment import NOTES, PORT, SOFTWARE, Deployment, key_parameter

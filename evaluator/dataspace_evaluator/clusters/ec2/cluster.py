@@ -127,8 +127,10 @@ class Ec2Cluster:
 
     @property
     def _bucket(self) -> Bucket:
+        from ...storage.s3.bucket import bucket_of
+
         assert self._store.shared
-        return self._store.shared.bucket
+        return bucket_of(self._store.shared)
 
     @cached_property
     def _deployment(self) -> Deployment:

@@ -11,8 +11,8 @@ from queue import SimpleQueue
 from ...core.diagnostics import show_duration, show_size
 from ...core.errors import DataspaceError, UnavailableError
 from ...model.execs import Capability, Resources
-from ...storage.blobs.tiered import Store
-from ...storage.s3.bucket import Bucket
+from ...storage.blobs.tiered import TieredStore
+from ...storage.s3.bucket import Bucket, bucket_of
 from .. import software
 from ..agent.messages import LAPSE
 from ..dask.connection import SchedulerConnection
@@ -42,7 +42,7 @@ class Fleet:
     def __init__(
         self,
         local: LocalExecutor,
-        store: Store,
+        store: TieredStore,
         deployment: Deployment,
         offers: Offers,
         watcher: ClusterListener,
@@ -51,7 +51,7 @@ class Fleet:
         assert store.shared
         self._local, self._store, self._deployment = local, store, deployment
         self._offers, self._watcher, self._notify = offers, watcher, notify
-        self._bucket: Bucket = store.shared.bucket
+        self._bucket: Bucket = bucket_of(store.shared)
         self._machines = Machines(self._bucket, deployment)
         self._roster = Inventory(offers, time.time())
         self._supply = Launcher(self._machines, self._roster, deployment, offers, notify)

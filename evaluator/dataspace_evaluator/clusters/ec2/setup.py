@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from ...core.aws import AwsError, AwsNotFoundError, connect, explained, tolerating
 from ...core.errors import RefusedError, UsageError
 from ...storage.action_cache import dynamodb
-from ...storage.blobs.s3 import S3Repository
+from ...storage.blobs.shared import SharedBlobStore
 from ...storage.s3.bucket import Bucket
 from ...storage.s3.operations import split_url
 from ..dask.tls import new_pem
@@ -275,7 +275,7 @@ class Setup:
         return [] if exists else [Change(f"make a TLS key, as the secure parameter {name}", make)]
 
     def _write_settings(self) -> None:
-        bucket = S3Repository(self._bucket.url).bucket
+        bucket = SharedBlobStore(self._bucket.url).objects
         bucket.write(SETTINGS, msgspec.json.format(msgspec.json.encode(self.deployment)))
 
     def _key_of(self, bucket: str) -> str:

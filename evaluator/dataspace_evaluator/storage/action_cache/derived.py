@@ -1,6 +1,7 @@
-"""What has been worked out from files, on record as an exec's result is.
+"""Cache entries for what Dataspace itself derives from files, such as a table's summary.
 
-So `purge` follows data into it, and `gc` drops its blob, which is then made again.
+They are stored as an exec's result is. So `purge` follows data into them, and `gc` drops their
+blobs, which are then made again.
 """
 
 from collections.abc import Sequence
@@ -11,15 +12,17 @@ from ...core.digests import Digest, digest_of
 from ...model.artifacts import ArtifactRef, File
 from ...model.execs import CacheEntry
 from ...model.refinements import Refinement
-from ..blobs.tiered import Store
+from ..wiring import Storage
 
 SUMMARY = "summary/2"
-"""`gc` keeps one for as long as it keeps its table."""
+"""The kind of a table's summary, which `gc` keeps for as long as it keeps the table."""
 
 
 class Derived(Struct, frozen=True, array_like=True, tag="derived/1"):
+    """The key inputs of a derived result."""
+
     kind: str
-    """With a number, which has to change whenever the same files could give another result."""
+    """A name and a number. The number must change when the same files could give another result."""
     refinement: str
     files: tuple[Digest, ...]
 
@@ -31,20 +34,24 @@ class Derived(Struct, frozen=True, array_like=True, tag="derived/1"):
     def key(self) -> Digest:
         return digest_of(msgpack.encode(self))
 
-    def record(self, *outputs: File, is_shared: bool = False) -> CacheEntry:
+    def entry(self, *outputs: File, is_shared: bool = False) -> CacheEntry:
         stored = tuple(ArtifactRef("file", file.identity, file.size) for file in outputs)
         return CacheEntry(self.key, msgpack.encode(self), stored, self.kind, hermetic=is_shared)
 
 
-def look_up(store: Store, wanted: Sequence[Derived]) -> list[list[File]]:
-    """The files of each that this machine has made, if it still has them all."""
-    records = store.local_action_cache.get([each.key for each in wanted])
-    made = {key: [File(o.size, o.digest) for o in r.outputs] for key, r in records.items()}
-    gone = store.missing_here([file.identity for files in made.values() for file in files])
+def look_up(storage: Storage, wanted: Sequence[Derived]) -> list[list[File]]:
+    """Return the files of each result, or an empty list unless this machine has them all."""
+    entries = storage.local_action_cache.get([each.key for each in wanted])
+    made = {
+        key: [File(output.size, output.digest) for output in entry.outputs]
+        for key, entry in entries.items()
+    }
+    gone = storage.blobs.local.missing([file.identity for files in made.values() for file in files])
     whole = {key: files for key, files in made.items() if gone.isdisjoint(f.digest for f in files)}
     return [whole.get(each.key, []) for each in wanted]
 
 
-def keep(store: Store, derived: Derived, *files: File) -> None:
-    store.sync()
-    store.local_action_cache.put([derived.record(*files)], replace=True)
+def keep(storage: Storage, derived: Derived, *files: File) -> None:
+    """Record on this machine that these stored files are the result."""
+    storage.blobs.sync()
+    storage.local_action_cache.put([derived.entry(*files)], replace=True)

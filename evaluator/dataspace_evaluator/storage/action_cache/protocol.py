@@ -1,28 +1,43 @@
 """The contract of an action cache, which holds the results of execs by key."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator, Sequence
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
-from ...core.digests import Digest
+from msgspec import DecodeError, msgpack
+
+from ...core.digests import Digest, digest_of
 from ...model.execs import CacheEntry
 
-if TYPE_CHECKING:
-    pass
+_decode = msgpack.Decoder(CacheEntry).decode
 
 
 class ActionCache(Protocol):
-    """Records by key."""
+    """Cache entries by key, safe to use from several threads and processes.
+
+    Any method raises UnavailableError if the disk or the service fails, and DeniedError if the
+    service refuses the user.
+    """
 
     def get(self, keys: Collection[Digest]) -> dict[Digest, CacheEntry]:
-        """The records that exist."""
+        """Return the entries that exist. A damaged entry counts as absent."""
 
-    def put(self, records: Sequence[CacheEntry], *, replace: bool = False) -> list[CacheEntry]:
-        """The first record under a key stays, unless `replace` is set. Returns those that stand."""
+    def put(self, entries: Sequence[CacheEntry], *, replace: bool = False) -> list[CacheEntry]:
+        """Store the entries, and return those that their keys now have.
+
+        The first entry under a key stays, unless `replace` is set.
+        """
 
     def delete(self, keys: Collection[Digest]) -> None:
-        """Deleting an absent record succeeds."""
+        """Delete the entries. Deleting an absent entry succeeds."""
 
     def scan(self) -> Iterator[tuple[Digest, CacheEntry | None]]:
-        """Every key, with None for a record that is damaged."""
+        """Yield every key with its entry, or with None if the entry is damaged."""
+
+
+def decode_entry(key: Digest, data: bytes) -> CacheEntry | None:
+    """Return the entry that was stored under the key, or None if it is damaged."""
+    try:
+        entry = _decode(data)
+    except (DecodeError, UnicodeDecodeError, TypeError):
+        return None
+    return entry if entry.key == key == digest_of(entry.key_inputs) else None

@@ -1,171 +1,180 @@
-"""This machine's repository, as a cache in front of a shared one and of sources.
+"""This machine's blob store, as a cache in front of its upstreams.
 
-Nothing is uploaded until it is shared, and a source's bytes stay on the machine that read them.
-What a source's bytes turned out to be is an *alias*: a record whose key inputs are the source.
+Blobs come down when they are read or prefetched. Nothing goes up until it is shared.
 """
 
 from __future__ import annotations
 
+import io
+import logging
 import os
-import threading
-from collections.abc import Callable, Collection, Iterable
-from contextlib import suppress
-from functools import cached_property
-from typing import TYPE_CHECKING, BinaryIO
-from weakref import WeakValueDictionary
+from collections.abc import Callable, Collection
+from contextlib import ExitStack, suppress
+from functools import partial
+from typing import TYPE_CHECKING, BinaryIO, TypeVar
 
-from ...core.digests import Digest, digest_of
-from ...core.errors import DeniedError, NotFoundError, RunError
-from ...core.parallel import in_parallel
-from ...model.artifacts import ArtifactRef, File
-from ...model.execs import CacheEntry
-from .. import ranges
-from ..action_cache.protocol import ActionCache
-from ..action_cache.sqlite import SqliteActionCache, TieredActionCache
-from ..database import Database
-from ..gc.tombstones import purged
-from ..sources.schemes import RemoteReaders, SourceChangedError
-from . import transfer
-from .disk import DiskRepository
+from ...core.digests import Digest, digest_of, with_algorithm
+from ...core.errors import DamagedError, DataspaceError, DeniedError, NotFoundError
+from ...core.parallel import REQUESTS, in_parallel
+from ...model.artifacts import File, Inline, LocalPath, RemoteObject
+from ..locks import KeyedLocks
+from ..ranges import PART_SIZE
+from ..sources.fetcher import RemoteFetcher
+from ..sources.stat_cache import changed, is_untouched
+from ..streams import hashed
+from . import damage
+from .checksums import are_well_formed, copy_with_checksums, has_checksums, verifying
+from .disk import DiskBlobStore
+from .protocol import Upstream
 
 if TYPE_CHECKING:
-    from .s3 import S3Repository
+    from .shared import SharedBlobStore
 
+log = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
+
+_SMALL_SIZE = 1 << 20
+_MEDIUM_AT_ONCE = 8
 _LARGE_AT_ONCE = 2
-"""Each of them moves in several parts."""
+"""A large blob itself moves in several parts at once."""
 
 
-class Store(DiskRepository):
-    def __init__(self, database: Database, url: str = "", table: str | None = "") -> None:
-        """`url` is the shared repository's. Shared records are in it, or else in `table`.
+class TieredStore:
+    """A `BlobStore` that writes to `local`, and reads from there or else from its upstreams.
 
-        A worker has no use for those, and passes None.
-        """
-        super().__init__(database)
-        self.url, self._table = url, table
-        self.local_action_cache = SqliteActionCache(database)
-        self.action_cache: ActionCache = self.local_action_cache
-        if url and table is not None:
-            self.action_cache = TieredActionCache(
-                self.local_action_cache, lambda: self._shared_action_cache
-            )
-        self.remote = RemoteReaders()
-        self._aliases: dict[Digest, Digest] = {}
-        self._unrecorded: list[CacheEntry] = []
-        self._turns: WeakValueDictionary[object, threading.Lock] = WeakValueDictionary()
-        self._opening = threading.RLock()
-        self._shared: S3Repository | None = None
+    The shared store, if there is one, is the first upstream, and the only one that is written to.
+    A file that is a remote object is brought into `local` by `remote`.
+    """
 
-    @property
-    def shared(self) -> S3Repository | None:
-        if self.url and not self._shared:
-            from .s3 import S3Repository
+    def __init__(
+        self,
+        local: DiskBlobStore,
+        shared: SharedBlobStore | None,
+        remote: RemoteFetcher,
+        *,
+        keeps_copies: bool = True,
+    ) -> None:
+        """Without `keeps_copies`, `open` reads a shared blob in place and writes nothing."""
+        self.local = local
+        self.shared = shared
+        self.remote = remote
+        self.action_cache = remote._action_cache
+        self.local_action_cache = remote._local_action_cache
+        self._upstreams: list[Upstream] = [shared] if shared else []
+        self._keeps_copies = keeps_copies
+        # Threads that want the same blob move it once between them.
+        self._downloading = KeyedLocks()
+        self._uploading = KeyedLocks()
 
-            with self._opening:
-                self._shared = self._shared or S3Repository(self.url)
-        return self._shared
+    def add_upstream(self, upstream: Upstream) -> None:
+        """Add a place to look, after those that the store already has."""
+        self._upstreams.append(upstream)
 
-    def close(self) -> None:
-        if self._shared:
-            self._shared.close()
-        super().close()
-
-    # Blobs
-
-    def open(self, digest: Digest) -> BinaryIO:
-        try:
-            return super().open(digest)
-        except NotFoundError:
-            if not self.url:
-                raise
-        self._download(digest, is_small=False)
-        self.flush()
-        return super().open(digest)
-
-    def open_uncached(self, digest: Digest) -> BinaryIO:
-        """Like `open`, but what is in the shared repository is read there, and not kept."""
-        try:
-            return super().open(digest)
-        except NotFoundError:
-            if not self.shared:
-                raise
-        return self.shared.open(digest)
-
-    def stream_uncached(self, file: File) -> BinaryIO | None:
-        if not self._is_large_and_shared(file):
-            return None
-        assert self.shared
-        return self.shared.whole(file.identity, is_small=False)
-
-    def open_ranged(self, file: File) -> BinaryIO:
-        if file.remote:
-            return self._peek_at_source(file)
-        if self._is_large_and_shared(file) and self.shared:
-            return transfer.checked(self, file, self.shared.open(file.identity))
-        return transfer.open_checked(self, file)
-
-    def missing(self, digests: Collection[Digest]) -> set[Digest]:
-        absent = self.missing_here(digests)
-        return self.shared.missing(absent) if absent and self.shared else absent
+    # Former names, until their last users have moved to `local` and `shared`.
 
     def missing_here(self, digests: Collection[Digest]) -> set[Digest]:
-        return super().missing(digests)
+        return self.local.missing(digests)
 
-    def sizes_of(self, digests: Collection[Digest]) -> dict[Digest, int]:
-        found = self.sizes_here(digests)
+    def adopt(self, path: bytes) -> File:
+        return self.local.adopt(path)
+
+    def link(self, digest: Digest, path: bytes) -> None:
+        self.local.link(digest, path)
+
+    @property
+    def url(self) -> str:
+        return self.shared.url if self.shared else ""
+
+    def close(self) -> None:
+        if self.shared:
+            self.shared.close()
+        self.local.close()
+
+    # As a blob store
+
+    def put(self, data: BinaryIO) -> File:
+        return self.local.put(data)
+
+    def open(self, digest: Digest) -> BinaryIO:
+        if not self._keeps_copies:
+            return self.open_uncached(digest)
+        try:
+            return self.local.open(digest)
+        except NotFoundError:
+            if not self._upstreams_with(digest):
+                raise
+        self._from_upstream(digest, lambda upstream: self._download(upstream, digest, None))
+        self.local.flush()
+        return self.local.open(digest)
+
+    def missing(self, digests: Collection[Digest]) -> set[Digest]:
+        absent = self.local.missing(digests)
+        for upstream in self._upstreams:
+            if absent:
+                absent = upstream.missing(absent)
+        return absent
+
+    def sizes(self, digests: Collection[Digest]) -> dict[Digest, int]:
+        """Return the size of each blob that is local or shared. No other upstream gives sizes."""
+        found = self.local.sizes(digests)
         absent = set(digests) - found.keys()
-        return found | self.shared.sizes_of(absent) if absent and self.shared else found
+        if absent and self.shared:
+            found |= self.shared.sizes(absent)
+        return found
+
+    def delete(self, digests: Collection[Digest]) -> None:
+        """Delete this machine's copies."""
+        self.local.delete(digests)
 
     def hold(self, digests: Collection[Digest]) -> None:
-        super().hold(digests)
-        if self._shared:
-            self._shared.hold(digests)
+        self.local.hold(digests)
+        if self.shared:
+            self.shared.hold(digests)
 
-    def prefetch(self, files: Collection[File]) -> None:
-        wanted = [file for file in files if file.remote or (self.url and not file.places)]
-        if wanted:
-            self.recall(wanted)
-            absent = self.missing_here([file.digest for file in wanted if file.digest])
-            by_size(self._bring, [f for f in wanted if not f.digest or f.digest in absent])
+    def sync(self) -> None:
+        self.local.sync()
+        self.remote.save_digests()
+        if self.shared:
+            self.shared.sync()
 
-    def share(self, digests: Collection[Digest]) -> None:
-        if digests and self.shared and (absent := self.shared.missing(digests)):
-            sizes = self.sizes_here(absent)
-            self.share_files([File(sizes.get(digest, 0), digest) for digest in absent])
+    def is_intact(self, file: File) -> bool:
+        with self.open(file.identity) as stream:
+            return self.local.verify(file, stream)
 
-    def share_files(self, files: Collection[File]) -> None:
-        """A user's own file goes straight up, with no copy kept here."""
-        shared = self.shared
-        assert shared
+    def quarantine(self, digest: Digest) -> None:
+        """Set this machine's copy aside."""
+        self.local.quarantine(digest)
 
-        def share_one(file: File) -> None:
-            with self._turn(("sharing", file.digest)):
-                if not shared.is_known(file.identity):
-                    self.upload(file)
+    # Reading a file, wherever its bytes are
 
-        absent = shared.missing([file.identity for file in files])
-        by_size(share_one, [file for file in files if file.digest in absent])
+    def open_file(self, file: File) -> BinaryIO:
+        """Return an unverified stream of a blob, a local path, a remote object or inline bytes."""
+        match file.places:
+            case [Inline(data), *_]:
+                return io.BytesIO(data)
+            case [LocalPath() as place, *_]:
+                if not self._is_stored_instead(file, place):
+                    return open(place.path, "rb", 0)
+            case [RemoteObject(), *_]:
+                self.remote.fetch(file, self.local, self)
+        return self.open(file.identity)
 
-    def upload(self, file: File) -> None:
-        """To the shared repository, whether or not it has the file."""
-        assert self.shared
-        with transfer.open_checked(self, file) as stream:
-            self.shared.upload(file, stream)
-        # A smaller blob is always downloaded whole.
-        if file.size > ranges.PART_SIZE and (checksums := super().checksums(file)):
-            self.shared.write_checksums(file.identity, checksums)
+    def open_verified(self, file: File) -> BinaryIO:
+        """Return a seekable stream that raises rather than give a damaged byte."""
+        return self.verified(file, self.open_file(file))
 
-    def checksums(self, file: File) -> bytes | None:
-        known = super().checksums(file)
-        if not known and self._is_large_and_shared(file) and self.shared:
-            return self.shared.read_checksums(file.identity)
-        return known
+    def open_ranged(self, file: File) -> BinaryIO:
+        """Do as `open_verified` does, but fetch only what is read of a large file that is not here.
 
-    def keep_checksums(self, file: File, checksums: bytes) -> None:
-        super().keep_checksums(file, checksums)
-        if self._is_large_and_shared(file) and self.shared:
-            with suppress(DeniedError):
-                self.shared.write_checksums(file.identity, checksums)
+        The parts of a remote object are not verified, since its digest may not be known.
+        """
+        if file.remote:
+            return self._open_remote_object(file, file.remote)
+        if self._is_large_and_upstream(file):
+            stream = self._from_upstream(file.identity, lambda upstream: upstream.open_ranged(file))
+            return self.verified(file, stream)
+        return self.open_verified(file)
 
     def open_blob_ranged(self, digest: Digest) -> BinaryIO:
         """Do as `open_ranged` does, for a blob whose size the caller does not know."""
@@ -173,117 +182,194 @@ class Store(DiskRepository):
             size = stream.seek(0, os.SEEK_END)
         return self.open_ranged(File(size, digest))
 
-    def erase(self, digests: Collection[Digest]) -> None:
-        """Here and in the shared repository, with any old versions."""
-        self.delete_all(digests)
-        if self.shared:
-            self.shared.erase(digests)
+    def open_uncached(self, digest: Digest) -> BinaryIO:
+        """Do as `open` does, but read a shared blob in place, and ask no other upstream."""
+        try:
+            return self.local.open(digest)
+        except NotFoundError:
+            if not self.shared:
+                raise
+        return self.shared.open(digest)
 
-    def refuse_purged(self, digest: Digest, what: str) -> None:
-        self.bans.refuse(digest, what)
-        if self.shared and digest in self.shared.banned():
-            raise purged(digest, what)
+    def stream_uncached(self, file: File) -> BinaryIO | None:
+        """Return a stream of a large shared blob that is wanted only to be written out, or None.
 
-    def sync(self) -> None:
-        super().sync()
-        learned, self._unrecorded = self._unrecorded, []
-        if learned:
-            try:
-                self.action_cache.put(learned)
-            except DeniedError:  # A mere reader of a shared store remembers them for itself.
-                self.local_action_cache.put(learned)
-        if self._shared:
-            self._shared.sync()
+        The stream is neither verified nor kept, and a read may return more than was asked for. A
+        store with any other upstream keeps what it reads, so that a server is not asked twice.
+        """
+        if not self._is_large_and_upstream(file):
+            return None
+        if self.shared and self._upstreams == [self.shared]:
+            return self.shared.open_sequential(file.identity)
+        self.prefetch([file])
+        return None
 
-    # References
+    # Verification
 
-    def recall(self, files: Iterable[File]) -> None:
-        unread = [(f, digest_of(f.remote.state)) for f in files if f.remote and not f.digest]
-        if keys := {key for _, key in unread} - self._aliases.keys():
-            self._aliases |= {
-                key: r.outputs[0].digest for key, r in self.action_cache.get(keys).items()
-            }
-        for file, key in unread:
-            # Never write None back: another thread may have just finished reading the file.
-            if digest := self._aliases.get(key):
-                file.digest = digest
+    def verified(self, file: File, stream: BinaryIO) -> BinaryIO:
+        """Wrap a stream of the file's bytes in one that raises rather than give a damaged byte."""
+        damaged = partial(self.report_mismatch, file)
+        with ExitStack() as closer:
+            closer.enter_context(stream)
+            size = stream.seek(0, os.SEEK_END)
+            stream.seek(0)
+            if size != file.size:
+                # Anyone's bundle can cite a blob, so an intact one is not set aside on its word.
+                if hashed(stream).digest != file.digest:
+                    raise damaged()
+                cause = f"the blob {with_algorithm(file.identity)} has {size:,} bytes"
+                remedy = "make the bundle that cites it again"
+                raise DamagedError(f"{cause}, and is cited as having {file.size:,}", remedy)
+            if not has_checksums(size):
+                data = stream.read()
+                if digest_of(data) != file.digest:
+                    raise damaged()
+                return io.BufferedReader(io.BytesIO(data))
+            checksums = self.checksums(file)
+            if not (checksums and are_well_formed(checksums, size)):
+                found, checksums = copy_with_checksums(stream)
+                if not found.has_bytes_of(file):
+                    raise damaged()
+                self._keep_checksums(file, checksums)
+            closer.pop_all()
+        return verifying(stream, size, checksums, damaged)
 
-    def learn(self, file: File, digest: Digest) -> None:
-        assert file.remote
-        key = digest_of(state := file.remote.state)
-        if (file.digest or self._aliases.get(key, digest)) != digest:
-            cause = f"{file.remote.url} has other bytes than it had before, under the same ETag"
-            raise RunError(cause, "write it anew, so that its server gives it another ETag")
-        file.digest = digest
-        if key not in self._aliases:
-            self._aliases[key] = digest
-            content = (ArtifactRef("file", digest, file.size),)
-            self._unrecorded.append(CacheEntry(key, state, content, file.remote.url, hermetic=True))
+    def report_mismatch(self, file: File) -> DataspaceError:
+        """Return the error for a file that was read with another digest. A blob is quarantined."""
+        if file.places and isinstance(file.places[0], LocalPath):
+            return changed(file.places[0])
+        return damage.discard(self, file)
 
-    def fetch(self, file: File) -> None:
-        source = file.remote
-        assert source
-        with self._turn(source.state):
-            if digest := self._aliases.get(digest_of(source.state)):
-                file.digest = file.digest or digest
-            if file.digest and not self.missing_here([file.digest]):
+    def checksums(self, file: File) -> bytes | None:
+        """Return the checksums of a large file's blocks, or None if nobody has computed them."""
+        known = self.local.checksums(file)
+        if not known and self._is_large_and_upstream(file):
+            for upstream in self._upstreams_with(file.identity):
+                known = known or upstream.read_checksums(file.identity)
+        return known
+
+    # Moving blobs between tiers
+
+    def prefetch(self, files: Collection[File]) -> None:
+        """Bring together onto this machine files that are about to be read."""
+        if remote_files := [file for file in files if file.remote]:
+            self.remote.recall_digests(remote_files)
+            absent = self.local.missing([file.digest for file in remote_files if file.digest])
+            unread = [file for file in remote_files if not file.digest or file.digest in absent]
+            in_parallel_by_size(lambda file: self.remote.fetch(file, self.local, self), unread)
+        if self._upstreams and (blobs := self._not_local([f for f in files if not f.places])):
+            self._download_all(blobs)
+            self.local.flush()
+
+    def share(self, digests: Collection[Digest]) -> None:
+        """Upload the blobs that the shared store lacks, if there is a shared store."""
+        if digests and self.shared and (absent := self.shared.missing(digests)):
+            sizes = self.local.sizes(absent)
+            self.share_files([File(sizes.get(digest, 0), digest) for digest in absent])
+
+    def share_files(self, files: Collection[File]) -> None:
+        """Upload the files that the shared store lacks. A user's own file is not copied here."""
+        shared = self.shared
+        assert shared
+
+        def share_one(file: File) -> None:
+            with self._uploading[file.identity]:
+                if not shared.is_known(file.identity):
+                    self.upload(file)
+
+        absent = shared.missing([file.identity for file in files])
+        in_parallel_by_size(share_one, [file for file in files if file.digest in absent])
+
+    def upload(self, file: File) -> None:
+        """Upload a file to the shared store, whether or not that has it already."""
+        assert self.shared
+        with self.open_verified(file) as stream:
+            self.shared.upload(file, stream)
+        # A smaller blob is always downloaded whole.
+        if file.size > PART_SIZE and (checksums := self.local.checksums(file)):
+            self.shared.write_checksums(file.identity, checksums)
+
+    def _download_all(self, files: list[File]) -> None:
+        def download(upstream: Upstream, file: File) -> None:
+            # Another upstream may have it, and if none does, whoever reads it will say so.
+            with suppress(NotFoundError):
+                self._download(upstream, file.identity, file.size)
+
+        for upstream in self._upstreams:
+            for data in upstream.read_in_bulk(files):
+                self.local.put(io.BytesIO(data))
+        for upstream in self._upstreams:
+            wanted = [file for file in self._not_local(files) if upstream.may_have(file.identity)]
+            in_parallel_by_size(partial(download, upstream), wanted, upstream.max_downloads)
+
+    def _download(self, upstream: Upstream, digest: Digest, size: int | None) -> None:
+        with self._downloading[digest]:
+            if not self.local.missing([digest]):
                 return
-            try:
-                self.learn(file, self.put(ranges.as_stream(self.remote.pieces(source))).identity)
-            except SourceChangedError:
-                self.recall([file])
-                if not file.digest or self.missing([file.digest]):
-                    raise
-                self.open(file.digest).close()
+            log.debug("downloading %s", digest)
+            # What arrives is stored under its own digest, so a wrong blob is never used. It may
+            # have been garbled on the way, so only a second failure counts as damage.
+            for _ in range(2):
+                if upstream.download(digest, size, self.local.put).digest == digest:
+                    return
+                log.info("the blob %s arrived with another digest", digest)
+            raise upstream.report_damage(digest)
 
-    def _peek_at_source(self, file: File) -> BinaryIO:
-        source = file.remote
-        assert source
-        self.recall([file])
-        if file.size <= ranges.PART_SIZE:
-            self.fetch(file)
+    def _from_upstream(self, digest: Digest, read: Callable[[Upstream], Result]) -> Result:
+        """Return the result of `read` for the first upstream that has the blob."""
+        *others, last = self._upstreams_with(digest)
+        for upstream in others:
+            with suppress(NotFoundError):
+                return read(upstream)
+        return read(last)
+
+    def _upstreams_with(self, digest: Digest) -> list[Upstream]:
+        return [upstream for upstream in self._upstreams if upstream.may_have(digest)]
+
+    def _not_local(self, files: list[File]) -> list[File]:
+        absent = self.local.missing([file.identity for file in files])
+        return [file for file in files if file.digest in absent]
+
+    def _is_large_and_upstream(self, file: File) -> bool:
+        if file.size <= PART_SIZE or file.places or not self._upstreams:
+            return False
+        return bool(self._not_local([file]) and self._upstreams_with(file.identity))
+
+    def _keep_checksums(self, file: File, checksums: bytes) -> None:
+        self.local.keep_checksums(file, checksums)
+        if self.shared and self._is_large_and_upstream(file):
+            try:
+                self.shared.write_checksums(file.identity, checksums)
+            except DeniedError:
+                log.debug("cannot share the checksums of %s", file.identity, exc_info=True)
+
+    def _open_remote_object(self, file: File, remote: RemoteObject) -> BinaryIO:
+        self.remote.recall_digests([file])
+        if file.size <= PART_SIZE:
+            self.remote.fetch(file, self.local, self)
             self.sync()
         if file.digest and not self.missing([file.digest]):
             return self.open_ranged(File(file.size, file.digest))
-        return self.remote.open(source)
+        return self.remote.readers.open(remote)
 
-    def _is_large_and_shared(self, file: File) -> bool:
-        is_large = file.size > ranges.PART_SIZE and not file.places
-        return bool(is_large and self.url and self.missing_here([file.identity]))
-
-    def _bring(self, file: File) -> None:
-        if file.remote:
-            self.fetch(file)
-        else:
-            with suppress(NotFoundError):  # Whoever reads it will say so.
-                self._download(file.identity, is_small=file.size <= ranges.PART_SIZE)
-
-    def _download(self, digest: Digest, *, is_small: bool) -> None:
-        assert self.shared
-        with self._turn(digest):
-            if self.missing_here([digest]):
-                self.shared.download(digest, self.put, is_small=is_small)
-
-    def _turn(self, key: object) -> threading.Lock:
-        """Threads that want one thing move it once between them."""
-        with self._opening:
-            return self._turns.setdefault(key, threading.Lock())
-
-    @cached_property
-    def _shared_action_cache(self) -> ActionCache:
-        from ..action_cache.dynamodb import DynamoActionCache
-        from ..action_cache.s3 import S3ActionCache
-
-        assert self.shared
-        return (
-            DynamoActionCache(self._table, self.shared)
-            if self._table
-            else S3ActionCache(self.shared)
-        )
+    def _is_stored_instead(self, file: File, place: LocalPath) -> bool:
+        """Return whether a local file has been replaced, as by a `Copy`, which stores it first."""
+        with suppress(FileNotFoundError):
+            if is_untouched(place, os.stat(place.path)):
+                return False
+        return bool(file.digest) and not self.missing([file.identity])
 
 
-def by_size(move: Callable[[File], None], files: list[File]) -> None:
-    """Many at once if they are small, and few if not, so that memory stays bounded."""
-    in_parallel(move, [file for file in files if file.size <= 1 << 20])
-    in_parallel(move, [file for file in files if 1 << 20 < file.size <= ranges.PART_SIZE], 8)
-    in_parallel(move, [file for file in files if file.size > ranges.PART_SIZE], _LARGE_AT_ONCE)
+Store = TieredStore
+
+
+def in_parallel_by_size(
+    move: Callable[[File], None], files: list[File], max_at_once: int = REQUESTS
+) -> None:
+    """Move many files at once if they are small, and few if not, so that memory stays bounded."""
+    small = [file for file in files if file.size <= _SMALL_SIZE]
+    medium = [file for file in files if _SMALL_SIZE < file.size <= PART_SIZE]
+    large = [file for file in files if file.size > PART_SIZE]
+    in_parallel(move, small, max_at_once)
+    in_parallel(move, medium, min(max_at_once, _MEDIUM_AT_ONCE))
+    in_parallel(move, large, min(max_at_once, _LARGE_AT_ONCE))

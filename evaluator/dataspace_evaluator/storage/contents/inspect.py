@@ -18,21 +18,25 @@ from ...model.refinements import Refinement
 from ..action_cache import derived
 from ..action_cache.derived import Derived
 from ..blobs import transfer
-from ..blobs.tiered import Store
+from ..blobs.damage import require_intact
+from ..blobs.tiered import TieredStore
+from ..wiring import Storage
 
 _SHOWN_TYPE = 120
 
 
 class StoredContents:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, storage: Storage) -> None:
+        self._storage = storage
+        self._store = storage.blobs
+        self._action_cache = storage.action_cache
 
     def recall(self, inspections: Sequence[Inspection]) -> list[Finding | None]:
         checks = {each: _derived(each).key for each in inspections if each.kind == "check"}
-        verdicts = self._store.action_cache.get(set(checks.values())) if checks else {}
+        verdicts = self._action_cache.get(set(checks.values())) if checks else {}
         joins = [each for each in inspections if each.kind == "concat"]
         found: dict[Inspection, Finding | None] = {c: True for c in checks if checks[c] in verdicts}
-        made = derived.look_up(self._store, list(map(_derived, joins)))
+        made = derived.look_up(self._storage, list(map(_derived, joins)))
         found |= {join: files[0] for join, files in zip(joins, made, strict=True) if files}
         found |= self._recall_suffixes([each for each in inspections if each.kind == "suffix"])
         return [found.get(each) for each in inspections]
@@ -52,7 +56,7 @@ class StoredContents:
                 is_gzipped = stream.read(2) == GZIP_SIGNATURE
             suffix = suffix_of_format(refinement.format, is_gzipped=is_gzipped)
             with suppress(DeniedError):
-                store.action_cache.put([_has_suffix(files[0], suffix).record(is_shared=True)])
+                self._action_cache.put([_has_suffix(files[0], suffix).entry(is_shared=True)])
             return suffix
         from ...formats import tables
 
@@ -60,10 +64,10 @@ class StoredContents:
             with readable(store, files[0]) as path:
                 return tables.read_rows(path, refinement)
         store.prefetch(files)
-        with store.temporary() as joined, store.temporary() as scratch:
+        with store.local.temporary() as joined, store.local.temporary() as scratch:
             openers = (partial(readable, store, file) for file in files)
             tables.concat(openers, refinement, os.fsdecode(joined), os.fsdecode(scratch))
-            derived.keep(store, _derived(inspection), whole := store.adopt(joined))
+            derived.keep(self._storage, _derived(inspection), whole := store.local.adopt(joined))
         return whole
 
     def require(self, file: File, refinement: Refinement, what: str) -> None:
@@ -72,9 +76,9 @@ class StoredContents:
             self.inspect(check)
 
     def vouch_for(self, file: File, refinement: Refinement) -> None:
-        verdict = _derived(Inspection("check", (file,), refinement)).record(is_shared=True)
+        verdict = _derived(Inspection("check", (file,), refinement)).entry(is_shared=True)
         with suppress(DeniedError):  # A mere reader of a shared store will check it again.
-            self._store.action_cache.put([verdict])
+            self._action_cache.put([verdict])
 
     def _recall_suffixes(self, inspections: list[Inspection]) -> dict[Inspection, Finding | None]:
         """They are on record, so that a file that is gone need not be rebuilt to be named."""
@@ -85,9 +89,7 @@ class StoredContents:
             for is_gzipped in (False, True)
             for suffix in [suffix_of_format(each.refinement.format, is_gzipped=is_gzipped)]
         ]
-        recorded = (
-            self._store.action_cache.get({key for *_, key in candidates}) if candidates else {}
-        )
+        recorded = self._action_cache.get({key for *_, key in candidates}) if candidates else {}
         return {each: suffix for each, suffix, key in candidates if key in recorded}
 
 
@@ -100,7 +102,7 @@ def _derived(inspection: Inspection) -> Derived:
     return Derived.of(kind, inspection.refinement, *inspection.files)
 
 
-def check_file(store: Store, file: File, refinement: Refinement, what: str) -> None:
+def check_file(store: TieredStore, file: File, refinement: Refinement, what: str) -> None:
     from ...formats.validate import check
 
     try:
@@ -116,7 +118,7 @@ def check_file(store: Store, file: File, refinement: Refinement, what: str) -> N
 
 
 @contextmanager
-def readable(store: Store, file: File) -> Iterator[str]:
+def readable(store: TieredStore, file: File) -> Iterator[str]:
     """Yield a path for a library to read.
 
     A blob is verified first, since a reader may stop early and keep what it has. A user's own file
@@ -124,9 +126,9 @@ def readable(store: Store, file: File) -> Iterator[str]:
     """
     is_blob = not file.places or bool(file.remote)
     with ExitStack() as stack:
-        stream = stack.enter_context(transfer.open_file(store, file))
+        stream = stack.enter_context(store.open_file(file))
         if is_blob:
-            transfer.require_intact(store, file)
+            require_intact(store, file)
         if isinstance(stream, io.BytesIO):
             data = stream.getvalue()
             stream = stack.enter_context(open(platform.memory_file(), "wb"))

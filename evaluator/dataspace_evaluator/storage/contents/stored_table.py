@@ -14,8 +14,8 @@ from ...model.refinements import Refinement
 from ..action_cache import derived
 from ..action_cache.derived import Derived
 from ..blobs import transfer
-from ..blobs.tiered import Store
 from ..ranges import PART_SIZE
+from ..wiring import Storage
 from .inspect import readable
 
 TWIN_SIZES = range(16 << 20, 4 << 30)
@@ -27,8 +27,11 @@ those that are needed are hashed, and several at once."""
 
 
 class StoredTable:
-    def __init__(self, store: Store, file: File, refinement: Refinement) -> None:
-        self._store, self._file, self._refinement = store, file, refinement
+    def __init__(self, storage: Storage, file: File, refinement: Refinement) -> None:
+        self._storage = storage
+        self._store = storage.blobs
+        self._file = file
+        self._refinement = refinement
 
     def read(self, names: Sequence[str] | None, *, with_metadata: bool = False) -> pyarrow.Table:
         """Without a Parquet file's metadata, every library takes each column as a column."""
@@ -68,7 +71,7 @@ class StoredTable:
     def _is_far(self) -> bool:
         file = self._file
         return file.size > PART_SIZE and bool(
-            not file.digest or self._store.missing_here([file.digest])
+            not file.digest or self._store.local.missing([file.digest])
         )
 
     @property
@@ -81,8 +84,8 @@ class StoredTable:
                 mapped = pyarrow.memory_map(path)
             return pyarrow.ipc.open_file(mapped).read_all()
 
-        self._store.recall([self._file])
-        if self._file.digest and (kept := derived.look_up(self._store, [self._key()])[0]):
+        self._store.remote.recall_digests([self._file])
+        if self._file.digest and (kept := derived.look_up(self._storage, [self._key()])[0]):
             with suppress(DamagedError, NotFoundError):
                 indexes, schema = tables.select_columns(load(kept[0]).schema, names)
                 needed = list({index % _PIECES for index in indexes})
@@ -94,15 +97,15 @@ class StoredTable:
 
     def _keep_twin(self, whole: pyarrow.Table) -> None:
         def save(piece: pyarrow.Table) -> File:
-            with self._store.temporary() as path:
+            with self._store.local.temporary() as path:
                 with pyarrow.ipc.new_file(os.fsdecode(path), piece.schema) as writer:
                     writer.write_table(piece)
-                return self._store.adopt(path)
+                return self._store.local.adopt(path)
 
         places = range(whole.num_columns)
         pieces = [whole.select(places[first::_PIECES]) for first in places[:_PIECES]]
         files = in_parallel(save, [whole.schema.empty_table(), *pieces], pyarrow.cpu_count())
-        derived.keep(self._store, self._key(), *files)
+        derived.keep(self._storage, self._key(), *files)
 
     def _key(self) -> Derived:
         return Derived.of("arrow/3", self._refinement, self._file)

@@ -1,140 +1,166 @@
 """How a process keeps a shared store's blobs from being collected by any other machine.
 
 It writes their digests under `leases/ITS-ID/`, and then looks under `collecting/`. A collector
-writes there what it is about to delete, and then reads the leases. S3 shows every finished write,
+writes there what it is about to delete, and then reads the leases. Every finished write is visible,
 so at least one of the two sees the other: the collector spares the blob, or the process waits.
 
 A lease is live until it says that it is done, or has been silent for hours. After that it still
 says what was used, and when.
 """
 
+import logging
 import os
 import threading
 import time
 import weakref
 from collections.abc import Collection
-from contextlib import suppress
 from itertools import count
 from math import inf
 
 from ...core.activity import advance
 from ...core.digests import Digest, pack_digests, unpack_digests
 from ...core.errors import DataspaceError, DeniedError
-from ..s3.bucket import Bucket
+from ..object_store import ObjectStore
 
-LEASES, COLLECTING, DONE, ALIVE = "leases/", "collecting/", "done", "alive"
-SILENCE = 3 * 3600.0
-"""Seconds, after which a process counts as dead."""
-NOTICE_LIFETIME = 1800.0
-"""Likewise for a collector. S3 refuses a machine whose clock is off by half as much."""
+log = logging.getLogger(__name__)
 
-_FLUSH_INTERVAL = 5.0
+LEASES = "leases/"
+COLLECTING = "collecting/"
+DONE = "done"
+ALIVE = "alive"
+LEASE_TIMEOUT_SECONDS = 3 * 3600.0
+"""A process that has been silent for this long counts as dead."""
+NOTICE_TIMEOUT_SECONDS = 1800.0
+"""A collector's notice is ignored after this long. S3 refuses a clock that is off by half of it."""
+
+_FLUSH_INTERVAL_SECONDS = 5.0
+_POLL_INTERVAL_SECONDS = 0.2
 
 
-class Lease:
-    def __init__(self, bucket: Bucket) -> None:
+class SharedLease:
+    """The blobs that one process is using. It ends on `close`, or when nothing refers to it."""
+
+    def __init__(self, objects: ObjectStore) -> None:
         self.id = os.urandom(12).hex()
-        self._bucket = bucket
-        self._writer = _Writer(bucket, f"{LEASES}{self.id}/")
+        self._objects = objects
+        self._writer = _LeaseWriter(objects, f"{LEASES}{self.id}/")
         self._flushing = threading.Lock()
-        self._flushed = -_FLUSH_INTERVAL
+        self._last_flush = -_FLUSH_INTERVAL_SECONDS
         self.close = weakref.finalize(self, self._writer.close, os.getpid())
 
+    def begin(self) -> None:
+        """Make the lease live. While it is, nothing that anyone uploads is collected at once."""
+        self._writer.begin()
+
     def hold(self, digests: Collection[Digest]) -> None:
-        """It counts from the next flush."""
+        """Add the digests to the lease, with effect from the next flush."""
         self._writer.add(digests)
 
     def flush(self) -> None:
-        """Once this returns, whatever is held and is in the bucket stays there."""
+        """Write what is held. Once this returns, any held blob that is in the store stays there."""
         with self._flushing:
-            self._flushed = time.monotonic()
-            if written := self._writer.write():
+            self._last_flush = time.monotonic()
+            if written := self._writer.write_pending():
                 while self._is_being_collected(written):
+                    log.debug("waiting for a garbage collection of the shared store")
                     advance(0)
-                    time.sleep(0.2)
-
-    def has_lapsed(self) -> bool:
-        """Since this was last asked, as when a laptop sleeps. What it held must be held again."""
-        return self._writer.has_lapsed()
+                    time.sleep(_POLL_INTERVAL_SECONDS)
 
     def flush_if_due(self) -> None:
-        if time.monotonic() - self._flushed >= _FLUSH_INTERVAL:
+        if time.monotonic() - self._last_flush >= _FLUSH_INTERVAL_SECONDS:
             self.flush()
 
-    def begin(self) -> None:
-        """From now on, nothing that is newly uploaded, by anyone, is collected at once."""
-        self._writer.begin()
+    def has_lapsed(self) -> bool:
+        """Return whether the lease may have expired since the last call, as when a laptop sleeps.
+
+        If so, everything that it held is written again by the next flush.
+        """
+        return self._writer.has_lapsed()
 
     def _is_being_collected(self, digests: set[Digest]) -> bool:
-        for notice in self._bucket.entries(COLLECTING):
-            if notice.modified > time.time() - NOTICE_LIFETIME:
-                doomed = unpack_digests(self._bucket.read(COLLECTING + notice.name) or b"")
+        for notice in self._objects.entries(COLLECTING):
+            if notice.modified > time.time() - NOTICE_TIMEOUT_SECONDS:
+                doomed = unpack_digests(self._objects.read(COLLECTING + notice.name) or b"")
                 if not digests.isdisjoint(doomed):
                     return True
         return False
 
 
-class _Writer:
-    """Apart from the lease, so that it can finish once nothing refers to that."""
+class _LeaseWriter:
+    """The lease's state, kept apart so that it can be closed once nothing refers to the lease."""
 
-    def __init__(self, bucket: Bucket, directory: str) -> None:
-        self._bucket, self._directory = bucket, directory
+    def __init__(self, objects: ObjectStore, directory: str) -> None:
+        self._objects = objects
+        self._directory = directory
         self._lock = threading.Lock()
         self._written: set[Digest] = set()
-        self._waiting: set[Digest] = set()
-        self._numbers = count()
-        self._has_begun = self._is_read_only = False
+        self._pending: set[Digest] = set()
+        self._part_numbers = count()
+        self._has_begun = False
+        self._is_read_only = False
         self._closed = threading.Event()
-        self._heard = inf
-        """When it last wrote, unless it has lapsed since."""
+        self._last_write = inf
+        """The time of the last write before any lapse, or infinity if there has been none."""
+
+    def begin(self) -> None:
+        if not self._has_begun:
+            self._write_part(set())
 
     def add(self, digests: Collection[Digest]) -> None:
         with self._lock:
-            self._waiting |= set(digests) - self._written
+            self._pending |= set(digests) - self._written
 
-    def write(self) -> set[Digest]:
+    def write_pending(self) -> set[Digest]:
+        """Write the digests that have been added since the last write, and return them."""
         with self._lock:
-            fresh = set(self._waiting)
+            fresh = set(self._pending)
         if fresh:
-            self._put(fresh)
+            self._write_part(fresh)
         with self._lock:
             self._written |= fresh
-            self._waiting -= fresh
+            self._pending -= fresh
         return fresh
 
     def has_lapsed(self) -> bool:
         with self._lock:
-            if is_lapsed := time.time() > self._heard + SILENCE / 2:
-                self._waiting, self._written = self._waiting | self._written, set()
-                self._heard = inf
-        return is_lapsed
+            if time.time() <= self._last_write + LEASE_TIMEOUT_SECONDS / 2:
+                return False
+            self._pending |= self._written
+            self._written = set()
+            self._last_write = inf
+        log.info("the lease on the shared store may have expired, so it is taken again")
+        return True
 
-    def begin(self) -> None:
-        if not self._has_begun:
-            self._put(set())
-
-    def close(self, owner: int) -> None:
+    def close(self, owner_pid: int) -> None:
         self._closed.set()
-        if os.getpid() == owner and (self._has_begun or self._waiting):
-            with suppress(DataspaceError):
-                self._bucket.write(self._directory + DONE, pack_digests(self._waiting))
+        if os.getpid() == owner_pid and (self._has_begun or self._pending):
+            try:
+                self._objects.write(self._directory + DONE, pack_digests(self._pending))
+            except DataspaceError:
+                log.debug("cannot end the lease, so it is left to expire", exc_info=True)
 
-    def _put(self, digests: set[Digest]) -> None:
+    def _write_part(self, digests: set[Digest]) -> None:
+        if self._is_read_only:
+            return
         try:
-            if not self._is_read_only:
-                self._say(str(next(self._numbers)), pack_digests(digests))
+            self._write(str(next(self._part_numbers)), pack_digests(digests))
         except DeniedError:
-            self._is_read_only = True  # A mere reader can go on without one.
-        if not (self._has_begun or self._is_read_only):
+            log.debug("this user may only read the shared store, so has no lease", exc_info=True)
+            self._is_read_only = True
+            return
+        if not self._has_begun:
             self._has_begun = True
-            threading.Thread(target=self._stay_alive, name="lease", daemon=True).start()
+            threading.Thread(target=self._send_heartbeats, name="lease", daemon=True).start()
 
-    def _stay_alive(self) -> None:
-        while not self._closed.wait(SILENCE / 6):
-            with suppress(DataspaceError):
-                self._say(ALIVE, b"")
+    def _send_heartbeats(self) -> None:
+        while not self._closed.wait(LEASE_TIMEOUT_SECONDS / 6):
+            try:
+                self._write(ALIVE, b"")
+            except DataspaceError:
+                log.debug("cannot renew the lease", exc_info=True)
 
-    def _say(self, name: str, data: bytes) -> None:
-        self._bucket.write(self._directory + name, data)
-        if (now := time.time()) <= self._heard + SILENCE / 2:
-            self._heard = now
+    def _write(self, name: str, data: bytes) -> None:
+        self._objects.write(self._directory + name, data)
+        now = time.time()
+        if now <= self._last_write + LEASE_TIMEOUT_SECONDS / 2:
+            self._last_write = now

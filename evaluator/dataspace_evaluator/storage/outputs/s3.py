@@ -8,19 +8,18 @@ from ...core.activity import advance
 from ...core.errors import RefusedError, RunError
 from ...core.parallel import in_parallel
 from ...model.artifacts import Artifact, Dir, File, path_segments
-from ..blobs import transfer
-from ..blobs.s3 import BLOBS, VERIFIED_AS
-from ..blobs.tiered import Store
+from ..blobs.shared import BLOBS, VERIFIED_AS
+from ..blobs.tiered import TieredStore
 from ..s3 import operations
-from ..sources.schemes import SourceChangedError
-from ..streams import hashed
+from ..s3.bucket import Bucket
+from ..sources.protocol import SourceChangedError
 
 _FILES_AT_ONCE = 8
 
 
-def copy_to(store: Store, artifact: Artifact, url: str) -> None:
+def copy_to(store: TieredStore, artifact: Artifact, url: str) -> None:
     targets = {url: artifact} if isinstance(artifact, File) else _targets(artifact, url)
-    if store.url and any(f"{target}/".startswith(f"{store.url}/") for target in targets):
+    if store.shared and any(f"{target}/".startswith(f"{store.shared.url}/") for target in targets):
         raise RefusedError(f"{url} is inside the repository", "copy it to some other prefix")
     if not all(operations.split_url(target)[1] for target in targets):
         raise RunError(f"`{url}` is a bucket, and the value is one file", "add a key to it")
@@ -32,35 +31,34 @@ def copy_to(store: Store, artifact: Artifact, url: str) -> None:
         # The target's credentials may be refused at the source, as by a public bucket elsewhere.
         with suppress(SourceChangedError, aws.AwsDeniedError):
             if file.remote and file.remote.url.startswith(operations.SCHEME):
-                store.remote.s3.copy(file.remote, target)
+                store.remote.readers.s3.copy(file.remote, target)
                 advance(file.size)
                 return
         is_shared = not file.places and file.identity not in absent
         if is_shared and _copy_blob(store, file, target):
             advance(file.size)
             return
-        with transfer.open_checked(store, file) as stream:
+        with store.open_verified(file) as stream:
             operations.upload(stream, file.size, target)
         advance(file.size)
 
     in_parallel(copy, targets, _FILES_AT_ONCE)
 
 
-def _copy_blob(store: Store, file: File, target: str) -> bool:
+def _copy_blob(store: TieredStore, file: File, target: str) -> bool:
     """Copy a blob of the shared store within S3, or return False if it may be damaged."""
     assert store.shared
-    shared, name = store.shared, BLOBS + file.identity
-    metadata, etag = shared.bucket.metadata_and_etag(name)
+    bucket = store.shared.objects
+    if not isinstance(bucket, Bucket):
+        return False
+    name = BLOBS + file.identity
+    metadata, etag = bucket.metadata_and_etag(name)
     # S3 guards what it holds, so only another program's write, which drops the metadata, can damage
     # a blob. One of the first release has none either, and is read to be sure.
     is_as_uploaded = metadata.get(VERIFIED_AS) == file.identity
-    if not (
-        is_as_uploaded or hashed(shared.whole(file.identity, is_small=False)).has_bytes_of(file)
-    ):
+    if not (is_as_uploaded or store.shared.is_intact(file)):
         return False
-    operations.copy(
-        {"Bucket": shared.bucket.name, "Key": shared.bucket.prefix + name}, target, etag
-    )
+    operations.copy({"Bucket": bucket.name, "Key": bucket.prefix + name}, target, etag)
     return True
 
 

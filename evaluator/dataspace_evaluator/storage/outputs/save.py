@@ -20,7 +20,7 @@ from ...core.errors import DamagedError, RunError
 from ...model.artifacts import Artifact, File, LocalPath, files_of, path_segments
 from ...model.file_signatures import SIGNATURE_SIZE, require_same_format
 from ..blobs import transfer
-from ..blobs.tiered import Store
+from ..blobs.tiered import TieredStore
 from ..database import Database
 from ..locks import OUTPUTS, holding
 from ..ranges import PART_SIZE
@@ -32,7 +32,14 @@ from ..sources.stat_cache import (
     local_file,
     local_place,
 )
-from ..streams import create, hashed_copy, temporary_name
+from ..streams import (
+    create,
+    hashed_copy,
+    is_replaceable,
+    no_more_open_than,
+    open_target,
+    temporary_name,
+)
 from .records import OutputRecord, SavedFile, read_record, write_record
 
 _MAX_NAMED = 5
@@ -40,7 +47,7 @@ _MAX_NAMED = 5
 
 def save(
     database: Database,
-    store: Store,
+    store: TieredStore,
     stat_cache: StatCache,
     artifact: Artifact,
     path: bytes,
@@ -60,8 +67,8 @@ def save(
         if path.endswith(b"/") or os.path.isdir(path):
             cause = f"{os.fsdecode(path)} is a directory, and the value is one file"
             raise RunError(cause, "give the path that the file is to have")
-        if not transfer.is_replaceable(path):
-            with transfer.open_target(path) as out:
+        if not is_replaceable(path):
+            with open_target(path) as out:
                 transfer.copy_file(store, artifact, out.write)
             return []
     root = os.path.realpath(path)
@@ -150,7 +157,7 @@ class _Plan:
     """This works out what has to be written and removed, and changes nothing."""
 
     def __init__(
-        self, destination: _Destination, store: Store, artifact: Artifact, path: bytes
+        self, destination: _Destination, store: TieredStore, artifact: Artifact, path: bytes
     ) -> None:
         self.destination, self.artifact, self.path = destination, artifact, path
         self.notes: list[str] = []
@@ -163,7 +170,7 @@ class _Plan:
         targets, self.directories = transfer.layout_of(artifact)
         self._adopt_pending()
         references = [file for file, _ in targets.values() if file.remote]
-        store.recall(references)
+        store.remote.recall_digests(references)
         store.prefetch([file for file in references if not file.digest])
         for target, (file, mode) in targets.items():
             self._compare(target, file, mode)
@@ -279,7 +286,7 @@ class _Writer:
     """This carries a plan out. With a database, it keeps the record there up to date."""
 
     def __init__(
-        self, destination: _Destination, plan: _Plan, store: Store, database: Database | None
+        self, destination: _Destination, plan: _Plan, store: TieredStore, database: Database | None
     ) -> None:
         self.notes: list[str] = []
         self._destination, self._root, self._record = (
@@ -337,8 +344,8 @@ class _Writer:
             except OSError as error:
                 error.filename = os.path.dirname(directory)
                 raise
-        for batch in batched(changed.items(), transfer.AT_HAND):
-            with store.preload(file for _, (file, _) in batch):
+        for batch in batched(changed.items(), transfer.PRELOAD_COUNT):
+            with store.local.preload(file for _, (file, _) in batch):
                 for path, (file, mode) in batch:
                     self._staged[path] = b"%s/%d" % (directories[path], len(self._staged))
                     self._stage_file(path, file, mode)
@@ -349,7 +356,7 @@ class _Writer:
     def _stage_file(self, path: bytes, file: File, mode: int) -> None:
         temporary = self._staged[path]
         if (old := self._destination.status(path)) and stat.S_ISREG(old.st_mode):
-            mode = transfer.no_more_open_than(old, mode)
+            mode = no_more_open_than(old, mode)
         try:
             if not (file.size > PART_SIZE and self._download(file, temporary, mode)):
                 transfer.write_file(self._store, file, temporary, mode)
@@ -394,7 +401,7 @@ class _Writer:
 
 
 def _store_overwritten(
-    store: Store, stat_cache: StatCache, plan: _Plan, *inputs: Iterable[Artifact]
+    store: TieredStore, stat_cache: StatCache, plan: _Plan, *inputs: Iterable[Artifact]
 ) -> None:
     """Put in the store each local input that the plan replaces, for whatever has yet to read it."""
     statuses = (plan.destination.status(path) for path in (*plan.changed, *plan.stale))
@@ -406,7 +413,7 @@ def _store_overwritten(
         place = file.places[0] if file.places else None
         if isinstance(place, LocalPath) and place.inode in inodes:
             with suppress(RunError, FileNotFoundError):  # It has been replaced already.
-                transfer.store(store, stat_cache, file)
+                transfer.put_artifact(store, stat_cache, file)
 
 
 def _rename_and_stamp(temporary: bytes, path: bytes) -> str:

@@ -13,7 +13,7 @@ from contextvars import copy_context
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from itertools import islice
-from typing import Any, BinaryIO, NamedTuple, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 import obstore
 from obstore.exceptions import BaseError, GenericError
@@ -24,7 +24,10 @@ from ...core.activity import advance
 from ...core.batching import batched
 from ...core.errors import UnavailableError
 from ...core.parallel import in_parallel
-from ..ranges import PARTS_AT_ONCE, PAUSES, CutShortError, header_for
+from ..blobs.shared import SharedBlobStore
+from ..object_store import ObjectInfo
+from ..ranges import PARTS_AT_ONCE, CutShortError, header_for
+from ..retry import PAUSES_SECONDS
 from . import operations
 
 Result = TypeVar("Result")
@@ -34,12 +37,6 @@ _WORTH_A_PAGE = 20
 """How many look-ups one page of a listing has to save."""
 _FIRST_PROCESS = os.getpid()
 """obstore's threads do not survive a fork, and it then hangs."""
-
-
-class Entry(NamedTuple):
-    name: str
-    size: int
-    modified: float
 
 
 class Bucket:
@@ -99,7 +96,7 @@ class Bucket:
         asked = in_parallel(lambda name: self.size(directory + name), left)
         return found | {n: size for n, size in zip(left, asked, strict=True) if size is not None}
 
-    def entries(self, directory: str) -> Iterator[Entry]:
+    def entries(self, directory: str) -> Iterator[ObjectInfo]:
         """In order, and named relative to the directory, which ends with a slash."""
         page = self._page(directory, after="")
         yield from page
@@ -124,7 +121,7 @@ class Bucket:
                 return bool(self._call("put_object", "write", name, Body=data, IfNoneMatch="*"))
             return False
 
-        for pause in PAUSES:
+        for pause in PAUSES_SECONDS:
             if self._quickly(quickly, slowly):
                 return data
             if (found := self.read(name)) is not None:
@@ -198,7 +195,7 @@ class Bucket:
         what = f"delete from {self.url}"
         for batch in batched(objects, _PAGE):
             request = {"Objects": batch, "Quiet": True}
-            for pause in (*PAUSES, None):
+            for pause in (*PAUSES_SECONDS, None):
                 answer = self.aws.call("s3.delete_objects", what, Bucket=self.name, Delete=request)
                 # The request succeeds even if none of its objects could be deleted.
                 if not (errors := answer.get("Errors")):
@@ -207,7 +204,7 @@ class Bucket:
                     raise UnavailableError(f"cannot {what}: {errors[0]['Message']}")
                 time.sleep(pause)
 
-    def _page(self, directory: str, after: str) -> list[Entry]:
+    def _page(self, directory: str, after: str) -> list[ObjectInfo]:
         prefix = self.prefix + directory
 
         def quickly(store: S3Store) -> list[Any]:
@@ -221,10 +218,10 @@ class Bucket:
             return list(islice(found, _PAGE))
 
         found = self._quickly(quickly, slowly)
-        return [Entry(key[len(prefix) :], size, when.timestamp()) for key, size, when in found]
+        return [ObjectInfo(key[len(prefix) :], size, when.timestamp()) for key, size, when in found]
 
     def _read_patiently(self, name: str) -> bytes:
-        for pause in PAUSES:
+        for pause in PAUSES_SECONDS:
             with suppress(CutShortError):
                 return b"".join(self._get(name))
             time.sleep(pause)
@@ -254,6 +251,13 @@ class Bucket:
                 if not re.search("NoSuchBucket|NoSuchUpload", str(error)):
                     raise
         return slow()
+
+
+def bucket_of(shared: SharedBlobStore) -> Bucket:
+    """Return the bucket of a shared store, for the features that only S3 has."""
+    bucket = shared.objects
+    assert isinstance(bucket, Bucket)
+    return bucket
 
 
 @lru_cache(16)

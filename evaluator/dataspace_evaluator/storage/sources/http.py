@@ -23,9 +23,10 @@ from ...core.parallel import REQUESTS
 from ...model.artifacts import File, RemoteObject, remote_file
 from ...model.grants import Grantee
 from .. import ranges
+from ..retry import PAUSES_SECONDS
 from .etags import is_reliable
 from .exact_urls import ExactAdapter, restore_target, target_of
-from .schemes import SourceChangedError
+from .protocol import SourceChangedError
 
 MAX_REDIRECTS = 10
 RETRIES = urllib3.Retry(
@@ -68,7 +69,7 @@ class WebObjects:
         promised = self._ask("HEAD", address)
         if promised and promised == self._ask("GET", address, _FIRST_BYTE):
             return remote_file(promised)
-        for _ in ranges.PAUSES:
+        for _ in PAUSES_SECONDS:
             with suppress(ranges.CutShortError), self._request("GET", address) as response:
                 source = _source_of(address, _checked(url, response))
                 # A server may refuse HEAD, as S3 does for a signed URL.

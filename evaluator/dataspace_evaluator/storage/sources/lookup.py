@@ -25,9 +25,8 @@ from ...model.artifacts import (
 from ...model.filenames import suffix_of, suffix_of_url
 from ...model.grants import Grantee
 from ..blobs import transfer
-from ..blobs.tiered import Store
-from ..database import Database
-from ..gc.tombstones import note_copy
+from ..outputs.copies import note_copy
+from ..wiring import Storage
 from .ignore_rules import Exclusions
 from .stat_cache import StatCache, local_file
 from .trees import examine, resolve_on_host, walk
@@ -40,14 +39,15 @@ _QUICK_SIZE = 256 << 10
 class AllSources:
     def __init__(
         self,
-        database: Database,
-        repository: Store,
+        storage: Storage,
         stat_cache: StatCache,
         directory: bytes,
     ) -> None:
         """Paths are relative to `directory`. The store is never part of a dir that it lies in."""
-        self._database, self._home = database, database.home
-        self._repository = repository
+        self._database = storage.database
+        self._home = storage.database.home
+        self._store = storage.blobs
+        self._tombstones = storage.tombstones
         self._stat_cache = stat_cache
         self._directory = directory
         self.ignored: set[str] = set()
@@ -82,7 +82,7 @@ class AllSources:
         return exclusions.to_dir(tree)
 
     def recall(self, files: Sequence[File]) -> None:
-        self._repository.recall(files)
+        self._store.remote.recall_digests(files)
         for file in self._stat_cache.recall(file for file in files if not file.remote):
             if file.size <= _QUICK_SIZE:
                 self._stat_cache.identify(file)
@@ -92,17 +92,17 @@ class AllSources:
         if not file.remote:
             self._stat_cache.identify(file)
         elif not file.digest:
-            self._repository.fetch(file)
+            self._store.remote.fetch(file, self._store.local, self._store)
         self._refuse_purged([file])
 
     def load(self, stored: ArtifactRef) -> Artifact:
-        return transfer.load(self._repository, stored)
+        return transfer.load(self._store, stored)
 
     def store(self, artifact: Artifact, *, copy_sources: bool = False) -> ArtifactRef:
         if copy_sources:
-            artifact = transfer.without_references(self._repository, artifact)
+            artifact = transfer.without_remote_files(self._store, artifact)
         try:
-            return transfer.store(self._repository, self._stat_cache, artifact)
+            return transfer.put_artifact(self._store, self._stat_cache, artifact)
         except RefusedError:
             # The repository cannot say which file it was: the first that was not stored.
             for file in (file for file in files_of(artifact) if not file.remote):
@@ -110,14 +110,14 @@ class AllSources:
             raise
 
     def store_listing(self, listed: Dir) -> None:
-        if self._repository.missing_here([listed.identity]):
-            self._repository.put(io.BytesIO(listed.listing()))
+        if self._store.local.missing([listed.identity]):
+            self._store.put(io.BytesIO(listed.listing()))
 
     def export(self, artifact: Artifact, url: bytes) -> None:
         if url.startswith(b"s3://"):
             from ..outputs.s3 import copy_to
 
-            copy_to(self._repository, artifact, _as_text(url))
+            copy_to(self._store, artifact, _as_text(url))
         elif url.startswith(b"localfile://"):
             self.save(artifact, self._path(url), removes_stale=False)
         else:
@@ -131,7 +131,7 @@ class AllSources:
 
         notes = save(
             self._database,
-            self._repository,
+            self._store,
             self._stat_cache,
             artifact,
             path,
@@ -139,7 +139,7 @@ class AllSources:
             inputs=self._inputs,
         )
         self.note_copy(artifact, path)
-        self._repository.sync()
+        self._store.sync()
         return notes
 
     def note_copy(self, artifact: Artifact, path: bytes) -> None:
@@ -176,7 +176,7 @@ class AllSources:
             self._note_ignored(project, exclusions)
 
     def _look_up_remote(self, kind: Kind, url: str, readers: tuple[Grantee, ...]) -> Artifact:
-        remote = self._repository.remote
+        remote = self._store.remote.readers
         if url.startswith("s3:") and kind == "dir":
             listed = remote.s3.listing(url).items()
             return Dir({path.encode(): remote_file(source) for path, source in listed})
@@ -184,14 +184,16 @@ class AllSources:
             return remote_file(remote.s3.look_up(url))
         if kind == "dir":
             raise RunError("a web server cannot list a dir", "name each file, for `dirs.Make`")
-        found = remote.web.look_up(url, self._repository.put, readers)
+        found = remote.web.look_up(url, self._store.put, readers)
         return replace(found, suffix=suffix_of_url(url.encode()))
 
     def _refuse_purged(self, files: Sequence[File]) -> None:
         """Running on the user's own copy would bring back all that was derived from it."""
         for file in files:
             if file.digest and file.places and isinstance(place := file.places[0], LocalPath):
-                self._repository.refuse_purged(file.digest, os.fsdecode(place.path))
+                self._tombstones.refuse(file.digest, os.fsdecode(place.path))
+                if self._store.shared:
+                    self._store.shared.tombstones.refuse(file.digest, os.fsdecode(place.path))
 
     def _path(self, url: bytes) -> bytes:
         scheme = _SCHEME.match(url)

@@ -3,13 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol, Self
 
-from ...model.artifacts import Artifact, ArtifactRef, Dir, File, Kind
+from ...core.errors import RunError
+from ...model.artifacts import Artifact, ArtifactRef, Dir, File, Kind, RemoteObject
 from ...model.grants import Grantee
 
-if TYPE_CHECKING:
-    pass
+
+class SourceChangedError(RunError):
+    @classmethod
+    def about(cls, source: RemoteObject) -> Self:
+        return cls(
+            f"{source.url} has changed or gone since it was looked up, and no store has its bytes",
+            "run again; if it is frozen in a version, `dataspace refresh` takes up what it is now",
+        )
 
 
 class Sources(Protocol):

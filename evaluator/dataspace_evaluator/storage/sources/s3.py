@@ -9,7 +9,7 @@ from ...core.errors import NotFoundError, RunError
 from ...model.artifacts import RemoteObject
 from ..ranges import header_for
 from ..s3 import operations
-from .schemes import SourceChangedError
+from .protocol import SourceChangedError
 
 Result = TypeVar("Result")
 

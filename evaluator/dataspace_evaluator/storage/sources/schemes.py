@@ -4,24 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, BinaryIO, Self
+from typing import TYPE_CHECKING, BinaryIO
 
-from ...core.errors import RunError
 from ...model.artifacts import RemoteObject
 from .. import ranges
 
 if TYPE_CHECKING:
     from .http import WebObjects
     from .s3 import S3Objects
-
-
-class SourceChangedError(RunError):
-    @classmethod
-    def about(cls, source: RemoteObject) -> Self:
-        return cls(
-            f"{source.url} has changed or gone since it was looked up, and no store has its bytes",
-            "run again; if it is frozen in a version, `dataspace refresh` takes up what it is now",
-        )
 
 
 class RemoteReaders:
