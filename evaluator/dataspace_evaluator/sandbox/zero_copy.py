@@ -18,6 +18,7 @@ from ..core.digests import Digest
 from ..core.platform import reflink
 from ..model.artifacts import File, Inline
 from ..storage.blobs import transfer
+from ..storage.blobs.damage import require_intact
 from ..storage.blobs.tiered import Store
 from ..storage.sources.stat_cache import StatCache, local_place
 from ..storage.streams import create, hashed
@@ -90,7 +91,7 @@ class InputLinker:
 
     def _vouch(self, file: File) -> None:
         if file.identity not in self._verified:
-            transfer.require_intact(self._repository, file)
+            require_intact(self._repository, file)
             self._verified.add(file.identity)
 
     def _turn(self, file: File) -> threading.Lock:
