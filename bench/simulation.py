@@ -1,9 +1,9 @@
-"""Drives the scheduler that runs use with simulated allocs and a simulated clock.
+"""Drives the scheduler that runs use with simulated executors and a simulated clock.
 
-    simulation.py [--allocs N] [--execs N] [--seed N]
+    simulation.py [--executors N] [--execs N] [--seed N]
 
 Each sample is a chain of four steps of different sizes, and each step wants to be where the one
-before it ran. Allocs are of three shapes, and now and then one is lost and replaced.
+before it ran. Executors are of three shapes, and now and then one is lost and replaced.
 """
 
 import argparse
@@ -28,7 +28,7 @@ TRAITS = frozenset({"container"})
 EXECS_PER_LOSS = 5000
 
 
-def simulate(allocs, execs, seed=0):
+def simulate(executors, execs, seed=0):
     """A task is a sample, a step, and a number that differs between its tries."""
     chance, numbers = random.Random(seed), count()
     scheduler = Scheduler(float("inf"), lambda task: STEPS[task[1]][0])
@@ -42,7 +42,7 @@ def simulate(allocs, execs, seed=0):
         spent += time.perf_counter() - start
         return result
 
-    def add_alloc():
+    def add_executor():
         nonlocal cores
         shapes[name := next(numbers)], tasks_of[name] = chance.choice(SHAPES), set()
         cores += shapes[name].cpu
@@ -57,22 +57,22 @@ def simulate(allocs, execs, seed=0):
 
     def finish(task):
         nonlocal cores_in_use
-        alloc, size = scheduler.running[task]
+        executor, size = scheduler.running[task]
         cores_in_use -= size.cpu
-        tasks_of[alloc].remove(task)
+        tasks_of[executor].remove(task)
         timed(scheduler.finish, task)
-        return alloc
+        return executor
 
-    for _ in range(allocs):
-        add_alloc()
+    for _ in range(executors):
+        add_executor()
     for sample in range(execs // len(STEPS)):
         submit(sample, 0)
     while True:
         for task in timed(scheduler.assign):
-            alloc, size = scheduler.running[task]
-            tasks_of[alloc].add(task)
+            executor, size = scheduler.running[task]
+            tasks_of[executor].add(task)
             placed, waiting, cores_in_use = placed + 1, waiting - 1, cores_in_use + size.cpu
-            near += alloc in came_from.pop(task)
+            near += executor in came_from.pop(task)
             heapq.heappush(
                 ends, (now + STEPS[task[1]][1] * chance.lognormvariate(-0.125, 0.5), task)
             )
@@ -84,18 +84,18 @@ def simulate(allocs, execs, seed=0):
         now = end
         if task not in scheduler.running:
             continue
-        alloc, done = finish(task), done + 1
+        executor, done = finish(task), done + 1
         if task[1] + 1 < len(STEPS):
-            submit(task[0], task[1] + 1, alloc)
+            submit(task[0], task[1] + 1, executor)
         if not done % EXECS_PER_LOSS:
-            timed(scheduler.remove, alloc)
-            cores -= shapes[alloc].cpu
-            for lost in sorted(tasks_of[alloc]):
+            timed(scheduler.remove, executor)
+            cores -= shapes[executor].cpu
+            for lost in sorted(tasks_of[executor]):
                 finish(lost)
                 submit(*lost[:2])
-            add_alloc()
+            add_executor()
     return {
-        "allocs": allocs,
+        "executors": executors,
         "done": done,
         "placed": placed,
         "placements_per_s": round(placed / spent),
@@ -108,7 +108,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--allocs", type=int, default=1000)
+    parser.add_argument("--executors", type=int, default=1000)
     parser.add_argument("--execs", type=int, default=1_000_000)
     parser.add_argument("--seed", type=int, default=0)
     print(json.dumps(simulate(**vars(parser.parse_args()))))

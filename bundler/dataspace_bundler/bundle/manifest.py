@@ -1,4 +1,4 @@
-"""A bundle is its manifest: a JSON blob that cites every other blob by digest.
+"""A bundle is its manifest: a JSON blob that refers to every other blob by digest.
 
 Nothing in it depends on when or where it was made, so equal sources give equal digests.
 """
@@ -56,7 +56,7 @@ class ModuleEntry(Struct, frozen=True, omit_defaults=True):
     """One module of a bundle."""
 
     path: str
-    """The path that messages cite. Its suffix tells the language of the source."""
+    """The path that messages show. Its suffix tells the language of the source."""
     source: ArtifactRef
     imports: dict[str, int | BundleImport] = {}
     """The imports, by the text given to `make`. A number is the index of an earlier module."""

@@ -69,7 +69,7 @@ class RemoteObject(Struct, frozen=True, gc=False, omit_defaults=True):
 
     @property
     def state(self) -> bytes:
-        """The encoding that identifies this state of the object."""
+        """Return the encoding that identifies this state of the object."""
         tag = "source/2" if self.confirmed else "source/1"
         return msgpack.encode((tag, self.url, self.size, self.etag, self.version))
 
@@ -116,13 +116,13 @@ class File(Struct, eq=False, gc=False):
 
     @property
     def identity(self) -> Digest:
-        """The digest of the file's bytes, which must be known already."""
+        """Return the digest of the file's bytes, which must be known already."""
         assert self.digest is not None, "identify a file before using its digest"
         return self.digest
 
     @property
     def remote(self) -> RemoteObject | None:
-        """The object behind a *remote file*, which is a file that stays in S3 or on the web.
+        """Return the object behind a *remote file*, which is a file that stays in S3 or on the web.
 
         Such a file is remote even after it has been read. For any other file this is None.
         """
@@ -130,7 +130,7 @@ class File(Struct, eq=False, gc=False):
 
     @property
     def remote_identity(self) -> str:
-        """The identity that programs and records use, which needs no download.
+        """Return the identity that programs and records use, which needs no download.
 
         For a remote file it comes from the URL and the ETag. For any other file it is the digest.
         """
@@ -205,8 +205,9 @@ class Dir:
 
     @property
     def files(self) -> Mapping[bytes, File]:
-        """The files in byte order of path. Sorting is deferred, so a long sum of dirs sorts
-        once.
+        """Return the files in byte order of path.
+
+        Sorting is deferred until now, so that a long sum of dirs is sorted once.
         """
         if not self._is_sorted:
             self._files = {path: self._files[path] for path in sorted(self._files)}
@@ -269,7 +270,7 @@ class Dir:
 
     @property
     def identity(self) -> Digest:
-        """The digest of the dir's listing. Every file's digest must be known already."""
+        """Return the digest of the dir's listing. Every file's digest must be known already."""
         if self._digest is None:
             self._digest = digest_of(self.listing())
         return self._digest
@@ -282,7 +283,7 @@ class Dir:
 
     @property
     def remote_identity(self) -> str:
-        """The identity that programs and records use. It is the digest if no file is remote."""
+        """Return the identity that programs and records use: the digest, if no file is remote."""
         return f"@{digest_of(self.remote_listing())}" if self.remote_files else self.identity
 
     def remote_listing(self) -> bytes:
@@ -314,7 +315,7 @@ class ArtifactRef(Struct, frozen=True, gc=False, omit_defaults=True):
 
     @property
     def unnamed(self) -> "ArtifactRef":
-        """A copy that is equal for artifacts that differ only in their suffixes and names."""
+        """Return a copy that is equal for artifacts that differ only in suffix and name."""
         return ArtifactRef(self.kind, self.digest, self.size, self.has_remote_files)
 
     @property

@@ -88,7 +88,7 @@ class Column(Struct, frozen=True, omit_defaults=True):
 
     @property
     def label(self) -> str:
-        """The column's name as a module writes it, which is in quotes unless it is a plain word."""
+        """Return the column's name as a module writes it: in quotes, unless it is a plain word."""
         is_word = _WORD.fullmatch(self.name) and self.name not in ("true", "false")
         return self.name if is_word else json.dumps(self.name, ensure_ascii=False)
 

@@ -33,7 +33,7 @@ class _Loader(yaml.SafeLoader):
 
     @cached_property
     def comments_above(self) -> dict[int, str]:
-        """The runs of comment lines, by the offset at which the text under each starts."""
+        """Return the runs of comment lines, by the offset at which the text under each starts."""
         runs = re.finditer(r"(?m)^((?: *#.*\n)+) *", self.source.text)
         return {run.end(): run[1] for run in runs}
 

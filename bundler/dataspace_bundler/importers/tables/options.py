@@ -67,7 +67,7 @@ class TableOptions(Struct, frozen=True, kw_only=True):
 
     @property
     def separator(self) -> str | None:
-        """The character that `--delimiter` stands for."""
+        """Return the character that `--delimiter` stands for."""
         return "\t" if self.delimiter in ("tab", "\\t") else self.delimiter
 
     def skipped(self) -> list[range]:

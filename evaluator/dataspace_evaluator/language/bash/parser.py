@@ -37,7 +37,7 @@ class Command:
 
     @property
     def arguments(self) -> list[BashToken]:
-        """The words from the command's name on, without assignments or `builtin` before it."""
+        """Return the words from the command's name on, without assignments or `builtin`."""
         words = list(dropwhile(lambda word: ASSIGNMENT.match(word.text), self.words))
         while len(words) > 1 and words[0].text in _PREFIXES and words[1].text[:1] != b"-":
             del words[0]
@@ -45,7 +45,7 @@ class Command:
 
     @property
     def name(self) -> bytes:
-        """The keyword of a compound command, or the name of a simple one without its quotes."""
+        """Return the keyword of a compound command, or the unquoted name of a simple one."""
         if self.keyword:
             return self.keyword
         arguments = self.arguments

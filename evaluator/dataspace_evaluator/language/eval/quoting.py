@@ -77,7 +77,7 @@ class _HoleContexts:
 
     @cached_property
     def in_word_lists(self) -> set[int]:
-        """The holes at which a space would start another argument or element."""
+        """Return the holes at which a space would start another argument or element."""
         found: set[int] = set()
         # An inner command comes after the one around it, and so overrides it.
         for command in walk(parse(self.scanner.tokens)):

@@ -60,7 +60,7 @@ class ColumnInference:
 
     @property
     def parser(self) -> Parser | None:
-        """The preferred candidate, or None if the column is read as text."""
+        """Return the preferred candidate, or None if the column is read as text."""
         return self.candidates[0] if self.candidates else None
 
     @property
@@ -74,7 +74,7 @@ class ColumnInference:
 
     @property
     def inferred(self) -> Column:
-        """The column's name and type, as they are inferred so far."""
+        """Return the column's name and type, as they are inferred so far."""
         is_nullable = not self.is_required or bool(self.null_markers or self.stats.empty)
         return Column(self.name, self.parser.type if self.parser else "string", is_nullable)
 

@@ -44,7 +44,7 @@ class FastPattern(Struct, frozen=True):
 
     @property
     def full_pattern(self) -> str:
-        """The pattern of all the cells, with a comma or without."""
+        """Return the pattern that matches every such cell, with or without a comma."""
         return "|".join(filter(None, (self.pattern, self.comma_pattern)))
 
     def matches(self, cell: str) -> bool:
