@@ -77,7 +77,7 @@ class Stores:
         self.settings = settings
         self.storage = storage
         self.database = storage.database
-        self.blobs = self.repository = storage.blobs
+        self.blobs = storage.blobs
         self.action_cache = storage.action_cache
         self.contents = StoredContents(storage)
         self.stat_cache = StatCache(storage.database)

@@ -69,11 +69,11 @@ class Evaluation:
         self._request = request
         self._progress = progress
         self._effects = Effects(request.effect_log)
-        first_release = FirstRelease(stores.database, stores.repository)
+        first_release = FirstRelease(stores.storage)
         self._executions = Executions(stores.catalog_cache, first_release)
         self._recorder = ResultRecorder(
             stores.catalog_cache,
-            stores.repository,
+            stores.blobs,
             stores.sources(),
             progress.counts,
             stores.preserve,

@@ -11,9 +11,8 @@ from dataspace_evaluator.core.errors import DamagedError, NotFoundError
 from dataspace_evaluator.engine.keys import first_release_id, first_release_key, inputs_in
 from dataspace_evaluator.model.artifacts import ArtifactRef, files_of
 from dataspace_evaluator.model.execs import ExecSpec
-from dataspace_evaluator.storage.blobs.tiered import TieredStore
 from dataspace_evaluator.storage.blobs.transfer import blobs_in, load
-from dataspace_evaluator.storage.database import Database
+from dataspace_evaluator.storage.wiring import Storage
 
 from ..catalog.protocol import Result
 
@@ -36,9 +35,9 @@ class Trace(NamedTuple):
 class FirstRelease:
     """This reads the store's old records and runs, but only once it is asked about them."""
 
-    def __init__(self, database: Database, store: TieredStore) -> None:
-        self._database = database
-        self._store = store
+    def __init__(self, storage: Storage) -> None:
+        self._storage = storage
+        self._store = storage.blobs
         self._traces: dict[str, Trace] = {}
 
     def trace(self, version: str, results: list[Result]) -> Trace:
@@ -56,7 +55,7 @@ class FirstRelease:
     def guess(self, id: Digest, spec: ExecSpec) -> OldExecution | None:
         """Return the last execution of an exec, which in a shared store may be anyone's."""
         if id not in self._latest and spec.image:
-            for record in self._store.action_cache.get([first_release_key(spec)]).values():
+            for record in self._storage.action_cache.get([first_release_key(spec)]).values():
                 return OldExecution(id, record.key, record.key_inputs, record.outputs)
         return self._latest.get(id)
 
@@ -104,8 +103,10 @@ class FirstRelease:
         """A run's attempts outlast a record that was forgotten or replaced."""
         from ..runs.history import History
 
-        attempts = (a for a in History(self._database).all_attempts() if a.purpose != "verify")
-        records = (record for _, record in self._store.local_action_cache.scan() if record)
+        attempts = (
+            a for a in History(self._storage.database).all_attempts() if a.purpose != "verify"
+        )
+        records = (record for _, record in self._storage.local_action_cache.scan() if record)
         return [
             OldExecution(id, each.key, each.key_inputs, each.outputs)
             for source in (attempts, records)

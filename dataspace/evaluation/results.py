@@ -41,7 +41,7 @@ from dataspace_evaluator.model.artifacts import (
 )
 from dataspace_evaluator.model.executions import Execution
 from dataspace_evaluator.model.text_sources import NO_TEXT
-from dataspace_evaluator.storage.blobs.protocol import Repository
+from dataspace_evaluator.storage.blobs.protocol import BlobStore
 from dataspace_evaluator.storage.blobs.transfer import blobs_in
 from dataspace_evaluator.storage.sources.protocol import Sources
 
@@ -128,7 +128,7 @@ class ResultRecorder:
     def __init__(
         self,
         catalog_cache: CatalogCache,
-        repository: Repository,
+        blobs: BlobStore,
         sources: Sources,
         counts: Counts,
         preserve: Callable[[Iterable[Digest]], None],
@@ -137,7 +137,7 @@ class ResultRecorder:
         self._executions = executions
         self._preserve = preserve
         self._catalog_cache = catalog_cache
-        self._repository = repository
+        self._blobs = blobs
         self._sources = sources
         self._counts = counts
         self._read_recorder = ReadRecorder(sources)
@@ -218,7 +218,7 @@ class ResultRecorder:
 
     def commit(self, wanted: list[File]) -> None:
         """Once the run has its value, which has these files."""
-        if self._read and self._repository.missing([f.identity for f in wanted if not f.places]):
+        if self._read and self._blobs.missing([f.identity for f in wanted if not f.places]):
             self.distrust_lost()
         unrecorded = self._executions.unrecorded()
         if not self._fresh:
@@ -235,10 +235,10 @@ class ResultRecorder:
             [*reals, *self._repeated, *unrecorded], self._unserved()
         )
         results = _with_executions(results, executions)
-        self._repository.sync()
+        self._blobs.sync()
         self._preserve(self._blobs_to_keep(executions))
         artifacts = (stored for result in results for stored in result.artifacts)
-        self._preserve(blob for stored in artifacts for blob in blobs_in(self._repository, stored))
+        self._preserve(blob for stored in artifacts for blob in blobs_in(self._blobs, stored))
         self.offered = [result for result in results if result.version == self.unpublished]
         self.imported = [
             ImportedPart(result, fresh.path, fresh.scope.given)
@@ -264,7 +264,7 @@ class ResultRecorder:
     def _commit_without_results(self, nodes: list[Exec]) -> None:
         if nodes:
             executions = self._executions.behind(nodes, self._unserved())
-            self._repository.sync()
+            self._blobs.sync()
             self._preserve(self._blobs_to_keep(executions))
             if not self._catalog_cache.record_executions(executions):
                 raise RestartEvaluation
@@ -275,7 +275,7 @@ class ResultRecorder:
             p: {f.identity for t in artifacts for f in files_of(t) if not f.remote}
             for p, artifacts in self._read.items()
         }
-        gone = self._repository.missing(set().union(*files.values()))
+        gone = self._blobs.missing(set().union(*files.values()))
         if lost := {part for part, digests in files.items() if digests & gone}:
             self._lost |= lost
             raise RestartEvaluation from None
@@ -295,10 +295,10 @@ class ResultRecorder:
         for execution in executions:
             for stored in execution.outputs:
                 if execution.is_kept:
-                    blobs.update(blobs_in(self._repository, stored))
+                    blobs.update(blobs_in(self._blobs, stored))
                 elif stored.is_index:
                     blobs.add(stored.digest)
-        yield from blobs - self._repository.missing(blobs)
+        yield from blobs - self._blobs.missing(blobs)
 
     def _may_vary(self, module: Module) -> bool:
         """Without an exec, the bundle itself is all the record that is needed."""

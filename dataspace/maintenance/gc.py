@@ -198,7 +198,7 @@ class GarbageCollector:
         for effect in stores.effects.of_active_jobs():
             yield from cited_blobs(self._store, effect.outputs or ())
         if untraced := [result for result in results if result.executions is None]:
-            outputs = FirstRelease(self._database, self._store).outputs_to_keep(untraced)
+            outputs = FirstRelease(self._storage).outputs_to_keep(untraced)
             yield from cited_blobs(self._store, outputs)
 
     def _copies_of_remote_files(

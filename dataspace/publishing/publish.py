@@ -76,7 +76,7 @@ def bundle(
     *,
     copy_sources: bool = False,
 ) -> Digest:
-    """Freeze a program, or the data at a path or URL, into the repository."""
+    """Freeze a program, or the data at a path or URL, into the blob store."""
     store, sources = stores.blobs, stores.sources()
     data = data or DataBundler(stores)
     with local_executor(stores, options) as executor:

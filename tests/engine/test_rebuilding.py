@@ -128,14 +128,14 @@ def test_a_blob_that_is_mended_before_its_loss_is_reported(cli, home, monkeypatc
     sql(home, "UPDATE blobs SET data = x'00'")
     discard, finders = transfer.discard, []
 
-    def slowly(repository, file):
+    def slowly(blobs, file):
         finders.append(file)
         is_first = len(finders) == 1
         if is_first:
             wait_for(lambda: len(finders) > 1)
-            finders.append(discard(repository, file))
+            finders.append(discard(blobs, file))
         else:
-            wait_for(lambda: len(finders) > 2 and not repository.missing([file.digest]))
+            wait_for(lambda: len(finders) > 2 and not blobs.missing([file.digest]))
         return finders[2]
 
     monkeypatch.setattr(transfer, "discard", slowly)

@@ -73,7 +73,7 @@ def on_dask(home, shared, one_worker):
 
 
 class Bench:
-    """An executor, its cluster, the repository that its results go to, and where it keeps files."""
+    """An executor, its cluster, the blob store that its results go to, and where it keeps files."""
 
     def __init__(self, environments, cluster, executor, store, directory, image):
         self.environments, self.cluster, self.executor = environments, cluster, executor
@@ -108,7 +108,7 @@ def bench(request, any_image):
     return Bench(*request.getfixturevalue(request.param), any_image)
 
 
-def test_outputs_are_in_the_repository(bench):
+def test_outputs_are_in_the_blob_store(bench):
     assert Resources(1, 1, 1).fits(bench.executor.capacity)
     assert bench.run(b"cat ", Inputs((B, A))) == (b"ba",)
 

@@ -42,7 +42,7 @@ def upload(app, token, *blobs):
 
 def uploaded(app, token, bundle, *, but=()):
     """The bundle, once the token has uploaded its blobs."""
-    store = app.operator.repository
+    store = app.operator.blobs
     digests = set(own_blobs(store, bundle, "")) - set(but)
     upload(app, token, *(store.open(digest).read() for digest in digests))
     return bundle

@@ -22,7 +22,7 @@ from ..model.grants import Grantee
 from ..runtimes.host.fingerprint import HostPrograms
 from ..sandbox.secrets import Secrets
 from ..storage.blobs import transfer
-from ..storage.blobs.tiered import Store
+from ..storage.blobs.tiered import TieredStore
 from ..storage.contents.inspect import check_file
 from ..storage.database import Database
 from ..storage.sources.stat_cache import StatCache
@@ -48,7 +48,7 @@ class LocalExecutor:
     def __init__(
         self,
         database: Database,
-        repository: Store,
+        blobs: TieredStore,
         stat_cache: StatCache,
         notify: Callable[[str], None],
         *,
@@ -58,7 +58,7 @@ class LocalExecutor:
     ) -> None:
         self.secrets = Secrets(allow_aws=allow_aws)
         self._database = database
-        self._repository = repository
+        self._blobs = blobs
         self._stat_cache = stat_cache
         self._notify = notify
         self._cpus = cpus
@@ -134,12 +134,12 @@ class LocalExecutor:
         activity.spool = sandbox.root + b".log"
         variables, hidden = settings | secrets | dict(spec.env), secrets.values()
         run = partial(run_exec, self._runner(spec), sandbox, variables, hidden, memory_limit)
-        run_it = partial(self._run, spec, partial(run, self._sampler, self._repository))
+        run_it = partial(self._run, spec, partial(run, self._sampler, self._blobs))
         return self._threads.submit(activity.perform, run_it)
 
     def read(self, files: Sequence[File], activity: Activity) -> Future[Outcome]:
         def read_all() -> Outcome:
-            self._repository.prefetch(files)
+            self._blobs.prefetch(files)
             return Outcome()
 
         return self._threads.submit(activity.perform, read_all)
@@ -175,7 +175,7 @@ class LocalExecutor:
     def _sandbox(self, spec: ExecSpec) -> Sandbox:
         from ..sandbox.layout import Sandbox
 
-        return Sandbox(spec, self._scratch, self._repository, self._linker, self._workspace_cache)
+        return Sandbox(spec, self._scratch, self._blobs, self._linker, self._workspace_cache)
 
     def _run(self, spec: ExecSpec, run: Callable[[], Outcome]) -> Outcome:
         """A script that reads a URL cannot be made to read it conditionally, so it is watched."""
@@ -192,23 +192,23 @@ class LocalExecutor:
 
     def _confirm(self, spec: ExecSpec) -> None:
         if spec.links:
-            in_parallel(self._repository.remote.confirm, set(spec.links))
+            in_parallel(self._blobs.remote.readers.confirm, set(spec.links))
 
     def _check_types(self, spec: ExecSpec, outcome: Outcome) -> None:
         for number, refinement in spec.refinements:
             current_activity().begin("checking outputs")
             stored, what = outcome.outputs[number], f"its output `{spec.outputs[number][0]}`"
             try:
-                check_file(self._repository, File(stored.size, stored.digest), refinement, what)
+                check_file(self._blobs, File(stored.size, stored.digest), refinement, what)
             except ContentError as error:
                 raise ExecError.of(error.diagnostics) from None
 
     def _deliver(self, spec: ExecSpec, outcome: Outcome) -> None:
         """Its record will be shared, so its outputs have to be."""
-        if spec.image and self._repository.url:
-            blobs = [b for t in outcome.outputs for b in transfer.blobs_in(self._repository, t)]
+        if spec.image and self._blobs.shared:
+            blobs = [b for t in outcome.outputs for b in transfer.blobs_in(self._blobs, t)]
             current_activity().begin("uploading outputs")
-            self._repository.share(blobs)
+            self._blobs.share(blobs)
 
     @cached_property
     def programs(self) -> HostPrograms:
@@ -230,7 +230,7 @@ class LocalExecutor:
     def _linker(self) -> InputLinker:
         from ..sandbox.zero_copy import InputLinker
 
-        return InputLinker(self._repository, self._stat_cache)
+        return InputLinker(self._blobs, self._stat_cache)
 
     @cached_property
     def _workspace_cache(self) -> WorkspaceCache:

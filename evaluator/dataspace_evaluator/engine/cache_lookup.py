@@ -9,7 +9,7 @@ from ..core.errors import DamagedError, DataspaceError, NotFoundError
 from ..model.artifacts import Artifact, ArtifactRef, File, files_of
 from ..model.execs import CacheEntry
 from ..storage.action_cache.protocol import ActionCache
-from ..storage.blobs.protocol import Repository
+from ..storage.blobs.protocol import BlobStore
 from ..storage.sources.protocol import Sources
 from .protocols import Claims
 
@@ -19,12 +19,12 @@ COMMIT_INTERVAL = 0.25
 
 class Cache:
     def __init__(
-        self, repository: Repository, action_cache: ActionCache, claims: Claims, sources: Sources
+        self, blobs: BlobStore, action_cache: ActionCache, claims: Claims, sources: Sources
     ) -> None:
         self.claims = claims
         self.due: float | None = None
         """When `commit` is to be called."""
-        self._repository = repository
+        self._blobs = blobs
         self._action_cache = action_cache
         self._sources = sources
         self._superseded: set[Digest] = set()
@@ -43,9 +43,7 @@ class Cache:
 
     def hold(self, results: Iterable[tuple[Artifact, ...]]) -> None:
         artifacts = (artifact for outputs in results for artifact in outputs)
-        self._repository.hold(
-            [file.identity for artifact in artifacts for file in files_of(artifact)]
-        )
+        self._blobs.hold([file.identity for artifact in artifacts for file in files_of(artifact)])
 
     def load(self, outputs: Iterable[ArtifactRef]) -> tuple[Artifact, ...]:
         return tuple([self._sources.load(stored) for stored in outputs])
@@ -56,7 +54,7 @@ class Cache:
         files = {
             n: [f for f in files_of(artifact) if not f.places] for n, artifact in distinct.items()
         }
-        gone = self._repository.missing([f.identity for each in files.values() for f in each])
+        gone = self._blobs.missing([f.identity for each in files.values() for f in each])
         if not gone:
             return {}
         found = {n: [f for f in each if f.identity in gone] for n, each in files.items()}
@@ -65,7 +63,7 @@ class Cache:
     def can_read(self, files: Iterable[File]) -> bool:
         """Read these files, since a server or a bucket may list a blob that it cannot give."""
         try:
-            return all(map(self._repository.is_intact, files))
+            return all(map(self._blobs.is_intact, files))
         except (DataspaceError, OSError):
             return False
 
@@ -84,7 +82,7 @@ class Cache:
         """Returns the outputs that others recorded first. If it fails, it can be tried again."""
         self.due = None
         # Blobs first: a record must never outlive a crash that its blobs did not.
-        self._repository.sync()
+        self._blobs.sync()
         records = list(self._uncommitted.values())
         standing = self._action_cache.put([r for r in records if r.key not in self._superseded])
         rivals = [r.key for r in standing if r.outputs != self._uncommitted[r.key].outputs]

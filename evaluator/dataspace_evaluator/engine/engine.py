@@ -46,7 +46,7 @@ from ..model.attempts import Attempt
 from ..model.execs import HOST, Step
 from ..model.grants import IMAGE
 from ..storage.action_cache.protocol import ActionCache
-from ..storage.blobs.protocol import Repository
+from ..storage.blobs.protocol import BlobStore
 from ..storage.contents.protocol import Contents
 from ..storage.sources.protocol import Sources
 from .attempts import AttemptBuilder
@@ -72,7 +72,7 @@ _COMMIT_RETRY = 1.0
 
 
 class Backends(Struct, frozen=True):
-    repository: Repository
+    blobs: BlobStore
     action_cache: ActionCache
     claims: Claims
     journal: Journal
@@ -119,7 +119,7 @@ class Engine:
         self._progress = progress
         self._notify = notify
         self._cache = Cache(
-            backends.repository, backends.action_cache, backends.claims, backends.sources
+            backends.blobs, backends.action_cache, backends.claims, backends.sources
         )
         self._imports = Imports(backends.sources)
         self._events = Events()

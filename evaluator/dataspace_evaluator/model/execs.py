@@ -166,7 +166,7 @@ RetryReason = Literal["memory", "disk", "temporary", "lost"]
 
 
 class Outcome(Struct, frozen=True):
-    """With no error, the outputs are checked and in the repository. So is the log, if any."""
+    """With no error, the outputs are checked and in the blob store. So is the log, if any."""
 
     outputs: tuple[ArtifactRef, ...] = ()
     error: DataspaceError | None = None

@@ -15,7 +15,7 @@ from ..sandbox.layout import Sandbox
 from ..sandbox.logs import Log
 from ..sandbox.usage import UsageMonitor, UsageSampler
 from ..storage.blobs.disk import LARGE_SIZE
-from ..storage.blobs.protocol import Repository
+from ..storage.blobs.protocol import BlobStore
 
 _BRIEF = 0.1
 """Seconds. A script that is over so soon cannot have left much behind."""
@@ -34,7 +34,7 @@ class Runner(Protocol):
         """Prepare the sandbox and run its script, leaving nothing that could change the outputs."""
 
     def collect(self, sandbox: Sandbox) -> tuple[ArtifactRef, ...]:
-        """Check the outputs, and move them into the repository."""
+        """Check the outputs, and move them into the blob store."""
 
     def shell(self, sandbox: Sandbox, variables: dict[bytes, bytes], args: Sequence[str]) -> int:
         """Run bash with these arguments in the script's place, on the user's terminal."""
@@ -47,7 +47,7 @@ def run_exec(
     secrets: Collection[bytes],
     memory_limit: int,
     sampler: UsageSampler,
-    repository: Repository,
+    blobs: BlobStore,
 ) -> Outcome:
     log, started = Log(current_activity().spool, secrets), time.monotonic()
     exit, outputs = Exit(), None
@@ -69,4 +69,4 @@ def run_exec(
     disk = max(monitor.disk, sandbox.disk_used)
     usage = Usage(seconds, exit.cpu_seconds, mem, disk, sandbox.input_size)
     problem, retry_reason = failure or (None, None)
-    return Outcome(outputs or (), problem, retry_reason, usage, log.store(repository))
+    return Outcome(outputs or (), problem, retry_reason, usage, log.store(blobs))

@@ -21,7 +21,7 @@ from ..model.execs import ExecSpec, Inputs, Output
 from ..model.filenames import GZIP_SIGNATURE, may_be_gzipped, suffix_of_format
 from ..storage.blobs import transfer
 from ..storage.blobs.disk import LARGE_SIZE, PACKED_SIZE
-from ..storage.blobs.tiered import Store
+from ..storage.blobs.tiered import TieredStore
 from ..storage.sources.trees import Entry, Resolver, Tree, examine, walk
 from ..storage.streams import create
 from .scratch import Scratch, Shape, remove_tree
@@ -37,7 +37,7 @@ class Sandbox:
         self,
         spec: ExecSpec,
         scratch: Scratch,
-        repository: Store,
+        blobs: TieredStore,
         linker: InputLinker,
         workspace_cache: WorkspaceCache,
     ) -> None:
@@ -50,16 +50,14 @@ class Sandbox:
         self.input_size = self.disk_used = 0
         self.is_reusable = False
         self._scratch = scratch
-        self._repository = repository
+        self._blobs = blobs
         self._linker = linker
         self._shape = _shape_of(spec)
         self._may_overlay = False
         self._names, self._suffixes = dict(spec.names), dict(spec.suffixes)
         self._name_directories: list[bytes] = []
         given, work = spec.workspace, self.root + b"/work"
-        self._workspace = given and Workspace(
-            given, spec.attributes, work, repository, workspace_cache
-        )
+        self._workspace = given and Workspace(given, spec.attributes, work, blobs, workspace_cache)
 
     def prepare(self, seen_at: bytes, *, may_overlay: bool) -> None:
         """Write the inputs, and a script whose paths start with `seen_at`."""
@@ -70,9 +68,7 @@ class Sandbox:
             file.size for artifact in spec.inputs() for file in files_of(artifact)
         )
         current_activity().begin("getting inputs", self.input_size)
-        self._repository.prefetch(
-            [file for artifact in spec.inputs() for file in files_of(artifact)]
-        )
+        self._blobs.prefetch([file for artifact in spec.inputs() for file in files_of(artifact)])
         self._scratch.make(root, self._shape)
         for number, (_, kind) in enumerate(self._returned):
             if number in self._names:
@@ -114,7 +110,7 @@ class Sandbox:
     def copy_instead(self) -> None:
         """For when the overlay cannot be mounted after all."""
         assert self.overlay
-        self.disk_used += self.overlay.copy_files(self._repository)
+        self.disk_used += self.overlay.copy_files(self._blobs)
 
     def open_to_all(self) -> None:
         """For a script that turns into another user, as `apt` does. `root` keeps others out."""
@@ -147,7 +143,7 @@ class Sandbox:
                 return None
             if mtime is not None and (overlay := self._link(file, path, mtime)):
                 return overlay.inode_of(path.removeprefix(self.root))
-        transfer.write_file(self._repository, file, path, mode)
+        transfer.write_file(self._blobs, file, path, mode)
         self.disk_used += file.size
         return None
 
@@ -181,18 +177,18 @@ class Sandbox:
             return file.with_name(self._names[number])
         refinement = dict(self.spec.refinements).get(number)
         if refinement and may_be_gzipped(refinement.format):
-            with self._repository.open(file.identity) as stream:
+            with self._blobs.open(file.identity) as stream:
                 is_gzipped = stream.read(2) == GZIP_SIGNATURE
             return file.with_suffix(suffix_of_format(refinement.format, is_gzipped=is_gzipped))
         return file.with_suffix(self._suffixes.get(number, ""))
 
     def _write(self, artifact: Artifact, path: bytes) -> None:
-        artifact = transfer.without_references(self._repository, artifact)
-        transfer.lay_out(self._repository, artifact, self.root + path, self._write_file)
+        artifact = transfer.without_remote_files(self._blobs, artifact)
+        transfer.lay_out(self._blobs, artifact, self.root + path, self._write_file)
 
     def _write_file(self, file: File, path: bytes, mode: int) -> None:
         if file.size < LARGE_SIZE or not self._lend(file, path, mode):
-            transfer.write_file(self._repository, file, path, mode)
+            transfer.write_file(self._blobs, file, path, mode)
             self.disk_used += file.size
 
     def _lend(self, file: File, path: bytes, mode: int) -> bool:
@@ -208,7 +204,7 @@ class Sandbox:
         return self.overlay if self.overlay.add(file, path.removeprefix(self.root), mtime) else None
 
     def collect(self, resolve: Resolver) -> tuple[ArtifactRef, ...]:
-        """Check the outputs, then move them into the repository."""
+        """Check the outputs, then move them into the blob store."""
 
         def follow(link: bytes) -> bytes:
             if self.overlay:
@@ -244,12 +240,12 @@ class Sandbox:
             artifact: File | Dir = (
                 self._named_output(number, found[b"."]) if kind == "file" else tree.to_dir(found)
             )
-            stored.append(transfer.shorten(self._repository, artifact))
+            stored.append(transfer.shorten(self._blobs, artifact))
         if self._workspace:
             if self.overlay:
                 self.overlay.merge()
             left = self._workspace.collect(resolve)
-            listing = transfer.shorten(self._repository, left)
+            listing = transfer.shorten(self._blobs, left)
             stored.append(replace(listing, attributes=left.attributes))
             self._workspace.shelve()
         return tuple(stored)
@@ -274,8 +270,8 @@ class Sandbox:
     def _store(self, entry: Entry) -> File:
         if entry.is_linked or entry.status.st_nlink > 1 or entry.status.st_uid != os.geteuid():
             with open(entry.path, "rb", buffering=0) as stream:
-                return self._repository.put(stream)
-        return self._repository.adopt(entry.path)
+                return self._blobs.put(stream)
+        return self._blobs.local.adopt(entry.path)
 
 
 def _rerooted(script: bytes, roots: tuple[str, ...], workspace: bytes) -> bytes:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import BinaryIO
 
 from ..core.digests import Digest
-from ..storage.blobs.protocol import Repository
+from ..storage.blobs.protocol import BlobStore
 from .masking import Masker
 
 MAX_LOG_SIZE = 64 << 20
@@ -61,16 +61,16 @@ class Log:
         shown = ["the end of its log:", *(f"  {line}" for line in lines)]
         return "\n".join(shown) if lines else "it printed nothing"
 
-    def store(self, repository: Repository) -> Digest | None:
+    def store(self, blobs: BlobStore) -> Digest | None:
         """Once it has ended. None if it is empty."""
         try:
             if self._spool and self._size > TAIL_SIZE:
                 with suppress(OSError):
                     self._spool.write(self._rest())
                     self._spool.seek(0)
-                    return repository.put(self._spool).digest
+                    return blobs.put(self._spool).digest
             self._spooled = 0
-            return repository.put(io.BytesIO(self._rest())).digest if self._size else None
+            return blobs.put(io.BytesIO(self._rest())).digest if self._size else None
         finally:
             if self._spool:
                 self._spool.close()

@@ -23,7 +23,7 @@ from ..core.digests import Digest
 from ..core.errors import ExecError, RunError
 from ..model.artifacts import Dir, File, PackedAttributes, path_segments
 from ..storage.blobs import transfer
-from ..storage.blobs.tiered import Store
+from ..storage.blobs.tiered import TieredStore
 from ..storage.sources.trees import Resolver
 from ..storage.streams import hashed
 from . import file_attributes
@@ -101,18 +101,18 @@ class Workspace:
         given: Dir,
         packed: PackedAttributes | None,
         path: bytes,
-        repository: Store,
+        blobs: TieredStore,
         workspace_cache: WorkspaceCache,
     ) -> None:
         self._given, self._packed, self._path = given, packed, path
-        self._repository, self._workspace_cache = repository, workspace_cache
+        self._blobs, self._workspace_cache = blobs, workspace_cache
         self._stamps: dict[bytes, _Stamp] = {}
         self._lent: dict[bytes, int] = {}
         """Inodes, of files that are only in an overlay while the script runs."""
 
     def lay_out(self, write: _Write, needed: list[bytes]) -> None:
         """Make the workspace as the last command left it. `needed` are directories to add."""
-        given, links = transfer.without_references(self._repository, self._given), self._links()
+        given, links = transfer.without_remote_files(self._blobs, self._given), self._links()
         assert isinstance(given, Dir)
         self._stamps = self._workspace_cache.take((given.identity, self._packed), self._path)
         os.makedirs(self._path, exist_ok=True)
@@ -138,7 +138,7 @@ class Workspace:
         # Nothing is made through a link, which could lead a write or a mount elsewhere.
         specials = [p for p in (*hard_links, *pipes, *links) if not _is_under(dirname(p), links)]
         empty = [path for path in (*given.empty, *map(dirname, specials), *needed) if path]
-        transfer.lay_out(self._repository, Dir(absent, empty=empty), self._path, write_one)
+        transfer.lay_out(self._blobs, Dir(absent, empty=empty), self._path, write_one)
         for path in needed:
             os.makedirs(self._at(path), exist_ok=True)
         for path in specials:
@@ -163,13 +163,13 @@ class Workspace:
             for path, status in found.files.items()
             if self._is_untouched(path, status)
         }
-        absent = self._repository.missing_here([f.identity for f in untouched.values() if f.places])
+        absent = self._blobs.local.missing([f.identity for f in untouched.values() if f.places])
         for path in found.files:
             if (file := untouched.get(path)) and file.digest not in absent:
                 files[path] = File(file.size, file.digest)
             else:
                 with open(self._path + b"/" + path, "rb", buffering=0) as stream:
-                    files[path] = self._repository.put(stream)
+                    files[path] = self._blobs.put(stream)
         executable = {path for path, s in found.files.items() if s.st_mode & stat.S_IXUSR}
         if found.links:
             self._add_links(found.links, resolve, files, executable)
@@ -237,7 +237,7 @@ class Workspace:
             return {}
         text = io.BytesIO()
         if listed.size <= _MAX_LINKS_SIZE:
-            transfer.copy_file(self._repository, listed, text.write)
+            transfer.copy_file(self._blobs, listed, text.write)
         words = text.getvalue().split(b"\0")[:-1]
         if not words or len(words) % 2 or not all(words):
             raise RunError(
@@ -268,7 +268,7 @@ class Workspace:
                 for original in [name] if name in files else real[within]:
                     files[copy := path + original[len(name) :]] = files[original]
                     executable.update([copy] * (original in executable))
-        files[LINKS] = self._repository.put(io.BytesIO(b"\0".join([*listed, b""])))
+        files[LINKS] = self._blobs.put(io.BytesIO(b"\0".join([*listed, b""])))
 
     def _let_clock_pass(self, now: int) -> None:
         """A write in the same tick of the file system's clock could leave a stamp as it is."""

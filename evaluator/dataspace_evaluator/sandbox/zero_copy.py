@@ -19,7 +19,7 @@ from ..core.platform import reflink
 from ..model.artifacts import File, Inline
 from ..storage.blobs import transfer
 from ..storage.blobs.damage import require_intact
-from ..storage.blobs.tiered import Store
+from ..storage.blobs.tiered import TieredStore
 from ..storage.sources.stat_cache import StatCache, local_place
 from ..storage.streams import create, hashed
 
@@ -30,8 +30,8 @@ LENT_MODE = 0o644
 class InputLinker:
     """Serves all the execs of one run."""
 
-    def __init__(self, repository: Store, stat_cache: StatCache) -> None:
-        self._repository = repository
+    def __init__(self, blobs: TieredStore, stat_cache: StatCache) -> None:
+        self._blobs = blobs
         self._stat_cache = stat_cache
         self._locks: dict[Digest, threading.Lock] = {}
         self._verified: set[Digest] = set()
@@ -54,13 +54,13 @@ class InputLinker:
         """
         with self._turn(file):
             if file.places and file.identity not in self._verified:
-                store = self._repository
-                if store.missing_here([file.identity]) or not store.is_intact(file):
+                store = self._blobs
+                if store.local.missing([file.identity]) or not store.is_intact(file):
                     transfer.put_local_file(store, self._stat_cache, file)
                 self._verified.add(file.identity)
             self._vouch(file)
         with suppress(OSError):
-            self._repository.link(file.identity, path)
+            self._blobs.local.link(file.identity, path)
             # A mode and a time belong to the blob and not to the name, so only a blob that nobody
             # else has borrowed can be given a time.
             if mtime is None or os.stat(path).st_nlink == 2:
@@ -73,7 +73,7 @@ class InputLinker:
         return False
 
     def _clone(self, file: File, out: BinaryIO) -> bool:
-        with self._repository.open(file.identity) as blob:
+        with self._blobs.open(file.identity) as blob:
             if not reflink(blob, out):
                 return False
         with self._turn(file):
@@ -91,7 +91,7 @@ class InputLinker:
 
     def _vouch(self, file: File) -> None:
         if file.identity not in self._verified:
-            require_intact(self._repository, file)
+            require_intact(self._blobs, file)
             self._verified.add(file.identity)
 
     def _turn(self, file: File) -> threading.Lock:
@@ -152,13 +152,13 @@ class Overlay:
                     path = os.path.dirname(path)
         self.files = {}
 
-    def copy_files(self, repository: Store) -> int:
+    def copy_files(self, blobs: TieredStore) -> int:
         """Put copies in place of the lent files, which need no mount. Return their size."""
         size = sum(file.size for file in self.files.values())
         with self._changing_directories():
             while self.files:
                 path, file = self.files.popitem()
-                transfer.write_file(repository, file, self._root + path, LENT_MODE)
+                transfer.write_file(blobs, file, self._root + path, LENT_MODE)
                 shutil.copystat(self._lower(path), self._root + path)
         return size
 

@@ -55,7 +55,7 @@ def in_parts(read: ReadRange, start: int, end: int) -> Iterator[bytes]:
 
 
 def as_stream(pieces: Iterator[bytes]) -> BinaryIO:
-    """For `Repository.put`, which takes pieces of any size."""
+    """For `BlobStore.put`, which takes pieces of any size."""
     return cast(BinaryIO, _Pieces(pieces))
 
 

@@ -1,4 +1,4 @@
-"""A worker's disposable repository: a cache of what its execs have used and made."""
+"""A worker's disposable blob store: a cache of what its execs have used and made."""
 
 import os
 import threading

@@ -53,9 +53,6 @@ class BlobStore(Protocol):
         """Set a damaged blob aside. It then counts as absent until it is put again."""
 
 
-Repository = BlobStore
-
-
 class Upstream(Protocol):
     """A place from which a `TieredStore` fetches the blobs that it lacks.
 

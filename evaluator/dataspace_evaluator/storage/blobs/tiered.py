@@ -59,8 +59,6 @@ class TieredStore:
         self.local = local
         self.shared = shared
         self.remote = remote
-        self.action_cache = remote._action_cache
-        self.local_action_cache = remote._local_action_cache
         self._upstreams: list[Upstream] = [shared] if shared else []
         self._keeps_copies = keeps_copies
         # Threads that want the same blob move it once between them.
@@ -70,21 +68,6 @@ class TieredStore:
     def add_upstream(self, upstream: Upstream) -> None:
         """Add a place to look, after those that the store already has."""
         self._upstreams.append(upstream)
-
-    # Former names, until their last users have moved to `local` and `shared`.
-
-    def missing_here(self, digests: Collection[Digest]) -> set[Digest]:
-        return self.local.missing(digests)
-
-    def adopt(self, path: bytes) -> File:
-        return self.local.adopt(path)
-
-    def link(self, digest: Digest, path: bytes) -> None:
-        self.local.link(digest, path)
-
-    @property
-    def url(self) -> str:
-        return self.shared.url if self.shared else ""
 
     def close(self) -> None:
         if self.shared:
@@ -358,9 +341,6 @@ class TieredStore:
             if is_untouched(place, os.stat(place.path)):
                 return False
         return bool(file.digest) and not self.missing([file.identity])
-
-
-Store = TieredStore
 
 
 def in_parallel_by_size(

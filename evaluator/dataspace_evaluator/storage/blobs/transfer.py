@@ -159,9 +159,6 @@ def without_remote_files(store: TieredStore, artifact: Artifact) -> Artifact:
     return Dir(files, artifact.executable, artifact.empty)
 
 
-without_references = without_remote_files
-
-
 # Materializing
 
 

@@ -27,7 +27,6 @@ class RemoteFetcher:
 
     def __init__(self, action_cache: ActionCache, local_action_cache: ActionCache) -> None:
         self.readers = RemoteReaders()
-        self.confirm = self.readers.confirm
         self._action_cache = action_cache
         self._local_action_cache = local_action_cache
         self._fetching = KeyedLocks()

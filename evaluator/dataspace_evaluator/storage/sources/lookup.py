@@ -104,7 +104,7 @@ class AllSources:
         try:
             return transfer.put_artifact(self._store, self._stat_cache, artifact)
         except RefusedError:
-            # The repository cannot say which file it was: the first that was not stored.
+            # The blob store cannot say which file it was: the first that was not stored.
             for file in (file for file in files_of(artifact) if not file.remote):
                 self.identify(file)
             raise

@@ -20,7 +20,7 @@ class SourceChangedError(RunError):
 
 
 class Sources(Protocol):
-    """Data outside the repository."""
+    """Data outside the blob store."""
 
     def look_up(self, kind: Kind, url: bytes, readers: tuple[Grantee, ...] = ()) -> Artifact:
         """An artifact for what is there now. Safe to call from any thread.
@@ -39,10 +39,10 @@ class Sources(Protocol):
         """The artifact that `stored` is short for."""
 
     def store(self, artifact: Artifact, *, copy_sources: bool = False) -> ArtifactRef:
-        """Put the artifact's bytes in the repository. By default a reference stays one."""
+        """Put the artifact's bytes in the blob store. By default a reference stays one."""
 
     def store_listing(self, listed: Dir) -> None:
-        """Put its listing in the repository, without its files."""
+        """Put its listing in the blob store, without its files."""
 
     def export(self, artifact: Artifact, url: bytes) -> None:
         """Write the artifact's bytes to `url`. Safe to call from any thread."""
