@@ -35,7 +35,7 @@ _MAX_LISTED = 20
     type=options.PATH,
     metavar="X.dsb",
     required=True,
-    help="Where to write the bundle.",
+    help="Write the bundle to this file.",
 )
 @options.runtime
 @options.pull
@@ -50,9 +50,11 @@ def bundle(
     copy_sources: bool,
     **given: Any,
 ) -> None:
-    """Freeze a module with its imports, params, files, sources and images, and print the digest.
+    """Freeze a module into a bundle file, and print the bundle's digest.
 
-    FILE may also be a published name, to send to someone who has no catalog.
+    The bundle holds the module's imports, params and files, and the identities of its sources and
+    images. FILE may also be a published name, which lets you send a version to someone who has no
+    catalog.
 
     \b
     dataspace bundle summary.rf -island Dream -o summary.dsb
@@ -70,24 +72,26 @@ def bundle(
 
 def freeze_and_report(
     backend: Backend,
-    what: Program | str,
+    source: Program | str,
     params: dict[str, Value],
     run_options: RunOptions,
     copy_sources: bool,
     data: DataBundler | None = None,
 ) -> Digest:
-    for warning in () if isinstance(what, str) else own_warnings(what.loaded, set()):
-        notify(str(warning))
+    """Freeze a program or the data at a path, say what was frozen, and return the digest."""
+    if not isinstance(source, str):
+        for warning in own_warnings(source.loaded, set()):
+            notify(str(warning))
     digest = publish.bundle(
-        backend.stores, what, params, run_options, data, copy_sources=copy_sources
+        backend.stores, source, params, run_options, data, copy_sources=copy_sources
     )
     manifest = backend.stores.manifest(digest)
-    if manifest.data and not isinstance(what, str):
+    if manifest.data and not isinstance(source, str):
         paths = list(map(_frozen_path, manifest.data))
-        more = f", and {len(paths) - _MAX_LISTED:,} more" * (len(paths) > _MAX_LISTED)
+        more = f", and {len(paths) - _MAX_LISTED:,} more" if len(paths) > _MAX_LISTED else ""
         notify(printable(f"froze {', '.join(paths[:_MAX_LISTED])}{more}"))
     for image in manifest.images:
-        where = ", which will not travel: it runs only where it is loaded" * (not image.locator)
+        where = "" if image.locator else ", which will not travel: it runs only where it is loaded"
         notify(f"froze the image {image.name} as {image.digest}{where}")
     for line in manifest.open_input_lines():
         notify(f"open input: {line}")

@@ -18,7 +18,7 @@ from .output import notify
 @click.option("-w", "strict", is_flag=True, help="Fail on warnings too.")
 @click.pass_context
 def check(context: click.Context, files: tuple[str, ...], strict: bool) -> None:
-    """Type-check modules and all that they import, running nothing.
+    """Type-check modules and everything that they import, without running anything.
 
     \b
     dataspace check summary.rf lib/*.rf

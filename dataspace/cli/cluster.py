@@ -1,4 +1,4 @@
-"""`cluster setup`, `status` and `down`."""
+"""The `cluster` commands: `setup`, `status` and `down`."""
 
 import time
 from collections.abc import Callable
@@ -17,7 +17,7 @@ from .options import Command
 from .output import emit, emit_json, emit_table, notify
 
 
-def _many(name: str, field: str, metavar: str, help: str) -> Callable[[Command], Command]:
+def _repeatable(name: str, field: str, metavar: str, help: str) -> Callable[[Command], Command]:
     return click.option(name, field, multiple=True, metavar=metavar, help=help)
 
 
@@ -27,33 +27,47 @@ def cluster() -> None:
 
 
 @cluster.command(short_help="Make the bucket, role and security group.")
-@click.option("--repository", metavar="s3://BUCKET/PREFIX", help="Where the shared store is to be.")
-@click.option("--table", metavar="NAME", help="Keep its records in this DynamoDB table.")
-@_many("--source", "sources", "s3://BUCKET", "Let machines read this bucket or prefix.")
-@_many("--subnet", "subnets", "ID", "Launch here, and not in the default VPC.")
-@_many("--allow", "allow", "CIDR", "Clients connect from this network.")
-@click.option("--role", metavar="NAME", help="Give machines this role of yours, unchanged.")
-@click.option("--kms-key", metavar="KEY", help="Encrypt disks, and a new bucket or table, with it.")
-@_many("--source-key", "source_keys", "KEY", "Let machines decrypt sources with this KMS key.")
-@_many("--instance-type", "instance_types", "TYPE", "Rent only these.")
-@click.option("--image-id", metavar="AMI", help="Start from this, and not Amazon Linux 2023.")
+@click.option(
+    "--repository", metavar="s3://BUCKET/PREFIX", help="Keep the shared store at this URL."
+)
+@click.option("--table", metavar="NAME", help="Keep the cache entries in this DynamoDB table.")
+@_repeatable("--source", "sources", "s3://BUCKET", "Let machines read this bucket or prefix.")
+@_repeatable("--subnet", "subnets", "ID", "Launch in this subnet instead of the default VPC.")
+@_repeatable("--allow", "allow", "CIDR", "Let clients connect from this network.")
+@click.option(
+    "--role", metavar="NAME", help="Give machines this existing IAM role, which is left unchanged."
+)
+@click.option(
+    "--kms-key", metavar="KEY", help="Encrypt disks, and a new bucket or table, with this KMS key."
+)
+@_repeatable(
+    "--source-key", "source_keys", "KEY", "Let machines decrypt sources with this KMS key."
+)
+@_repeatable("--instance-type", "instance_types", "TYPE", "Rent only the instance types named.")
+@click.option("--image-id", metavar="AMI", help="Boot this image instead of Amazon Linux 2023.")
 @click.option(
     "--max-dollars-per-hour",
     type=click.FloatRange(0, 1e6, min_open=True),
     metavar="N",
-    help="The cap; 10 at first.",
+    help="Limit the cost of all machines together. A new cluster's limit is 10.",
 )
-@click.option("--idle", metavar="AGE", help="A machine ends when idle so long; 5m at first.")
-@click.option("--boot", metavar="AGE", help="A machine has so long to answer; 10m at first.")
-@click.option("--dry-run", is_flag=True, help="Show what would be made, and stop.")
+@click.option(
+    "--idle",
+    metavar="AGE",
+    help="End a machine that is idle for this long. A new cluster waits 5m.",
+)
+@click.option(
+    "--boot", metavar="AGE", help="Give a new machine this long to answer. A new cluster waits 10m."
+)
+@click.option("--dry-run", is_flag=True, help="Show what would be created, and create nothing.")
 @click.pass_obj
 def setup(
     backend: Backend, /, repository: str | None, table: str | None, dry_run: bool, **given: Any
 ) -> None:
-    """Make what a cluster needs in your AWS account, and note it in dataspace.toml.
+    """Create what a cluster needs in your AWS account, and record it in dataspace.toml.
 
-    It starts no machine. Run it again to change an option; those left out stay as they were, and
-    an empty list, such as --source '', is cleared.
+    No machine is started. Run the command again to change an option. The options that you leave out
+    keep their values. An empty value, such as --source '', clears a list.
 
     \b
     dataspace cluster setup --dry-run
@@ -65,7 +79,10 @@ def setup(
     url = check_setting("repository", repository or settings.repository or usual_repository())
     assoc = table and check_setting("assoc", f"dynamodb://{table.removeprefix('dynamodb://')}")
     plan = Setup(
-        url, assoc or settings.assoc, _chosen(given), backend.stores.database.directory("prices")
+        url,
+        assoc or settings.assoc,
+        _deployment_settings(given),
+        backend.stores.database.directory("prices"),
     )
     for change in plan.changes:
         emit(change.text)
@@ -76,16 +93,18 @@ def setup(
         return
     for warning in plan.check():
         notify(f"warning: {warning}")
-    wanted = {"repository": url, "assoc": assoc or settings.assoc, "cluster": "ec2"}
-    if lacking := {
-        name: value for name, value in wanted.items() if getattr(settings, name) != value
+    required = {"repository": url, "assoc": assoc or settings.assoc, "cluster": "ec2"}
+    if changed := {
+        name: value for name, value in required.items() if getattr(settings, name) != value
     }:
-        emit(f"set {', '.join(lacking)} in {add_settings(lacking)}")
+        emit(f"set {', '.join(changed)} in {add_settings(changed)}")
     cap = plan.deployment.max_dollars_per_hour
-    notify(f"ready{', with nothing to change' * (not plan.changes)}: at most ${cap:g} an hour")
+    state = "ready" if plan.changes else "ready, with nothing to change"
+    notify(f"{state}: at most ${cap:g} an hour")
 
 
-def _chosen(given: dict[str, Any]) -> dict[str, Any]:
+def _deployment_settings(given: dict[str, Any]) -> dict[str, Any]:
+    """Return the options that were given, under the names that a deployment stores."""
     for name in ("idle", "boot"):
         if (text := given.pop(name)) is not None:
             given[f"{name}_seconds"] = options.parse_seconds(text)
@@ -98,14 +117,14 @@ def _chosen(given: dict[str, Any]) -> dict[str, Any]:
 @options.as_json
 @click.pass_obj
 def status(backend: Backend, wants_json: bool) -> None:
-    """List the cluster's machines, whoever launched them, with what they cost.
+    """List the cluster's running machines and what they cost, whoever launched them.
 
     \b
     dataspace cluster status
     """
     from dataspace_evaluator.clusters.ec2.admin import running_machines
 
-    found = running_machines(_url(backend), backend.stores.database.directory("prices"))
+    found = running_machines(_repository_url(backend), backend.stores.database.directory("prices"))
     if wants_json:
         emit_json(msgspec.to_builtins(found))
     elif found:
@@ -131,19 +150,19 @@ def status(backend: Backend, wants_json: bool) -> None:
 @cluster.command(short_help="End every machine now.")
 @click.pass_obj
 def down(backend: Backend) -> None:
-    """End every machine of the cluster now, with whatever it is running. No data is deleted.
+    """End every machine of the cluster now, with whatever it is running.
 
-    A run that is still going launches new ones, so stop it first.
+    No data is deleted. A run that is still going launches new machines, so stop your runs first.
 
     \b
     dataspace cluster down
     """
     from dataspace_evaluator.clusters.ec2.admin import take_down
 
-    notify(f"ended {counted(take_down(_url(backend)), 'machine')}")
+    notify(f"ended {counted(take_down(_repository_url(backend)), 'machine')}")
 
 
-def _url(backend: Backend) -> str:
+def _repository_url(backend: Backend) -> str:
     if not backend.stores.settings.repository:
         raise UsageError(
             "no repository is set", "run `dataspace cluster setup`, or set DATASPACE_REPOSITORY"

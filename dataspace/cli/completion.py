@@ -1,4 +1,7 @@
-"""`completion`, and what the shell is offered. Nothing here fails, warns or computes."""
+"""The `completion` command, and the functions that list completions for a shell.
+
+Completing a word never fails, prints a warning or evaluates anything.
+"""
 
 import glob
 import os
@@ -39,7 +42,7 @@ complete -o nosort -F _dataspace_whole_words dataspace"""
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
 @click.pass_context
 def completion(context: click.Context, shell: str) -> None:
-    """Print the script with which a shell completes commands, options, names and params.
+    """Print the script that makes a shell complete commands, options, names and params.
 
     \b
     eval "$(dataspace completion bash)"
@@ -48,7 +51,7 @@ def completion(context: click.Context, shell: str) -> None:
     script = get_completion_class(shell)
     assert script
     source = script(context.find_root().command, {}, "dataspace", "_DATASPACE_COMPLETE").source()
-    emit(source + _WHOLE_WORDS * (shell == "bash"))
+    emit(source + _WHOLE_WORDS if shell == "bash" else source)
 
 
 def _backend() -> closing[Backend]:
@@ -60,6 +63,7 @@ def paths(_: click.Context, __: click.Parameter, start: str) -> list[CompletionI
 
 
 def references(context: click.Context, param: click.Parameter, start: str) -> list[CompletionItem]:
+    """Complete a published name, a version or tag after `@`, or a member after `:`."""
     found: list[str] = []
     module, colon, _ = start.partition(":")
     name, at, _ = module.partition("@")
@@ -76,7 +80,10 @@ def references(context: click.Context, param: click.Parameter, start: str) -> li
 
 
 def targets(context: click.Context, param: click.Parameter, start: str) -> list[CompletionItem]:
-    """A shell offers either words or paths, so with no name in sight it is left to find paths."""
+    """Complete a published name or a module's file.
+
+    A shell offers either words or paths. If no name matches, the shell is left to find paths.
+    """
     if not (names := references(context, param, start)):
         return paths(context, param, start)
     files = sorted(glob.glob(glob.escape(start) + "*"))
@@ -84,6 +91,7 @@ def targets(context: click.Context, param: click.Parameter, start: str) -> list[
 
 
 def params_of(target: str, start: str) -> list[CompletionItem]:
+    """Complete the flags that set the target's params."""
     found = []
     with suppress(DataspaceError), guarded, _backend() as backend:
         for name, param in backend.describe(parse_target(target)).loaded.interface.params.items():

@@ -16,7 +16,10 @@ from .output import emit, notify
 @options.argument("file", "paths", default="reana.yaml")
 @click.pass_obj
 def convert(backend: Backend, file: str) -> None:
-    """Print a serial workflow as a module that gives the same result, from the same cache.
+    """Print a serial REANA workflow as a module.
+
+    The module gives the same result as the workflow, and shares its cached execs. FILE defaults to
+    reana.yaml.
 
     \b
     dataspace convert reana.yaml > workflow.rf

@@ -11,11 +11,13 @@ from .output import notify
 @click.command(short_help="Mark a version as wrong.")
 @options.argument("ref", "references")
 @options.reason
-@click.option("--undo", is_flag=True, help="Take the mark off.")
+@click.option("--undo", is_flag=True, help="Remove the mark.")
 @click.pass_obj
 def deprecate(backend: Backend, ref: str, reason: str, undo: bool) -> None:
-    """Mark a version as wrong. It is still served, but its readers, and those of all that import
-    it, are warned, and `pin --check` fails.
+    """Mark the version that REF names as wrong.
+
+    The version is still served. Anyone who reads it gets a warning, and so does anyone who reads a
+    version that imports it. `pin --check` fails for a project that pins it.
 
     \b
     dataspace deprecate penguins/raw@1.1 -m "masses are in pounds"

@@ -12,8 +12,8 @@ from ..publishing.diff import Side, compare
 from . import options
 from .output import emit, emit_json, notify
 
-_MAX_LINES = 50
-"""For a topic of `diff`, other than the source."""
+_MAX_LINES_PER_TOPIC = 50
+"""The difference in the source is always printed whole."""
 
 
 @click.command(short_help="Compare two versions, bundles or modules.")
@@ -23,9 +23,10 @@ _MAX_LINES = 50
 @options.runtime
 @click.pass_obj
 def diff(backend: Backend, /, old: str, new: str, wants_json: bool, **given: Any) -> None:
-    """Say how NEW differs from OLD: interface, docs, imports, images, inputs and source.
+    """Show how NEW differs from OLD in interface, docs, imports, images, inputs and source.
 
-    Each is a name, a bundle or a module, which is frozen as `publish` would freeze it.
+    OLD and NEW are each a published name, a bundle or a module. A module is first frozen as
+    `publish` would freeze it.
 
     \b
     dataspace diff penguins/summary@1.0 penguins/summary@1.1
@@ -50,7 +51,7 @@ def diff(backend: Backend, /, old: str, new: str, wants_json: bool, **given: Any
     if not any(found.values()):
         notify("they are the same")
     for topic, lines in found.items():
-        if topic != "source" and (more := len(lines) - _MAX_LINES) > 0:
-            lines = [*lines[:_MAX_LINES], f"and {more:,} more; `--json` lists them all"]
+        if topic != "source" and (more := len(lines) - _MAX_LINES_PER_TOPIC) > 0:
+            lines = [*lines[:_MAX_LINES_PER_TOPIC], f"and {more:,} more; `--json` lists them all"]
         if lines:
             emit("\n  ".join([f"{topic}:", *lines]))

@@ -21,7 +21,7 @@ from .output import emit, emit_json
 def doc(backend: Backend, target: str | None, wants_json: bool) -> None:
     """Show a module's params and exports, with their types and comments.
 
-    With no TARGET, list the system modules.
+    TARGET is a module, a bundle or a published name. With no TARGET, list the system modules.
 
     \b
     dataspace doc summary.rf
@@ -40,7 +40,7 @@ def doc(backend: Backend, target: str | None, wants_json: bool) -> None:
     program = backend.describe(parsed, version)
     interface, digest = program.loaded.interface, program.loaded.bundle
     if program.target.member and program.member not in interface.exports.aliases:
-        program.member_type()
+        program.member_type()  # This raises if there is no such member.
     manifest = backend.stores.manifest(digest) if digest else None
     if wants_json:
         emit_json(
@@ -50,7 +50,8 @@ def doc(backend: Backend, target: str | None, wants_json: bool) -> None:
         )
     else:
         if version:
-            emit(printable(f"{version}{': ' * bool(version.message)}{version.message}\n"))
+            title = f"{version}: {version.message}" if version.message else str(version)
+            emit(printable(f"{title}\n"))
             for note in version.claim_notes():
                 emit(printable(f"Note: {note}.\n"))
         emit(documentation(interface, program.target.member, manifest))

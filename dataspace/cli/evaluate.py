@@ -1,4 +1,4 @@
-"""`run` and `get`."""
+"""The `run` and `get` commands."""
 
 import os
 import sys
@@ -31,16 +31,24 @@ from .flags import ModuleCommand
 from .output import as_json, emit, emit_json, notify, write_value
 from .progress import Display, summarise
 
-_CHECKED_BEFORE_STREAMING = 1 << 30
+_MAX_BYTES_CHECKED_BEFORE_STREAMING = 1 << 30
 _OUTPUT = click.option(
-    "-o", "--output", type=options.PATH, metavar="PATH", help="Write it to PATH; `-` is stdout."
+    "-o",
+    "--output",
+    type=options.PATH,
+    metavar="PATH",
+    help="Write the value to PATH. `-` means stdout.",
 )
 _REPORT = click.option(
-    "--report", type=options.PATH, metavar="FILE", help="Write the counts of execs there, as JSON."
+    "--report", type=options.PATH, metavar="FILE", help="Write the counts of execs to FILE as JSON."
 )
 _HERE = click.option("--here", is_flag=True, help="Compute on this machine, not on the server.")
-_DETACH = click.option("--detach", is_flag=True, help="Print the id of the server's job, and stop.")
-_CACHED_ONLY = click.option("--cached-only", is_flag=True, help="Fail rather than run an exec.")
+_DETACH = click.option(
+    "--detach", is_flag=True, help="Submit a job to the server, print its id, and do not wait."
+)
+_CACHED_ONLY = click.option(
+    "--cached-only", is_flag=True, help="Fail if any exec would have to run."
+)
 
 
 def _evaluation_options(command: options.Command) -> options.Command:
@@ -59,8 +67,8 @@ def _evaluation_options(command: options.Command) -> options.Command:
 def run(backend: Backend, /, **given: Any) -> None:
     """Evaluate a module, a bundle or a published name, and print the value.
 
-    TARGET is FILE or NAME[@VERSION], then optionally :Member and /SELECTORs. The member defaults to
-    Main. `-h` after the target lists its params.
+    TARGET is FILE or NAME[@VERSION], optionally followed by :Member and /SELECTORs. The member
+    defaults to Main. Put `-h` after the target to list its params.
 
     \b
     dataspace run align.rf -reads sample.fq -o sample.bam
@@ -78,9 +86,9 @@ def run(backend: Backend, /, **given: Any) -> None:
 @_evaluation_options
 @click.pass_obj
 def get(backend: Backend, /, **given: Any) -> None:
-    """Fetch a published name's value, computing only what is not cached.
+    """Fetch the value of a published name, computing only what is not cached.
 
-    REF is NAME[@VERSION][:Member[/SELECTOR...]]. `-h` after it lists its params.
+    REF is NAME[@VERSION][:Member[/SELECTOR...]]. Put `-h` after REF to list its params.
 
     \b
     dataspace get penguins/raw -o -
@@ -107,7 +115,10 @@ def _evaluate(
         if not program.target.is_published:
             raise UsageError("a server runs only published names", "publish it, or drop `--detach`")
         job = backend.jobs.submit(request)
-        emit_json(msgspec.to_builtins(job)) if wants_json else emit(job.id)
+        if wants_json:
+            emit_json(msgspec.to_builtins(job))
+        else:
+            emit(job.id)
     else:
         show_value(backend, partial(backend.evaluate, request), output, wants_json, report)
 
@@ -119,13 +130,17 @@ def show_value(
     wants_json: bool = False,
     report: str | None = None,
 ) -> None:
+    """Call `evaluate` while showing its progress, and then print or save the value."""
     if output == "" or (output == "-" and wants_json):
-        raise UsageError("`-o` needs a path" + ", since `--json` takes stdout" * wants_json)
+        reason = ", since `--json` takes stdout" if wants_json else ""
+        raise UsageError(f"`-o` needs a path{reason}")
     progress = Progress()
 
     def deliver(value: Value, type: Type) -> None:
         if output == "-":
-            transfer.check(backend.stores.blobs, files_in(value), _CHECKED_BEFORE_STREAMING)
+            transfer.check(
+                backend.stores.blobs, files_in(value), _MAX_BYTES_CHECKED_BEFORE_STREAMING
+            )
         elif output:
             activity = Activity(output, "writing", sum(file.size for file in files_in(value)))
             progress.perform(activity, partial(write_value, backend.stores, value, type, output))

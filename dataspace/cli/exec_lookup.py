@@ -22,14 +22,19 @@ def run_number(text: str) -> int | None:
 
 
 def find_execs(history: History, text: str) -> list[tuple[Run, Attempt]]:
-    """Return the execs that the text names. A run stands for those that failed, or else all."""
+    """Return the execs that the text names, each with its run.
+
+    A run's number stands for the run's failed execs, or for all its execs if none failed.
+    """
     if names_an_exec(text):
         return history.find(text)
     run = history.run(run_number(text))
     attempts = history.attempts(run)
     failed = {attempt.id for attempt in attempts if attempt.state == "failed"}
     if not attempts:
-        raise NotFoundError(nothing_ran(run), "name an exec by its label, such as `main.Main`")
+        raise NotFoundError(
+            nothing_ran_message(run), "name an exec by its label, such as `main.Main`"
+        )
     return [(run, attempt) for attempt in attempts if not failed or attempt.id in failed]
 
 
@@ -41,5 +46,5 @@ def only_exec(found: list[tuple[Run, Attempt]], remedy: str) -> tuple[Run, Attem
     return found[0]
 
 
-def nothing_ran(run: Run) -> str:
+def nothing_ran_message(run: Run) -> str:
     return f"run {run.id} of {run.target} ran nothing: {counted(run.counts.cached, 'exec')} cached"

@@ -1,12 +1,11 @@
-"""Commands whose target's params are flags too.
+"""Parses the commands that also take their target's params as flags.
 
-After the target, `-name` or `--name` sets the module's param if it declares one, and is otherwise
-the command's own option. So the module is loaded first, and click then parses what is left.
+After the target, `-name` or `--name` sets the module's param if the module declares one, and is
+otherwise the command's own option. So the module is loaded first, and click then parses the rest.
 """
 
 import re
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -31,7 +30,10 @@ def _open_target(backend: Backend, text: str) -> Program:
 
 
 class ModuleCommand(click.Command):
-    """Its last argument is the target. Its function gets `program` in its place, and `params`."""
+    """A command whose last argument is a target, which flags for its params may follow.
+
+    The callback receives `program` instead of that argument, and `params`.
+    """
 
     def __init__(
         self,
@@ -52,9 +54,12 @@ class ModuleCommand(click.Command):
             if isinstance(param, click.Option)
             for spelling in (*param.opts, *param.secondary_opts)
         }
-        end = None
-        with suppress(*[UsageError] * ctx.resilient_parsing):
+        try:
             end = self._target_end(args, options)
+        except UsageError:
+            if not ctx.resilient_parsing:
+                raise
+            end = None
         if end is None:
             return super().parse_args(ctx, args)
         if ctx.resilient_parsing:  # The shell is completing, and there is no backend.
@@ -80,13 +85,15 @@ class ModuleCommand(click.Command):
         return params_of(target, incomplete) + own if target else own
 
     def _target_end(self, args: list[str], options: Mapping[str, click.Option]) -> int | None:
-        wanted = sum(isinstance(param, click.Argument) for param in self.params)
+        """Return the index after the target, or None if there is none or `-h` comes first."""
+        arguments_left = sum(isinstance(param, click.Argument) for param in self.params)
         words = enumerate(args, 1)
         for end, word in words:
             if word in ("-h", "--help"):
                 break
             if word == "-" or not word.startswith("-"):
-                if not (wanted := wanted - 1):
+                arguments_left -= 1
+                if not arguments_left:
                     return end
             elif word in options:
                 if not options[word].is_flag:
@@ -100,7 +107,7 @@ class ModuleCommand(click.Command):
 def _split(
     words: Iterator[str], declared: Mapping[str, Param], options: Mapping[str, click.Option]
 ) -> tuple[dict[str, Value], list[str]]:
-    """The values of the params, and the command's own options as click spells them."""
+    """Split the words into the params' values and the command's own options, spelled for click."""
     spellings = {spelling.lstrip("-"): spelling for spelling in options}
     params: dict[str, Value] = {}
     own: list[str] = []
@@ -112,7 +119,8 @@ def _split(
             if text is not None and not takes_value:
                 raise UsageError(f"{spellings[name]} takes no value")
             own.append(spellings[name])
-            own += [next_value(words, word) if text is None else text] if takes_value else []
+            if takes_value:
+                own.append(next_value(words, word) if text is None else text)
         else:
             flags = [f"-{name}" for name in sorted(declared)]
             listed = f"the params are {first_few(flags, 20)}" if flags else "see `--help`"

@@ -6,21 +6,21 @@ from dataspace_evaluator.core.diagnostics import counted
 from dataspace_evaluator.core.errors import NotFoundError
 
 from ..backends.protocol import Backend
-from .exec_lookup import (
-    only_exec,
-)
+from .exec_lookup import only_exec
 from .output import notify
 
 
 @click.command(short_help="Drop an exec's cached result.")
 @click.argument("text", metavar="EXEC")
-@click.option("--all", "wants_all", is_flag=True, help="Drop all that EXEC matches.")
+@click.option(
+    "--all", "wants_all", is_flag=True, help="Drop the result of every exec that EXEC matches."
+)
 @click.pass_obj
 def forget(backend: Backend, text: str, wants_all: bool) -> None:
     """Drop the cached result of EXEC, so that it runs again when it is next needed.
 
-    EXEC is an id, a label or the digest of an output. What used the result runs again only if it
-    then comes out different.
+    EXEC is an id, a label or the digest of an output. The execs that used the result run again only
+    if the new result differs.
 
     \b
     dataspace forget download.Genome

@@ -14,12 +14,16 @@ from .gc import pass_owner_stores
 from .output import emit, emit_json
 
 
-@click.command(short_help="Check the store.")
-@click.option("--repair", is_flag=True, help="Set aside what is damaged, so that it is made again.")
+@click.command(short_help="Check the store for damage.")
+@click.option(
+    "--repair", is_flag=True, help="Set damaged entries aside, so that runs rebuild them."
+)
 @options.as_json
 @pass_owner_stores
 def fsck(stores: OwnerStores, repair: bool, wants_json: bool) -> None:
-    """Read every blob and record, and check that each result and version has its bytes.
+    """Check the store for damaged or missing data.
+
+    Every blob and record is read, and every result and version is checked for its bytes.
 
     \b
     dataspace fsck
@@ -33,9 +37,10 @@ def fsck(stores: OwnerStores, repair: bool, wants_json: bool) -> None:
         problems = [f"{problem}; set aside" if repair else problem for problem in found.problems]
         kept = [f"a damaged copy is kept as {QUARANTINE}/{digest}" for digest in found.quarantined]
         emit("\n".join([*problems, *found.losses, *kept, f"checked {blobs}, {rest}"]))
-    if left := len(found.losses) + len(found.problems) * (not repair):
+    remaining = len(found.losses) + (0 if repair else len(found.problems))
+    if remaining:
         can_repair = found.problems and not repair
         remedy = (
             "`--repair` sets aside what is damaged, and runs then rebuild it" if can_repair else ""
         )
-        raise DamagedError(f"the store has {counted(left, 'problem')}", remedy)
+        raise DamagedError(f"the store has {counted(remaining, 'problem')}", remedy)

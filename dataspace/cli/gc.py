@@ -28,11 +28,22 @@ def pass_owner_stores(command: options.Command) -> options.Command:
 
 
 @click.command(short_help="Free the space of what is no longer used.")
-@click.option("--keep", default="30d", metavar="AGE", help="Keep what runs used since; 30d, or 0.")
-@click.option("--results-only", is_flag=True, help="Of those runs, keep no intermediates.")
-@click.option("--dry-run", is_flag=True, help="Say how much would go, and stop.")
 @click.option(
-    "--forget-catalogs", is_flag=True, help="Let go of the data of catalogs that are gone."
+    "--keep",
+    default="30d",
+    metavar="AGE",
+    help="Keep what runs have used within AGE, such as 12h, 7d or 0. The default is 30d.",
+)
+@click.option(
+    "--results-only",
+    is_flag=True,
+    help="Keep only the results of those runs, and not their intermediate files.",
+)
+@click.option("--dry-run", is_flag=True, help="Show how much would be removed, and remove nothing.")
+@click.option(
+    "--forget-catalogs",
+    is_flag=True,
+    help="Release the data of other catalogs that this store was used with.",
 )
 @click.option(
     "--forget-copies",
@@ -50,10 +61,10 @@ def gc(
     forget_copies: bool,
     wants_json: bool,
 ) -> None:
-    """Remove blobs that no published version, live run or recent run needs.
+    """Remove the blobs that no published version, live run or recent run needs.
 
-    It is safe beside live runs, on any machine. What has been removed is rebuilt only if its bytes
-    are needed.
+    It is safe to collect while runs are going, on any machine. A removed blob is rebuilt only if
+    its bytes are needed again.
 
     \b
     dataspace gc --dry-run
@@ -73,12 +84,12 @@ def gc(
             msgspec.to_builtins(found) | msgspec.to_builtins({"shared": shared} if url else {})
         )
         return
-    emit(_described(found, dry_run))
+    emit(_summary(found, dry_run))
     if shared:
-        emit(f"{url}: {_described(shared, dry_run)}")
+        emit(f"{url}: {_summary(shared, dry_run)}")
 
 
-def _described(found: Collected, dry_run: bool) -> str:
+def _summary(found: Collected, dry_run: bool) -> str:
     removed = f"{counted(found.removed, 'blob')} ({show_size(found.removed_bytes)})"
     kept = f"{found.kept:,} ({show_size(found.kept_bytes)})"
     return (

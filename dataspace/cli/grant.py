@@ -13,17 +13,18 @@ from .output import emit_json, emit_table, notify
 @click.command(short_help="Let the modules under a prefix do more on a server.")
 @click.argument("prefix", required=False)
 @click.argument("grants", metavar="[GRANT]...", nargs=-1)
-@click.option("--revoke", is_flag=True, help="Take them away.")
+@click.option("--revoke", is_flag=True, help="Revoke the grants instead of giving them.")
 @options.as_json
 @click.pass_obj
 def grant(
     backend: Backend, prefix: str | None, grants: tuple[str, ...], revoke: bool, wants_json: bool
 ) -> None:
-    """Give the modules under PREFIX each GRANT when the server runs them. With no GRANT, list them.
+    """Give each GRANT to the modules under PREFIX, for when the server runs them.
 
-    A GRANT is host, network, copy, aws, secret:NAME, source:URL for all that is under a URL, or
-    image:PREFIX for the private images under a registry or a repository.
-    The PREFIX `/` means every name.
+    A GRANT is host, network, copy, aws, secret:NAME, source:URL or image:PREFIX. source:URL covers
+    everything under the URL. image:PREFIX covers the private images under a registry or repository.
+
+    The PREFIX `/` means every name. With no GRANT, list the grants.
 
     \b
     dataspace grant genomics network secret:NCBI_KEY
@@ -37,5 +38,7 @@ def grant(
         emit_json(msgspec.to_builtins(given))
     elif given:
         emit_table([(each.prefix or "/", each.grant) for each in given])
+    elif prefix is None:
+        notify("nothing is granted")
     else:
-        notify("nothing is granted" + f" to `{prefix}`" * (prefix is not None))
+        notify(f"nothing is granted to `{prefix}`")

@@ -17,7 +17,7 @@ from .output import emit, emit_json, emit_table
 def history(backend: Backend, name: str, wants_json: bool) -> None:
     """List what has happened to NAME, oldest first, and then its tags and pins.
 
-    With --json, list its versions, each with its tags, pins and events.
+    With --json, list the versions of NAME, each with its tags, pins and events.
 
     \b
     dataspace history penguins/summary
@@ -28,11 +28,13 @@ def history(backend: Backend, name: str, wants_json: bool) -> None:
         e for e in catalog.history(ref.name) if e.version in versions and ref.tag in ("", e.tag)
     ]
     if not events:
-        catalog.resolve(ref)  # It says what there is instead.
+        catalog.resolve(ref)  # This raises an error that lists the versions that exist.
     tags = {tag: number for tag, number in catalog.tags(ref.name).items() if number in versions}
     holders: dict[str, dict[str, None]] = {number: {} for number in versions}
     for pin in catalog.pins(ref.name):
-        holders.get(pin.version.partition("@")[2], {})[pin.holder] = None
+        number = pin.version.partition("@")[2]
+        if number in holders:
+            holders[number][pin.holder] = None
     if wants_json:
         listed = {number: version_as_json(version) for number, version in versions.items()}
         for number, entry in listed.items():

@@ -1,4 +1,4 @@
-"""Interfaces as text."""
+"""Formats a module's interface for `doc` and for `-h`."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -18,8 +18,11 @@ _LITERAL = re.compile(r'"([^"\\]*)(?:"|\.\.\.)|(-?[0-9.]+(?:[eE][+-]?[0-9]+)?|tr
 
 
 def documentation(interface: Interface, only: str, manifest: Manifest | None) -> str:
-    """A source file's is laid out as Reflow's; a bundle's has more before and after that, and a
-    line for each column of a wide table."""
+    """Return the text that `doc` prints, for the member `only` or else for all members.
+
+    A source file is laid out as Reflow lays it out. A bundle also shows its doc comment, images and
+    open inputs, and gives each column of a wide table its own line.
+    """
 
     def declaration(line: str, type: Type) -> str:
         table = refinement_of(type)
@@ -67,11 +70,12 @@ def bundle_as_json(loaded: Loaded, manifest: Manifest) -> dict[str, Any]:
 
 
 def usage(params: Mapping[str, Param]) -> str:
+    """Return the text that lists the flags of a module's params."""
     lines = ["Usage:"]
     for name, param in sorted(params.items()):
         kind, note = kind_of(param.type), ""
         if param.default is None:
-            note = "(required)" * (kind != "bool")
+            note = "" if kind == "bool" else "(required)"
         elif (literal := _LITERAL.fullmatch(param.default)) and any(literal.groups()):
             note = f"(default {literal[0].strip(_QUOTE)})"
         if kind in SCALARS:

@@ -26,9 +26,10 @@ _MAX_DEPTH = 50
 @options.as_json
 @click.pass_obj
 def lineage(backend: Backend, text: str, wants_json: bool) -> None:
-    """Show the versions that REF imports, and those that import it.
+    """Show the versions that REF imports, and the versions that import REF.
 
-    Given a file's digest, as `sha256:` and its first digits, show the execs that made it.
+    REF may also be `sha256:` and the first digits of a file's digest. The command then shows the
+    execs that made the file.
 
     \b
     dataspace lineage penguins/raw@1.0
@@ -50,24 +51,32 @@ def lineage(backend: Backend, text: str, wants_json: bool) -> None:
         ("imports", upstream, "importer", "imported"),
         ("imported by", downstream, "imported", "importer"),
     ):
-        emit("\n  ".join([f"{title}:", *(_linked(str(version), links, near, far) or ["nothing"])]))
+        emit(
+            "\n  ".join(
+                [f"{title}:", *(_edge_lines(str(version), links, near, far) or ["nothing"])]
+            )
+        )
 
 
-def _linked(root: str, links: list[LineageEdge], near: str, far: str) -> list[str]:
-    beyond: dict[str, dict[str, None]] = {}
+def _edge_lines(root: str, links: list[LineageEdge], near: str, far: str) -> list[str]:
+    """Draw the edges as a tree. `near` and `far` name the fields of an edge's two ends."""
+    neighbors: dict[str, dict[str, None]] = {}
     for link in links:
-        beyond.setdefault(getattr(link, near), {})[getattr(link, far)] = None
-    return list(_tree(root, lambda node: [(each, each) for each in beyond.get(node, ())], set()))
+        neighbors.setdefault(getattr(link, near), {})[getattr(link, far)] = None
+    return list(_tree(root, lambda node: [(each, each) for each in neighbors.get(node, ())], set()))
 
 
 def _tree(
     node: str, children: Callable[[str], list[tuple[str, str]]], seen: set[str], depth: int = 0
 ) -> Iterator[str]:
-    """`children` gives pairs of a node and its line. A node's own are shown only once."""
+    """Yield the indented lines below a node, expanding each node only once.
+
+    `children` returns pairs of a child and its line.
+    """
     for child, line in children(node):
-        is_shown = child not in seen and depth < _MAX_DEPTH
-        yield "  " * depth + line + ("" if is_shown or not children(child) else " ...")
-        if is_shown:
+        is_expanded = child not in seen and depth < _MAX_DEPTH
+        yield "  " * depth + line + ("" if is_expanded or not children(child) else " ...")
+        if is_expanded:
             seen.add(child)
             yield from _tree(child, children, seen, depth + 1)
 
@@ -76,7 +85,8 @@ def _lineage_of_output(backend: Backend, text: str, wants_json: bool) -> None:
     finder = FileLineage(backend.stores.history)
     makers = finder.makers(text.removeprefix("sha256:"))
     calls, sources = {maker.id: maker for maker in makers}, {}
-    for call in (waiting := list(makers)):
+    waiting = list(makers)
+    for call in waiting:  # The list grows as the loop finds the makers of inputs.
         sources[call.id] = finder.sources(call)
         for maker in (source.maker for source in sources[call.id]):
             if maker and maker.id not in calls:

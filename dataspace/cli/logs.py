@@ -12,24 +12,22 @@ from dataspace_evaluator.model.attempts import Attempt
 
 from ..backends.protocol import Backend
 from ..runs.journal import Run
-from .exec_lookup import (
-    exec_argument,
-    find_execs,
-)
+from .exec_lookup import exec_argument, find_execs
 from .output import emit, notify
 
 _FOLLOW_INTERVAL_SECONDS = 0.2
 
 
-@click.command(short_help="Print what execs printed.")
+@click.command(short_help="Print the logs of execs.")
 @exec_argument
 @click.option("-f", "--follow", is_flag=True, help="Keep printing until the exec ends.")
 @click.pass_obj
 def logs(backend: Backend, text: str, follow: bool) -> None:
-    """Print the log of EXEC: an id, a label, or the digest of an output.
+    """Print the log of EXEC, which is an id, a label or the digest of an output.
 
-    With a run's number, or with nothing for the latest run, print those of its execs that failed,
-    or all of them if none did. With the id of a server's job, print the ends of its execs' logs.
+    Given a run's number, print the logs of the run's failed execs, or of all its execs if none
+    failed. With no argument, do that for the latest run. Given the id of a server's job, print the
+    end of each exec's log.
 
     \b
     dataspace logs
@@ -44,7 +42,7 @@ def logs(backend: Backend, text: str, follow: bool) -> None:
     found = find_execs(backend.stores.history, text)
     for run, attempt in found:
         if len(found) > 1:
-            if not (attempt.log or attempt.state != "done"):
+            if attempt.state == "done" and not attempt.log:
                 continue
             emit(f"==> {attempt.title} {attempt.id}: {attempt.problem or attempt.state} <==")
         _print_log(backend, run, attempt, follow)
@@ -53,6 +51,7 @@ def logs(backend: Backend, text: str, follow: bool) -> None:
 
 
 def _print_log(backend: Backend, run: Run, attempt: Attempt, follow: bool) -> None:
+    """Print an exec's log from its spool file if that still exists, and else from the store."""
     out = sys.stdout.buffer
     with ExitStack() as stack:
         spool = None

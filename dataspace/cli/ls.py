@@ -20,16 +20,17 @@ from .output import emit_json, emit_table, notify
 @options.as_json
 @click.pass_obj
 def ls(backend: Backend, prefix: str, wants_json: bool) -> None:
-    """List the newest version of each name, or of those under PREFIX.
+    """List the newest version of each published name, or of each name under PREFIX.
 
     \b
     dataspace ls penguins
     """
-    versions = backend.catalog.newest(prefix := parse_prefix(prefix))
-    otherwise = f"nothing is published {f'under `{prefix}`' if prefix else 'yet'}"
+    prefix = parse_prefix(prefix)
+    versions = backend.catalog.newest(prefix)
+    if_empty = f"nothing is published {f'under `{prefix}`' if prefix else 'yet'}"
     if backend.empty_catalog_hint and not prefix:
-        otherwise += f"; {backend.empty_catalog_hint}"
-    _list(versions, wants_json, otherwise)
+        if_empty += f"; {backend.empty_catalog_hint}"
+    _list(versions, wants_json, if_empty)
 
 
 @click.command(short_help="Find names by their docs, members or any part of the name.")
@@ -37,7 +38,9 @@ def ls(backend: Backend, prefix: str, wants_json: bool) -> None:
 @options.as_json
 @click.pass_obj
 def search(backend: Backend, words: tuple[str, ...], wants_json: bool) -> None:
-    """List the names whose newest version has every WORD in its name, members, types or docs.
+    """List the names whose newest version matches every WORD.
+
+    A word may be in the name, a member's name, a type or the docs.
 
     \b
     dataspace search penguin mass
@@ -46,15 +49,18 @@ def search(backend: Backend, words: tuple[str, ...], wants_json: bool) -> None:
     _list(backend.catalog.search(text), wants_json, "nothing was found")
 
 
-def _list(versions: list[Version], wants_json: bool, otherwise: str) -> None:
+def _list(versions: list[Version], wants_json: bool, if_empty: str) -> None:
     if wants_json:
         emit_json([version_as_json(version) for version in versions])
     elif versions:
-        about = (f"({v.state}) " * bool(v.state) + (v.summary or v.message) for v in versions)
-        pairs = zip(versions, about, strict=True)
-        emit_table([(str(v), v.published[:10], abbreviate(text, 80)) for v, text in pairs])
+        emit_table([(str(v), v.published[:10], _about(v)) for v in versions])
     else:
-        notify(otherwise)
+        notify(if_empty)
+
+
+def _about(version: Version) -> str:
+    text = version.summary or version.message
+    return abbreviate(f"({version.state}) {text}" if version.state else text, 80)
 
 
 def version_as_json(version: Version) -> dict[str, Any]:

@@ -39,7 +39,7 @@ _COMMANDS = (
 )  # fmt: skip
 """The commands, in the order of `--help`."""
 _SHARED_MODULES = {"run": "evaluate", "get": "evaluate", "search": "ls"}
-"""The module of each command that is not in one of its own name."""
+"""The module of each command that does not have a module of its own name."""
 
 _FROM_OTHER_TOOLS = {
     ("login", "connect", "config"): "to use a server, set DATASPACE_URL and DATASPACE_TOKEN",
@@ -48,10 +48,11 @@ _FROM_OTHER_TOOLS = {
     ("push", "upload", "add"): "`dataspace publish NAME PATH` gives data or a program a name",
     ("rm", "remove", "delete", "unpublish"): "see `deprecate`, `retire` and `purge`",
 }
+"""Hints for the commands that users know from other tools."""
 
 
 class _Group(click.Group):
-    """Imports only the command that is asked for."""
+    """A command group that imports a command's module only when the command is used."""
 
     def resolve_command(
         self, ctx: click.Context, args: list[str]
@@ -87,7 +88,12 @@ class _Group(click.Group):
     type=click.Path(exists=True, file_okay=False),
     help="Change to this directory first.",
 )
-@click.option("-v", "--verbose", is_flag=True, help="Log decisions, requests and causes to stderr.")
+@click.option(
+    "-v",
+    "--verbose",
+    is_flag=True,
+    help="Log decisions, requests and the causes of errors to stderr.",
+)
 @click.pass_context
 def dataspace(context: click.Context, directory: str | None, verbose: bool) -> None:
     """Publish typed, frozen programs under names, and fetch their results.
@@ -106,7 +112,7 @@ def dataspace(context: click.Context, directory: str | None, verbose: bool) -> N
 
 
 def invoke(args: Sequence[str]) -> int:
-    """Do what the arguments say, and return the exit status."""
+    """Run the command that the arguments name, and return the exit status."""
     try:
         with guarded:
             return dataspace.main(list(args), "dataspace", standalone_mode=False) or 0
@@ -122,7 +128,10 @@ def invoke(args: Sequence[str]) -> int:
 
 
 def _show(error: click.ClickException) -> None:
-    """In the form of every other error, unless it is the help of a command with no arguments."""
+    """Print one of click's errors in the same form as every other error.
+
+    The help that a group shows when it has no arguments is printed as click formats it.
+    """
     context = error.ctx if isinstance(error, click.UsageError) else None
     if not context or isinstance(error, NoArgsIsHelpError):
         error.show()
@@ -136,7 +145,10 @@ def _show(error: click.ClickException) -> None:
 
 
 def _interrupt(*_: object) -> None:
-    """A second Ctrl-C ends the process at once, and leaves the clearing up to its janitor."""
+    """Raise KeyboardInterrupt, and let a second Ctrl-C end the process at once.
+
+    The orphan reaper then cleans up after the execs.
+    """
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     raise KeyboardInterrupt
 
@@ -148,5 +160,5 @@ def main() -> None:
     sys.set_int_max_str_digits(0)
     on_ending(_interrupt)
     status = invoke(sys.argv[1:])
-    gc.freeze()  # Nor need it take the graph apart on the way out.
+    gc.freeze()  # This spares the collector from taking the graph apart at exit.
     sys.exit(status)

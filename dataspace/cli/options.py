@@ -11,42 +11,50 @@ from dataspace_evaluator.core.errors import UsageError
 Command = Callable[..., None]
 
 PATH = click.Path(readable=False)
-"""It checks nothing, and has the shell complete paths."""
+"""A path type that checks nothing. It only makes the shell complete paths."""
 
 runtime = click.option(
     "--runtime",
     type=click.Choice(["docker", "host"]),
     default="docker",
-    help="With `host`, no image is looked up, and scripts use this machine's tools.",
+    help="Choose where execs run. With `host`, no image is used, and scripts use this "
+    "machine's tools.",
 )
 pull = click.option(
-    "--pull", is_flag=True, help="Ask the registry what each tag means, not the local engine."
+    "--pull", is_flag=True, help="Resolve image tags in the registry instead of the local engine."
 )
-as_json = click.option("--json", "wants_json", is_flag=True, help="Print JSON.")
-allow_aws = click.option("--allow-aws", is_flag=True, help="Give `$aws` images your credentials.")
+as_json = click.option("--json", "wants_json", is_flag=True, help="Print the result as JSON.")
+allow_aws = click.option(
+    "--allow-aws", is_flag=True, help="Give your AWS credentials to images marked `$aws`."
+)
 jobs = click.option(
     "-j",
     "--jobs",
     type=click.IntRange(1),
     metavar="N",
-    help="Use N cores; on a cluster, run N execs at most.",
+    help="Use N cores. On a cluster, run at most N execs at once.",
 )
-reason = click.option("-m", "--message", "reason", default="", metavar="TEXT", help="Say why.")
-fail_fast = click.option("--fail-fast", is_flag=True, help="Stop all execs once one fails.")
+reason = click.option(
+    "-m", "--message", "reason", default="", metavar="TEXT", help="Record TEXT as the reason."
+)
+fail_fast = click.option("--fail-fast", is_flag=True, help="Stop all execs as soon as one fails.")
 copy_sources = click.option(
-    "--copy-sources", is_flag=True, help="Keep the bytes of remote inputs, not only references."
+    "--copy-sources", is_flag=True, help="Store the bytes of remote inputs, not only references."
 )
 trust = click.option(
-    "--trust", is_flag=True, help="Let a server's modules do here all that your own may."
+    "--trust", is_flag=True, help="Run a server's modules on this machine, with every grant."
 )
 
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+_SECONDS_PER_UNIT = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
 
 def argument(
     name: str, offers: Literal["references", "targets", "paths"], **settings: Any
 ) -> Callable[[Command], Command]:
-    """One that the shell completes. What that takes is imported only then."""
+    """Declare an argument that the shell completes with the function named `offers`.
+
+    The code for completion is imported only when the shell asks for it.
+    """
 
     def complete(*args: Any) -> Any:
         from . import completion
@@ -57,12 +65,13 @@ def argument(
 
 
 def for_running(command: Command) -> Command:
-    """Those of `RunOptions` that say how execs run on this machine."""
+    """Add the options of `RunOptions` that say how execs run on this machine."""
     return jobs(runtime(pull(fail_fast(allow_aws(trust(command))))))
 
 
 def parse_seconds(text: str) -> float:
+    """Return the seconds in a duration such as `12h`, `7d` or `0`."""
     if not (age := re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?)([smhdw])|0", text)):
         remedy = "write one such as `12h`, `7d`, `4w` or `0`"
         raise UsageError(f"{text!r} is not a length of time", remedy)
-    return float(age[1]) * _SECONDS[age[2]] if age[1] else 0
+    return float(age[1]) * _SECONDS_PER_UNIT[age[2]] if age[1] else 0

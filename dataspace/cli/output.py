@@ -1,4 +1,4 @@
-"""Results go to stdout, and all else to stderr."""
+"""Writes a command's output. Results go to stdout, and everything else to stderr."""
 
 import json
 import os
@@ -23,6 +23,7 @@ from ..stores import Stores
 
 
 def emit(text: str) -> None:
+    """Print a line of the command's result to stdout."""
     sys.stdout.buffer.write(encode_text(text) + b"\n")
     sys.stdout.buffer.flush()
 
@@ -32,7 +33,8 @@ def emit_json(data: Any) -> None:
 
 
 def notify(text: str) -> None:
-    # One write, since other threads have lines to print too.
+    """Print a line to stderr."""
+    # The line is written in one call, because other threads print lines too.
     sys.stderr.write(f"{text}\n")
     sys.stderr.flush()
 
@@ -42,6 +44,7 @@ def as_json(value: Value, type: Type) -> Any:
 
 
 def write_value(stores: Stores, value: Value, type: Type, path: str) -> None:
+    """Save a value at a path, or stream it to stdout if the path is `-`."""
     artifact = _as_artifact(value, type)
     if path != "-":
         for note in stores.sources().save(artifact, os.fsencode(path)):
@@ -57,7 +60,11 @@ def write_value(stores: Stores, value: Value, type: Type, path: str) -> None:
 
 
 def _as_artifact(value: Value, type: Type) -> Artifact:
-    """A collection is a dir, a string is its bytes, and anything else is as it prints."""
+    """Convert a value to the file or dir that `-o` writes.
+
+    A collection becomes a dir, a string becomes its bytes, and any other value becomes its printed
+    form.
+    """
     if isinstance(value, File | Dir):
         return value
     if (members := named_members(value, type)) is None:

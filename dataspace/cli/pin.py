@@ -20,16 +20,20 @@ from .ls import version_as_json
 from .output import emit_json, emit_table, notify
 
 
-@click.command(short_help="Fix what names mean in this project, in dataspace.lock.")
+@click.command(short_help="Pin names to versions in this project's dataspace.lock.")
 @options.argument("texts", "targets", metavar="[REF]...", nargs=-1)
 @click.option(
-    "--to", metavar="VERSION", help="Pin them to this version, not to what they mean now."
+    "--to", metavar="VERSION", help="Pin to VERSION instead of the version that REF means now."
 )
 @click.option("--update", is_flag=True, help="Move pins to what their references mean now.")
 @click.option("--check", is_flag=True, help="Fail if a pinned version is deprecated or gone.")
-@click.option("--fetch", is_flag=True, help="Make pinned names work with no catalog.")
-@click.option("--remove", is_flag=True, help="Take these pins out.")
-@click.option("--release", metavar="HOLDER", help="Drop the pins of a lock file that is gone.")
+@click.option("--fetch", is_flag=True, help="Fetch what pinned names need to work with no catalog.")
+@click.option("--remove", is_flag=True, help="Remove the pins of the given references.")
+@click.option(
+    "--release",
+    metavar="HOLDER",
+    help="Drop the catalog's record of the pins of a lock file that no longer exists.",
+)
 @options.as_json
 @click.pass_obj
 def pin(
@@ -43,9 +47,11 @@ def pin(
 ) -> None:
     """Pin each REF to the version that it means now, and print the pins.
 
-    The nearest dataspace.lock, from the working directory upward, then decides what those
-    references mean to commands, to Python and to imports. A module's file stands for all the names
-    that it imports. With no REF, --update, --check and --fetch apply to every pin.
+    The pins are kept in the nearest dataspace.lock, from the working directory upward. That file
+    then decides what the references mean to commands, to Python and to imports.
+
+    A module's file stands for all the names that it imports. With no REF, --update, --check and
+    --fetch apply to every pin.
 
     \b
     dataspace pin penguins/summary@prod
@@ -83,14 +89,14 @@ def pin(
         _show(pins, wants_json)
 
 
-def _note_new_pin(backend: Backend, asked: str, was: Version | None, version: Version) -> None:
-    if was and was.number != version.number:
-        notify(f"{asked}: {was.number} -> {version.number}")
-        if version.major > was.major:
+def _note_new_pin(backend: Backend, asked: str, previous: Version | None, version: Version) -> None:
+    if previous and previous.number != version.number:
+        notify(f"{asked}: {previous.number} -> {version.number}")
+        if version.major > previous.major:
             notify(
                 f"warning: {version} is a new major version, and may break what reads it. "
-                f"`dataspace diff {was} {version}` says how, "
-                f"and `dataspace pin {asked} --to {was.number}` goes back"
+                f"`dataspace diff {previous} {version}` says how, "
+                f"and `dataspace pin {asked} --to {previous.number}` goes back"
             )
     for line in _pinner(backend).problems_with(version):
         notify(f"warning: {line}")
@@ -106,7 +112,7 @@ def _check(backend: Backend, refs: list[Ref]) -> update.Pins:
         _note_if_behind(backend, asked, version.number)
     if bad := [f"{asked}: {line}" for asked, lines in problems.items() for line in lines]:
         cause = f"{counted(sum(map(bool, problems.values())), 'pin')} in {lock.path} should move"
-        remedy = "once their references mean sound versions, `dataspace pin --update` moves them"
+        remedy = "once their references mean usable versions, `dataspace pin --update` moves them"
         raise RefusedError(cause, remedy, detail="\n".join(bad))
     return pins
 
@@ -143,14 +149,15 @@ def _refs_in(backend: Backend, texts: Sequence[str]) -> list[Ref]:
     """Return the references in the arguments. A module stands for all the names that it imports."""
     refs: list[Ref] = []
 
-    def note(ref: Ref) -> Version:
+    def record_import(ref: Ref) -> Version:
         refs.append(ref)
-        pin = (lock := find_lock()) and lock.pins.get(str(ref))
+        lock = find_lock()
+        pin = lock.pins.get(str(ref)) if lock else None
         return pin or backend.catalog.resolve(ref).available()
 
     for target in map(parse_target, texts):
         if module_suffix(target.module) and not target.module.startswith(CATALOG_SCHEME):
-            backend.stores.loader(note).load(target.module)
+            backend.stores.loader(record_import).load(target.module)
         else:
             refs.append(parse_ref(target.module.removeprefix(CATALOG_SCHEME)))
     return list(dict.fromkeys(refs))

@@ -37,9 +37,9 @@ from .why import reason_lines, reasons_as_json
 def plan(
     backend: Backend, /, program: Program, params: dict[str, Value], wants_json: bool, **given: Any
 ) -> None:
-    """Say which execs are cached, which would run and why, and which cannot be known yet.
+    """Show which execs are cached, which would run and why, and which cannot be known yet.
 
-    Nothing is run. An exec whose input has yet to be made may still turn out to be cached.
+    Nothing is run. An exec whose input has not been made yet may still turn out to be cached.
 
     \b
     dataspace plan align.rf -quality 30
@@ -71,7 +71,7 @@ def plan(
         "would read, for the first time": _sources(found.would_read),
         "would copy to": found.would_copy,
         "cannot be known until then": [
-            *(label + f", {number:,} execs" * (number > 1) for label, number in unknown.items()),
+            *(f"{label}, {n:,} execs" if n > 1 else label for label, n in unknown.items()),
             *(f"whatever {position} leads to" for position in choices),
         ],
     }
@@ -83,11 +83,13 @@ def plan(
 
 def _sources(files: list[File]) -> list[str]:
     urls = [printable(file.remote.url) for file in files if file.remote]
-    return [f"{first_few(urls, 3)} ({show_size(sum(file.size for file in files))})"] * bool(urls)
+    if not urls:
+        return []
+    return [f"{first_few(urls, 3)} ({show_size(sum(file.size for file in files))})"]
 
 
 def _unknown(found: Plan) -> tuple[Counter[str], list[str]]:
-    """Execs by label, and the positions of conditions and loops, that wait for a result."""
+    """Return what waits for a result: execs by label, and positions of conditions and loops."""
     execs: Counter[str] = Counter()
     for site, number in reversed(found.unknown.items()):
         if site.step:

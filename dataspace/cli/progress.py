@@ -1,4 +1,4 @@
-"""Showing how a run is going: live on a terminal, and now and then as a line anywhere else."""
+"""Shows a run's progress: live on a terminal, and as an occasional line anywhere else."""
 
 import os
 import sys
@@ -11,13 +11,15 @@ from dataspace_evaluator.engine.progress import Progress
 from ..util.progress_text import phase_of, status_of
 from .output import notify
 
-LINE_INTERVAL = 60.0
-_DELAY = 0.25
-"""A run that is over by now draws nothing, and never pays for importing rich."""
+LINE_INTERVAL_SECONDS = 60.0
+_DRAW_DELAY_SECONDS = 0.25
+"""A run that ends sooner draws nothing, and so does not wait for rich to be imported."""
 _MAX_ROWS = 12
 
 
 class Display:
+    """Shows progress on stderr from a background thread, until it is closed."""
+
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
         self._started = time.monotonic()
@@ -31,18 +33,18 @@ class Display:
         self._thread.join()
 
     def _print(self) -> None:
-        while not self._closed.wait(LINE_INTERVAL):
+        while not self._closed.wait(LINE_INTERVAL_SECONDS):
             notify(status_of(self._progress, self._started))
 
     def _draw(self) -> None:
-        if self._closed.wait(_DELAY):
+        if self._closed.wait(_DRAW_DELAY_SECONDS):
             return
         from rich.console import Console
         from rich.live import Live
         from rich.table import Table
         from rich.text import Text
 
-        # Lines printed meanwhile appear above it.
+        # Lines that are printed meanwhile appear above the live display.
         console = Console(file=sys.stderr, soft_wrap=True, markup=False, highlight=False)
         with Live(
             console=console, auto_refresh=False, transient=True, redirect_stdout=False
@@ -61,10 +63,12 @@ class Display:
                 if activities:
                     whole.add_row(rows)
                 live.update(whole, refresh=True)
+                # Drawing may take at most about 3% of a core.
                 self._closed.wait(max(0.2, 30 * (time.thread_time() - start)))
 
 
 def summarise(progress: Progress) -> None:
+    """Print how many execs ran or were cached, and what the machines cost."""
     counts = progress.counts
     if counts.executed or counts.cached or counts.failed:
         text = f"execs: {counts.executed:,} executed, {counts.cached:,} cached"

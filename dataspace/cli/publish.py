@@ -25,12 +25,12 @@ from .progress import Display, summarise
 from .table_options import report_table, table_options, take_table_options
 
 message_option = click.option(
-    "-m", "--message", default="", metavar="TEXT", help="Say what this version is."
+    "-m", "--message", default="", metavar="TEXT", help="Describe the new version."
 )
 materialize_option = click.option(
     "--materialize/--no-materialize",
     default=None,
-    help="Compute its exports now, and record them.",
+    help="Choose whether to compute and record the exports now.",
 )
 
 
@@ -43,13 +43,15 @@ materialize_option = click.option(
 @options.argument("path", "paths", expose_value=False)
 @message_option
 @click.option("--breaking", is_flag=True, help="Start the next major version.")
-@click.option("--dry-run", is_flag=True, help="Print the version that it would get, and stop.")
+@click.option(
+    "--dry-run", is_flag=True, help="Print the version that would be created, and publish nothing."
+)
 @click.option(
     "--check",
     "checks",
     multiple=True,
     metavar="MEMBER",
-    help="Refuse this and later versions unless it is true.",
+    help="Refuse this version, and later ones, unless MEMBER is true.",
 )
 @click.option(
     "--drop-check",
@@ -72,11 +74,13 @@ def publish(
     copy_sources: bool,
     **given: Any,
 ) -> None:
-    """Publish a module, a bundle, a file, a directory or a URL, and print its version.
+    """Publish PATH under NAME, and print the new version.
 
-    An update that keeps the interface gets the next minor version, and any other is refused.
-    NAME@MAJOR updates an older major version. A CSV, TSV, Excel or Parquet file gets a type that
-    names its columns.
+    PATH is a module, a bundle, a file, a directory or a URL. A CSV, TSV, Excel or Parquet file gets
+    a type that names its columns.
+
+    An update that keeps the interface gets the next minor version. Any other update is refused
+    unless you pass --breaking. NAME@MAJOR updates an older major version.
 
     \b
     dataspace publish penguins/raw penguins.csv
@@ -86,9 +90,9 @@ def publish(
     if isinstance(program, str) and _are_swapped(name, program):
         raise UsageError("the name comes first, and then the path", f"write `{program} {name}`")
     ref, table, progress = parse_ref(name), take_table_options(given), Progress()
-    how, run_options = split_options(given)
+    publish_options, run_options = split_options(given)
     freeze = partial(freeze_and_report, backend, program, params, run_options, copy_sources)
-    request = PublishRequest(ref, freeze, how, run_options, table, report_table)
+    request = PublishRequest(ref, freeze, publish_options, run_options, table, report_table)
     with closing(Display(progress)):
         result = backend.publish(request, progress)
     summarise(progress)
@@ -98,18 +102,20 @@ def publish(
         notify("note: this is this machine's own catalog; to use a server, also set DATASPACE_URL")
     if not result.is_new:
         notify("unchanged: this is already the newest version")
-        if how.message not in ("", result.version.message):
+        if publish_options.message not in ("", result.version.message):
             notify("note: the message was not kept, since a version never changes")
-    elif how.dry_run:
+    elif publish_options.dry_run:
         notify("dry run: nothing was published")
     emit(str(result.version))
 
 
 def _are_swapped(name: str, path: str) -> bool:
+    """Return whether the user seems to have given the path first and the name second."""
     is_a_name = re.fullmatch(r"[\w-]+(/[\w-]+)*", path) and not os.path.lexists(path)
     return bool(is_a_name) and os.path.exists(name)
 
 
 def split_options(given: dict[str, Any]) -> tuple[PublishOptions, RunOptions]:
+    """Divide a command's options into those for publishing and those for running."""
     running = {name: given.pop(name) for name in RunOptions.__struct_fields__ if name in given}
     return PublishOptions(**given), RunOptions(**running)

@@ -24,13 +24,21 @@ from . import options
 from .output import emit, notify
 
 
-@click.command(short_help="Delete data that must go, and all that came of it.")
+@click.command(short_help="Delete data and everything that was derived from it.")
 @options.argument("targets", "references", metavar="[REF or DIGEST]...", nargs=-1)
-@click.option("--file", "paths", multiple=True, metavar="PATH", help="The data is what is at PATH.")
+@click.option(
+    "--file",
+    "paths",
+    multiple=True,
+    metavar="PATH",
+    help="Purge the data that has the same bytes as the files at PATH.",
+)
 @options.reason
-@click.option("--dry-run", is_flag=True, help="Show what would go, and stop.")
-@click.option("-y", "--yes", is_flag=True, help="Do not ask.")
-@click.option("--allow", is_flag=True, help="Let purged files back in, and delete nothing.")
+@click.option("--dry-run", is_flag=True, help="Show what would be deleted, and delete nothing.")
+@click.option("-y", "--yes", is_flag=True, help="Do not ask for confirmation.")
+@click.option(
+    "--allow", is_flag=True, help="Allow purged files to be stored again, and delete nothing."
+)
 @click.pass_obj
 def purge(
     backend: Backend,
@@ -41,10 +49,12 @@ def purge(
     yes: bool,
     allow: bool,
 ) -> None:
-    """Delete data and all that was derived from it, whatever is pinned, and keep it out.
+    """Delete data and everything derived from it, even if pinned, and ban it from the store.
 
-    NAME is every version of it, and NAME@VERSION one. Their files stay where an independent version
-    has them too. NAME:Member/PATH, sha256:DIGEST and --file are files that go wherever they are.
+    NAME purges every version of the name, and NAME@VERSION purges one version. A file of those
+    versions stays if an independent version has it too.
+
+    NAME:Member/PATH, sha256:DIGEST and --file name files, which are deleted from everywhere.
 
     \b
     dataspace purge cohort/reads@1.0 -m "consent withdrawn"
@@ -52,9 +62,9 @@ def purge(
     """
     if not (targets or paths):
         raise UsageError("say what to purge")
-    order = PurgeBody(*_chosen(backend, targets, paths), reason, allow=allow)
-    found = backend.purge(order)
-    emit("\n".join(_described(found, is_ban_lifted=allow)))
+    body = PurgeBody(*_refs_and_digests(backend, targets, paths), reason, allow=allow)
+    found = backend.purge(body)
+    emit("\n".join(_report_sections(found, is_ban_lifted=allow)))
     if allow:
         return
     if dry_run:
@@ -64,11 +74,11 @@ def purge(
         notify("This cannot be undone. Go ahead? [y/N]")
         if sys.stdin.readline().strip().lower() not in ("y", "yes"):
             raise RefusedError("nothing was removed", "answer `y`, or pass `--yes`")
-    backend.purge(replace(order, confirmed=found.versions))
+    backend.purge(replace(body, confirmed=found.versions))
     notify("purged")
 
 
-def _chosen(
+def _refs_and_digests(
     backend: Backend, targets: tuple[str, ...], paths: tuple[str, ...]
 ) -> tuple[list[str], list[Digest]]:
     refs: list[str] = []
@@ -102,7 +112,10 @@ def _files_of_member(backend: Backend, target: Target, text: str) -> set[Digest]
 
 
 def _files_at(backend: Backend, path: str) -> Iterator[Digest]:
-    """Hashed here, since the store refuses to identify a file that has been purged."""
+    """Yield the digests of the files at a path.
+
+    The files are hashed here, because the store refuses to identify a file that has been purged.
+    """
     artifact = backend.stores.sources().look_up(
         "dir" if os.path.isdir(path) else "file", os.fsencode(path)
     )
@@ -111,8 +124,8 @@ def _files_at(backend: Backend, path: str) -> Iterator[Digest]:
             yield hashed(stream).identity
 
 
-def _described(found: PurgeReport, *, is_ban_lifted: bool) -> list[str]:
-    unknown = ["backups, and copies that Dataspace did not write"] * (not is_ban_lifted)
+def _report_sections(found: PurgeReport, *, is_ban_lifted: bool) -> list[str]:
+    unknown = [] if is_ban_lifted else ["backups, and copies that Dataspace did not write"]
     sections = {
         "withdraws, each as a whole": found.versions,
         "removes": found.removes,

@@ -17,12 +17,14 @@ from .publish import materialize_option, message_option, split_options
 
 @click.command(short_help="Publish again on newer imports, sources and images.")
 @options.argument("name", "references")
-@click.option("--downstream", is_flag=True, help="Then do the same for all that import it.")
+@click.option("--downstream", is_flag=True, help="Then refresh every name that imports NAME.")
 @click.option(
-    "--only", multiple=True, metavar="NAME or URL", help="Move this import or source, and no other."
+    "--only", multiple=True, metavar="NAME or URL", help="Update only this import or source."
 )
 @click.option(
-    "--dry-run", is_flag=True, help="Say what would change, and how many execs would run."
+    "--dry-run",
+    is_flag=True,
+    help="Show what would change and how many execs would run.",
 )
 @message_option
 @materialize_option
@@ -31,17 +33,20 @@ from .publish import materialize_option, message_option, split_options
 def refresh(
     context: click.Context, /, name: str, downstream: bool, only: tuple[str, ...], **given: Any
 ) -> None:
-    """Publish NAME again from its own bundle, on what its imports and sources are now.
+    """Publish NAME again with its imports and sources as they are now, and print the version.
 
-    It prints each new version. Its module's files are not needed. Images move only with --pull.
-    The name's checks have to hold again.
+    The module comes from the name's own bundle, so its files are not needed. Images are updated
+    only with --pull. The name's checks must pass again.
 
     \b
     dataspace refresh penguins/summary
     dataspace refresh penguins/raw --downstream --dry-run
     """
-    (how, run_options), progress, has_failed = split_options(given), Progress(), False
-    refresher = Refresher(context.obj.stores, context.obj.publish, only, how, run_options, progress)
+    publish_options, run_options = split_options(given)
+    progress = Progress()
+    refresher = Refresher(
+        context.obj.stores, context.obj.publish, only, publish_options, run_options, progress
+    )
     with closing(Display(progress)):
         outcomes = list(refresher.refresh(parse_ref(name), downstream=downstream))
     summarise(progress)
@@ -50,7 +55,6 @@ def refresh(
             notify(f"note: {note}")
         if each.error:
             notify(f"{each.before} could not be refreshed:\n{each.error}")
-            has_failed = True
         elif not each.after:
             notify(f"{each.before} is up to date")
         else:
@@ -58,6 +62,7 @@ def refresh(
             if each.plan:
                 notify(f"  {each.plan.summary()}")
             emit(str(each.after))
-    if how.dry_run:
+    if publish_options.dry_run:
         notify("dry run: nothing was published")
-    context.exit(has_failed)
+    if any(each.error for each in outcomes):
+        context.exit(1)

@@ -10,20 +10,20 @@ from . import options
 from .output import notify
 
 
-@click.command(short_help="Release a version that nothing uses.")
+@click.command(short_help="Stop serving a version that nothing uses.")
 @options.argument("ref", "references")
 @options.reason
 @click.pass_obj
 def retire(backend: Backend, ref: str, reason: str) -> None:
-    """Stop serving a version, so that `gc` can free its data and results. This cannot be undone.
+    """Stop serving a version, so that `gc` can free its data and results.
 
-    It is refused while the version is tagged, pinned or imported.
+    This cannot be undone. A version that is tagged, pinned or imported cannot be retired.
 
     \b
     dataspace retire penguins/raw@1.0
     """
     if (parsed := parse_ref(ref)).minor is None:
         raise UsageError(
-            "name the very version to retire", f"`{ref}` means {backend.catalog.resolve(parsed)}"
+            "name the exact version to retire", f"`{ref}` means {backend.catalog.resolve(parsed)}"
         )
     notify(backend.catalog.retire(parsed, reason).status())

@@ -23,16 +23,20 @@ from ..jobs.model import Job
 from ..runs.journal import Run
 from . import options
 from .evaluate import show_value
-from .exec_lookup import (
-    nothing_ran,
-)
+from .exec_lookup import nothing_ran_message
 from .output import emit, emit_json, emit_table, notify
 from .why import identity_as_json
 
 
 @click.command(short_help="List past and live runs, or one run's execs.")
 @click.argument("text", metavar="[RUN or JOB]", default="")
-@click.option("-n", "--limit", default=20, type=click.IntRange(1), help="List this many runs.")
+@click.option(
+    "-n",
+    "--limit",
+    default=20,
+    type=click.IntRange(1),
+    help="List at most this many runs. The default is 20.",
+)
 @click.option("-f", "--follow", is_flag=True, help="Wait for JOB to end, and print its value.")
 @click.option("--cancel", is_flag=True, help="Stop JOB.")
 @options.as_json
@@ -40,7 +44,10 @@ from .why import identity_as_json
 def runs(
     backend: Backend, text: str, limit: int, follow: bool, cancel: bool, wants_json: bool
 ) -> None:
-    """List the latest runs that involved an exec, and a server's jobs; or the execs that RUN ran.
+    """List recent runs and a server's jobs, or show one of them.
+
+    Only runs that involved an exec are listed. Given the number of a RUN, list the execs that it
+    ran. Given the id of a JOB, show its state.
 
     \b
     dataspace runs
@@ -48,7 +55,7 @@ def runs(
     dataspace runs --follow 5c1e09a7b3d2
     """
     if follow or cancel or backend.is_job_id(text):
-        _attend_job(backend, text, follow=follow, cancel=cancel, wants_json=wants_json)
+        _job_command(backend, text, follow=follow, cancel=cancel, wants_json=wants_json)
         return
     history = backend.stores.history
     if not text:
@@ -70,10 +77,13 @@ def runs(
     elif attempts:
         emit_table([_ATTEMPT_COLUMNS, *map(_attempt_row, attempts)])
     else:
-        notify(nothing_ran(run))
+        notify(nothing_ran_message(run))
 
 
-def _attend_job(backend: Backend, id: str, *, follow: bool, cancel: bool, wants_json: bool) -> None:
+def _job_command(
+    backend: Backend, id: str, *, follow: bool, cancel: bool, wants_json: bool
+) -> None:
+    """Show, follow or cancel one of the server's jobs."""
     jobs = backend.jobs
     if not backend.is_job_id(id) or (follow and cancel):
         raise UsageError(
@@ -133,7 +143,7 @@ def _attempt_row(attempt: Attempt) -> tuple[str, ...]:
     times = (show_duration(s) if s else "-" for s in (usage.seconds, usage.cpu_seconds))
     amounts = usage.mem, attempt.size.mem if attempt.size else 0, usage.disk
     sizes = (show_size(amount) if amount else "-" for amount in amounts)
-    title = attempt.title + f": {attempt.problem}" * bool(attempt.problem)
+    title = f"{attempt.title}: {attempt.problem}" if attempt.problem else attempt.title
     return attempt.id, attempt.state, *times, *sizes, title
 
 

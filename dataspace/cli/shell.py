@@ -9,24 +9,23 @@ from ..evaluation.executors import local_executor
 from ..evaluation.options import RunOptions
 from ..runs.reconstruct import spec_of
 from . import options
-from .exec_lookup import (
-    exec_argument,
-    find_execs,
-    only_exec,
-)
+from .exec_lookup import exec_argument, find_execs, only_exec
 from .output import notify
 
 
 @click.command(short_help="Open a shell in an exec, with its inputs.")
 @exec_argument
-@click.option("-c", "--command", metavar="SCRIPT", help="Run this, not an interactive shell.")
+@click.option(
+    "-c", "--command", metavar="SCRIPT", help="Run SCRIPT instead of an interactive shell."
+)
 @options.allow_aws
 @click.pass_context
 def shell(context: click.Context, text: str, command: str | None, allow_aws: bool) -> None:
-    """Open bash where EXEC would start, with its image, variables and inputs. Nothing is kept.
+    """Open bash where EXEC would start, with its image, variables and inputs.
 
-    EXEC is an id, a label or the digest of an output, and by default the one that failed in the
-    latest run. `$script` is the path of its script.
+    EXEC is an id, a label or the digest of an output. It defaults to the exec that failed in the
+    latest run. In the shell, `$script` is the path of the exec's script. Nothing that you write
+    there is kept.
 
     \b
     dataspace shell
@@ -38,7 +37,7 @@ def shell(context: click.Context, text: str, command: str | None, allow_aws: boo
     run, attempt = only_exec(failed or found, "give one of their ids")
     if command is None:
         notify(f"in {attempt.title}; `cat $script` shows its script, and `bash $script` runs it")
-    # Ctrl-C is for the shell, which would inherit a signal that was ignored.
+    # Ctrl-C is meant for the shell. The handler does nothing, where SIG_IGN would be inherited.
     previous = signal.signal(signal.SIGINT, lambda *_: None)
     try:
         spec = spec_of(attempt, backend.stores.blobs, backend.stores.sources(run.directory))

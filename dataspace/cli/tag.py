@@ -5,6 +5,7 @@ import click
 from dataspace_evaluator.core.errors import UsageError
 
 from ..backends.protocol import Backend
+from ..catalog.protocol import Version
 from ..catalog.refs import parse_ref, parse_tag
 from . import options
 from .output import emit, emit_json, emit_table, notify
@@ -15,7 +16,7 @@ from .output import emit, emit_json, emit_table, notify
 @click.argument("tag", required=False)
 @click.option("--back", is_flag=True, help="Undo the tag's last move.")
 @click.option("-d", "--delete", is_flag=True, help="Delete the tag.")
-@click.option("--breaking", is_flag=True, help="Let it move to another major version.")
+@click.option("--breaking", is_flag=True, help="Let the tag move to another major version.")
 @options.as_json
 @click.pass_obj
 def tag(
@@ -27,7 +28,9 @@ def tag(
     breaking: bool,
     wants_json: bool,
 ) -> None:
-    """Make NAME@TAG mean the version that REF means now, and print that. With no TAG, list them.
+    """Point TAG at the version that REF means now, and print that version.
+
+    NAME@TAG then means that version. With no TAG, list the name's tags.
 
     \b
     dataspace tag penguins/summary@1.2 prod
@@ -41,13 +44,24 @@ def tag(
         catalog.untag(name, chosen)
     elif back:
         version = catalog.tag_back(name, chosen, breaking=breaking)
-        emit_json({chosen: version.number}) if wants_json else emit(str(version))
+        _show_tagged(chosen, version, wants_json)
     elif tag is not None:
         version = catalog.tag(parsed, chosen, breaking=breaking)
-        emit_json({chosen: version.number}) if wants_json else emit(str(version))
+        _show_tagged(chosen, version, wants_json)
         if version.state:
             notify(f"warning: {version.status()}")
-    elif (tags := catalog.tags(catalog.resolve(parsed).name)) and not wants_json:
-        emit_table([(each, f"{name}@{number}") for each, number in tags.items()])
     else:
-        emit_json(tags) if wants_json else notify(f"{name} has no tags")
+        tags = catalog.tags(catalog.resolve(parsed).name)
+        if wants_json:
+            emit_json(tags)
+        elif tags:
+            emit_table([(each, f"{name}@{number}") for each, number in tags.items()])
+        else:
+            notify(f"{name} has no tags")
+
+
+def _show_tagged(tag: str, version: Version, wants_json: bool) -> None:
+    if wants_json:
+        emit_json({tag: version.number})
+    else:
+        emit(str(version))

@@ -13,21 +13,33 @@ from .output import emit, emit_json, emit_table, notify
 
 @click.group(short_help="Create, list and revoke a server's tokens.")
 def token() -> None:
-    """Create, list and revoke a server's tokens: on its machine, or with an admin's token."""
+    """Create, list and revoke a server's tokens.
+
+    Run these commands on the server's machine, or anywhere with an admin's token.
+    """
 
 
 @token.command()
 @click.option(
-    "--role", type=click.Choice(ROLES), required=True, help="Each includes those before it."
+    "--role",
+    type=click.Choice(ROLES),
+    required=True,
+    help="Give the token this role. Each role includes the ones before it.",
 )
-@click.option("--prefix", "prefixes", multiple=True, metavar="P", help="Only the names under P.")
-@click.option("--expires", metavar="AGE", help="It stops working after, say, `90d`.")
-@click.option("--label", default="", metavar="TEXT", help="Who or what it is for.")
+@click.option(
+    "--prefix",
+    "prefixes",
+    multiple=True,
+    metavar="P",
+    help="Limit the token to the names under P. It may be repeated.",
+)
+@click.option("--expires", metavar="AGE", help="Make the token expire after AGE, such as `90d`.")
+@click.option("--label", default="", metavar="TEXT", help="Record who or what the token is for.")
 @click.pass_obj
 def create(
     backend: Backend, role: Role, prefixes: tuple[str, ...], expires: str | None, label: str
 ) -> None:
-    """Print a new token. It is shown only this once.
+    """Create a token, and print it. It is shown only this once.
 
     \b
     dataspace token create --role publish --prefix genomics --label ada --expires 90d
@@ -60,12 +72,15 @@ def list_tokens(backend: Backend, wants_json: bool) -> None:
 @click.argument("id")
 @click.pass_obj
 def revoke(backend: Backend, id: str) -> None:
-    """Stop a token from working, at once. ID is what `token list` shows, or the token itself.
+    """Stop a token from working, at once.
+
+    ID is the id that `token list` shows, or the token itself.
 
     \b
     dataspace token revoke 3f9a1c2e
     """
-    backend.access.revoke_token(id := id.removeprefix("ds_").partition("_")[0])
+    id = id.removeprefix("ds_").partition("_")[0]
+    backend.access.revoke_token(id)
     notify(f"revoked {id}")
 
 

@@ -26,7 +26,7 @@ from .progress import Display
 from .why import reason_lines, reasons_as_json
 
 
-@click.command(cls=ModuleCommand, short_help="Run each exec again, and compare.")
+@click.command(cls=ModuleCommand, short_help="Run each exec again, and compare the outputs.")
 @options.argument("target", "targets", expose_value=False)
 @options.as_json
 @options.for_running
@@ -34,11 +34,13 @@ from .why import reason_lines, reasons_as_json
 def verify(
     backend: Backend, /, program: Program, params: dict[str, Value], wants_json: bool, **given: Any
 ) -> None:
-    """Run each of the target's execs once more, and fail if any gives other bytes.
+    """Run each of the target's execs again, and fail if any produces different bytes.
 
-    Each gets the inputs that it had before, so a difference is its own. The cache keeps the first
-    result. Effects, `Copy` and execs marked nondeterministic are left out. For a published name,
-    it also fails if the value is not the one that the version has served.
+    Each exec gets the inputs that it had before, so a difference comes from the exec itself. The
+    cache keeps the first result. Effects, `Copy` and execs marked nondeterministic are left out.
+
+    For a published name, the command also fails if the value differs from the one that the version
+    has served.
 
     \b
     dataspace verify align.rf

@@ -1,4 +1,4 @@
-"""The `why` command, and the form in which it, `plan` and `verify` list execs with reasons."""
+"""The `why` command, and the listing of execs with reasons that `plan` and `verify` share."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ from ..runs.explain import explain_run
 from . import options
 from .exec_lookup import (
     names_an_exec,
-    nothing_ran,
+    nothing_ran_message,
     run_number,
 )
 from .output import emit, emit_json
@@ -21,14 +21,14 @@ Explained = list[tuple[Attempt, list[str]]]
 _MAX_GROUPS_PER_STEP = 20
 
 
-@click.command(short_help="Say what made each exec of a run run.")
+@click.command(short_help="Show which change made each exec run.")
 @click.argument("text", metavar="[RUN or EXEC]", default="")
 @options.as_json
 @click.pass_obj
 def why(backend: Backend, text: str, wants_json: bool) -> None:
-    """Say which change made each exec run, in RUN or else the latest run.
+    """Show which change made each exec run, in RUN or else in the latest run.
 
-    Given EXEC, which is an id, a label or the digest of an output, say why it last ran.
+    Given EXEC, which is an id, a label or the digest of an output, show why it last ran.
 
     \b
     dataspace why
@@ -36,21 +36,21 @@ def why(backend: Backend, text: str, wants_json: bool) -> None:
     """
     history = backend.stores.history
     found = history.find(text) if names_an_exec(text) else []
-    wanted = {(run.id, attempt.id) for run, attempt in found}
+    selected = {(run.id, attempt.id) for run, attempt in found}
     explained = []
     for run in {run.id: run for run, _ in found}.values() or [history.run(run_number(text))]:
         attempts, used = history.attempts(run), history.ids_used(run)
         for attempt, reasons in explain_run(history, backend.stores.blobs, run, attempts, used):
-            if not wanted or (run.id, attempt.id) in wanted:
+            if not selected or (run.id, attempt.id) in selected:
                 explained.append((attempt, reasons))
     if wants_json:
         emit_json(reasons_as_json(explained))
     else:
-        emit("\n".join(reason_lines(explained)) or nothing_ran(run))
+        emit("\n".join(reason_lines(explained)) or nothing_ran_message(run))
 
 
 def reason_lines(explained: Explained) -> list[str]:
-    """Execs of one step that have the same reasons are listed together."""
+    """Format execs with their reasons, grouping those of one step that have the same reasons."""
     steps: dict[str, dict[tuple[str, ...], list[Attempt]]] = {}
     for attempt, reasons in explained:
         steps.setdefault(attempt.step.label, {}).setdefault(tuple(reasons), []).append(attempt)
@@ -61,7 +61,9 @@ def reason_lines(explained: Explained) -> list[str]:
             if any(", " in subject for subject in each):
                 each = [f"({subject})" for subject in each]
             subjects = first_few(each, 3)
-            many = f"{label}, {len(others) + 1:,} execs" + f" ({subjects})" * bool(subjects)
+            many = f"{label}, {len(others) + 1:,} execs"
+            if subjects:
+                many += f" ({subjects})"
             lines += [many if others else first.title, *(f"  {reason}" for reason in why)]
         if more := sum(map(len, list(groups.values())[_MAX_GROUPS_PER_STEP:])):
             lines.append(f"{label}, {more:,} more; `--json` lists them all")

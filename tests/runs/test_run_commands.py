@@ -126,7 +126,7 @@ def test_progress_is_live_on_a_terminal():
 
 
 def test_progress_is_plain_lines_elsewhere(cli, monkeypatch):
-    monkeypatch.setattr(progress, "LINE_INTERVAL", 0.05)
+    monkeypatch.setattr(progress, "LINE_INTERVAL_SECONDS", 0.05)
     module('sh("sleep 0.5")')
     printed = cli("run", "main.rf").err
     assert re.search(r"^\[\S+s\] 1 running$", printed, re.MULTILINE)
