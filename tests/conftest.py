@@ -115,7 +115,7 @@ def any_image(request):
 
 @pytest.fixture
 def no_pauses(monkeypatch):
-    monkeypatch.setattr(retries, "PAUSES", (0.01,) * retries.MAX_RETRIES)
+    monkeypatch.setattr(retries, "PAUSES_SECONDS", (0.01,) * retries.MAX_RETRIES)
 
 
 @pytest.fixture

@@ -8,8 +8,8 @@ import click
 
 from dataspace_evaluator.core.diagnostics import counted
 from dataspace_evaluator.core.errors import RunError
+from dataspace_evaluator.engine.driver import Comparison
 from dataspace_evaluator.engine.progress import Progress
-from dataspace_evaluator.engine.resolver import Comparison
 from dataspace_evaluator.language.eval.values import Value
 from dataspace_evaluator.model.artifacts import Dir
 

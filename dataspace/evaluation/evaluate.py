@@ -1,18 +1,20 @@
 """Evaluating, planning and verifying what a target selects."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager
+from functools import partial
 from typing import Literal
 
 from msgspec import Struct
 
 from dataspace_evaluator.core.digests import Digest
 from dataspace_evaluator.core.errors import DamagedError, NotFoundError, RunError
+from dataspace_evaluator.engine.driver import Comparison
 from dataspace_evaluator.engine.effects import EffectLog, Effects
 from dataspace_evaluator.engine.engine import Engine, Plan
+from dataspace_evaluator.engine.policy import Policy
 from dataspace_evaluator.engine.progress import Progress
-from dataspace_evaluator.engine.resolver import Comparison
-from dataspace_evaluator.engine.tasks import Policy
+from dataspace_evaluator.engine.restarts import Restart, RestartReason, run_with_restarts
 from dataspace_evaluator.language.eval.casts import checked
 from dataspace_evaluator.language.eval.delayed import when
 from dataspace_evaluator.language.eval.forcing import complete, files_in
@@ -30,7 +32,7 @@ from .executions import Executions
 from .executors import engine_services
 from .first_release import FirstRelease
 from .options import RunOptions
-from .results import ImportedPart, RestartEvaluation, ResultRecorder, WantedPart
+from .results import ImportedPart, ResultRecorder, WantedPart
 from .targets import Program
 
 
@@ -128,24 +130,29 @@ class Evaluation:
             recorder.commit(list(files_in(found[0])))
             deliver(*found[:2])
 
+        def run(engine: Engine) -> tuple[Value, Type]:
+            try:
+                value, type, _ = engine.evaluate(with_what_is_served, commit_and_deliver)
+            except (NotFoundError, DamagedError):
+                engine.close()
+                recorder.distrust_lost()
+                raise
+            except RunError as error:
+                engine.close()  # The server may take long, so nothing is left running meanwhile.
+                parts = [part for part in recorder.parts_in_doubt() if part not in asked]
+                asked.extend(parts)
+                if not (ask_server and parts and all(map(ask_server, parts))):
+                    raise
+                recorder.forget_what_was_recorded()
+                raise Restart(RestartReason.SERVER_RECORDED_RESULT) from error
+            if engine.has_open_inputs:
+                recorder.is_final = False
+            return value, type
+
         with self._journal:
-            while True:
-                with suppress(RestartEvaluation), self._engine() as engine:
-                    try:
-                        value, type, _ = engine.evaluate(with_what_is_served, commit_and_deliver)
-                    except (NotFoundError, DamagedError):
-                        recorder.distrust_lost()
-                        raise
-                    except RunError:
-                        parts = [part for part in recorder.parts_in_doubt() if part not in asked]
-                        asked += parts
-                        if not (ask_server and parts and all(map(ask_server, parts))):
-                            raise
-                        recorder.forget_what_was_recorded()
-                        continue
-                    self._journal.results = (f.digest for f in files_in(value) if f.digest)
-                    recorder.is_final &= not engine.has_open_inputs
-                    return value, type
+            value, type = run_with_restarts(self._engine, run)
+            self._journal.results = (file.digest for file in files_in(value) if file.digest)
+        return value, type
 
     def plan(self) -> tuple[Plan, Run]:
         """With the run that it would be."""
@@ -158,14 +165,14 @@ class Evaluation:
         build = self._builder(
             lambda loaded, o, *rest: serve(loaded, o, *rest) if o.depth else rest[1]
         )
-        with self._journal, self._engine() as engine:
-            return engine.verify(build)
+        with self._journal:
+            return run_with_restarts(self._engine, lambda engine: engine.verify(build))
 
     def complete_params(self) -> dict[str, Value]:
         program, params = self._request.program, dict(self._request.params)
         types = RecordType({name: program.param_type(name) for name in params})
-        with self._engine() as engine:
-            return dict(engine.evaluate(lambda: complete(Site(), params, types)))
+        build = partial(complete, Site(), params, types)
+        return dict(run_with_restarts(self._engine, lambda engine: engine.evaluate(build)))
 
     def _builder(self, serve: Serve) -> Callable[[], Value]:
         stores, request = self._stores, self._request
@@ -210,7 +217,7 @@ class Evaluation:
         with engine_services(
             self._stores, options, self._journal, self._progress.counts
         ) as backends:
-            yield Engine(
+            engine = Engine(
                 backends,
                 policy,
                 self._progress,
@@ -218,6 +225,8 @@ class Evaluation:
                 self._executions,
                 self._effects,
             )
+            with closing(engine):
+                yield engine
 
 
 def _call(function: Function, type: FuncType, arguments: Mapping[str, Value]) -> Value:

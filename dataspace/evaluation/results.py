@@ -19,6 +19,7 @@ from dataspace_evaluator.core.digests import Digest, digest_of
 from dataspace_evaluator.core.errors import DamagedError, NotFoundError, RunError
 from dataspace_evaluator.engine.progress import Counts
 from dataspace_evaluator.engine.read_records import ReadRecorder
+from dataspace_evaluator.engine.restarts import Restart, RestartReason
 from dataspace_evaluator.language.eval.casts import with_suffixes_of_types
 from dataspace_evaluator.language.eval.delayed import ALWAYS, Continuation, Delayed, Pending, when
 from dataspace_evaluator.language.eval.effects import Exec, Import
@@ -54,10 +55,6 @@ from .shared_values import has_endless_results
 _SITE = Site()
 _Key = tuple[str, Digest]
 """A version, and a part."""
-
-
-class RestartEvaluation(Exception):
-    """What the ledger said has turned out to be out of date."""
 
 
 class _Scope(Struct, eq=False):
@@ -259,7 +256,7 @@ class ResultRecorder:
                 raise DamagedError(
                     cause, "restore the store from a backup, or publish a new version"
                 )
-        raise RestartEvaluation
+        raise Restart(RestartReason.RESULT_RECORDED_ELSEWHERE)
 
     def _commit_without_results(self, nodes: list[Exec]) -> None:
         if nodes:
@@ -267,7 +264,7 @@ class ResultRecorder:
             self._blobs.sync()
             self._preserve(self._blobs_to_keep(executions))
             if not self._catalog_cache.record_executions(executions):
-                raise RestartEvaluation
+                raise Restart(RestartReason.EXECUTION_RECORDED_ELSEWHERE)
 
     def distrust_lost(self) -> None:
         """If the bytes of parts that were read are gone, start over and make them again."""
@@ -278,7 +275,7 @@ class ResultRecorder:
         gone = self._blobs.missing(set().union(*files.values()))
         if lost := {part for part, digests in files.items() if digests & gone}:
             self._lost |= lost
-            raise RestartEvaluation from None
+            raise Restart(RestartReason.SERVED_BYTES_LOST) from None
 
     def _unserved(self) -> Iterator[tuple[Owner, str, Delayed]]:
         """Yield the parts that will not be on record, or that may have such parts inside."""

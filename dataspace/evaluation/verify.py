@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from dataspace_evaluator.core.diagnostics import printable
 from dataspace_evaluator.core.digests import Digest
+from dataspace_evaluator.engine.driver import Comparison
 from dataspace_evaluator.engine.pending import execs_behind
 from dataspace_evaluator.engine.progress import Progress
-from dataspace_evaluator.engine.resolver import Comparison
 from dataspace_evaluator.language.eval.delayed import Delayed
 from dataspace_evaluator.language.eval.python_values import to_python
 from dataspace_evaluator.language.eval.selectors import named_members

@@ -117,13 +117,14 @@ def test_a_task_may_come_from_another_step_once_the_run_starts_over(cli):
     was_first = f"if len(drawn) == 1 {{ {written} }} else {{ {filled} }}"
     draw = "cd PROJECT; echo >> grows; cp grows {{out}}"
     with_drawn_collected(cli, f'(sh(":", drawn), {was_first})', draw)
-    cli.ok("run", "main.rf", "-j", 1)
+    assert "came out different" in cli("run", "main.rf", "-j", 1, "-o", "got").err
+    assert sorted(read_tree("got").values()) == ["\n\n", "1\n"]
 
 
 @pytest.mark.parametrize(
     "user", ['sh(": %d", Kept)', 'make("$/files").Copy(Kept, "localfile://%d") ~> Kept']
 )
-def test_a_blob_that_is_mended_before_its_loss_is_reported(cli, home, monkeypatch, user):
+def test_a_blob_that_is_repaired_before_its_loss_is_reported(cli, home, monkeypatch, user):
     with_drawn_collected(cli, f"({user % 1}, {user % 2})", "echo same > {{out}}")
     sql(home, "UPDATE blobs SET data = x'00'")
     discard, finders = transfer.discard, []

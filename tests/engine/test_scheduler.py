@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dataspace_evaluator.engine.retries import memory_limit, next_try
+from dataspace_evaluator.engine.oom_retry import memory_limit
+from dataspace_evaluator.engine.retries import next_try
 from dataspace_evaluator.engine.scheduling.estimates import ResourceEstimator
 from dataspace_evaluator.engine.scheduling.scheduler import Scheduler
 from dataspace_evaluator.model.execs import ExecSpec, Image, Resources, Step, Usage

@@ -34,7 +34,7 @@ class AttemptBuilder:
         self._subjects = Subjects(self._origins, self._text)
         self._without_subjects: dict[str, list[tuple[Attempt, Call]]] = {}
 
-    def meet(self, calls: list[Call]) -> list[Attempt]:
+    def add_calls(self, calls: list[Call]) -> list[Attempt]:
         """Add new calls. Return the earlier attempts that have been given a subject as a result."""
         self._subjects.meet(calls)
         changed = []

@@ -1,12 +1,16 @@
-"""Running what has to run: in the scheduler's order, under a claim, and again if that may help."""
+"""Runs attempts on executors, in the scheduler's order, and shows their progress.
+
+The dispatcher knows nothing of claims or of the states of tasks. `TaskDriver` tells it what to do.
+"""
 
 from __future__ import annotations
 
+import logging
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -14,65 +18,51 @@ from msgspec.structs import replace
 from ..clusters.protocol import Cluster, Executor
 from ..core.activity import Activity
 from ..core.diagnostics import printable, show_duration, show_size
+from ..core.digests import Digest
 from ..core.errors import DataspaceError, explain
+from ..language.eval.effects import Exec
 from ..language.eval.values import Site
-from ..model.artifacts import Artifact, files_of
+from ..model.artifacts import files_of
 from ..model.attempts import Attempt
-from ..model.execs import Outcome, Resources, Usage
-from .cache_lookup import COMMIT_INTERVAL, Cache
+from ..model.execs import Outcome
+from .cache_lookup import COMMIT_INTERVAL_SECONDS, Cache
 from .events import Events
+from .failures import Failures
+from .oom_retry import memory_limit
 from .progress import Backlog, Progress
 from .protocols import Journal
-from .retries import MAX_LOSSES, MAX_RETRIES, memory_limit, next_try
+from .retries import MAX_LOSSES, MAX_RETRIES, next_try
 from .scheduling.estimates import ResourceEstimator
 from .scheduling.placement import Placer
-from .tasks import WorkItem
+from .scheduling.scheduler import Placement
+from .tasks import Outputs, ReadRequest, Task, WorkItem
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
-WORTH_A_LINE = 30.0
-"""Seconds. The end of an exec that took this long is announced."""
-_CLAIM_INTERVAL = 0.05
+log = logging.getLogger(__name__)
 
-
-class Owner(Protocol):
-    """Whoever submits the work."""
-
-    def check_moot(self, works: list[WorkItem]) -> Iterator[bool]:
-        """Asked under their claims, just before they would start."""
-
-    def describe(self, work: WorkItem) -> Attempt: ...
-
-    def starting(self, work: WorkItem, attempt: Attempt) -> None:
-        """Hear that a try is about to start. Raising an error prevents it."""
-
-    def stopped(self, work: WorkItem, outcome: Outcome) -> None:
-        """Hear of an exec that had ended unnoticed when the run was stopped."""
-
-    def ended(
-        self, work: WorkItem, attempt: Attempt, outcome: Outcome, outputs: tuple[Artifact, ...]
-    ) -> None:
-        """For good: there will be no retry."""
-
-    def halt(self, error: DataspaceError) -> None:
-        """Nothing more can be started."""
+_ANNOUNCE_AFTER_SECONDS = 30.0
+"""The end of an exec that took this long is announced."""
+_VERBS = {"new": "running", "effect": "running", "rebuild": "rebuilding", "verify": "verifying"}
 
 
 class _Running(Struct):
     attempt: Attempt
     activity: Activity
+    placement: Placement[Executor]
     future: Future[Outcome] | None = None
 
 
 class Dispatcher:
     def __init__(
         self,
-        owner: Owner,
+        *,
         cluster: Cluster,
         cache: Cache,
         journal: Journal,
         events: Events,
+        failures: Failures,
         progress: Progress,
         max_running: float,
         notify: Callable[[str], None],
@@ -80,222 +70,256 @@ class Dispatcher:
         self.running: dict[WorkItem, _Running] = {}
         self.reading: dict[WorkItem, Activity] = {}
         self.waiting: dict[WorkItem, None] = {}
-        """Queued or pausing."""
+        """The work that is queued, or pausing before it is queued again."""
         self._arrivals: list[WorkItem] = []
-        self._owner = owner
+        """The waiting work that the scheduler has yet to be told of."""
         self._cluster = cluster
         self._cache = cache
         self._journal = journal
         self._events = events
+        self._failures = failures
         self._progress = progress
         self._notify = notify
         self._estimator = ResourceEstimator(journal.usage)
-        self._placer = Placer(cluster, self._estimator, events, max_running, owner.halt)
+        on_cluster_error = partial(failures.add, is_fatal=True)
+        self._placer = Placer(cluster, self._estimator, events, max_running, on_cluster_error)
         self._said: set[str] = set()
+
+    # The queue
 
     def submit(self, work: WorkItem) -> None:
         inputs = work.task.node.spec.inputs()
         work.input_size = sum(file.size for artifact in inputs for file in files_of(artifact))
-        self._queue(work)
+        self.requeue(work, 0)
+
+    def submit_read(self, node: Exec, request: ReadRequest) -> None:
+        """Queue a read of an exec's remote files, on an executor that could run the exec."""
+        keyless = Task(Digest(""), node, hermetic=False)
+        self.submit(WorkItem(keyless, "new", reading=request))
+
+    def requeue(self, work: WorkItem, pause_seconds: float) -> None:
+        self.waiting[work] = None
+        if pause_seconds:
+            self._events.after(pause_seconds, partial(self._arrive, work))
+        else:
+            self._arrivals.append(work)
 
     def withdraw_waiting(self) -> None:
-        for work in self.waiting:
-            if work.retries or work.losses:
-                self._cache.claims.release(work.task.key)
         self._placer.withdraw_waiting()
-        self.waiting, self._arrivals = {}, []
+        self.waiting = {}
+        self._arrivals = []
 
-    def start_what_fits(self) -> None:
+    def assign(self) -> list[WorkItem]:
+        """Start the reads that have room, and return the execs that have room.
+
+        The caller must pass each of these to `mark_running` or to `unassign`.
+        """
         while self.waiting and self._place_arrivals() and (assigned := self._placer.assign()):
-            for work in (work for work in assigned if work.reading):
-                self._read(work)
-            claimed = [work for work in assigned if not work.reading and self._claim(work)]
-            for work, is_moot in zip(claimed, self._owner.check_moot(claimed), strict=True):
-                del self.waiting[work]
-                self._placer.finish(work) if is_moot else self._start(work)
+            execs = []
+            for work in assigned:
+                if work.reading:
+                    self._read(work, work.reading)
+                else:
+                    execs += [work]
+            if execs:
+                return execs
+        return []
 
-    def stop(self) -> None:
-        """End what is still running. Its log is kept, since that may be why it was stopped."""
+    def unassign(self, work: WorkItem) -> None:
+        """Give back the room of a work item that is not going to start now."""
+        del self.waiting[work]
+        self._placer.finish(work)
+
+    # Attempts
+
+    def mark_running(self, work: WorkItem, attempt: Attempt) -> None:
+        """Show an assigned work item as running. The caller must later pass it to `finish`."""
+        del self.waiting[work]
+        activity = Activity(attempt.title)
+        placement = self._placer.placement(work)
+        self.running[work] = _Running(attempt, activity, placement)
+        self._progress.activities[activity] = None
+        attempt.started = time.time()
+        attempt.size = placement.size
+        self.say_once(f"{_VERBS[work.purpose]} {attempt.step.label}")
+
+    def launch(self, work: WorkItem) -> Future[Outcome]:
+        """Hand a running work item to its executor."""
+        spec, running = work.task.node.spec, self.running[work]
+        executor, size = running.placement
+        log.debug("starting %s (%s) with %s", work.task.key, work.purpose, size)
+        limit = memory_limit(spec, size, executor.capacity)
+        running.future = executor.submit(spec, size, limit, running.activity)
+        running.attempt.spool = running.activity.spool
+        self._note(running.attempt)
+        return running.future
+
+    def finish(self, work: WorkItem, outcome: Outcome) -> Placement[Executor]:
+        """Record how an attempt ended, give back its room, and return where it ran."""
+        running = self.running.pop(work)
+        placement = self._placer.finish(work)
+        del self._progress.activities[running.activity]
+        attempt = running.attempt
+        attempt.usage = outcome.usage
+        attempt.log = outcome.log
+        attempt.outputs = outcome.outputs
+        attempt.spool = b""
+        attempt.state = "failed" if outcome.error else "done"
+        if outcome.error:
+            attempt.problem = printable(outcome.error.diagnostics[0].cause)
+        self._note(attempt)
+        return placement
+
+    def learn(self, work: WorkItem, attempt: Attempt, executor: Executor, outputs: Outputs) -> None:
+        """Use a successful attempt to size and place later ones."""
+        assert attempt.usage
+        # Samples can miss the very peak that it was killed for.
+        least_memory = 2 * work.retries.exceeded_memory_limit
+        if attempt.usage.mem < least_memory:
+            attempt.usage = replace(attempt.usage, mem=least_memory)
+        self._estimator.learn(attempt.step, attempt.usage)
+        if attempt.usage.seconds >= _ANNOUNCE_AFTER_SECONDS:
+            self._notify(f"finished {attempt.title} in {show_duration(attempt.usage.seconds)}")
+        artifacts = (*work.task.node.spec.inputs(), *outputs)
+        files = [file for artifact in artifacts for file in files_of(artifact)]
+        self._placer.locations.note(executor, files)
+
+    def plan_retry(
+        self, work: WorkItem, attempt: Attempt, outcome: Outcome, placement: Placement[Executor]
+    ) -> float | None:
+        """Announce the retry of a failed attempt and return its pause, or None if it gets none."""
+        if outcome.retry_reason == "lost":
+            return self._plan_retry_after_loss(work, attempt)
+        if not outcome.retry_reason:
+            return None
+        spec, retries = work.task.node.spec, work.retries
+        executor, size = placement
+        limit = memory_limit(spec, size, executor.capacity)
+        if outcome.retry_reason == "memory" and limit:
+            retries.exceeded_memory_limit = limit
+            attempt.problem += f", at {show_size(limit)}"
+        ceiling = self._cluster.ceiling(work.capability, executor.capacity)
+        retry = next_try(spec, outcome.retry_reason, retries.failures, size, ceiling)
+        if not retry:
+            if retries.failures:
+                attempt.problem += f" ({retries.failures + 1} tries)"
+            return None
+        retries.failures += 1
+        retries.at_least = retry.at_least
+        how = f"retry {retries.failures} of {MAX_RETRIES}, {retry.description}"
+        self._announce_retry(attempt, how)
+        return retry.pause_seconds
+
+    def stop(self) -> list[tuple[WorkItem, Outcome]]:
+        """End what is running, and return the outcomes of the attempts that have any.
+
+        Their logs are kept, since a log may be why the run was stopped.
+        """
         if self.running or self.reading:
             self._cluster.close()
+        ended = []
         for work, running in self.running.items():
             attempt, future = running.attempt, running.future
             if future and future.done() and not future.exception():
-                attempt.usage, attempt.log = future.result().usage, future.result().log
-                self._owner.stopped(work, future.result())
+                outcome = future.result()
+                attempt.usage = outcome.usage
+                attempt.log = outcome.log
+                ended.append((work, outcome))
             attempt.state = "stopped"
             self._journal.note(attempt)
+        return ended
+
+    # Progress
 
     def backlog(self, upcoming: Counter[Site]) -> Backlog:
-        """Safe to call from any thread."""
+        """Estimate the work that is left. This is safe to call from any thread."""
         steps = Counter(work.task.node.step for work in list(self.waiting))
         for site, number in dict(upcoming).items():
             if site.step and number:
                 steps[site.step] += number
-        now, running = time.monotonic(), list(self.running.values())
+        now = time.monotonic()
+        running = list(self.running.values())
         ages = [(each.attempt.step, now - each.activity.started) for each in running]
-        means = {step: self._estimator.seconds(step) for step in {*steps, *(s for s, _ in ages)}}
+        means = {step: self._estimator.seconds(step) for step in {*steps, *dict(ages)}}
         if not running:
-            return Backlog(len(running), steps.total())
+            return Backlog(waiting=steps.total())
         left = [max((means[step] or 0) - age, 0) for step, age in ages]
-        work = sum(left) + sum((means[step] or 0) * number for step, number in steps.items())
+        total = sum(left) + sum((means[step] or 0) * number for step, number in steps.items())
         return Backlog(
-            len(running), steps.total(), max(work / len(running), *left), None in means.values()
+            running=len(running),
+            waiting=steps.total(),
+            seconds_left=max(total / len(running), *left),
+            is_partial=None in means.values(),
         )
 
-    def _queue(self, work: WorkItem, pause: float = 0.0) -> None:
-        def arrive() -> None:
-            self._arrivals.append(work)
-
-        self.waiting[work] = None
-        self._events.after(pause, arrive) if pause else arrive()
-
-    def _place_arrivals(self) -> bool:
-        arrivals, self._arrivals = self._arrivals, []
-        for work in (work for work in arrivals if work in self.waiting):
-            try:
-                self._placer.submit(work)
-            except (DataspaceError, OSError) as error:
-                self._owner.halt(explain(error).at(work.task.node.site.span))
-                return False
-        return True
-
-    def _claim(self, work: WorkItem) -> bool:
-        if work.purpose == "verify" or self._cache.claims.claim(work.task.key):
-            return True
-        self._say_once(f"waiting for another run of {work.task.node.step.label}")
-        self._placer.finish(work)
-        self._queue(work, _CLAIM_INTERVAL)
-        return False
-
-    def _read(self, work: WorkItem) -> None:
-        assert work.reading
-        files, (executor, _) = work.reading.files, self._placer.placement(work)
-        size = sum(file.size for file in files)
-        activity = self.reading[work] = Activity(work.task.node.step.label, "reading sources", size)
-        self._progress.activities[activity] = None
-        del self.waiting[work]
-        self._events.when_done(executor.read(files, activity), partial(self._has_read, work))
-
-    def _has_read(self, work: WorkItem, future: Future[Outcome]) -> None:
-        assert work.reading
-        outcome, (executor, _) = _outcome_of(future), self._placer.placement(work)
-        self._placer.finish(work)
-        del self._progress.activities[self.reading.pop(work)]
-        if outcome.retry_reason == "lost" and work.losses < MAX_LOSSES:
-            work.losses += 1
-            self._queue(work)
-            return
-        self._placer.whereabouts.note(executor, [] if outcome.error else work.reading.files)
-        self._cache.commit_within(COMMIT_INTERVAL)
-        work.reading.then(outcome.error)
-
-    def _start(self, work: WorkItem) -> None:
-        spec, (executor, size) = work.task.node.spec, self._placer.placement(work)
-        attempt = self._owner.describe(work)
-        activity = Activity(attempt.title)
-        self.running[work] = _Running(attempt, activity)
-        self._progress.activities[activity] = None
-        attempt.started, attempt.size = time.time(), size
-        verb = {"rebuild": "rebuilding", "verify": "verifying"}.get(work.purpose, "running")
-        self._say_once(f"{verb} {attempt.step.label}")
-        try:
-            self._owner.starting(work, attempt)
-            future = executor.submit(
-                spec, size, memory_limit(spec, size, executor.capacity), activity
-            )
-        except DataspaceError as error:
-            self._ended(work, Outcome(error=error))
-            return
-        self.running[work].future, attempt.spool = future, activity.spool
-        self._note(attempt)
-        self._events.when_done(future, lambda future: self._ended(work, _outcome_of(future)))
-
-    def _ended(self, work: WorkItem, outcome: Outcome) -> None:
-        running, (executor, size) = self.running.pop(work), self._placer.placement(work)
-        self._placer.finish(work)
-        del self._progress.activities[running.activity]
-        attempt = running.attempt
-        attempt.usage, attempt.log, attempt.outputs = outcome.usage, outcome.log, outcome.outputs
-        attempt.state, attempt.spool = "failed" if outcome.error else "done", b""
-        self._note(attempt)
-        outputs = self._cache.load(outcome.outputs)
-        if not outcome.error:
-            self._learn(work, attempt, outcome.usage)
-            artifacts = (*work.task.node.spec.inputs(), *outputs)
-            self._placer.whereabouts.note(
-                executor, (f for artifact in artifacts for f in files_of(artifact))
-            )
-        else:
-            attempt.problem = printable(outcome.error.diagnostics[0].cause)
-            if outcome.retry_reason == "lost" and self._start_again(work, attempt):
-                return
-            if outcome.retry_reason not in (None, "lost") and self._retry(
-                work, attempt, outcome, executor, size
-            ):
-                return
-        self._owner.ended(work, attempt, outcome, outputs)
-
-    def _start_again(self, work: WorkItem, attempt: Attempt) -> bool:
-        """An effect may have been half done, so it is not."""
-        if work.task.node.spec.effect:
-            attempt.problem += "; it is an effect that may be half done, so it is not repeated"
-            return False
-        if work.losses >= MAX_LOSSES:
-            attempt.problem += f" ({work.losses + 1} tries)" * bool(work.losses)
-            return False
-        work.losses += 1
-        self._again(work, attempt, "starting again elsewhere", 0)
-        return True
-
-    def _learn(self, work: WorkItem, attempt: Attempt, usage: Usage) -> None:
-        # Samples can miss the very peak that it was killed for.
-        attempt.usage = replace(usage, mem=max(usage.mem, 2 * work.killed_at))
-        self._estimator.learn(attempt.step, attempt.usage)
-        if usage.seconds >= WORTH_A_LINE:
-            self._notify(f"finished {attempt.title} in {show_duration(usage.seconds)}")
-
-    def _retry(
-        self,
-        work: WorkItem,
-        attempt: Attempt,
-        outcome: Outcome,
-        executor: Executor,
-        size: Resources,
-    ) -> bool:
-        spec, ceiling = work.task.node.spec, self._cluster.ceiling(work.need, executor.capacity)
-        if outcome.retry_reason == "memory" and (
-            limit := memory_limit(spec, size, executor.capacity)
-        ):
-            work.killed_at = limit
-            attempt.problem += f", at {show_size(limit)}"
-        if not (retry := next_try(spec, outcome.retry_reason, work.retries, size, ceiling)):
-            attempt.problem += f" ({work.retries + 1} tries)" * bool(work.retries)
-            return False
-        work.retries, work.at_least = work.retries + 1, retry.at_least
-        self._again(
-            work, attempt, f"retry {work.retries} of {MAX_RETRIES}, {retry.how}", retry.pause
-        )
-        return True
-
-    def _again(self, work: WorkItem, attempt: Attempt, how: str, pause: float) -> None:
-        attempt.state = "retried"
-        self._progress.counts.retried += 1
-        self._notify(f"{attempt.title}: {attempt.problem}; {how}")
-        self._queue(work, pause)
-
-    def _note(self, attempt: Attempt) -> None:
-        self._journal.note(attempt)
-        self._cache.commit_within(COMMIT_INTERVAL)
-
-    def _say_once(self, line: str) -> None:
+    def say_once(self, line: str) -> None:
         if line not in self._said:
             self._said.add(line)
             self._notify(line)
 
+    def _arrive(self, work: WorkItem) -> None:
+        self._arrivals.append(work)
 
-def _outcome_of(future: Future[Outcome]) -> Outcome:
+    def _place_arrivals(self) -> bool:
+        """Tell the scheduler of new work, and return False if some of it can never run."""
+        arrivals, self._arrivals = self._arrivals, []
+        for work in arrivals:
+            if work not in self.waiting:
+                continue  # It was withdrawn during its pause.
+            try:
+                self._placer.submit(work)
+            except (DataspaceError, OSError) as error:
+                self._failures.add_at(work.task.node, error)
+                return False
+        return True
+
+    def _read(self, work: WorkItem, request: ReadRequest) -> None:
+        executor = self._placer.placement(work).place
+        size = sum(file.size for file in request.files)
+        activity = self.reading[work] = Activity(work.task.node.step.label, "reading sources", size)
+        self._progress.activities[activity] = None
+        del self.waiting[work]
+        future = executor.read(request.files, activity)
+        self._events.when_done(future, partial(self._on_read, work, request))
+
+    def _on_read(self, work: WorkItem, request: ReadRequest, future: Future[Outcome]) -> None:
+        outcome = outcome_of(future)
+        executor = self._placer.finish(work).place
+        del self._progress.activities[self.reading.pop(work)]
+        if outcome.retry_reason == "lost" and work.retries.losses < MAX_LOSSES:
+            log.info("an executor was lost while it read for %s", work.task.node.step.label)
+            work.retries.losses += 1
+            self.requeue(work, 0)
+            return
+        if not outcome.error:
+            self._placer.locations.note(executor, request.files)
+        self._cache.commit_within(COMMIT_INTERVAL_SECONDS)
+        request.then(outcome.error)
+
+    def _plan_retry_after_loss(self, work: WorkItem, attempt: Attempt) -> float | None:
+        if work.task.node.spec.effect:
+            attempt.problem += "; it is an effect that may be half done, so it is not repeated"
+            return None
+        if work.retries.losses >= MAX_LOSSES:
+            attempt.problem += f" ({work.retries.losses + 1} tries)"
+            return None
+        work.retries.losses += 1
+        self._announce_retry(attempt, "starting again elsewhere")
+        return 0.0
+
+    def _announce_retry(self, attempt: Attempt, how: str) -> None:
+        attempt.state = "retried"
+        self._notify(f"{attempt.title}: {attempt.problem}; {how}")
+
+    def _note(self, attempt: Attempt) -> None:
+        self._journal.note(attempt)
+        self._cache.commit_within(COMMIT_INTERVAL_SECONDS)
+
+
+def outcome_of(future: Future[Outcome]) -> Outcome:
+    """Return a finished future's outcome, turning an error that it raises into a failed one."""
     try:
         return future.result()
     except (DataspaceError, OSError) as error:
+        log.debug("an executor raised an error", exc_info=True)
         return Outcome(error=explain(error))

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Protocol
 
 from msgspec import msgpack
@@ -32,6 +32,8 @@ class Effects:
     """
 
     def __init__(self, log: EffectLog | None = None) -> None:
+        self.deferred: list[Callable[[], None]] = []
+        """Each of these starts an effect. The engine decides when that is safe."""
         self._log = log
         self._begun = {effect.id: effect for effect in log.read()} if log else {}
         self._unreached: dict[Digest, Effect] = {}
@@ -44,6 +46,12 @@ class Effects:
     def begin_evaluation(self) -> None:
         self._unreached = dict(self._begun)
         self._copies.clear()
+        self.deferred = []
+
+    def start_deferred(self) -> None:
+        deferred, self.deferred = self.deferred, []
+        for start in deferred:
+            start()
 
     def id_of_copy(self, artifact: Artifact, url: bytes) -> Digest:
         """Identify the next `Copy`. A program may mean to repeat one, so equal ones are counted."""

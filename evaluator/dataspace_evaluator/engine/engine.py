@@ -1,77 +1,52 @@
-"""Evaluates a delayed value: performs the effects that the graph says are due, until it settles.
+"""The event loop that evaluates a delayed value, by performing its nodes as they become due.
 
 One thread owns the graph, the interpreter and the scheduler. Execs, and hashing or copying that
 would take long, run elsewhere and report back through one queue.
 """
 
-from __future__ import annotations
-
-import math
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from functools import cached_property, partial
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from typing import NoReturn
 
 from msgspec import Struct
 
 from ..clusters.protocol import Cluster, Environments
-from ..core.activity import Activity
 from ..core.diagnostics import counted, printable
-from ..core.digests import Digest
-from ..core.errors import (
-    DamagedError,
-    DataspaceError,
-    NotFoundError,
-    RefusedError,
-    UnavailableError,
-    explain,
-)
-from ..language.eval.delayed import NEVER, Delayed
-from ..language.eval.effects import (
-    Exec,
-    Export,
-    FindImage,
-    Identify,
-    Import,
-    Inspect,
-    Lookup,
-    Notice,
-)
+from ..core.errors import DataspaceError, explain
+from ..language.eval.delayed import Delayed
 from ..language.eval.forcing import files_in
 from ..language.eval.values import Site, Value
-from ..language.syntax.lexer import decode_text
-from ..model.artifacts import Artifact, File, LocalPath, RemoteObject, files_of
+from ..model.artifacts import Artifact, File
 from ..model.attempts import Attempt
-from ..model.execs import HOST, Step
-from ..model.grants import IMAGE
+from ..model.execs import Step
 from ..storage.action_cache.protocol import ActionCache
 from ..storage.blobs.protocol import BlobStore
 from ..storage.contents.protocol import Contents
 from ..storage.sources.protocol import Sources
-from .attempts import AttemptBuilder
 from .cache_lookup import Cache
+from .dispatch import Dispatcher
+from .driver import Comparison, TaskDriver
 from .effects import Effects
 from .events import Events
 from .failures import Failures
 from .graph import Graph
 from .imports import Imports
+from .operations import Operations
 from .pending import artifacts_awaiting_use
+from .policy import Policy
 from .progress import Progress
-from .protocols import Claims, Journal
-from .provenance import Origins
-from .remote_reads import Fetch, Read, Reads, unidentified
-from .resolver import Comparison, TaskResolver
-from .tasks import BlobRequest, Policy, ReadRequest, Versions
-
-if TYPE_CHECKING:
-    from concurrent.futures import Future, ThreadPoolExecutor
-
-_IO_THREADS = 4
-_COMMIT_RETRY = 1.0
+from .protocols import Claims, Journal, Versions
+from .resolver import TaskResolver
+from .restarts import Restart, RestartReason
+from .state import TaskTable
+from .tasks import BlobRequest, TaskState
 
 
 class Backends(Struct, frozen=True):
+    """The services that an engine runs on."""
+
     blobs: BlobStore
     action_cache: ActionCache
     claims: Claims
@@ -83,24 +58,32 @@ class Backends(Struct, frozen=True):
 
 
 class Plan(Struct, frozen=True):
+    """What a run would do."""
+
     cached: list[tuple[str, Step]]
-    """By key."""
+    """The key and the step of each exec that is cached."""
     would_run: list[Attempt]
     would_copy: list[str]
     would_read: list[File]
-    """References that have never been read, without which their execs have no keys."""
+    """Remote files that have never been read, without which their execs have no keys."""
     unknown: dict[Site, int]
     """How many execs, or choices of what to evaluate, wait at each site for what would run."""
 
     def summary(self) -> str:
-        execs = sum(number for site, number in self.unknown.items() if site.step)
         text = f"execs: {len(self.cached):,} cached, {len(self.would_run):,} would run"
-        text += f", {execs:,} not known yet" * bool(execs)
-        return text + ", and perhaps more" * any(not site.step for site in self.unknown)
+        if execs := sum(number for site, number in self.unknown.items() if site.step):
+            text += f", {execs:,} not known yet"
+        if any(not site.step for site in self.unknown):
+            text += ", and perhaps more"
+        return text
 
 
 class Engine:
-    """Serves one run. `build` makes the value afresh, since a run may have to start over."""
+    """The evaluator of one program, which must be closed after use.
+
+    `evaluate` and `verify` may raise `Restart`, so call them through `run_with_restarts`. Their
+    `build` argument makes the program's value afresh for each evaluation.
+    """
 
     def __init__(
         self,
@@ -108,123 +91,163 @@ class Engine:
         policy: Policy,
         progress: Progress,
         notify: Callable[[str], None],
-        versions: Versions | None = None,
-        effects: Effects | None = None,
+        versions: Versions | None,
+        effects: Effects,
     ) -> None:
-        self.has_open_inputs = False
-        """Whether a bundle has read a URL that it did not freeze."""
-        self._sources, self._environments = backends.sources, backends.environments
-        self._journal, self._contents = backends.journal, backends.contents
         self._policy = policy
         self._progress = progress
         self._notify = notify
-        self._cache = Cache(
-            backends.blobs, backends.action_cache, backends.claims, backends.sources
-        )
-        self._imports = Imports(backends.sources)
+        self._effects = effects
         self._events = Events()
-        self._effects = effects or Effects()
         self._failures = Failures(fail_fast=policy.fail_fast)
-        origins = Origins(self._imports, versions)
+        self._table = TaskTable(progress.counts)
+        self._cache = Cache(backends.blobs, backends.action_cache, backends.sources)
+        imports = Imports(backends.sources)
         self._resolver = TaskResolver(
-            self._environments,
-            backends.cluster,
-            self._cache,
-            self._journal,
-            origins,
-            AttemptBuilder(origins, backends.sources),
-            self._events,
-            self._failures,
-            progress,
-            policy,
-            notify,
-            versions,
-            self._effects,
+            table=self._table,
+            cache=self._cache,
+            environments=backends.environments,
+            sources=backends.sources,
+            imports=imports,
+            journal=backends.journal,
+            versions=versions,
+            effects=effects,
+            policy=policy,
         )
-        self._in_background = 0
-        self._cleanup = ExitStack()
+        self._dispatcher = Dispatcher(
+            cluster=backends.cluster,
+            cache=self._cache,
+            journal=backends.journal,
+            events=self._events,
+            failures=self._failures,
+            progress=progress,
+            max_running=policy.max_running,
+            notify=notify,
+        )
+        self._driver = TaskDriver(
+            table=self._table,
+            resolver=self._resolver,
+            dispatcher=self._dispatcher,
+            cache=self._cache,
+            claims=backends.claims,
+            journal=backends.journal,
+            effects=effects,
+            events=self._events,
+            failures=self._failures,
+            policy=policy,
+            notify=notify,
+        )
+        self._operations = Operations(
+            table=self._table,
+            driver=self._driver,
+            environments=backends.environments,
+            sources=backends.sources,
+            contents=backends.contents,
+            imports=imports,
+            effects=effects,
+            events=self._events,
+            failures=self._failures,
+            progress=progress,
+            policy=policy,
+            notify=notify,
+        )
+        self._undelivered: Value = None
+        """A value whose delivery failed, and which is to be repaired without evaluating again."""
+        self._cleanup = ExitStack()  # These run last to first, even if one of them fails.
+        self._cleanup.callback(self._driver.commit)
+        self._cleanup.callback(self._driver.stop)
+        self._cleanup.callback(self._driver.commit_if_due)  # Stopping takes a while.
+        self._cleanup.callback(self._operations.close)
+
+    @property
+    def has_open_inputs(self) -> bool:
+        """True if a bundle has read a URL that it did not freeze."""
+        return self._operations.has_open_inputs
 
     def evaluate(
         self, build: Callable[[], Value], deliver: Callable[[Value], None] = lambda _: None
     ) -> Value:
-        """The value, with its files in the store. `deliver` is called again if one is damaged."""
+        """Evaluate a value, bring its files into the store, pass it to `deliver` and return it.
 
-        def hand_over(value: Value) -> bool:
-            files: list[Artifact] = list(files_in(value)) if self._resolver.tasks else []
-            while self._obtain(files):
-                self._commit_if_due(by=math.inf)  # Delivering may take long, or block for good.
-                if self._resolver.is_stale:
-                    break
-                try:
-                    deliver(value)
-                    return True
-                except DataspaceError as error:
-                    if not self._resolver.can_repair(error, files):
-                        raise
-            return False
-
-        self._effects.require_all_finished()
-        with self._running():
-            while (value := self._settle(build)) is None or not hand_over(value):
-                if self._failures.fatal or not self._resolver.is_stale:
-                    self._failures.raise_any()
-                    raise AssertionError("only a failure can leave a value unsettled")
+        If `deliver` finds a file damaged that can be repaired, it is called again after a restart.
+        """
+        if self._table.generation < 0:
+            self._effects.require_all_finished()
+        value, self._undelivered = self._undelivered, None
+        if value is None:
+            value = self._settle(build)
+        if value is None:
+            self._restart_or_fail()
+        files: list[Artifact] = list(files_in(value)) if self._table.tasks else []
+        if not self._obtain(files):
+            self._restart_or_fail()
+        self._driver.commit_if_due()  # Delivering may take long, or block for good.
+        if self._table.stale:
+            self._restart_or_fail()
+        try:
+            deliver(value)
+        except DataspaceError as error:
+            if not self._driver.can_repair(error, files):
+                raise
+            self._undelivered = value
+            raise Restart(RestartReason.DELIVERY_FAILED) from error
         return value
 
     def plan(self, build: Callable[[], Value]) -> Plan:
-        with self._running():
-            if (value := self._settle(build)) is not None:
-                self._obtain(list(files_in(value)))
-            self._failures.raise_any()
-            tasks = self._resolver.tasks.values()
-            return Plan(
-                [(task.key, task.node.step) for task in tasks if task.is_cached and not task.work],
-                [self._resolver.describe(task.work) for task in tasks if task.work],
-                self._copies,
-                self._unread,
-                +self._graph.upcoming,
-            )
+        """Return what evaluating a value would do, without starting any exec."""
+        if (value := self._settle(build)) is not None:
+            self._obtain(list(files_in(value)))
+        self._failures.raise_any()
+        tasks = self._table.tasks.values()
+        cached = [task for task in tasks if task.state is TaskState.DONE and task.source == "cache"]
+        return Plan(
+            cached=[(task.key, task.node.step) for task in cached],
+            would_run=[self._resolver.describe(task.work) for task in tasks if task.work],
+            would_copy=self._operations.planned_copies,
+            would_read=self._operations.planned_reads,
+            unknown={site: number for site, number in self._graph.upcoming.items() if number > 0},
+        )
 
     def verify(self, build: Callable[[], Value]) -> list[Comparison]:
-        with self._running():
-            while True:
-                self._settle(build)
-                if not self._resolver.is_stale:
-                    self._resolver.comparisons.clear()
-                    self._resolver.verify_all()
-                    self._work()
-                self._failures.raise_any()
-                if not self._resolver.is_stale:
-                    return self._resolver.comparisons
+        """Evaluate a value, run each of its execs once more, and return both sets of outputs."""
+        self._settle(build)
+        if not self._table.stale:
+            self._driver.verify_all()
+            self._run_until_idle()
+        self._failures.raise_any()
+        if self._table.stale:
+            raise Restart(self._table.stale)
+        return self._driver.comparisons
 
-    # The loop
+    def close(self) -> None:
+        """Stop what is running, and record what has finished. Closing again does nothing."""
+        for activity in list(self._progress.activities):
+            activity.is_cancelled = True
+        self._cleanup.close()
 
-    @contextmanager
-    def _running(self) -> Iterator[None]:
-        with self._cleanup:
-            self._cleanup.callback(self._commit)
-            self._cleanup.callback(self._resolver.dispatcher.stop)
-            self._cleanup.callback(self._commit_if_due, by=math.inf)  # Stopping takes a while.
-            try:
-                yield
-            finally:
-                for activity in list(self._progress.activities):
-                    activity.is_cancelled = True
+    def _restart_or_fail(self) -> NoReturn:
+        if self._table.stale and not self._failures.fatal:
+            raise Restart(self._table.stale)
+        self._failures.raise_any()
+        raise AssertionError("only a failure can leave a value unsettled")
 
     def _settle(self, build: Callable[[], Value]) -> Value:
-        """The value's head; None if something failed, is only planned, or has been outdated."""
-        self._graph = graph = Graph(self._fail)
-        self._reads = Reads()
-        self._unread: list[File] = []
-        self._copies: list[str] = []
+        """Evaluate the program afresh, and return the head of its value.
+
+        Return None if something failed, is only planned, or has made the evaluation stale.
+        """
+        graph = self._graph = Graph(self._failures.add_at)
+        self._driver.begin()
+        self._effects.begin_evaluation()
         self._resolver.begin(graph)
-        self._progress.backlog = partial(self._resolver.dispatcher.backlog, graph.upcoming)
+        self._operations.begin(graph)
+        self._progress.backlog = partial(self._dispatcher.backlog, graph.upcoming)
         self._effect_batches = 0
-        self._root = value = build()
+        value = self._root = build()
         if isinstance(value, Delayed):
             graph.demand(value)
-            self._work()
-            if self._resolver.is_stale:
+            self._run_until_idle()
+            if self._table.stale:
                 return None
             value = value.value
         if not self._effects.may_start_more:
@@ -233,248 +256,64 @@ class Engine:
         return value
 
     def _obtain(self, artifacts: list[Artifact]) -> bool:
-        need = BlobRequest(artifacts, lambda: None)
-        self._resolver.provide([need])
-        self._work()
-        return not (need.unmet or self._resolver.is_stale)
+        """Rebuild the lost blobs of these artifacts, and return whether they came back the same."""
+        request = BlobRequest(artifacts)
+        self._driver.provide(request)
+        self._run_until_idle()
+        return not (request.unmet or self._table.stale)
 
-    def _work(self) -> None:
-        """Until nothing more can be done with this graph."""
-        search, has_warned = self._resolver, False
+    def _run_until_idle(self) -> None:
+        """Handle events until nothing more can be done with the current graph."""
+        table, driver, failures = self._table, self._driver, self._failures
+        has_warned = False
         while True:
-            self._commit_if_due(by=time.monotonic())
-            while not (search.is_stale or self._failures.fatal) and (due := self._graph.advance()):
-                self._perform(due)
-            if self._failures.fatal:
-                search.dispatcher.withdraw_waiting()
-                if not search.is_busy:
+            driver.commit_if_due(by=time.monotonic())
+            while not (table.stale or failures.fatal) and (due := self._graph.advance()):
+                self._operations.perform(due)
+            if failures.fatal:
+                driver.halt()
+                if not driver.is_busy:
                     return
                 if not has_warned:
                     has_warned = True
-                    self._warn_of(self._failures.fatal)
+                    self._warn_of(failures.fatal)
             elif self._policy.mode != "plan":
-                self._start_effects()
-                search.dispatcher.start_what_fits()
+                if self._effects.deferred:
+                    self._start_effects()
+                driver.start_what_fits()
                 may_advance = self._graph.has_ready or self._may_start_effects()
-                if self._failures.fatal or (may_advance and not search.is_stale):
+                if failures.fatal or (may_advance and not table.stale):
                     continue
-            if not (self._in_background or self._awaits_execs()):
+            if not (self._operations.in_background or self._awaits_execs()):
                 return
-            self._events.handle_next(self._cache.due)
+            self._events.handle_next(self._cache.commit_due)
 
     def _may_start_effects(self) -> bool:
-        """Effects wait for rebuilds, because a rebuild may change their inputs."""
-        search = self._resolver
-        must_wait = search.is_stale or search.is_rebuilding or self._failures.fatal
-        return bool(search.due_effects) and self._effects.may_start_more and not must_wait
+        # Effects wait for rebuilds, because a rebuild may change their inputs.
+        if self._table.stale or self._table.rebuilds or self._failures.fatal:
+            return False
+        return bool(self._effects.deferred) and self._effects.may_start_more
 
     def _start_effects(self) -> None:
-        search = self._resolver
         if not self._may_start_effects():
             return
         try:
-            # Looking ahead before each of a long series of effects would take quadratic time.
+            # Looking ahead before each of a long series of effects would take quadratic time, so
+            # it is done only when the number of batches is zero or a power of two.
             if self._effect_batches.bit_count() <= 1 and not self._policy.cached_only:
-                search.provide(
-                    [BlobRequest(list(artifacts_awaiting_use([self._root])), lambda: None)]
-                )
-            self._commit_if_due(by=math.inf)  # Another machine's result may take the place of ours.
+                self._driver.provide(BlobRequest(list(artifacts_awaiting_use([self._root]))))
+            self._driver.commit_if_due()  # Another machine's result may take the place of ours.
             if self._may_start_effects():
                 self._effect_batches += 1
-                due, search.due_effects = search.due_effects, []
-                for start in due:
-                    start()
+                self._effects.start_deferred()
         except (DataspaceError, OSError) as error:
             self._failures.add(explain(error), is_fatal=True)
 
     def _awaits_execs(self) -> bool:
-        if self._resolver.is_stale and not self._failures.fatal:
-            return not self._resolver.may_start_over
-        return self._policy.mode != "plan" and self._resolver.is_busy
+        if self._table.stale and not self._failures.fatal:
+            return not self._table.may_restart()
+        return self._policy.mode != "plan" and self._driver.is_busy
 
     def _warn_of(self, error: DataspaceError) -> None:
-        running = counted(len(self._resolver.dispatcher.running), "running exec")
+        running = counted(len(self._dispatcher.running), "running exec")
         self._notify(f"failed: {printable(error.diagnostics[0].cause)}; waiting for {running}")
-
-    def _commit_if_due(self, by: float) -> None:
-        if self._cache.due and self._cache.due <= by:
-            try:
-                self._commit()
-            except (UnavailableError, OSError):
-                # A script may have filled the disk, for now. The last commit reports what lasts.
-                self._cache.commit_within(_COMMIT_RETRY)
-
-    def _commit(self) -> None:
-        self._resolver.adopt(self._cache.commit())
-        self._journal.commit()
-
-    def _fail(self, node: Delayed, error: DataspaceError | OSError) -> None:
-        self._failures.add(explain(error).at(node.site.span), is_fatal=True)
-
-    # Effects
-
-    def _perform(self, effects: list[Delayed]) -> None:
-        """Works on a whole batch, so that each database is asked once."""
-        execs: list[Exec] = []
-        inspections: list[Inspect] = []
-        node = effects[0]
-        try:
-            self._imports.prepare(each for each in effects if isinstance(each, Import))
-            self._sources.recall(files := unidentified(effects))
-            has_unread = bool(files and unidentified(effects))
-            for node in effects:
-                if has_unread and (reads := self._reads.needed_by(node)):
-                    self._graph.wait(node, reads)
-                    if self._policy.mode == "plan" and any(isinstance(r, Fetch) for r in reads):
-                        self._graph.upcoming[node.site] += 1
-                elif isinstance(node, Exec):
-                    execs.append(node)
-                elif isinstance(node, Inspect):
-                    inspections.append(node)
-                else:
-                    self._perform_one(node)
-            known = (
-                self._contents.recall([n.inspection for n in inspections]) if inspections else ()
-            )
-            for node, finding in zip(inspections, known, strict=True):
-                self._perform_one(node) if finding is None else self._graph.settle(node, finding)
-            if not self._failures.fatal:
-                self._resolver.find(execs)
-        except (DataspaceError, OSError) as error:
-            self._fail(node, error)
-
-    def _perform_one(self, node: Delayed) -> None:
-        match node:
-            case Import():
-                if node.fixed_to == NEVER:
-                    self._require_open_input(node, f"the {node.kind}")
-                    self.has_open_inputs = True
-                self._graph.settle(node, self._imports.artifact(node))
-            case FindImage() if node.name == HOST:
-                self._graph.settle(node, False)
-            case FindImage() if not self._policy.use_images:
-                node.fixed_to = NEVER
-                self._graph.settle(node, False)
-            case FindImage():
-                self._find_image(node)
-            case Read(file=File(places=[LocalPath(path=path)], size=size)):
-                activity = Activity(printable(decode_text(path)), "hashing", size)
-                self._hand_off(node, activity, partial(self._sources.identify, node.file))
-            case Read(file=File(places=[RemoteObject(url=url)], size=size)):
-                activity = Activity(printable(url), "reading", size)
-                self._hand_off(node, activity, partial(self._sources.identify, node.file))
-            case Fetch() if self._policy.mode == "plan":
-                self._unread += node.files
-            case Fetch():
-                fetched = partial(self._fetched, self._graph, node)
-                self._resolver.read(node.exec, ReadRequest(node.files, fetched))
-            case Export() if not self._policy.may_export:
-                raise RefusedError("`get` never performs a `Copy`", "use `run` instead")
-            case Export():
-                if node.origin.permissions:
-                    node.origin.permissions.require("copy")
-                self._reach_copy(node)
-            case Inspect():
-                inspect = partial(self._inspect, self._graph, node)
-                self._resolver.provide([BlobRequest(list(node.inspection.files), inspect)])
-            case Notice():
-                self._notify(node.text)
-                self._graph.settle(node, ())
-            case _:
-                assert isinstance(node, Identify), node
-                self._graph.settle(node, ())
-
-    def _find_image(self, node: FindImage) -> None:
-        """Grants are checked here, before any exec's key is made from the image."""
-        if not (frozen := node.frozen()):
-            self._require_open_input(node, "the image")
-        activity, permissions = Activity(node.name, "finding"), node.origin.permissions
-        if permissions and (grantees := permissions.grantees(IMAGE)):
-            find = partial(self._environments.resolve_for, node.name, frozen, grantees)
-            self._hand_off(node, activity, find)
-        elif frozen:
-            self._graph.settle(node, frozen)
-        else:
-            self._hand_off(node, activity, partial(self._environments.resolve, node.name))
-
-    def _require_open_input(self, node: Lookup, what: str) -> None:
-        if self._policy.is_frozen and not node.is_callers_choice():
-            cause = f"{what} `{node.name}` is an open input, and DATASPACE_FROZEN is set"
-            raise RefusedError(cause, "pass it as a param, or publish it fixed")
-
-    def _fetched(self, graph: Graph, node: Fetch, error: DataspaceError | None) -> None:
-        if graph is self._graph:
-            self._fail(node, error) if error else graph.settle(node, ())
-
-    def _reach_copy(self, node: Export) -> None:
-        id = self._effects.id_of_copy(node.artifact, node.url)
-        need = BlobRequest([node.artifact], partial(self._copy, node, id))
-        if self._policy.mode != "run":
-            self._resolver.provide([need])
-        elif self._effects.reach(id):
-            self._graph.settle(node, ())
-        else:
-            self._resolver.due_effects.append(partial(self._resolver.provide, [need]))
-
-    def _copy(self, node: Export, id: Digest) -> None:
-        self._commit_if_due(by=math.inf)  # Another machine's result may take the place of ours.
-        url = printable(decode_text(node.url))
-
-        def copy() -> None:
-            self._effects.start(id, f"the copy to {url}")
-            try:
-                self._sources.export(node.artifact, node.url)
-            except (NotFoundError, DamagedError):
-                self._effects.cancel(id)  # It is made once the lost bytes have been rebuilt.
-                raise
-            self._effects.finish(id)
-
-        def again() -> None:
-            self._resolver.provide([BlobRequest([node.artifact], partial(self._copy, node, id))])
-
-        if self._policy.mode != "run":
-            self._copies.append(url)
-            self._graph.settle(node, ())
-        elif not (self._resolver.is_stale or self._failures.fatal):
-            activity = Activity(url, "copying", sum(file.size for file in files_of(node.artifact)))
-            self._hand_off(node, activity, copy, [node.artifact], again)
-
-    def _inspect(self, graph: Graph, node: Inspect) -> None:
-        if graph is self._graph:
-            doing = "checking" if node.inspection.kind == "check" else "reading"
-            activity = Activity(node.site.label or node.inspection.what, doing)
-            work = partial(self._contents.inspect, node.inspection)
-            self._hand_off(node, activity, work, node.inspection.files)
-
-    def _hand_off(
-        self,
-        node: Delayed,
-        activity: Activity,
-        work: Callable[[], Value],
-        inputs: Sequence[Artifact] = (),
-        again: Callable[[], None] | None = None,
-    ) -> None:
-        """If one of the `inputs` turns out to be lost, it is made again, and so is the node."""
-
-        def done(future: Future[Value]) -> None:
-            self._in_background -= 1
-            try:
-                self._graph.settle(node, () if (result := future.result()) is None else result)
-            except (DataspaceError, OSError) as error:
-                if inputs and self._resolver.can_repair(explain(error), list(inputs)):
-                    again() if again else self._perform_one(node)
-                else:
-                    self._fail(node, error)
-
-        self._in_background += 1
-        self._events.when_done(
-            self._io_threads.submit(self._progress.perform, activity, work), done
-        )
-
-    @cached_property
-    def _io_threads(self) -> ThreadPoolExecutor:
-        from concurrent.futures import ThreadPoolExecutor
-
-        threads = ThreadPoolExecutor(_IO_THREADS, "io")
-        self._cleanup.callback(threads.shutdown, wait=False, cancel_futures=True)
-        return threads

@@ -35,7 +35,9 @@ class LineageRecorder:
         self._feeds: dict[int, Feed] = {}
 
     def settled(self, call: Call) -> None:
-        if call.task.has_run or (self._new and not self._new.isdisjoint(self._makers_for(call))):
+        if call.task.source == "run" or (
+            self._new and not self._new.isdisjoint(self._makers_for(call))
+        ):
             self._new.add(call)
             stack = [call]
             while stack:

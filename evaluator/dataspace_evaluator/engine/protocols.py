@@ -1,42 +1,55 @@
-"""The contracts of the locks and the journal that one run is given."""
+"""What the engine needs from the application that runs it."""
 
-from __future__ import annotations
-
-from collections.abc import Collection
-from typing import TYPE_CHECKING, Protocol
+from collections.abc import Collection, Sequence
+from typing import Protocol
 
 from ..core.digests import Digest
+from ..core.errors import DataspaceError
+from ..language.eval.effects import Exec
+from ..model.artifacts import Artifact
 from ..model.attempts import Attempt, CallRecord
 from ..model.execs import Usage
-
-if TYPE_CHECKING:
-    pass
+from ..model.executions import Execution
 
 
 class Claims(Protocol):
-    """One run's locks on keys. They end with it, however it ends."""
+    """One run's locks on keys. They end with the run, however it ends."""
 
     def claim(self, key: Digest) -> bool:
-        """False if another run has it."""
+        """Take the lock on a key, or return False if another run has it."""
 
     def release(self, key: Digest) -> None:
-        """Releasing what was never claimed does nothing."""
+        """Release the lock on a key. Releasing a key that was never claimed does nothing."""
 
 
 class Journal(Protocol):
-    """Where one run says what it does, and learns what earlier ones needed."""
+    """The history of runs, to which one run adds, and from which it learns what execs need."""
 
     def reused(self, keys: Collection[Digest]) -> None:
-        """These were found in the cache."""
+        """Record that these keys were found in the cache."""
 
     def note(self, attempt: Attempt) -> None:
-        """Called when it starts, and again when it has ended or has been given a subject."""
+        """Record an attempt when it starts, and again when it ends or is given a subject."""
 
     def note_call(self, call: CallRecord) -> None:
-        """Record which calls' outputs went into this one."""
+        """Record which calls' outputs went into this call."""
 
     def usage(self, profile: str) -> list[Usage]:
-        """That of the latest successes of earlier runs."""
+        """Return what the latest successful execs with this profile used in earlier runs."""
 
     def commit(self) -> None:
-        """Let other processes see what has been said."""
+        """Let other processes see what has been recorded."""
+
+
+class Versions(Protocol):
+    """What the published versions in a run are bound to."""
+
+    @property
+    def artifacts_read(self) -> Sequence[tuple[Artifact, str]]:
+        """The artifacts that were read from served results, each with the result's reference."""
+
+    def executions_for(self, nodes: Sequence[Exec]) -> dict[Exec, Execution]:
+        """Return the execution that each node has to use, for those that have one."""
+
+    def mismatch(self, node: Exec, execution: Execution) -> DataspaceError:
+        """Return the error for an exec that no longer gives what a version's results rest on."""

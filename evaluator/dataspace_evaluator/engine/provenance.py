@@ -10,7 +10,8 @@ from collections.abc import Hashable
 from ..language.eval.effects import Import
 from ..model.artifacts import Artifact, Dir, File, files_of
 from .imports import Imports
-from .tasks import Call, Task, Versions
+from .protocols import Versions
+from .tasks import Call, Task
 
 Origin = tuple[Call | Import, int, bytes]
 """What gave the artifact, the number of that output, and the artifact's path within it."""

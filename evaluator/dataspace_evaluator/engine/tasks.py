@@ -1,112 +1,141 @@
-"""What the parts of the flow evaluator hand to each other."""
+"""Tasks and work items, with their states and the transitions that are legal between them.
+
+Only `TaskTable`, in `state.py`, changes a state.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
-from math import inf
-from typing import Literal, Protocol
+from collections.abc import Callable, Hashable
+from enum import StrEnum, auto
+from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from ..core.digests import Digest
 from ..core.errors import DataspaceError
 from ..language.eval.effects import Exec
 from ..model.artifacts import Artifact, File
-from ..model.attempts import Purpose
-from ..model.execs import Capability, Resources
+from ..model.attempts import Attempt, Purpose
+from ..model.execs import Capability
 from ..model.executions import Execution, short_forms
+from .retries import TaskRetries, WorkRetries
+
+Outputs = tuple[Artifact, ...]
+OutputSource = Literal["cache", "run", "effect log"]
 
 
-class Policy(Struct, frozen=True):
-    mode: Literal["run", "plan", "verify"] = "run"
-    """A plan starts nothing. Verifying runs each exec once more, and changes nothing outside."""
-    max_running: float = inf
-    use_images: bool = True
-    may_export: bool = True
-    fail_fast: bool = False
-    cached_only: bool = False
-    is_frozen: bool = False
-    """Whether a bundle's open inputs are errors, unless the caller chose them."""
+class TaskState(StrEnum):
+    NEW = auto()
+    """Its outputs are unknown, and nothing is making them."""
+    DEFERRED = auto()
+    """It is an effect, and waits until no rebuild can change its inputs."""
+    BUILDING = auto()
+    """Its outputs are unknown, and a work item is making them."""
+    DONE = auto()
+    """Its outputs are known, though their blobs may be gone."""
+    REBUILDING = auto()
+    """Its outputs are known, and a work item is making their lost blobs again."""
+    FAILED = auto()
+    """Its exec failed, so its outputs will not be known in this run."""
+    REBUILD_FAILED = auto()
+    """Its outputs are known, but their lost blobs will not come back in this run."""
 
 
-class Versions(Protocol):
-    """This tells a run what the published versions in it are bound to."""
+TASK_TRANSITIONS: dict[TaskState, set[TaskState]] = {
+    TaskState.NEW: {TaskState.DONE, TaskState.BUILDING, TaskState.DEFERRED},
+    TaskState.DEFERRED: {TaskState.BUILDING, TaskState.NEW},
+    TaskState.BUILDING: {TaskState.DONE, TaskState.FAILED, TaskState.NEW},
+    TaskState.DONE: {TaskState.REBUILDING},
+    TaskState.REBUILDING: {TaskState.DONE, TaskState.REBUILD_FAILED},
+    TaskState.FAILED: set(),
+    TaskState.REBUILD_FAILED: set(),
+}
 
-    @property
-    def artifacts_read(self) -> Sequence[tuple[Artifact, str]]:
-        """These are the artifacts that were read from served results, each with its reference."""
 
-    def executions_for(self, nodes: Sequence[Exec]) -> dict[Exec, Execution]:
-        """Return the execution that each node has to use, for those that have one."""
+class WorkState(StrEnum):
+    BLOCKED = auto()
+    """It waits until the blobs of its inputs are known to be in the store."""
+    QUEUED = auto()
+    """It waits for an executor, for the claim on its key, or for a pause before a retry."""
+    RUNNING = auto()
+    ENDED = auto()
 
-    def mismatch(self, node: Exec, execution: Execution) -> DataspaceError:
-        """Return the error for an exec that no longer gives what a version's results rest on."""
+
+WORK_TRANSITIONS: dict[WorkState, set[WorkState]] = {
+    WorkState.BLOCKED: {WorkState.QUEUED, WorkState.ENDED},
+    WorkState.QUEUED: {WorkState.RUNNING, WorkState.ENDED},
+    WorkState.RUNNING: {WorkState.ENDED, WorkState.QUEUED, WorkState.BLOCKED},
+    WorkState.ENDED: set(),
+}
 
 
 class Task(Struct, eq=False):
-    """All the nodes of this run that have one key, and are bound to the same outputs, if any."""
+    """All the nodes of a run that have one key, and are bound to the same outputs, if to any."""
 
     key: Digest
     node: Exec
+    """The first of its nodes in the last evaluation that asked for it."""
     hermetic: bool
     execution: Execution | None = None
-    """If this is set, a version accepts no other outputs."""
+    """The execution that a version binds it to. The version accepts no other outputs."""
+    state: TaskState = TaskState.NEW
     generation: int = -1
-    """The last evaluation of the program that asked for it."""
+    """The number of the last evaluation of the program that asked for it."""
     calls: dict[Hashable, Call] = {}
-    """Its nodes in that evaluation are grouped by where their inputs came from."""
-    waiting: list[tuple[Exec, Call]] | None = None
-    outputs: tuple[Artifact, ...] | None = None
-    """Their blobs may be gone."""
+    """Its nodes in that evaluation, grouped by where their inputs came from."""
+    outputs: Outputs | None = None
+    source: OutputSource | None = None
+    """Where its outputs came from, once they are known."""
     work: WorkItem | None = None
-    is_cached: bool = False
-    has_run: bool = False
-    has_failed: bool = False
-    rebuilds: int = 0
-    repairs: int = 0
+    """The work item that is building or rebuilding it."""
+    retries: TaskRetries = field(default_factory=TaskRetries)
 
-    def accepts(self, outputs: tuple[Artifact, ...]) -> bool:
+    def accepts(self, outputs: Outputs) -> bool:
+        """Return whether these outputs agree with the execution that it is bound to, if any."""
         return not self.execution or self.execution.gave(short_forms(outputs))
 
 
 class Call(Struct, eq=False):
-    """This stands for those nodes of a task that have one step and inputs of the same origins."""
+    """Those nodes of a task that have one step, and inputs of the same origins."""
 
     task: Task
     node: Exec
-    outputs: tuple[Artifact, ...] | None = None
-    """No other call has these very objects, so they tell where they came from."""
+    outputs: Outputs | None = None
+    """The task's outputs, as objects that no other call has, so that they tell their origin."""
 
 
 class BlobRequest(Struct, eq=False):
-    """Something that can happen only once these artifacts' bytes are at hand."""
+    """A request to go on once the blobs of some artifacts are in the store."""
 
     artifacts: list[Artifact]
-    then: Callable[[], None]
+    then: Callable[[], None] | None = None
+    work: WorkItem | None = None
+    """The work item whose inputs these are, if there is one. It is queued in place of `then`."""
     unmet: int = 0
+    """The number of rebuilds that it still needs."""
 
 
 class ReadRequest(Struct, frozen=True):
-    """An exec's references, which an executor has to read before the exec's key can be known."""
+    """A request that an executor read an exec's remote files, without which it has no key."""
 
     files: list[File]
     then: Callable[[DataspaceError | None], None]
 
 
 class WorkItem(Struct, eq=False):
-    """A reason to run a task, which lasts through its retries."""
+    """One reason to run a task. It lasts through all its attempts."""
 
     task: Task
     purpose: Purpose
+    state: WorkState = WorkState.BLOCKED
+    has_claim: bool = False
     needed_by: list[BlobRequest] = []
+    """The requests that wait for this rebuild."""
+    retries: WorkRetries = field(default_factory=WorkRetries)
+    attempt: Attempt | None = None
+    """Its latest attempt."""
     reading: ReadRequest | None = None
-    """If set, this is all the work there is. It is placed as the exec would be."""
-    need: Capability = "here"
+    """If this is set, the item only reads. It is placed as the exec would be, and has no state."""
+    capability: Capability = "here"
+    """What its executor must be able to do."""
     input_size: int = 0
-    retries: int = 0
-    losses: int = 0
-    """How often its executor has gone from under it."""
-    at_least: Resources | None = None
-    """What an earlier try showed it to need."""
-    killed_at: int = 0
-    """The memory limit that it last went over."""
