@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from dataspace_evaluator.core.digests import Digest, with_algorithm
+from dataspace_evaluator.core.errors import ErrorInfo
 from dataspace_evaluator.language.numbers import parse_digits
 from dataspace_evaluator.language.types.model import Type
 from dataspace_evaluator.language.types.modules import Interface
@@ -15,7 +16,6 @@ from dataspace_evaluator.model.artifacts import ArtifactRef
 from dataspace_evaluator.model.executions import Execution
 
 from .catalog.protocol import Claim, LineageEdge, State, Version
-from .jobs.model import ErrorInfo
 
 Item = TypeVar("Item")
 

@@ -6,35 +6,12 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from dataspace_evaluator.core import errors
 from dataspace_evaluator.core.digests import Digest
-from dataspace_evaluator.core.errors import DataspaceError
+from dataspace_evaluator.core.errors import ErrorInfo
 from dataspace_evaluator.engine.progress import Backlog, Counts
 from dataspace_evaluator.model.artifacts import ArtifactRef
 
 JobState = Literal["queued", "running", "done", "failed", "cancelled"]
-
-
-class ErrorInfo(Struct, frozen=True):
-    """An error, in the one form that a server reports them."""
-
-    kind: str
-    message: str
-    hint: str = ""
-    detail: str = ""
-    text: str = ""
-    """All of it as the command line prints it, if it has a position or several parts."""
-
-    @classmethod
-    def of(cls, error: DataspaceError) -> "ErrorInfo":
-        first, *others = error.diagnostics
-        text = str(error) if others or first.span else error.text
-        return cls(errors.kind_name(error), first.cause, first.remedy, first.detail, text)
-
-    def error(self) -> DataspaceError:
-        error = errors.kind_named(self.kind)(self.message, self.hint, detail=self.detail)
-        error.text = self.text
-        return error
 
 
 class Candidate(Struct, frozen=True):

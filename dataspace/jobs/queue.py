@@ -11,14 +11,20 @@ from msgspec.structs import replace
 from sqlalchemy import ColumnElement, Row, bindparam, func, select
 
 from dataspace_evaluator.core.digests import Digest, digest_of
-from dataspace_evaluator.core.errors import DeniedError, NotFoundError, RunError, UnavailableError
+from dataspace_evaluator.core.errors import (
+    DeniedError,
+    ErrorInfo,
+    NotFoundError,
+    RunError,
+    UnavailableError,
+)
 from dataspace_evaluator.model.artifacts import ArtifactRef
 
 from ..catalog.sql.rows import Rows, SqlClient
 from ..catalog.sql.tables import effects, jobs, submitters
 from ..catalog.sql.visibility import listed_jobs, readable_jobs, sees_everything
 from ..principal import Principal
-from .model import ErrorInfo, Job, JobRequest, JobState, Status
+from .model import Job, JobRequest, JobState, Status
 
 LEASE = 10.0
 """Seconds."""

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from dataspace_evaluator.core.diagnostics import printable
 from dataspace_evaluator.core.digests import Digest, digest_of
-from dataspace_evaluator.core.errors import DamagedError, DataspaceError, NotFoundError
+from dataspace_evaluator.core.errors import DamagedError, DataspaceError, ErrorInfo, NotFoundError
 from dataspace_evaluator.language.eval.python_values import from_python
 from dataspace_evaluator.model.artifacts import Artifact, ArtifactRef, File, Kind
 from dataspace_evaluator.model.attempts import Attempt
@@ -19,7 +19,7 @@ from dataspace_evaluator.storage.blobs.tiered import TieredStore
 from ..catalog.refs import parse_ref
 from ..evaluation.job_results import digest_in, named_as_in, params_as_json, read_job_result
 from ..evaluation.targets import Program, Target
-from ..jobs.model import ErrorInfo, ExecLog, Job, JobRequest, Status
+from ..jobs.model import ExecLog, Job, JobRequest, Status
 from .blobs import require_artifacts, require_citable
 from .context import RequestContext
 

@@ -9,14 +9,13 @@ from typing import NoReturn
 
 from dataspace_bundler.modules.loader import Loader
 from dataspace_evaluator.core.digests import Digest
-from dataspace_evaluator.core.errors import DataspaceError, RefusedError
+from dataspace_evaluator.core.errors import DataspaceError, ErrorInfo, RefusedError
 from dataspace_evaluator.language.types.modules import Interface
 from dataspace_evaluator.storage.database import Database
 from dataspace_evaluator.storage.wiring import open_storage
 
 from .. import api_types
 from ..config.settings import Settings
-from ..jobs.model import ErrorInfo
 from ..util.error_boundary import guarded
 
 MAX_CPU_SECONDS = 30

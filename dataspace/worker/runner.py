@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from dataspace_evaluator.core.diagnostics import printable
 from dataspace_evaluator.core.digests import Digest
-from dataspace_evaluator.core.errors import DataspaceError, UnavailableError
+from dataspace_evaluator.core.errors import DataspaceError, ErrorInfo, UnavailableError
 from dataspace_evaluator.engine.progress import Progress
 from dataspace_evaluator.language.eval.permissions import Permissions, caller_bytes
 from dataspace_evaluator.language.eval.python_values import from_python
@@ -27,7 +27,7 @@ from ..evaluation.evaluate import Evaluation, Request
 from ..evaluation.job_results import digest_in, named_as_in, store_job_result
 from ..evaluation.options import RunOptions
 from ..evaluation.targets import Target, load_program
-from ..jobs.model import ActivityStatus, ErrorInfo, Job, Status
+from ..jobs.model import ActivityStatus, Job, Status
 from ..maintenance.owner import OwnerStores
 from ..util.error_boundary import guarded
 from . import candidates

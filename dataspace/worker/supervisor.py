@@ -13,10 +13,10 @@ from msgspec import Struct
 
 from dataspace_evaluator.core import platform
 from dataspace_evaluator.core.diagnostics import show_duration, show_size
-from dataspace_evaluator.core.errors import RefusedError, UnavailableError
+from dataspace_evaluator.core.errors import ErrorInfo, RefusedError, UnavailableError
 
 from ..config.settings import Settings
-from ..jobs.model import ErrorInfo, Job
+from ..jobs.model import Job
 from ..jobs.queue import LEASE
 from ..maintenance.owner import OwnerStores
 from ..util.signals import on_ending

@@ -5,9 +5,8 @@ from werkzeug.exceptions import HTTPException, RequestEntityTooLarge
 
 from dataspace import api_types
 from dataspace.catalog.sql.database import CatalogDownError
-from dataspace.jobs.model import ErrorInfo
 from dataspace_evaluator.core.diagnostics import show_size
-from dataspace_evaluator.core.errors import DataspaceError, DeniedError
+from dataspace_evaluator.core.errors import DataspaceError, DeniedError, ErrorInfo
 from dataspace_evaluator.storage.blobs.damage import QuarantinedError
 
 from .auth import NoTokenError, is_for_program

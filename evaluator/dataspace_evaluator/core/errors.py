@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable
 from typing import Self
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from .diagnostics import Diagnostic, Span
@@ -89,6 +90,29 @@ class RefusedError(DataspaceError):
 
 class DeniedError(RefusedError):
     """A token lacks a role or a prefix, or a module lacks a grant."""
+
+
+class ErrorInfo(Struct, frozen=True):
+    """An error, in the form in which it is sent to another process."""
+
+    kind: str
+    message: str
+    hint: str = ""
+    detail: str = ""
+    text: str = ""
+    """The whole error as the command line prints it, if it has a position or several parts."""
+
+    @classmethod
+    def of(cls, error: DataspaceError) -> Self:
+        first, *others = error.diagnostics
+        text = str(error) if others or first.span else error.text
+        return cls(kind_name(error), first.cause, first.remedy, first.detail, text)
+
+    def error(self) -> DataspaceError:
+        """Return an error of the same kind, to raise in this process."""
+        error = kind_named(self.kind)(self.message, self.hint, detail=self.detail)
+        error.text = self.text
+        return error
 
 
 def newer_format(what: str, found: object) -> RefusedError:

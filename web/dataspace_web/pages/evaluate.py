@@ -10,12 +10,11 @@ from dataspace.catalog.protocol import Version
 from dataspace.catalog.refs import parse_ref
 from dataspace.evaluation.encoding import is_data
 from dataspace.evaluation.targets import Target, parse_name
-from dataspace.jobs.model import ErrorInfo
 from dataspace.server import blobs
 from dataspace.server.browse import descend, place_of, root_of
 from dataspace.server.jobs import job_logs, submit_job
 from dataspace_evaluator.core.digests import with_algorithm
-from dataspace_evaluator.core.errors import UsageError
+from dataspace_evaluator.core.errors import ErrorInfo, UsageError
 from dataspace_evaluator.language.eval.flags import parse_flag
 from dataspace_evaluator.language.eval.python_values import collect_into, to_python
 from dataspace_evaluator.language.types.model import SumType, kind_of
