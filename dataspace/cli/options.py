@@ -7,6 +7,7 @@ from typing import Any, Literal
 import click
 
 from dataspace_evaluator.core.errors import UsageError
+from dataspace_evaluator.runtimes.registry import DEFAULT_RUNTIME, runtime_names
 
 Command = Callable[..., None]
 
@@ -15,8 +16,8 @@ PATH = click.Path(readable=False)
 
 runtime = click.option(
     "--runtime",
-    type=click.Choice(["docker", "host"]),
-    default="docker",
+    type=click.Choice(runtime_names()),
+    default=DEFAULT_RUNTIME.name,
     help="Choose where execs run. With `host`, no image is used, and scripts use this "
     "machine's tools.",
 )

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dataspace_evaluator.core.errors import UsageError
+from dataspace_evaluator.runtimes.registry import DEFAULT_RUNTIME, runtime_names
 
 from ..backends.protocol import Backend
 from ..catalog.protocol import Version
@@ -51,14 +52,13 @@ class Client:
         here: bool = False,
         trust: bool = False,
         cached_only: bool = False,
-        runtime: Literal["docker", "host"] = "docker",
+        runtime: str = DEFAULT_RUNTIME.name,
         jobs: int | None = None,
         allow_aws: bool = False,
     ) -> None:
-        if runtime not in ("docker", "host") or not (
-            jobs is None or (type(jobs) is int and jobs > 0)
-        ):
-            raise UsageError('`runtime` is "docker" or "host", and `jobs` is 1 or more')
+        if runtime not in runtime_names() or not (jobs is None or (type(jobs) is int and jobs > 0)):
+            names = " or ".join(f'"{name}"' for name in runtime_names())
+            raise UsageError(f"`runtime` is {names}, and `jobs` is 1 or more")
         self._given = (
             None if home is None else os.path.abspath(os.path.expanduser(home)),
             url,

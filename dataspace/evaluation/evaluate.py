@@ -208,7 +208,6 @@ class Evaluation:
         policy = Policy(
             mode="run" if command == "get" else command,
             max_running=options.jobs or Policy().max_running,
-            use_images=options.runtime == "docker",
             may_export=command != "get",
             fail_fast=options.fail_fast,
             cached_only=options.cached_only,

@@ -188,7 +188,7 @@ class Executions:
 
         They differ if an importer has taken the network away from its import.
         """
-        if node.spec.effect or not (node.spec.image or node.spec.is_for_this_machine):
+        if node.spec.effect or not (node.spec.runtime.is_hermetic or node.spec.is_for_this_machine):
             return []
         inner: list[Owner] = []
         instance = node.instance

@@ -11,6 +11,7 @@ from dataspace_evaluator.core.errors import UsageError
 from dataspace_evaluator.engine.engine import Backends
 from dataspace_evaluator.engine.progress import Counts
 from dataspace_evaluator.engine.protocols import Journal
+from dataspace_evaluator.runtimes.registry import runtime_named
 from dataspace_evaluator.storage.locks import LocalClaims
 
 from ..stores import Stores
@@ -25,6 +26,7 @@ def local_executor(stores: Stores, options: RunOptions) -> Iterator[LocalExecuto
         stores.blobs,
         stores.stat_cache,
         stores.notify,
+        runtime=runtime_named(options.runtime),
         cpus=options.jobs,
         always_pull=options.pull,
         allow_aws=options.allow_aws,

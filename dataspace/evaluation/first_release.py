@@ -54,7 +54,7 @@ class FirstRelease:
 
     def guess(self, id: Digest, spec: ExecSpec) -> OldExecution | None:
         """Return the last execution of an exec, which in a shared store may be anyone's."""
-        if id not in self._latest and spec.image:
+        if id not in self._latest and spec.runtime.is_hermetic:
             for record in self._storage.action_cache.get([first_release_key(spec)]).values():
                 return OldExecution(id, record.key, record.key_inputs, record.outputs)
         return self._latest.get(id)

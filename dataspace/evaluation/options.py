@@ -1,13 +1,13 @@
 """The options that say where and how a target's execs run."""
 
-from typing import Literal
-
 from msgspec import Struct
+
+from dataspace_evaluator.runtimes.registry import DEFAULT_RUNTIME
 
 
 class RunOptions(Struct, frozen=True):
     jobs: int | None = None
-    runtime: Literal["docker", "host"] = "docker"
+    runtime: str = DEFAULT_RUNTIME.name
     pull: bool = False
     allow_aws: bool = False
     fail_fast: bool = False

@@ -14,7 +14,7 @@ from dataspace_evaluator.engine.keys import inputs_in
 from dataspace_evaluator.model.artifacts import remote_files_in
 from dataspace_evaluator.model.execs import CacheEntry
 from dataspace_evaluator.model.text_sources import TextSources
-from dataspace_evaluator.sandbox.reaper import sweep
+from dataspace_evaluator.runtimes.reaper import sweep
 from dataspace_evaluator.sandbox.scratch import scratch_parent
 from dataspace_evaluator.storage.action_cache.derived import SUMMARY
 from dataspace_evaluator.storage.blobs import transfer

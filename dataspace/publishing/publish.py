@@ -87,7 +87,7 @@ def bundle(
             raise UsageError("only a whole module of your own can be bundled")
         values = Evaluation(stores, Request("get", what, params), Progress()).complete_params()
         urls = {n: v.name for n, v in params.items() if isinstance(v, Import) and is_remote(v.url)}
-        resolve = executor.resolve if options.runtime == "docker" else None
+        resolve = executor.resolve if executor.runtime.runs_images else None
         digest = freeze(
             what.loaded,
             values,

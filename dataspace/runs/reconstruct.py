@@ -7,7 +7,8 @@ from dataspace_evaluator.core.errors import DataspaceError, NotFoundError
 from dataspace_evaluator.engine.keys import decode_key_inputs
 from dataspace_evaluator.model.artifacts import Artifact, ArtifactRef, Dir, File, files_of
 from dataspace_evaluator.model.attempts import Attempt, Named
-from dataspace_evaluator.model.execs import ExecSpec, Inputs, Output
+from dataspace_evaluator.model.execs import ExecSpec, Host, Inputs, Output
+from dataspace_evaluator.runtimes.registry import default_runtime_for
 from dataspace_evaluator.storage.blobs.protocol import BlobStore
 from dataspace_evaluator.storage.sources.protocol import Sources
 
@@ -35,17 +36,19 @@ def spec_of(attempt: Attempt, store: BlobStore, sources: Sources) -> ExecSpec:
 
     mounts = [(path, artifacts[digest]) for path, digest in made_of.mounts]
     workspace = artifacts[made_of.workspace] if made_of.workspace else None
+    environment = attempt.image or Host()
     return ExecSpec(
-        tuple(map(part, made_of.script)),  # type: ignore[arg-type]
-        tuple(zip(attempt.output_names, made_of.outputs, strict=True)),
-        attempt.image,
-        made_of.env,
-        made_of.shell_flags,
-        made_of.login,
-        made_of.workdir,
-        tuple((path, mounted) for path, mounted in mounts if isinstance(mounted, Dir)),
-        workspace if isinstance(workspace, Dir) else None,
-        made_of.roots,
+        script=tuple(map(part, made_of.script)),  # type: ignore[arg-type]
+        outputs=tuple(zip(attempt.output_names, made_of.outputs, strict=True)),
+        environment=environment,
+        runtime=default_runtime_for(environment),
+        env=made_of.env,
+        shell_flags=made_of.shell_flags,
+        login=made_of.login,
+        workdir=made_of.workdir,
+        mounts=tuple((path, mounted) for path, mounted in mounts if isinstance(mounted, Dir)),
+        workspace=workspace if isinstance(workspace, Dir) else None,
+        roots=made_of.roots,
         attributes=attempt.workspace_attributes,
         aws=attempt.aws,
         secrets=made_of.secrets,

@@ -53,7 +53,7 @@ def _require_images(stores: OwnerStores, bundle: Digest, permissions: Permission
         with local_executor(stores, RunOptions()) as executor:
             for image in own.images:
                 if grantees := permissions.grantees(IMAGE):
-                    executor.resolve_for(image.name, image, grantees)
+                    executor.choose(image.name, image, grantees)
                 executor.require_obtainable(image)
 
 

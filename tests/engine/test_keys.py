@@ -19,7 +19,9 @@ from support import write
 from support.engine import imported_image, one_exec, run_counted
 
 A, B = inline_file(b"a"), inline_file(b"b")
-SPEC = ExecSpec((b"sort ", Inputs((A, Dir({b"b": B}))), b" > ", Output(0)), (("out", "file"),))
+SPEC = ExecSpec(
+    script=(b"sort ", Inputs((A, Dir({b"b": B}))), b" > ", Output(0)), outputs=(("out", "file"),)
+)
 IMAGE = Fingerprint((("image", "sha256:1"),), hermetic=True)
 
 

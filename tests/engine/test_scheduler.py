@@ -10,7 +10,8 @@ from dataspace_evaluator.engine.oom_retry import memory_limit
 from dataspace_evaluator.engine.retries import next_try
 from dataspace_evaluator.engine.scheduling.estimates import ResourceEstimator
 from dataspace_evaluator.engine.scheduling.scheduler import Scheduler
-from dataspace_evaluator.model.execs import ExecSpec, Image, Resources, Step, Usage
+from dataspace_evaluator.model.execs import HOST_RUNTIME, ExecSpec, Resources, Step, Usage
+from dataspace_evaluator.runtimes.registry import DOCKER
 
 MiB, GiB = 1 << 20, 1 << 30
 CAPACITY = Resources(4, 8, 8)
@@ -143,17 +144,18 @@ def test_memory_is_sized_from_use(earlier, now, asked, input_size, mem):
 
 
 @pytest.mark.parametrize(
-    ("image", "asked", "limits"),
+    ("runtime", "asked", "limits"),
     [
-        (Image("a", "a"), GiB, [1, 2, 8, 64]),
-        (Image("a", "a"), 20 * GiB, [20, 40, 64]),
-        (Image("a", "a"), 99 * GiB, [64]),
-        (Image("a", "a"), 0, [0, 0]),
-        (None, GiB, [0, 0]),
+        (DOCKER, GiB, [1, 2, 8, 64]),
+        (DOCKER, 20 * GiB, [20, 40, 64]),
+        (DOCKER, 99 * GiB, [64]),
+        (DOCKER, 0, [0, 0]),
+        (HOST_RUNTIME, GiB, [0, 0]),
     ],
 )
-def test_retries_for_memory_reach_the_whole_machine_and_stop(image, asked, limits):
-    spec, capacity = ExecSpec((), (), image, resources=Resources(1, asked)), Resources(8, 64 * GiB)
+def test_retries_for_memory_reach_the_whole_machine_and_stop(runtime, asked, limits):
+    spec = ExecSpec(script=(), outputs=(), runtime=runtime, resources=Resources(1, asked))
+    capacity = Resources(8, 64 * GiB)
     sizes = [spec.resources.at_most(capacity)]
     while retry := next_try(spec, "memory", len(sizes) - 1, sizes[-1], capacity):
         sizes.append(retry.at_least)
@@ -162,7 +164,7 @@ def test_retries_for_memory_reach_the_whole_machine_and_stop(image, asked, limit
 
 
 def test_an_effect_is_retried_only_if_it_asks():
-    spec = ExecSpec((), (), effect=True)
+    spec = ExecSpec(script=(), outputs=(), effect=True)
     retried = [
         bool(next_try(spec, t, 0, Resources(), CAPACITY)) for t in ("memory", "disk", "temporary")
     ]

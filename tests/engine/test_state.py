@@ -55,7 +55,7 @@ class Run:
     def ask(self, name, cached=None):
         key, _, bound = name.partition("=")
         execution = Execution("v", "", "", key, short_forms(outputs(bound))) if bound else None
-        node = SimpleNamespace(spec=ExecSpec((), (), effect=key == "e"))
+        node = SimpleNamespace(spec=ExecSpec(script=(), outputs=(), effect=key == "e"))
         task, is_first = self.table.enrol(node, key, execution, hermetic=False)
         self.tasks[name] = task
         if not is_first or task.state is not TaskState.NEW:

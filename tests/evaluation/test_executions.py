@@ -279,7 +279,7 @@ def test_a_fetched_pin_keeps_to_its_executions_with_no_catalog(cli, server, lose
 
 
 def test_the_id_of_an_execution_never_changes():
-    spec = ExecSpec((b"date > ", Output(0)), (("out", "file"),))
+    spec = ExecSpec(script=(b"date > ", Output(0)), outputs=(("out", "file"),))
     assert execution_id(spec) == "be3de2c23a8cc51564272ba8b9e48623daf32be9adac8501cb0faeedcd3e0115"
 
 

@@ -13,7 +13,7 @@ from dataspace_evaluator.clusters.registry import create_cluster
 from dataspace_evaluator.core.activity import Activity
 from dataspace_evaluator.core.errors import ExecError
 from dataspace_evaluator.model.artifacts import Dir, inline_file
-from dataspace_evaluator.model.execs import ExecSpec, Inputs, Output, Resources
+from dataspace_evaluator.model.execs import ON_HOST, ExecSpec, Inputs, Output, Resources
 from dataspace_evaluator.storage.blobs import transfer
 from dataspace_evaluator.storage.database import Database
 from dataspace_evaluator.storage.sources.stat_cache import StatCache
@@ -78,14 +78,15 @@ class Bench:
     def __init__(self, environments, cluster, executor, store, directory, image):
         self.environments, self.cluster, self.executor = environments, cluster, executor
         self.store, self.directory = store, directory
-        self.image = None if image == "host" else environments.resolve(image)
+        self.choice = ON_HOST if image == "host" else environments.choose(image, None, ())
 
     def spec(self, *script, **fields):
         script = (b"exec > ", Output(0), b"\n", *script)
         return ExecSpec(
-            script,
-            (("out", "file"), *[("workspace", "dir")] * ("workspace" in fields)),
-            self.image,
+            script=script,
+            outputs=(("out", "file"), *[("workspace", "dir")] * ("workspace" in fields)),
+            environment=self.choice.environment,
+            runtime=self.choice.runtime,
             **fields,
         )
 
@@ -116,7 +117,7 @@ def test_outputs_are_in_the_blob_store(bench):
 def test_only_a_container_is_hermetic(bench):
     environment = bench.environments.fingerprint(bench.spec())
     assert environment == bench.environments.fingerprint(bench.spec())
-    assert environment.hermetic is bool(bench.image)
+    assert environment.hermetic is (bench.choice != ON_HOST)
 
 
 def test_shell_flags_and_login(bench):
@@ -138,7 +139,7 @@ def test_a_relative_workdir_is_made(bench):
 
 def test_mounts_need_a_container(bench):
     mounts = (("/data/ref", Dir({b"a": A})),)
-    if bench.image:
+    if bench.choice.runtime.can_mount:
         assert bench.run(b"cat /data/ref/a", mounts=mounts) == (b"a",)
     else:
         with pytest.raises(ExecError, match="only a container"):

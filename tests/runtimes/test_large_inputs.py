@@ -95,9 +95,9 @@ def test_a_mount_is_not_copied_either(cli, prepare, image):
 
 
 def test_they_are_copied_where_an_overlay_cannot_be_mounted(cli, prepare, monkeypatch):
-    options = zero_copy.Overlay.options
+    options = zero_copy.Overlay.mount_options
     monkeypatch.setattr(
-        zero_copy.Overlay, "options", lambda *a: options(*a) and options(*a) + ",no-such"
+        zero_copy.Overlay, "mount_options", lambda *a: options(*a) and options(*a) + ",no-such"
     )
     prepare("tail -c 1 {{f}} > {{out}}")
     assert cli.ok("run", "main.rf", "-o", "-") == "a"

@@ -60,11 +60,11 @@ def test_a_signal_ends_every_process_and_container(cli, any_image, home, ending)
     assert_all_gone(run, pids, any_image, home)
 
 
-def test_the_next_run_clears_up_if_the_janitor_was_killed_too(cli, any_image, home):
+def test_the_next_run_clears_up_if_the_reaper_was_killed_too(cli, any_image, home):
     with start_a_crowd(any_image) as run:
         pids = crowd(home)
-        [janitor] = [p for p in psutil.Process(run.pid).children() if "janitor" in str(p.cmdline())]
-        janitor.kill()
+        [reaper] = [p for p in psutil.Process(run.pid).children() if "reaper" in str(p.cmdline())]
+        reaper.kill()
     assert os.listdir(home / "tmp")
     write({"next.rf": one_exec("touch {{out}}")})
     cli.ok("run", "next.rf")

@@ -55,7 +55,7 @@ from dataspace_evaluator.model.artifacts import (
     files_of,
     is_remote,
 )
-from dataspace_evaluator.model.execs import HOST, Image
+from dataspace_evaluator.model.execs import HOST, ON_HOST, Image
 from dataspace_evaluator.model.inspections import Inspection
 from dataspace_evaluator.storage.contents.protocol import Contents
 from dataspace_evaluator.storage.sources.protocol import Sources
@@ -242,7 +242,7 @@ class _Explorer:
                 self._leave_open(node, "image", f"`{node.name}` was not looked up")
             elif node.name not in self.discovered.images:
                 self.discovered.images[node.name] = self._resolve_image(node.name)
-        return False
+        return ON_HOST  # No exec runs here, so any runtime will do.
 
     def _inspect(self, inspection: Inspection) -> Value:
         """Read a file's rows or text, which may name more paths.

@@ -1,13 +1,14 @@
-"""This machine as an executor. What only running needs is imported when something first runs."""
+"""This machine as an executor, which hands each exec to its runtime."""
 
 from __future__ import annotations
 
+import logging
 import os
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
-from functools import cached_property, partial
-from typing import TYPE_CHECKING
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
@@ -17,9 +18,20 @@ from ..core.digests import digest_of
 from ..core.errors import ContentError, DataspaceError, ExecError, explain
 from ..core.parallel import in_parallel
 from ..model.artifacts import File
-from ..model.execs import ExecSpec, Fingerprint, Image, Outcome, Resources
+from ..model.execs import (
+    ExecSpec,
+    Facts,
+    Fingerprint,
+    Image,
+    Outcome,
+    Resources,
+    RuntimeChoice,
+    RuntimeInfo,
+)
 from ..model.grants import Grantee
-from ..runtimes.host.fingerprint import HostPrograms
+from ..runtimes.protocol import Runtime, RuntimeContext, Variables
+from ..runtimes.registry import DEFAULT_RUNTIME, load_runtime
+from ..sandbox.cgroups import memory_capacity
 from ..sandbox.secrets import Secrets
 from ..storage.blobs import transfer
 from ..storage.blobs.tiered import TieredStore
@@ -30,20 +42,22 @@ from ..storage.sources.stat_cache import StatCache
 if TYPE_CHECKING:
     from concurrent.futures import Future, ThreadPoolExecutor
 
-    from ..runtimes.docker.images import Images
-    from ..runtimes.run import Runner
-    from ..sandbox.layout import Sandbox
-    from ..sandbox.scratch import Scratch
-    from ..sandbox.usage import UsageSampler
-    from ..sandbox.workspace import WorkspaceCache
-    from ..sandbox.zero_copy import InputLinker
+    from ..runtimes.run import ExecRunner
+
+log = logging.getLogger(__name__)
 
 MAX_RUNNING = 1024
 
 
+class _Pool(NamedTuple):
+    """What is needed only once something has to run."""
+
+    runner: ExecRunner
+    threads: ThreadPoolExecutor
+
+
 class LocalExecutor:
-    network = "host"
-    """Docker's, for the containers that may have one."""
+    """Resolves, fingerprints and runs the execs of one run on this machine."""
 
     def __init__(
         self,
@@ -52,226 +66,208 @@ class LocalExecutor:
         stat_cache: StatCache,
         notify: Callable[[str], None],
         *,
+        runtime: RuntimeInfo = DEFAULT_RUNTIME,
         cpus: int | None = None,
         always_pull: bool = False,
         allow_aws: bool = False,
+        network: str = "host",
+        search_path: bytes = b"",
+        logins: Callable[[str], dict[str, str]] | None = None,
+        deliver: Callable[[ExecSpec, Outcome], None] | None = None,
     ) -> None:
+        """Create an executor that runs images in `runtime`. `RuntimeContext` explains most options.
+
+        `deliver` is called with each outcome, to send its blobs to whoever needs them. By default,
+        the outputs of shareable execs go to the shared store.
+        """
+        self.runtime = runtime
         self.secrets = Secrets(allow_aws=allow_aws)
         self._database = database
         self._blobs = blobs
-        self._stat_cache = stat_cache
-        self._notify = notify
+        self._image_runtime = runtime if runtime.runs_images else DEFAULT_RUNTIME
         self._cpus = cpus
-        self._always_pull = always_pull
-        self._making_images = threading.Lock()
-        self._to_stop = ExitStack()
-        self._to_await = ExitStack()
-        self._to_release = ExitStack()
+        self._deliver = deliver or self._share_outputs
+        self._context = RuntimeContext(
+            home=database.home,
+            stat_cache=stat_cache,
+            notify=notify,
+            always_pull=always_pull,
+            network=network,
+            search_path=search_path,
+            logins=logins,
+        )
+        self._lock = threading.Lock()
+        self._runtimes: dict[str, Runtime] = {}
+        self._started_pool: _Pool | None = None
+        # `close` unwinds these in this order.
+        self._stop_scripts = ExitStack()
+        self._join_threads = ExitStack()
+        self._close_runtimes = ExitStack()
+        self._close_runner = ExitStack()
 
     @cached_property
     def capacity(self) -> Resources:
-        from ..sandbox.cgroups import memory_capacity
-
-        disk = os.statvfs(self._scratch.path)
-        cpus = self._cpus or platform.usable_cpu_count()
-        return Resources(cpus, memory_capacity(), disk.f_bavail * disk.f_frsize)
+        disk = os.statvfs(self._pool().runner.scratch.path)
+        return Resources(
+            cpu=self._cpus or platform.usable_cpu_count(),
+            mem=memory_capacity(),
+            disk=disk.f_bavail * disk.f_frsize,
+        )
 
     def resolve(self, image: str) -> Image:
-        with self._making_images:
-            images = self._images
-        return images.resolve(image)
+        """Return the exact image that a name means now."""
+        return self._runtime(self._image_runtime).resolve(image, None, ())
+
+    def choose(self, name: str, frozen: Image | None, grantees: Sequence[Grantee]) -> RuntimeChoice:
+        """Return the frozen image, or else resolve the name, if all the grantees may use it."""
+        image = self._runtime(self._image_runtime).resolve(name, frozen, grantees)
+        log.debug("the image %s is %s, and runs in %s", name, image.id, self._image_runtime.name)
+        return RuntimeChoice(image, self._image_runtime)
 
     def require_obtainable(self, image: Image) -> None:
-        """Fail if there is no engine, or if it lacks an image that no registry has."""
-        with self._making_images:
-            images = self._images
-        if image.locator:
-            with images.engine() as engine:
-                engine.ping()
-        else:
-            images.require(image)
-
-    def resolve_for(self, name: str, frozen: Image | None, grantees: Sequence[Grantee]) -> Image:
-        from ..runtimes.docker.image_grants import resolve_for
-
-        with self._making_images:
-            images = self._images
-        return resolve_for(images, name, frozen, grantees)
+        """Raise if the image could certainly not be run here."""
+        self._runtime(self._image_runtime).require_obtainable(image)
 
     def fingerprint(self, spec: ExecSpec) -> Fingerprint:
-        found = Fingerprint((("image", spec.image.id),), True) if spec.image else None
-        found = found or self.programs.fingerprint(spec)
-        if not (spec.aws or spec.links or spec.secrets):
-            return found
-        facts: list[tuple[str, str]] = [
-            (f"source {link.url}", digest_of(link.state)) for link in spec.links
-        ]
-        if spec.aws:
-            # One key id reaches other data in another region, or at another endpoint.
-            settings = b"\0".join(map(b"=".join, self.secrets.settings(spec).items()))
-            facts += [("credentials", self.secrets.aws_identity)]
-            facts += [("AWS region or endpoint", digest_of(settings))]
-        facts += self.secrets.facts(spec)
-        return Fingerprint((*found.facts, *facts), found.hermetic)
+        """Return what the exec's result depends on besides its script and inputs."""
+        facts = spec.environment.facts + self.machine_facts(spec)
+        if spec.aws or spec.links or spec.secrets:
+            sources = [(f"source {link.url}", digest_of(link.state)) for link in spec.links]
+            facts = (*facts, *sources, *self.secrets.facts(spec))
+        return Fingerprint(facts, hermetic=spec.runtime.is_hermetic)
+
+    def machine_facts(self, spec: ExecSpec) -> Facts:
+        """Return the part of the exec's fingerprint that may differ on another machine."""
+        return () if spec.runtime.is_hermetic else self._runtime(spec.runtime).fingerprint(spec)
 
     def submit(
         self, spec: ExecSpec, size: Resources, memory_limit: int, activity: Activity
     ) -> Future[Outcome]:
-        secrets, settings = self.secrets.of(spec), self.secrets.settings(spec)
-        return self.start(spec, secrets, settings, memory_limit, activity)
+        """Start an exec with this process's secrets."""
+        secrets = self.secrets.of(spec)
+        return self.start(spec, secrets, self.secrets.settings(spec), memory_limit, activity)
 
     def start(
         self,
         spec: ExecSpec,
-        secrets: dict[bytes, bytes],
-        settings: dict[bytes, bytes],
+        secrets: Variables,
+        settings: Variables,
         memory_limit: int,
         activity: Activity,
     ) -> Future[Outcome]:
-        from ..runtimes.run import run_exec
-
-        sandbox = self._sandbox(spec)
+        """Start an exec with these variables. The values of `secrets` are masked in its log."""
+        runner, threads = self._pool()
+        runtime = self._runtime(spec.runtime)
+        sandbox = runner.new_sandbox(spec)
         activity.spool = sandbox.root + b".log"
-        variables, hidden = settings | secrets | dict(spec.env), secrets.values()
-        run = partial(run_exec, self._runner(spec), sandbox, variables, hidden, memory_limit)
-        run_it = partial(self._run, spec, partial(run, self._sampler, self._blobs))
-        return self._threads.submit(activity.perform, run_it)
+        variables = settings | secrets | dict(spec.env)
+
+        def run() -> Outcome:
+            self._require_links_unchanged(spec)
+            outcome = runner.run(runtime, sandbox, variables, secrets.values(), memory_limit)
+            return self._finish(spec, outcome)
+
+        return threads.submit(activity.perform, run)
 
     def read(self, files: Sequence[File], activity: Activity) -> Future[Outcome]:
+        """Start to fetch remote files into the store, and to fill in their digests."""
+
         def read_all() -> Outcome:
             self._blobs.prefetch(files)
             return Outcome()
 
-        return self._threads.submit(activity.perform, read_all)
+        return self._pool().threads.submit(activity.perform, read_all)
 
     def new_spool(self) -> bytes:
-        """A path for the log of an exec that runs elsewhere."""
-        return self._scratch.new_path() + b".log"
+        """Return a path for the log of an exec that runs on another machine."""
+        return self._pool().runner.scratch.new_path() + b".log"
 
     def shell(self, spec: ExecSpec, args: Sequence[str]) -> int:
-        """Run bash with these arguments where the script would have run. Nothing is kept."""
-        with closing(self._sandbox(spec)) as sandbox:
-            variables = {b"TERM": os.environb.get(b"TERM", b"dumb")} | self.secrets.settings(spec)
-            variables |= self.secrets.of(spec) | dict(spec.env)
-            return self._runner(spec).shell(sandbox, variables, args)
+        """Run bash with these arguments in place of the exec's script, and keep nothing."""
+        with closing(self._pool().runner.new_sandbox(spec)) as sandbox:
+            variables = {
+                b"script": sandbox.script_path,
+                b"TERM": os.environb.get(b"TERM", b"dumb"),
+                **self.secrets.settings(spec),
+                **self.secrets.of(spec),
+                **dict(spec.env),
+            }
+            return self._runtime(spec.runtime).shell(sandbox, variables, args)
 
     def close(self) -> None:
-        """On a thread, so that a second Ctrl-C ends the waiting and not the clearing up."""
+        """End the scripts that are running, and remove their files. This may be called again."""
         is_closed = threading.Event()
 
-        def clear_up() -> None:
+        def clean_up() -> None:
             try:
-                with self._to_release, self._to_await:
-                    self._to_stop.close()
+                with self._close_runner, self._close_runtimes, self._join_threads:
+                    self._stop_scripts.close()
             finally:
                 is_closed.set()
 
-        threading.Thread(target=clear_up, name="closing").start()
+        # On another thread, a second Ctrl-C ends only the wait, and not the cleaning.
+        threading.Thread(target=clean_up, name="closing").start()
         is_closed.wait()
 
-    def _runner(self, spec: ExecSpec) -> Runner:
-        return self._containers if spec.image else self._host
+    def _runtime(self, info: RuntimeInfo) -> Runtime:
+        if info.name not in self._runtimes:
+            create = load_runtime(info)
+            with self._lock:
+                if info.name not in self._runtimes:
+                    runtime = self._runtimes[info.name] = create(self._context)
+                    self._stop_scripts.callback(runtime.stop)
+                    self._close_runtimes.callback(runtime.close)
+        return self._runtimes[info.name]
 
-    def _sandbox(self, spec: ExecSpec) -> Sandbox:
-        from ..sandbox.layout import Sandbox
+    def _pool(self) -> _Pool:
+        with self._lock:
+            if not self._started_pool:
+                # A run that finds everything in the cache does not pay for these imports.
+                from concurrent.futures import ThreadPoolExecutor
 
-        return Sandbox(spec, self._scratch, self._blobs, self._linker, self._workspace_cache)
+                from ..runtimes.run import ExecRunner
 
-    def _run(self, spec: ExecSpec, run: Callable[[], Outcome]) -> Outcome:
-        """A script that reads a URL cannot be made to read it conditionally, so it is watched."""
-        self._confirm(spec)
-        outcome = run()
+                directory = self._database.directory("tmp")
+                runner = ExecRunner(directory, self._blobs, self._context.stat_cache)
+                self._close_runner.callback(runner.close)
+                threads = self._join_threads.enter_context(ThreadPoolExecutor(MAX_RUNNING, "exec"))
+                self._started_pool = _Pool(runner, threads)
+            return self._started_pool
+
+    def _finish(self, spec: ExecSpec, outcome: Outcome) -> Outcome:
+        """Check and deliver an outcome. Return one with an error if either step fails."""
         try:
             if not outcome.error:
-                self._confirm(spec)
+                self._require_links_unchanged(spec)
                 self._check_types(spec, outcome)
             self._deliver(spec, outcome)
         except (DataspaceError, OSError) as error:
+            log.debug("cannot check or deliver the outcome of an exec", exc_info=True)
             return replace(outcome, outputs=(), error=outcome.error or explain(error))
         return outcome
 
-    def _confirm(self, spec: ExecSpec) -> None:
+    def _require_links_unchanged(self, spec: ExecSpec) -> None:
+        """Raise if an object that the script reads by its URL is no longer the one in the key.
+
+        A script cannot be made to read conditionally, so this is checked before and after it runs.
+        """
         if spec.links:
             in_parallel(self._blobs.remote.readers.confirm, set(spec.links))
 
     def _check_types(self, spec: ExecSpec, outcome: Outcome) -> None:
         for number, refinement in spec.refinements:
             current_activity().begin("checking outputs")
-            stored, what = outcome.outputs[number], f"its output `{spec.outputs[number][0]}`"
+            output = outcome.outputs[number]
+            subject = f"its output `{spec.outputs[number][0]}`"
             try:
-                check_file(self._blobs, File(stored.size, stored.digest), refinement, what)
+                check_file(self._blobs, File(output.size, output.digest), refinement, subject)
             except ContentError as error:
                 raise ExecError.of(error.diagnostics) from None
 
-    def _deliver(self, spec: ExecSpec, outcome: Outcome) -> None:
-        """Its record will be shared, so its outputs have to be."""
-        if spec.image and self._blobs.shared:
-            blobs = [b for t in outcome.outputs for b in transfer.blobs_in(self._blobs, t)]
+    def _share_outputs(self, spec: ExecSpec, outcome: Outcome) -> None:
+        """Upload the outputs of an exec whose cache entry will be shared."""
+        store = self._blobs
+        if spec.runtime.is_shareable and store.shared:
+            blobs = [blob for ref in outcome.outputs for blob in transfer.blobs_in(store, ref)]
             current_activity().begin("uploading outputs")
-            self._blobs.share(blobs)
-
-    @cached_property
-    def programs(self) -> HostPrograms:
-        return HostPrograms(self._stat_cache)
-
-    @cached_property
-    def _scratch(self) -> Scratch:
-        """Beside the store, so that outputs move into it without a copy."""
-        from ..sandbox.reaper import OrphanReaper, sweep
-        from ..sandbox.scratch import Scratch, scratch_parent
-
-        parent = scratch_parent(self._database.directory("tmp"))
-        sweep(parent)
-        scratch = Scratch(parent)
-        self._to_release.callback(OrphanReaper(scratch.path).dismiss)
-        return self._to_release.enter_context(closing(scratch))
-
-    @cached_property
-    def _linker(self) -> InputLinker:
-        from ..sandbox.zero_copy import InputLinker
-
-        return InputLinker(self._blobs, self._stat_cache)
-
-    @cached_property
-    def _workspace_cache(self) -> WorkspaceCache:
-        from ..sandbox.workspace import WorkspaceCache
-
-        return WorkspaceCache(self._scratch.new_path)
-
-    @cached_property
-    def _sampler(self) -> UsageSampler:
-        from ..sandbox.usage import UsageSampler
-
-        return self._to_release.enter_context(closing(UsageSampler()))
-
-    @cached_property
-    def _threads(self) -> ThreadPoolExecutor:
-        from concurrent.futures import ThreadPoolExecutor
-
-        return self._to_await.enter_context(ThreadPoolExecutor(MAX_RUNNING, "exec"))
-
-    @cached_property
-    def _images(self) -> Images:
-        from ..runtimes.docker.images import Images
-
-        listings = os.path.join(self._database.home, "images")
-        images = Images(self._notify, always_pull=self._always_pull, cache_directory=listings)
-        return self._to_release.enter_context(closing(images))
-
-    @cached_property
-    def _host(self) -> Runner:
-        from ..runtimes.host.runtime import HostRuntime
-
-        runner = HostRuntime(self.programs, self._scratch.path)
-        self._to_stop.callback(runner.stop)
-        return self._to_release.enter_context(closing(runner))
-
-    @cached_property
-    def _containers(self) -> Runner:
-        from ..runtimes.docker.runtime import DockerRuntime, remove_containers
-
-        with self._making_images:
-            runner = DockerRuntime(self._images, self._scratch.path, self.network)
-        self._to_stop.callback(runner.stop)
-        self._to_release.callback(remove_containers, self._images, self._scratch.path)
-        return runner
+            store.share(blobs)

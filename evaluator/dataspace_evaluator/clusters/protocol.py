@@ -8,7 +8,16 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 from ..core.activity import Activity
 from ..core.errors import DataspaceError
 from ..model.artifacts import File
-from ..model.execs import Capability, ExecSpec, Fingerprint, Image, Outcome, Resources
+from ..model.execs import (
+    Capability,
+    ExecSpec,
+    Fingerprint,
+    Image,
+    Outcome,
+    Resources,
+    RuntimeChoice,
+    RuntimeInfo,
+)
 from ..model.grants import Grantee
 
 if TYPE_CHECKING:
@@ -18,11 +27,15 @@ if TYPE_CHECKING:
 class Environments(Protocol):
     """Resolves and fingerprints the environments of execs. No cluster takes part in that."""
 
-    def resolve(self, image: str) -> Image:
-        """Return the image that this name means now. It is safe to call from any thread."""
+    @property
+    def runtime(self) -> RuntimeInfo:
+        """Return the runtime that the user chose for the execs that name an image."""
 
-    def resolve_for(self, name: str, frozen: Image | None, grantees: Sequence[Grantee]) -> Image:
-        """Return the frozen image, or else resolve the name, if all the grantees may use it."""
+    def choose(self, name: str, frozen: Image | None, grantees: Sequence[Grantee]) -> RuntimeChoice:
+        """Return the frozen image, or else the one that the name means now, with its runtime.
+
+        Raise `DeniedError` if a grantee may not use the image. Any thread may call this.
+        """
 
     def fingerprint(self, spec: ExecSpec) -> Fingerprint:
         """Return what the result of running `spec` would depend on, besides the spec itself."""

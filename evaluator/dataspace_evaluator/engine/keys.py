@@ -167,7 +167,7 @@ def _key_inputs(spec: ExecSpec, fingerprint: Fingerprint) -> KeyInputs:
 
 def _portable_key_inputs(spec: ExecSpec) -> KeyInputs:
     """Return the key inputs without the facts that depend on the machine or the caller."""
-    facts = [("image", spec.image.id)] if spec.image else []
+    facts = list(spec.environment.facts)
     facts += [(f"source {link.url}", digest_of(link.state)) for link in spec.links]
     return _key_inputs(spec, Fingerprint(tuple(facts), hermetic=True))
 

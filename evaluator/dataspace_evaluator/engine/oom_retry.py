@@ -9,9 +9,10 @@ MIN_MEMORY_LIMIT_BYTES = 32 << 20
 def memory_limit(spec: ExecSpec, size: Resources, capacity: Resources) -> int:
     """Return the bytes of memory that an exec is held to, or zero for no limit.
 
-    Only a container that says what it needs has a limit, and history can only raise it.
+    An exec has a limit only if it sets `mem` and its runtime can enforce that. History can only
+    raise the limit.
     """
-    if not (spec.image and spec.resources.mem):
+    if not (spec.runtime.can_limit_memory and spec.resources.mem):
         return 0
     return min(max(spec.resources.mem, size.mem, MIN_MEMORY_LIMIT_BYTES), capacity.mem)
 

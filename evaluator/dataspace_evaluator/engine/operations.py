@@ -29,7 +29,7 @@ from ..language.eval.effects import (
 from ..language.eval.values import Value
 from ..language.syntax.lexer import decode_text
 from ..model.artifacts import Artifact, File, LocalPath, RemoteObject, files_of
-from ..model.execs import HOST
+from ..model.execs import HOST, ON_HOST, Host, RuntimeChoice
 from ..model.grants import IMAGE
 from ..storage.contents.protocol import Contents
 from ..storage.sources.protocol import Sources
@@ -143,10 +143,10 @@ class Operations:
                     self.has_open_inputs = True
                 self._graph.settle(node, self._imports.artifact(node))
             case FindImage() if node.name == HOST:
-                self._graph.settle(node, False)
-            case FindImage() if not self._policy.use_images:
+                self._graph.settle(node, ON_HOST)
+            case FindImage() if not self._environments.runtime.runs_images:
                 node.fixed_to = NEVER
-                self._graph.settle(node, False)
+                self._graph.settle(node, RuntimeChoice(Host(), self._environments.runtime))
             case FindImage():
                 self._find_image(node)
             case Read(file=File(places=[LocalPath(path=path)], size=size)):
@@ -176,15 +176,13 @@ class Operations:
         """Resolve an image and check the grants for it, before any key is made from it."""
         if not (frozen := node.frozen()):
             self._require_open_input(node, "the image")
-        activity = Activity(node.name, "finding")
         permissions = node.origin.permissions
-        if permissions and (grantees := permissions.grantees(IMAGE)):
-            find = partial(self._environments.resolve_for, node.name, frozen, grantees)
-            self._run_on_thread(node, activity, find)
-        elif frozen:
-            self._graph.settle(node, frozen)
+        grantees = permissions.grantees(IMAGE) if permissions else ()
+        if frozen and not grantees:
+            self._graph.settle(node, RuntimeChoice(frozen, self._environments.runtime))
         else:
-            self._run_on_thread(node, activity, partial(self._environments.resolve, node.name))
+            choose = partial(self._environments.choose, node.name, frozen, grantees)
+            self._run_on_thread(node, Activity(node.name, "finding"), choose)
 
     def _require_open_input(self, node: Lookup, what: str) -> None:
         if self._policy.is_frozen and not node.is_callers_choice():

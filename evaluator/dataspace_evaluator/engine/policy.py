@@ -13,7 +13,6 @@ class Policy(Struct, frozen=True, kw_only=True):
     mode: Literal["run", "plan", "verify"] = "run"
     """A plan starts nothing. Verifying runs each exec once more, and changes nothing outside."""
     max_running: float = inf
-    use_images: bool = True
     may_export: bool = True
     """If this is false, a `Copy` or an exec that is an effect is refused."""
     fail_fast: bool = False

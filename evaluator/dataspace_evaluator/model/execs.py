@@ -15,27 +15,84 @@ from .text_sources import TextSources
 HOST = "host"
 """The image name that means no container."""
 
+Facts = tuple[tuple[str, str], ...]
+"""Named values that go into an exec's key."""
+
+
+class Host(Struct, frozen=True):
+    """The environment of a script that uses whatever software its machine has."""
+
+    @property
+    def facts(self) -> Facts:
+        """Return nothing, since only the runtime can tell what a machine has."""
+        return ()
+
 
 class Image(Struct, frozen=True, omit_defaults=True):
-    """One exact image, whatever becomes of its tag."""
+    """One exact container image, which stays the same when its tag moves."""
 
     name: str
     id: str
-    """What keys hold: a digest of its layers and settings, or its pinned digest and platform."""
+    """A digest of the image's layers and settings, or else its pinned digest and platform."""
     locator: str = ""
     """`repository@sha256:...`, if the image can be pulled. It may name an index."""
     platform: str = ""
-    """Such as `linux/amd64`: which of an index's images this is."""
+    """The platform, such as `linux/amd64`, which selects one of an index's images."""
     engine_id: str = ""
-    """What its engine calls an image that cannot be pulled."""
+    """The container engine's id for an image that cannot be pulled."""
+
+    @property
+    def facts(self) -> Facts:
+        """Return what identifies the image in a key, whichever runtime runs it."""
+        return (("image", self.id),)
 
     @property
     def digest(self) -> str:
-        """As its registry, or else its engine, shows it."""
+        """Return the digest that the image's registry, or else its engine, shows to users."""
         return self.locator.partition("@")[2] or self.engine_id or self.id
 
 
+Environment = Host | Image
+"""The software that a script runs with."""
+
+
+class RuntimeInfo(Struct, frozen=True, kw_only=True):
+    """A runtime's name and guarantees, which can be read without importing the runtime.
+
+    The defaults promise nothing.
+    """
+
+    name: str
+    runs_images: bool = False
+    """If false, scripts run with the machine's own software whatever image they name."""
+    is_hermetic: bool = False
+    """True if a script sees no software except that of its environment."""
+    is_shareable: bool = False
+    """True if any machine may run the exec, and any user may reuse its result."""
+    needs_host_grant: bool = True
+    """True if a script can do whatever the user who runs Dataspace can."""
+    can_mount: bool = False
+    """True if a script has a root directory of its own, in which dirs can be at any path."""
+    can_isolate_network: bool = False
+    can_limit_memory: bool = False
+
+
+HOST_RUNTIME = RuntimeInfo(name=HOST)
+
+
+class RuntimeChoice(Struct, frozen=True):
+    """The environment that an exec's `image` resolved to, and the runtime that will provide it."""
+
+    environment: Environment
+    runtime: RuntimeInfo
+
+
+ON_HOST = RuntimeChoice(Host(), HOST_RUNTIME)
+
+
 class Resources(Struct, frozen=True):
+    """A number of cores, and bytes of memory and of disk."""
+
     cpu: float = 1.0
     mem: int = 0
     disk: int = 0
@@ -60,65 +117,79 @@ class Resources(Struct, frozen=True):
 
 
 class Inputs(Struct, frozen=True):
-    """In a script: the paths of these artifacts, separated by spaces.
+    """A part of a script that stands for the paths of these artifacts, separated by spaces.
 
-    A whole name may need quoting, so a file that has one comes alone. It stands for its directory
-    and a slash, and the script's own text goes on with the name. So does an `Output`'s.
+    A file's whole name may need quoting, so a file that has one is alone in its part. The part
+    then stands for the file's directory and a slash, and the name follows as the script's text.
     """
 
     artifacts: tuple[Artifact, ...]
 
 
 class Output(Struct, frozen=True):
-    """In a script: the path of the output with this number."""
+    """A part of a script that stands for the path of the output with this number.
+
+    As with `Inputs`, a whole name follows as the script's text.
+    """
 
     number: int
 
 
-class ExecSpec(Struct, frozen=True, eq=False):
+class ExecSpec(Struct, frozen=True, eq=False, kw_only=True):
+    """Everything that is needed to run one script."""
+
     script: tuple[bytes | Inputs | Output, ...]
     outputs: tuple[tuple[str, Kind], ...]
-    """By number. The names are for messages alone."""
-    image: Image | None = None
-    """None runs the script on the host."""
+    """The label and kind of each output, by number. Only messages use the labels."""
+    environment: Environment = Host()
+    runtime: RuntimeInfo = HOST_RUNTIME
+    """The runtime that provides the environment. It is not in the key."""
     env: tuple[tuple[bytes, bytes], ...] = ()
     shell_flags: tuple[str, ...] = ("-e", "-o", "pipefail")
     login: bool = True
-    """Whether bash reads the image's login profile. It never reads the host's."""
+    """True if bash reads the image's login profile. Bash never reads the host's."""
     workdir: str = ""
-    """Where in its workspace the script starts."""
+    """The directory in which the script starts, relative to its workspace."""
     mounts: tuple[tuple[str, Dir], ...] = ()
-    """Dirs at fixed paths in the container."""
+    """The dirs that the script finds at fixed paths."""
     workspace: Dir | None = None
-    """A dir in which the script starts. What it leaves there is the last of its outputs."""
+    """A dir for the script to start in. What the script leaves there is its last output."""
     roots: tuple[str, ...] = ()
-    """Directories of the workspace that the script also finds at `/NAME`."""
+    """The directories of the workspace that the script also finds at `/NAME`."""
     attributes: PackedAttributes | None = None
-    """The times and modes of what is in the workspace."""
+    """The times and modes of the workspace's entries."""
     resources: Resources = Resources()
     aws: bool = False
+    """True if the script gets the caller's AWS credentials."""
     deterministic: bool = True
     repeat: int = 0
-    """Tells deliberate repetitions of one exec apart."""
+    """A number that tells deliberate repetitions of one exec apart."""
     secrets: tuple[str, ...] = ()
-    """The names of the caller's variables that it is given."""
+    """The names of the caller's environment variables that the script gets."""
     timeout: float | None = None
+    """The most seconds that the script may take."""
     effect: bool = False
-    """It changes the world, so it runs whenever it is needed and its result is never recorded."""
+    """True if the script changes the world. Such an exec is never cached."""
     network: bool = True
-    """Only a container can be denied it."""
+    """False if the script is denied the network, which needs `runtime.can_isolate_network`."""
     links: tuple[RemoteObject, ...] = ()
-    """Objects that the script reads for itself, by their URLs."""
+    """The objects that the script reads for itself, by their URLs."""
     is_for_this_machine: bool = False
-    """It asked for the host, as opposed to running without the image that it asked for."""
+    """True if the exec asked for the host, and false if it only runs without its image."""
     refinements: tuple[tuple[int, Refinement], ...] = ()
-    """What the outputs with these numbers are checked against."""
+    """The refined types that outputs are checked against, by the outputs' numbers."""
     names: tuple[tuple[int, str], ...] = ()
-    """These are the whole names of the outputs with these numbers."""
+    """The whole names of outputs, by the outputs' numbers."""
     suffixes: tuple[tuple[int, str], ...] = ()
-    """These are the suffixes that the outputs with these numbers get from their types."""
+    """The suffixes that outputs get from their types, by the outputs' numbers."""
+
+    @property
+    def image(self) -> Image | None:
+        """Return the image to record, show or pull. For guarantees, ask `runtime` instead."""
+        return self.environment if isinstance(self.environment, Image) else None
 
     def inputs(self) -> Iterator[Artifact]:
+        """Yield the artifacts in the script, then the mounted dirs, and then the workspace."""
         for part in self.script:
             if isinstance(part, Inputs):
                 yield from part.artifacts
@@ -134,22 +205,25 @@ class Step(Struct, frozen=True, eq=False):
     label: str
     path: str
     line: int
-    """That of the script's first line."""
+    """The number of the script's first line."""
     text: str
     """The script as it was written."""
     profile: str
-    """Execs with one profile are expected to need about the same time, memory and disk."""
+    """An id shared by the execs that are expected to need about the same time, memory and disk."""
 
 
 class Fingerprint(Struct, frozen=True):
-    """What an exec depends on besides its spec, as far as an executor can tell."""
+    """What an exec's result depends on besides its script and inputs, as far as can be told."""
 
-    facts: tuple[tuple[str, str], ...]
+    facts: Facts
     hermetic: bool
 
 
 class Usage(Struct, frozen=True, array_like=True, gc=False):
-    """Memory and disk are peaks, in bytes. Zero means too little, or too brief, to be seen."""
+    """What one attempt used.
+
+    Memory and disk are peaks, in bytes. Zero means that the use was too small or brief to be seen.
+    """
 
     seconds: float = 0.0
     cpu_seconds: float = 0.0
@@ -159,14 +233,21 @@ class Usage(Struct, frozen=True, array_like=True, gc=False):
 
 
 Capability = Literal["here", "bare", "container", "steady"]
-"""Of an executor: it is on this machine, has its programs, runs images, or is no spot machine."""
+"""What an exec may need of an executor.
+
+A `here` executor is on this machine, a `bare` one has this machine's programs, a `container` one
+runs shareable execs, and a `steady` one is not a spot instance.
+"""
 
 RetryReason = Literal["memory", "disk", "temporary", "lost"]
-"""A reason for failing that need not hold next time."""
+"""A reason for a failure that need not happen again."""
 
 
 class Outcome(Struct, frozen=True):
-    """With no error, the outputs are checked and in the blob store. So is the log, if any."""
+    """How one attempt ended.
+
+    If there is no error, the outputs have been checked and stored. Any log is always stored.
+    """
 
     outputs: tuple[ArtifactRef, ...] = ()
     error: DataspaceError | None = None
@@ -176,7 +257,7 @@ class Outcome(Struct, frozen=True):
 
 
 class CacheEntry(Struct, frozen=True):
-    """What an exec made. It stays true, and is kept, after its blobs are gone."""
+    """The outputs that an exec made. An entry stays true, and is kept, after its blobs are gone."""
 
     key: Digest
     key_inputs: bytes = field(name="ingredients")
@@ -184,4 +265,5 @@ class CacheEntry(Struct, frozen=True):
     outputs: tuple[ArtifactRef, ...]
     label: str
     hermetic: bool
+    """True if the entry may go into a shared cache."""
     text_sources: TextSources | None = None

@@ -1,1 +1,1 @@
-"""The ways to run a script, one in each subpackage."""
+"""The ways to run a script. `protocol` has their interface, and `registry` lists them."""

@@ -16,12 +16,12 @@ def memory_capacity() -> int:
     return min(limits)
 
 
-def kills_in(text: bytes) -> int:
+def oom_kills_in(text: bytes) -> int:
     found = re.search(rb"^oom_kill (\d+)", text, re.MULTILINE)
     return int(found[1]) if found else 0
 
 
-class KillCounter:
+class OomKillCounter:
     """How many processes in this one's group have been killed for lack of memory."""
 
     def __init__(self) -> None:
@@ -30,7 +30,9 @@ class KillCounter:
             self._descriptor = os.open(platform.oom_counter_path(), os.O_RDONLY)
 
     def read(self) -> int:
-        return 0 if self._descriptor is None else kills_in(os.pread(self._descriptor, 1 << 14, 0))
+        return (
+            0 if self._descriptor is None else oom_kills_in(os.pread(self._descriptor, 1 << 14, 0))
+        )
 
     def close(self) -> None:
         if self._descriptor is not None:

@@ -9,8 +9,8 @@ A script sees it at its real path on the host, or piece by piece at `/` in a con
 """
 
 import os
-import re
 import stat
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -22,14 +22,18 @@ from ..model.filenames import GZIP_SIGNATURE, may_be_gzipped, suffix_of_format
 from ..storage.blobs import transfer
 from ..storage.blobs.disk import LARGE_SIZE, PACKED_SIZE
 from ..storage.blobs.tiered import TieredStore
-from ..storage.sources.trees import Entry, Resolver, Tree, examine, walk
+from ..storage.sources.trees import Entry, Resolver, Tree, examine, resolve_on_host, walk
 from ..storage.streams import create
+from .mounted_links import resolve_in_mounts
 from .scratch import Scratch, Shape, remove_tree
 from .strict_bash import guard
 from .workspace import Workspace, WorkspaceCache
 from .zero_copy import InputLinker, Overlay
 
 _GUARD = b"/arg/.guard.sh"
+_SCRIPT = b"/script.sh"
+_MOUNTED_SCRIPT = b"/.dataspace/script.sh"
+_WORK = b"/work"
 
 
 class Sandbox:
@@ -49,65 +53,113 @@ class Sandbox:
         """Arguments for bash that go before all others, if the script has to be supervised."""
         self.input_size = self.disk_used = 0
         self.is_reusable = False
-        self._scratch = scratch
+        self.scratch = scratch
         self._blobs = blobs
         self._linker = linker
         self._shape = _shape_of(spec)
         self._may_overlay = False
         self._names, self._suffixes = dict(spec.names), dict(spec.suffixes)
         self._name_directories: list[bytes] = []
-        given, work = spec.workspace, self.root + b"/work"
-        self._workspace = given and Workspace(given, spec.attributes, work, blobs, workspace_cache)
+        self._is_mounted = spec.runtime.can_mount
+        self._prefix = b"" if self._is_mounted else self.root
+        """The path at which the script sees the sandbox's directories."""
+        self._workspace: Workspace | None = None
+        if spec.workspace is not None:
+            self._workspace = Workspace(spec, self.root + _WORK, blobs, workspace_cache)
 
-    def prepare(self, seen_at: bytes, *, may_overlay: bool) -> None:
-        """Write the inputs, and a script whose paths start with `seen_at`."""
-        root, spec = self.root, self.spec
-        # A root is a second mount of a part of the workspace, which an overlay would not cover.
-        self._may_overlay = may_overlay and not (spec.roots and spec.image)
-        self.input_size = sum(
-            file.size for artifact in spec.inputs() for file in files_of(artifact)
-        )
+    @property
+    def script_path(self) -> bytes:
+        """Return the path of the script, as bash will see it."""
+        return _MOUNTED_SCRIPT if self._is_mounted else self.root + _SCRIPT
+
+    @property
+    def working_directory(self) -> bytes | None:
+        """Return the directory in which the script starts, or None if its image decides."""
+        if self._is_mounted and not self._workspace:
+            return None
+        return os.path.join(self._prefix + _WORK, os.fsencode(self.spec.workdir))
+
+    def variables(self) -> dict[bytes, bytes]:
+        """Return the variables that every script gets, unless its exec sets them."""
+        variables = dict.fromkeys((b"HOME", b"TMPDIR", b"tmp"), self._prefix + b"/tmp")
+        if self._workspace:
+            variables |= self._workspace.variables(self._prefix + _WORK)
+        return variables
+
+    def mounts(self) -> dict[bytes, bytes]:
+        """Return what to mount, as a map from the script's paths to paths below `root`."""
+        mounts = {path: path for path in (b"/arg", b"/return", b"/tmp")}
+        if self._workspace:
+            mounts[_WORK] = _WORK
+        mounts[_MOUNTED_SCRIPT] = _SCRIPT
+        for number, (path, _) in enumerate(self.spec.mounts):
+            mounts[path.encode()] = b"/mount/%d" % number
+        for name in self._workspace.roots if self._workspace else ():
+            mounts[b"/" + name] = _WORK + b"/" + name
+        return mounts
+
+    def prepare(self, *, may_overlay: bool) -> None:
+        """Write the inputs and the script.
+
+        With `may_overlay`, this may set `overlay`, which the runtime then has to mount.
+        """
+        spec = self.spec
+        if spec.mounts and not self._is_mounted:
+            raise ExecError("only a container can mount a dir at a fixed path", "give it an image")
+        # An overlay would not cover a second mount of a part of the workspace.
+        self._may_overlay = may_overlay and not (spec.roots and self._is_mounted)
+        files = [file for artifact in spec.inputs() for file in files_of(artifact)]
+        self.input_size = sum(file.size for file in files)
         current_activity().begin("getting inputs", self.input_size)
-        self._blobs.prefetch([file for artifact in spec.inputs() for file in files_of(artifact)])
-        self._scratch.make(root, self._shape)
+        self._blobs.prefetch(files)
+        self.scratch.make(self.root, self._shape)
         for number, (_, kind) in enumerate(self._returned):
             if number in self._names:
                 self._make_name_directory(b"/return/%d" % number)
             if kind == "dir":
-                os.mkdir(root + self._output_path(number))
+                os.mkdir(self.root + self._output_path(number))
         if self._workspace:
-            needed = [os.fsencode(name) for name in (*spec.roots, spec.workdir) if name]
-            self._workspace.lay_out(self._write_to_workspace, needed)
+            self._workspace.lay_out(self._write_to_workspace)
         else:
-            os.mkdir(root + b"/work")
+            os.mkdir(self.root + _WORK)
         for number, (_, mounted) in enumerate(spec.mounts):
             self._write(mounted, b"/mount/%d" % number)
-        script, occurrence = [], 0
-        for part in spec.script:
-            if isinstance(part, Inputs):
-                part = b" ".join(seen_at + path for path in self._write_inputs(part, occurrence))
-                occurrence += 1
-            elif isinstance(part, Output):
-                part = seen_at + self._output_prefix(part.number)
-                occurrence += 1
-            elif spec.roots and not spec.image:
-                part = _rerooted(part, spec.roots, root + b"/work")
-            script.append(part)
-        self._write_script(b"".join(script), seen_at)
+        self._write_script(self._write_script_inputs())
         current_activity().begin("running")
 
-    def _write_script(self, script: bytes, seen_at: bytes) -> None:
-        outputs = [seen_at + b"/return"]
+    def _write_script_inputs(self) -> bytes:
+        """Write the inputs that the script mentions, and return the script with their paths."""
+        pieces = []
+        mention = 0
+        for part in self.spec.script:
+            if isinstance(part, Inputs):
+                paths = self._write_inputs(part, mention)
+                pieces.append(b" ".join(self._prefix + path for path in paths))
+                mention += 1
+            elif isinstance(part, Output):
+                pieces.append(self._prefix + self._output_prefix(part.number))
+                mention += 1
+            elif self._workspace and not self._is_mounted:
+                pieces.append(self._workspace.rewrite_roots(part))
+            else:
+                pieces.append(part)
+        return b"".join(pieces)
+
+    def _write_script(self, script: bytes) -> None:
+        outputs = [self._prefix + b"/return"]
         if self._workspace:
-            outputs += (seen_at + b"/" + os.fsencode(name) for name in ("work", *self.spec.roots))
-        if guarded := guard(script, self.spec.shell_flags, seen_at + _GUARD, outputs):
-            script, self.supervisor = guarded.text, ["-p", os.fsdecode(seen_at + _GUARD)]
+            outputs.append(self._prefix + _WORK)
+            outputs += (self._prefix + b"/" + name for name in self._workspace.roots)
+        guard_path = self._prefix + _GUARD
+        if guarded := guard(script, self.spec.shell_flags, guard_path, outputs):
+            script = guarded.text
+            self.supervisor = ["-p", os.fsdecode(guard_path)]
             with create(self.root + _GUARD) as out:
                 out.write(guarded.library)
-        with create(self.root + b"/script.sh") as out:
+        with create(self.root + _SCRIPT) as out:
             out.write(script)
 
-    def copy_instead(self) -> None:
+    def replace_overlay_with_copies(self) -> None:
         """For when the overlay cannot be mounted after all."""
         assert self.overlay
         self.disk_used += self.overlay.copy_files(self._blobs)
@@ -119,7 +171,7 @@ class Sandbox:
             os.chmod(self.root + directory, 0o1777 if directory == b"/tmp" else 0o777)
 
     def has_started(self) -> None:
-        self._scratch.tidy()
+        self.scratch.tidy()
 
     def close(self) -> None:
         """Only one that is known to be small is left for later: the next may need the room."""
@@ -127,7 +179,7 @@ class Sandbox:
             self.overlay.close()
             remove_tree(self.overlay.path)
         if self.is_reusable and not self.overlay:
-            self._scratch.recycle(self.root, self._shape)
+            self.scratch.recycle(self.root, self._shape)
         else:
             remove_tree(self.root)
 
@@ -203,8 +255,12 @@ class Sandbox:
         self.overlay = self.overlay or Overlay(self.root, self._linker)
         return self.overlay if self.overlay.add(file, path.removeprefix(self.root), mtime) else None
 
-    def collect(self, resolve: Resolver) -> tuple[ArtifactRef, ...]:
-        """Check the outputs, then move them into the blob store."""
+    def collect(self) -> tuple[ArtifactRef, ...]:
+        """Check the outputs, and then move them into the repository."""
+        resolve: Resolver = resolve_on_host
+        if self._is_mounted:
+            sources = {target: self.root + source for target, source in self.mounts().items()}
+            resolve = partial(resolve_in_mounts, sources)
 
         def follow(link: bytes) -> bytes:
             if self.overlay:
@@ -272,12 +328,6 @@ class Sandbox:
             with open(entry.path, "rb", buffering=0) as stream:
                 return self._blobs.put(stream)
         return self._blobs.local.adopt(entry.path)
-
-
-def _rerooted(script: bytes, roots: tuple[str, ...], workspace: bytes) -> bytes:
-    """The host's own root cannot be added to, so the script's text is changed instead."""
-    names = b"|".join(re.escape(os.fsencode(name)) for name in roots)
-    return re.sub(rb"(?<![\w./~*})\]-])/(?:%s)(?![\w.-])" % names, workspace + rb"\g<0>", script)
 
 
 def _shape_of(spec: ExecSpec) -> Shape:

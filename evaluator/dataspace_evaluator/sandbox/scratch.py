@@ -19,7 +19,7 @@ COPIES_PREFIX = PREFIX + b"copies-"
 OWNER = b"/owner"
 """A file that is locked for as long as the run lives."""
 CONTAINERS = b"/containers"
-"""A file that exists for as long as the run may have any."""
+"""A file that exists for as long as the run may have containers, and names their runtime."""
 
 _MAX_SPARE = 64
 _MAX_RELATIVE_PATH = 1024
@@ -55,6 +55,11 @@ class Scratch:
 
     def new_path(self) -> bytes:
         return b"%s/%d" % (self.path, next(self._numbers))
+
+    def note_containers(self, runtime: str) -> None:
+        """Record that this runtime has to clean up if the run is killed."""
+        with open(self.path + CONTAINERS, "wb", buffering=0) as file, suppress(OSError):
+            file.write(runtime.encode())
 
     def make(self, root: bytes, shape: Shape) -> None:
         try:
@@ -94,6 +99,15 @@ class Scratch:
         except OSError:
             return False
         return True
+
+
+def runtime_of_containers(scratch: bytes) -> str | None:
+    """Return the name of the runtime whose containers a run may have left, if there is one."""
+    try:
+        with open(scratch + CONTAINERS) as file:
+            return file.read()
+    except FileNotFoundError:
+        return None
 
 
 def remove_scratch(path: bytes) -> None:

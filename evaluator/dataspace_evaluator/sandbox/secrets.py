@@ -5,6 +5,7 @@ import os
 from contextlib import suppress
 from functools import cached_property
 
+from ..core.digests import digest_of
 from ..core.errors import RefusedError, RunError
 from ..model.execs import ExecSpec
 
@@ -23,12 +24,17 @@ class Secrets:
         return found | {name.encode(): self._value(name) for name in spec.secrets}
 
     def facts(self, spec: ExecSpec) -> list[tuple[str, str]]:
-        """Return what stands for each secret's value in the exec's key, without revealing it."""
-        messages = {name: name.encode() + b"=" + self._value(name) for name in spec.secrets}
-        return [
-            (f"secret {name}", hmac.digest(self._hash_key, message, "sha256").hex())
-            for name, message in messages.items()
-        ]
+        """Return what stands for the exec's credentials and secrets in its key, revealing none."""
+        facts: list[tuple[str, str]] = []
+        if spec.aws:
+            facts.append(("credentials", self._aws_identity))
+            # One key id reaches other data in another region, or at another endpoint.
+            settings = b"\0".join(map(b"=".join, self.settings(spec).items()))
+            facts.append(("AWS region or endpoint", digest_of(settings)))
+        for name in spec.secrets:
+            message = name.encode() + b"=" + self._value(name)
+            facts.append((f"secret {name}", hmac.digest(self._hash_key, message, "sha256").hex()))
+        return facts
 
     def _value(self, name: str) -> bytes:
         """Read it once, so that a script gets the value that is in its key."""
@@ -62,7 +68,7 @@ class Secrets:
         return {n: os.environb[n] for n in _SETTINGS if n in os.environb} if spec.aws else {}
 
     @cached_property
-    def aws_identity(self) -> str:
+    def _aws_identity(self) -> str:
         """Whose they are. Temporary ones from a profile or a role have a new id every hour."""
         found = self._credentials()
         if _KEY_ID in os.environb or _TOKEN not in found:

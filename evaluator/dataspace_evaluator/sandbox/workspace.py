@@ -9,6 +9,7 @@ A dir cannot hold links, so they are listed in a file of it, and made again for 
 import io
 import mmap
 import os
+import re
 import stat
 import time
 from bisect import bisect_left
@@ -22,6 +23,7 @@ from msgspec import Struct
 from ..core.digests import Digest
 from ..core.errors import ExecError, RunError
 from ..model.artifacts import Dir, File, PackedAttributes, path_segments
+from ..model.execs import ExecSpec
 from ..storage.blobs import transfer
 from ..storage.blobs.tiered import TieredStore
 from ..storage.sources.trees import Resolver
@@ -96,22 +98,38 @@ class WorkspaceCache:
 
 
 class Workspace:
+    """The workspace of one exec, from its layout before the script to its listing afterwards."""
+
     def __init__(
-        self,
-        given: Dir,
-        packed: PackedAttributes | None,
-        path: bytes,
-        blobs: TieredStore,
-        workspace_cache: WorkspaceCache,
+        self, spec: ExecSpec, path: bytes, blobs: TieredStore, workspace_cache: WorkspaceCache
     ) -> None:
-        self._given, self._packed, self._path = given, packed, path
-        self._blobs, self._workspace_cache = blobs, workspace_cache
+        assert spec.workspace is not None
+        self.roots = [os.fsencode(name) for name in spec.roots]
+        """The directories of the workspace that the script also finds at `/NAME`."""
+        self._given = spec.workspace
+        self._packed = spec.attributes
+        self._workdir = os.fsencode(spec.workdir)
+        self._path = path
+        self._blobs = blobs
+        self._workspace_cache = workspace_cache
         self._stamps: dict[bytes, _Stamp] = {}
         self._lent: dict[bytes, int] = {}
         """Inodes, of files that are only in an overlay while the script runs."""
 
-    def lay_out(self, write: _Write, needed: list[bytes]) -> None:
-        """Make the workspace as the last command left it. `needed` are directories to add."""
+    def variables(self, visible_path: bytes) -> dict[bytes, bytes]:
+        """Return the variables of a script that sees the workspace at this path."""
+        return {b"REANA_WORKSPACE": visible_path}
+
+    def rewrite_roots(self, text: bytes) -> bytes:
+        """Replace each `/NAME` in a script by the root's real path, for lack of mounts."""
+        if not self.roots:
+            return text
+        names = b"|".join(map(re.escape, self.roots))
+        return re.sub(rb"(?<![\w./~*})\]-])/(?:%s)(?![\w.-])" % names, self._path + rb"\g<0>", text)
+
+    def lay_out(self, write: _Write) -> None:
+        """Make the workspace as the last command left it, with its roots and working directory."""
+        needed = [path for path in (*self.roots, self._workdir) if path]
         given, links = transfer.without_remote_files(self._blobs, self._given), self._links()
         assert isinstance(given, Dir)
         self._stamps = self._workspace_cache.take((given.identity, self._packed), self._path)

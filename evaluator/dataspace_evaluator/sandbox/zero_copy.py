@@ -128,7 +128,7 @@ class Overlay:
     def inode_of(self, path: bytes) -> int | None:
         return os.stat(self._lower(path)).st_ino if path in self.files else None
 
-    def options(self, area: bytes) -> str | None:
+    def mount_options(self, area: bytes) -> str | None:
         """Those of a mount that shows this part of the sandbox whole; None if it needs none."""
         if not any(path.startswith(area + b"/") for path in self.files):
             return None

@@ -2,17 +2,15 @@
 
 import io
 import threading
-from contextlib import closing, suppress
-from functools import cached_property, lru_cache, partial
+from contextlib import suppress
+from functools import lru_cache, partial
 
 from msgspec import Struct
 
 from ...core.activity import Activity, current_activity
 from ...core.errors import DataspaceError, ExecError, RunError, explain
 from ...model.artifacts import Artifact, ArtifactRef, File, files_of
-from ...model.execs import ExecSpec, Fingerprint, Outcome
-from ...runtimes.docker.images import Images
-from ...runtimes.host.fingerprint import HostPrograms
+from ...model.execs import ExecSpec, Facts, Outcome
 from ...runtimes.oci.registry_logins import login_for
 from ...storage.blobs import transfer
 from ...storage.blobs.disk import LARGE_SIZE
@@ -39,11 +37,19 @@ class Job(Struct, eq=False):
         return ActivityStatus(activity.doing, activity.done, activity.total, log)
 
 
-class RunExecutor(LocalExecutor):
+class RunExecutor:
     def __init__(self, cache: WorkerCache, path: bytes, network: str) -> None:
-        super().__init__(cache.database, cache.store, cache.stat_cache, lambda _: None)
-        self.network = network
-        self._cache, self._path = cache, path
+        self._local = LocalExecutor(
+            cache.database,
+            cache.store,
+            cache.stat_cache,
+            lambda _: None,
+            network=network,
+            search_path=path,
+            logins=lambda registry: self._logins.get(registry) or login_for(registry),
+            deliver=self._deliver,
+        )
+        self._cache = cache
         self._logins: dict[str, dict[str, str]] = {}
         self._starting = threading.Lock()
         self._is_closed = False
@@ -59,7 +65,7 @@ class RunExecutor(LocalExecutor):
     def close(self) -> None:
         with self._starting:
             self._is_closed = True
-        super().close()
+        self._local.close()
 
     def _perform(self, start: Start, activity: Activity) -> Ended:
         store = self._cache.store
@@ -83,10 +89,11 @@ class RunExecutor(LocalExecutor):
         with self._starting:
             if self._is_closed:
                 raise RunError("the run was stopped")
-            if start.fingerprint:
-                _require_same(start.fingerprint, self.programs.fingerprint(spec))
+            _require_same(start.machine_facts, self._local.machine_facts(spec))
             self._logins |= start.logins
-            future = self.start(spec, start.secrets, start.settings, start.memory_limit, activity)
+            future = self._local.start(
+                spec, start.secrets, start.settings, start.memory_limit, activity
+            )
         return future.result()
 
     def _deliver(self, spec: ExecSpec, outcome: Outcome) -> None:
@@ -105,19 +112,10 @@ class RunExecutor(LocalExecutor):
         in_parallel_by_size(upload, [File(size, digest) for digest, size in sizes.items()])
         self._cache.note(sizes)
 
-    @cached_property
-    def programs(self) -> HostPrograms:
-        return HostPrograms(self._stat_cache, self._path)
 
-    @cached_property
-    def _images(self) -> Images:
-        images = Images(self._notify, logins=lambda name: self._logins.get(name) or login_for(name))
-        return self._to_release.enter_context(closing(images))
-
-
-def _require_same(expected: Fingerprint, found: Fingerprint) -> None:
+def _require_same(expected: Facts, found: Facts) -> None:
     """The key was made of the client's programs, so no others may do the work."""
-    theirs, ours = dict(expected.facts), dict(found.facts)
+    theirs, ours = dict(expected), dict(found)
     for name in sorted(name for name in {*theirs, *ours} if theirs.get(name) != ours.get(name)):
         remedy = "with no container, workers need the very programs that are on your PATH"
         raise ExecError(f"a worker differs from this machine in its {name}", remedy)

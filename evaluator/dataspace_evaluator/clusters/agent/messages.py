@@ -13,7 +13,7 @@ from ...core import platform
 from ...core.digests import Digest
 from ...core.errors import DataspaceError, kind_name, kind_named
 from ...model.artifacts import Artifact, ArtifactRef, Dir, File
-from ...model.execs import Fingerprint, Outcome, Resources, RetryReason, Usage
+from ...model.execs import Facts, Outcome, Resources, RetryReason, Usage
 
 OPERATION = "dataspace"
 LAPSE = 60.0
@@ -62,7 +62,8 @@ class Start(Struct):
     """Small inputs, which are quicker to send than to share."""
     size: Resources
     memory_limit: int = 0
-    fingerprint: Fingerprint | None = None
+    machine_facts: Facts = ()
+    """The facts about the client's machine that are in the exec's key."""
     secrets: dict[bytes, bytes] = {}
     settings: dict[bytes, bytes] = {}
     logins: dict[str, dict[str, str]] = {}

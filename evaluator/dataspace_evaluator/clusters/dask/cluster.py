@@ -52,7 +52,9 @@ class DaskCluster:
         )
 
     def admit(self, spec: ExecSpec, losses: int) -> Capability:
-        return "here" if spec.is_for_this_machine else "container" if spec.image else "bare"
+        if spec.is_for_this_machine:
+            return "here"
+        return "container" if spec.runtime.is_shareable else "bare"
 
     def fit(self, need: Capability, size: Resources, input_size: int) -> Resources:
         if need == "here" and self._offers_local:

@@ -25,6 +25,7 @@ from ...core.errors import (
     UnavailableError,
     in_words,
 )
+from ...runtimes.host.fingerprint import own_search_path
 from ...runtimes.oci.registry_logins import login_for
 from ...storage.blobs.tiered import TieredStore
 from .. import software
@@ -77,7 +78,7 @@ class SchedulerConnection:
         self._context = Context(
             local, InputStager(store), self._loop, self._threads, _fresh_logins()
         )
-        self._path = local.programs.path
+        self._path = own_search_path()
         self._executors: dict[str, DaskExecutor] = {}
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._greeting: dict[str, float] = {}

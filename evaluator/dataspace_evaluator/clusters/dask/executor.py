@@ -69,7 +69,7 @@ class DaskExecutor:
         local, stager = self._context.local, self._context.stager
         start = Start(next(self._ids), b"", [], size, memory_limit)
         start.secrets, start.settings = local.secrets.of(spec), local.secrets.settings(spec)
-        start.fingerprint = None if spec.image else local.programs.fingerprint(spec)
+        start.machine_facts = local.machine_facts(spec)
         activity.spool = local.new_spool()
         return self._begin(self._do(start, spec, list(spec.inputs()), activity, stager.receive))
 

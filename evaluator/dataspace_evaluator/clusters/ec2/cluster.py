@@ -45,9 +45,9 @@ class Ec2Cluster:
         self._local.open(watcher)
 
     def admit(self, spec: ExecSpec, losses: int) -> Capability:
-        if not spec.image:
+        if not spec.runtime.is_shareable:
             return "here"
-        if not spec.image.locator:
+        if spec.image and not spec.image.locator:
             remedy = "push it to a registry, and name it by that"
             raise RefusedError(f"the image `{spec.image.name}` is only on this machine", remedy)
         if self._within_reach(spec.resources) != spec.resources:

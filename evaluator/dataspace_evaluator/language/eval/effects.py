@@ -153,7 +153,7 @@ class Inspect(Delayed):
 
 
 class FindImage(Lookup):
-    """The look-up of an image. Its value is an `Image`, or False to run on the host."""
+    """The look-up of an image. Its value is a `RuntimeChoice`."""
 
     __slots__ = ("_name",)
 

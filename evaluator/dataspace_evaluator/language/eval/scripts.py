@@ -8,7 +8,7 @@ from ...core.diagnostics import choose_from, printable
 from ...core.digests import digest_of
 from ...core.errors import RunError
 from ...model.artifacts import Dir, File, Kind, RemoteObject
-from ...model.execs import HOST, ExecSpec, Image, Inputs, Output, Step
+from ...model.execs import HOST, ExecSpec, Inputs, Output, RuntimeChoice, Step
 from ...model.filenames import parse_name, suffix_of_format
 from ..syntax import tree
 from ..syntax.lexer import decode_text, encode_text
@@ -69,10 +69,10 @@ class Template:
         )
         count = len(values)
 
-        def start(image: Image | bool, *known: Value) -> Value:
+        def start(choice: RuntimeChoice, *known: Value) -> Value:
             values = known[:count]
             spec = self._spec(
-                origin.permissions, image, values, dict(zip(options, known[count:], strict=True))
+                origin.permissions, choice, values, dict(zip(options, known[count:], strict=True))
             )
             node = Exec(self.exec_site, spec, self.texts, values)
             if not spec.network and origin.permissions:
@@ -87,7 +87,7 @@ class Template:
     def _spec(
         self,
         permissions: Permissions | None,
-        image: Image | bool,
+        choice: RuntimeChoice,
         values: Sequence[Value],
         options: dict[str, Value],
     ) -> ExecSpec:
@@ -109,7 +109,8 @@ class Template:
             refinements=self.refinements,
             names=tuple(sorted(names.items())),
             suffixes=tuple([each for each in self.suffixes if each[0] not in names]),
-            image=image if isinstance(image, Image) else None,
+            environment=choice.environment,
+            runtime=choice.runtime,
             aws=b"$aws" in options["image"],
             is_for_this_machine=options["image"] == HOST.encode(),
             links=tuple(source for value in values for source in _links_in(value)),
@@ -156,10 +157,12 @@ def _apply_permissions(permissions: Permissions, spec: ExecSpec) -> ExecSpec:
     This comes before the cache look-up, since the cache may hold what the same script gave to a
     module with more permissions.
     """
-    needs = {"host": not spec.image, "copy": spec.effect, "aws": spec.aws}
+    needs = {"host": spec.runtime.needs_host_grant, "copy": spec.effect, "aws": spec.aws}
     for grant in (*filter(needs.get, needs), *(f"secret:{name}" for name in spec.secrets)):
         permissions.require(grant)
-    return replace(spec, network=not spec.image or permissions.withheld_at("network") is None)
+    if spec.runtime.can_isolate_network and permissions.withheld_at("network") is not None:
+        return replace(spec, network=False)
+    return spec
 
 
 def _step(label: str, node: tree.Exec) -> Step:

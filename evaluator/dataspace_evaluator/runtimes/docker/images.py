@@ -46,7 +46,7 @@ class NoEngineError(UnavailableError):
     """There is no engine that this user can connect to, as opposed to one in trouble."""
 
 
-class Held(Struct, frozen=True):
+class LocalImage(Struct, frozen=True):
     """How to ask the engine for an image that it has."""
 
     id: str
@@ -73,7 +73,7 @@ class Images:
         self._connecting = threading.Lock()
         self._traits: EngineTraits | None = None
         self._resolved: dict[tuple[str, bool], Image] = {}
-        self._held: dict[str, Held] = {}
+        self._held: dict[str, LocalImage] = {}
         self._turns: dict[str, threading.Lock] = {}
 
     @contextmanager
@@ -107,7 +107,7 @@ class Images:
     def look_up(self, reference: Reference, platform: str, *, is_public: bool = False) -> Listing:
         return look_up(reference, platform, self.logins, self._listings, is_public=is_public)
 
-    def require(self, image: Image) -> Held:
+    def require(self, image: Image) -> LocalImage:
         """Make sure that the engine has this very image. Execs that share it pull it once."""
         with self._turns.setdefault(image.id, threading.Lock()):
             if image.id not in self._held:
@@ -120,7 +120,7 @@ class Images:
                         "so it runs only if Docker can emulate that"
                     )
                 entrypoint = (found.get("Config") or {}).get("Entrypoint") or ()
-                self._held[image.id] = Held(found["Id"], foreign, tuple(entrypoint))
+                self._held[image.id] = LocalImage(found["Id"], foreign, tuple(entrypoint))
             return self._held[image.id]
 
     def close(self) -> None:

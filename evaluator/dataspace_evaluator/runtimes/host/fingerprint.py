@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterator
 from functools import cache, cached_property, lru_cache
 
 from msgspec import Struct
@@ -10,46 +10,61 @@ from msgspec import Struct
 from ...core.digests import Digest, digest_of
 from ...core.errors import UnavailableError
 from ...model.artifacts import LocalPath
-from ...model.execs import ExecSpec, Fingerprint
+from ...model.execs import ExecSpec, Facts
 from ...storage.sources.stat_cache import StatCache, changed, is_untouched, local_file, local_place
 
 _WORD = re.compile(rb"[\w.+/-]+")
 _PACKAGE = re.compile(rb".*\.(?:dist-info|egg-info|egg-link|json)")
+_CACHED_SCRIPTS = 1024
 
 
 class _Program(Struct):
     fact: str
-    """Its digest, if it can be read."""
+    """The program's digest, or its size and time if it cannot be read."""
     place: LocalPath
 
 
+class _Software(Struct, frozen=True):
+    """What one script may use of the host."""
+
+    facts: Facts
+    programs: list[_Program]
+
+
+def own_search_path() -> bytes:
+    """Return this process's `PATH`, with absolute directories and no repeats."""
+    entries = map(os.fsencode, os.get_exec_path())
+    return b":".join(dict.fromkeys(os.path.abspath(entry) for entry in entries if entry))
+
+
 class HostPrograms:
-    """A view of the host that is taken once, and lasts for one run."""
+    """The host's programs and packages. Each is looked at once, and remembered for one run."""
 
     def __init__(self, stat_cache: StatCache, path: bytes = b"") -> None:
-        """`path` is the caller's, if that is another process."""
+        """`path` is the `PATH` of the scripts. By default it is this process's."""
         self._stat_cache = stat_cache
-        entries = map(os.fsencode, os.get_exec_path())
-        self.path = path or b":".join(dict.fromkeys(os.path.abspath(e) for e in entries if e))
+        self.path = path or own_search_path()
         self._listings = cache(_listings_on)
         self._packages = cache(_packages_on)
+        self._names = cache(self._names_on)
         self._find = cache(self._find_program)
-        self._survey = lru_cache(1024)(self._survey_script)
-        self._survey_words = cache(self._survey_candidates)
-        self._names = cache(lambda path: {n for _, names in self._listings(path) for n in names})
+        self._for_script = lru_cache(_CACHED_SCRIPTS)(self._software_for_script)
+        self._for_words = cache(self._software_for_words)
 
     @cached_property
     def bash(self) -> bytes:
+        """Return the path of the bash that runs scripts."""
         if not (found := self._find(b"bash", self.path)):
             raise UnavailableError("there is no `bash` on PATH", "scripts need it; install it")
         return found.place.path
 
-    def fingerprint(self, spec: ExecSpec) -> Fingerprint:
-        return self._survey(_text_of(spec), spec.env)[0]
+    def facts(self, spec: ExecSpec) -> Facts:
+        """Return the platform, the installed packages, and every program that the script names."""
+        return self._for_script(_text_of(spec), spec.env).facts
 
-    def confirm(self, spec: ExecSpec) -> None:
-        """Raise if a program is no longer the one in the key, lest its work be credited to that."""
-        for program in self._survey(_text_of(spec), spec.env)[1]:
+    def require_unchanged(self, spec: ExecSpec) -> None:
+        """Raise if a program is no longer the one in the key, which would get another's result."""
+        for program in self._for_script(_text_of(spec), spec.env).programs:
             if not is_untouched(program.place, os.stat(program.place.path)):
                 # A new hard link, such as package managers make, changes the stamp alone.
                 now = self._identify(program.place.path)
@@ -57,33 +72,37 @@ class HostPrograms:
                     raise changed(program.place)
                 program.place = now.place
 
-    def _survey_script(
-        self, text: bytes, env: tuple[tuple[bytes, bytes], ...]
-    ) -> tuple[Fingerprint, list[_Program]]:
+    def _software_for_script(self, text: bytes, env: tuple[tuple[bytes, bytes], ...]) -> _Software:
         path = dict(env).get(b"PATH", self.path)
         words = set(_WORD.findall(b" ".join([text, *(value for _, value in env)])))
         words |= {word[1:] for word in words if word.startswith(b"-")}  # As in `${TOOL:-sort}`.
-        # Scripts that differ only in a sample's name share what follows.
+        # Other words are dropped, so that scripts which differ in a sample's name share the rest.
         names = self._names(path)
-        return self._survey_words(frozenset(w for w in words if w in names or w[:1] == b"/"), path)
+        candidates = frozenset(word for word in words if word in names or word[:1] == b"/")
+        return self._for_words(candidates, path)
 
-    def _survey_candidates(
-        self, words: frozenset[bytes], path: bytes
-    ) -> tuple[Fingerprint, list[_Program]]:
+    def _software_for_words(self, words: frozenset[bytes], path: bytes) -> _Software:
         found = {word: self._find(word, path) for word in words}
         found[b"(shell)"] = self._find(b"bash", self.path)
-        programs = {os.fsdecode(w): program for w in sorted(found) if (program := found[w])}
+        programs = {os.fsdecode(word): each for word in sorted(found) if (each := found[word])}
         system = os.uname()
         facts = (
             ("platform", f"{system.sysname}/{system.machine}"),
             ("packages", self._packages(path)),
             *((f"program {word}", program.fact) for word, program in programs.items()),
         )
-        return Fingerprint(facts, hermetic=False), list(programs.values())
+        return _Software(facts, list(programs.values()))
+
+    def _names_on(self, path: bytes) -> set[bytes]:
+        return {name for _, names in self._listings(path) for name in names}
 
     def _find_program(self, word: bytes, path: bytes) -> _Program | None:
-        on_path = [d + b"/" + word for d, names in self._listings(path) if word in names]
-        for candidate in [word] if word.startswith(b"/") else on_path:
+        if word.startswith(b"/"):
+            candidates = [word]
+        else:
+            listings = self._listings(path)
+            candidates = [directory + b"/" + word for directory, names in listings if word in names]
+        for candidate in candidates:
             if os.path.isfile(candidate) and os.access(candidate, os.X_OK):
                 return self._identify(candidate)
         return None
@@ -103,7 +122,7 @@ def _text_of(spec: ExecSpec) -> bytes:
 
 
 def _directories(path: bytes) -> list[bytes]:
-    """A relative one would be looked for in the sandbox."""
+    """Return the absolute directories of a `PATH`. A relative one would be in the sandbox."""
     return [directory for directory in path.split(b":") if directory.startswith(b"/")]
 
 
@@ -112,21 +131,26 @@ def _listings_on(path: bytes) -> list[tuple[bytes, set[bytes]]]:
 
 
 def _packages_on(path: bytes) -> Digest:
-    return digest_of(b"\0".join(p for bin in _directories(path) for p in _packages_beside(bin)))
+    packages = (each for directory in _directories(path) for each in _packages_beside(directory))
+    return digest_of(b"\0".join(packages))
 
 
-def _packages_beside(bin: bytes) -> Iterable[bytes]:
-    """The names and versions of the Python and conda packages installed with these programs."""
-    prefix, name = os.path.split(bin)
-    prefixes = [prefix]
+def _packages_beside(directory: bytes) -> Iterator[bytes]:
+    """Yield the name and version of each Python or Conda package installed with these programs."""
+    parent, name = os.path.split(directory)
+    prefixes = [parent]
     if name == b"shims":  # pyenv's programs stand for those of its versions.
-        prefixes = [b"%s/versions/%s" % (prefix, v) for v in _names_in(prefix + b"/versions")]
+        prefixes = [b"%s/versions/%s" % (parent, each) for each in _names_in(parent + b"/versions")]
     for prefix in prefixes:
-        pythons = [n for n in _names_in(prefix + b"/lib") if n.startswith(b"python")]
-        places = [b"lib/%s/%s-packages" % (p, k) for p in pythons for k in (b"site", b"dist")]
-        for place in (*places, b"conda-meta"):
-            packages = filter(_PACKAGE.fullmatch, _names_in(prefix + b"/" + place))
-            yield from (place + b"/" + package for package in packages)
+        pythons = [each for each in _names_in(prefix + b"/lib") if each.startswith(b"python")]
+        sites = [
+            b"lib/%s/%s-packages" % (python, kind)
+            for python in pythons
+            for kind in (b"site", b"dist")
+        ]
+        for site in (*sites, b"conda-meta"):
+            packages = filter(_PACKAGE.fullmatch, _names_in(prefix + b"/" + site))
+            yield from (site + b"/" + package for package in packages)
 
 
 def _names_in(directory: bytes) -> list[bytes]:
