@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 ACTIVE := PATH="$(CURDIR)/$(BIN):$$PATH"
 
-.PHONY: install demo test lint bench
+.PHONY: install demo test test-fast lint docs bench
 
 install: .venv/.has-test .venv/.has-lint
 
@@ -12,6 +12,12 @@ demo: .venv/.has-dataspace
 
 test: .venv/.has-test
 	$(BIN)/python -m pytest -q -n auto
+
+test-fast: .venv/.has-test
+	$(BIN)/python -m pytest -q -n auto -m 'not service and not slow'
+
+docs: .venv/.has-dataspace
+	$(BIN)/python docs/generate_commands.py
 
 lint: .venv/.has-lint
 	$(BIN)/ruff check .
