@@ -100,7 +100,7 @@ def test_examples_with_docker(image):
         ("$ false | cat", "exited with 1"),
         ("$ echo a; false\n...", "exited with 1"),
         ("$ true\n[exit status 1]", "exited with 0"),
-        ("$ exit 2\n...\n[exit status 1]", "exited with 2"),
+        ("$ exit 2\n[exit status 1]", "exited with 2"),
         ("$ echo a\nb", "echo a"),
     ],
 )
