@@ -46,12 +46,13 @@ def describe_option(option: click.Option, context: click.Context) -> tuple[str, 
     elif not option.is_flag:
         placeholder = option.make_metavar(context).replace("INTEGER RANGE", "N")
         spelling = f"{spelling[:-1]} {placeholder}`"
-    sentences = [option.help or ""]
+    sentences = [help_text := option.help or ""]
     if option.required:
         sentences.append("It is required.")
-    if option.multiple:
+    if option.multiple and "repeated" not in help_text:
         sentences.append("It may be repeated.")
-    if not option.is_flag and isinstance(option.default, str | int | float) and option.default:
+    has_default = not option.is_flag and isinstance(option.default, str | int | float)
+    if has_default and option.default and "default" not in help_text:
         sentences.append(f"The default is `{option.default}`.")
     return spelling, " ".join(sentences)
 
