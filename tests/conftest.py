@@ -16,6 +16,18 @@ from support.server import Server, postgres_cluster
 
 _CLOUD_SETTINGS = "DATASPACE_REPOSITORY", "DATASPACE_ASSOC", "DATASPACE_CLUSTER"
 
+_SERVICE_FIXTURES = {
+    "browser",
+    "docker_engine",
+    "minio",
+    "moto",
+    "mount",
+    "new_postgres_database",
+    "registry",
+    "server",
+}
+"""A test needs a service if it uses one of these fixtures, directly or through another."""
+
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -29,6 +41,11 @@ settings.load_profile("seeded")
 def pytest_configure(config):
     config.addinivalue_line("markers", "service: needs root, a container engine or a server")
     config.addinivalue_line("markers", "slow: is too slow for `make test-fast`")
+
+
+def pytest_itemcollected(item):
+    if _SERVICE_FIXTURES.intersection(item.fixturenames):
+        item.add_marker("service")
 
 
 @pytest.hookimpl(wrapper=True)
@@ -53,6 +70,18 @@ def project(tmp_path, monkeypatch):
         monkeypatch.setenv(name, value)
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
     return directory
+
+
+@pytest.fixture(autouse=True)
+def _services_are_marked(request, monkeypatch):
+    """Fail an unmarked test that gets a service in a way that collection cannot see."""
+    if request.node.get_closest_marker("service"):
+        yield
+        return
+    complaint = "this test needs a service, so give it the marker `service`"
+    monkeypatch.setattr(Server, "start", lambda _: pytest.fail(complaint))
+    yield
+    assert not _SERVICE_FIXTURES.intersection(request.fixturenames), complaint
 
 
 @pytest.fixture
@@ -112,7 +141,7 @@ def image(docker_engine):
         yield name
 
 
-@pytest.fixture(params=["host", "docker"])
+@pytest.fixture(params=["host", pytest.param("docker", marks=pytest.mark.service)])
 def any_image(request):
     """For what must hold with and without a container."""
     return "host" if request.param == "host" else request.getfixturevalue("image")

@@ -106,6 +106,7 @@ def outcome(evaluate, target, params):
         return "fails"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_a_bundle_with_no_open_input_agrees_with_its_source(cli, seed):
     write({f"f{number}": "x" * number for number in range(FILES)})

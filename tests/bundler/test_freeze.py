@@ -112,6 +112,7 @@ def test_a_path_that_needs_contradictory_conditions_is_not_frozen(cli, source, f
     assert [data["url"] for data in manifest()["data"]] == frozen.split()
 
 
+@pytest.mark.slow
 def test_branching_at_every_call_takes_linear_time(cli):
     steps = (
         f"func f{i + 1}(n int) = if n > {i} {{ f{i}(n + 1) }} else {{ f{i}(n) }}" for i in range(60)

@@ -28,7 +28,7 @@ from support.in_process import App, submission
 ZEROS, ONES = "0" * 64, "1" * 64
 
 
-@pytest.fixture(params=["sqlite", "postgresql", "http"])
+@pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.service), "http"])
 def stores(request, home, tmp_path, monkeypatch):
     with ExitStack() as stack:
         settings = Settings(str(home))
@@ -171,7 +171,9 @@ def test_a_version_retires_once_it_is_not_pinned(catalog, publish):
 
 
 # A server does not take results from a publisher just because they are offered.
-@pytest.mark.parametrize("stores", ["sqlite", "postgresql"], indirect=True)
+@pytest.mark.parametrize(
+    "stores", ["sqlite", pytest.param("postgresql", marks=pytest.mark.service)], indirect=True
+)
 def test_the_first_results_stand_until_the_version_retires(stores, catalog):
     data = submission(stores, "a", b"0")
     first = [
@@ -213,7 +215,9 @@ def test_what_is_not_there_is_named(catalog, publish):
             call()
 
 
-@pytest.mark.parametrize("stores", ["sqlite", "postgresql"], indirect=True)
+@pytest.mark.parametrize(
+    "stores", ["sqlite", pytest.param("postgresql", marks=pytest.mark.service)], indirect=True
+)
 def test_the_migrations_build_the_tables_that_the_code_uses(stores):
     with stores.catalog._database.transaction() as connection:
         context = MigrationContext.configure(

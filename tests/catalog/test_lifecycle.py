@@ -214,6 +214,7 @@ def test_a_digest_leads_back_to_the_execs_that_made_it(cli):
     assert lines[:3] == ["main.Main", "  main.first", "    f (fb8e20fc)"]
 
 
+@pytest.mark.slow
 def test_racing_processes_each_get_a_version(cli):
     write({f"f{n}": str(n) for n in range(5)})
     with ExitStack() as stack:
@@ -222,6 +223,7 @@ def test_racing_processes_each_get_a_version(cli):
     assert [cli.ok("get", version, "-o", "-") for version in versions] == list("01234")
 
 
+@pytest.mark.slow
 def test_a_killed_publish_leaves_the_whole_version_or_none(cli, home):
     chance, outcomes = random.Random(0), set()
     for attempt in range(16):

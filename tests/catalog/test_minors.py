@@ -115,6 +115,7 @@ def importer(name, export, param):
     return "\n".join([*writer.aliases, made, use, both])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_a_minor_never_breaks_an_importer(cli, seed):
     rng, minors, refusals = random.Random(seed), 0, 0

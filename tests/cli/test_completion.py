@@ -18,6 +18,7 @@ def offered(*words):
     return done.stdout.split()
 
 
+@pytest.mark.slow
 def test_what_is_offered(cli):
     write({"pipe.rf": "param island = 1\nval Main = 1\nval Mass = 2", "broken.rf": "val"})
     assert offered("get", "") == []
@@ -37,6 +38,7 @@ def test_what_is_offered(cli):
     assert offered("get", "penguins/summary", "-o", "") == ["(paths)"]
 
 
+@pytest.mark.slow
 def test_the_tab_key_completes_past_a_colon_or_an_at_sign(cli):
     write({"pipe.rf": "param island = 1\nval Mass = 2", "out.csv": ""})
     cli.ok("publish", "a/b", "pipe.rf")

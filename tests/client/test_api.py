@@ -144,6 +144,7 @@ def test_a_store_that_was_deleted_starts_afresh(cli, home):
         assert cli.ok("get", "f", "-o", "-") == dataspace.get("f").read_text() == text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pool", [ThreadPoolExecutor, multiprocessing.get_context("fork").Pool])
 def test_threads_and_forks(pool, monkeypatch):
     write(

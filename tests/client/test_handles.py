@@ -23,7 +23,7 @@ func Count(table file(csv{n int})) = len(make("$/tables").Rows(table))
 """
 
 
-@pytest.fixture(params=["embedded", "server"])
+@pytest.fixture(params=["embedded", pytest.param("server", marks=pytest.mark.service)])
 def handle(request):
     if request.param == "server":
         request.getfixturevalue("server")

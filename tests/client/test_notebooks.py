@@ -4,6 +4,7 @@ import shutil
 
 import nbclient
 import nbformat
+import pytest
 
 import dataspace
 from support import ROOT, write
@@ -14,6 +15,7 @@ def outputs_of(notebook):
     return [output for cell in notebook.cells for output in cell.get("outputs", ())]
 
 
+@pytest.mark.slow
 def test_the_example_finds_fetches_plots_and_publishes():
     shutil.copytree(ROOT / "examples/penguins", ".", dirs_exist_ok=True)
     shown = [output.get("data", {}) for output in outputs_of(nbformat.read("explore.ipynb", 4))]
@@ -28,6 +30,7 @@ def test_the_example_finds_fetches_plots_and_publishes():
     ]
 
 
+@pytest.mark.slow
 def test_a_long_call_shows_its_progress_in_its_cell():
     write({"m.rf": 'val Main = exec(image := "host") (out file) {" sleep 1.5 > {{out}} "}'})
     cell = nbformat.v4.new_code_cell('import dataspace\n_ = dataspace.run("m.rf")')

@@ -76,7 +76,7 @@ def test_ints_stay_exact_inside_lists_and_records():
 
 
 @pytest.mark.parametrize("format", ["csv", "parquet"])
-@pytest.mark.parametrize("is_served", [False, True])
+@pytest.mark.parametrize("is_served", [False, pytest.param(True, marks=pytest.mark.service)])
 def test_a_data_frame_can_be_a_param(format, is_served, request):
     if is_served:
         request.getfixturevalue("server")

@@ -82,6 +82,7 @@ AS_WRITTEN = (
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("through_proxy", [False, True])
 def test_a_url_is_requested_as_it_was_written(cli, monkeypatch, through_proxy):
     targets = {path: path for path in AS_WRITTEN}

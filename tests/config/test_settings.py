@@ -51,6 +51,7 @@ def test_a_bad_file_is_named(cli, content, cause):
     assert "dataspace.toml" in message
 
 
+@pytest.mark.service
 def test_a_strangers_file_is_refused(cli):
     if os.getuid():
         pytest.skip("needs the right to give a file away")

@@ -4,6 +4,7 @@ import os
 import tempfile
 from pathlib import Path
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -54,6 +55,7 @@ def source(program, prefix, tally):
     return "\n".join([*lines, f"val Main = [{', '.join(names[-2:])}]"])
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(st.lists(nodes, min_size=2, max_size=6), st.lists(edits, min_size=2, max_size=5))
 def test_edits(cli, project, monkeypatch, program, changes):

@@ -76,6 +76,7 @@ def test_a_rebuild_that_fails_is_reported(cli):
     assert "main.a: the script failed" in cli.fails("run", "main.rf:Both")
 
 
+@pytest.mark.slow
 def test_an_exec_that_writes_what_it_read_is_rebuilt_from_its_source(cli):
     write({"main.rf": """
         func copy(f file, n int) = exec(image := "host") (out file) {" cp {{f}} {{out}} # {{n}} "}

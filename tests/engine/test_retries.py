@@ -72,6 +72,7 @@ def little_memory():
         group.rmdir()
 
 
+@pytest.mark.service
 def test_a_kill_on_the_host_is_noticed_and_a_neighbour_is_not_blamed(little_memory):
     victim = f"[ -e killed ] || {{ {hog(400)} || true; touch killed; }}; echo victim >> ran"
     module(f'(sh("{victim}"), sh("{until("[ -e killed ]")}; echo neighbour >> ran"))')
@@ -100,6 +101,7 @@ def holder(megabytes):
     return f"python -S hold-{megabytes}.py"
 
 
+@pytest.mark.service
 def test_a_kill_is_noticed_though_a_process_as_large_lives_on(little_memory):
     twins = (
         f"{holder(70)} || true & {holder(72)} || true & {until('[ -e holds-70 -a -e holds-72 ]')}"

@@ -67,6 +67,7 @@ def test_a_fold_deeper_than_the_recursion_limit(cli):
     assert cli.ok("run", "main.rf") == "30000"
 
 
+@pytest.mark.slow
 def test_a_long_chain_of_execs(cli):
     step = one_exec("echo $(($(< {{f}}) + 1)) > {{out}}")
     step = step.replace("val Main", "func step(f file, n int)")

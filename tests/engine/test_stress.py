@@ -67,6 +67,7 @@ def run_until_no_effect_is_stale(cli, *arguments):
     pytest.fail(outcome.err)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(int(os.environ.get("STRESS_SEEDS", "4"))))
 def test_no_result_mixes_generations(cli, home, seed):
     choices = random.Random(seed)

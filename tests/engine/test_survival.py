@@ -39,6 +39,7 @@ def ran():
     return Path("ran").read_text().split()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.usefixtures("program")
 def test_kills_at_random_moments(cli, home, seed):
@@ -70,6 +71,7 @@ def test_a_killed_run_resumes_where_it_was(cli):
     assert ran() == ["first", "second", "second"]
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("program")
 def test_runs_that_share_execs_run_each_once(cli, home):
     with ExitStack() as stack:
@@ -83,6 +85,7 @@ def test_runs_that_share_execs_run_each_once(cli, home):
     assert not os.listdir(home / "tmp")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["killed", "failed"])
 def test_a_waiting_run_takes_over(ending):
     module(f'sh("if mkdir first; then {until("[ -e fail ]")}; false; fi")')
@@ -94,6 +97,7 @@ def test_a_waiting_run_takes_over(ending):
             assert second.wait() == 0
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("program")
 def test_collecting_beside_live_runs_and_publishers_takes_nothing_of_theirs(cli):
     data = {f"{n}": f"{n:0{n * 1000}}" for n in range(1, 150)}

@@ -43,6 +43,7 @@ def files_in(value, selector=""):
     return {s: text for k, v in members for s, text in files_in(v, f"{selector}/{k}").items()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(12))
 def test_all_readers_agree(cli, home, seed):
     draw = random.Random(seed)

@@ -55,6 +55,7 @@ def nested(outer, wrapper, inner, depth):
     return outer.format(before * depth + inner + after * depth)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("text", "printed"), LARGE.values(), ids=LARGE)
 def test_large_programs(language, text, printed):
     assert language.prints(text) == printed

@@ -97,6 +97,7 @@ def assert_arrives(template, text):
     assert not os.path.exists("marker")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", PLACES)
 @settings(max_examples=40)
 @given(before=st.sampled_from(ORDINARY), wrapper=st.sampled_from(WRAPPERS), text=texts)

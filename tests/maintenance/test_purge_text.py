@@ -59,6 +59,7 @@ def imports(cli):
     cli.ok("publish", "names", "names.rf", "--materialize")
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("imports")
 @pytest.mark.parametrize("route", ROUTES)
 def test_no_cell_is_left_and_other_work_stays(cli, home, route):

@@ -184,6 +184,7 @@ def test_a_lock_file_is_obeyed_or_refused_but_never_ignored(cli, change, message
         assert cli.ok("get", "data", "-o", "-") == "one"
 
 
+@pytest.mark.service
 def test_a_strangers_lock_in_a_public_directory_chooses_no_version(cli):
     if os.getuid():
         pytest.skip("needs the right to give a file away")

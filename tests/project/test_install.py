@@ -43,6 +43,7 @@ def git_url(dist, tmp_path):
     return f"git+file://{source}"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("origin", ["wheel", "git_url"])
 def test_it_publishes_and_fetches(origin, request, tmp_path):
     prefix = tmp_path / "venv"

@@ -148,6 +148,7 @@ def test_a_converted_module_has_no_warning(cli, command):
     assert "serial" not in cli("check", "m.rf").err
 
 
+@pytest.mark.slow
 def test_many_steps_of_one_name_and_many_images():
     images = "".join(f"- {{image: a/i{n}}}\n" for n in range(3000))
     steps = "  - &s {name: a, environment: i7, commands: a}\n" + "  - *s\n" * 9999

@@ -12,7 +12,7 @@ from reana.workflows import run, workflow
 from support import engine, read_tree, write
 
 
-@pytest.fixture(params=["docker", "host"])
+@pytest.fixture(params=[pytest.param("docker", marks=pytest.mark.service), "host"])
 def runtime(request):
     """An image, and the options to run it with."""
     is_docker = request.param == "docker"

@@ -35,6 +35,7 @@ def test_a_result_does_not_depend_on_whether_the_last_command_was_cached(cli, is
     assert run(cli)[0] == {"a": "1\n2\n", "b": "1\n2\n"}
 
 
+@pytest.mark.service
 @pytest.mark.parametrize("cached", [None, "s1", "s2", "s3"])
 def test_a_file_is_newer_than_those_that_earlier_commands_wrote(cli, any_image, lent, cached):
     make = "for f in d/a d/b prog z; do [ $$f -nt prog ] && echo $$f; done > newer; true"
@@ -45,6 +46,7 @@ def test_a_file_is_newer_than_those_that_earlier_commands_wrote(cli, any_image, 
     assert run(cli)[0]["newer"] == "d/a\n"
 
 
+@pytest.mark.service
 @pytest.mark.parametrize("is_resumed", [False, True])
 @pytest.mark.parametrize(
     ("change", "look", "seen"),
@@ -97,6 +99,7 @@ def test_times_from_a_clock_that_is_ahead_are_moved_into_the_past():
     assert [each.mtime for each in before_now(given, 100).values()] == [80, 100, 900]
 
 
+@pytest.mark.service
 def test_every_command_borrows_its_large_files(cli, lent):
     count = "stat -c %h d/a made >> links"
     workflow("cp d/a made; echo >> made", "true", count, count, inputs=lent)
@@ -104,6 +107,7 @@ def test_every_command_borrows_its_large_files(cli, lent):
     assert run(cli)[0]["links"].split() == ["2"] * 4
 
 
+@pytest.mark.service
 def test_a_damaged_blob_is_not_lent(cli, home, lent):
     for version in (1, 2):
         workflow("tr x y < d/a > made", f"tr -d y < made > rest # {version}", inputs=lent)
@@ -126,6 +130,7 @@ def test_a_write_through_a_memory_map_is_seen(cli, mount, monkeypatch):
     assert run(cli)[0] == {"a": "2\n"}
 
 
+@pytest.mark.service
 @pytest.mark.parametrize(
     ("command", "left"),
     [
@@ -146,6 +151,7 @@ def test_what_a_command_does_to_lent_files_carries_over(cli, any_image, lent, co
     assert " ".join(f"{path}:{text[0]}" for path, text in sorted(files.items())) == left
 
 
+@pytest.mark.service
 def test_a_link_in_place_of_lent_files_is_not_followed(cli, any_image, lent, tmp_path):
     (outside := tmp_path / "outside").mkdir()
     os.mknod(outside / "a", stat.S_IFCHR, 0)
@@ -154,6 +160,7 @@ def test_a_link_in_place_of_lent_files_is_not_followed(cli, any_image, lent, tmp
     assert os.listdir(outside) == ["a"]
 
 
+@pytest.mark.service
 def test_a_lent_file_that_cannot_be_put_back_is_not_left_out(cli, lent, monkeypatch):
     def link(*paths, dst_dir_fd=None, link=os.link):
         if dst_dir_fd:
@@ -165,6 +172,7 @@ def test_a_lent_file_that_cannot_be_put_back_is_not_left_out(cli, lent, monkeypa
     assert "Too many links" in cli.fails("run", "reana.yaml")
 
 
+@pytest.mark.service
 def test_a_retry_starts_from_the_workspace_as_it_was(cli, lent, no_pauses, tmp_path):
     once = f"test -e {tmp_path}/tried || {{ touch {tmp_path}/tried; rm d/b; exit 75; }}"
     workflow("echo 1 > n", f"echo 2 >> n; echo >> d/a; {once}", inputs=lent)

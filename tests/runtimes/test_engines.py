@@ -26,6 +26,7 @@ def outputs():
     return {str(p.relative_to("got")): p.read_text() for p in Path("got").rglob("*") if p.is_file()}
 
 
+@pytest.mark.service
 @pytest.mark.parametrize("kind", COMMANDS)
 def test_an_engine_gives_what_docker_gives_and_leaves_nothing(kind, monkeypatch):
     script = COUNT + "; mkdir -m 700 {{out}}/d; echo x > {{out}}/d/f"

@@ -104,7 +104,7 @@ class Bench:
         return transfer.read_blob(self.store, printed.digest), *loaded
 
 
-@pytest.fixture(params=["on_this_machine", "on_dask"])
+@pytest.fixture(params=["on_this_machine", pytest.param("on_dask", marks=pytest.mark.service)])
 def bench(request, any_image):
     return Bench(*request.getfixturevalue(request.param), any_image)
 

@@ -14,6 +14,8 @@ from support.engine import as_json, one_exec
 
 INPUTS = 'val f = file("data/sub/a")\nval d = dir("data")'
 
+pytestmark = pytest.mark.service  # An overlay needs a container, or root.
+
 
 @pytest.fixture
 def prepare(any_image):

@@ -47,7 +47,12 @@ class Subject:
         return transfer.read_blob(self.store, outcome.outputs[0].digest)
 
 
-@pytest.fixture(params=RUNTIMES, ids=lambda info: info.name)
+@pytest.fixture(
+    params=[
+        pytest.param(info, id=info.name, marks=[pytest.mark.service] if info.runs_images else [])
+        for info in RUNTIMES
+    ]
+)
 def runtime(request, home):
     info = request.param
     image = request.getfixturevalue("image") if info.runs_images else None

@@ -5,6 +5,7 @@ import pytest
 from dataspace_evaluator.sandbox.scratch import remove_tree
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "depth"), [("d", 2500), ("d" * 255, 40)], ids=["deep", "long"])
 def test_a_tree_deeper_than_the_longest_path_is_removed(tmp_path, monkeypatch, name, depth):
     (tmp_path / "kept").write_text("kept")

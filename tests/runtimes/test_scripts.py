@@ -205,6 +205,7 @@ def test_the_docker_socket_is_refused(cli):
     assert "`$docker` in an image name is refused" in cli.fails("run", "main.rf")
 
 
+@pytest.mark.slow
 def test_a_dir_of_many_files_goes_out_of_one_exec_and_into_another(cli, any_image):
     fill = one_exec("cd {{out}}; for i in {1..3000}; do echo $i > $i; done", "out dir", any_image)
     count = one_exec("cat {{many}}/* | sort -u | wc -l > {{out}}", image=any_image)

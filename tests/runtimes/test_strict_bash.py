@@ -231,6 +231,7 @@ def test_tracing_shows_only_the_scripts_own_commands():
     assert "_ds" not in log
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("script", "printed"),
     [

@@ -24,7 +24,7 @@ DIGEST = digest_of(SECRET)
 IMPORTER = 'val Main = make("dataspace://secret/data").Main'
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
+@pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.service)])
 def app(request, tmp_path):
     is_sqlite = request.param == "sqlite"
     database = "" if is_sqlite else request.getfixturevalue("new_postgres_database")()
@@ -236,6 +236,7 @@ def test_a_caller_without_a_token_may_send_little(tmp_path):
         assert "`ref`: Missing" in refusal(app.call("POST jobs", app.token("read"), data=data))
 
 
+@pytest.mark.slow
 @on_sqlite
 @pytest.mark.parametrize("limit", ["MAX_CPU_SECONDS", "MAX_MEMORY", "MAX_INTERFACE_SIZE"])
 def test_a_check_that_costs_too_much_is_refused(app, monkeypatch, limit):

@@ -24,7 +24,10 @@ MARKED_TOOL = "param n int\n" + HONEST.replace('"host"', '"host", nondeterminist
 HOST_COPY = '\nval Host = exec(image := "host") (out file) {" %s > {{out}} "}\n'
 CLAIM = "its publisher's claim"
 
-on_both_databases = pytest.mark.parametrize("app", ["sqlite", "postgresql"], indirect=True)
+pytestmark = pytest.mark.slow
+on_both_databases = pytest.mark.parametrize(
+    "app", ["sqlite", pytest.param("postgresql", marks=pytest.mark.service)], indirect=True
+)
 
 
 def importer(arguments=""):

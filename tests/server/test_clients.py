@@ -309,6 +309,7 @@ def test_gc_on_the_server_keeps_what_versions_and_jobs_need(cli, server, elsewhe
     assert (cli.ok("get", "kept/tree:Main/x.txt", "-o", "-"), cli("fsck").status) == ("x", 0)
 
 
+@pytest.mark.service
 def test_fetched_pins_work_with_the_server_down(cli, tmp_path, monkeypatch):
     write(FILES)
     with Server(tmp_path / "server") as server:

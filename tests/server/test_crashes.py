@@ -15,6 +15,7 @@ from support.server import Server
 CLIENTS, KILLS, BETWEEN_KILLS = 50, 2, 30
 
 
+@pytest.mark.service
 @pytest.mark.parametrize("database", ["sqlite", "postgresql"])
 def test_no_acknowledged_version_is_lost(request, tmp_path, database):
     url = "" if database == "sqlite" else request.getfixturevalue("new_postgres_database")()

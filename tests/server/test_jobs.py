@@ -169,6 +169,7 @@ def expire_leases(server):
             stores.jobs._change(job, leased_until=0)
 
 
+@pytest.mark.service
 @pytest.mark.parametrize("database", ["sqlite", "postgres"])
 def test_a_job_survives_its_server_and_its_worker(cli, tmp_path, monkeypatch, request, database):
     url = request.getfixturevalue("new_postgres_database")() if database == "postgres" else ""
@@ -197,6 +198,7 @@ def test_a_job_survives_its_server_and_its_worker(cli, tmp_path, monkeypatch, re
             assert waiting.communicate(timeout=60)[0] == "1\n"
 
 
+@pytest.mark.service
 @pytest.mark.parametrize(("limit", "source", "excess"), [
     ("--max-seconds=1", "len([0 | a <- r, b <- r, c <- r, if a < 0])", "of processor time"),
     ("--max-memory=128", "len([[a, b] | a <- r, b <- r])", "128 MiB of memory"),
@@ -244,6 +246,7 @@ def test_a_publish_that_will_be_denied_uploads_nothing(server):
         assert stores.blobs.missing([hashlib.sha256(b"unwelcome").hexdigest()])
 
 
+@pytest.mark.service
 def test_a_server_ignores_the_settings_of_a_client(cli, tmp_path, monkeypatch):
     server = Server(tmp_path / "server")
     server.environment |= {"DATASPACE_URL": server.url, "DATASPACE_FROZEN": "1"}

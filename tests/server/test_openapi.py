@@ -31,7 +31,9 @@ def as_msgpack(_, value):
     return msgpack.encode([getattr(value, "data", repr(value))])
 
 
-@pytest.fixture(scope="module", params=["sqlite", "postgresql"])
+@pytest.fixture(
+    scope="module", params=["sqlite", pytest.param("postgresql", marks=pytest.mark.service)]
+)
 def app(request, tmp_path_factory):
     is_sqlite = request.param == "sqlite"
     database = "" if is_sqlite else request.getfixturevalue("new_postgres_database")()
@@ -46,6 +48,7 @@ def app(request, tmp_path_factory):
         yield app
 
 
+@pytest.mark.slow
 def test_odd_queries_and_forms_on_pages(app):
     pages = {
         "/search?": "q cursor",
@@ -78,6 +81,7 @@ def test_odd_queries_and_forms_on_pages(app):
             assert answer.status_code < 500, (field, text)
 
 
+@pytest.mark.slow
 def test_schemathesis_finds_no_server_error(app):
     schema = schemathesis.openapi.from_wsgi("/openapi.json", app.flask)
     refs = ["a/data", "a/dir@1", "a/table@1.0"]

@@ -27,7 +27,7 @@ val Main = exec(image := "host", env := ["W": who]) (out file) {" echo "$W"; ech
 JANE = digest_of(b"Jane!\n")
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
+@pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.service)])
 def app(request, tmp_path):
     is_sqlite = request.param == "sqlite"
     database = "" if is_sqlite else request.getfixturevalue("new_postgres_database")()
@@ -161,7 +161,7 @@ def test_a_local_run_gets_what_was_served_to_another_for_the_same_params(app, cl
         assert cli.ok("run", "use.rf", "-o", "-", "--cached-only") == "Jane!"
 
 
-@pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
+@pytest.mark.parametrize("kind", ["sqlite", pytest.param("postgresql", marks=pytest.mark.service)])
 def test_the_jobs_of_the_first_schema_go_to_their_first_callers(request, tmp_path, kind):
     is_sqlite = kind == "sqlite"
     url = (

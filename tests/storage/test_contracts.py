@@ -56,13 +56,21 @@ def dynamodb_action_cache(aws, s3, s3_repository):
     return DynamoActionCache(f"dynamodb://{s3.name}", s3_repository())
 
 
-@pytest.fixture(params=["disk_repository", "s3_repository"])
+@pytest.fixture(
+    params=["disk_repository", pytest.param("s3_repository", marks=pytest.mark.service)]
+)
 def connect(request):
     """Each call gives a new client of one repository."""
     return request.getfixturevalue(request.param)
 
 
-@pytest.fixture(params=["local_action_cache", "s3_action_cache", "dynamodb_action_cache"])
+@pytest.fixture(
+    params=[
+        "local_action_cache",
+        pytest.param("s3_action_cache", marks=pytest.mark.service),
+        pytest.param("dynamodb_action_cache", marks=pytest.mark.service),
+    ]
+)
 def action_cache(request):
     return request.getfixturevalue(request.param)
 

@@ -18,6 +18,7 @@ def reads(monkeypatch):
     return reads
 
 
+@pytest.mark.service
 @pytest.mark.parametrize(
     "make",
     [

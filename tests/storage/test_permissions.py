@@ -109,6 +109,7 @@ def run_as(user, *args, group=GROUP):
     return subprocess.run(command, capture_output=True, text=True, umask=0o077)
 
 
+@pytest.mark.service
 def test_every_member_of_the_group_can_do_everything(open_home):
     open_home.chmod(0o2775)
     for user, command in [
@@ -123,6 +124,7 @@ def test_every_member_of_the_group_can_do_everything(open_home):
     assert "cannot write to" in run_as(STRANGER, "publish", "c", "a").stderr
 
 
+@pytest.mark.service
 def test_a_member_reads_anothers_live_log_and_is_told_what_a_purge_cannot_search(open_home):
     open_home.chmod(0o2770)
     write({"m.rf": one_exec("echo said; sleep 600")})
@@ -140,6 +142,7 @@ def test_a_member_reads_anothers_live_log_and_is_told_what_a_purge_cannot_search
             run.terminate()
 
 
+@pytest.mark.service
 def test_neither_another_user_nor_root_locks_the_owner_out(cli, open_home):
     cli.ok("publish", "a", "a")
     assert "cannot write to" in run_as(MEMBER, "publish", "b", "b").stderr
@@ -147,6 +150,7 @@ def test_neither_another_user_nor_root_locks_the_owner_out(cli, open_home):
     assert done.stdout == "b@1.0\n", done.stderr
 
 
+@pytest.mark.service
 def test_a_member_runs_a_container_on_a_large_blob_of_the_owners(open_home, image):
     open_home.chmod(0o2775)
     os.chown(open_home, OWNER, engine_group := os.stat(DOCKER_SOCKET).st_gid)

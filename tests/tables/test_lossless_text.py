@@ -91,6 +91,7 @@ TYPED = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("cells", "expected"), [*zip(TEXT, TEXT, strict=True), *TYPED], ids=str)
 def test_a_column_is_read_alike_whether_its_telling_cell_is_early_or_late(cells, expected):
     found = column(cells)

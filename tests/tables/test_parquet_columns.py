@@ -133,7 +133,7 @@ UPDATES = [
 ]
 
 
-@pytest.mark.parametrize("is_served", [False, True])
+@pytest.mark.parametrize("is_served", [False, pytest.param(True, marks=pytest.mark.service)])
 @pytest.mark.parametrize(
     "is_listed", [True, False], ids=["typed now", "typed by the first release"]
 )

@@ -428,12 +428,14 @@ def test_a_web_page_that_is_called_a_workbook_is_no_table(cli):
     assert "save it from Excel" in cli.fails("publish", "t", "t.xls")
 
 
+@pytest.mark.slow
 def test_a_wide_table_with_a_late_surprise():
     names, row = [f"g{n}" for n in range(2100)], ["1"] * 2100
     found = columns(as_text([names, *[row] * 120, ["NA", *row[2:], "2.5"]]))
     assert [found[name][-1] for name in ("g0", "g1", "g2099")] == [None, 1, 2.5]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "row",
     ["x" + '"' * (5 << 20) + "\t", "\t".join(['"' + ("x" * 999 + "\n") * 5000 + 'x"'] * 2)],
@@ -466,6 +468,7 @@ def test_the_store_may_be_anywhere(cli, tmp_path, monkeypatch):
     assert dataspace.get("t").read_text() == "a,b\n1,x\n"
 
 
+@pytest.mark.slow
 @settings(max_examples=15)
 @given(st.data())
 def test_a_fast_pattern_converts_a_cell_as_its_parser_does(data):
@@ -532,6 +535,7 @@ CELLS = st.sampled_from(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(
     st.lists(

@@ -79,6 +79,7 @@ def test_pages_of_a_dir_list_each_child_once(paths, draw):
     assert sorted(seen) == sorted(wanted)
 
 
+@pytest.mark.slow
 def test_pages_and_ranges_of_large_values_read_little(cli):
     Path("report").write_bytes(LINE * 400_000)
     Path("many.rf").write_text(
