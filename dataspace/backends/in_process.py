@@ -12,7 +12,7 @@ from dataspace_evaluator.storage.blobs import transfer
 
 from ..evaluation.evaluate import Evaluation, Request
 from ..evaluation.plain_data import read_plain_data
-from ..evaluation.results import WantedPart
+from ..evaluation.results.parts import WantedPart
 from ..stores import Stores
 from .protocol import Deliver, Evaluated
 

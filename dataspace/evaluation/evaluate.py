@@ -32,7 +32,10 @@ from .executions import Executions
 from .executors import engine_services
 from .first_release import FirstRelease
 from .options import RunOptions
-from .results import ImportedPart, ResultRecorder, WantedPart
+from .results.parts import ImportedPart, WantedPart
+from .results.reader import ResultReader
+from .results.recorder import ResultRecorder
+from .results.scopes import Scopes
 from .targets import Program
 
 
@@ -73,18 +76,28 @@ class Evaluation:
         self._effects = Effects(request.effect_log)
         first_release = FirstRelease(stores.storage)
         self._executions = Executions(stores.catalog_cache, first_release)
+        sources = stores.sources()
+        self._scopes = Scopes(stores.catalog_cache, sources)
+        self._reader = ResultReader(
+            scopes=self._scopes,
+            executions=self._executions,
+            blobs=stores.blobs,
+            sources=sources,
+            counts=progress.counts,
+        )
         self._recorder = ResultRecorder(
-            stores.catalog_cache,
-            stores.blobs,
-            stores.sources(),
-            progress.counts,
-            stores.preserve,
-            self._executions,
+            reader=self._reader,
+            scopes=self._scopes,
+            executions=self._executions,
+            catalog_cache=stores.catalog_cache,
+            blobs=stores.blobs,
+            sources=sources,
+            preserve=stores.preserve,
+            unpublished=program.name if request.is_unpublished else "",
         )
         self._journal = RunJournal(
             stores.database, program.run(request.command, request.params, progress.counts)
         )
-        self._recorder.unpublished = program.name if request.is_unpublished else ""
 
     @property
     def run(self) -> Run:
@@ -103,12 +116,12 @@ class Evaluation:
     @property
     def params_digest(self) -> Digest | None:
         """The digest that the target's results are recorded under, if it has any."""
-        return self._recorder.params_of(self._request.program.name)
+        return self._scopes.params_of(self._request.program.name)
 
     @property
     def is_final(self) -> bool:
         """Whether a published name that has been evaluated is sure to give the same again."""
-        return self._recorder.is_final
+        return self._reader.is_final
 
     def evaluate(
         self,
@@ -121,7 +134,8 @@ class Evaluation:
         served. It returns whether the server has recorded the part.
         """
         asked: list[WantedPart] = []
-        recorder, build = self._recorder, self._builder(self._recorder.serve)
+        reader, recorder = self._reader, self._recorder
+        build = self._builder(reader.serve)
 
         def with_what_is_served() -> Value:
             return when(Site(), (build(),), lambda found: (*found, recorder.artifacts_to_record()))
@@ -135,18 +149,18 @@ class Evaluation:
                 value, type, _ = engine.evaluate(with_what_is_served, commit_and_deliver)
             except (NotFoundError, DamagedError):
                 engine.close()
-                recorder.distrust_lost()
+                reader.restart_if_bytes_lost()
                 raise
             except RunError as error:
                 engine.close()  # The server may take long, so nothing is left running meanwhile.
-                parts = [part for part in recorder.parts_in_doubt() if part not in asked]
+                parts = [part for part in reader.unrepeatable_parts() if part not in asked]
                 asked.extend(parts)
                 if not (ask_server and parts and all(map(ask_server, parts))):
                     raise
-                recorder.forget_what_was_recorded()
+                self._scopes.clear()
                 raise Restart(RestartReason.SERVER_RECORDED_RESULT) from error
             if engine.has_open_inputs:
-                recorder.is_final = False
+                reader.is_final = False
             return value, type
 
         with self._journal:
@@ -157,11 +171,11 @@ class Evaluation:
     def plan(self) -> tuple[Plan, Run]:
         """With the run that it would be."""
         with self._engine() as engine:
-            return engine.plan(self._builder(self._recorder.serve)), self._journal.run
+            return engine.plan(self._builder(self._reader.serve)), self._journal.run
 
     def verify(self) -> list[Comparison]:
         """The target's own execs run, even if its results are on record. Its imports' do not."""
-        serve = self._recorder.serve
+        serve = self._reader.serve
         build = self._builder(
             lambda loaded, o, *rest: serve(loaded, o, *rest) if o.depth else rest[1]
         )
@@ -190,7 +204,7 @@ class Evaluation:
         interpreter = Interpreter(stores.notify, serve=serve, permissions=permissions)
 
         def build() -> Value:
-            self._recorder.begin()
+            self._reader.begin()
             exports = interpreter.run(program.loaded, params)
             root = exports if members else exports[program.member]
             found = select(root, type, program.target.selectors)

@@ -55,7 +55,7 @@ class Executions:
         """Forget what was looked up, for a new evaluation of the program."""
         self.replaying: set[str] = set()
         """These versions are repeating what release 0.1 served, to find the execs behind it."""
-        self.lost = ""
+        self.unrepeatable = ""
         """This is a version with an execution that could not be repeated, if there is one."""
         self._owners: dict[Origin, Owner] = {}
         self._ids: dict[Exec, Digest] = {}
@@ -91,7 +91,7 @@ class Executions:
         }
 
     def mismatch(self, node: Exec, execution: Execution) -> DataspaceError:
-        self.lost = execution.version
+        self.unrepeatable = execution.version
         return RunError(
             f"{execution.version} has served results that rest on an output of {node.step.label}. "
             "That output is not in this store, and the exec now gives other bytes",
@@ -109,7 +109,7 @@ class Executions:
         }
         for node, _ in execs_behind(fresh) if doubts else ():
             if (key := self._key_of(node)) in doubts:
-                self.lost = key[0]
+                self.unrepeatable = key[0]
                 raise RunError(
                     f"{doubts[key]} was served by an earlier release and now comes out different. "
                     f"It shares {node.step.label} with this result, so the two might not match",

@@ -18,7 +18,7 @@ from dataspace_evaluator.language.types.modules import Interface
 from ..catalog.protocol import Result
 from ..evaluation.encoding import is_data
 from ..evaluation.evaluate import Evaluation, Request
-from ..evaluation.results import ImportedPart
+from ..evaluation.results.parts import ImportedPart
 from ..evaluation.targets import Program, Target
 
 OBSTACLES = DeniedError, NotFoundError, UnavailableError

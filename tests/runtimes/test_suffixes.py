@@ -14,7 +14,7 @@ from msgspec import convert
 from msgspec.structs import replace
 
 import dataspace
-from dataspace.evaluation import results
+from dataspace.evaluation.results import recorder, scopes
 from dataspace_bundler.bundle import freeze
 from dataspace_evaluator.model.filenames import Suffix, suffix_of, suffix_of_url
 from dataspace_evaluator.storage.blobs.disk import LARGE_SIZE
@@ -231,10 +231,10 @@ def test_only_a_result_that_was_served_for_bytes_alone_ignores_the_suffix(cli, m
     write(FILES | {"main.rf": f"{NAME_OF_PARAM}\n{later}", "bare": "same", "other.csv": "other"})
     with monkeypatch.context() as first_release:
         first_release.setattr(freeze, "FORMAT", 1)
-        param_key = results._param_key
-        first_release.setattr(results, "_param_key", lambda v, t, _: param_key(v, t, False))
+        param_key = scopes._param_key
+        first_release.setattr(scopes, "_param_key", lambda v, t, _: param_key(v, t, False))
         first_release.setattr(
-            results, "_with_executions", lambda rs, _: [replace(r, executions=None) for r in rs]
+            recorder, "_with_executions", lambda rs, _: [replace(r, executions=None) for r in rs]
         )
         cli.ok("publish", "tool", "main.rf")
         assert cli.ok("get", "tool", "-f", "bare", "-o", "-") == "0"

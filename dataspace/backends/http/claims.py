@@ -22,7 +22,7 @@ from ...catalog.refs import parse_ref
 from ...evaluation.encoding import Path, is_data
 from ...evaluation.evaluate import Request
 from ...evaluation.options import RunOptions
-from ...evaluation.results import ImportedPart
+from ...evaluation.results.parts import ImportedPart
 from ...evaluation.targets import Program, Target, load_program
 from ...evaluation.verify import varying_execs
 from ...jobs.model import Job

@@ -20,7 +20,7 @@ from ...catalog.refs import parse_ref
 from ...evaluation.evaluate import Evaluation, Request
 from ...evaluation.job_results import params_as_json, read_job_result
 from ...evaluation.options import RunOptions
-from ...evaluation.results import WantedPart
+from ...evaluation.results.parts import WantedPart
 from ...jobs.model import ExecLog, Job, JobRequest, Status
 from ...stores import Stores
 from ..protocol import Deliver, Evaluated
