@@ -50,21 +50,22 @@ class AttemptBuilder:
     def attempt(self, work: WorkItem, key_inputs: bytes) -> Attempt:
         task, node, spec = work.task, work.task.node, work.task.node.spec
         holes = [self._hole(*pair) for pair in zip(node.expressions, node.values, strict=True)]
-        holes += [self._hole(f'mounts["{path}"]', mounted) for path, mounted in spec.mounts]
-        holes += [] if spec.workspace is None else [self._hole("workspace", spec.workspace)]
-        outputs = [name for name, _ in spec.outputs]
+        for path, mounted in spec.mounts:
+            holes.append(self._hole(f'mounts["{path}"]', mounted))
+        if spec.workspace is not None:
+            holes.append(self._hole("workspace", spec.workspace))
         call = next(iter(task.calls.values()))
         subject = self.subject(call)
         attempt = Attempt(
-            task.key,
-            work.purpose,
-            node.step,
-            subject,
-            key_inputs,
-            holes,
-            outputs,
-            spec.image,
-            spec.aws,
+            key=task.key,
+            purpose=work.purpose,
+            step=node.step,
+            subject=subject,
+            key_inputs=key_inputs,
+            holes=holes,
+            output_names=[name for name, _ in spec.outputs],
+            image=spec.image,
+            aws=spec.aws,
             workspace_attributes=spec.attributes,
             text_sources=self._reads.of_exec(node, self._origins),
         )

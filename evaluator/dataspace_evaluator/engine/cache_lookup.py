@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Collection, Iterable
+from itertools import chain
 
 from ..core.digests import Digest
 from ..core.errors import DamagedError, DataspaceError, NotFoundError
@@ -40,7 +41,7 @@ class Cache:
                 try:
                     known[task] = self.load(task.execution.outputs)
                 except (NotFoundError, DamagedError):
-                    log.debug("a version's outputs of %s are unusable", task.key, exc_info=True)
+                    log.debug("a version's outputs of %s are unusable", task, exc_info=True)
         self._lease(known.values())
         others = [task for task in tasks if task not in known and not task.node.spec.effect]
         hits = self.look_up([task.key for task in others])
@@ -123,5 +124,5 @@ class Cache:
 
     def _lease(self, results: Iterable[Outputs]) -> None:
         """Keep `gc` from removing the blobs of these outputs while the run lasts."""
-        artifacts = [artifact for outputs in results for artifact in outputs]
+        artifacts = chain.from_iterable(results)
         self._blobs.hold([file.identity for artifact in artifacts for file in files_of(artifact)])

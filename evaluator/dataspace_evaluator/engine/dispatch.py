@@ -114,13 +114,17 @@ class Dispatcher:
 
         The caller must pass each of these to `mark_running` or to `unassign`.
         """
-        while self.waiting and self._place_arrivals() and (assigned := self._placer.assign()):
+        while self.waiting:
+            if self._arrivals and not self._place_arrivals():
+                break
+            if not (assigned := self._placer.assign()):
+                break
             execs = []
             for work in assigned:
                 if work.reading:
                     self._read(work, work.reading)
                 else:
-                    execs += [work]
+                    execs.append(work)
             if execs:
                 return execs
         return []
@@ -147,7 +151,7 @@ class Dispatcher:
         """Hand a running work item to its executor."""
         spec, running = work.task.node.spec, self.running[work]
         executor, size = running.placement
-        log.debug("starting %s (%s) with %s", work.task.key, work.purpose, size)
+        log.debug("starting %s (%s) with %s", work.task, work.purpose, size)
         limit = memory_limit(spec, size, executor.capacity)
         running.future = executor.submit(spec, size, limit, running.activity)
         running.attempt.spool = running.activity.spool
@@ -207,7 +211,7 @@ class Dispatcher:
         retries.failures += 1
         retries.at_least = retry.at_least
         how = f"retry {retries.failures} of {MAX_RETRIES}, {retry.description}"
-        self._announce_retry(attempt, how)
+        self._announce_retry(work, attempt, how)
         return retry.pause_seconds
 
     def stop(self) -> list[tuple[WorkItem, Outcome]]:
@@ -304,10 +308,11 @@ class Dispatcher:
             attempt.problem += f" ({work.retries.losses + 1} tries)"
             return None
         work.retries.losses += 1
-        self._announce_retry(attempt, "starting again elsewhere")
+        self._announce_retry(work, attempt, "starting again elsewhere")
         return 0.0
 
-    def _announce_retry(self, attempt: Attempt, how: str) -> None:
+    def _announce_retry(self, work: WorkItem, attempt: Attempt, how: str) -> None:
+        log.info("retrying %s: %s; %s", work.task, attempt.problem, how)
         attempt.state = "retried"
         self._notify(f"{attempt.title}: {attempt.problem}; {how}")
 

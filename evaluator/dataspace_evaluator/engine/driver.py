@@ -31,7 +31,7 @@ from .protocols import Claims, Journal
 from .resolver import TaskResolver
 from .restarts import RestartReason
 from .retries import MAX_REPAIRS
-from .tasks import BlobRequest, Outputs, ReadRequest, Task, WorkItem, WorkState
+from .tasks import BlobRequest, Outputs, ReadRequest, Task, TaskState, WorkItem, WorkState
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -183,7 +183,7 @@ class TaskDriver:
                     case state.CheckBlobs(request):
                         if request.work:
                             self._policy.require_may_run(request.work.task.node)
-                        requests += [request]
+                        requests.append(request)
                     case state.Queue(work):
                         self._dispatcher.submit(work)
                     case state.Start(work):
@@ -198,6 +198,7 @@ class TaskDriver:
                         if request.then:
                             request.then()
                     case state.Reuse(task):
+                        log.debug("cache hit for %s, which another run has just made", task)
                         self._journal.reused([task.key])
                     case state.DeferEffect(task):
                         self._defer_effect(task)
@@ -205,6 +206,7 @@ class TaskDriver:
                         self._effects.cancel(execution_id(task.node.spec))
                     case state.ReportStale(task, reason):
                         how = _HOW_OUTPUTS_CHANGED[reason]
+                        log.info("%s %s", task, how)
                         self._notify(f"{task.node.step.label} {how}, so what used it is redone")
                     case state.ReportMismatch(task):
                         self._failures.add(self._resolver.mismatch(task), is_fatal=True)
@@ -214,11 +216,14 @@ class TaskDriver:
 
     def _check_blobs(self, requests: list[BlobRequest]) -> list[state.Command]:
         lost = self._cache.lost(each for request in requests for each in request.artifacts)
-        if lost:
-            log.info("%d files or dirs that are needed have lost blobs", len(lost))
         commands: list[state.Command] = []
         for request in requests:
             makers = self._resolver.makers(request.artifacts, lost) if lost else ()
+            for maker in makers:
+                if not self._table.may_rebuild(maker):
+                    log.info("an output of %s is lost, and cannot be rebuilt", maker)
+                elif maker.state is TaskState.DONE:
+                    log.info("rebuilding %s, since an output that is needed is lost", maker)
             commands += self._table.blobs_checked(request, makers)
         return commands
 
@@ -300,10 +305,11 @@ class TaskDriver:
             self._effects.cancel(execution_id(task.node.spec))
         may_repair = may_repeat and task.retries.repairs < MAX_REPAIRS
         if may_repair and self.can_repair(error, list(task.node.spec.inputs())):
-            log.info("%s found an input gone, which will be repaired", attempt.id)
+            log.info("%s found an input gone, and will run again once it is back", task)
             attempt.state = "retried"
             self._perform(self._table.input_lost(work))
             return
+        log.info("%s failed, and will not be retried: %s", task, attempt.problem)
         self._perform(self._table.failed(work))
         self._failures.add_attempt(attempt, error, task.node.site)
         if self.is_busy:

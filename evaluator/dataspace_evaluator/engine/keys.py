@@ -139,9 +139,9 @@ def _key_inputs(spec: ExecSpec, fingerprint: Fingerprint) -> KeyInputs:
     for part in spec.script:
         if isinstance(part, Inputs):
             inputs += part.artifacts
-            script += [[_input(artifact) for artifact in part.artifacts]]
+            script.append(list(map(_input, part.artifacts)))
         else:
-            script += [part.number if isinstance(part, Output) else part]
+            script.append(part.number if isinstance(part, Output) else part)
     return KeyInputs(
         environment=fingerprint.facts,
         script=script,

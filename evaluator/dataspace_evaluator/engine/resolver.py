@@ -1,7 +1,7 @@
 """Maps the exec nodes of the graph to tasks, and gives each node its task's outputs."""
 
 import logging
-from collections.abc import Hashable, Sequence
+from collections.abc import Container, Hashable, Sequence
 
 from msgspec.structs import replace
 
@@ -72,12 +72,13 @@ class TaskResolver:
             if is_first and node.spec.effect:
                 commands += self._recall_effect(task)
             if task.outputs is not None:
-                commands += [Settle(task)]
+                commands.append(Settle(task))
             elif is_first and task.state is TaskState.NEW:
-                new += [task]
+                new.append(task)
         self._label_new_calls()
         hits = self._cache.known_outputs(new)
-        log.debug("looked up %d execs, and found %d", len(new), len(hits))
+        if log.isEnabledFor(logging.DEBUG):
+            _log_lookups(new, hits)
         self._journal.reused([task.node.key for task in hits])
         return commands + self._table.looked_up(new, hits)
 
@@ -150,6 +151,14 @@ class TaskResolver:
         if effect and effect.outputs is not None and task.state is TaskState.NEW:
             return self._table.effect_recalled(task, self._cache.load(effect.outputs))
         return []
+
+
+def _log_lookups(tasks: list[Task], hits: Container[Task]) -> None:
+    for task in tasks:
+        if task in hits:
+            log.debug("cache hit for %s", task)
+        elif not task.node.spec.effect:
+            log.debug("cache miss for %s", task)
 
 
 def _copy(output: Artifact) -> Artifact:

@@ -231,12 +231,12 @@ class TaskTable:
                 task.outputs = hits[task]
                 task.source = "cache"
                 self._count_cached(task, 1)
-                commands += [Settle(task)]
+                commands.append(Settle(task))
             elif task.node.spec.effect:
                 _move_task(task, TaskState.DEFERRED)
-                commands += [DeferEffect(task)]
+                commands.append(DeferEffect(task))
             else:
-                commands += [self._add_work(task, "new")]
+                commands.append(self._add_work(task, "new"))
         return commands
 
     def effect_recalled(self, task: Task, outputs: Outputs) -> list[Command]:

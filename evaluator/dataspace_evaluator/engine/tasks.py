@@ -15,7 +15,7 @@ from ..core.digests import Digest
 from ..core.errors import DataspaceError
 from ..language.eval.effects import Exec
 from ..model.artifacts import Artifact, File
-from ..model.attempts import Attempt, Purpose
+from ..model.attempts import ID_LENGTH, Attempt, Purpose
 from ..model.execs import Capability
 from ..model.executions import Execution, short_forms
 from .retries import TaskRetries, WorkRetries
@@ -89,6 +89,10 @@ class Task(Struct, eq=False):
     work: WorkItem | None = None
     """The work item that is building or rebuilding it."""
     retries: TaskRetries = field(default_factory=TaskRetries)
+
+    def __str__(self) -> str:
+        """Return its label and the id that commands such as `dataspace why` take, for the log."""
+        return f"{self.node.step.label} [{self.key[:ID_LENGTH]}]"
 
     def accepts(self, outputs: Outputs) -> bool:
         """Return whether these outputs agree with the execution that it is bound to, if any."""

@@ -150,7 +150,7 @@ def _work_unlocked(start: Delayed, seconds: Callable[[Site], float]) -> float:
             waiters = node.waiters or ()
             for waiter in waiters:
                 if waiter.rank is None:
-                    stack += [waiter]
+                    stack.append(waiter)
             if stack[-1] is not node:
                 continue  # Its waiters are ranked first.
             is_ahead = isinstance(node, Continuation) and node.function and node.site.leads_to_execs

@@ -160,9 +160,12 @@ class Scheduler(Generic[Task, Place]):
         return None
 
     def _start_near(self, task: Task, need: Capability, near: Sequence[Place]) -> bool:
-        accounts = [a for place in near if (a := self._accounts.get(place)) in self._open and a]
+        if not near:
+            return False
+        known = (self._accounts[place] for place in near if place in self._accounts)
+        accounts = [account for account in known if account in self._open]
         size = self._size(task) if accounts else _NOTHING
-        return any(self._start(task, need, size, a, is_near=True) for a in accounts)
+        return any(self._start(task, need, size, account, is_near=True) for account in accounts)
 
     def _start_any(self, queue: _Queue[Task, Place]) -> bool:
         """The place freed last is tried first, so that others can fall idle and be given back."""
