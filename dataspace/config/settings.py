@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
@@ -10,6 +11,7 @@ from msgspec import Struct
 
 from dataspace_evaluator.clusters import registry as clusters
 from dataspace_evaluator.core.errors import UsageError
+from dataspace_evaluator.storage import registry as storage
 from dataspace_evaluator.storage.streams import open_target
 
 from .project import nearest
@@ -18,16 +20,13 @@ FILE_NAME = "dataspace.toml"
 
 _USUAL_HOME = "~/.dataspace"
 _MAX_SIZE = 64 << 10
-_CLOUD = {
-    "repository": (
-        r"s3://[\w.-]+(?:/\w[\w.-]*)*",
-        "`s3://BUCKET/PREFIX`, of letters, digits and `_.-`",
-    ),
-    "assoc": (r"dynamodb://[\w.-]{3,255}", "`dynamodb://TABLE`"),
-    "cluster_key": (r".+", "the path of a file"),
+_CLOUD: dict[str, Callable[[], tuple[str, str]]] = {
+    "repository": lambda: storage.setting_syntax(storage.SHARED_STORES),
+    "assoc": lambda: storage.setting_syntax(storage.ACTION_CACHES),
+    "cluster_key": lambda: (r".+", "the path of a file"),
+    "cluster": clusters.setting_syntax,
 }
-"""The form of each setting, as a pattern and in words. The registry of clusters has its own."""
-_CLOUD_NAMES = (*_CLOUD, "cluster")
+"""For each setting, a function that returns its form, as a pattern and in words."""
 _SWITCH = {
     **dict.fromkeys(("0", "false", "no", "off"), False),
     **dict.fromkeys(("1", "true", "yes", "on"), True),
@@ -103,9 +102,7 @@ def read_settings(
     ) is None:
         raise UsageError("DATASPACE_FROZEN is neither on nor off", "set it to 1 or 0")
     database = variable("DATASPACE_DATABASE", file.database)
-    cloud = {
-        name: variable(f"DATASPACE_{name.upper()}", getattr(file, name)) for name in _CLOUD_NAMES
-    }
+    cloud = {name: variable(f"DATASPACE_{name.upper()}", getattr(file, name)) for name in _CLOUD}
     cloud = {name: check_setting(name, value) for name, value in cloud.items() if value}
     return Settings(
         os.path.abspath(home),
@@ -121,7 +118,7 @@ def read_settings(
 
 
 def check_setting(name: str, value: str) -> str:
-    pattern, form = clusters.setting_syntax() if name == "cluster" else _CLOUD[name]
+    pattern, form = _CLOUD[name]()
     if not (match := re.fullmatch(f"({pattern})/?", value.strip(), re.ASCII)):
         raise UsageError(f"the {name} cannot be {value!r}", f"write {form}")
     return match[1]

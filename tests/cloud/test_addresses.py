@@ -6,7 +6,8 @@ import obstore
 import pytest
 
 from dataspace_evaluator.core import aws
-from dataspace_evaluator.storage.s3.bucket import Bucket, _quick_store
+from dataspace_evaluator.storage.s3.bucket import Bucket
+from dataspace_evaluator.storage.s3.obstore_client import obstore_client
 from support import cloud
 
 OREGON = "https://s3.us-west-2.amazonaws.com"
@@ -41,7 +42,7 @@ def settings(monkeypatch):
 )
 def test_obstore_goes_to_the_bucket_or_is_not_used(settings, variables, url):
     settings(variables)
-    store = _quick_store(aws.connect(), "lab", "")
+    store = obstore_client(aws.connect(), "lab", "")
     signed = store and obstore.sign(store, "GET", "store/x", timedelta(minutes=1))
     assert (signed and signed.partition("?")[0]) in (url, f"{OREGON}/lab/store/x")
     assert signed or not url

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from dataspace_evaluator.storage.blobs import transfer
+from dataspace_evaluator.storage.blobs import damage
 from support import read_tree, write
 from support.engine import as_json, one_exec, run_counted, wait_for
 from support.store import sql
@@ -128,7 +128,7 @@ def test_a_task_may_come_from_another_step_once_the_run_starts_over(cli):
 def test_a_blob_that_is_repaired_before_its_loss_is_reported(cli, home, monkeypatch, user):
     with_drawn_collected(cli, f"({user % 1}, {user % 2})", "echo same > {{out}}")
     sql(home, "UPDATE blobs SET data = x'00'")
-    discard, finders = transfer.discard, []
+    discard, finders = damage.discard, []
 
     def slowly(blobs, file):
         finders.append(file)
@@ -140,6 +140,6 @@ def test_a_blob_that_is_repaired_before_its_loss_is_reported(cli, home, monkeypa
             wait_for(lambda: len(finders) > 2 and not blobs.missing([file.digest]))
         return finders[2]
 
-    monkeypatch.setattr(transfer, "discard", slowly)
+    monkeypatch.setattr(damage, "discard", slowly)
     cli.ok("run", "main.rf", "-j", 2, "-o", "got")
     assert set(read_tree("got").values()) == {"kept same\n"}

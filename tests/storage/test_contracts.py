@@ -1,4 +1,4 @@
-"""What every Repository and Assoc must do. A new back end adds one fixture."""
+"""What every blob store, object store and action cache must do. A new kind adds one param."""
 
 import random
 from concurrent.futures import ThreadPoolExecutor
@@ -7,72 +7,73 @@ from io import BytesIO
 
 import pytest
 
-from dataspace_evaluator.core.digests import digest_of
+from dataspace_evaluator.core.digests import digest_of, unpack_digests
 from dataspace_evaluator.core.errors import NotFoundError
-from dataspace_evaluator.model.artifacts import ArtifactRef
+from dataspace_evaluator.model.artifacts import ArtifactRef, File
 from dataspace_evaluator.model.execs import CacheEntry
 from dataspace_evaluator.storage.action_cache.dynamodb import DynamoActionCache
-from dataspace_evaluator.storage.action_cache.shared import SharedActionCache
-from dataspace_evaluator.storage.action_cache.sqlite import SqliteActionCache
-from dataspace_evaluator.storage.blobs.disk import PACKED_SIZE, DiskBlobStore
+from dataspace_evaluator.storage.blobs.disk import PACKED_SIZE
 from dataspace_evaluator.storage.blobs.shared import SharedBlobStore
-from dataspace_evaluator.storage.database import Database
-from dataspace_evaluator.storage.gc.tombstones import Tombstones
 from dataspace_evaluator.storage.ranges import PART_SIZE
+from dataspace_evaluator.storage.registry import open_object_store
+from dataspace_evaluator.storage.wiring import open_storage
 from support.cloud import create_table
 
 SIZES = [0, 4, PACKED_SIZE, PACKED_SIZE + 1, 3 << 20, 2 * PART_SIZE + 1]
 
 
-@pytest.fixture
-def database(home):
-    with closing(Database(str(home))) as database:
-        yield database
+def on_a_service(kind):
+    return pytest.param(kind, marks=pytest.mark.service)
 
 
-@pytest.fixture
-def disk_repository(database):
-    return lambda: DiskBlobStore(database, Tombstones(database))
-
-
-@pytest.fixture
-def local_action_cache(database):
-    return SqliteActionCache(database)
-
-
-@pytest.fixture
-def s3_repository(s3):
-    return lambda: SharedBlobStore(s3.url("store"))
-
-
-@pytest.fixture
-def s3_action_cache(s3_repository):
-    return SharedActionCache(s3_repository())
-
-
-@pytest.fixture
-def dynamodb_action_cache(aws, s3, s3_repository):
-    create_table(aws("dynamodb"), s3.name)
-    return DynamoActionCache(f"dynamodb://{s3.name}", s3_repository())
-
-
-@pytest.fixture(
-    params=["disk_repository", pytest.param("s3_repository", marks=pytest.mark.service)]
-)
-def connect(request):
-    """Each call gives a new client of one repository."""
-    return request.getfixturevalue(request.param)
+@pytest.fixture(params=["toy", on_a_service("s3")])
+def objects(request):
+    return open_object_store(request.getfixturevalue(f"{request.param}_url"))
 
 
 @pytest.fixture(
     params=[
-        "local_action_cache",
-        pytest.param("s3_action_cache", marks=pytest.mark.service),
-        pytest.param("dynamodb_action_cache", marks=pytest.mark.service),
+        "disk",
+        "shared-toy",
+        on_a_service("shared-s3"),
+        "tiered",
+        "tiered-toy",
+        on_a_service("tiered-s3"),
     ]
 )
-def action_cache(request):
-    return request.getfixturevalue(request.param)
+def connect(request, database):
+    """Each call gives a new client of one blob store."""
+    kind, _, scheme = request.param.partition("-")
+    url = request.getfixturevalue(f"{scheme}_url") if scheme else ""
+    return {
+        "disk": lambda: open_storage(database).blobs.local,
+        "shared": lambda: open_storage(database, url).blobs.shared,
+        "tiered": lambda: open_storage(database, url).blobs,
+    }[kind]
+
+
+@pytest.fixture
+def dynamodb_url(aws, s3):
+    create_table(aws("dynamodb"), s3.name)
+    return f"dynamodb://{s3.name}"
+
+
+@pytest.fixture
+def dynamodb_action_cache(dynamodb_url, s3_url):
+    return DynamoActionCache(dynamodb_url, SharedBlobStore(s3_url))
+
+
+@pytest.fixture(params=["local", "toy", on_a_service("s3"), on_a_service("dynamodb")])
+def action_cache(request, database):
+    """The action cache that evaluation holds, with each kind of shared one."""
+    schemes = {"local": [], "dynamodb": ["s3", "dynamodb"]}.get(request.param, [request.param])
+    urls = [request.getfixturevalue(f"{scheme}_url") for scheme in schemes]
+    return open_storage(database, *urls).action_cache
+
+
+@pytest.fixture
+def is_dynamodb(request):
+    return request.node.callspec.params["action_cache"] == "dynamodb"
 
 
 def content(size):
@@ -132,6 +133,51 @@ def test_a_put_that_fails_stores_nothing(connect, tmp_path):
     assert not list(tmp_path.rglob(".dataspace-*"))
 
 
+@pytest.mark.parametrize("size", [4, PACKED_SIZE + 1])
+def test_a_quarantined_blob_is_absent_until_it_is_put_again(connect, size):
+    store = connect()
+    file = store.put(BytesIO(content(size)))
+    assert store.sizes([file.digest, digest_of(b"absent")]) == {file.digest: size}
+    assert store.is_intact(file)
+    assert not store.is_intact(File(size + 1, file.digest))
+    store.quarantine(file.digest)
+    assert (store.missing([file.digest]), store.sizes([file.digest])) == ({file.digest}, {})
+    with pytest.raises(NotFoundError):
+        store.is_intact(file)
+    assert store.is_intact(store.put(BytesIO(content(size))))
+
+
+def test_objects_are_written_read_listed_and_deleted(objects):
+    assert (objects.read("d/a"), objects.size("d/a"), list(objects.entries("d/"))) == (
+        None,
+        None,
+        [],
+    )
+    with pytest.raises(FileNotFoundError):
+        objects.read_range("d/a", 0, 1)
+    assert [objects.create("d/b/c", data) for data in (b"first", b"second")] == [b"first"] * 2
+    for data in (b"old", b"ACGT"):
+        objects.write("d/a", data)
+    objects.upload("e/a", BytesIO(b"other"), 5)
+    assert b"".join(objects.read_range("d/a", 1, 3)) == b"CG"
+    assert [(e.name, e.size) for e in objects.entries("d/")] == [("a", 4), ("b/c", 5)]
+    assert objects.sizes("e/", ["a", "b"]) == {"a": 5}
+    objects.delete(["d/a", "d/absent"])
+    objects.erase(["d/b/c", "d/absent"])
+    assert (list(objects.entries("d/")), objects.read("e/a")) == ([], b"other")
+
+
+def test_what_is_held_around_a_look_up_in_dynamodb_is_leased(database, s3_url, dynamodb_url):
+    before, after = digest_of(b"before"), digest_of(b"after")
+    with closing(open_storage(database, s3_url, dynamodb_url)) as storage:
+        storage.blobs.hold([before])
+        storage.action_cache.get([digest_of(b"key")])
+        storage.blobs.hold([after])
+    objects = open_object_store(s3_url)
+    leases = (objects.read(f"leases/{entry.name}") for entry in objects.entries("leases/"))
+    assert {digest for lease in leases for digest in unpack_digests(lease)} == {before, after}
+
+
 def test_the_first_record_stays_unless_it_is_replaced(action_cache):
     first, second = record(b"key", b"first"), record(b"key", b"second")
     assert action_cache.get([first.key]) == {}
@@ -141,13 +187,9 @@ def test_the_first_record_stays_unless_it_is_replaced(action_cache):
     assert action_cache.get([first.key]) == {first.key: second}
 
 
-def test_records_come_and_go_in_any_number(action_cache):
+def test_records_come_and_go_in_any_number(action_cache, is_dynamodb):
     records = {
-        r.key: r
-        for r in (
-            record(b"\xff%d" % n, b"")
-            for n in range(250 if isinstance(action_cache, DynamoActionCache) else 1200)
-        )
+        r.key: r for r in (record(b"\xff%d" % n, b"") for n in range(250 if is_dynamodb else 1200))
     }
     action_cache.put([])
     action_cache.put(list(records.values()))
@@ -159,8 +201,8 @@ def test_records_come_and_go_in_any_number(action_cache):
     assert dict(action_cache.scan()) == dict(list(records.items())[5:])
 
 
-def test_of_writers_that_race_one_wins_and_all_learn_which(action_cache):
-    if isinstance(action_cache, DynamoActionCache):
+def test_of_writers_that_race_one_wins_and_all_learn_which(action_cache, is_dynamodb):
+    if is_dynamodb:
         action_cache.put([record(b"key", b"0")])  # moto's conditions are not atomic.
     with ThreadPoolExecutor(8) as threads:
         told = list(threads.map(lambda n: action_cache.put([record(b"key", b"%d" % n)]), range(8)))

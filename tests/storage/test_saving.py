@@ -190,7 +190,7 @@ def test_the_next_save_tidies_up_after_one_that_was_killed(save):
     die_at_second_rename = """if True:
         import os, sys
         from dataspace.cli.main import invoke
-        from dataspace_evaluator.storage import saving
+        from dataspace_evaluator.storage.outputs import save as saving
         steps = iter([saving._rename_and_stamp, lambda *_: os._exit(9)])
         saving._rename_and_stamp = lambda *paths: next(steps)(*paths)
         invoke(["run", "main.rf", "-o", "out"])

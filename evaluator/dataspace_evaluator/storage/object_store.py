@@ -1,20 +1,16 @@
-"""The contract of the place where a shared store lives, and its back ends by URL scheme.
+"""The contract of the place where a shared store lives, such as a bucket or a directory.
 
 The shared store's blobs, action cache, leases, tombstones and garbage collection are all written
-over `ObjectStore`. A new kind of shared store is one such class, and one line in `SCHEMES`.
+over `ObjectStore`. A new kind of shared store is one such class, and one line in `registry`.
 """
 
-import pkgutil
 from collections.abc import Collection, Iterator
 from typing import BinaryIO, NamedTuple, Protocol
 
-SCHEMES = {
-    "s3": "dataspace_evaluator.storage.s3.bucket:Bucket",
-}
-"""The class for each scheme. It takes the URL, and is imported only when it is used."""
-
 
 class ObjectInfo(NamedTuple):
+    """One entry of a listing."""
+
     name: str
     size: int
     modified: float
@@ -55,7 +51,10 @@ class ObjectStore(Protocol):
     def upload(
         self, name: str, stream: BinaryIO, size: int, metadata: dict[str, str] | None = None
     ) -> None:
-        """Create or replace an object of any size. If reading the stream raises, write nothing."""
+        """Create or replace an object of any size. If reading the stream raises, write nothing.
+
+        A store that has no place for `metadata` may ignore it.
+        """
 
     def delete(self, names: Collection[str]) -> None:
         """Delete the objects. Deleting an absent object succeeds."""
@@ -63,10 +62,5 @@ class ObjectStore(Protocol):
     def erase(self, names: Collection[str]) -> None:
         """Delete the objects for good, with their old versions and unfinished uploads."""
 
-    def signed_url(self, name: str, seconds: int) -> str:
-        """Return a URL from which anyone can read the object for this long."""
-
-
-def open_object_store(url: str) -> ObjectStore:
-    objects: ObjectStore = pkgutil.resolve_name(SCHEMES[url.partition("://")[0]])(url)
-    return objects
+    def signed_url(self, name: str, seconds: int) -> str | None:
+        """Return a URL from which anyone can read the object for this long, if there can be one."""

@@ -2,10 +2,14 @@
 
 import logging
 import time
+from collections.abc import Callable
+from typing import TypeVar
 
 from ..core.errors import DataspaceError
 
 log = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
 
 PAUSES_SECONDS = (0.1, 0.5, 2.0, 5.0, 15.0)
 
@@ -29,3 +33,13 @@ class Backoff:
         # The message is left out, since it may hold a signed URL.
         log.info("trying again in %s s after %s", pause, type(error).__name__)
         time.sleep(pause)
+
+
+def retrying(attempt: Callable[[], Result], transient: type[DataspaceError]) -> Result:
+    """Return the result of `attempt`, repeating it after a pause while it raises `transient`."""
+    backoff = Backoff()
+    while True:
+        try:
+            return attempt()
+        except transient as error:
+            backoff.wait_or_raise(error)

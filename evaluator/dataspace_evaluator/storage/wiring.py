@@ -10,11 +10,12 @@ from msgspec.structs import replace
 
 from .action_cache.protocol import ActionCache
 from .action_cache.sqlite import SqliteActionCache
-from .action_cache.tiered import TieredActionCache, open_shared_action_cache
+from .action_cache.tiered import TieredActionCache
 from .blobs.disk import DiskBlobStore
 from .blobs.tiered import TieredStore
 from .database import Database
 from .gc.tombstones import Tombstones
+from .registry import open_shared_action_cache
 from .sources.fetcher import RemoteFetcher
 
 if TYPE_CHECKING:
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 
 
 class Storage(Struct, frozen=True, kw_only=True):
+    """The parts of one machine's storage, for code that needs more than one of them."""
+
     database: Database
     blobs: TieredStore
     action_cache: ActionCache

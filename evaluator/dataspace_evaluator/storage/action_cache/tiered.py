@@ -1,33 +1,10 @@
-"""This machine's action cache together with a shared one, which is chosen by URL scheme."""
-
-from __future__ import annotations
+"""This machine's action cache together with a shared one."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import TYPE_CHECKING
 
 from ...core.digests import Digest
 from ...model.execs import CacheEntry
 from .protocol import ActionCache
-
-if TYPE_CHECKING:
-    from ..blobs.shared import SharedBlobStore
-
-SCHEMES = {
-    "dynamodb": "dataspace_evaluator.storage.action_cache.dynamodb:DynamoActionCache",
-}
-"""The class for each scheme. It takes the URL and the shared store, and is imported when used."""
-
-
-def open_shared_action_cache(shared: SharedBlobStore, url: str) -> ActionCache:
-    """Return the action cache at the URL or, if that is empty, the one inside the shared store."""
-    import pkgutil
-
-    from .shared import SharedActionCache
-
-    if not url:
-        return SharedActionCache(shared)
-    action_cache: ActionCache = pkgutil.resolve_name(SCHEMES[url.partition("://")[0]])(url, shared)
-    return action_cache
 
 
 class TieredActionCache:

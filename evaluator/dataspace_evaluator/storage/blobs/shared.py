@@ -24,7 +24,8 @@ from ...model.artifacts import File
 from .. import ranges
 from ..gc.shared_leases import SharedLease
 from ..gc.tombstones import SharedTombstones
-from ..object_store import ObjectStore, open_object_store
+from ..object_store import ObjectStore
+from ..registry import open_object_store
 from ..streams import hashed, hashed_copy
 from .damage import RESTORE, quarantined
 from .protocol import Put
@@ -63,6 +64,8 @@ class SharedBlobStore:
         self.tombstones = SharedTombstones(lambda: self.objects)
         self._connecting = threading.Lock()
         self._connection: _Connection | None = None
+        self._held_unconnected: set[Digest] = set()
+        """The blobs to lease if a connection is ever made."""
         self._known_sizes: dict[Digest, int] = {}
         """The sizes of the blobs that are held, and known to be present."""
 
@@ -101,6 +104,10 @@ class SharedBlobStore:
             raise newer_format(f"the store at {self.url}", header.format)
         return header.id
 
+    def connect(self) -> None:
+        """Set up the client now, so that whatever is held is leased. This writes nothing."""
+        self._connect()
+
     def close(self) -> None:
         if self._connection:
             self._connection.lease.close()
@@ -128,7 +135,7 @@ class SharedBlobStore:
             objects = self.objects
             self.lease.hold(unknown)
             self.lease.flush()
-            self._known_sizes |= cast(dict[Digest, int], objects.sizes(BLOBS, unknown))
+            self._known_sizes.update(cast(dict[Digest, int], objects.sizes(BLOBS, unknown)))
         return {d: size for d in digests if (size := self._known_sizes.get(d)) is not None}
 
     def delete(self, digests: Collection[Digest]) -> None:
@@ -137,8 +144,11 @@ class SharedBlobStore:
             self._known_sizes.pop(digest, None)
 
     def hold(self, digests: Collection[Digest]) -> None:
-        if self._connection:
-            self._connection.lease.hold(digests)
+        with self._connecting:
+            if self._connection:
+                self._connection.lease.hold(digests)
+            else:
+                self._held_unconnected.update(digests)
 
     def sync(self) -> None:
         if self._connection:
@@ -202,7 +212,7 @@ class SharedBlobStore:
             raise self._absent(digest)
         return io.BytesIO(data)
 
-    def signed_url(self, digest: Digest, seconds: int) -> str:
+    def signed_url(self, digest: Digest, seconds: int) -> str | None:
         return self.objects.signed_url(BLOBS + digest, seconds)
 
     def is_known(self, digest: Digest) -> bool:
@@ -216,7 +226,7 @@ class SharedBlobStore:
     def note_uploaded(self, files: Collection[File]) -> None:
         """Hold blobs that a worker has just uploaded, and take them to be present."""
         self.lease.hold([file.identity for file in files])
-        self._known_sizes |= {file.identity: file.size for file in files}
+        self._known_sizes.update({file.identity: file.size for file in files})
 
     def forget_sizes(self) -> None:
         """Forget which blobs are present, since one that was thought to be may be gone."""
@@ -238,7 +248,10 @@ class SharedBlobStore:
             if not self._connection:
                 log.debug("connecting to the shared store %s", self.url)
                 objects = open_object_store(self.url)
-                self._connection = _Connection(objects, SharedLease(objects))
+                lease = SharedLease(objects)
+                lease.hold(self._held_unconnected)
+                self._held_unconnected.clear()
+                self._connection = _Connection(objects, lease)
             return self._connection
 
     def _size(self, digest: Digest) -> int:

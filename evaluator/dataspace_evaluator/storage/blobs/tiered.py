@@ -140,7 +140,7 @@ class TieredStore:
                 if not self._is_stored_instead(file, place):
                     return open(place.path, "rb", 0)
             case [RemoteObject(), *_]:
-                self.remote.fetch(file, self.local, self)
+                self.fetch_remote(file)
         return self.open(file.identity)
 
     def open_verified(self, file: File) -> BinaryIO:
@@ -239,10 +239,14 @@ class TieredStore:
             self.remote.recall_digests(remote_files)
             absent = self.local.missing([file.digest for file in remote_files if file.digest])
             unread = [file for file in remote_files if not file.digest or file.digest in absent]
-            in_parallel_by_size(lambda file: self.remote.fetch(file, self.local, self), unread)
+            in_parallel_by_size(self.fetch_remote, unread)
         if self._upstreams and (blobs := self._not_local([f for f in files if not f.places])):
             self._download_all(blobs)
             self.local.flush()
+
+    def fetch_remote(self, file: File) -> None:
+        """Bring a remote file's bytes onto this machine, and fill in its digest."""
+        self.remote.fetch(file, self.local, self)
 
     def share(self, digests: Collection[Digest]) -> None:
         """Upload the blobs that the shared store lacks, if there is a shared store."""
@@ -274,9 +278,11 @@ class TieredStore:
 
     def _download_all(self, files: list[File]) -> None:
         def download(upstream: Upstream, file: File) -> None:
-            # Another upstream may have it, and if none does, whoever reads it will say so.
-            with suppress(NotFoundError):
+            try:
                 self._download(upstream, file.identity, file.size)
+            except NotFoundError as error:
+                # Another upstream may have the blob. If none does, reading it reports that.
+                log.debug("cannot prefetch a blob: %s", error)
 
         for upstream in self._upstreams:
             for data in upstream.read_in_bulk(files):
@@ -302,8 +308,10 @@ class TieredStore:
         """Return the result of `read` for the first upstream that has the blob."""
         *others, last = self._upstreams_with(digest)
         for upstream in others:
-            with suppress(NotFoundError):
+            try:
                 return read(upstream)
+            except NotFoundError as error:
+                log.debug("asking the next upstream: %s", error)
         return read(last)
 
     def _upstreams_with(self, digest: Digest) -> list[Upstream]:
@@ -329,7 +337,7 @@ class TieredStore:
     def _open_remote_object(self, file: File, remote: RemoteObject) -> BinaryIO:
         self.remote.recall_digests([file])
         if file.size <= PART_SIZE:
-            self.remote.fetch(file, self.local, self)
+            self.fetch_remote(file)
             self.sync()
         if file.digest and not self.missing([file.digest]):
             return self.open_ranged(File(file.size, file.digest))

@@ -50,7 +50,7 @@ def copy_file(store: TieredStore, file: File, write: Callable[[bytes], object]) 
     """Pass the file's bytes to `write`, and raise at the end if they were not the right ones."""
     with store.open_file(file) as stream:
         if not hashed_copy(stream, write).has_bytes_of(file):
-            raise store.report_mismatch(file) if file.places else discard(store, file)
+            raise store.report_mismatch(file)
 
 
 def check(store: BlobStore, files: Iterable[File], budget: int) -> None:

@@ -92,7 +92,7 @@ class AllSources:
         if not file.remote:
             self._stat_cache.identify(file)
         elif not file.digest:
-            self._store.remote.fetch(file, self._store.local, self._store)
+            self._store.fetch_remote(file)
         self._refuse_purged([file])
 
     def load(self, stored: ArtifactRef) -> Artifact:
