@@ -15,7 +15,7 @@ import pytest
 
 import dataspace
 from dataspace_evaluator.storage.blobs import transfer
-from dataspace_evaluator.storage.outputs import save as saving
+from dataspace_evaluator.storage.outputs import write as saving
 from dataspace_evaluator.storage.sources import stat_cache
 from dataspace_evaluator.storage.sources.filesystems import volume_of
 from support import read_tree, write
@@ -190,7 +190,7 @@ def test_the_next_save_tidies_up_after_one_that_was_killed(save):
     die_at_second_rename = """if True:
         import os, sys
         from dataspace.cli.main import invoke
-        from dataspace_evaluator.storage.outputs import save as saving
+        from dataspace_evaluator.storage.outputs import write as saving
         steps = iter([saving._rename_and_stamp, lambda *_: os._exit(9)])
         saving._rename_and_stamp = lambda *paths: next(steps)(*paths)
         invoke(["run", "main.rf", "-o", "out"])
