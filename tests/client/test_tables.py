@@ -97,21 +97,23 @@ def test_a_data_frame_can_be_a_param(format, is_served, request):
         dataspace.get("m", sheet=frame.drop(columns="id"))
 
 
-def test_a_twin_gives_any_columns_in_any_order(monkeypatch):
+def test_an_arrow_copy_gives_any_columns_in_any_order(monkeypatch):
     wide = {f"c{n}": [n, -n] for n in range(40)}
     pandas.DataFrame(wide).to_csv("t.csv", index=False)
     table = dataspace.get(dataspace.publish("t", "t.csv"))
-    monkeypatch.setattr(stored_table, "TWIN_SIZES", range(1 << 30))
+    monkeypatch.setattr(stored_table, "ARROW_COPY_SIZES", range(1 << 30))
     assert table.to_arrow(["c3"]).to_pydict() == {"c3": [3, -3]}
     monkeypatch.delattr(DelimitedTable, "batches")
     assert table.to_arrow().to_pydict() == pyarrow.table(table).to_pydict() == wide
     assert table.to_polars(["c39", "c7", "c23", "c0"]).row(0) == (39, 7, 23, 0)
 
 
-def test_large_text_is_parsed_once_and_its_twin_is_never_trusted(table, monkeypatch, home, cli):
+def test_large_text_is_parsed_once_and_its_arrow_copy_is_never_trusted(
+    table, monkeypatch, home, cli
+):
     write({"t.csv": "secret\n" + "swordfish\n" * 20_000})
     dataspace.publish("big", "t.csv")
-    monkeypatch.setattr(stored_table, "TWIN_SIZES", range(1 << 30))
+    monkeypatch.setattr(stored_table, "ARROW_COPY_SIZES", range(1 << 30))
     parsed, batches = [], DelimitedTable.batches
     monkeypatch.setattr(DelimitedTable, "batches", lambda *args: parsed.append(1) or batches(*args))
     assert dataspace.get("big").to_arrow().to_pydict() == (
@@ -127,8 +129,8 @@ def test_large_text_is_parsed_once_and_its_twin_is_never_trusted(table, monkeypa
     assert not any(b"swordfish" in path.read_bytes() for path in home.glob("blobs/*/*"))
 
 
-def test_purging_one_version_leaves_the_twin_of_another(monkeypatch, cli):
-    monkeypatch.setattr(stored_table, "TWIN_SIZES", range(1 << 30))
+def test_purging_one_version_leaves_the_arrow_copy_of_another(monkeypatch, cli):
+    monkeypatch.setattr(stored_table, "ARROW_COPY_SIZES", range(1 << 30))
     for name in ("secret", "public"):
         write({"t.csv": f"n,name\n1,{name}\n"})
         dataspace.publish("t", "t.csv")

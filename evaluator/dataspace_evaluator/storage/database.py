@@ -1,5 +1,6 @@
-"""The local store's SQLite file. Plain `sqlite3`, since every cached look-up passes through it."""
+"""The local store's SQLite file. It uses plain `sqlite3`, since every cache look-up reads it."""
 
+import logging
 import os
 import sqlite3
 import threading
@@ -13,9 +14,11 @@ from ..core.errors import UnavailableError, newer_format
 from .file_modes import make_directory, make_file
 from .locks import SETTING_UP, Locks, enter_store, holding
 
+log = logging.getLogger(__name__)
+
 FORMAT = 2
-_BATCH = 500
-_RESERVE = 1 << 20
+_BATCH_ROWS = 500
+_RESERVE_BYTES = 1 << 20
 _FULL = sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE
 _FIRST_SCHEMA = """
 PRAGMA auto_vacuum = INCREMENTAL;
@@ -68,7 +71,7 @@ _MIGRATIONS = _FIRST_SCHEMA, _UPGRADE_TO_2
 
 
 class Database:
-    """Opened, and created with its directory, on first use."""
+    """The store's database, which is opened, or created with its directory, on first use."""
 
     def __init__(self, home: str) -> None:
         self.home = home
@@ -80,18 +83,18 @@ class Database:
         _databases.add(self)
 
     def select(self, sql: str, keys: Collection[str]) -> list[Any]:
-        """`sql` has `{}` where the list of keys goes."""
+        """Run a query for any number of keys. `sql` has `{}` where their list goes."""
         remaining = list(keys)
         rows: list[Any] = []
         if remaining:
             with self._connected() as connection:
-                for start in range(0, len(remaining), _BATCH):
-                    batch = remaining[start : start + _BATCH]
+                for start in range(0, len(remaining), _BATCH_ROWS):
+                    batch = remaining[start : start + _BATCH_ROWS]
                     rows += connection.execute(sql.format(",".join("?" * len(batch))), batch)
         return rows
 
     def write(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
-        """All the rows or none, durably."""
+        """Run a statement for each row, in one durable transaction."""
         with self.transaction() as connection:
             connection.executemany(sql, rows)
 
@@ -100,8 +103,8 @@ class Database:
             return connection.execute(sql, values).fetchall()
 
     def scan(self, table: str, columns: str) -> Iterator[Any]:
-        """Every row, a batch at a time, so that memory stays small and others get their turn."""
-        sql = f"SELECT rowid, {columns} FROM {table} WHERE rowid > ? ORDER BY rowid LIMIT {_BATCH}"
+        """Yield every row, a batch at a time, so that memory stays small and others can write."""
+        sql = f"SELECT rowid, {columns} FROM {table} WHERE rowid > ? ORDER BY rowid LIMIT {_BATCH_ROWS}"
         rows = self.query(sql, 0)
         while rows:
             yield from (row[1:] for row in rows)
@@ -109,14 +112,17 @@ class Database:
 
     @contextmanager
     def transaction(self, *, durable: bool = True) -> Iterator[sqlite3.Connection]:
-        """One that is not durable survives its process, but may not survive a power cut."""
+        """Yield the connection inside a transaction.
+
+        One that is not durable survives its process, but may not survive a power cut.
+        """
         with self._connected() as connection:
             connection.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
             with connection:
                 yield connection
 
     def erase_deleted(self) -> None:
-        """SQLite leaves the bytes of deleted rows in its files until they are rewritten."""
+        """Rewrite the files, in which SQLite otherwise leaves the bytes of deleted rows."""
         with self._connected() as connection:
             connection.execute("VACUUM")
             [[is_blocked, *_]] = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
@@ -129,7 +135,7 @@ class Database:
             connection.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE);")
 
     def directory(self, name: str) -> str:
-        """A subdirectory of the store, once the store is known to be in a format of ours."""
+        """Create and return a subdirectory of the store, after checking the store's format."""
         path = os.path.join(self.home, name)
         with self._connected():
             make_directory(path)
@@ -155,24 +161,26 @@ class Database:
                     self._inode = _inode_of(self._path)
                 yield self._connection
             except sqlite3.Error as error:
-                cause, remedy = (
-                    str(error),
-                    "check the disk, or choose another place with DATASPACE_HOME",
-                )
                 if getattr(error, "sqlite_errorcode", None) in _FULL:
-                    cause, remedy = "the disk is full", "free some space, as with `dataspace gc`"
-                raise UnavailableError(f"cannot use {self._path}: {cause}", remedy) from None
+                    cause = "the disk is full"
+                    remedy = "free some space, as with `dataspace gc`"
+                else:
+                    cause = str(error)
+                    remedy = "check the disk, or choose another place with DATASPACE_HOME"
+                raise UnavailableError(f"cannot use {self._path}: {cause}", remedy) from error
 
     def _connect(self) -> sqlite3.Connection:
         self._presence = enter_store(self.home)
-        _tend_reserve(self.home)
-        # SQLite does not wait for a rival while it switches a new file to WAL.
+        _keep_reserve(self.home)
+        # SQLite does not wait for another process while it switches a new file to WAL.
         with holding(self.home, SETTING_UP):
             make_file(self._path)
             connection = sqlite3.connect(
                 self._path, timeout=120, isolation_level="IMMEDIATE", check_same_thread=False
             )
             [[found]] = connection.execute("PRAGMA user_version")
+            if found < FORMAT:
+                log.info("upgrading the store at %s from format %d", self.home, found)
             for script in _MIGRATIONS[found:]:
                 connection.executescript(script)
         if found > FORMAT:
@@ -181,16 +189,18 @@ class Database:
         return connection
 
 
-def _tend_reserve(home: str) -> None:
-    """Room that is given up on a full disk, where not even `gc` could open the store."""
+def _keep_reserve(home: str) -> None:
+    """Keep a spare file, and delete it on a full disk, where not even `gc` could open the store."""
     path = os.path.join(home, "reserve")
     with suppress(OSError):
         disk = os.statvfs(home)
-        if (free := disk.f_bavail * disk.f_frsize) < _RESERVE:
+        free = disk.f_bavail * disk.f_frsize
+        if free < _RESERVE_BYTES:
             os.unlink(path)
-        elif free > 4 * _RESERVE:
+            log.info("the disk is full, so %s has been deleted to make room", path)
+        elif free > 4 * _RESERVE_BYTES:
             with open(path, "xb") as reserve:
-                platform.allocate(reserve, _RESERVE)
+                platform.allocate(reserve, _RESERVE_BYTES)
 
 
 _databases: WeakSet[Database] = WeakSet()
@@ -198,7 +208,10 @@ _held_for_fork = ExitStack()
 
 
 def _close_for_fork() -> None:
-    """A child that inherits a connection believes that it holds its locks, and can lose writes."""
+    """Close every database. A child that inherited one would think that it held its locks.
+
+    It could then lose writes.
+    """
     for database in list(_databases):
         _held_for_fork.enter_context(database._lock)
         database.close()

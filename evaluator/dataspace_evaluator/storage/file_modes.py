@@ -4,12 +4,15 @@ A directory is *shared* if it is group-writable and setgid. What the store creat
 open to that group, and otherwise only to its owner. The umask plays no part in either case.
 """
 
+import logging
 import os
 import stat
 import threading
 from contextlib import suppress
 
 from ..core.errors import RefusedError
+
+log = logging.getLogger(__name__)
 
 _SHARED = stat.S_ISGID | stat.S_IWGRP
 _DATABASES = [
@@ -21,12 +24,12 @@ _FILES = {*_DATABASES, "lock", "reserve"}
 _DIRECTORIES = {"blobs", "images", "leases", "prices", "quarantine", "servers", "tmp"}
 
 _creating = threading.Lock()
-"""Closing a file drops the process's POSIX locks on it, so no thread may open a database while
-another is still creating it."""
+"""No thread may open a database while another is still creating it, since closing a file drops
+the process's POSIX locks on it."""
 
 
 def is_shared(directory: str | bytes) -> bool:
-    return os.stat(directory).st_mode & _SHARED == _SHARED
+    return _is_shared(os.stat(directory))
 
 
 def make_directory(path: str) -> None:
@@ -58,8 +61,9 @@ def prepare_home(home: str) -> None:
     if is_dedicated and status.st_uid == os.geteuid():
         closed = stat.S_IRWXO if _is_shared(status) else stat.S_IRWXO | stat.S_IRWXG
         if status.st_mode & closed:
-            with suppress(OSError):
+            with suppress(OSError):  # Some file systems have no modes.
                 os.chmod(home, stat.S_IMODE(status.st_mode) & ~closed)
+                log.info("closed the store at %s to other users", home)
     for name in names & (_FILES | _DIRECTORIES):
         _correct(os.path.join(home, name), status, has_subdirectories=name == "blobs")
     # SQLite would fall back to reading, and leave files that the owner cannot write.
@@ -89,15 +93,17 @@ def _correct(path: str, parent: os.stat_result, *, has_subdirectories: bool = Fa
         is_right = (stat.S_IMODE(status.st_mode), status.st_gid) == (mode, group)
         if is_right or status.st_uid != os.geteuid():
             return
-        # These come first, so that a correction that is cut short is made again.
-        for name in os.listdir(path) if has_subdirectories else ():
-            _correct(os.path.join(path, name), parent)
+        # Subdirectories come first, so that a correction that is cut short is made again.
+        if has_subdirectories:
+            for name in os.listdir(path):
+                _correct(os.path.join(path, name), parent)
         if status.st_gid != group:
             os.chown(path, -1, group)
         os.chmod(path, mode)
 
 
 def _inherit(path: str) -> None:
+    """Give a new entry the mode, group and owner that its directory calls for."""
     parent = os.stat(os.path.dirname(path) or ".")
     _correct(path, parent)
     if os.geteuid() == 0 and parent.st_uid != 0:

@@ -1,8 +1,12 @@
-"""Locks on numbered bytes of one file. The kernel frees them when their holder dies, so there is
-never one to clear by hand, and taking one writes nothing."""
+"""Locks between processes, on numbered bytes of one file, and locks between threads.
+
+The kernel frees a process's locks when it dies, so there is never one to clear by hand. Taking one
+writes nothing.
+"""
 
 import errno
 import fcntl
+import logging
 import os
 import re
 import threading
@@ -16,6 +20,8 @@ from ..core.digests import Digest
 from ..core.errors import RefusedError
 from .file_modes import make_file, prepare_home
 
+log = logging.getLogger(__name__)
+
 SETTING_UP, COLLECTING, _PROBE = range(3)
 _MACHINES, RUNS, OUTPUTS, _KEYS = 1 << 32, 1 << 33, 1 << 58, 1 << 60
 
@@ -26,7 +32,7 @@ _ELSEWHERE = "set DATASPACE_HOME to a directory on a local disk"
 
 
 class Locks:
-    """Two of these exclude each other, even within one process."""
+    """An open lock file. Two instances exclude each other, even within one process."""
 
     def __init__(self, path: str | bytes) -> None:
         try:
@@ -36,6 +42,7 @@ class Locks:
             self.descriptor = os.open(path, os.O_RDWR | os.O_APPEND)
 
     def acquire(self, byte: int = 0, *, shared: bool = False, wait: bool = False) -> bool:
+        """Lock a byte, and return whether that worked. With `wait`, block until it does."""
         kind = fcntl.F_RDLCK if shared else fcntl.F_WRLCK
         try:
             platform.set_lock(self.descriptor, kind, byte, 1, wait=wait)
@@ -47,11 +54,11 @@ class Locks:
         platform.set_lock(self.descriptor, fcntl.F_UNLCK, byte, 1)
 
     def is_taken(self, byte: int = 0, length: int = 1) -> bool:
-        """By someone else."""
+        """Return whether another instance holds a lock on any of these bytes."""
         return platform.is_locked(self.descriptor, byte, length)
 
     def close(self) -> None:
-        # Closing alone would leave them with any fork of this process.
+        # Closing alone would leave the locks with any fork of this process.
         with suppress(OSError):
             platform.set_lock(self.descriptor, fcntl.F_UNLCK, 0, 0)
         os.close(self.descriptor)
@@ -63,13 +70,17 @@ def store_locks(home: str) -> Locks:
 
 @contextmanager
 def holding(home: str, byte: int, *, shared: bool = False) -> Iterator[None]:
+    """Wait for one of the store's locks, and hold it during the block."""
     with closing(store_locks(home)) as locks:
         locks.acquire(byte, shared=shared, wait=True)
         yield
 
 
 def enter_store(home: str) -> Locks:
-    """Refuse a store whose locks would not keep it safe. The result marks it as this machine's."""
+    """Mark the store as in use on this machine until the result is closed.
+
+    Raise RefusedError if its locks would not keep it safe, or another machine is using it.
+    """
     prepare_home(home)
     locks = store_locks(home)
     try:
@@ -90,17 +101,17 @@ def enter_store(home: str) -> Locks:
 def _locks_work(home: str, locks: Locks) -> bool:
     try:
         with holding(home, _PROBE, shared=True):
-            return locks.is_taken(_PROBE) and not _LOCAL_ONLY.search(
-                " ".join(platform.mount_of(home))
-            )
+            mount = " ".join(platform.mount_of(home))
+            return locks.is_taken(_PROBE) and not _LOCAL_ONLY.search(mount)
     except OSError as error:
         if error.errno not in (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, errno.EINVAL):
             raise
+        log.debug("cannot lock a file in %s: %s", home, error)
         return False
 
 
 def _boot_id() -> bytes:
-    """Unlike a host name, it is the same in each of a machine's containers."""
+    """Return an id of this machine that, unlike a host name, all its containers share."""
     with suppress(OSError):
         return f"{platform.boot_id()}\n".encode()
     return b""
@@ -119,6 +130,8 @@ class KeyedLocks:
 
 
 class LocalClaims:
+    """Claims on cache keys, by which a machine's processes avoid running one exec twice."""
+
     def __init__(self, home: str) -> None:
         self._home = home
         self._locks: Locks | None = None

@@ -1,4 +1,4 @@
-"""Reading something far away by ranges of bytes, over connections that may be cut."""
+"""Reading a remote file by ranges of bytes, over connections that may be cut."""
 
 import io
 import os
@@ -13,10 +13,10 @@ from .retry import Backoff
 PART_SIZE = 4 << 20
 PARTS_AT_ONCE = 4
 
-_READ_AHEAD = 64 << 10
+_READ_AHEAD_BYTES = 64 << 10
 
 ReadRange = Callable[[int, int], Iterator[bytes]]
-"""From a start and an end to the bytes between them, in pieces. It may stop short."""
+"""A function that yields the bytes between a start and an end, in pieces. It may stop short."""
 
 
 class CutShortError(UnavailableError):
@@ -24,16 +24,20 @@ class CutShortError(UnavailableError):
 
 
 def header_for(start: int, end: int) -> str:
+    """Return the value of a `Range` header. The byte at `end` is not included."""
     return f"bytes={start}-{end - 1}"
 
 
 def resumed(read: ReadRange, start: int, end: int) -> Iterator[bytes]:
+    """Yield the bytes between two offsets, asking for the rest whenever a read stops short."""
     backoff = Backoff()
     while start < end:
         problem = CutShortError("a download ended early", "try again")
         try:
             for piece in read(start, end):
-                if piece := piece if len(piece) <= end - start else piece[: end - start]:
+                if len(piece) > end - start:
+                    piece = piece[: end - start]
+                if piece:
                     start += len(piece)
                     backoff.reset()
                     yield piece
@@ -45,7 +49,7 @@ def resumed(read: ReadRange, start: int, end: int) -> Iterator[bytes]:
 
 
 def in_parts(read: ReadRange, start: int, end: int) -> Iterator[bytes]:
-    """Several parts are on their way at once, and they come out in order."""
+    """Yield the bytes between two offsets in order, fetching several parts at once."""
 
     def part(offset: int) -> list[bytes]:
         return list(resumed(read, offset, min(offset + PART_SIZE, end)))
@@ -55,13 +59,13 @@ def in_parts(read: ReadRange, start: int, end: int) -> Iterator[bytes]:
 
 
 def as_stream(pieces: Iterator[bytes]) -> BinaryIO:
-    """For `BlobStore.put`, which takes pieces of any size."""
+    """Return a stream for `BlobStore.put`, whose reads give pieces of any size."""
     return cast(BinaryIO, _Pieces(pieces))
 
 
 def seekable(read: ReadRange, size: int) -> BinaryIO:
     """Return a stream that fetches what is read, and little more. It verifies nothing."""
-    return io.BufferedReader(_Ranges(read, size), _READ_AHEAD)
+    return io.BufferedReader(_Ranges(read, size), _READ_AHEAD_BYTES)
 
 
 class _Pieces:
@@ -86,7 +90,8 @@ class SeekableStream(io.RawIOBase):
         raise NotImplementedError
 
     def readinto(self, buffer: Any) -> int:
-        if not self._ahead and (wanted := min(len(buffer), self.size - self._position)) > 0:
+        wanted = min(len(buffer), self.size - self._position)
+        if wanted > 0 and not self._ahead:
             self._ahead = self.read_from(self._position, wanted)
         size = min(len(buffer), len(self._ahead))
         buffer[:size], self._ahead = self._ahead[:size], self._ahead[size:]
@@ -98,11 +103,14 @@ class SeekableStream(io.RawIOBase):
         return b"".join(iter(partial(self.read, PART_SIZE), b""))
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        position = offset + (0, self._position, self.size)[whence]
+        origins = {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self.size}
+        position = origins[whence] + offset
         if position < 0:
             raise ValueError("a position cannot be negative")
         if position != self._position:
-            self._position, self.read_since_seek, self._ahead = position, 0, memoryview(b"")
+            self._position = position
+            self.read_since_seek = 0
+            self._ahead = memoryview(b"")
         return position
 
     def readable(self) -> bool:
@@ -113,7 +121,7 @@ class SeekableStream(io.RawIOBase):
 
 
 class _Ranges(SeekableStream):
-    """Reading on from where it stopped asks for more each time, so a long read is not slow."""
+    """A remote file whose reads ask for more the longer they go on without a seek."""
 
     def __init__(self, read: ReadRange, size: int) -> None:
         super().__init__(size)

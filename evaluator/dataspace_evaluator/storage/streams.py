@@ -11,11 +11,11 @@ from ..core.digests import CHUNK_SIZE, Digest
 from ..model.artifacts import File
 
 _OVERLAP_SIZE = 16 << 20
-"""Past this, hashing gets a thread of its own, beside reading and writing."""
+"""Past this many bytes, hashing gets a thread of its own, beside reading and writing."""
 
 
 def hashed_copy(source: IO[bytes], write: Callable[[bytes], object], start: bytes = b"") -> File:
-    """Pass `start` and then the rest of the stream to `write`; return what went by."""
+    """Pass `start` and then the stream's bytes to `write`, and return their size and digest."""
     hasher, size = hashlib.sha256(), 0
     chunk = start or source.read(CHUNK_SIZE // 16)
     while chunk and size < _OVERLAP_SIZE:
@@ -40,11 +40,12 @@ def hashed_copy(source: IO[bytes], write: Callable[[bytes], object], start: byte
 
 
 def hashed(source: IO[bytes]) -> File:
+    """Read the stream to its end, and return its size and digest."""
     return hashed_copy(source, len)
 
 
 def create(path: bytes, mode: int = 0o666) -> BinaryIO:
-    """A new file. The umask applies, and a link in its place is not followed."""
+    """Create a file for writing. The umask applies, and a link at the path is not followed."""
     return open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb", 1 << 13)
 
 
@@ -54,7 +55,7 @@ def temporary_name(directory: bytes) -> bytes:
 
 @contextmanager
 def replacing(path: bytes, mode: int = 0o666) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` if, and only when, it is written in full."""
+    """Yield a new file, which replaces `path` only once it has been written in full."""
     temporary = temporary_name(os.path.dirname(path))
     try:
         with create(temporary, mode) as out:

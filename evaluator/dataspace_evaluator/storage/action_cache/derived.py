@@ -35,6 +35,7 @@ class Derived(Struct, frozen=True, array_like=True, tag="derived/1"):
         return digest_of(msgpack.encode(self))
 
     def entry(self, *outputs: File, is_shared: bool = False) -> CacheEntry:
+        """Return the cache entry that says that these files are the result."""
         stored = tuple(ArtifactRef("file", file.identity, file.size) for file in outputs)
         return CacheEntry(self.key, msgpack.encode(self), stored, self.kind, hermetic=is_shared)
 

@@ -29,6 +29,8 @@ _REQUESTS_AT_ONCE = 8
 
 
 class DynamoActionCache:
+    """An `ActionCache` whose entries are the items of a table."""
+
     def __init__(self, url: str, shared: SharedBlobStore) -> None:
         self._url = url
         self._table = url.removeprefix(SCHEME)

@@ -20,6 +20,8 @@ _SCAN_BATCH = 1000
 
 
 class SharedActionCache:
+    """An `ActionCache` whose entries are the objects `records/KEY`."""
+
     def __init__(self, shared: SharedBlobStore) -> None:
         self._shared = shared
 

@@ -1,6 +1,6 @@
 """Checksums of a blob's blocks, by which any part of it can be verified without reading the rest.
 
-A digest vouches only for a whole file. Checksums are therefore taken while a blob is being hashed,
+A digest verifies only a whole file. Checksums are therefore taken while a blob is being hashed,
 and kept beside it. They detect accidents, and identify nothing.
 """
 
@@ -33,7 +33,8 @@ class Checksummer:
     def __init__(self) -> None:
         from xxhash import xxh3_64
 
-        self._block, self._filled = xxh3_64(), 0
+        self._block = xxh3_64()
+        self._filled = 0
         self._finished = bytearray()
 
     def update(self, data: bytes) -> None:
@@ -84,7 +85,9 @@ class _VerifiedBlocks(ranges.SeekableStream):
         self, source: BinaryIO, size: int, checksums: bytes, damaged: Callable[[], Exception]
     ) -> None:
         super().__init__(size)
-        self._source, self._checksums, self._damaged = source, checksums, damaged
+        self._source = source
+        self._checksums = checksums
+        self._damaged = damaged
 
     def read_from(self, position: int, wanted: int) -> memoryview:
         first, last = position // BLOCK_SIZE, -(-(position + wanted) // BLOCK_SIZE)

@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 PACKED_SIZE = 64 << 10
 """A blob of up to this many bytes is a row of the database."""
 LARGE_SIZE = 16 << 20
-"""From this many bytes on, it is worth some trouble not to copy a file."""
+"""From this many bytes on, it is worth extra work not to copy a file."""
 QUARANTINE = "quarantine"
 _MAX_UNWRITTEN_BYTES = 16 << 20
 _READ = "SELECT digest, CAST(data AS BLOB) FROM blobs WHERE digest IN ({})"

@@ -197,7 +197,7 @@ class TieredStore:
             size = stream.seek(0, os.SEEK_END)
             stream.seek(0)
             if size != file.size:
-                # Anyone's bundle can cite a blob, so an intact one is not set aside on its word.
+                # Anyone's bundle can give a wrong size, so that alone does not quarantine a blob.
                 if hashed(stream).digest != file.digest:
                     raise damaged()
                 cause = f"the blob {with_algorithm(file.identity)} has {size:,} bytes"

@@ -29,7 +29,7 @@ from .protocol import BlobStore
 from .tiered import TieredStore
 
 PRELOAD_COUNT = 64
-"""The number of small blobs that are read in one query. A starting exec has so many in memory."""
+"""The number of small blobs that are read in one query, and that a starting exec has in memory."""
 
 _MIN_CHECK_COST_BYTES = 64 << 10
 

@@ -1,9 +1,10 @@
 """Looking inside the files of a store, and remembering the verdicts."""
 
 import io
+import logging
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from functools import partial
 
 from msgspec.structs import replace
@@ -22,10 +23,14 @@ from ..blobs.damage import require_intact
 from ..blobs.tiered import TieredStore
 from ..wiring import Storage
 
-_SHOWN_TYPE = 120
+log = logging.getLogger(__name__)
+
+_MAX_TYPE_CHARACTERS = 120
 
 
 class StoredContents:
+    """The `Contents` of a store, which keeps its findings in the action cache."""
+
     def __init__(self, storage: Storage) -> None:
         self._storage = storage
         self._store = storage.blobs
@@ -55,8 +60,7 @@ class StoredContents:
             with store.open_ranged(files[0]) as stream:
                 is_gzipped = stream.read(2) == GZIP_SIGNATURE
             suffix = suffix_of_format(refinement.format, is_gzipped=is_gzipped)
-            with suppress(DeniedError):
-                self._action_cache.put([_has_suffix(files[0], suffix).entry(is_shared=True)])
+            self._share(_has_suffix(files[0], suffix))
             return suffix
         from ...formats import tables
 
@@ -67,28 +71,35 @@ class StoredContents:
         with store.local.temporary() as joined, store.local.temporary() as scratch:
             openers = (partial(readable, store, file) for file in files)
             tables.concat(openers, refinement, os.fsdecode(joined), os.fsdecode(scratch))
-            derived.keep(self._storage, _derived(inspection), whole := store.local.adopt(joined))
+            whole = store.local.adopt(joined)
+            derived.keep(self._storage, _derived(inspection), whole)
         return whole
 
     def require(self, file: File, refinement: Refinement, what: str) -> None:
-        """Raise unless it has the type."""
-        if not self.recall([check := Inspection("check", (file,), refinement, what)])[0]:
+        """Raise ContentError unless the file has the type. `what` names it in the message."""
+        check = Inspection("check", (file,), refinement, what)
+        if not self.recall([check])[0]:
             self.inspect(check)
 
     def vouch_for(self, file: File, refinement: Refinement) -> None:
-        verdict = _derived(Inspection("check", (file,), refinement)).entry(is_shared=True)
-        with suppress(DeniedError):  # A mere reader of a shared store will check it again.
-            self._action_cache.put([verdict])
+        """Record that the file has the type, so that nobody checks it again."""
+        self._share(_derived(Inspection("check", (file,), refinement)))
+
+    def _share(self, finding: Derived) -> None:
+        try:
+            self._action_cache.put([finding.entry(is_shared=True)])
+        except DeniedError as error:
+            # A user who may only read the shared store will inspect the file again next time.
+            log.debug("cannot cache a finding of the kind %s: %s", finding.kind, error)
 
     def _recall_suffixes(self, inspections: list[Inspection]) -> dict[Inspection, Finding | None]:
-        """They are on record, so that a file that is gone need not be rebuilt to be named."""
-        candidates = [
-            (each, suffix, _has_suffix(each.files[0], suffix).key)
-            for each in inspections
-            if each.refinement
-            for is_gzipped in (False, True)
-            for suffix in [suffix_of_format(each.refinement.format, is_gzipped=is_gzipped)]
-        ]
+        """Return the cached suffixes, by which a collected file is named without being rebuilt."""
+        candidates = []
+        for each in inspections:
+            if each.refinement:
+                for is_gzipped in (False, True):
+                    suffix = suffix_of_format(each.refinement.format, is_gzipped=is_gzipped)
+                    candidates.append((each, suffix, _has_suffix(each.files[0], suffix).key))
         recorded = self._action_cache.get({key for *_, key in candidates}) if candidates else {}
         return {each: suffix for each, suffix, key in candidates if key in recorded}
 
@@ -103,6 +114,7 @@ def _derived(inspection: Inspection) -> Derived:
 
 
 def check_file(store: TieredStore, file: File, refinement: Refinement, what: str) -> None:
+    """Read the file, and raise ContentError unless it has the type. Nothing is cached."""
     from ...formats.validate import check
 
     try:
@@ -111,8 +123,10 @@ def check_file(store: TieredStore, file: File, refinement: Refinement, what: str
     except ContentError as error:
         if file.places and isinstance(place := file.places[0], LocalPath):
             what = printable(os.path.relpath(os.fsdecode(place.path)))
-        type, problem = str(refinement), error.diagnostics[0]
-        type = type if len(type) <= _SHOWN_TYPE else f"{refinement.format}{{...}}"
+        problem = error.diagnostics[0]
+        type = str(refinement)
+        if len(type) > _MAX_TYPE_CHARACTERS:
+            type = f"{refinement.format}{{...}}"
         cause = f"{what} is not a file({type}): {problem.cause}"
         raise ContentError.of([replace(problem, cause=cause)]) from None
 

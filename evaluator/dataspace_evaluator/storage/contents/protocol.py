@@ -1,21 +1,19 @@
 """The contract by which the engine looks inside files."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from ...model.inspections import Finding, Inspection
 
-if TYPE_CHECKING:
-    pass
-
 
 class Contents(Protocol):
-    """Looks inside files, which have their digests."""
+    """Looks inside files, whose digests must be known."""
 
     def recall(self, inspections: Sequence[Inspection]) -> list[Finding | None]:
-        """What is on record for each. No file is read."""
+        """Return the cached finding of each inspection, or None for it. No file is read."""
 
     def inspect(self, inspection: Inspection) -> Finding:
-        """Raises ContentError for a file that lacks its type. Safe to call from any thread."""
+        """Read the files and return the finding. This is safe to call from any thread.
+
+        Raise ContentError for a file that does not have its type.
+        """

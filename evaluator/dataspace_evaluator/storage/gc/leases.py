@@ -5,6 +5,7 @@ locked. It lists each before it writes the blob or looks for it, and never durin
 So a collection either sees the digest or is over by the time the process looks.
 """
 
+import logging
 import os
 import threading
 import weakref
@@ -15,8 +16,12 @@ from ...core.digests import Digest
 from ..database import Database
 from ..locks import COLLECTING, Locks, holding, store_locks
 
+log = logging.getLogger(__name__)
+
 
 class Lease:
+    """The blobs that one `DiskBlobStore` is using. It is safe to use from any thread."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
         self._lock = threading.Lock()
@@ -34,14 +39,15 @@ class Lease:
                 self._held |= new
 
     def temporary_name(self) -> bytes:
-        """For a file that a collection removes only if this process has died."""
+        """Return a path for a file that a collection removes only if this process has died."""
         with self._lock:
             return os.fsencode(f"{self._current_file().path}.{os.urandom(8).hex()}")
 
     def close(self) -> None:
         if self._file:
             self._file.remove()
-        self._file, self._held = None, set()
+        self._file = None
+        self._held = set()
 
     def _current_file(self) -> "_LeaseFile":
         # A long-lived process may see its store deleted and made again.
@@ -55,7 +61,8 @@ class Lease:
 
 class _LeaseFile:
     def __init__(self, path: str) -> None:
-        self.path, self.locks = path, Locks(path)
+        self.path = path
+        self.locks = Locks(path)
         self.locks.acquire()
         self.remove = weakref.finalize(self, _remove, path, self.locks, os.getpid())
 
@@ -72,7 +79,10 @@ def _remove(path: str, locks: Locks, owner: int) -> None:
 
 
 def leased_blobs(database: Database) -> set[Digest]:
-    """Also removes what dead processes left. The caller holds the lock for collecting."""
+    """Return the digests that live processes hold, and remove what dead ones left.
+
+    The caller must hold the `COLLECTING` lock.
+    """
     held: set[Digest] = set()
     for path in _remove_abandoned(database.directory("leases")):
         with suppress(FileNotFoundError), open(path) as stream:
@@ -83,14 +93,18 @@ def leased_blobs(database: Database) -> set[Digest]:
 def remove_abandoned_leases(home: str) -> None:
     """Remove the leases and temporary files of dead processes, unless the store is busy."""
     if os.path.isdir(directory := os.path.join(home, "leases")):
-        with suppress(OSError), closing(store_locks(home)) as locks:
-            if locks.acquire(COLLECTING):
-                _remove_abandoned(directory)
+        try:
+            with closing(store_locks(home)) as locks:
+                if locks.acquire(COLLECTING):
+                    _remove_abandoned(directory)
+        except OSError as error:
+            log.debug("cannot remove abandoned leases: %s", error)
 
 
 def _remove_abandoned(directory: str) -> list[str]:
-    """Return the paths of the leases that are still held."""
-    names, alive = os.listdir(directory), set()
+    """Remove the files of dead processes, and return the paths of the leases still held."""
+    names = os.listdir(directory)
+    alive = set()
     for name in (name for name in names if "." not in name):
         with closing(Locks(os.path.join(directory, name))) as locks:
             if locks.is_taken():

@@ -1,10 +1,10 @@
 """What is at a user's path before a save, compared with the record of earlier saves."""
 
+import logging
 import os
 import stat
 import time
 from collections.abc import Iterator
-from contextlib import suppress
 
 from ...core.digests import Digest
 from ...core.errors import RunError
@@ -19,9 +19,11 @@ from ..sources.stat_cache import (
 )
 from .records import OutputRecord, SavedFile
 
+log = logging.getLogger(__name__)
+
 
 class Destination:
-    """This looks at what is at the saved path now. Its paths are those of an `OutputRecord`."""
+    """The files that are at the saved path now. Paths are written as in an `OutputRecord`."""
 
     def __init__(self, root: bytes, stat_cache: StatCache, record: OutputRecord) -> None:
         self.root = root
@@ -41,31 +43,34 @@ class Destination:
         return self._statuses[path]
 
     def is_directory(self, path: bytes) -> bool:
-        """Say whether it is a directory that is reached through no link."""
+        """Return whether the path is a directory that is reached through no link."""
         if path not in self._is_directory:
             status = self.status(path) if self.is_inside(path) else None
             self._is_directory[path] = bool(status and stat.S_ISDIR(status.st_mode))
         return self._is_directory[path]
 
     def is_inside(self, path: bytes) -> bool:
-        """Say whether only real directories lead to the path."""
+        """Return whether only real directories lead to the path."""
         return not path or self.is_directory(_parent(path))
 
     def is_through_link(self, path: bytes) -> bool:
+        """Return whether the path is a link, or is not reached through real directories alone."""
         status = self.status(path)
         return not self.is_inside(path) or bool(status and stat.S_ISLNK(status.st_mode))
 
     def holds(self, path: bytes, digest: Digest, size: int) -> bool:
-        """Say whether reading the path, through any links, gives these bytes."""
-        with suppress(OSError, RunError):
+        """Return whether reading the path, through any links, gives these bytes."""
+        try:
             if (status := self.status(path)) and stat.S_ISLNK(status.st_mode):
                 status = os.stat(self.root + path)
             if status and stat.S_ISREG(status.st_mode) and status.st_size == size:
                 return self._digest(path, status) == digest
+        except (OSError, RunError) as error:
+            log.debug("a file that cannot be read counts as different: %s", error)
         return False
 
     def is_as_written(self, path: bytes, saved: SavedFile | None) -> bool:
-        """Say whether a save wrote this very file, and it still has the same bytes."""
+        """Return whether a save wrote this very file, and it still has the same bytes."""
         status = self.status(path) if self.is_inside(path) else None
         if not (saved and saved.was_written and status and stat.S_ISREG(status.st_mode)):
             return False
@@ -75,8 +80,9 @@ class Destination:
         """Return the stamp of a file that `holds` has looked at, if a change would alter it."""
         if path not in self._hashed:
             return self.record.files[path].stamp
-        status, place = self.status(path), local_place(self._hashed[path])
-        return file_stamp(self.root + path, status) if status and place.settled else ""
+        status = self.status(path)
+        is_settled = local_place(self._hashed[path]).settled
+        return file_stamp(self.root + path, status) if status and is_settled else ""
 
     def _digest(self, path: bytes, status: os.stat_result) -> Digest:
         saved = self.record.files.get(path)
@@ -102,6 +108,7 @@ def _parent(path: bytes) -> bytes:
 
 
 def parents_of(path: bytes) -> Iterator[bytes]:
-    """Yield them from the nearest to the saved path itself."""
+    """Yield the path's parents, from the nearest to the saved path itself."""
     while path:
-        yield (path := _parent(path))
+        path = _parent(path)
+        yield path

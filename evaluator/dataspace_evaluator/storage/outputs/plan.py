@@ -15,24 +15,30 @@ _MAX_NAMED = 5
 
 
 class SavePlan:
-    """This works out what has to be written and removed, and changes nothing."""
+    """The changes that turn the destination into the artifact.
+
+    Making a plan raises RunError if something of the user's is in the way.
+    """
 
     def __init__(
         self, destination: Destination, store: TieredStore, artifact: Artifact, path: bytes
     ) -> None:
-        self.destination, self.artifact, self.path = destination, artifact, path
+        self.destination = destination
+        self.artifact = artifact
+        self.path = path
+        """The saved path as the user wrote it, for messages."""
         self.notes: list[str] = []
         self.changed: dict[bytes, tuple[File, int]] = {}
-        """These are the files to write, with their modes."""
+        """The files to write, with their modes."""
         self.unchanged: dict[bytes, SavedFile] = {}
         self.stale: set[bytes] = set()
-        """These are the files to remove."""
+        """The files to remove."""
         self.new_directories: set[bytes] = set()
         targets, self.directories = transfer.layout_of(artifact)
         self._adopt_pending()
-        references = [file for file, _ in targets.values() if file.remote]
-        store.remote.recall_digests(references)
-        store.prefetch([file for file in references if not file.digest])
+        remote_files = [file for file, _ in targets.values() if file.remote]
+        store.remote.recall_digests(remote_files)
+        store.prefetch([file for file in remote_files if not file.digest])
         for target, (file, mode) in targets.items():
             self._compare(target, file, mode)
         self._find_stale()
@@ -45,6 +51,7 @@ class SavePlan:
         self._note_overwritten()
 
     def _adopt_pending(self) -> None:
+        """Add to the record whatever an interrupted save turns out to have written."""
         record = self.destination.record
         for path, saved in record.pending.items():
             if self.destination.is_as_written(path, saved):
@@ -60,19 +67,22 @@ class SavePlan:
             self.changed[path] = file, mode
 
     def _has_mode(self, path: bytes, mode: int) -> bool:
-        """Only a dir says whether its files are executable."""
+        """Return whether the file is as executable as it should be. Only a dir specifies that."""
         status = self.destination.status(path)
         if status and stat.S_ISLNK(status.st_mode):
             status = os.stat(self.destination.root + path)
         return not path or bool(status and status.st_mode & stat.S_IXUSR == mode & stat.S_IXUSR)
 
     def _find_stale(self) -> None:
-        destination, edited = self.destination, []
+        """Find the files that an earlier save wrote, and that the artifact no longer has."""
+        destination = self.destination
+        edited = []
         files = destination.record.files
         if not (paths := files.keys() - self.changed.keys() - self.unchanged.keys()):
             return
         # Where case is ignored, two paths may lead to one file.
-        kept = {s.st_ino for p in self.unchanged if (s := destination.status(p)) and s.st_nlink < 2}
+        statuses = map(destination.status, self.unchanged)
+        kept = {status.st_ino for status in statuses if status and status.st_nlink < 2}
         for path in paths:
             if not (status := destination.status(path)) or status.st_ino in kept:
                 continue
@@ -104,8 +114,11 @@ class SavePlan:
                 raise self._in_the_way(path, "is a pipe, socket or device")
 
     def _would_be_emptied(self, directory: bytes) -> bool:
-        destination, staging = self.destination, self.destination.record.staging
-        for path in (waiting := [directory]):
+        """Return whether the directory holds only what this save removes."""
+        destination = self.destination
+        staging = destination.record.staging
+        waiting = [directory]
+        for path in waiting:
             if destination.is_directory(path) and path in destination.record.directories:
                 waiting += (path + b"/" + name for name in os.listdir(destination.root + path))
             elif path not in self.stale and destination.root + path not in staging:
@@ -113,17 +126,16 @@ class SavePlan:
         return True
 
     def _note_overwritten(self) -> None:
-        destination, links, edited = self.destination, list[bytes](), list[bytes]()
+        destination = self.destination
+        links: list[bytes] = []
+        edited: list[bytes] = []
         for path in self.changed:
-            status, saved = destination.status(path), destination.record.files.get(path)
-            if status and stat.S_ISLNK(status.st_mode):
+            if not (status := destination.status(path)):
+                continue
+            saved = destination.record.files.get(path)
+            if stat.S_ISLNK(status.st_mode):
                 links.append(path)
-            elif (
-                status
-                and saved
-                and saved.was_written
-                and not destination.is_as_written(path, saved)
-            ):
+            elif saved and saved.was_written and not destination.is_as_written(path, saved):
                 edited.append(path)
         self._note("replaced {}, where there was a link; what it led to is untouched", links)
         self._note("replaced {}, which had been changed since it was written", edited)

@@ -1,7 +1,7 @@
 """`Copy` to S3. Whatever is in S3 already is copied there, and never comes to this machine."""
 
+import logging
 import os
-from contextlib import suppress
 
 from ...core import aws
 from ...core.activity import advance
@@ -14,10 +14,13 @@ from ..s3 import operations
 from ..s3.bucket import Bucket
 from ..sources.protocol import SourceChangedError
 
+log = logging.getLogger(__name__)
+
 _FILES_AT_ONCE = 8
 
 
 def copy_to(store: TieredStore, artifact: Artifact, url: str) -> None:
+    """Write a file at the URL, or a dir's files under it."""
     targets = {url: artifact} if isinstance(artifact, File) else _targets(artifact, url)
     if store.shared and any(f"{target}/".startswith(f"{store.shared.url}/") for target in targets):
         raise RefusedError(f"{url} is inside the repository", "copy it to some other prefix")
@@ -28,10 +31,13 @@ def copy_to(store: TieredStore, artifact: Artifact, url: str) -> None:
 
     def copy(target: str) -> None:
         file = targets[target]
-        # The target's credentials may be refused at the source, as by a public bucket elsewhere.
-        with suppress(SourceChangedError, aws.AwsDeniedError):
-            if file.remote and file.remote.url.startswith(operations.SCHEME):
+        if file.remote and file.remote.url.startswith(operations.SCHEME):
+            try:
                 store.remote.readers.s3.copy(file.remote, target)
+            except (SourceChangedError, aws.AwsDeniedError) as error:
+                # The source may refuse the target's credentials, as a public bucket elsewhere does.
+                log.info("uploading %s, since S3 cannot copy it: %s", target, error)
+            else:
                 advance(file.size)
                 return
         is_shared = not file.places and file.identity not in absent
@@ -54,7 +60,7 @@ def _copy_blob(store: TieredStore, file: File, target: str) -> bool:
     name = BLOBS + file.identity
     metadata, etag = bucket.metadata_and_etag(name)
     # S3 guards what it holds, so only another program's write, which drops the metadata, can damage
-    # a blob. One of the first release has none either, and is read to be sure.
+    # a blob. A blob from release 0.1 has no metadata either, and is read to be sure.
     is_as_uploaded = metadata.get(VERIFIED_AS) == file.identity
     if not (is_as_uploaded or store.shared.is_intact(file)):
         return False
@@ -63,6 +69,7 @@ def _copy_blob(store: TieredStore, file: File, target: str) -> bool:
 
 
 def _targets(artifact: Dir, url: str) -> dict[str, File]:
+    """Return the dir's files by the URLs that they are to have."""
     targets = {}
     for path, file in artifact.files.items():
         try:

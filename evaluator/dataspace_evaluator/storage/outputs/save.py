@@ -6,10 +6,10 @@ then does it remove old files and rename the new ones into place. So it has read
 before it changes any, and a failure in the first two steps changes nothing.
 """
 
+import logging
 import os
 import zlib
 from collections.abc import Iterable
-from contextlib import suppress
 
 from ...core.errors import RunError
 from ...model.artifacts import Artifact, File, LocalPath, files_of, path_segments
@@ -30,6 +30,8 @@ from .plan import SavePlan
 from .records import OutputRecord, read_record
 from .write import PlanWriter
 
+log = logging.getLogger(__name__)
+
 
 def save(
     database: Database,
@@ -48,7 +50,8 @@ def save(
     """
     if not isinstance(artifact, File) and len(artifact.files) == 1 and not artifact.empty:
         [(only_path, file)] = artifact.files.items()
-        artifact = artifact if path_segments(only_path) else file  # It is a fileset of one file.
+        if not path_segments(only_path):  # The value is a fileset of one file.
+            artifact = file
     if isinstance(artifact, File):
         if path.endswith(b"/") or os.path.isdir(path):
             cause = f"{os.fsdecode(path)} is a directory, and the value is one file"
@@ -61,25 +64,31 @@ def save(
     database.directory("tmp")  # This makes the store, if it is new.
     with holding(database.home, OUTPUTS + zlib.crc32(root)):
         record = read_record(database, root) if removes_stale else OutputRecord()
-        destination = Destination(root, stat_cache, record)
-        plan = SavePlan(destination, store, artifact, path)
-        writer = PlanWriter(destination, plan, store, database if removes_stale else None)
-        _store_overwritten(store, stat_cache, plan, (artifact,), inputs)
+        plan = SavePlan(Destination(root, stat_cache, record), store, artifact, path)
+        log.debug(
+            "saving at %s: %d files to write, %d unchanged, %d to remove",
+            os.fsdecode(root),
+            len(plan.changed),
+            len(plan.unchanged),
+            len(plan.stale),
+        )
+        _store_overwritten(store, stat_cache, plan, [artifact, *inputs])
+        writer = PlanWriter(plan, store, database if removes_stale else None)
         writer.write()
     return plan.notes + writer.notes
 
 
 def _store_overwritten(
-    store: TieredStore, stat_cache: StatCache, plan: SavePlan, *inputs: Iterable[Artifact]
+    store: TieredStore, stat_cache: StatCache, plan: SavePlan, inputs: Iterable[Artifact]
 ) -> None:
     """Put in the store each local input that the plan replaces, for whatever has yet to read it."""
     statuses = (plan.destination.status(path) for path in (*plan.changed, *plan.stale))
     if not (inodes := {inode_and_stamp(status)[0] for status in statuses if status}):
         return
-    for file in (
-        file for artifacts in inputs for artifact in artifacts for file in files_of(artifact)
-    ):
+    for file in (file for artifact in inputs for file in files_of(artifact)):
         place = file.places[0] if file.places else None
         if isinstance(place, LocalPath) and place.inode in inodes:
-            with suppress(RunError, FileNotFoundError):  # It has been replaced already.
+            try:
                 transfer.put_artifact(store, stat_cache, file)
+            except (RunError, FileNotFoundError) as error:
+                log.debug("not storing an input that has already been replaced: %s", error)

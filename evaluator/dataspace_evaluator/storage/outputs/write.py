@@ -1,5 +1,6 @@
 """Carrying out a save: staging files in temporary directories, then renaming them into place."""
 
+import logging
 import os
 import stat
 from collections.abc import Iterable
@@ -23,24 +24,20 @@ from .destination import Destination, file_stamp, parents_of
 from .plan import SavePlan
 from .records import OutputRecord, SavedFile, write_record
 
+log = logging.getLogger(__name__)
+
 
 class PlanWriter:
-    """This carries a plan out. With a database, it keeps the record there up to date."""
+    """Carries out a plan. Given a database, it keeps the saved path's record there up to date."""
 
-    def __init__(
-        self,
-        destination: Destination,
-        plan: SavePlan,
-        store: TieredStore,
-        database: Database | None,
-    ) -> None:
+    def __init__(self, plan: SavePlan, store: TieredStore, database: Database | None) -> None:
         self.notes: list[str] = []
-        self._destination, self._root, self._record = (
-            destination,
-            destination.root,
-            destination.record,
-        )
-        self._plan, self._store, self._database = plan, store, database
+        self._plan = plan
+        self._destination = plan.destination
+        self._root = plan.destination.root
+        self._record = plan.destination.record
+        self._store = store
+        self._database = database
         self._staged: dict[bytes, bytes] = {}
         self._written: dict[bytes, SavedFile] = {}
 
@@ -50,8 +47,8 @@ class PlanWriter:
         if is_as_recorded and not (plan.changed or plan.new_directories or record.staging):
             return
         os.makedirs(os.path.dirname(self._root), exist_ok=True)
-        places = {path: self._nearest_directory(path) for path in plan.changed}
-        staging = {place: temporary_name(place) for place in set(places.values())}
+        parents = {path: self._nearest_directory(path) for path in plan.changed}
+        staging = {parent: temporary_name(parent) for parent in set(parents.values())}
         abandoned = record.staging
         record.staging = [*abandoned, *staging.values()]
         record.pending = {
@@ -62,12 +59,12 @@ class PlanWriter:
         if plan.changed or plan.new_directories:
             self._save_record(record)
         try:
-            self._stage({path: staging[place] for path, place in places.items()})
+            self._stage({path: staging[parent] for path, parent in parents.items()})
             _remove_staging(abandoned)
             try:
                 self._commit()
             except KeyboardInterrupt:
-                self._commit()  # It is brief, and half of a swap would lose a file.
+                self._commit()  # Finishing is quick, and half of a swap would lose a file.
                 raise
         finally:
             _remove_staging(staging.values())
@@ -75,7 +72,7 @@ class PlanWriter:
         self._save_record(OutputRecord(plan.unchanged | self._written, directories))
 
     def _nearest_directory(self, path: bytes) -> bytes:
-        """Return where to write a file first, from where renaming it crosses no mount."""
+        """Return the directory in which to stage a file, so that renaming it crosses no mount."""
         for parent in parents_of(path):
             if self._destination.is_directory(parent):
                 return self._root + parent
@@ -95,7 +92,8 @@ class PlanWriter:
                 for path, (file, mode) in batch:
                     self._staged[path] = b"%s/%d" % (directories[path], len(self._staged))
                     self._stage_file(path, file, mode)
-        if isinstance(artifact := self._plan.artifact, File) and changed:
+        artifact = self._plan.artifact
+        if isinstance(artifact, File) and changed:
             with open(self._staged[b""], "rb") as stream:
                 require_same_format(artifact.suffix, stream.read(SIGNATURE_SIZE), self._plan.path)
 
@@ -112,25 +110,29 @@ class PlanWriter:
             raise
 
     def _download(self, file: File, temporary: bytes, mode: int) -> bool:
-        """Write a large file that is in a shared store, without keeping a copy in this one."""
-        with suppress(DamagedError):  # The usual way finds out whose fault it is.
+        """Write a large shared blob with no local copy kept, and return whether that worked."""
+        try:
             if stream := self._store.stream_uncached(file):
                 with create(temporary, mode) as out:
                     if hashed_copy(stream, out.write).has_bytes_of(file):
                         return True
+                log.info("the blob %s arrived with another digest", file.identity)
+        except DamagedError as error:
+            # The caller now reads the blob through the store, which finds where the damage is.
+            log.info("cannot stream a blob to its path: %s", error)
         with suppress(FileNotFoundError):
             os.unlink(temporary)
         return False
 
     def _commit(self) -> None:
-        """This can be called again to finish, if it is interrupted."""
+        """Remove the stale files and move the staged ones in. A second call finishes the job."""
         plan, root = self._plan, self._root
         while plan.stale:
             with suppress(FileNotFoundError):
                 os.unlink(root + plan.stale.pop())
         for path in sorted(self._record.directories - plan.directories, reverse=True):
             if self._destination.is_directory(path):
-                with suppress(OSError):  # It holds a file of the user's.
+                with suppress(OSError):  # The directory holds a file of the user's.
                     os.rmdir(root + path)
         for path in sorted(plan.new_directories):
             with suppress(FileExistsError):
@@ -147,7 +149,7 @@ class PlanWriter:
 
 
 def _rename_and_stamp(temporary: bytes, path: bytes) -> str:
-    """Return a stamp that can be trusted at once, or else an empty one.
+    """Move a file into place, and return a stamp that can be trusted at once, or else "".
 
     A write within the same tick of the clock would leave a new file's times as they are. So its
     time is set back by the least amount that the file system can show.
@@ -163,7 +165,11 @@ def _rename_and_stamp(temporary: bytes, path: bytes) -> str:
 
 def _remove_staging(directories: Iterable[bytes]) -> None:
     for directory in directories:
-        with suppress(OSError):
-            for name in () if os.path.islink(directory) else os.listdir(directory):
+        if os.path.islink(directory):
+            continue
+        try:
+            for name in os.listdir(directory):
                 os.unlink(directory + b"/" + name)
             os.rmdir(directory)
+        except OSError as error:
+            log.debug("cannot remove a staging directory: %s", error)

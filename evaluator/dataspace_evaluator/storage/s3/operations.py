@@ -1,4 +1,4 @@
-"""What is done to any bucket, whether ours or a user's."""
+"""Transfers with botocore, to and from any bucket: the shared store's or a user's."""
 
 from collections.abc import Iterator
 from typing import Any, BinaryIO
@@ -15,13 +15,13 @@ from ..ranges import PART_SIZE, PARTS_AT_ONCE, CutShortError
 
 SCHEME = "s3://"
 MAX_PARTS = 10_000
-"""Of an upload. None but the last may be under 5 MiB."""
-_COPIED_WHOLE = 256 << 20
+"""The most parts that an upload may have. None but the last may be under 5 MiB."""
+_COPY_PART_BYTES = 256 << 20
 """S3 copies up to 5 GiB in one request, but parts go in parallel."""
 
 
 def split_url(url: str) -> tuple[str, str]:
-    """The key is taken as it is written, as the `aws` command takes it."""
+    """Return a URL's bucket and key. The key is not unescaped, just as for the `aws` command."""
     bucket, _, key = url.removeprefix(SCHEME).partition("/")
     if not (url.startswith(SCHEME) and bucket):
         raise UsageError(f"`{url}` names no bucket", "write `s3://BUCKET/KEY`")
@@ -29,20 +29,21 @@ def split_url(url: str) -> tuple[str, str]:
 
 
 def part_size(size: int) -> int:
+    """Return the size in bytes of each part of an upload of this size."""
     return max(2 * PART_SIZE, -(-size // MAX_PARTS))
 
 
 def body_of(response: Any, url: str) -> Iterator[bytes]:
-    """botocore tries a request again only until its answer starts."""
+    """Yield a response's bytes, or raise CutShortError. botocore does not retry a broken body."""
     try:
         with response["Body"]:
             yield from response["Body"].iter_chunks(CHUNK_SIZE)
-    except (botocore.exceptions.BotoCoreError, urllib3.exceptions.HTTPError, OSError):
-        raise CutShortError(f"the download of {url} keeps breaking off", "try again") from None
+    except (botocore.exceptions.BotoCoreError, urllib3.exceptions.HTTPError, OSError) as error:
+        raise CutShortError(f"the download of {url} keeps breaking off", "try again") from error
 
 
 def upload(stream: BinaryIO, size: int, url: str, metadata: dict[str, str] | None = None) -> None:
-    """If reading the stream raises, even at its very end, nothing is written."""
+    """Write a stream at the URL. If reading it raises, even at its end, nothing is written."""
     config = TransferConfig(
         multipart_chunksize=part_size(size), max_in_memory_upload_chunks=PARTS_AT_ONCE
     )
@@ -56,8 +57,10 @@ def upload(stream: BinaryIO, size: int, url: str, metadata: dict[str, str] | Non
 
 
 def copy(original: dict[str, str], url: str, etag: str = "") -> None:
-    """Within S3, so that no byte comes here."""
-    config = TransferConfig(multipart_threshold=_COPIED_WHOLE, multipart_chunksize=_COPIED_WHOLE)
+    """Copy an object within S3, so that none of its bytes come to this machine."""
+    config = TransferConfig(
+        multipart_threshold=_COPY_PART_BYTES, multipart_chunksize=_COPY_PART_BYTES
+    )
     conditions = {"CopySourceIfMatch": etag} if etag else {}
 
     def send(client: Any) -> None:
@@ -65,13 +68,14 @@ def copy(original: dict[str, str], url: str, etag: str = "") -> None:
             with TransferManager(client, config) as manager:
                 manager.copy(original, *split_url(url), conditions).result()
         except S3CopyFailedError as error:
-            raise error.__context__ or error from None  # It hides that a part's condition failed.
+            # s3transfer's own error hides that a part's condition failed.
+            raise error.__context__ or error from None
 
     aws.connect().using("s3", f"copy {SCHEME}{original['Bucket']}/{original['Key']} to {url}", send)
 
 
 class _InOrder:
-    """Hides that a stream can seek, so that it is read through once."""
+    """A view of a stream that cannot seek, so that an upload reads it through once."""
 
     def __init__(self, stream: BinaryIO) -> None:
         self.read = stream.read

@@ -9,26 +9,28 @@ from email.utils import mktime_tz, parsedate_tz
 SETTLING_SECONDS = 2
 """Any ETag may be made from `Last-Modified`, which counts whole seconds."""
 SETTLING_SECONDS_OF_TIMES = 60
-"""For an ETag that plainly is. It allows for a file server's clock, as RFC 7232 advises."""
+"""The wait for an ETag that holds a time. It allows for a server's clock, as RFC 7232 advises."""
 
 _STRONG = re.compile(r'"[!#-~]*"')
 _YEAR_1981 = 347_155_200
-_DAY = 86_400
+_DAY_SECONDS = 86_400
 
 
 def is_reliable(headers: Mapping[str, str], size: int, *, among_files: bool = False) -> bool:
-    """Many ETags are made of a file's size and time, and miss a rewrite in the same second.
+    """Return whether a response's ETag is sure to change when its file does.
 
-    With `among_files`, the ETag must also tell this file from the server's other files.
+    Many ETags are made of a file's size and time, and miss a rewrite in the same second. With
+    `among_files`, the ETag must also tell this file from the server's other files.
     """
-    if not _STRONG.fullmatch(etag := headers.get("ETag", "")):
+    etag = headers.get("ETag", "")
+    if not _STRONG.fullmatch(etag):
         return False
     now = _seconds(headers.get("Date", "")) or time.time()
     numbers = _numbers_in(etag)
     if among_files and size in numbers:
         return False
     times = (number // unit for number in numbers for unit in (1, 10**3, 10**6, 10**9))
-    if any(-_DAY < now - moment < SETTLING_SECONDS_OF_TIMES for moment in times):
+    if any(-_DAY_SECONDS < now - moment < SETTLING_SECONDS_OF_TIMES for moment in times):
         return False
     if (modified := _seconds(headers.get("Last-Modified", ""))) is None:
         return True

@@ -17,7 +17,7 @@ _LEGAL = "%/?:@!$&'()*+,;="
 
 
 def target_of(url: str) -> str:
-    """Return the path and query, with only what a URL cannot hold escaped. Raises ValueError."""
+    """Return the path and query, escaping only what a URL cannot hold, or raise ValueError."""
     if not (parts := _PARTS.match(url)):
         raise ValueError("not a URL")
     target = quote(re.sub(r"%(?![0-9A-Fa-f]{2})", "%25", parts[2]), safe=_LEGAL)
@@ -32,7 +32,7 @@ def restore_target(request: requests.PreparedRequest, url: str) -> None:
 
 
 class ExactAdapter(HTTPAdapter):
-    """Takes a target past urllib3 as one escaped segment, which the connection then unescapes."""
+    """An adapter that gives urllib3 the target as one escaped segment, and unescapes it after."""
 
     def request_url(self, request: Any, proxies: Any) -> str:
         usual: str = super().request_url(request, proxies)

@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 
 class RemoteFetcher:
-    """Safe to use from any thread."""
+    """Fetches remote objects and caches their digests. It is safe to use from any thread."""
 
     def __init__(self, action_cache: ActionCache, local_action_cache: ActionCache) -> None:
         self.readers = RemoteReaders()

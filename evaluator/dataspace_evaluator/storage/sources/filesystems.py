@@ -8,7 +8,7 @@ from ...core import platform
 
 _LOCAL = frozenset("bcachefs btrfs ext2 ext3 ext4 f2fs jfs nilfs2 overlay reiserfs xfs zfs".split())
 _IMAGES = frozenset({"cramfs", "erofs", "iso9660", "squashfs"})
-"""Their inodes and times are whatever the program that made the image chose."""
+"""In these, inodes and times are whatever the program that made the image chose."""
 _COHERENT = frozenset({"ceph", "gpfs", "lustre"})
 """Every client of these sees the current times."""
 _NFS = frozenset({"nfs", "nfs4"})
@@ -17,7 +17,7 @@ _COUNTED_QUOTAS = frozenset({"ext2", "ext3", "ext4", "f2fs", "tmpfs"})
 _SECOND_NS = 1_000_000_000
 
 _types: dict[int, tuple[str, float]] = {}
-"""By device, with the time at which it expires: a device's number is used again after `umount`."""
+"""Each device's type, and when that expires, since a device's number is reused after `umount`."""
 
 
 def current_status(path: bytes, status: os.stat_result) -> os.stat_result:
@@ -65,15 +65,13 @@ def may_have_quota(path: bytes) -> bool:
 
 
 def _loop_device(device: int, settled_before_ns: int) -> str | None:
-    """The image's own stamp counts too, since it can be rewritten while it is attached."""
+    """Return a loop device's volume, with the stamp of its image, which may be rewritten in use."""
     with suppress(OSError):
         path = platform.loop_device_image(device)
         image = current_status(path, os.stat(path))
         if image.st_dev != device and image.st_ctime_ns < settled_before_ns:
-            outer, attachment = (
-                volume_of(path, image, settled_before_ns),
-                platform.disk_attachment_id(device),
-            )
+            outer = volume_of(path, image, settled_before_ns)
+            attachment = platform.disk_attachment_id(device)
             if outer is not None and attachment:
                 return f"{attachment}:{image.st_ino}:{image.st_ctime_ns}:{outer}"
     return None

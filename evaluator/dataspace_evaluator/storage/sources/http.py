@@ -1,9 +1,10 @@
-"""Sources on the web."""
+"""Looking up and reading files on web servers."""
 
+import logging
 import re
 import string
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any, BinaryIO, NamedTuple
 from urllib.parse import quote, urljoin, urlsplit
 
@@ -23,10 +24,11 @@ from ...core.parallel import REQUESTS
 from ...model.artifacts import File, RemoteObject, remote_file
 from ...model.grants import Grantee
 from .. import ranges
-from ..retry import PAUSES_SECONDS
 from .etags import is_reliable
 from .exact_urls import ExactAdapter, restore_target, target_of
 from .protocol import SourceChangedError
+
+log = logging.getLogger(__name__)
 
 MAX_REDIRECTS = 10
 RETRIES = urllib3.Retry(
@@ -37,24 +39,25 @@ RETRIES = urllib3.Retry(
     respect_retry_after_header=False,  # It may ask for hours, which would look like a hang.
 )
 
-_TIMEOUTS = 10, 120
+_CONNECT_AND_READ_TIMEOUTS_SECONDS = 10, 120
+_DOWNLOAD_ATTEMPTS = 5
 _FIRST_BYTE = {"Range": "bytes=0-0"}
 
 
 class _Address(NamedTuple):
     url: str
     readers: tuple[Grantee, ...] = ()
-    """Each of them needs a grant for every redirect."""
+    """The modules that are reading the file, each of which needs a grant for every redirect."""
     is_exact: bool = True
-    """False for a stored reference that was looked up with its URL normalized."""
+    """False for a stored remote object that was looked up with its URL normalized."""
 
 
 class WebObjects:
-    """Safe to use from any thread."""
+    """Reads remote objects over HTTP. It is safe to use from any thread."""
 
     def __init__(self) -> None:
         self._http = requests.Session()
-        # Compressed, the bytes and the ETag would be those of some other file.
+        # With compression, the bytes and the ETag would be those of some other file.
         self._http.headers["Accept-Encoding"] = "identity"
         self._http.auth = lambda request: request  # Someone's module must not get ~/.netrc.
         for scheme in ("http://", "https://"):
@@ -63,22 +66,30 @@ class WebObjects:
     def look_up(
         self, url: str, put: Callable[[BinaryIO], File], readers: tuple[Grantee, ...] = ()
     ) -> File:
-        """A file with no reliable ETag is read at once, since only its bytes can show a change."""
+        """Return a remote file, or a stored one if the server gives no reliable ETag.
+
+        Such a file is passed to `put` at once, since only its bytes can show a change.
+        """
         address = _Address(url, readers)
         # Some servers give HEAD another length or ETag than GET, or one that is new each time.
         promised = self._ask("HEAD", address)
         if promised and promised == self._ask("GET", address, _FIRST_BYTE):
             return remote_file(promised)
-        for _ in PAUSES_SECONDS:
-            with suppress(ranges.CutShortError), self._request("GET", address) as response:
-                source = _source_of(address, _checked(url, response))
-                # A server may refuse HEAD, as S3 does for a signed URL.
-                if source and not promised and source == self._ask("GET", address, _FIRST_BYTE):
-                    return remote_file(source)
-                return put(ranges.as_stream(body_of(url, response)))
+        for _ in range(_DOWNLOAD_ATTEMPTS):
+            try:
+                with self._request("GET", address) as response:
+                    source = _source_of(address, _checked(url, response))
+                    # A server may refuse HEAD, as S3 does for a signed URL.
+                    if source and not promised and source == self._ask("GET", address, _FIRST_BYTE):
+                        return remote_file(source)
+                    log.info("downloading %s now, since it has no reliable ETag", _shown(url))
+                    return put(ranges.as_stream(body_of(url, response)))
+            except ranges.CutShortError:
+                log.info("the download of %s broke off", _shown(url))
         raise _cut_short(url)
 
     def read(self, source: RemoteObject, start: int, end: int) -> Iterator[bytes]:
+        """Yield a range of the object's bytes, or raise SourceChangedError."""
         headers = {"Range": ranges.header_for(start, end), "If-Match": source.etag}
         with self._request("GET", _address_of(source), headers) as response:
             _require_same(source, response)
@@ -87,20 +98,23 @@ class WebObjects:
             )
 
     def read_range(self, url: str, start: int, end: int) -> Iterator[bytes]:
+        """Yield a range of whatever bytes the URL gives."""
         headers = {"Range": ranges.header_for(start, end)}
         with self._request("GET", _Address(url), headers) as response:
             yield from range_of(_checked(url, response), start, body_of(url, response))
 
     def confirm(self, source: RemoteObject) -> None:
+        """Raise SourceChangedError unless the object's URL still gives the same object."""
         headers = _FIRST_BYTE if source.size else {}
         with self._request("GET", _address_of(source), headers) as response:
             _require_same(source, response)
             _checked(source.url, response)
 
     def _ask(self, method: str, address: _Address, headers: Any = None) -> RemoteObject | None:
+        """Make a request, and return the object that its headers describe, if that is reliable."""
         with self._request(method, address, headers) as response:
             if response.status_code == 206 and response.headers.get("Content-Length") == "1":
-                response.raw.drain_conn()  # So that the connection can be used again.
+                response.raw.drain_conn()  # The connection can then be used again.
             return _source_of(address, response)
 
     @contextmanager
@@ -127,7 +141,12 @@ class WebObjects:
             if address.is_exact:
                 restore_target(request, url)
             settings = self._http.merge_environment_settings(url, {}, True, None, None)
-            return self._http.send(request, timeout=_TIMEOUTS, allow_redirects=False, **settings)
+            return self._http.send(
+                request,
+                timeout=_CONNECT_AND_READ_TIMEOUTS_SECONDS,
+                allow_redirects=False,
+                **settings,
+            )
         except ValueError:
             raise UsageError(f"`{address.url}` is not a URL") from None
         except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
@@ -136,7 +155,7 @@ class WebObjects:
 
 
 def range_of(response: requests.Response, start: int, body: Iterator[bytes]) -> Iterator[bytes]:
-    """From `start` on, even if the server has sent more than it was asked for."""
+    """Yield the body from the offset `start` on, even if the server sent earlier bytes too."""
     sent = re.match(r"bytes (\d+)-", response.headers.get("Content-Range", ""))
     skip = start - (int(sent[1]) if sent and response.status_code == 206 else 0)
     if skip < 0:
@@ -147,9 +166,14 @@ def range_of(response: requests.Response, start: int, body: Iterator[bytes]) -> 
 
 
 def _followed(address: str, location: str) -> str:
-    """Another host must have TLS, which a cloud's metadata service and the like do not."""
-    location = quote(location, safe=string.punctuation, encoding="latin-1")  # As the bytes came.
-    before, after = urlsplit(address), urlsplit(target := urljoin(address, location))
+    """Return the URL that a redirect leads to, or raise if it is another host's without TLS.
+
+    That rule keeps out a cloud's metadata service and the like, which have no TLS.
+    """
+    # Latin-1 gives back the bytes that the header had.
+    location = quote(location, safe=string.punctuation, encoding="latin-1")
+    target = urljoin(address, location)
+    before, after = urlsplit(address), urlsplit(target)
     is_same_host = after.scheme == before.scheme and after.netloc == before.netloc
     if not (after.scheme == "https" or is_same_host):
         cause = f"{_shown(address)} redirects to {_shown(target)}, which has no TLS"
@@ -183,14 +207,17 @@ def _whole_size(response: requests.Response) -> str:
 
 
 def _version_of(address: _Address, response: requests.Response) -> str:
-    """Where a redirect led, since two files may share an ETag. Hosts and queries come and go."""
+    """Return the path that a redirect led to, if any, since two files may share an ETag.
+
+    The host and the query are left out, since they change from one request to the next.
+    """
     path, url = urlsplit(response.url).path, address.url
     asked = target_of(url) if address.is_exact else requests.Request("GET", url).prepare().path_url
     return "" if path == asked.partition("?")[0] else path
 
 
 def _require_same(source: RemoteObject, response: requests.Response) -> None:
-    """Not every server heeds a condition."""
+    """Raise unless the response is of the same object. Not every server heeds `If-Match`."""
     status = response.status_code
     differs = response.headers.get("ETag") != source.etag
     differs |= _whole_size(response) not in ("", "*", str(source.size))
@@ -200,6 +227,7 @@ def _require_same(source: RemoteObject, response: requests.Response) -> None:
 
 
 def _checked(url: str, response: requests.Response) -> requests.Response:
+    """Return the response, or raise the error that its status stands for."""
     cause = f"{_shown(url)} answered with HTTP status {response.status_code}"
     if response.status_code in (404, 410):
         raise NotFoundError(f"there is no file `{_shown(url)}`", "check the address")
@@ -211,6 +239,7 @@ def _checked(url: str, response: requests.Response) -> requests.Response:
 
 
 def body_of(url: str, response: requests.Response) -> Iterator[bytes]:
+    """Yield the response's bytes as they were sent, or raise CutShortError."""
     response.raw.enforce_content_length = True  # Before version 2, urllib3 takes a cut for the end.
     try:
         yield from response.raw.stream(CHUNK_SIZE, decode_content=False)
@@ -223,5 +252,5 @@ def _cut_short(url: str) -> ranges.CutShortError:
 
 
 def _shown(url: str) -> str:
-    """A query may be a signature."""
+    """Return the URL for a message, without its query, which may be a signature."""
     return url.partition("?")[0]

@@ -1,4 +1,4 @@
-"""What a user's directory holds that is not its data.
+"""Finding the files of a user's directory that are ignored or sensitive.
 
 An *ignored* path is no part of any dir. A *sensitive* file is there for a local run, but is never
 put into a bundle.
@@ -46,44 +46,45 @@ _SECRET_CONTENT = rb"""(?mx)
 _SNIFFED_SIZE = 64 << 10
 _KEY_SIZES = range(200, 4096)
 _ANNEXED = re.compile(rb"(?:\A|/)\.git/annex/objects/")
-"""In a repository of git-annex or DataLad, every data file is a link to there."""
+"""In a repository of git-annex or DataLad, every data file is a link into this directory."""
 
 
 class Exclusions:
-    """Decides for one directory, as it is walked from the top down. Paths are relative to it."""
+    """The rules for one directory, read as it is walked from the top. Paths are relative to it."""
 
     def __init__(self, root: bytes) -> None:
         self.ignored: list[bytes] = []
         self._root = self._project = os.path.realpath(root)
-        self._place = b""
-        """This leads from the project to the root. The rules' paths are relative to the project."""
+        self._root_prefix = b""
+        """The path from the project to the root. The rules' paths are relative to the project."""
         self._rules: list[tuple[bytes, GitIgnoreSpec]] = []
         self._allowed: set[bytes] = set()
         """The names that an ignore file lists after `!`, and such paths with a slash in front."""
 
-    def inherit(self, project: bytes, place: bytes) -> None:
-        """Obey the ignore files above the directory, which is at this place in a project.
+    def inherit(self, project: bytes, path: bytes) -> None:
+        """Obey the ignore files above the directory, which is at this path in a project.
 
         The directory was asked for by name, so a rule that leaves out the whole of it is dropped.
         """
-        self.read_ignore_files_above(place, project)
-        self._project, self._place = os.path.realpath(project), place + b"/"
+        self.read_ignore_files_above(path, project)
+        self._project, self._root_prefix = os.path.realpath(project), path + b"/"
         for index, (prefix, rules) in enumerate(self._rules):
-            name = as_matched(self._place.removeprefix(prefix))
+            name = as_matched(self._root_prefix.removeprefix(prefix))
             kept = [p for p in rules.patterns if p.include is not None and not p.match_file(name)]
             self._rules[index] = prefix, type(rules)(kept)
 
     def select(self, prefix: bytes, directory: bytes, names: list[bytes]) -> list[bytes]:
         """Return those of a directory's names that are not ignored."""
         if IGNORE_FILE.encode() in names:
-            self._read_ignore_file(self._place + prefix, directory)
+            self._read_ignore_file(self._root_prefix + prefix, directory)
         if not self._rules and _ALWAYS_IGNORED.isdisjoint(names):
             return names
-        ignored = {name for name in names if self._is_ignored(self._place + prefix + name)}
+        ignored = {name for name in names if self._is_ignored(self._root_prefix + prefix + name)}
         self.ignored += [prefix + name for name in sorted(ignored)]
         return [name for name in names if name not in ignored]
 
     def read_ignore_files_above(self, path: bytes, project: bytes) -> None:
+        """Apply the ignore files of the project, and of each directory on the way to the path."""
         for prefix in (b"", *(parent + b"/" for parent in reversed([*_parents(path)]))):
             self._read_ignore_file(prefix, os.path.join(project, prefix))
 
@@ -107,11 +108,13 @@ class Exclusions:
 
     def _sensitivity(self, path: bytes, entry: Entry) -> str:
         """Return why the file must not be shared, or an empty string if it may be."""
-        if (found := _credentials_in(path, entry)) and not self._is_allowed(self._place + found):
+        if (found := _credentials_in(path, entry)) and not self._is_allowed(
+            self._root_prefix + found
+        ):
             return "credentials"
         if not entry.is_linked:
             return ""
-        if any(self._is_allowed(self._place + each) for each in (path, *_parents(path))):
+        if any(self._is_allowed(self._root_prefix + each) for each in (path, *_parents(path))):
             return ""
         shared = os.path.commonpath([self._root, entry.path])
         target = os.path.relpath(entry.path, shared)
@@ -119,7 +122,7 @@ class Exclusions:
             return "a link to a file that is left out"
         if shared == self._root:
             found = _credentials_in(target, entry)
-            is_secret = found and not self._is_allowed(self._place + found)
+            is_secret = found and not self._is_allowed(self._root_prefix + found)
             return "a link to credentials" if is_secret else ""
         modes = (os.stat(os.path.join(shared, parent)).st_mode for parent in _parents(target))
         is_private = not entry.status.st_mode & (stat.S_IRGRP | stat.S_IROTH) or any(
@@ -130,9 +133,9 @@ class Exclusions:
     def _is_target_ignored(self, absolute: bytes, target: bytes) -> bool:
         if _ANNEXED.search(target):
             return False
-        for top, place in (self._root, self._place), (self._project, b""):
+        for top, prefix in (self._root, self._root_prefix), (self._project, b""):
             if (path := absolute.removeprefix(os.path.join(top, b""))) != absolute:
-                return any(self._is_ignored(place + each) for each in (path, *_parents(path)))
+                return any(self._is_ignored(prefix + each) for each in (path, *_parents(path)))
         return not _ALWAYS_IGNORED.isdisjoint(target.split(b"/"))
 
     def _is_ignored(self, path: bytes) -> bool:
@@ -191,7 +194,7 @@ def _credentials_in(path: bytes, entry: Entry) -> bytes | None:
 
 
 def _is_ssh_key(path: bytes, entry: Entry) -> bool:
-    """A key may have any name, but SSH demands a mode that few other files have."""
+    """Return whether a file of any name is a private key, with the mode that SSH demands."""
     if entry.status.st_mode & 0o077 or entry.status.st_size not in _KEY_SIZES:
         return False
     return b"." not in os.path.basename(path) and b"PRIVATE KEY-----" in _start_of(entry)
@@ -204,5 +207,6 @@ def _start_of(entry: Entry) -> bytes:
 
 
 def _parents(path: bytes) -> Iterator[bytes]:
+    """Yield the parents of a relative path, from the nearest."""
     while path := path.rpartition(b"/")[0]:
         yield path

@@ -37,12 +37,9 @@ _QUICK_SIZE = 256 << 10
 
 
 class AllSources:
-    def __init__(
-        self,
-        storage: Storage,
-        stat_cache: StatCache,
-        directory: bytes,
-    ) -> None:
+    """The `Sources` of a run: local paths, S3 and the web."""
+
+    def __init__(self, storage: Storage, stat_cache: StatCache, directory: bytes) -> None:
         """Paths are relative to `directory`. The store is never part of a dir that it lies in."""
         self._database = storage.database
         self._home = storage.database.home
@@ -51,19 +48,20 @@ class AllSources:
         self._stat_cache = stat_cache
         self._directory = directory
         self.ignored: set[str] = set()
-        """These paths were left out of the dirs that have been looked up."""
+        """The paths that were left out of the dirs that have been looked up."""
         self._inputs: list[Artifact] = []
-        """These are the artifacts that have been looked up, which a `Copy` may overwrite."""
+        """The artifacts that have been looked up, which a `Copy` may overwrite."""
 
     def look_up(self, kind: Kind, url: bytes, readers: tuple[Grantee, ...] = ()) -> Artifact:
-        self._inputs.append(artifact := self._look_up(kind, url, readers))
+        artifact = self._look_up(kind, url, readers)
+        self._inputs.append(artifact)
         return artifact
 
     def _look_up(self, kind: Kind, url: bytes, readers: tuple[Grantee, ...]) -> Artifact:
         if is_remote(url):
             return self._look_up_remote(kind, _as_text(url), readers)
         if kind == "dir" and url.startswith(INPUT_SCHEME):
-            return self._upload(url.removeprefix(INPUT_SCHEME))
+            return self._look_up_reana_input(url.removeprefix(INPUT_SCHEME))
         path, shown = self._path(url), os.fsdecode(url)
         try:
             entry = examine(path, url, resolve_on_host)
@@ -75,8 +73,8 @@ class AllSources:
         if kind == "file":
             return replace(local_file(entry.path, entry.status), suffix=suffix_of(url))
         exclusions = Exclusions(entry.path)
-        if place := self._place_in_project(path):
-            exclusions.inherit(self._path(b"."), place)
+        if relative := self._path_in_project(path):
+            exclusions.inherit(self._path(b"."), relative)
         tree = walk(entry, url, resolve_on_host, self._store_status(), exclusions.select)
         self._note_ignored(url, exclusions)
         return exclusions.to_dir(tree)
@@ -104,7 +102,7 @@ class AllSources:
         try:
             return transfer.put_artifact(self._store, self._stat_cache, artifact)
         except RefusedError:
-            # The blob store cannot say which file it was: the first that was not stored.
+            # The blob store's error names no path. Identifying the file raises one that does.
             for file in (file for file in files_of(artifact) if not file.remote):
                 self.identify(file)
             raise
@@ -143,29 +141,31 @@ class AllSources:
         return notes
 
     def note_copy(self, artifact: Artifact, path: bytes) -> None:
+        """Record that the artifact's bytes are at a user's path, for `purge` to report."""
         note_copy(self._database, path, (file.identity for file in files_of(artifact)))
 
     def _note_ignored(self, directory: bytes, exclusions: Exclusions) -> None:
         paths = (os.path.normpath(os.path.join(directory, path)) for path in exclusions.ignored)
         self.ignored.update(map(os.fsdecode, paths))
 
-    def _place_in_project(self, path: bytes) -> bytes | None:
+    def _path_in_project(self, path: bytes) -> bytes | None:
         """Return the path from the working directory, if it is below that and not in the store."""
-        place = os.path.relpath(path, self._path(b"."))
+        relative = os.path.relpath(path, self._path(b"."))
         store = os.fsencode(os.path.join(os.path.realpath(self._home), ""))
-        is_below = place.split(b"/")[0] not in (b".", b"..")
-        return place if is_below and not os.path.realpath(path).startswith(store) else None
+        is_below = relative.split(b"/")[0] not in (b".", b"..")
+        return relative if is_below and not os.path.realpath(path).startswith(store) else None
 
     def _store_status(self) -> os.stat_result | None:
         return os.stat(self._home) if os.path.isdir(self._home) else None
 
-    def _upload(self, path: bytes) -> Dir:
-        from .reana_inputs import upload
+    def _look_up_reana_input(self, path: bytes) -> Dir:
+        from .reana_inputs import input_dir
 
         project, _, name = path.rpartition(b"/./")
-        exclusions = Exclusions(root := self._path(project or b"."))
+        root = self._path(project or b".")
+        exclusions = Exclusions(root)
         try:
-            return upload(root, name, self._store_status(), exclusions)
+            return input_dir(root, name, self._store_status(), exclusions)
         except (FileNotFoundError, NotADirectoryError):
             remedy = nearest_path(
                 os.fsdecode(os.path.join(project, name)),
@@ -188,7 +188,7 @@ class AllSources:
         return replace(found, suffix=suffix_of_url(url.encode()))
 
     def _refuse_purged(self, files: Sequence[File]) -> None:
-        """Running on the user's own copy would bring back all that was derived from it."""
+        """Raise for a local file that was purged, since using it would rebuild what came of it."""
         for file in files:
             if file.digest and file.places and isinstance(place := file.places[0], LocalPath):
                 self._tombstones.refuse(file.digest, os.fsdecode(place.path))
@@ -219,7 +219,7 @@ def _as_text(url: bytes) -> str:
 
 
 def nearest_path(path: str, otherwise: str) -> str:
-    """A remedy that offers a neighbour with a similar name."""
+    """Return a remedy that suggests a similar name in the same directory, or else `otherwise`."""
     parent, name = os.path.split(path)
     try:
         neighbours = os.listdir(parent or ".")

@@ -11,6 +11,8 @@ from ...model.grants import Grantee
 
 
 class SourceChangedError(RunError):
+    """A remote object is no longer what it was when it was looked up."""
+
     @classmethod
     def about(cls, source: RemoteObject) -> Self:
         return cls(
@@ -20,29 +22,29 @@ class SourceChangedError(RunError):
 
 
 class Sources(Protocol):
-    """Data outside the blob store."""
+    """The local paths and remote objects that programs read and write."""
 
     def look_up(self, kind: Kind, url: bytes, readers: tuple[Grantee, ...] = ()) -> Artifact:
-        """An artifact for what is there now. Safe to call from any thread.
+        """Return an artifact for what is at the URL now. This is safe to call from any thread.
 
         It reads no content, unless there is no other way to tell whether that has changed.
         It follows a redirect only if the grants of all the `readers` cover it.
         """
 
     def recall(self, files: Sequence[File]) -> None:
-        """Fill in the digests that are quick to learn."""
+        """Fill in the digests that are cached, or are quick to compute."""
 
     def identify(self, file: File) -> None:
-        """Read the file to fill in its digest. Safe to call from any thread."""
+        """Read the file to fill in its digest. This is safe to call from any thread."""
 
     def load(self, stored: ArtifactRef) -> Artifact:
-        """The artifact that `stored` is short for."""
+        """Return the artifact that a reference stands for."""
 
     def store(self, artifact: Artifact, *, copy_sources: bool = False) -> ArtifactRef:
-        """Put the artifact's bytes in the blob store. By default a reference stays one."""
+        """Put the artifact's bytes in the blob store, a remote file's only with `copy_sources`."""
 
     def store_listing(self, listed: Dir) -> None:
-        """Put its listing in the blob store, without its files."""
+        """Put the dir's listing in the blob store, without its files."""
 
     def export(self, artifact: Artifact, url: bytes) -> None:
-        """Write the artifact's bytes to `url`. Safe to call from any thread."""
+        """Write the artifact's bytes to `url`. This is safe to call from any thread."""

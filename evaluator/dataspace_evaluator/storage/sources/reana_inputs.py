@@ -12,10 +12,16 @@ from .trees import Tree, examine, resolve_on_host
 _IGNORE_FILES = b".gitignore", b".reanaignore"
 
 
-def upload(project: bytes, name: bytes, skip: os.stat_result | None, exclusions: Exclusions) -> Dir:
-    """A dir with that file or directory at its own path. Within a directory, links, empty
-    directories and what the project ignores are left out. So is the directory `skip`."""
-    tree, top = Tree(), examine(os.path.join(project, name), name, resolve_on_host)
+def input_dir(
+    project: bytes, name: bytes, skip: os.stat_result | None, exclusions: Exclusions
+) -> Dir:
+    """Return a dir that has the project's file or directory `name`, at that same path.
+
+    Within a directory, links, empty directories and what the project ignores are left out. So is
+    the directory `skip`.
+    """
+    tree = Tree()
+    top = examine(os.path.join(project, name), name, resolve_on_host)
     if not stat.S_ISDIR(top.status.st_mode):
         return Tree({name: top}).to_dir({name: local_file(top.path, top.status)})
     is_ignored = _ignoring(project)
@@ -28,14 +34,15 @@ def upload(project: bytes, name: bytes, skip: os.stat_result | None, exclusions:
             for entry in (e for e in entries if e.name in wanted and not e.is_symlink()):
                 path = prefix + entry.name
                 if entry.is_dir():
-                    is_skipped = skip and os.path.samestat(entry.stat(), skip)
-                    waiting += [] if is_skipped else [(entry.path, path + b"/")]
+                    if not (skip and os.path.samestat(entry.stat(), skip)):
+                        waiting.append((entry.path, path + b"/"))
                 elif not is_ignored(path):
                     tree.files[path] = examine(entry.path, path, resolve_on_host)
     return exclusions.to_dir(tree)
 
 
 def _ignoring(project: bytes) -> Callable[[bytes], bool]:
+    """Return a test of whether the project's `.gitignore` or `.reanaignore` matches a path."""
     paths = (os.path.join(project, name) for name in _IGNORE_FILES)
     rules = [parse_ignore_file(path)[1] for path in paths if os.path.isfile(path)]
     return lambda path: any(each.match_file(as_matched(path)) for each in rules)

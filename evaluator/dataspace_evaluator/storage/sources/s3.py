@@ -1,5 +1,6 @@
 """Users' own objects in S3: sources, and the targets of `Copy`."""
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -11,19 +12,21 @@ from ..ranges import header_for
 from ..s3 import operations
 from .protocol import SourceChangedError
 
+log = logging.getLogger(__name__)
+
 Result = TypeVar("Result")
 
 _GONE = ("PreconditionFailed", "412", "NoSuchKey", "NoSuchVersion", "404", "InvalidRange")
 
 
 class S3Objects:
-    """Safe to use from any thread."""
+    """Reads remote objects in S3. It is safe to use from any thread."""
 
     def __init__(self) -> None:
         self._aws = aws.connect()
         self._public: set[str] = set()
         self._versions: dict[RemoteObject, str] = {}
-        """Of objects that have been overwritten, in buckets that keep what they were."""
+        """The version id of each object that has been overwritten in a versioned bucket."""
 
     def look_up(self, url: str) -> RemoteObject:
         bucket, key = operations.split_url(url)
@@ -31,19 +34,22 @@ class S3Objects:
             if key:
                 found = self._call("head_object", url, Key=key)
                 return RemoteObject(url, found["ContentLength"], found["ETag"], _version_of(found))
-        listed = self._call("list_objects_v2", url, Prefix=f"{key}/" * bool(key), MaxKeys=1)
+        listed = self._call("list_objects_v2", url, Prefix=_as_prefix(key), MaxKeys=1)
         if listed.get("Contents"):
             raise RunError(f"`{url}` is a dir, not a file")
         raise NotFoundError(f"there is no file `{url}`", f"check what the bucket {bucket} holds")
 
     def listing(self, url: str) -> dict[str, RemoteObject]:
-        """By path. A key that ends with a slash only marks a folder."""
+        """Return the objects under the URL, by their relative paths, without markers of folders."""
         bucket, key = operations.split_url(url)
-        prefix, found, page = f"{key}/" * bool(key), {}, dict[str, str]()
+        prefix = _as_prefix(key)
+        found = {}
+        page: dict[str, str] = {}
         while True:
             answer = self._call("list_objects_v2", url, Prefix=prefix, **page)
             for entry in answer.get("Contents", ()):
-                if not _is_marker(name := entry["Key"], entry["Size"]):
+                name = entry["Key"]
+                if not _is_marker(name, entry["Size"]):
                     source = RemoteObject(f"s3://{bucket}/{name}", entry["Size"], entry["ETag"])
                     found[name[len(prefix) :]] = source
             if not answer.get("IsTruncated"):
@@ -66,7 +72,7 @@ class S3Objects:
         return self._as_it_was(source, get)
 
     def confirm(self, source: RemoteObject) -> None:
-        """Raise unless its URL still gives the very object."""
+        """Raise SourceChangedError unless the object's URL still gives the same object."""
         with aws.tolerating(*_GONE):
             key = operations.split_url(source.url)[1]
             _require_same(source, self._call("head_object", source.url, Key=key))
@@ -84,11 +90,16 @@ class S3Objects:
         self._as_it_was(source, copy)
 
     def _as_it_was(self, source: RemoteObject, use: Callable[[dict[str, str]], Result]) -> Result:
-        """The current version first, since asking for one by its id takes a further permission."""
+        """Call `use` with the key and version that give the object as it was looked up.
+
+        The current version is tried first, since asking for one by its id takes a further
+        permission.
+        """
         key = operations.split_url(source.url)[1]
         if source not in self._versions:
             with suppress(SourceChangedError), aws.tolerating(*_GONE):
                 return use({"Key": key})
+            log.info("%s has changed, so its old version is looked for", source.url)
             self._versions[source] = source.version or self._old_version(source, key)
         if version := self._versions.get(source):
             with suppress(aws.AwsDeniedError), aws.tolerating(*_GONE):
@@ -97,17 +108,16 @@ class S3Objects:
         raise SourceChangedError.about(source)
 
     def _old_version(self, source: RemoteObject, key: str) -> str:
-        """A listing gives ETags, and no versions."""
+        """Return the id of the version with the object's ETag, or "". A dir's listing has no ids."""
         with suppress(aws.AwsDeniedError), aws.tolerating("NotImplemented"):
-            for old in self._call("list_object_versions", source.url, Prefix=key).get(
-                "Versions", ()
-            ):
+            answer = self._call("list_object_versions", source.url, Prefix=key)
+            for old in answer.get("Versions", ()):
                 if (old["Key"], old["ETag"], old["Size"]) == (key, source.etag, source.size):
                     return str(old["VersionId"])
         return ""
 
     def _call(self, operation: str, url: str, **params: Any) -> Any:
-        """A public bucket is read with no credentials, if there are none or they do not work."""
+        """Make a request, anonymously if there are no credentials or the bucket refuses them."""
         bucket, what = operations.split_url(url)[0], f"read {url}"
 
         def anonymously() -> Any:
@@ -127,11 +137,17 @@ class S3Objects:
                 if isinstance(error, aws.AwsNotFoundError):
                     raise
                 raise refusal from None
+        log.info("reading the public bucket %s without credentials", bucket)
         self._public.add(bucket)
         return answer
 
 
+def _as_prefix(key: str) -> str:
+    return f"{key}/" if key else ""
+
+
 def _is_marker(key: str, size: int) -> bool:
+    """Return whether an object only marks a folder."""
     return key.endswith("/") or (key.endswith("_$folder$") and not size)
 
 
@@ -140,7 +156,7 @@ def _version_of(answer: Any) -> str:
 
 
 def _require_same(source: RemoteObject, answer: Any) -> None:
-    """Not every service that speaks S3 heeds a condition."""
+    """Raise unless the answer is of the same object. Not every S3 service heeds `IfMatch`."""
     version = _version_of(answer)
     if answer["ETag"] != source.etag or (source.version and version != source.version):
         raise SourceChangedError.about(source)

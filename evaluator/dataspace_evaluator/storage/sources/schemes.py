@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 
 class RemoteReaders:
+    """Reads a remote object with the reader for its URL's scheme."""
+
     @cached_property
     def s3(self) -> S3Objects:
         from .s3 import S3Objects
@@ -28,15 +30,16 @@ class RemoteReaders:
         return WebObjects()
 
     def pieces(self, source: RemoteObject) -> Iterator[bytes]:
-        """All of it. A web server gets one connection, and S3 several."""
+        """Yield all the object's bytes, over several connections from S3 and one from the web."""
         whole = ranges.in_parts if _is_in_s3(source) else ranges.resumed
         return whole(partial(self._reader(source).read, source), 0, source.size)
 
     def open(self, source: RemoteObject) -> BinaryIO:
+        """Return a seekable stream that fetches only what is read, and is not verified."""
         return ranges.seekable(partial(self._reader(source).read, source), source.size)
 
     def confirm(self, source: RemoteObject) -> None:
-        """Raise unless its URL still gives the very object."""
+        """Raise SourceChangedError unless the object's URL still gives the same object."""
         self._reader(source).confirm(source)
 
     def _reader(self, source: RemoteObject) -> S3Objects | WebObjects:

@@ -1,6 +1,7 @@
 """Remembering the digests of users' own files, so that an unchanged one is not read again."""
 
 import os
+import threading
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -19,6 +20,7 @@ SETTLING_TIME_NS = 2_000_000_000
 
 
 def local_file(path: bytes, status: os.stat_result) -> File:
+    """Return a file for a local path, with the stamp by which a change can be detected."""
     status = current_status(path, status)
     # Tools restore mtime, but nothing can set ctime.
     settled_before = time.time_ns() - SETTLING_TIME_NS
@@ -30,6 +32,7 @@ def local_file(path: bytes, status: os.stat_result) -> File:
 
 
 def inode_and_stamp(status: os.stat_result) -> tuple[str, str]:
+    """Return what identifies a file, and a stamp of its size and times."""
     return (
         f"{status.st_dev}:{status.st_ino}",
         f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}",
@@ -37,24 +40,30 @@ def inode_and_stamp(status: os.stat_result) -> tuple[str, str]:
 
 
 def local_place(file: File) -> LocalPath:
+    """Return the path and stamp of a local file."""
     place = file.places[0]
-    assert isinstance(place, LocalPath), "no other file has a fingerprint"
+    assert isinstance(place, LocalPath), "only a local file has a stamp"
     return place
 
 
 def is_untouched(place: LocalPath, status: os.stat_result) -> bool:
+    """Return whether the file still has the inode and stamp that it was looked up with."""
     return inode_and_stamp(status) == (place.inode, place.stamp.partition("@")[0])
 
 
 def changed(place: LocalPath) -> RunError:
+    """Return the error for a local file that changed after it was looked up."""
     cause = f"{os.fsdecode(place.path)} changed while it was being used"
     return RunError(cause, "try again once nothing is writing to it")
 
 
 class StatCache:
+    """The digests of local files, by inode and stamp. It is safe to use from any thread."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._learned: list[tuple[str, str, str]] = []
+        self._unsaved: list[tuple[str, str, str]] = []
+        self._unsaved_lock = threading.Lock()
 
     def recall(self, files: Iterable[File]) -> list[File]:
         """Fill in the digests that are remembered, and return the files that still lack one."""
@@ -69,6 +78,7 @@ class StatCache:
         return [file for file, _ in unknown if file.digest is None]
 
     def identify(self, file: File) -> None:
+        """Read the file to fill in its digest, unless it has one."""
         if file.digest is None:
             with self.reading(file) as stream:
                 found = hashed(stream)
@@ -76,27 +86,30 @@ class StatCache:
 
     @contextmanager
     def reading(self, file: File) -> Iterator[BinaryIO]:
-        """The local file, provided that its stamp still holds once it has been read."""
+        """Yield the local file open, and raise afterwards if its stamp has changed."""
         place = local_place(file)
         with open(place.path, "rb", buffering=0) as stream:
             if file.digest is None and place.settled and may_have_writer(stream):
                 # A write through a memory map changes the stamp only if its page was clean.
-                with suppress(OSError):
+                with suppress(OSError):  # Some file systems cannot be synced.
                     platform.sync_data(stream)
             yield stream
             if not is_untouched(place, os.fstat(stream.fileno())):
                 raise changed(place)
 
     def learn(self, file: File, found: File) -> None:
-        """`found` is what `reading` the file gave."""
+        """Give the file the digest that `reading` it gave, or raise if the file has changed."""
         place = local_place(file)
         if found.size != file.size or file.digest not in (None, found.digest):
             raise changed(place)
         file.digest = found.digest
         if place.settled:
-            self._learned.append((place.inode, place.stamp, found.identity))
+            with self._unsaved_lock:
+                self._unsaved.append((place.inode, place.stamp, found.identity))
 
     def save(self) -> None:
-        learned, self._learned = self._learned, []
-        if learned:
-            self._database.write("INSERT OR REPLACE INTO file_digests VALUES (?, ?, ?)", learned)
+        """Write the digests that have been recorded to the database."""
+        with self._unsaved_lock:
+            rows, self._unsaved = self._unsaved, []
+        if rows:
+            self._database.write("INSERT OR REPLACE INTO file_digests VALUES (?, ?, ?)", rows)

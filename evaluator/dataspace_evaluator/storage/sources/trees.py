@@ -10,19 +10,23 @@ from ...core.errors import RunError
 from ...model.artifacts import Dir, File
 
 Resolver = Callable[[bytes], bytes]
-"""From a link's path to that of its target, with no link left in it. Raises OSError."""
+"""A function that returns the real path of a link's target, or raises OSError."""
 Selector = Callable[[bytes, bytes, list[bytes]], list[bytes]]
-"""From a directory's prefix in the tree, its path and its names to the names that are wanted."""
+"""A function that takes a directory's prefix, path and names, and returns the names to keep."""
 
 
 class Entry(Struct, frozen=True, gc=False):
+    """A regular file or a directory, with any link to it resolved."""
+
     path: bytes
     status: os.stat_result
     is_linked: bool
-    """Reached through a link, so other entries may be the same file."""
+    """Whether it was reached through a link, in which case other entries may be the same file."""
 
 
 class Tree(Struct):
+    """The files and empty directories below a root, by their relative paths."""
+
     files: dict[bytes, Entry] = {}
     empty: list[bytes] = []
 
@@ -32,13 +36,14 @@ class Tree(Struct):
 
 
 def resolve_on_host(path: bytes) -> bytes:
+    """Return the real path of a link's target, as this machine sees it."""
     # `/dev/fd/63` leads to a pipe, but has no path to be resolved to.
     is_special = not (os.path.isfile(path) or os.path.isdir(path)) and os.path.exists(path)
     return path if is_special else os.path.realpath(path, strict=True)
 
 
 def examine(path: bytes, shown: bytes, resolve: Resolver, is_linked: bool = False) -> Entry:
-    """A regular file or a directory. `shown` names it in errors."""
+    """Return the entry at a path, or raise if it is a special file. `shown` names it in errors."""
     status = os.lstat(path)
     if stat.S_ISLNK(status.st_mode):
         try:
@@ -61,7 +66,7 @@ def walk(
     skip: os.stat_result | None = None,
     select: Selector | None = None,
 ) -> Tree:
-    """`skip` is a directory to leave out."""
+    """Return the tree below `root`, without the directory `skip` or what `select` leaves out."""
     tree = Tree()
     stack: list[tuple[bytes, Entry, tuple[tuple[int, int], ...]]] = [(b"", root, ())]
     while stack:
@@ -71,7 +76,8 @@ def walk(
             link = os.fsdecode(shown + b"/" + prefix[:-1])
             raise RunError(f"`{link}` links to a directory that holds it", "remove the link")
         names = os.listdir(directory.path)
-        names = select(prefix, directory.path, names) if select else names
+        if select:
+            names = select(prefix, directory.path, names)
         if prefix and not names:
             tree.empty.append(prefix[:-1])
         for name in names:
