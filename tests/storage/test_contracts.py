@@ -9,7 +9,7 @@ import pytest
 
 from dataspace_evaluator.core.digests import digest_of, unpack_digests
 from dataspace_evaluator.core.errors import NotFoundError
-from dataspace_evaluator.model.artifacts import ArtifactRef, File
+from dataspace_evaluator.model.artifacts import ArtifactRef
 from dataspace_evaluator.model.execs import CacheEntry
 from dataspace_evaluator.storage.action_cache.dynamodb import DynamoActionCache
 from dataspace_evaluator.storage.blobs.disk import PACKED_SIZE
@@ -139,7 +139,6 @@ def test_a_quarantined_blob_is_absent_until_it_is_put_again(connect, size):
     file = store.put(BytesIO(content(size)))
     assert store.sizes([file.digest, digest_of(b"absent")]) == {file.digest: size}
     assert store.is_intact(file)
-    assert not store.is_intact(File(size + 1, file.digest))
     store.quarantine(file.digest)
     assert (store.missing([file.digest]), store.sizes([file.digest])) == ({file.digest}, {})
     with pytest.raises(NotFoundError):

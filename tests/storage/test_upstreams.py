@@ -134,7 +134,7 @@ def test_one_line_in_the_registry_adds_a_shared_store(cli, toy_url, another_mach
         return [text for text in texts if objects.read(f"blobs/{digest_of(text.encode())}")]
 
     assert stored() == ["kept", "retired", "purged"]
-    cli.ok("purge", "c", "--yes", "--reason", "a test")
+    cli.ok("purge", "c", "--yes")
     cli.ok("retire", "b@1.0")
     cli.ok("gc", "--keep", "0")
     assert stored() == ["kept"]

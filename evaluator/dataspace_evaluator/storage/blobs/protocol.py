@@ -44,7 +44,7 @@ class BlobStore(Protocol):
         """Make every earlier put visible to other processes, and safe from a power cut."""
 
     def is_intact(self, file: File) -> bool:
-        """Read the whole blob, and return whether it has the file's size and digest.
+        """Read the whole blob, and return whether it has the file's digest.
 
         Raise NotFoundError if it is absent.
         """

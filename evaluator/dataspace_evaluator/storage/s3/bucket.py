@@ -10,7 +10,7 @@ import os
 import re
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
-from contextvars import copy_context
+from contextvars import ContextVar, copy_context
 from itertools import islice
 from typing import Any, BinaryIO, TypeVar
 
@@ -38,6 +38,8 @@ _MIN_LOOKUPS_PER_PAGE = 20
 """Listing goes on for as long as each page saves this many requests for single objects."""
 _FIRST_PROCESS = os.getpid()
 """obstore's threads do not survive a fork, and it then hangs."""
+_is_inside_obstore = ContextVar("is_inside_obstore", default=False)
+"""Whether obstore is waiting for this code to read an upload's stream. It cannot be reentered."""
 
 
 class Bucket:
@@ -133,11 +135,12 @@ class Bucket:
         self, name: str, stream: BinaryIO, size: int, metadata: dict[str, str] | None = None
     ) -> None:
         part = operations.part_size(size)
-        context = copy_context()
+        context = copy_context()  # obstore may read the stream on a thread of its own.
+        context.run(_is_inside_obstore.set, True)
 
         def parts() -> Iterator[bytes]:
-            while data := stream.read(part):
-                context.run(advance, len(data))  # obstore reads on a thread of its own.
+            while data := context.run(stream.read, part):
+                context.run(advance, len(data))
                 yield data
 
         def with_obstore(store: S3Store) -> None:
@@ -237,7 +240,8 @@ class Bucket:
     ) -> Result:
         """Make a request with obstore, or with botocore if obstore fails or cannot be used."""
         region = self.aws.bucket_regions.get(self.name, "")
-        if os.getpid() == _FIRST_PROCESS and (store := obstore_client(self.aws, self.name, region)):
+        is_usable = os.getpid() == _FIRST_PROCESS and not _is_inside_obstore.get()
+        if is_usable and (store := obstore_client(self.aws, self.name, region)):
             try:
                 return with_obstore(store)
             except BaseError as error:
