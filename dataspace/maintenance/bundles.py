@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 
 class Bundles:
-    """A reader of bundles that remembers what it has read, and so serves only one pass."""
+    """A reader of bundles that caches what it has read, and so must be used for only one pass."""
 
     def __init__(self, store: BlobStore) -> None:
         self._store = store

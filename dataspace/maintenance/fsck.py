@@ -134,7 +134,7 @@ class _Checker:
             self._found.losses.append(loss)
 
     def _blobs_of(self, artifacts: tuple[ArtifactRef, ...]) -> set[Digest]:
-        """Return their blobs, but read no damaged index, which would set it aside."""
+        """Return the artifacts' blobs without reading a damaged index, which quarantines it."""
         readable = (stored for stored in artifacts if stored.digest in self._intact)
         return {*(stored.digest for stored in artifacts), *cited_blobs(self._store, readable)}
 

@@ -72,7 +72,7 @@ class GarbageCollector:
         if not dry_run:
             sweep(scratch_parent(self._database.directory("tmp")))
         totals = Collected()
-        self._database.directory("blobs")  # This makes the store, if it is new.
+        self._database.directory("blobs")  # This creates the store, if it is new.
         with holding(self._database.home, COLLECTING):
             # Leases come first: whatever a process that has since ended made, it has recorded.
             wanted = leased_blobs(self._database)
@@ -189,7 +189,7 @@ class GarbageCollector:
             yield from cited_blobs(self._store, manifest.inputs())
 
     def _outputs_still_needed(self, results: list[Result]) -> Iterator[Digest]:
-        """Yield the outputs of execs that versions and jobs may yet go on from."""
+        """Yield the outputs of execs that versions and jobs may still need as inputs."""
         stores = self._stores
         for execution in (*stores.catalog.all_executions(), *stores.catalog_cache.all_executions()):
             yield from (stored.digest for stored in execution.outputs if stored.is_index)
@@ -204,7 +204,7 @@ class GarbageCollector:
     def _copies_of_remote_files(
         self, manifests: Iterable[Manifest], results: Iterable[Result]
     ) -> Iterator[Digest]:
-        """Yield the stored copies of remote files, which are the last once an object changes."""
+        """Yield the stored copies of remote files, the only ones left once an object changes."""
         artifacts = {stored for manifest in manifests for stored in manifest.inputs()}
         artifacts.update(stored for result in results for stored in result.artifacts)
         unknown_sizes: set[int] = set()
@@ -218,7 +218,7 @@ class GarbageCollector:
             yield from (file.digest for file in files if file.digest)
             unknown_sizes.update(file.size for file in files if not file.digest)
         if unknown_sizes and not self._store.shared:
-            # One may have been read with a shared store in use, which then alone has its digest.
+            # A file that was read with a shared store in use has its digest recorded only there.
             yield from (
                 digest for digest, size in self._store.local.scan() if size in unknown_sizes
             )

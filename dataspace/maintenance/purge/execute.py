@@ -1,9 +1,9 @@
-"""Removing data that must go, with all that came of it. The one exception to immutability."""
+"""Reporting on a purge and carrying it out. Purging is the one exception to immutability."""
 
+import logging
 import os
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
 from math import inf
 
 from dataspace_evaluator.core.diagnostics import counted, first_few, printable, show_size
@@ -22,114 +22,130 @@ from ...runs.erase import erase, erase_calls
 from ..gc import GarbageCollector
 from ..owner import OwnerStores
 from . import temporary_files
-from .plan import Purge, plan_purge
+from .plan import PurgePlan, plan_purge
+
+log = logging.getLogger(__name__)
 
 
 def purge(
-    stores: OwnerStores, catalog: SqlCatalog, principal: Principal, order: PurgeBody
+    stores: OwnerStores, catalog: SqlCatalog, principal: Principal, request: PurgeBody
 ) -> PurgeReport:
-    """`catalog` is the stores's own, as the principal sees it."""
-    # Nobody can tell whose a file is from its digest.
-    principal.require("admin", "" if order.digests and not order.allow else None)
-    named = [version for text in order.refs for version in _covered(catalog, parse_ref(text))]
-    if order.allow:
+    """Return a report of the purge, and carry it out if the request confirms that report.
+
+    `catalog` is that of `stores`, bound to the principal.
+    """
+    # A digest does not say whose file it is, so purging by digest takes an admin of all names.
+    principal.require("admin", "" if request.digests and not request.allow else None)
+    named = [version for text in request.refs for version in _covered(catalog, parse_ref(text))]
+    if request.allow:
         contents = (version.content.digest for version in named if version.content)
-        digests = {*order.digests, *contents, *(version.bundle for version in named)}
+        digests = {*request.digests, *contents, *(version.bundle for version in named)}
         lifted = _lift_bans(stores, principal, digests)
         return PurgeReport([], [f"the ban on {counted(len(lifted), 'blob')}"], [], [])
     _require_all_records(stores)
-    found = plan_purge(stores, principal, named, set(order.digests))
+    found = plan_purge(stores, principal, named, set(request.digests))
     if not all(principal.may_see(version.name) for version in found.versions):
         raise DeniedError("this would withdraw names outside this token's prefix")
     report = _report(stores, principal, found)
-    if order.confirmed is not None:
-        if report.versions != order.confirmed:
+    if request.confirmed is not None:
+        if report.versions != request.confirmed:
             raise RefusedError(
                 "the catalog has changed meanwhile, so nothing was removed", "try again"
             )
         _require_unused(principal, found)
-        _carry_out(stores, catalog, found, order.reason)
+        _carry_out(stores, catalog, found, request.reason)
     return report
 
 
 def _covered(catalog: SqlCatalog, ref: Ref) -> list[Version]:
-    """All that it covers, not only the newest."""
+    """Return every version that the reference covers, and not only the newest."""
     versions = [] if ref.tag else catalog.versions(ref.name)
     return [v for v in versions if ref.covers(v.major, v.minor)] or [catalog.resolve(ref)]
 
 
 def _lift_bans(stores: OwnerStores, principal: Principal, digests: set[Digest]) -> set[Digest]:
-    bans, shared = stores.storage.tombstones, stores.blobs.shared
-    lifted = bans.lift_under(digests, principal.prefixes or ("",))
+    """Lift the bans that the principal may, and return the digests that had one."""
+    tombstones = stores.storage.tombstones
+    shared = stores.blobs.shared
+    lifted = tombstones.lift_under(digests, principal.prefixes or ("",))
     if principal.prefixes:
         return lifted
-    everywhere = (bans.all() | (shared.tombstones.all() if shared else set())) & digests
-    bans.lift(everywhere)
+    everywhere = (tombstones.all() | (shared.tombstones.all() if shared else set())) & digests
+    tombstones.lift(everywhere)
     if shared:
         shared.tombstones.lift(everywhere)
     return lifted | everywhere
 
 
 def _require_all_records(stores: OwnerStores) -> None:
+    """Refuse to go on if the shared store has cache entries in a table that is not in use."""
     from dataspace_evaluator.storage.action_cache.shared import external_cache
 
-    table = (shared := stores.blobs.shared) and external_cache(shared)
+    if not (shared := stores.blobs.shared):
+        return
+    table = external_cache(shared)
     if table and table != stores.settings.assoc:
-        cause = (
-            f"{stores.settings.repository} has records in {table}, which say what came of the data"
-        )
+        cause = f"{shared.url} has records in {table}, which say what came of the data"
         raise RefusedError(cause, f"set DATASPACE_ASSOC={table}")
 
 
-def _require_unused(principal: Principal, purge: Purge) -> None:
-    for run, _ in purge.attempts:
+def _require_unused(principal: Principal, plan: PurgePlan) -> None:
+    for run, _ in plan.attempts:
         if run.state == "running":
             user = "a job" if principal.prefixes else f"run {run.id}, of {run.target},"
             raise RefusedError(f"{user} is using this data", "stop it first")
 
 
-def _carry_out(stores: OwnerStores, catalog: SqlCatalog, purge: Purge, reason: str) -> None:
-    """What says where the data is goes last, so that a purge that is cut short can be repeated."""
+def _carry_out(stores: OwnerStores, catalog: SqlCatalog, plan: PurgePlan, reason: str) -> None:
+    """Remove what the plan lists.
+
+    Whatever says where the data is goes last, so that an interrupted purge can be repeated.
+    """
     store = stores.blobs
 
     def remove(blobs: set[Digest]) -> None:
         store.delete(blobs)
         if store.shared:
-            store.shared.erase(blobs - purge.held_elsewhere)
+            store.shared.erase(blobs - plan.held_elsewhere)
 
-    stores.storage.tombstones.add(purge.banned)
-    stores.storage.tombstones.add_under(purge.prefix_bans)
+    log.info("purging %d blobs and %d versions", len(plan.blobs), len(plan.versions))
+    stores.storage.tombstones.add(plan.banned)
+    stores.storage.tombstones.add_under(plan.prefix_bans)
     if store.shared:
-        store.shared.tombstones.add(purge.banned)
+        store.shared.tombstones.add(plan.banned)
     tmp = stores.database.directory("tmp")
-    temporary_files.remove_copies(tmp, store.sizes(purge.blobs - purge.indexes))
-    remove(purge.blobs - purge.indexes)
-    stores.catalog_cache.drop_results(purge.results)
-    stores.jobs.delete(purge.jobs)
-    catalog.withdraw([version.ref for version in purge.versions], purge.results, reason)
-    keys = {record.key for record in purge.records}
+    temporary_files.remove_copies(tmp, store.sizes(plan.blobs - plan.indexes))
+    remove(plan.blobs - plan.indexes)
+    stores.catalog_cache.drop_results(plan.results)
+    stores.jobs.delete(plan.jobs)
+    catalog.withdraw([version.ref for version in plan.versions], plan.results, reason)
+    keys = {record.key for record in plan.records}
     # A call's subject may be taken from any other call of its run.
-    runs = {run.id for run, _ in (*purge.attempts, *purge.unnamed_attempts)}
-    erase_calls(stores.database, runs, keys, purge.blobs)
+    runs = {run.id for run, _ in (*plan.attempts, *plan.unnamed_attempts)}
+    erase_calls(stores.database, runs, keys, plan.blobs)
     stores.action_cache.delete(keys)
-    erase(stores.database, purge.attempts, purge.unnamed_attempts, purge.runs)
-    remove(purge.indexes)
-    forget_copies(stores.database, purge.blobs)
-    hide_paths(stores.database, purge.blobs)
-    with suppress(DamagedError, RefusedError):
+    erase(stores.database, plan.attempts, plan.unnamed_attempts, plan.runs)
+    remove(plan.indexes)
+    forget_copies(stores.database, plan.blobs)
+    hide_paths(stores.database, plan.blobs)
+    try:
         # Whatever a killed run stored and never recorded has no lineage to follow.
         GarbageCollector(stores).collect(inf, results_only=False, dry_run=False)
-        if store.shared:  # Its old roots would keep another machine from purging the data.
+        if store.shared:
+            # This catalog's old roots would keep another machine from purging the data.
             GarbageCollector(stores).collect_shared(inf, dry_run=False)
+    except (DamagedError, RefusedError) as error:
+        log.info("cannot collect garbage after the purge: %s", error)
     stores.database.erase_deleted()
 
 
-def _report(stores: OwnerStores, principal: Principal, purge: Purge) -> PurgeReport:
-    """An admin of some prefixes is told nothing that depends on what other teams have."""
-    versions, url = list(map(str, purge.versions)), stores.settings.repository
+def _report(stores: OwnerStores, principal: Principal, plan: PurgePlan) -> PurgeReport:
+    """Describe the plan. An admin of some prefixes is told nothing about other teams' data."""
+    versions = list(map(str, plan.versions))
+    url = stores.settings.repository
     leaves = [
         f"{version} has {counted(number, 'file')} of it"
-        for version, number in purge.left.items()
+        for version, number in plan.left.items()
         if principal.may_see(version)
     ]
     copies = [f"what other machines and running workers have of {url}"] if url else []
@@ -142,27 +158,26 @@ def _report(stores: OwnerStores, principal: Principal, purge: Purge) -> PurgeRep
     if principal.prefixes:
         removes = ["their files and all that came of them, except bytes that other names hold too"]
         return PurgeReport(versions, removes, leaves, pins)
-    if held := purge.left_elsewhere:
+    if held := plan.left_elsewhere:
         leaves.append(f"another machine has published {counted(held, 'file')} of it, in {url}")
-    sizes = stores.blobs.sizes(purge.blobs)
-    steps = Counter(record.label for record in purge.records).most_common()
+    sizes = stores.blobs.sizes(plan.blobs)
+    steps = Counter(record.label for record in plan.records).most_common()
     listed = first_few([f"{label} ({number:,})" for label, number in steps], 12)
     removes = [
         f"{counted(len(sizes), 'blob')} ({show_size(sum(sizes.values()))})",
-        counted(len({attempt.log for _, attempt in purge.attempts if attempt.log}), "log"),
-        counted(len(purge.records), "cached result") + (f": {listed}" if steps else ""),
+        counted(len({attempt.log for _, attempt in plan.attempts if attempt.log}), "log"),
+        counted(len(plan.records), "cached result") + (f": {listed}" if steps else ""),
     ]
-    if taken := purge.taken_from_others:
+    if taken := plan.taken_from_others:
         removes.append(f"{counted(len(taken), 'file')} that another machine has published too")
-    return PurgeReport(
-        versions, removes, leaves, [*_paths_of_copies(stores, purge), *copies, *pins]
-    )
+    return PurgeReport(versions, removes, leaves, [*_paths_of_copies(stores, plan), *copies, *pins])
 
 
-def _paths_of_copies(stores: OwnerStores, purge: Purge) -> Iterator[str]:
-    paths = set(copies_of(stores.database, purge.blobs))
-    for run, attempt in purge.attempts:
-        inputs = (n for hole in attempt.holes for n in hole.inputs if n.digest in purge.blobs)
+def _paths_of_copies(stores: OwnerStores, plan: PurgePlan) -> Iterator[str]:
+    """Yield the user's own paths that the data was read from or written to, if they exist."""
+    paths = set(copies_of(stores.database, plan.blobs))
+    for run, attempt in plan.attempts:
+        inputs = (n for hole in attempt.holes for n in hole.inputs if n.digest in plan.blobs)
         paths.update(os.path.join(run.directory, path) for named in inputs for path in named.paths)
     for path in filter(os.path.lexists, sorted(paths)):
         yield printable(os.fsdecode(os.path.normpath(path)))

@@ -14,7 +14,7 @@ from dataspace_evaluator.storage.gc.tombstones import TRIVIAL
 
 from ...catalog.protocol import NO_PARAMS, Result, Version
 from ..bundles import Bundles
-from .provenance import Derivations
+from .provenance import DerivationGraph
 
 VersionKey = tuple[str, Digest]
 """A version and its bundle. A server's version may have the name and number of a local one."""
@@ -28,32 +28,36 @@ def artifacts_of(recorded: Result | Execution) -> tuple[ArtifactRef, ...]:
     return recorded.artifacts if isinstance(recorded, Result) else recorded.outputs
 
 
-class Frozen(Struct):
+class BundleContents(Struct):
     """What is frozen into one bundle."""
 
     imports: set[VersionKey]
     """The versions that it imports, through any number of others."""
     own_data: set[Digest]
     blobs: set[Digest]
-    """Its own and those of all that it imports."""
+    """The bundle's own blobs, and those of all that it imports."""
 
 
 class Holdings:
-    """Versions with equal bundles are independent, unless one imports the other."""
+    """The blobs of every version.
+
+    Versions with equal bundles are independent, unless one imports the other.
+    """
 
     def __init__(
         self,
         store: BlobStore,
-        graph: Derivations,
+        graph: DerivationGraph,
         versions: Collection[Version],
         results: Iterable[Result | Execution],
     ) -> None:
-        self._graph, self._bundles = graph, Bundles(store)
+        self._graph = graph
+        self._bundles = Bundles(store)
         self.frozen = cache(self._frozen)
         self.tables: dict[Digest, set[Digest]] = defaultdict(set)
         """The `Main` of each published table, with the files that it was made from."""
         self.served: dict[VersionKey, set[Digest]] = {key_of(v): set() for v in versions}
-        """What each has served for its default params, with the outputs that this rests on."""
+        """What each version has served for its default params, with the outputs behind that."""
         self._gone = {key_of(version) for version in versions if version.is_gone}
         for each in results:
             # A bundle that was fetched from a server has results, and no version here.
@@ -64,11 +68,12 @@ class Holdings:
             self.frozen(bundle)
 
     def of(self, key: VersionKey) -> set[Digest]:
+        """Return the blobs that are frozen into a version, or that it has served."""
         return self.frozen(key[1]).blobs | self.served[key]
 
-    def independent_of(self, doomed: Set[VersionKey]) -> set[VersionKey]:
+    def independent_of(self, withdrawn: Set[VersionKey]) -> set[VersionKey]:
         """Return the versions that will still be served."""
-        return self.served.keys() - self._gone - doomed
+        return self.served.keys() - self._gone - withdrawn
 
     def other_forms(self, files: Set[Digest]) -> set[Digest]:
         """Return the `Main` of each table whose `Raw` is among the files, and the reverse."""
@@ -85,14 +90,19 @@ class Holdings:
         if not files:
             return set()
         others = (self.frozen(bundle).blobs for _, bundle in self.served)
-        innocent = TRIVIAL.union(*(blobs for blobs in others if blobs.isdisjoint(files)))
-        seeds, graph = files | (self.other_forms(files) - innocent), self._graph
-        return graph.follow(seeds, graph.makers(seeds), innocent, graph.execs())[0]
+        exempt = TRIVIAL.union(*(blobs for blobs in others if blobs.isdisjoint(files)))
+        seeds = files | (self.other_forms(files) - exempt)
+        graph = self._graph
+        return graph.follow(seeds, graph.makers(seeds), exempt, graph.execs())[0]
 
-    def doomed(
+    def to_withdraw(
         self, named: Set[VersionKey], files: Set[Digest], derived: Set[Digest]
     ) -> set[VersionKey]:
-        """Return those that are named, hold a file or served what came of one, and importers."""
+        """Return the versions to withdraw.
+
+        They are those that are named, hold one of the files, or have served a derived blob, and any
+        version that imports one of those.
+        """
         tainted = named | {
             key
             for key, served in self.served.items()
@@ -100,10 +110,10 @@ class Holdings:
         }
         return {k for k in self.served if k in tainted or self.frozen(k[1]).imports & tainted}
 
-    def _frozen(self, bundle: Digest) -> Frozen:
+    def _frozen(self, bundle: Digest) -> BundleContents:
         manifests = self._bundles.readable([bundle])
         own = self._bundles.readable([bundle], with_versions=False)
-        found = Frozen(set(), set(), {bundle, *manifests})
+        found = BundleContents(set(), set(), {bundle, *manifests})
         for digest, manifest in manifests.items():
             data = self._graph.blobs(manifest.inputs())
             entries = (entry for _, entry in manifest.bundle_imports() if entry.version)

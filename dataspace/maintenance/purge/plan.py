@@ -22,24 +22,24 @@ from ...runs.erase import without_arguments
 from ...runs.journal import Run
 from ..owner import OwnerStores
 from .holdings import Holdings, VersionKey, artifacts_of, key_of
-from .provenance import Derivation, Derivations
-from .source_tracing import Sources, mentions
+from .provenance import Derivation, DerivationGraph
+from .source_tracing import ModuleSources, mentions
 from .text_tracing import TextTracer, built_inputs
 
 
-class Purge(Struct):
-    """What a purge would do."""
+class PurgePlan(Struct):
+    """What a purge would remove, ban and edit."""
 
     banned: set[Digest]
     prefix_bans: set[tuple[Digest, str]]
     """Bytes that are banned only from the names under a prefix."""
     blobs: set[Digest]
     indexes: set[Digest]
-    """Those of the blobs that are manifests and listings."""
+    """The blobs that are manifests and listings."""
     held_elsewhere: set[Digest]
-    """Those of the blobs that stay in the shared store, for another machine's versions."""
+    """The blobs that stay in the shared store, for another machine's versions."""
     left_elsewhere: int
-    """How many of those hold the data or what came of it."""
+    """The number of blobs in `held_elsewhere` that hold the data, or were derived from it."""
     taken_from_others: set[Digest]
     """Files that were named, and so go although another machine has published them."""
     versions: list[Version]
@@ -47,25 +47,33 @@ class Purge(Struct):
     records: list[CacheEntry]
     attempts: list[tuple[Run, Attempt]]
     unnamed_attempts: list[tuple[Run, Attempt]]
-    """These stay, but without the names that they took from the data."""
+    """The attempts that stay, but lose the names that they took from the data."""
     runs: list[Run]
-    """These are as they will be, without what they may quote."""
+    """The runs to edit, already without the text that may quote the data."""
     jobs: list[str]
     left: dict[str, int]
-    """How many of the files each independent version has."""
+    """The number of the files that each independent version has, and keeps."""
 
 
 def plan_purge(
     stores: OwnerStores, principal: Principal, named: Collection[Version], files: Set[Digest]
-) -> Purge:
-    """Of the named versions' files, those stay that an independent version has too. These `files`
-    go wherever they are, and so does each version that has one or has served what came of one."""
+) -> PurgePlan:
+    """Return the plan for purging the named versions, and the files with these digests.
+
+    A file of a named version stays if an independent version has it too. The `files` go wherever
+    they are, and so does each version that has one, or has served what was derived from one.
+    """
     stores.catalog_cache.catch_up()
-    # A dir that is purged may well hold an empty file or a zero, which is no reason to chase those.
-    return _Planner(stores, principal, named, files - TRIVIAL or files - {digest_of(b"")}).plan()
+    # A purged dir may well hold an empty file or a zero, which is no reason to purge all of those.
+    traced = files - TRIVIAL
+    if not traced:
+        traced = files - {digest_of(b"")}
+    return _Planner(stores, principal, named, traced).plan()
 
 
 class _Planner:
+    """Builds the graph of everything that the stores record, and follows the data through it."""
+
     def __init__(
         self,
         stores: OwnerStores,
@@ -73,8 +81,11 @@ class _Planner:
         named: Collection[Version],
         files: Set[Digest],
     ) -> None:
-        self._stores, self._principal, self._named, self._files = stores, principal, named, files
-        self._graph = graph = Derivations(stores.blobs)
+        self._stores = stores
+        self._principal = principal
+        self._named = named
+        self._files = files
+        self._graph = graph = DerivationGraph(stores.blobs)
         self._versions = stores.catalog.versions()
         self._results = [
             *stores.catalog.all_results(),
@@ -89,7 +100,7 @@ class _Planner:
         self._jobs = [
             (job, graph.blobs(artifacts_of_job(stores.blobs, job))) for job in stores.jobs.all()
         ]
-        self._sources = Sources(stores, (version.bundle for version in named))
+        self._sources = ModuleSources(stores, (version.bundle for version in named))
         self._add_execs()
         self._with_params = [
             graph.add(result, result.inputs, result.artifacts)
@@ -97,34 +108,36 @@ class _Planner:
             if result.params != NO_PARAMS
         ]
         self._holdings = holdings = Holdings(stores.blobs, graph, self._versions, self._recorded)
-        # Text is left out of this: two versions of a table share the execs for the rows in both.
+        # Text is not followed here, since two versions of a table share the execs for common rows.
         self._derived = holdings.derived_from(files)
-        self._doomed = holdings.doomed(set(map(key_of, named)), files, self._derived)
-        self._independent = holdings.independent_of(self._doomed)
+        self._to_withdraw = holdings.to_withdraw(set(map(key_of, named)), files, self._derived)
+        self._independent = holdings.independent_of(self._to_withdraw)
         self._own = holdings.other_forms(files).union(
             *(holdings.frozen(version.bundle).own_data for version in named)
         )
         self._text = TextTracer(stores.blobs, graph, self._runs, holdings.tables.keys())
         self._of_sources = list(self._given_sources())
 
-    def plan(self) -> Purge:
-        graph, innocent = self._graph, self._innocent()
+    def plan(self) -> PurgePlan:
+        graph = self._graph
+        exempt = self._exempt_blobs()
         while True:
-            blobs, reached = self._follow(innocent)
-            if not (held := (self._served_for_params(reached) & blobs) - innocent - self._derived):
+            blobs, reached = self._follow(exempt)
+            held = (self._served_for_params(reached) & blobs) - exempt - self._derived
+            if not held:
                 break
-            innocent |= held
+            exempt |= held
         attempts = [each.source for each in reached if isinstance(each.source, tuple)]
         unnamed = self._attempts_to_unname(reached, blobs)
         jobs = self._jobs_to_delete(blobs, {run.id for run, _ in attempts})
-        blobs |= self._incidentals(reached, jobs) - innocent
-        # A root lists a reference, and not the bytes that it turns out to have.
+        blobs |= self._by_products(reached, jobs) - exempt
+        # A root lists a remote file's index, and not the bytes that the file turns out to have.
         rooted = graph.with_files(self._rooted_by_others(blobs)) & blobs
         elsewhere = rooted - self._files
-        banned, prefix_bans = self._bans(innocent | elsewhere)
+        banned, prefix_bans = self._bans(exempt | elsewhere)
         bundles = {version.bundle for version in self._named}
         touched = self._own.union(*(each.outputs for each in reached)) - TRIVIAL
-        return Purge(
+        return PurgePlan(
             banned=banned,
             prefix_bans=prefix_bans,
             blobs=blobs,
@@ -133,18 +146,20 @@ class _Planner:
             left_elsewhere=len(elsewhere & touched),
             taken_from_others=rooted - elsewhere,
             versions=[
-                v for v in self._versions if key_of(v) in self._doomed and v.state != "withdrawn"
+                v
+                for v in self._versions
+                if key_of(v) in self._to_withdraw and v.state != "withdrawn"
             ],
             results=[
-                *(r for r in self._results if (r.version, r.bundle) in self._doomed),
+                *(r for r in self._results if (r.version, r.bundle) in self._to_withdraw),
                 *(each.source for each in reached if isinstance(each.source, Result)),
             ],
             records=[
                 each.source
                 for each in reached
                 if isinstance(each.source, CacheEntry)
-                # Another machine finds its copy of a reference by this record.
-                if not (_is_alias(each.source) and each.outputs <= elsewhere)
+                # Another machine finds its copy of a remote file by this entry.
+                if not (_is_remote_digest(each.source) and each.outputs <= elsewhere)
             ],
             attempts=attempts,
             unnamed_attempts=unnamed,
@@ -171,8 +186,8 @@ class _Planner:
         modules = [version for version in self._named if not version.content]
         if not modules:
             return
-        own = Sources(self._stores, (version.bundle for version in modules))
-        others = Sources(self._stores, self._independent_modules())
+        own = ModuleSources(self._stores, (version.bundle for version in modules))
+        others = ModuleSources(self._stores, self._independent_modules())
         strings = own.strings() - others.strings()
         names = set(map(str, modules))
         tools = {name for v in modules for name, _ in self._holdings.frozen(v.bundle).imports}
@@ -192,9 +207,11 @@ class _Planner:
                 has_script = own.has_script(attempt) and (
                     not each.inputs or (is_own and not others.has_script(attempt))
                 )
-                is_in_reach = is_own or exports_text or attempt.step.path.startswith(tool_paths)
+                may_have_strings = (
+                    is_own or exports_text or attempt.step.path.startswith(tool_paths)
+                )
                 given = (hole.text for hole in attempt.holes)
-                if has_script or (is_in_reach and mentions(given, strings)):
+                if has_script or (may_have_strings and mentions(given, strings)):
                     keys.add(attempt.key)
                     outputs |= each.outputs - TRIVIAL
         yield from (each for each in self._graph.execs() if each.made.key in keys)
@@ -210,38 +227,39 @@ class _Planner:
         plain_data = {version.bundle for version in self._versions if version.content}
         return {bundle for _, bundle in self._independent} - plain_data
 
-    def _innocent(self) -> set[Digest]:
+    def _exempt_blobs(self) -> set[Digest]:
         """Return the blobs that stay, whatever else gives the same bytes."""
-        innocent = set(TRIVIAL).union(*map(self._holdings.of, self._independent))
+        exempt = set(TRIVIAL).union(*map(self._holdings.of, self._independent))
         # A file that another team passed as a param is theirs, though an admin here has it too.
         imported = {
-            v for _, bundle in self._doomed for v, _ in self._holdings.frozen(bundle).imports
+            v for _, bundle in self._to_withdraw for v, _ in self._holdings.frozen(bundle).imports
         }
-        ours = imported | {version for version, _ in self._doomed}
+        ours = imported | {version for version, _ in self._to_withdraw}
 
         def is_theirs(version: str) -> bool:
             return version not in ours and not self._principal.may_see(version)
 
         for result in self._results:
             if is_theirs(result.version):
-                innocent |= self._graph.blobs(result.inputs)
+                exempt |= self._graph.blobs(result.inputs)
         for job, blobs in self._jobs:
             if is_theirs(job.question.version):
-                innocent |= blobs
-        return innocent
+                exempt |= blobs
+        return exempt
 
-    def _is_doomed(self, derivation: Derivation) -> bool:
+    def _is_of_withdrawn_version(self, derivation: Derivation) -> bool:
         result = derivation.source
-        return isinstance(result, Result) and (result.version, result.bundle) in self._doomed
+        return isinstance(result, Result) and (result.version, result.bundle) in self._to_withdraw
 
     def _served_by(self, versions: Set[VersionKey]) -> set[Digest]:
-        """Return what they have served, for params that hold no file."""
+        """Return the blobs that these versions have served, for params that hold no file."""
         results = (r for r in self._results if (r.version, r.bundle) in versions and not r.inputs)
         return self._graph.blobs(stored for result in results for stored in result.artifacts)
 
     def _served_for_params(self, reached: Collection[Derivation]) -> set[Digest]:
         """Return what independent versions hold for params that did not come of the data."""
-        dropped = {(r.version, r.params) for d in reached if isinstance(r := d.source, Result)}
+        sources = (each.source for each in reached)
+        dropped = {(r.version, r.params) for r in sources if isinstance(r, Result)}
         return self._graph.blobs(
             stored
             for each in self._recorded
@@ -250,33 +268,35 @@ class _Planner:
             for stored in artifacts_of(each)
         )
 
-    def _follow(self, innocent: Set[Digest]) -> tuple[set[Digest], dict[Derivation, None]]:
-        graph, named = self._graph, set(map(key_of, self._named))
-        # What they served is removed, but not banned: other data may rightly give the same bytes.
-        data = self._files | (self._own - innocent)
-        seeds = data | (self._served_by(named) | {bundle for _, bundle in named}) - innocent
-        suspects = {*self._of_sources, *graph.makers(seeds)}
+    def _follow(self, exempt: Set[Digest]) -> tuple[set[Digest], dict[Derivation, None]]:
+        """Return the blobs and derivations that come of the data, through files or through text."""
+        graph = self._graph
+        named = set(map(key_of, self._named))
+        data = self._files | (self._own - exempt)
+        # What the named versions served is removed but not banned, since other data may give it.
+        seeds = data | (self._served_by(named) | {bundle for _, bundle in named}) - exempt
+        tainted = {*self._of_sources, *graph.makers(seeds)}
         # A result also comes of whatever its version fetches.
-        suspects.update(d for d in self._with_params if not d.outputs.isdisjoint(self._derived))
-        bundles = {bundle for _, bundle in self._doomed} - innocent
-        suspects.update(self._text.readers_of(bundles))
-        witnesses = [each for each in graph.all if not self._is_doomed(each)]
-        rested_on = (self._holdings.served[key] for key in self._doomed)
-        served = self._served_by(self._doomed).union(*rested_on) - innocent
+        tainted.update(d for d in self._with_params if not d.outputs.isdisjoint(self._derived))
+        bundles = {bundle for _, bundle in self._to_withdraw} - exempt
+        tainted.update(self._text.readers_of(bundles))
+        candidates = [each for each in graph.all if not self._is_of_withdrawn_version(each)]
+        rested_on = (self._holdings.served[key] for key in self._to_withdraw)
+        served = self._served_by(self._to_withdraw).union(*rested_on) - exempt
         while True:
-            blobs, reached = graph.follow(seeds, suspects, innocent, witnesses)
+            blobs, reached = graph.follow(seeds, tainted, exempt, candidates)
             given_text = set(self._text.given_text(blobs, data)) - reached.keys()
             # A publisher's results come with no record of the execs that made them.
-            unexplained = served - blobs - _outputs(d for d in witnesses if d not in reached)
+            unexplained = served - blobs - _outputs(d for d in candidates if d not in reached)
             if not (given_text or unexplained):
                 return blobs, reached
-            suspects |= given_text
+            tainted |= given_text
             seeds = seeds | unexplained
 
     def _attempts_to_unname(
         self, reached: Collection[Derivation], blobs: Set[Digest]
     ) -> list[tuple[Run, Attempt]]:
-        """An exec may be named after the data, or after an earlier exec that was."""
+        """Return the attempts that stay, but are named after the data or an exec that had it."""
         attempts = {d: d.source for d in self._graph.all if isinstance(d.source, tuple)}
         subjects = {(run.id, a.subject) for d, (run, a) in attempts.items() if d in reached}
 
@@ -292,7 +312,8 @@ class _Planner:
         ]
 
     def _jobs_to_delete(self, blobs: Set[Digest], runs: Set[int]) -> list[Job]:
-        gone = {version for version, _ in self._doomed}
+        """Return the jobs that involve a withdrawn version, a purged blob or one of these runs."""
+        gone = {version for version, _ in self._to_withdraw}
         return [
             job
             for job, cited in self._jobs
@@ -302,9 +323,10 @@ class _Planner:
             or not cited.isdisjoint(blobs)
         ]
 
-    def _incidentals(self, reached: Collection[Derivation], jobs: list[Job]) -> set[Digest]:
+    def _by_products(self, reached: Collection[Derivation], jobs: list[Job]) -> set[Digest]:
         """Return the sources, logs, answers and built inputs that go, unless others have them."""
-        graph, deleted = self._graph, {job.id for job in jobs}
+        graph = self._graph
+        deleted = {job.id for job in jobs}
         found = {*self._sources.texts, *(job.answer for job in jobs if job.answer)}
         found |= graph.blobs({stored for each in reached for stored in built_inputs(each)})
         others = [each for each in graph.all if each not in reached]
@@ -313,6 +335,7 @@ class _Planner:
         return found | (_logs(reached) - _logs(others))
 
     def _runs_to_edit(self, reached: Collection[Derivation]) -> list[Run]:
+        """Return the finished runs that used the data or may quote it, with that text removed."""
         keys = {each.made.key for each in reached}
         ran = {each.source[0].id for each in reached if isinstance(each.source, tuple)}
         lists = {name for run in self._runs for name in run.reused}
@@ -328,6 +351,7 @@ class _Planner:
         return edited
 
     def _rooted_by_others(self, blobs: Set[Digest]) -> set[Digest]:
+        """Return the blobs that another machine's catalog keeps in the shared store."""
         if roots := self._stores.shared_roots():
             return roots.held_by_others(blobs)
         shared = self._stores.blobs.shared
@@ -354,7 +378,8 @@ class _Planner:
         return banned, trivial
 
 
-def _is_alias(record: CacheEntry) -> bool:
+def _is_remote_digest(record: CacheEntry) -> bool:
+    """Return whether the entry gives the digest of a remote object."""
     return entry_kind(record.key_inputs) == "source"
 
 

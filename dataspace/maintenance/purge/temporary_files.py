@@ -22,7 +22,7 @@ def remove_copies(tmp: str, sizes: Mapping[Digest, int]) -> None:
             entries = list(os.scandir(directory))
             removed = [e.path for e in entries if e.is_dir() and _holds_any(e.path, sizes)]
             for index in (e.path for e in entries if removed and e.is_file()):
-                # An index file ends with the path of its copy, whose name may come of the data.
+                # An index file ends with the path of its copy, whose name may come from the data.
                 with suppress(FileNotFoundError), open(index, "rb") as stream:
                     if os.path.dirname(stream.read().partition(b" ")[2]) in removed:
                         os.unlink(index)
@@ -36,10 +36,10 @@ def _directories(tmp: str, prefix: bytes) -> Iterator[bytes]:
 
 
 def _holds_any(root: bytes, sizes: Mapping[Digest, int]) -> bool:
-    likely = set(sizes.values())
+    purged_sizes = set(sizes.values())
     for path in (os.path.join(d, name) for d, _, names in os.walk(root) for name in names):
         with suppress(FileNotFoundError):
-            if os.path.getsize(path) in likely:
+            if os.path.getsize(path) in purged_sizes:
                 with open(path, "rb", buffering=0) as stream:
                     if hashed(stream).digest in sizes:
                         return True

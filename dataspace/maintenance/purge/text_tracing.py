@@ -1,14 +1,15 @@
 """Following text from purged data into the execs and results that were given it.
 
-What was made after a file was read, and was given any text or number, comes of that file. What was
-made after a dir's paths were read comes of it unless it is about files that stay. Where nothing
-says what had been read, as in the records of release 0.1, the data is searched for its words.
+An exec or result is derived from a file if it was made after that file was read, and was given any
+text or number. One that was made after a dir's paths were read is derived from that dir, unless it
+is about files that stay. The records of release 0.1 do not say what had been read, so the data is
+searched for the words that they were given.
 """
 
+import logging
 import os
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Set
-from contextlib import suppress
 from functools import cache
 
 from msgspec import DecodeError
@@ -25,23 +26,30 @@ from dataspace_evaluator.storage.gc.tombstones import TRIVIAL
 
 from ...catalog.protocol import Result
 from ...runs.journal import Run
-from .provenance import Derivation, Derivations
+from .provenance import Derivation, DerivationGraph
 from .word_search import WordSearch, with_affixes, words_in
+
+log = logging.getLogger(__name__)
 
 
 class TextTracer:
+    """Finds the derivations that were given text from the data."""
+
     def __init__(
-        self, store: TieredStore, graph: Derivations, runs: Collection[Run], tables: Set[Digest]
+        self, store: TieredStore, graph: DerivationGraph, runs: Collection[Run], tables: Set[Digest]
     ) -> None:
-        """From now on, the graph leads from each file to what was given text from it."""
-        self._store, self._graph = store, graph
+        """Add an edge to the graph from each file to whatever was given text from it."""
+        self._store = store
+        self._graph = graph
         self._words_of_input = cache(lambda stored: words_in(self._text_of(stored)))
         self._path_readers: dict[ArtifactRef, list[Derivation]] = defaultdict(list)
         for derivation in graph.all:
             sources = derivation.made.text_sources
-            for stored in sources.read if sources and sources.has_text else ():
+            if not (sources and sources.has_text):
+                continue
+            for stored in sources.read:
                 if stored.kind == "dir":
-                    graph.blobs([stored])
+                    graph.blobs([stored])  # This adds the listing and its files to the graph.
                     self._path_readers[stored].append(derivation)
                 else:
                     graph.add_input(derivation, stored)
@@ -49,7 +57,7 @@ class TextTracer:
         names = (_names_in(d.made) for d in graph.all if not d.made.text_sources)
         problems = words_in(*(run.problem for run in runs))
         wanted = problems.union(*self._untraced.values(), *names)
-        self._resolver = WordSearch(store, wanted, tables)
+        self._word_search = WordSearch(store, wanted, tables)
 
     def readers_of(self, bundles: Set[Digest]) -> Iterator[Derivation]:
         """Yield what was given text from a result that one of these bundles had served."""
@@ -69,26 +77,31 @@ class TextTracer:
                     if not purged.isdisjoint(words) or not is_about_kept_files:
                         yield reader
         listings = set(filter(self._graph.is_listing, blobs))
-        self._resolver.search(blobs - listings, required=seeds)
-        for digest in listings if self._untraced else ():
+        self._word_search.search(blobs - listings, required=seeds)
+        if not self._untraced:
+            return
+        for digest in listings:
             purged, _ = self._words_of_paths(ArtifactRef("dir", digest, 0), blobs, seeds)
-            self._resolver.add(map(str.encode, purged))
+            self._word_search.add(map(str.encode, purged))
         for derivation, words in self._untraced.items():
             # An independent version's result must not be dropped on a mere possibility.
-            is_result = isinstance(derivation.source, Result)
-            if self._resolver.surely_holds(words) if is_result else self._resolver.may_hold(words):
+            if isinstance(derivation.source, Result):
+                is_derived = self._word_search.surely_holds(words)
+            else:
+                is_derived = self._word_search.may_hold(words)
+            if is_derived:
                 yield derivation
 
     def is_named_after(self, attempt: Attempt, blobs: Set[Digest]) -> bool:
         """Return whether the names of an exec or of its inputs may come from these blobs."""
         if not attempt.text_sources:
-            return self._resolver.surely_holds(_names_in(attempt))
+            return self._word_search.surely_holds(_names_in(attempt))
         read = attempt.text_sources.read
         return any(stored.kind == "file" and stored.digest in blobs for stored in read)
 
     def may_quote(self, run: Run) -> bool:
         """Return whether the error of a failed run may quote the data."""
-        return self._resolver.may_hold(words_in(run.problem))
+        return self._word_search.may_hold(words_in(run.problem))
 
     def _words_of_paths(
         self, listing: ArtifactRef, blobs: Set[Digest], seeds: Set[Digest]
@@ -111,7 +124,11 @@ class TextTracer:
         return set().union(*map(self._words_of_input, built_inputs(derivation)))
 
     def _words_of_untraced(self) -> dict[Derivation, set[str]]:
-        """An attempt tells the values in a script from the script, which a record cannot."""
+        """Return the words that were given to each derivation that does not say what it read.
+
+        An attempt's words are preferred, since a cache entry cannot tell a script's values from the
+        script itself.
+        """
         untraced = [each for each in self._graph.all if not each.made.text_sources]
         by_key: dict[Digest, set[str]] = defaultdict(set)
         by_output: dict[Digest, set[str]] = defaultdict(set)
@@ -139,13 +156,13 @@ class TextTracer:
     def _text_of(self, stored: ArtifactRef) -> bytes:
         if stored.kind == "dir":
             return b" ".join(self._graph.paths(stored))
-        with (
-            suppress(NotFoundError, DamagedError),
-            self._store.open_uncached(stored.digest) as stream,
-        ):
-            if stream.seek(0, os.SEEK_END) <= MAX_READ_SIZE:
-                stream.seek(0)
-                return stream.read()
+        try:
+            with self._store.open_uncached(stored.digest) as stream:
+                if stream.seek(0, os.SEEK_END) <= MAX_READ_SIZE:
+                    stream.seek(0)
+                    return stream.read()
+        except (NotFoundError, DamagedError) as error:
+            log.debug("cannot read the text of the input %s: %s", stored.digest, error)
         return b""
 
 
@@ -169,7 +186,7 @@ def _names_in(made: object) -> set[str]:
 
 
 def _script(key_inputs: bytes) -> list[str | bytes]:
-    """Return all the text that an exec was given. Records of other things have none."""
+    """Return all the text that an exec was given. Any other kind of cache entry has none."""
     try:
         decoded = decode_key_inputs(key_inputs)
     except DecodeError:

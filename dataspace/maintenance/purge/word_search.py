@@ -1,6 +1,7 @@
 """Looking for words in data that is to be purged, where nothing records what text came from it."""
 
 import gzip
+import logging
 import re
 import zlib
 from collections.abc import Iterable, Iterator, Set
@@ -11,9 +12,12 @@ from dataspace_evaluator.core.errors import DamagedError, NotFoundError
 from dataspace_evaluator.model.inspections import MAX_READ_SIZE
 from dataspace_evaluator.storage.blobs.tiered import TieredStore
 
-MAX_SEARCHED = 256 << 20
-"""Bytes. Past this the search gives up, and anything may have come from the data."""
+log = logging.getLogger(__name__)
+
+MAX_SEARCHED_BYTES = 256 << 20
+"""Past this, the search gives up, and anything may have come from the data."""
 DISTINCTIVE_LENGTH = 4
+"""A word of this many characters is taken not to occur by chance."""
 
 _WORD = re.compile(r"[^\W_]+")
 _CHUNK_SIZE = 1 << 20
@@ -27,7 +31,7 @@ def words_in(*texts: str | bytes) -> set[str]:
 
 
 def with_affixes(words: Set[str]) -> set[str]:
-    """Add the beginning and the end of each word, since a program may have joined two."""
+    """Return the words with their prefixes and suffixes, since a program may have joined two."""
     return {
         affix
         for word in words
@@ -42,33 +46,38 @@ class WordSearch:
     """Finds which of some words are in the files that a program could have read as text."""
 
     def __init__(self, store: TieredStore, wanted: Set[str], tables: Set[Digest]) -> None:
-        self._store, self._wanted, self._tables = store, wanted, tables
+        self._store = store
+        self._wanted = wanted
+        self._tables = tables
         self._found: set[str] = set()
         self._searched: set[Digest] = set()
-        self._budget = MAX_SEARCHED
+        self._budget = MAX_SEARCHED_BYTES
         self._is_complete = True
 
     def search(self, files: Set[Digest], required: Set[Digest]) -> None:
-        """Search these too. If one of the `required` is not in the store, it may hold any word."""
-        if not (self._wanted and (new := files - self._searched)):
+        """Search these files too. A `required` file that is not in the store may hold any word."""
+        new = files - self._searched
+        if not (self._wanted and new):
             return
         self._searched |= new
         sizes = self._store.sizes(new)
         if (new & required) - sizes.keys():
+            log.info("some of the data is not in the store, so any word may have come from it")
             self._is_complete = False
         for digest in sorted(sizes, key=sizes.__getitem__):
             if sizes[digest] <= MAX_READ_SIZE or digest in self._tables:
                 self._search_file(digest)
 
     def add(self, texts: Iterable[bytes]) -> None:
-        """Count these as a part of the data."""
+        """Count these texts as a part of the data."""
         self._found |= words_in(*texts) & self._wanted
 
     def may_hold(self, words: Set[str]) -> bool:
+        """Return whether one of the words was found, or could be in what was not searched."""
         return not self._found.isdisjoint(words) if self._is_complete else bool(words)
 
     def surely_holds(self, words: Set[str]) -> bool:
-        """Return whether one of them was found that is too long to be there by chance."""
+        """Return whether one of the words was found that is too long to be there by chance."""
         return any(len(word) >= DISTINCTIVE_LENGTH for word in self._found & words)
 
     def _search_file(self, digest: Digest) -> None:
@@ -82,9 +91,12 @@ class WordSearch:
                     self.add([chunk])
                     self._budget -= len(chunk)
                     if self._budget < 0:
+                        log.info("the data is too large to search, so it may hold any word")
                         self._is_complete = False
                         return
-        except (NotFoundError, DamagedError, OSError, ValueError, EOFError, zlib.error):
+        except (NotFoundError, DamagedError, OSError, ValueError, EOFError, zlib.error) as error:
+            # The message is left out, since it may quote the data.
+            log.info("cannot search %s (%s), so it may hold any word", digest, type(error).__name__)
             self._is_complete = False
 
 

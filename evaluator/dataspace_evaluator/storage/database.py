@@ -104,7 +104,8 @@ class Database:
 
     def scan(self, table: str, columns: str) -> Iterator[Any]:
         """Yield every row, a batch at a time, so that memory stays small and others can write."""
-        sql = f"SELECT rowid, {columns} FROM {table} WHERE rowid > ? ORDER BY rowid LIMIT {_BATCH_ROWS}"
+        sql = f"SELECT rowid, {columns} FROM {table} WHERE rowid > ?"
+        sql += f" ORDER BY rowid LIMIT {_BATCH_ROWS}"
         rows = self.query(sql, 0)
         while rows:
             yield from (row[1:] for row in rows)

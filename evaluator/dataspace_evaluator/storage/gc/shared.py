@@ -112,9 +112,9 @@ class SharedCollection:
                 self._read_new_leases_and_roots()
                 if time.monotonic() > deadline:
                     raise UnavailableError("the store is too slow to collect safely", "try again")
-                doomed = set(batch) - self._wanted
-                self._objects.delete([BLOBS + digest for digest in doomed])
-                removed |= doomed
+                to_delete = set(batch) - self._wanted
+                self._objects.delete([BLOBS + digest for digest in to_delete])
+                removed |= to_delete
         finally:
             self._objects.delete([notice])
         unwanted = (name for name in self._sidecars if name.partition(".")[0] not in self._wanted)

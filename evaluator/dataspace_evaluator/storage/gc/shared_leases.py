@@ -80,8 +80,8 @@ class SharedLease:
     def _is_being_collected(self, digests: set[Digest]) -> bool:
         for notice in self._objects.entries(COLLECTING):
             if notice.modified > time.time() - NOTICE_TIMEOUT_SECONDS:
-                doomed = unpack_digests(self._objects.read(COLLECTING + notice.name) or b"")
-                if not digests.isdisjoint(doomed):
+                to_delete = unpack_digests(self._objects.read(COLLECTING + notice.name) or b"")
+                if not digests.isdisjoint(to_delete):
                     return True
         return False
 

@@ -20,7 +20,7 @@ from ..streams import (
     no_more_open_than,
     temporary_name,
 )
-from .destination import Destination, file_stamp, parents_of
+from .destination import file_stamp, parents_of
 from .plan import SavePlan
 from .records import OutputRecord, SavedFile, write_record
 

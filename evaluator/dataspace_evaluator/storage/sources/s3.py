@@ -108,7 +108,7 @@ class S3Objects:
         raise SourceChangedError.about(source)
 
     def _old_version(self, source: RemoteObject, key: str) -> str:
-        """Return the id of the version with the object's ETag, or "". A dir's listing has no ids."""
+        """Return the id of the version that has the object's ETag, which a listing leaves out."""
         with suppress(aws.AwsDeniedError), aws.tolerating("NotImplemented"):
             answer = self._call("list_object_versions", source.url, Prefix=key)
             for old in answer.get("Versions", ()):
