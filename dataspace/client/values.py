@@ -49,7 +49,7 @@ class Content:
     def digest(self) -> str:
         """`sha256:` and 64 hex digits. A source that nobody has read yet is read for it."""
         if references := artifacts.remote_files_in(self._artifact):
-            self._store.remote.recall_digests(references)
+            self._store.remote.fill_known_digests(references)
             self._store.prefetch([file for file in references if not file.digest])
             self._store.sync()
         return with_algorithm(self._artifact.identity)

@@ -59,5 +59,5 @@ def _content_of(stores: Stores, version: Version) -> ArtifactRef:
     inspection = Inspection(
         "suffix", (File(main.content.size, main.content.digest),), main.refinement
     )
-    suffix = stores.contents.recall([inspection])[0] or stores.contents.inspect(inspection)
+    suffix = stores.contents.cached_findings([inspection])[0] or stores.contents.inspect(inspection)
     return replace(main.content, suffix=suffix)

@@ -211,7 +211,7 @@ class GarbageCollector:
         for stored in (stored for stored in artifacts if stored.has_remote_files):
             try:
                 files = remote_files_in(transfer.load(self._store, stored))
-                self._store.remote.recall_digests(files)
+                self._store.remote.fill_known_digests(files)
             except (NotFoundError, DamagedError):
                 log.debug("cannot read the index %s", stored.digest, exc_info=True)
                 continue

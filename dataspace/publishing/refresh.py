@@ -226,7 +226,7 @@ class Refresher:
             return False
         if before.size != after.size:
             return False
-        sources.recall([file for file in (before, after) if file.remote])
+        sources.fill_known_digests([file for file in (before, after) if file.remote])
         if not before.digest:
             return True  # Whoever reads it gets what is there now.
         sources.identify(after)

@@ -92,7 +92,7 @@ class _Finder:
 
     def _place(self, wanted: File) -> bool:
         candidates = self._unread.pop(wanted.size, [])
-        self._sources.recall(candidates)
+        self._sources.fill_known_digests(candidates)
         for file in candidates:
             self._sources.identify(file)
             self._found[file.identity] = file

@@ -187,7 +187,7 @@ def test_a_server_checks_what_it_is_told_is_a_table(cli, server, monkeypatch):
     lie = convert.parse_schema("a int")
 
     def import_file(store, raw, *_):
-        convert.StoredContents(store).vouch_for(raw, lie)
+        convert.StoredContents(store).mark_as_validated(raw, lie)
         return convert.Imported(raw, lie)
 
     monkeypatch.setattr(convert, "import_file", import_file)

@@ -252,11 +252,11 @@ class _Explorer:
         if inspection.kind not in ("rows", "text") and any(f.remote for f in inspection.files):
             return {"check": True, "suffix": ""}.get(inspection.kind, Unknown())
         self._identify(inspection.files)
-        return self._contents.recall([inspection])[0] or self._contents.inspect(inspection)
+        return self._contents.cached_findings([inspection])[0] or self._contents.inspect(inspection)
 
     def _identify(self, files: Iterable[File]) -> None:
         unread = [file for file in files if not file.digest]
-        self._sources.recall(unread)
+        self._sources.fill_known_digests(unread)
         for file in unread:
             if not file.digest:
                 self._sources.identify(file)

@@ -63,7 +63,7 @@ class DerivationGraph:
         try:
             listed = transfer.load(self._store, listing)
             if isinstance(listed, Dir):
-                self._store.remote.recall_digests(listed.remote_files)
+                self._store.remote.fill_known_digests(listed.remote_files)
                 return {path: file.digest for path, file in listed.files.items()}
         except (NotFoundError, DamagedError) as error:
             log.debug("cannot read the paths of the listing %s: %s", listing.digest, error)
@@ -136,7 +136,7 @@ class DerivationGraph:
             try:
                 listed = files_of(transfer.load(self._store, listing))
                 # The store has the bytes of any remote file that has been read.
-                self._store.remote.recall_digests(listed)
+                self._store.remote.fill_known_digests(listed)
                 files.update(file.digest for file in listed if file.digest)
             except (NotFoundError, DamagedError) as error:
                 log.debug("cannot follow the files of the listing %s: %s", listing.digest, error)

@@ -107,7 +107,7 @@ class Operations:
         try:
             self._imports.prepare(each for each in nodes if isinstance(each, Import))
             files = unidentified(nodes)
-            self._sources.recall(files)
+            self._sources.fill_known_digests(files)
             has_unread = bool(files and unidentified(nodes))
             for node in nodes:
                 if has_unread and (reads := self._reads.needed_by(node)):
@@ -119,7 +119,7 @@ class Operations:
                 else:
                     self._perform_one(node)
             if inspections:
-                findings = self._contents.recall([each.inspection for each in inspections])
+                findings = self._contents.cached_findings([each.inspection for each in inspections])
                 for node, finding in zip(inspections, findings, strict=True):
                     if finding is None:
                         self._perform_one(node)

@@ -86,7 +86,7 @@ class InputLinker:
                 return False
         if not local_place(file).settled:
             with open(path, "rb", buffering=0) as clone:
-                self._stat_cache.learn(file, hashed(clone))
+                self._stat_cache.record_digest(file, hashed(clone))
         return True
 
     def _vouch(self, file: File) -> None:

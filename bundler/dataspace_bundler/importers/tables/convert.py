@@ -80,7 +80,8 @@ def import_file(
     if kind == "parquet":
         contents.require(main, refinement, name)
     else:
-        contents.vouch_for(main, refinement)  # Every cell has been read, or written, as its type.
+        # Every cell has been read, or written, as its type.
+        contents.mark_as_validated(main, refinement)
     return Imported(main, refinement, rows, context.notes)
 
 

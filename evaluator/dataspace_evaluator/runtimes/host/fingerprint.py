@@ -112,7 +112,7 @@ class HostPrograms:
         file = local_file(path, status)
         if not os.access(path, os.R_OK):
             return _Program(f"unreadable {status.st_size} {status.st_mtime_ns}", local_place(file))
-        self._stat_cache.recall([file])
+        self._stat_cache.fill_known_digests([file])
         self._stat_cache.identify(file)
         return _Program(file.identity, local_place(file))
 

@@ -236,7 +236,7 @@ class TieredStore:
     def prefetch(self, files: Collection[File]) -> None:
         """Bring together onto this machine files that are about to be read."""
         if remote_files := [file for file in files if file.remote]:
-            self.remote.recall_digests(remote_files)
+            self.remote.fill_known_digests(remote_files)
             absent = self.local.missing([file.digest for file in remote_files if file.digest])
             unread = [file for file in remote_files if not file.digest or file.digest in absent]
             in_parallel_by_size(self.fetch_remote, unread)
@@ -335,7 +335,7 @@ class TieredStore:
                 log.debug("cannot share the checksums of %s", file.identity, exc_info=True)
 
     def _open_remote_object(self, file: File, remote: RemoteObject) -> BinaryIO:
-        self.remote.recall_digests([file])
+        self.remote.fill_known_digests([file])
         if file.size <= PART_SIZE:
             self.fetch_remote(file)
             self.sync()

@@ -126,7 +126,7 @@ def shorten(store: BlobStore, artifact: Artifact, *, with_digests: bool = False)
 def put_artifact(store: BlobStore, stat_cache: StatCache, artifact: Artifact) -> ArtifactRef:
     """Store the artifact, reading each local file at most once, and no remote file."""
     outside = [file for file in files_of(artifact) if file.places and not file.remote]
-    stat_cache.recall(outside)
+    stat_cache.fill_known_digests(outside)
     absent = store.missing([file.digest for file in outside if file.digest])
     for file in outside:
         if isinstance(file.places[0], Inline):
@@ -140,7 +140,7 @@ def put_local_file(store: BlobStore, stat_cache: StatCache, file: File) -> None:
     """Store a user's own file, and fill in its digest."""
     with stat_cache.reading(file) as stream:
         found = store.put(stream)
-    stat_cache.learn(file, found)
+    stat_cache.record_digest(file, found)
 
 
 def without_remote_files(store: TieredStore, artifact: Artifact) -> Artifact:

@@ -36,14 +36,14 @@ class StoredContents:
         self._store = storage.blobs
         self._action_cache = storage.action_cache
 
-    def recall(self, inspections: Sequence[Inspection]) -> list[Finding | None]:
+    def cached_findings(self, inspections: Sequence[Inspection]) -> list[Finding | None]:
         checks = {each: _derived(each).key for each in inspections if each.kind == "check"}
         verdicts = self._action_cache.get(set(checks.values())) if checks else {}
         joins = [each for each in inspections if each.kind == "concat"]
         found: dict[Inspection, Finding | None] = {c: True for c in checks if checks[c] in verdicts}
         made = derived.look_up(self._storage, list(map(_derived, joins)))
         found |= {join: files[0] for join, files in zip(joins, made, strict=True) if files}
-        found |= self._recall_suffixes([each for each in inspections if each.kind == "suffix"])
+        found |= self._cached_suffixes([each for each in inspections if each.kind == "suffix"])
         return [found.get(each) for each in inspections]
 
     def inspect(self, inspection: Inspection) -> Finding:
@@ -54,7 +54,7 @@ class StoredContents:
             return text.getvalue()
         if inspection.kind == "check":
             check_file(store, files[0], refinement, inspection.what)
-            self.vouch_for(files[0], refinement)
+            self.mark_as_validated(files[0], refinement)
             return True
         if inspection.kind == "suffix":
             with store.open_ranged(files[0]) as stream:
@@ -78,10 +78,10 @@ class StoredContents:
     def require(self, file: File, refinement: Refinement, what: str) -> None:
         """Raise ContentError unless the file has the type. `what` names it in the message."""
         check = Inspection("check", (file,), refinement, what)
-        if not self.recall([check])[0]:
+        if not self.cached_findings([check])[0]:
             self.inspect(check)
 
-    def vouch_for(self, file: File, refinement: Refinement) -> None:
+    def mark_as_validated(self, file: File, refinement: Refinement) -> None:
         """Record that the file has the type, so that nobody checks it again."""
         self._share(_derived(Inspection("check", (file,), refinement)))
 
@@ -92,7 +92,7 @@ class StoredContents:
             # A user who may only read the shared store will inspect the file again next time.
             log.debug("cannot cache a finding of the kind %s: %s", finding.kind, error)
 
-    def _recall_suffixes(self, inspections: list[Inspection]) -> dict[Inspection, Finding | None]:
+    def _cached_suffixes(self, inspections: list[Inspection]) -> dict[Inspection, Finding | None]:
         """Return the cached suffixes, by which a collected file is named without being rebuilt."""
         candidates = []
         for each in inspections:

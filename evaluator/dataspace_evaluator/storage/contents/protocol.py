@@ -9,7 +9,7 @@ from ...model.inspections import Finding, Inspection
 class Contents(Protocol):
     """Looks inside files, whose digests must be known."""
 
-    def recall(self, inspections: Sequence[Inspection]) -> list[Finding | None]:
+    def cached_findings(self, inspections: Sequence[Inspection]) -> list[Finding | None]:
         """Return the cached finding of each inspection, or None for it. No file is read."""
 
     def inspect(self, inspection: Inspection) -> Finding:

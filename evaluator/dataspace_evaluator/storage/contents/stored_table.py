@@ -102,7 +102,7 @@ class StoredTable:
                 mapped = pyarrow.memory_map(path)
             return pyarrow.ipc.open_file(mapped).read_all()
 
-        self._store.remote.recall_digests([self._file])
+        self._store.remote.fill_known_digests([self._file])
         if self._file.digest and (kept := derived.look_up(self._storage, [self._key()])[0]):
             try:
                 indexes, schema = tables.select_columns(load(kept[0]).schema, names)

@@ -90,7 +90,7 @@ class Destination:
             return saved.digest
         if path not in self._hashed:
             file = local_file(self.root + path, status)
-            self._stat_cache.recall([file])
+            self._stat_cache.fill_known_digests([file])
             self._stat_cache.identify(file)
             self._hashed[path] = file
         return self._hashed[path].identity

@@ -37,7 +37,7 @@ class SavePlan:
         targets, self.directories = transfer.layout_of(artifact)
         self._adopt_pending()
         remote_files = [file for file, _ in targets.values() if file.remote]
-        store.remote.recall_digests(remote_files)
+        store.remote.fill_known_digests(remote_files)
         store.prefetch([file for file in remote_files if not file.digest])
         for target, (file, mode) in targets.items():
             self._compare(target, file, mode)

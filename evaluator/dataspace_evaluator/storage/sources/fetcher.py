@@ -35,7 +35,7 @@ class RemoteFetcher:
         self._unsaved: list[CacheEntry] = []
         self._unsaved_lock = threading.Lock()
 
-    def recall_digests(self, files: Iterable[File]) -> None:
+    def fill_known_digests(self, files: Iterable[File]) -> None:
         """Fill in the digests of the remote files that anyone has read before."""
         unread = [(f, digest_of(f.remote.state)) for f in files if f.remote and not f.digest]
         if keys := {key for _, key in unread} - self._digests.keys():
@@ -93,7 +93,7 @@ class RemoteFetcher:
                 stored = local.put(ranges.as_stream(self.readers.pieces(remote)))
                 self.record_digest(file, stored.identity)
             except SourceChangedError:
-                self.recall_digests([file])
+                self.fill_known_digests([file])
                 if not file.digest or fallback.missing([file.digest]):
                     raise
                 log.info("a remote object has changed, so its stored copy %s is used", file.digest)

@@ -79,9 +79,9 @@ class AllSources:
         self._note_ignored(url, exclusions)
         return exclusions.to_dir(tree)
 
-    def recall(self, files: Sequence[File]) -> None:
-        self._store.remote.recall_digests(files)
-        for file in self._stat_cache.recall(file for file in files if not file.remote):
+    def fill_known_digests(self, files: Sequence[File]) -> None:
+        self._store.remote.fill_known_digests(files)
+        for file in self._stat_cache.fill_known_digests(file for file in files if not file.remote):
             if file.size <= _QUICK_SIZE:
                 self._stat_cache.identify(file)
         self._refuse_purged(files)

@@ -31,7 +31,7 @@ class Sources(Protocol):
         It follows a redirect only if the grants of all the `readers` cover it.
         """
 
-    def recall(self, files: Sequence[File]) -> None:
+    def fill_known_digests(self, files: Sequence[File]) -> None:
         """Fill in the digests that are cached, or are quick to compute."""
 
     def identify(self, file: File) -> None:

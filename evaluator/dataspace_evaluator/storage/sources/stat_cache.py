@@ -65,7 +65,7 @@ class StatCache:
         self._unsaved: list[tuple[str, str, str]] = []
         self._unsaved_lock = threading.Lock()
 
-    def recall(self, files: Iterable[File]) -> list[File]:
+    def fill_known_digests(self, files: Iterable[File]) -> list[File]:
         """Fill in the digests that are remembered, and return the files that still lack one."""
         unknown = [(file, local_place(file)) for file in files if file.digest is None]
         sql = "SELECT inode, stamp, digest FROM file_digests WHERE inode IN ({})"
@@ -82,7 +82,7 @@ class StatCache:
         if file.digest is None:
             with self.reading(file) as stream:
                 found = hashed(stream)
-            self.learn(file, found)
+            self.record_digest(file, found)
 
     @contextmanager
     def reading(self, file: File) -> Iterator[BinaryIO]:
@@ -97,7 +97,7 @@ class StatCache:
             if not is_untouched(place, os.fstat(stream.fileno())):
                 raise changed(place)
 
-    def learn(self, file: File, found: File) -> None:
+    def record_digest(self, file: File, found: File) -> None:
         """Give the file the digest that `reading` it gave, or raise if the file has changed."""
         place = local_place(file)
         if found.size != file.size or file.digest not in (None, found.digest):
