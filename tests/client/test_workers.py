@@ -100,6 +100,7 @@ def test_a_small_file_is_fetched_once_between_processes(tree, server, monkeypatc
         cli.ok("pin", "team/d")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["sys.exit()", "os._exit(0)", "os.kill(os.getpid(), 9)"])
 @pytest.mark.parametrize("is_parent_first", [True, False])
 def test_forks_share_copies_and_leave_none(ending, is_parent_first, home, tmp_path):

@@ -62,6 +62,7 @@ def test_nothing_is_left_and_nothing_comes_back(cli, home, what):
     cli.ok("fsck")
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("study")
 @pytest.mark.parametrize("what", ["cohort@1.0", "cohort@1.0:Main/bob"])
 def test_the_other_donors_stay_with_their_cached_work(cli, home, what):

@@ -140,6 +140,7 @@ def test_text_from_a_file_that_a_version_fetched_withdraws_it(cli, home):
     assert not has_cell(home, b"quill")
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("imports")
 @pytest.mark.parametrize("route", ["script", "changed", "created file", "tool's string"])
 def test_the_data_is_searched_where_reads_were_not_recorded(cli, home, monkeypatch, route):
@@ -208,6 +209,7 @@ SOURCES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("route", SOURCES)
 def test_text_in_a_purged_source_is_followed(cli, home, route):
     source = SOURCES[route].replace("ZELDA", "QUILL")

@@ -35,6 +35,7 @@ def diamond(cli):
     publish(cli, "other", "val Main = 1000")
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("diamond")
 @pytest.mark.parametrize(
     ("args", "published", "value"),

@@ -134,6 +134,7 @@ def test_a_change_reruns_only_from_where_it_counts(cli):
     assert run(cli, "-c", "$(z) z")[0] == {"a": "1\n", "b": "b\n", "c": "$(z) z\n"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [1000, 20 << 20])
 def test_only_what_a_command_changes_is_stored(cli, any_image, size, monkeypatch, home):
     write({f"d/{name}": name.encode() * size for name in "abcde"})

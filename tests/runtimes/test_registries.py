@@ -245,6 +245,7 @@ def test_an_altered_document(registry_files, repository, part):  # noqa: F811
     assert "does not match its digest" in refusal(f"{repository.name}@{index['digest']}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("status", "headers", "body", "message"),
     [

@@ -118,6 +118,7 @@ def test_a_failure_in_a_substitution_fails_the_script(script, status):
     assert run(script)[0] == status
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("script", "printed"),
     [

@@ -103,6 +103,7 @@ ROUTES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("expression", "expected"), ROUTES.items())
 def test_a_script_gets_the_same_path_first_cached_bundled_and_served(cli, expression, expected):
     def names(target):

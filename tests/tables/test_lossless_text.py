@@ -340,6 +340,7 @@ def random_column(numbers, rows):
     return cells, cells
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(10))
 def test_random_tables_go_round(seed):
     numbers = random.Random(seed)

@@ -145,6 +145,7 @@ def assert_clean(table):
     assert table.read_bytes().decode().replace(",18,", ",18.0,") == CLEAN
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", ["csv", "tsv", "xlsx"])
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_each_layout(layout, suffix):
