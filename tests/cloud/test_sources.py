@@ -406,7 +406,7 @@ def test_an_object_may_be_copied_onto_itself(cli, s3):
 
 
 def test_an_object_that_changes_while_its_parts_are_copied(cli, s3, wire, monkeypatch):
-    monkeypatch.setattr(operations, "_COPIED_WHOLE", 5 << 20)
+    monkeypatch.setattr(operations, "_COPY_PART_BYTES", 5 << 20)
     main(f'files.Copy(file("{s3.put("a", LARGE)}"), "{s3.url("b")}")')
     wire.spoil = lambda e: e.path.endswith("?uploads") and s3.put("a", LARGE[::-1])
     assert "has changed" in cli.fails("run", "main.rf")

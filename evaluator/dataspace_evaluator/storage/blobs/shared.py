@@ -71,7 +71,7 @@ class SharedBlobStore:
 
     @property
     def objects(self) -> ObjectStore:
-        """The store's objects. Reading this raises unless the store is in a known format."""
+        """Return the store's objects, or raise unless the store is in a known format."""
         _ = self.id
         return self._connect().objects
 
@@ -81,7 +81,7 @@ class SharedBlobStore:
 
     @cached_property
     def id(self) -> str:
-        """A random id, which tells this store from one at the same URL of another service."""
+        """Return a random id, which tells this store from another service's at the same URL."""
         if (found := self.existing_id()) is None:
             header = _Header(FORMAT, os.urandom(8).hex())
             try:

@@ -44,7 +44,8 @@ class TieredStore:
     """A `BlobStore` that writes to `local`, and reads from there or else from its upstreams.
 
     The shared store, if there is one, is the first upstream, and the only one that is written to.
-    A file that is a remote object is brought into `local` by `remote`.
+    A file that is a remote object is brought into `local` by `remote`. Without `keeps_copies`,
+    `open` reads a shared blob in place and writes nothing.
     """
 
     def __init__(
@@ -55,7 +56,6 @@ class TieredStore:
         *,
         keeps_copies: bool = True,
     ) -> None:
-        """Without `keeps_copies`, `open` reads a shared blob in place and writes nothing."""
         self.local = local
         self.shared = shared
         self.remote = remote
