@@ -141,7 +141,7 @@ class Evaluation:
             return when(Site(), (build(),), lambda found: (*found, recorder.artifacts_to_record()))
 
         def commit_and_deliver(found: tuple[Value, Type, object]) -> None:
-            recorder.commit(list(files_in(found[0])))
+            recorder.commit(files_in(found[0]))
             deliver(*found[:2])
 
         def run(engine: Engine) -> tuple[Value, Type]:

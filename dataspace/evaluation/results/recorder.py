@@ -60,7 +60,7 @@ class ResultRecorder:
         """Return the files and dirs that have to be in the store before `commit` is called."""
         return [artifact for part in self._reader.evaluated.values() for artifact in part.artifacts]
 
-    def commit(self, wanted: list[File]) -> None:
+    def commit(self, wanted: Iterable[File]) -> None:
         """Record the evaluated parts, once the run has its value, which has the `wanted` files.
 
         Raise `Restart` if one of those files is lost, or if another run recorded first.

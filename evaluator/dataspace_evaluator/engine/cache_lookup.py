@@ -69,18 +69,20 @@ class Cache:
     def lost(self, artifacts: Iterable[Artifact]) -> dict[int, list[File]]:
         """Return the files that should be in the store and are not, by the id of their artifact."""
         distinct = {id(artifact): artifact for artifact in artifacts}
-        stored = {
-            artifact_id: [file for file in files_of(artifact) if not file.places]
-            for artifact_id, artifact in distinct.items()
-        }
-        digests = [file.identity for files in stored.values() for file in files]
+        digests = [
+            file.identity
+            for artifact in distinct.values()
+            for file in files_of(artifact)
+            if not file.places
+        ]
         if not (gone := self._blobs.missing(digests)):
             return {}
-        return {
-            artifact_id: lost
-            for artifact_id, files in stored.items()
-            if (lost := [file for file in files if file.identity in gone])
-        }
+        lost: dict[int, list[File]] = {}
+        for artifact_id, artifact in distinct.items():
+            for file in files_of(artifact):
+                if not file.places and file.identity in gone:
+                    lost.setdefault(artifact_id, []).append(file)
+        return lost
 
     def can_read_again(self, blob: str, artifacts: Iterable[Artifact]) -> bool:
         """Return whether a blob that could not be read is one of these artifacts', and is back.
