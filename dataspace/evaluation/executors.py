@@ -8,7 +8,7 @@ from dataspace_evaluator.clusters.local_executor import LocalExecutor
 from dataspace_evaluator.clusters.protocol import Cluster
 from dataspace_evaluator.clusters.registry import create_cluster
 from dataspace_evaluator.core.errors import UsageError
-from dataspace_evaluator.engine.engine import Backends
+from dataspace_evaluator.engine.engine import EngineServices
 from dataspace_evaluator.engine.progress import Counts
 from dataspace_evaluator.engine.protocols import Journal
 from dataspace_evaluator.runtimes.registry import runtime_named
@@ -41,7 +41,7 @@ def local_executor(stores: Stores, options: RunOptions) -> Iterator[LocalExecuto
 @contextmanager
 def engine_services(
     stores: Stores, options: RunOptions, journal: Journal, counts: Counts
-) -> Iterator[Backends]:
+) -> Iterator[EngineServices]:
     """Open all that one engine needs, including the cluster that the settings choose."""
     with (
         local_executor(stores, options) as executor,
@@ -49,7 +49,7 @@ def engine_services(
         closing(_cluster(stores, executor, options, counts)) as cluster,
     ):
         store, sources = stores.blobs, stores.sources()
-        yield Backends(
+        yield EngineServices(
             store, stores.action_cache, claims, journal, sources, executor, cluster, stores.contents
         )
 

@@ -39,11 +39,13 @@ def test_tasks_go_only_where_they_fit_and_an_idle_alloc_is_never_overlooked(even
 
     def assign():
         for task in scheduler.assign():
-            assert scheduler.running[task].place not in leaving
+            assert scheduler.running[task].executor not in leaving
             started.append(task)
         for number, (capacity, capabilities, slots) in enumerate(executors):
             here = [
-                task for task, placement in scheduler.running.items() if placement.place == number
+                task
+                for task, placement in scheduler.running.items()
+                if placement.executor == number
             ]
             assert sum((tasks[task][0] for task in here), Resources(0)).fits(capacity)
             assert (len(here) <= slots, {tasks[task][1] for task in here} <= capabilities) == (

@@ -107,7 +107,7 @@ def with_drawn_collected(cli, main, draw="echo $SRANDOM > {{out}}"):
     cli.ok("gc", "--results-only")
 
 
-def test_nothing_starts_on_inputs_that_are_known_to_be_outdated(cli):
+def test_nothing_starts_on_inputs_that_are_known_to_be_stale(cli):
     with_drawn_collected(cli, '(sh(":", drawn), load(":", Kept))')
     cli.ok("run", "main.rf", "-j", 1)
     assert Path("loaded").read_text() == cli.ok("run", "main.rf:Kept", "-o", "-") + "\n"

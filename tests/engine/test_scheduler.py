@@ -1,4 +1,4 @@
-"""The scheduler, the sizer and the retry rules, as pure state."""
+"""The scheduler, the estimator and the retry rules, as pure state."""
 
 from itertools import count
 
@@ -26,9 +26,9 @@ class Machine:
         self.scheduler = Scheduler(max_running, lambda task: self.asked[task].at_most(capacity))
         self.scheduler.add("machine", capacity, frozenset({"here"}), 100)
 
-    def submit(self, request, urgency=0):
+    def submit(self, request, priority=0):
         self.asked.append(request)
-        self.scheduler.submit(len(self.asked) - 1, urgency, request, "here")
+        self.scheduler.submit(len(self.asked) - 1, priority, request, "here")
         return len(self.asked) - 1
 
     def finish(self, task):
@@ -47,7 +47,7 @@ class Machine:
     st.integers(1, 6),
 )
 def test_tasks_fit_and_each_starts_once(events, max_running):
-    """An event is a new request with its urgency, or which of the running tasks finishes."""
+    """An event is a new request with its priority, or which of the running tasks finishes."""
     machine = Machine(max_running=max_running)
     for event in [*events, *[0] * len(events)]:
         if isinstance(event, tuple):
@@ -87,7 +87,7 @@ def test_a_large_task_waits_for_two_waves_at_most(first, large, stream, data):
             break
         assert tick <= 6
         for request in stream:
-            machine.submit(request, urgency=tick)
+            machine.submit(request, priority=tick)
         for task in [task for task in machine.running if ends[task] <= tick]:
             machine.finish(task)
 
@@ -108,8 +108,8 @@ def test_small_tasks_use_the_room_that_a_large_one_cannot_yet():
 
 def test_the_most_urgent_goes_first_and_equals_keep_their_order():
     machine = Machine()
-    for urgency in (1, 5, 1, 3):
-        machine.submit(Resources(1), urgency)
+    for priority in (1, 5, 1, 3):
+        machine.submit(Resources(1), priority)
     assert machine.assign() == [1, 3, 0, 2]
 
 
@@ -137,10 +137,10 @@ SEEN = Usage(mem=400 * MiB, input_size=GiB)
     ],
 )
 def test_memory_is_sized_from_use(earlier, now, asked, input_size, mem):
-    sizer = ResourceEstimator(lambda _: [SEEN] * earlier)
+    estimator = ResourceEstimator(lambda _: [SEEN] * earlier)
     for _ in range(now):
-        sizer.learn(STEP, SEEN)
-    assert sizer.size(STEP, Resources(2, asked), input_size) == Resources(2, mem)
+        estimator.add(STEP, SEEN)
+    assert estimator.size(STEP, Resources(2, asked), input_size) == Resources(2, mem)
 
 
 @pytest.mark.parametrize(

@@ -56,7 +56,7 @@ class Run:
         key, _, bound = name.partition("=")
         execution = Execution("v", "", "", key, short_forms(outputs(bound))) if bound else None
         node = SimpleNamespace(spec=ExecSpec(script=(), outputs=(), effect=key == "e"))
-        task, is_first = self.table.enrol(node, key, execution, hermetic=False)
+        task, is_first = self.table.register(node, key, execution, hermetic=False)
         self.tasks[name] = task
         if not is_first or task.state is not TaskState.NEW:
             return []

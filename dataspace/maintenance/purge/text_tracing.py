@@ -16,7 +16,7 @@ from msgspec import DecodeError
 
 from dataspace_evaluator.core.digests import Digest
 from dataspace_evaluator.core.errors import DamagedError, NotFoundError
-from dataspace_evaluator.engine.attempts import MAX_TEXT
+from dataspace_evaluator.engine.attempts import MAX_TEXT_BYTES
 from dataspace_evaluator.engine.keys import decode_key_inputs
 from dataspace_evaluator.model.artifacts import ArtifactRef
 from dataspace_evaluator.model.attempts import Attempt
@@ -136,7 +136,7 @@ class TextTracer:
             if isinstance(attempt := derivation.made, Attempt):
                 texts = [hole.text for hole in attempt.holes]
                 words = words_in(*texts) | self._words_built(derivation)
-                if any(len(text) > MAX_TEXT for text in texts):
+                if any(len(text) > MAX_TEXT_BYTES for text in texts):
                     words |= words_in(*_script(attempt.key_inputs))
                 words |= words_in(*_variables(attempt.key_inputs))
                 by_key[attempt.key] |= words

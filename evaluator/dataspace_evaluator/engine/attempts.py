@@ -1,4 +1,4 @@
-"""Describing an exec in its author's words, for `why`, `shell` and progress to use."""
+"""Describes an exec in its program's own terms, for `why`, `shell` and progress to show."""
 
 import posixpath
 
@@ -14,15 +14,18 @@ from ..language.syntax.lexer import decode_text
 from ..model.artifacts import Artifact, Dir, File, Inline, files_of
 from ..model.attempts import Attempt, Hole, Named
 from ..storage.sources.protocol import Sources
-from .labels import Subjects
 from .provenance import Origins
 from .read_records import ReadRecorder
+from .subjects import Subjects
 from .tasks import Call, WorkItem
 
-MAX_TEXT = 4096
+MAX_TEXT_BYTES = 4096
+"""An attempt keeps this much of each string in its script, and a digest of a longer one."""
 
 
 class AttemptBuilder:
+    """The maker of `Attempt` records, which also names the inputs of execs."""
+
     def __init__(self, origins: Origins, sources: Sources) -> None:
         self._origins = origins
         self._sources = sources
@@ -35,10 +38,12 @@ class AttemptBuilder:
         self._without_subjects: dict[str, list[tuple[Attempt, Call]]] = {}
 
     def add_calls(self, calls: list[Call]) -> list[Attempt]:
-        """Add new calls. Return the earlier attempts that have been given a subject as a result."""
-        self._subjects.meet(calls)
+        """Add new calls, and return the earlier attempts that gain a subject from them."""
+        self._subjects.add(calls)
+        if not self._without_subjects:
+            return []
         changed = []
-        for label in {call.node.step.label for call in calls} if self._without_subjects else ():
+        for label in {call.node.step.label for call in calls}:
             for attempt, call in self._without_subjects.pop(label, ()):
                 attempt.subject = self.subject(call)
                 changed.append(attempt)
@@ -48,6 +53,7 @@ class AttemptBuilder:
         return self._subjects.of(call)
 
     def attempt(self, work: WorkItem, key_inputs: bytes) -> Attempt:
+        """Return the record of an attempt that has yet to start."""
         task, node, spec = work.task, work.task.node, work.task.node.spec
         holes = [self._hole(*pair) for pair in zip(node.expressions, node.values, strict=True)]
         for path, mounted in spec.mounts:
@@ -80,14 +86,14 @@ class AttemptBuilder:
             value = join(value, b" ")
         if not isinstance(value, bytes):
             return show_scalar(value)
-        rest = f"... ({digest_of(value)[:8]})" if len(value) > MAX_TEXT else ""
-        return printable(decode_text(value[:MAX_TEXT])) + rest
+        rest = f"... ({digest_of(value)[:8]})" if len(value) > MAX_TEXT_BYTES else ""
+        return printable(decode_text(value[:MAX_TEXT_BYTES])) + rest
 
     def _hole(self, expression: str, value: Value) -> Hole:
         if isinstance(value, File | Dir) and not _is_link(value):
             return Hole(expression, inputs=(self._named(value),))
         if isinstance(value, list) and value and isinstance(value[0], File | Dir):
-            inputs = tuple(self._element(t) for t in value if not _is_link(t))
+            inputs = tuple(self._element(each) for each in value if not _is_link(each))
             return Hole(expression, inputs=inputs)
         return Hole(expression, self._text(value))
 
@@ -96,7 +102,10 @@ class AttemptBuilder:
         return replace(named, subject=self.subject(maker)) if maker else named
 
     def _named(self, artifact: Artifact) -> Named:
-        """Keeps what `why` and `shell` could find nowhere else: listings, and inline bytes."""
+        """Describe an input, and store its listing or inline bytes for `why` and `shell`.
+
+        Those commands could find them nowhere else.
+        """
         if id(artifact) in self._dirs:
             return self._dirs[id(artifact)][1]
         paths: dict[bytes, None] = {}
@@ -116,6 +125,7 @@ class AttemptBuilder:
         return named
 
     def name(self, artifact: Artifact) -> str:
+        """Return the URL, path or output that an artifact came from, or "" if it has no origin."""
         if isinstance(artifact, File) and artifact.remote:
             return printable(artifact.remote.url)
         if not (origin := self._origins.of(artifact)):
@@ -131,6 +141,7 @@ class AttemptBuilder:
 
 
 def _is_link(artifact: Artifact) -> bool:
+    """Return whether a script is given the artifact's URL in place of its bytes."""
     return isinstance(artifact, File) and bool(artifact.remote and artifact.remote.as_url)
 
 

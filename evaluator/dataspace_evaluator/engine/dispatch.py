@@ -55,6 +55,8 @@ class _Running(Struct):
 
 
 class Dispatcher:
+    """The queue of one run's work items, and its running attempts."""
+
     def __init__(
         self,
         *,
@@ -72,7 +74,7 @@ class Dispatcher:
         self.waiting: dict[WorkItem, None] = {}
         """The work that is queued, or pausing before it is queued again."""
         self._arrivals: list[WorkItem] = []
-        """The waiting work that the scheduler has yet to be told of."""
+        """The waiting work that the scheduler does not have yet."""
         self._cluster = cluster
         self._cache = cache
         self._journal = journal
@@ -83,7 +85,7 @@ class Dispatcher:
         self._estimator = ResourceEstimator(journal.usage)
         on_cluster_error = partial(failures.add, is_fatal=True)
         self._placer = Placer(cluster, self._estimator, events, max_running, on_cluster_error)
-        self._said: set[str] = set()
+        self._shown: set[str] = set()
 
     # The queue
 
@@ -98,6 +100,7 @@ class Dispatcher:
         self.submit(WorkItem(keyless, "new", reading=request))
 
     def requeue(self, work: WorkItem, pause_seconds: float) -> None:
+        """Queue a work item, after a pause unless that is zero."""
         self.waiting[work] = None
         if pause_seconds:
             self._events.after(pause_seconds, partial(self._arrive, work))
@@ -115,7 +118,7 @@ class Dispatcher:
         The caller must pass each of these to `mark_running` or to `unassign`.
         """
         while self.waiting:
-            if self._arrivals and not self._place_arrivals():
+            if self._arrivals and not self._schedule_arrivals():
                 break
             if not (assigned := self._placer.assign()):
                 break
@@ -145,7 +148,7 @@ class Dispatcher:
         self._progress.activities[activity] = None
         attempt.started = time.time()
         attempt.size = placement.size
-        self.say_once(f"{_VERBS[work.purpose]} {attempt.step.label}")
+        self.notify_once(f"{_VERBS[work.purpose]} {attempt.step.label}")
 
     def launch(self, work: WorkItem) -> Future[Outcome]:
         """Hand a running work item to its executor."""
@@ -174,14 +177,16 @@ class Dispatcher:
         self._note(attempt)
         return placement
 
-    def learn(self, work: WorkItem, attempt: Attempt, executor: Executor, outputs: Outputs) -> None:
+    def note_success(
+        self, work: WorkItem, attempt: Attempt, executor: Executor, outputs: Outputs
+    ) -> None:
         """Use a successful attempt to size and place later ones."""
         assert attempt.usage
-        # Samples can miss the very peak that it was killed for.
+        # Samples can miss the very peak that an earlier attempt was killed for.
         least_memory = 2 * work.retries.exceeded_memory_limit
         if attempt.usage.mem < least_memory:
             attempt.usage = replace(attempt.usage, mem=least_memory)
-        self._estimator.learn(attempt.step, attempt.usage)
+        self._estimator.add(attempt.step, attempt.usage)
         if attempt.usage.seconds >= _ANNOUNCE_AFTER_SECONDS:
             self._notify(f"finished {attempt.title} in {show_duration(attempt.usage.seconds)}")
         artifacts = (*work.task.node.spec.inputs(), *outputs)
@@ -256,16 +261,17 @@ class Dispatcher:
             is_partial=None in means.values(),
         )
 
-    def say_once(self, line: str) -> None:
-        if line not in self._said:
-            self._said.add(line)
+    def notify_once(self, line: str) -> None:
+        """Show the user a line, unless it has been shown before."""
+        if line not in self._shown:
+            self._shown.add(line)
             self._notify(line)
 
     def _arrive(self, work: WorkItem) -> None:
         self._arrivals.append(work)
 
-    def _place_arrivals(self) -> bool:
-        """Tell the scheduler of new work, and return False if some of it can never run."""
+    def _schedule_arrivals(self) -> bool:
+        """Give new work to the scheduler, and return False if some of it can never run."""
         arrivals, self._arrivals = self._arrivals, []
         for work in arrivals:
             if work not in self.waiting:
@@ -278,7 +284,7 @@ class Dispatcher:
         return True
 
     def _read(self, work: WorkItem, request: ReadRequest) -> None:
-        executor = self._placer.placement(work).place
+        executor = self._placer.placement(work).executor
         size = sum(file.size for file in request.files)
         activity = self.reading[work] = Activity(work.task.node.step.label, "reading sources", size)
         self._progress.activities[activity] = None
@@ -288,7 +294,7 @@ class Dispatcher:
 
     def _on_read(self, work: WorkItem, request: ReadRequest, future: Future[Outcome]) -> None:
         outcome = outcome_of(future)
-        executor = self._placer.finish(work).place
+        executor = self._placer.finish(work).executor
         del self._progress.activities[self.reading.pop(work)]
         if outcome.retry_reason == "lost" and work.retries.losses < MAX_LOSSES:
             log.info("an executor was lost while it read for %s", work.task.node.step.label)

@@ -56,7 +56,7 @@ class Comparison(Struct, frozen=True):
 
 
 class TaskDriver:
-    """Takes each exec from its node to its outputs."""
+    """The link between `TaskTable` and the cache, the claims and the dispatcher."""
 
     def __init__(
         self,
@@ -125,11 +125,12 @@ class TaskDriver:
         self._perform([state.CheckBlobs(request)])
 
     def verify_all(self) -> None:
+        """Run the evaluation's execs once more, and gather their outputs in `comparisons`."""
         self.comparisons = []
         self._perform(self._table.verify_requested())
 
     def can_repair(self, error: DataspaceError, artifacts: list[Artifact]) -> bool:
-        """Return whether using these artifacts failed for want of a blob that can be had again.
+        """Return whether using these artifacts failed on a missing blob that can be restored.
 
         Either an exec can rebuild the blob, or another exec or run has rebuilt it since.
         """
@@ -161,12 +162,12 @@ class TaskDriver:
         self._journal.commit()
 
     def commit_if_due(self, by: float = math.inf) -> None:
-        """Commit if that is due by a monotonic time, or at all. A failure is retried later."""
+        """Commit if a commit is due before the monotonic time `by`. A failure is retried later."""
         if self._cache.commit_due and self._cache.commit_due <= by:
             try:
                 self.commit()
             except (UnavailableError, OSError):
-                # A script may have filled the disk, for now. The last commit reports what lasts.
+                # A script may have filled the disk for a while. The run's last commit does raise.
                 log.debug("a commit failed, and will be tried again", exc_info=True)
                 self._cache.commit_within(_COMMIT_RETRY_SECONDS)
 
@@ -234,7 +235,7 @@ class TaskDriver:
         if self._policy.mode == "run":
             self._effects.deferred.append(start)
         elif self._policy.mode == "plan":
-            start()  # A plan only queues it, and so lists it.
+            start()  # A plan queues the effect to list it, and starts nothing.
 
     def _claim(self, work: WorkItem) -> bool:
         if work.purpose == "verify":
@@ -242,7 +243,7 @@ class TaskDriver:
         if self._claims.claim(work.task.key):
             self._table.claim_granted(work)
             return True
-        self._dispatcher.say_once(f"waiting for another run of {work.task.node.step.label}")
+        self._dispatcher.notify_once(f"waiting for another run of {work.task.node.step.label}")
         self._dispatcher.unassign(work)
         self._perform(self._table.claim_refused(work, _CLAIM_POLL_SECONDS))
         return False
@@ -289,7 +290,7 @@ class TaskDriver:
                 self._perform(self._table.retried(work, pause_seconds))
             return
         outputs = self._cache.load(outcome.outputs)
-        self._dispatcher.learn(work, attempt, placement.place, outputs)
+        self._dispatcher.note_success(work, attempt, placement.executor, outputs)
         if work.purpose == "effect":
             self._effects.finish(execution_id(work.task.node.spec), outcome.outputs)
         elif work.purpose == "verify":
@@ -317,6 +318,6 @@ class TaskDriver:
 
 
 def _lacked_an_input(outcome: Outcome) -> bool:
-    """Return whether an exec failed for want of a blob, before its script could do anything."""
+    """Return whether an exec failed on a missing blob, before its script could do anything."""
     has_run = bool(outcome.usage.cpu_seconds or outcome.log)
     return isinstance(outcome.error, NotFoundError | DamagedError) and not has_run

@@ -1,4 +1,4 @@
-"""Performing each effect once, however often a run has to evaluate its program."""
+"""Makes sure that each effect is performed once, however often a run evaluates its program."""
 
 import os
 from collections import Counter
@@ -14,7 +14,7 @@ from ..model.executions import Effect
 
 
 class EffectLog(Protocol):
-    """This keeps a job's effects where the next worker to take the job will find them."""
+    """A job's effects, kept where the next worker to take the job will find them."""
 
     def read(self) -> Iterable[Effect]: ...
 
@@ -25,7 +25,7 @@ class EffectLog(Protocol):
 
 
 class Effects:
-    """This remembers the effects of one run.
+    """The effects that one run has begun: its copies, and its execs with `effect := true`.
 
     When the program is evaluated again, it has to reach every effect that was performed before any
     other is started. If it does not, their inputs have changed, and the run fails.
@@ -33,7 +33,7 @@ class Effects:
 
     def __init__(self, log: EffectLog | None = None) -> None:
         self.deferred: list[Callable[[], None]] = []
-        """Each of these starts an effect. The engine decides when that is safe."""
+        """A function to start each effect that is due. The engine decides when that is safe."""
         self._log = log
         self._begun = {effect.id: effect for effect in log.read()} if log else {}
         self._unreached: dict[Digest, Effect] = {}
@@ -41,6 +41,7 @@ class Effects:
 
     @property
     def may_start_more(self) -> bool:
+        """True once the current evaluation has reached every effect that was begun before it."""
         return not self._unreached
 
     def begin_evaluation(self) -> None:
@@ -76,6 +77,7 @@ class Effects:
             self._log.remove(id)
 
     def require_all_finished(self) -> None:
+        """Raise RunError if an earlier attempt at the job was interrupted during an effect."""
         for effect in self._begun.values():
             if effect.outputs is None:
                 raise RunError(
@@ -85,7 +87,9 @@ class Effects:
                 )
 
     def require_all_reached(self) -> None:
-        for effect in self._unreached.values():
+        """Raise RunError if the program no longer asks for an effect that was performed."""
+        if self._unreached:
+            effect = next(iter(self._unreached.values()))
             raise RunError(
                 f"{effect.title} was performed with inputs that have since come out different, "
                 "and an effect is never repeated",

@@ -44,7 +44,7 @@ from .state import TaskTable
 from .tasks import BlobRequest, TaskState
 
 
-class Backends(Struct, frozen=True):
+class EngineServices(Struct, frozen=True):
     """The services that an engine runs on."""
 
     blobs: BlobStore
@@ -87,7 +87,7 @@ class Engine:
 
     def __init__(
         self,
-        backends: Backends,
+        services: EngineServices,
         policy: Policy,
         progress: Progress,
         notify: Callable[[str], None],
@@ -101,23 +101,23 @@ class Engine:
         self._events = Events()
         self._failures = Failures(fail_fast=policy.fail_fast)
         self._table = TaskTable(progress.counts)
-        self._cache = Cache(backends.blobs, backends.action_cache, backends.sources)
-        imports = Imports(backends.sources)
+        self._cache = Cache(services.blobs, services.action_cache, services.sources)
+        imports = Imports(services.sources)
         self._resolver = TaskResolver(
             table=self._table,
             cache=self._cache,
-            environments=backends.environments,
-            sources=backends.sources,
+            environments=services.environments,
+            sources=services.sources,
             imports=imports,
-            journal=backends.journal,
+            journal=services.journal,
             versions=versions,
             effects=effects,
             policy=policy,
         )
         self._dispatcher = Dispatcher(
-            cluster=backends.cluster,
+            cluster=services.cluster,
             cache=self._cache,
-            journal=backends.journal,
+            journal=services.journal,
             events=self._events,
             failures=self._failures,
             progress=progress,
@@ -129,8 +129,8 @@ class Engine:
             resolver=self._resolver,
             dispatcher=self._dispatcher,
             cache=self._cache,
-            claims=backends.claims,
-            journal=backends.journal,
+            claims=services.claims,
+            journal=services.journal,
             effects=effects,
             events=self._events,
             failures=self._failures,
@@ -140,9 +140,9 @@ class Engine:
         self._operations = Operations(
             table=self._table,
             driver=self._driver,
-            environments=backends.environments,
-            sources=backends.sources,
-            contents=backends.contents,
+            environments=services.environments,
+            sources=services.sources,
+            contents=services.contents,
             imports=imports,
             effects=effects,
             events=self._events,
@@ -302,7 +302,7 @@ class Engine:
             # it is done only when the number of batches is zero or a power of two.
             if self._effect_batches.bit_count() <= 1 and not self._policy.cached_only:
                 self._driver.provide(BlobRequest(list(artifacts_awaiting_use([self._root]))))
-            self._driver.commit_if_due()  # Another machine's result may take the place of ours.
+            self._driver.commit_if_due()  # Another machine's result may replace this run's.
             if self._may_start_effects():
                 self._effect_batches += 1
                 self._effects.start_deferred()

@@ -18,13 +18,15 @@ Result = TypeVar("Result")
 
 
 class Events:
+    """A queue of functions to call on the engine's thread, now or after a delay."""
+
     def __init__(self) -> None:
         self._queue: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._timers: list[tuple[float, int, Callable[[], None]]] = []
         self._order = count()
 
     def post(self, call: Callable[[], None]) -> None:
-        """Safe to call from any thread."""
+        """Queue a call. This is safe to call from any thread."""
         self._queue.put(call)
 
     def when_done(self, future: Future[Result], call: Callable[[Future[Result]], None]) -> None:
@@ -34,17 +36,18 @@ class Events:
         heapq.heappush(self._timers, (time.monotonic() + seconds, next(self._order), call))
 
     def handle_next(self, deadline: float | None) -> None:
-        """Waits for one, but not past the deadline, and handles all that have come."""
+        """Wait for an event, but not past a monotonic deadline, and handle all that have come."""
         now = time.monotonic()
         if self._timers:
-            deadline = min(deadline or self._timers[0][0], self._timers[0][0])
+            next_timer = self._timers[0][0]
+            deadline = next_timer if deadline is None else min(deadline, next_timer)
         event = None
         with suppress(Empty):
-            event = self._queue.get(timeout=deadline and max(deadline - now, 0))
+            event = self._queue.get(timeout=None if deadline is None else max(deadline - now, 0))
         if event:
             event()
         for _ in range(self._queue.qsize()):
             self._queue.get()()
-        # Only now, so that a timer sees no news that is out of date.
+        # Timers run last, so that they see the effects of every event that has come.
         while self._timers and self._timers[0][0] <= now:
             heapq.heappop(self._timers)[-1]()

@@ -1,4 +1,4 @@
-"""What has gone wrong in a run, and what that stops."""
+"""Collects the errors of a run, and tells those that stop it from those that do not."""
 
 from msgspec.structs import replace
 
@@ -8,7 +8,7 @@ from ..language.eval.delayed import Delayed
 from ..language.eval.values import Site
 from ..model.attempts import Attempt
 
-MAX_LISTED = 50
+MAX_LISTED_ERRORS = 50
 
 
 class Failures:
@@ -49,8 +49,10 @@ class Failures:
         """Raise one error that lists all the failures, if there are any."""
         if not (self.fatal or self._exec_errors):
             return
-        listed = [each for error in self._exec_errors[:MAX_LISTED] for each in error.diagnostics]
-        if (more := len(self._exec_errors) - MAX_LISTED) > 0:
+        listed = [
+            each for error in self._exec_errors[:MAX_LISTED_ERRORS] for each in error.diagnostics
+        ]
+        if (more := len(self._exec_errors) - MAX_LISTED_ERRORS) > 0:
             listed.append(Diagnostic(f"{more:,} more failed", "`dataspace logs` shows them all"))
         if self.fatal:
             raise type(self.fatal).of([*listed, *self.fatal.diagnostics]) from None

@@ -1,4 +1,4 @@
-"""Which nodes are needed, and which of those can go ahead.
+"""Tracks which nodes of a program are needed, and which of those are ready.
 
 Demand spreads down from what is asked for, and values come back up as each node's count of unmet
 needs reaches zero. Nothing is traversed twice, and nothing recurses on the depth of the graph.
@@ -15,8 +15,12 @@ from ..language.eval.values import Site, Value
 
 
 class Graph:
+    """The dependency graph of one evaluation.
+
+    `on_error` is called for each continuation that fails. Such a node never settles.
+    """
+
     def __init__(self, on_error: Callable[[Delayed, DataspaceError], None]) -> None:
-        """`on_error` hears of each continuation that fails, which otherwise never settles."""
         self._on_error = on_error
         self._ready: deque[Delayed] = deque()
         self.upcoming: Counter[Site] = Counter()
@@ -28,16 +32,18 @@ class Graph:
         return bool(self._ready)
 
     def demand(self, node: Delayed) -> None:
+        """Mark a node as needed, with every node that it needs."""
         if node.waiters is None:
-            self._admit(node)
-            self._spread(node)
+            self._mark_needed(node)
+            self._spread_demand(node)
 
     def wait(self, node: Delayed, needs: Sequence[Delayed]) -> None:
-        """Make a node that had become ready do so again, once these have settled."""
+        """Make a ready node wait again, until these nodes have settled."""
         node.needs = needs
-        self._spread(node)
+        self._spread_demand(node)
 
     def settle(self, node: Delayed, value: Value) -> None:
+        """Give a node its value, and make ready the nodes that waited for nothing else."""
         node.value = value
         if isinstance(node, Exec):
             node.behind = node
@@ -51,12 +57,12 @@ class Graph:
         node.waiters = []
 
     def advance(self) -> list[Delayed]:
-        """Resume every continuation that can be, and return the effects that are now due."""
-        effects = []
+        """Resume every ready continuation, and return the other ready nodes, to be performed."""
+        due = []
         while self._ready:
             node = self._ready.popleft()
             if not isinstance(node, Continuation):
-                effects.append(node)
+                due.append(node)
                 continue
             if node.function and node.site.leads_to_execs:
                 self.upcoming[node.site] -= 1
@@ -83,16 +89,17 @@ class Graph:
             else:
                 self.settle(node, result)
         current_reads.set(NOTHING)
-        return effects
+        return due
 
-    def _admit(self, node: Delayed) -> list[Delayed]:
+    def _mark_needed(self, node: Delayed) -> list[Delayed]:
+        """Mark one node as needed, and return its list of waiters."""
         if node.waiters is None:
             node.waiters = []
             if node.site.leads_to_execs and isinstance(node, Continuation):
                 self.upcoming[node.site] += 1
         return node.waiters
 
-    def _spread(self, start: Delayed) -> None:
+    def _spread_demand(self, start: Delayed) -> None:
         stack = [start]
         while stack:
             node = stack.pop()
@@ -101,9 +108,9 @@ class Graph:
                 if need.value is None:
                     if need.waiters is None:
                         fresh.append(need)
-                    self._admit(need).append(node)
+                    self._mark_needed(need).append(node)
                     node.unmet += 1
-            # In source order, so that errors and execs come in the order that they were written.
+            # Needs are visited in source order, so that errors and execs come in that order.
             stack += reversed(fresh)
             if not node.unmet:
                 self._ready.append(node)

@@ -1,4 +1,4 @@
-"""What each `file` and `dir` stands for, while running and while freezing alike."""
+"""Finds the artifact that each `file(...)` and `dir(...)` stands for, in a run or a bundler."""
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -15,28 +15,30 @@ _Key = tuple[Kind, bytes, tuple[Grantee, ...]]
 
 
 class Imports:
-    """One path is one artifact while this lasts, even if what is there changes."""
+    """The imports of one run. A path stays one artifact, even if what is at the path changes."""
 
     def __init__(self, sources: Sources) -> None:
         self.made: list[tuple[Artifact, Import]] = []
         """Each artifact, with the first node that asked for it."""
         self._sources = sources
         self._artifacts: dict[_Key | ArtifactRef | tuple[ArtifactRef, int], Artifact] = {}
-        self._early: dict[_Key, Artifact | DataspaceError] = {}
+        self._prefetched: dict[_Key, Artifact | DataspaceError] = {}
 
     def prepare(self, nodes: Iterable[Import]) -> None:
-        """Look up all their URLs at once. What goes wrong is left for `artifact` to raise."""
+        """Look up the nodes' URLs in parallel. Any error is raised later, by `artifact`."""
         wanted: dict[_Key, None] = {}
-        for node in (node for node in nodes if is_remote(node.url) and not node.frozen()):
-            with suppress(DataspaceError):
-                _fail_if_cached_only(node)
-                wanted[_key_of(node)] = None
+        for node in nodes:
+            if is_remote(node.url) and not node.frozen():
+                with suppress(DataspaceError):  # `artifact` checks again, and raises.
+                    _require_permission(node)
+                    wanted[_key_of(node)] = None
         keys = [key for key in wanted if key not in self._artifacts]
-        self._early |= zip(keys, in_parallel(self._try, keys), strict=True)
+        self._prefetched |= zip(keys, in_parallel(self._look_up_or_error, keys), strict=True)
 
     def artifact(self, node: Import) -> Artifact:
+        """Return the file or dir of an import, from its bundle if it is frozen there."""
         if not (stored := node.frozen()):
-            _fail_if_cached_only(node)
+            _require_permission(node)
         withheld = _withheld_from(node)
         key = (stored, id(withheld)) if stored and withheld else stored or _key_of(node)
         if key not in self._artifacts:
@@ -50,12 +52,14 @@ class Imports:
         return self._artifacts[key]
 
     def _look_up(self, key: _Key) -> Artifact:
-        found = self._early.pop(key) if key in self._early else self._sources.look_up(*key)
+        found = (
+            self._prefetched.pop(key) if key in self._prefetched else self._sources.look_up(*key)
+        )
         if isinstance(found, DataspaceError):
             raise found
         return found
 
-    def _try(self, key: _Key) -> Artifact | DataspaceError:
+    def _look_up_or_error(self, key: _Key) -> Artifact | DataspaceError:
         try:
             return self._sources.look_up(*key)
         except DataspaceError as error:
@@ -78,12 +82,15 @@ def _with_placeholders(held: Dir, withheld: Mapping[bytes, int]) -> Dir:
 
 
 def _key_of(node: Import) -> _Key:
-    """Names with different grants may follow different redirects, so they share no look-up."""
+    """Return what identifies a look-up.
+
+    Names with different grants may follow different redirects, so they share no look-up.
+    """
     permissions = node.origin.permissions if node.origin else None
     is_on_web = node.url.startswith((b"http://", b"https://"))
     return node.kind, node.url, permissions.grantees(SOURCE) if permissions and is_on_web else ()
 
 
-def _fail_if_cached_only(node: Import) -> None:
+def _require_permission(node: Import) -> None:
     if node.origin and node.origin.permissions and is_remote(node.url):
         node.origin.permissions.require_source(node.name)

@@ -25,7 +25,7 @@ class KeyInputs(Struct, frozen=True, array_like=True, kw_only=True, tag="exec/2"
     environment: tuple[tuple[str, str], ...]
     script: list[bytes | int | list[_Input]]
     """Text, the number of an output, or inputs. Inputs count by content, so an upstream rerun
-    that yields the same bytes stops here."""
+    that yields the same bytes leaves the key unchanged."""
     outputs: list[Kind]
     env: tuple[tuple[bytes, bytes], ...]
     shell_flags: tuple[str, ...]
@@ -112,7 +112,7 @@ def first_release_id(encoded: bytes) -> Digest | None:
 
 
 def entry_kind(encoded: bytes) -> str:
-    """Return what an entry with these key inputs is of: `exec`, `source` or `derived`."""
+    """Return the kind of the entry that has these key inputs: `exec`, `source` or `derived`."""
     return _decode_tag(encoded).tag.partition("/")[0]
 
 

@@ -1,4 +1,4 @@
-"""Recording which exec's output fed which, since digests cannot tell equal files apart."""
+"""Records which exec's output fed which exec, since digests cannot tell equal files apart."""
 
 from collections import defaultdict
 
@@ -20,14 +20,14 @@ _MAX_FILES = 20
 
 
 class LineageRecorder:
-    """This records the calls that ran or that come of one that ran, with all that fed them.
+    """The recorder of the calls that ran or depend on one that ran, and of all that fed them.
 
     A run that finds everything cached records nothing.
     """
 
-    def __init__(self, origins: Origins, accounts: AttemptBuilder, journal: Journal) -> None:
+    def __init__(self, origins: Origins, attempts: AttemptBuilder, journal: Journal) -> None:
         self._origins = origins
-        self._accounts = accounts
+        self._attempts = attempts
         self._journal = journal
         self._new: set[Call] = set()
         self._ids: dict[Call, Digest] = {}
@@ -35,18 +35,21 @@ class LineageRecorder:
         self._feeds: dict[int, Feed] = {}
 
     def settled(self, call: Call) -> None:
-        if call.task.source == "run" or (
-            self._new and not self._new.isdisjoint(self._makers_for(call))
-        ):
-            self._new.add(call)
-            stack = [call]
-            while stack:
-                if stack[-1] in self._ids:
-                    stack.pop()
-                elif makers := [m for m in self._makers_for(stack[-1]) if m not in self._ids]:
-                    stack += makers
-                else:
-                    self._record(stack.pop())
+        """Record a call that has its outputs, if it is new, after the calls that fed it."""
+        if call.task.source != "run" and not self._has_new_input(call):
+            return
+        self._new.add(call)
+        stack = [call]
+        while stack:
+            if stack[-1] in self._ids:
+                stack.pop()
+            elif makers := [each for each in self._makers_for(stack[-1]) if each not in self._ids]:
+                stack += makers
+            else:
+                self._record(stack.pop())
+
+    def _has_new_input(self, call: Call) -> bool:
+        return bool(self._new) and not self._new.isdisjoint(self._makers_for(call))
 
     def _makers_for(self, call: Call) -> list[Call]:
         artifacts = artifacts_in_holes(call.node)
@@ -90,9 +93,21 @@ class LineageRecorder:
         read = tuple(each.digest for each in stored_files(node.reads)) if node.reads else ()
         texts = self._texts(call) if node.reads else ()
         id = self._ids[call] = digest_of(msgpack.encode((made, texts)))
-        self._journal.note_call(CallRecord(id, *made, self._accounts.subject(call), read, texts))
+        record = CallRecord(
+            id=id,
+            key=node.key,
+            label=node.step.label,
+            version=version,
+            feeds=feeds,
+            outputs=outputs,
+            subject=self._attempts.subject(call),
+            read=read,
+            texts=texts,
+        )
+        self._journal.note_call(record)
 
     def _texts(self, call: Call) -> tuple[Feed, ...]:
+        """Return the files that were read to arrive at the call, but not at a call that fed it."""
         upstream = {maker.node.reads for maker in self._makers_for(call)}
         own = files_read(call.node.reads).difference(*filter(None, upstream))
         return tuple(sorted((self._feed(each.file) for each in own), key=msgpack.encode))
@@ -103,7 +118,7 @@ class LineageRecorder:
             self._feeds[id(artifact)] = Feed(
                 "dir" if isinstance(artifact, Dir) else "file",
                 artifact.identity,
-                self._accounts.name(artifact),
+                self._attempts.name(artifact),
                 self._ids[maker] if maker else "",
                 self._origins.served(artifact).partition(":")[0],
                 tuple(map(self._feed, self._parts(artifact))),

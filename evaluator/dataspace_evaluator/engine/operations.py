@@ -41,7 +41,7 @@ from .graph import Graph
 from .imports import Imports
 from .policy import Policy
 from .progress import Progress
-from .remote_reads import Fetch, Read, Reads, unidentified
+from .remote_reads import ExecutorRead, LocalRead, PendingReads, unidentified
 from .state import TaskTable
 from .tasks import BlobRequest, ReadRequest
 
@@ -54,6 +54,8 @@ _IO_THREADS = 4
 
 
 class Operations:
+    """The performer of the due nodes of one run's graph."""
+
     def __init__(
         self,
         *,
@@ -91,7 +93,7 @@ class Operations:
     def begin(self, graph: Graph) -> None:
         """Start on a new evaluation of the program."""
         self._graph = graph
-        self._reads = Reads()
+        self._reads = PendingReads()
         self.planned_reads: list[File] = []
         self.planned_copies: list[str] = []
 
@@ -132,7 +134,7 @@ class Operations:
 
     def _wait_for_reads(self, node: Delayed, reads: list[Delayed]) -> None:
         self._graph.wait(node, reads)
-        if self._policy.mode == "plan" and any(isinstance(read, Fetch) for read in reads):
+        if self._policy.mode == "plan" and any(isinstance(read, ExecutorRead) for read in reads):
             self._graph.upcoming[node.site] += 1
 
     def _perform_one(self, node: Delayed) -> None:
@@ -149,17 +151,17 @@ class Operations:
                 self._graph.settle(node, RuntimeChoice(Host(), self._environments.runtime))
             case FindImage():
                 self._find_image(node)
-            case Read(file=File(places=[LocalPath(path=path)], size=size)):
+            case LocalRead(file=File(places=[LocalPath(path=path)], size=size)):
                 activity = Activity(printable(decode_text(path)), "hashing", size)
                 self._run_on_thread(node, activity, partial(self._sources.identify, node.file))
-            case Read(file=File(places=[RemoteObject(url=url)], size=size)):
+            case LocalRead(file=File(places=[RemoteObject(url=url)], size=size)):
                 activity = Activity(printable(url), "reading", size)
                 self._run_on_thread(node, activity, partial(self._sources.identify, node.file))
-            case Fetch() if self._policy.mode == "plan":
+            case ExecutorRead() if self._policy.mode == "plan":
                 self.planned_reads += node.files
-            case Fetch():
-                on_fetched = partial(self._on_fetched, self._graph, node)
-                self._driver.read(node.exec, ReadRequest(node.files, on_fetched))
+            case ExecutorRead():
+                on_read = partial(self._on_executor_read, self._graph, node)
+                self._driver.read(node.exec, ReadRequest(node.files, on_read))
             case Export():
                 self._reach_copy(node)
             case Inspect():
@@ -189,7 +191,9 @@ class Operations:
             cause = f"{what} `{node.name}` is an open input, and DATASPACE_FROZEN is set"
             raise RefusedError(cause, "pass it as a param, or publish it fixed")
 
-    def _on_fetched(self, graph: Graph, node: Fetch, error: DataspaceError | None) -> None:
+    def _on_executor_read(
+        self, graph: Graph, node: ExecutorRead, error: DataspaceError | None
+    ) -> None:
         if graph is not self._graph:
             return  # The run has restarted since the read began.
         if error:
@@ -214,7 +218,7 @@ class Operations:
         self._driver.provide(BlobRequest([node.artifact], partial(self._copy, node, effect_id)))
 
     def _copy(self, node: Export, effect_id: Digest) -> None:
-        self._driver.commit_if_due()  # Another machine's result may take the place of ours.
+        self._driver.commit_if_due()  # Another machine's result may replace this run's.
         url = printable(decode_text(node.url))
 
         def copy() -> None:
@@ -222,7 +226,7 @@ class Operations:
             try:
                 self._sources.export(node.artifact, node.url)
             except (NotFoundError, DamagedError):
-                self._effects.cancel(effect_id)  # It is made once the lost bytes are rebuilt.
+                self._effects.cancel(effect_id)  # The copy is repeated after a rebuild.
                 raise
             self._effects.finish(effect_id)
 

@@ -1,4 +1,4 @@
-"""Looking along the flow graph without evaluating any of it."""
+"""Walks the graph of a program without evaluating any of it."""
 
 from collections.abc import Iterable, Iterator
 
@@ -14,9 +14,10 @@ def artifacts_awaiting_use(values: Iterable[Value]) -> Iterator[Artifact]:
     What a function's body or an untaken branch will use cannot be seen from here.
     """
     stack = list(values)
-    seen: dict[int, Value] = {}
+    seen: dict[int, Value] = {}  # The values are kept, so that their ids are not reused.
     while stack:
-        if id(value := stack.pop()) in seen:
+        value = stack.pop()
+        if id(value) in seen:
             continue
         seen[id(value)] = value
         if isinstance(value, File | Dir):
@@ -37,7 +38,8 @@ def execs_behind(nodes: Iterable[Delayed]) -> Iterator[tuple[Exec, Delayed]]:
     for node in nodes:
         stack = [node.behind]
         while stack:
-            if id(item := stack.pop()) not in seen:
+            item = stack.pop()
+            if id(item) not in seen:
                 seen.add(id(item))
                 if isinstance(item, Exec):
                     yield item, node

@@ -1,4 +1,4 @@
-"""How a run is going. The engine writes it, and any thread may read it."""
+"""The progress of a run. The engine writes it, and any thread may read it."""
 
 from collections.abc import Callable
 
@@ -8,7 +8,7 @@ from ..core.activity import Activity, Result
 
 
 class Counts(Struct):
-    """Of execs."""
+    """The numbers of a run's execs, by what became of them."""
 
     executed: int = 0
     cached: int = 0
@@ -16,16 +16,18 @@ class Counts(Struct):
     retried: int = 0
     cached_on_host: int = 0
     dollars: float = 0.0
-    """What the machines that were rented for them cost, as an estimate."""
+    """The estimated cost of the machines that were rented for the run."""
 
 
 class Backlog(Struct, frozen=True):
+    """The work that a run is known to have left."""
+
     running: int = 0
     waiting: int = 0
-    """Execs that are known to be needed and have not started. Some may turn out to be cached."""
+    """The number of needed execs that have not started. Some may turn out to be cached."""
     seconds_left: float = 0.0
     is_partial: bool = False
-    """Whether that leaves out steps that have never been timed."""
+    """True if `seconds_left` leaves out steps that have never been timed."""
 
 
 class Progress:
@@ -35,7 +37,7 @@ class Progress:
         self.backlog: Callable[[], Backlog] = Backlog
 
     def perform(self, activity: Activity, work: Callable[[], Result]) -> Result:
-        """Do it on this thread, in plain view."""
+        """Call `work` on this thread, and show the activity for as long as that takes."""
         self.activities[activity] = None
         try:
             return activity.perform(work)

@@ -23,7 +23,7 @@ class Claims(Protocol):
 
 
 class Journal(Protocol):
-    """The history of runs, to which one run adds, and from which it learns what execs need."""
+    """The history of runs, to which one run adds, and which tells it what execs need."""
 
     def reused(self, keys: Collection[Digest]) -> None:
         """Record that these keys were found in the cache."""
@@ -52,4 +52,4 @@ class Versions(Protocol):
         """Return the execution that each node has to use, for those that have one."""
 
     def mismatch(self, node: Exec, execution: Execution) -> DataspaceError:
-        """Return the error for an exec that no longer gives what a version's results rest on."""
+        """Return the error for an exec that no longer gives the outputs that a version recorded."""

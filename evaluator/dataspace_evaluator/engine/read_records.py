@@ -1,4 +1,4 @@
-"""Turning what a program has read into the form that records and results keep."""
+"""Records which data a program read as text, so that `purge` can follow the text."""
 
 from ..language.eval.effects import Exec
 from ..language.eval.read_sets import FileRead, ReadSet
@@ -9,13 +9,14 @@ from .provenance import Origins
 
 
 class ReadRecorder:
-    """Stores the listing of each dir whose paths were read, once in a run."""
+    """The maker of `TextSources`. It stores the listing of each dir that was read, once."""
 
     def __init__(self, sources: Sources) -> None:
         self._sources = sources
         self._listings: dict[Dir, ArtifactRef] = {}
 
     def of_exec(self, node: Exec, origins: Origins) -> TextSources | None:
+        """Return the data that an exec's text may come from, or None if that is unknown."""
         if node.reads is None:
             return None
         if not node.reads:
@@ -25,11 +26,12 @@ class ReadRecorder:
         is_named = any(isinstance(artifact, File) and artifact.name for artifact in spec.inputs())
         has_options = spec.env or spec.names or spec.workdir or spec.mounts or spec.links
         if built or is_named or has_options or not all(map(_is_artifacts, node.values)):
-            return TextSources(self._stored(node.reads), True, tuple(sorted(built)))
-        # Only the names that `why` shows for it can come from the data.
+            return TextSources(self._stored(node.reads), has_text=True, built=tuple(sorted(built)))
+        # Only the names that `why` shows for the exec can come from the data.
         return TextSources(stored_files(node.reads))
 
     def of_params(self, reads: ReadSet) -> TextSources | None:
+        """Return the data that a version's params may come from, or None if that is unknown."""
         return None if reads is None else TextSources(self._stored(reads), has_text=True)
 
     def _stored(self, reads: frozenset[FileRead | ArtifactRef | Dir]) -> tuple[ArtifactRef, ...]:
@@ -37,7 +39,10 @@ class ReadRecorder:
         return *stored_files(reads), *listings
 
     def _listing(self, listed: Dir) -> ArtifactRef:
-        """A file that was never read is left out, since no purge can know it by its digest."""
+        """Store a dir's listing, and return a reference to it.
+
+        A file that was never read is left out, since no purge can know it by its digest.
+        """
         if listed not in self._listings:
             known = listed
             if listed.unidentified():
@@ -48,6 +53,7 @@ class ReadRecorder:
 
 
 def stored_files(reads: frozenset[FileRead | ArtifactRef | Dir]) -> tuple[ArtifactRef, ...]:
+    """Return a reference to each file in a read set, leaving out the listings of dirs."""
     files = {
         ArtifactRef("file", each.file.identity, 0) for each in reads if isinstance(each, FileRead)
     }

@@ -8,8 +8,8 @@ from ..language.eval.values import Site
 from ..model.artifacts import Artifact, Dir, File, files_of
 
 
-class Read(Delayed):
-    """Settles once this machine has read a file that is too large or too far to read at once."""
+class LocalRead(Delayed):
+    """A node that settles once this machine has hashed a large or remote file."""
 
     __slots__ = ("file",)
 
@@ -18,8 +18,11 @@ class Read(Delayed):
         self.file = file
 
 
-class Fetch(Delayed):
-    """Settles once an executor has read an exec's references, which then need not come here."""
+class ExecutorRead(Delayed):
+    """A node that settles once an executor has read an exec's remote files.
+
+    Their bytes then need not come to this machine.
+    """
 
     __slots__ = ("exec", "files")
 
@@ -29,40 +32,42 @@ class Fetch(Delayed):
         self.files: list[File] = []
 
 
-class Reads:
-    """Each file is read once, however many nodes wait for it."""
+class PendingReads:
+    """The reads of one evaluation. Each file is read once, however many nodes wait for it."""
 
     def __init__(self) -> None:
         self._of_files: dict[int, Delayed] = {}
 
     def needed_by(self, node: Delayed) -> list[Delayed]:
-        fetch = Fetch(node) if isinstance(node, Exec) else None
+        """Return the reads that a node has to wait for, making those that do not exist yet."""
+        on_executor = ExecutorRead(node) if isinstance(node, Exec) else None
         needs: dict[Delayed, None] = {}
         for file in unidentified([node]):
             if id(file) not in self._of_files:
-                self._of_files[id(file)] = fetch if fetch and file.remote else Read(node.site, file)
-                if fetch and file.remote:
-                    fetch.files.append(file)
+                if on_executor and file.remote:
+                    on_executor.files.append(file)
+                    self._of_files[id(file)] = on_executor
+                else:
+                    self._of_files[id(file)] = LocalRead(node.site, file)
             needs[self._of_files[id(file)]] = None
         return list(needs)
 
 
 def unidentified(nodes: Iterable[Delayed]) -> list[File]:
-    """The files that need digests before these effects can go ahead.
+    """Return the files that need digests before these nodes can be performed.
 
-    A renamed file is not read. Its original is, and it gets that digest on a later call.
+    A renamed file is not read. Its original is, and a later call copies the digest to it.
     """
-    distinct = {
-        id(artifact): artifact for node in nodes for artifact in _artifacts_of(node)
-    }.values()
-    files = (file for t in distinct for file in (t.unidentified() if isinstance(t, Dir) else (t,)))
+    distinct = {id(artifact): artifact for node in nodes for artifact in _artifacts_of(node)}
     unread = []
-    for file in (file for file in files if file.digest is None):
-        original = file.original or file
-        if original.digest:
-            file.digest = original.digest
-        else:
-            unread.append(original)
+    for artifact in distinct.values():
+        for file in artifact.unidentified() if isinstance(artifact, Dir) else (artifact,):
+            if file.digest is None:
+                original = file.original or file
+                if original.digest:
+                    file.digest = original.digest
+                else:
+                    unread.append(original)
     return unread
 
 

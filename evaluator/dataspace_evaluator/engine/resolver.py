@@ -31,6 +31,8 @@ log = logging.getLogger(__name__)
 
 
 class TaskResolver:
+    """The link between the graph of the current evaluation and the tasks of the run."""
+
     def __init__(
         self,
         *,
@@ -68,9 +70,9 @@ class TaskResolver:
         commands: list[Command] = []
         new: list[Task] = []
         for node in nodes:
-            task, is_first = self._enrol(node, executions.get(node))
+            task, is_first = self._register(node, executions.get(node))
             if is_first and node.spec.effect:
-                commands += self._recall_effect(task)
+                commands += self._reuse_effect(task)
             if task.outputs is not None:
                 commands.append(Settle(task))
             elif is_first and task.state is TaskState.NEW:
@@ -111,7 +113,8 @@ class TaskResolver:
         assert task.execution
         return self._versions.mismatch(task.node, task.execution).at(task.node.site.span)
 
-    def _enrol(self, node: Exec, execution: Execution | None) -> tuple[Task, bool]:
+    def _register(self, node: Exec, execution: Execution | None) -> tuple[Task, bool]:
+        """Compute a node's key. Return its task, and whether it is the task's first node."""
         try:
             if node.spec.effect and not self._policy.may_export:
                 raise RefusedError("`get` never runs an exec that is an `effect`", "use `run`")
@@ -120,7 +123,7 @@ class TaskResolver:
             raise error.at(node.site.span) from None
         key = digest_of(key_inputs_of(node.spec, fingerprint))
         node.key = execution.key if execution else key
-        task, is_first = self._table.enrol(node, key, execution, hermetic=fingerprint.hermetic)
+        task, is_first = self._table.register(node, key, execution, hermetic=fingerprint.hermetic)
         self._unsettled.setdefault(task, []).append((node, self._call_for(task, node)))
         return task, is_first
 
@@ -146,10 +149,11 @@ class TaskResolver:
                 self._journal.note(attempt)
         self._new_calls = []
 
-    def _recall_effect(self, task: Task) -> list[Command]:
+    def _reuse_effect(self, task: Task) -> list[Command]:
+        """Give an effect its outputs if this run or job has already performed it."""
         effect = self._effects.reach(execution_id(task.node.spec))
         if effect and effect.outputs is not None and task.state is TaskState.NEW:
-            return self._table.effect_recalled(task, self._cache.load(effect.outputs))
+            return self._table.effect_already_done(task, self._cache.load(effect.outputs))
         return []
 
 

@@ -32,7 +32,7 @@ what versions are bound to, so they need a new engine."""
 
 
 class Restart(Exception):
-    """What a run has worked out so far is stale, so it has to go back."""
+    """What a run has worked out so far is stale, so the run has to start again."""
 
     def __init__(self, reason: RestartReason) -> None:
         super().__init__(reason.value)

@@ -16,6 +16,7 @@ MAX_LOSSES = 4
 MAX_REBUILDS = 3
 """More rebuilds of one task would mean a disk that loses whatever it is given."""
 MAX_REPAIRS = 10
+"""An exec may start this often only to find an input gone."""
 
 
 class TaskRetries(Struct, gc=False):

@@ -3,10 +3,12 @@
 Each public method of `TaskTable` that returns commands is an event. `TaskDriver` reports the
 events and performs the commands.
 
-A cache entry is enough to go on with, even if its blobs are gone. A blob is rebuilt only when its
-bytes are needed. If it then comes out different, the evaluation is *stale* and has to restart, so
-that one result never mixes the old bytes with the new. If a version's results rest on the old
-bytes, the run fails instead.
+A cache entry counts as a hit even if its blobs are gone. A blob is rebuilt only when its bytes are
+needed. If it then comes out different, the evaluation is *stale* and has to restart, so that one
+result never mixes the old bytes with the new. If a version's results depend on the old bytes, the
+run fails instead.
+
+A *claim* is a lock on a key, which keeps two runs on one machine from running the same exec.
 """
 
 from collections import Counter
@@ -110,7 +112,7 @@ class ReportStale(Struct):
 
 
 class ReportMismatch(Struct):
-    """Fail the run, since the task's exec no longer gives what a version's results rest on."""
+    """Fail the run, since the task's exec no longer gives the outputs that a version recorded."""
 
     task: Task
 
@@ -157,7 +159,7 @@ class TaskTable:
         self._uncommitted: list[Digest] = []
         self._counts = counts
 
-    # Questions
+    # Queries
 
     def has_wanted_work_running(self) -> bool:
         """Return whether an exec that the current evaluation has asked for is running."""
@@ -179,7 +181,7 @@ class TaskTable:
             return False
         return task.state is TaskState.REBUILDING or task.retries.rebuilds < MAX_REBUILDS
 
-    def enrol(
+    def register(
         self, node: Exec, key: Digest, execution: Execution | None, *, hermetic: bool
     ) -> tuple[Task, bool]:
         """Return the node's task, and whether this is its first node in the current evaluation."""
@@ -239,7 +241,7 @@ class TaskTable:
                 commands.append(self._add_work(task, "new"))
         return commands
 
-    def effect_recalled(self, task: Task, outputs: Outputs) -> list[Command]:
+    def effect_already_done(self, task: Task, outputs: Outputs) -> list[Command]:
         """Take the outputs of an effect that was performed before this table was made."""
         _move_task(task, TaskState.DONE)
         task.outputs = outputs
@@ -247,6 +249,7 @@ class TaskTable:
         return [Settle(task)]
 
     def effect_allowed(self, task: Task) -> list[Command]:
+        """Build a deferred effect, now that no rebuild can change its inputs."""
         return [self._add_work(task, "effect")]
 
     def verify_requested(self) -> list[Command]:
@@ -285,6 +288,7 @@ class TaskTable:
         return [Requeue(work, pause_seconds)]
 
     def claim_granted(self, work: WorkItem) -> list[Command]:
+        """Count the work item among the holders of the claim on its key."""
         if not work.has_claim:
             work.has_claim = True
             self.claims[work.task.key] = self.claims.get(work.task.key, 0) + 1
@@ -311,13 +315,14 @@ class TaskTable:
     # Events of a running work item
 
     def succeeded(self, work: WorkItem, outputs: Outputs) -> list[Command]:
+        """Record the outputs of a finished attempt, and pass them to whatever waits for them."""
         task = work.task
         if work.purpose == "verify":
             self._move_work(work, WorkState.ENDED)
             return []
         if work.purpose != "effect" and not task.accepts(outputs):
             return [*self.failed(work), ReportMismatch(task)]
-        # A version's execution never takes the place of what the key gives to everyone else.
+        # A version's execution never replaces the entry that the key gives to everyone else.
         if work.purpose == "effect" or (task.execution and task.key in self.tasks):
             commands = self._release(work)
         else:
@@ -353,8 +358,8 @@ class TaskTable:
     def committed(self, winners: Mapping[Digest, Outputs]) -> list[Command]:
         """Release the claims of the recorded entries.
 
-        `winners` has the outputs that another machine recorded first. Every machine has to go on
-        from the same outputs, so they take the place of ours.
+        `winners` has the outputs that another machine recorded first. Every machine has to use the
+        same outputs, so they replace this run's.
         """
         commands: list[Command] = []
         for key in self._uncommitted:

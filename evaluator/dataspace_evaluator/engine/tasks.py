@@ -109,7 +109,7 @@ class Call(Struct, eq=False):
 
 
 class BlobRequest(Struct, eq=False):
-    """A request to go on once the blobs of some artifacts are in the store."""
+    """A request to continue once the blobs of some artifacts are in the store."""
 
     artifacts: list[Artifact]
     then: Callable[[], None] | None = None

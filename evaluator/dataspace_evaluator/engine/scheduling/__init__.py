@@ -1,1 +1,1 @@
-"""Deciding when and where each exec starts."""
+"""Decides when and where each exec starts."""

@@ -1,4 +1,4 @@
-"""Tells the scheduler each exec's size, priority and preferred executors, and which there are."""
+"""Gives the scheduler a cluster's executors, and each exec's size, priority and locality."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -92,8 +92,10 @@ class Placer:
 
     def _report_demand(self) -> None:
         demands = [
-            Demand(need, self._size(work), number, self._estimator.seconds(work.task.node.step))
-            for work, need, number in self._scheduler.waiting()
+            Demand(
+                capability, self._size(work), number, self._estimator.seconds(work.task.node.step)
+            )
+            for work, capability, number in self._scheduler.waiting()
         ]
         self._cluster.set_demand(demands)
         self._events.after(_DEMAND_INTERVAL_SECONDS, self._report_demand)

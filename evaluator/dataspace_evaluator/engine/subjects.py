@@ -1,4 +1,4 @@
-"""Telling an exec from the others with its label, by the values that set it apart."""
+"""Tells an exec from the others with its label, by the values that set it apart."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable
@@ -10,40 +10,43 @@ from ..model.execs import Step
 from .provenance import Origins
 from .tasks import Call
 
-_MAX_WIDTH = 40
-_MAX_INHERITED = 3
+_MAX_PART_CHARACTERS = 40
+_MAX_INHERITED_PARTS = 3
 
 _Parts = tuple[str, ...]
 _Trait = tuple[int, Value]
-"""This is a hash of a call's values up to one of them, with that value."""
+"""One of a call's values, after a hash of all its values up to and including that one."""
 
 
 class Subjects:
-    """This gives each call of one evaluation a subject that no other exec with its label has.
+    """The subjects of one evaluation's calls. No two execs with one label have the same subject.
 
-    A subject starts with those of the execs that made its inputs. Its own values follow, as far as
-    they are needed. Nothing is worked out until a subject is asked for.
+    A subject is a text such as a sample's name. It starts with the subjects of the execs that made
+    the call's inputs. The call's own values follow, as far as they are needed. Nothing is worked
+    out until a subject is asked for.
     """
 
     def __init__(self, origins: Origins, show: Callable[[Value], str]) -> None:
         self._origins = origins
         self._show = show
-        self._unseen: list[list[Call]] = []
+        self._unnamed: list[list[Call]] = []
         self._calls: dict[str, list[Call]] = defaultdict(list)
         self._steps: dict[str, set[Step]] = defaultdict(set)
         self._counts: dict[int, int] = defaultdict(int)
+        """How many calls have each trait's hash."""
         self._parts: dict[Call, _Parts] = {}
         self._subjects: dict[Call, str] = {}
         self._keys: dict[tuple[str, str], str] = {}
 
-    def meet(self, calls: list[Call]) -> None:
+    def add(self, calls: list[Call]) -> None:
         """Add calls whose inputs were all made by calls that were added before."""
-        self._unseen.append(calls)
+        self._unnamed.append(calls)
 
     def of(self, call: Call) -> str:
-        for calls in self._unseen:
+        """Return a call's subject, which is "" if its label is enough."""
+        for calls in self._unnamed:
             self._name_all(calls)
-        self._unseen.clear()
+        self._unnamed.clear()
         return self._subjects.get(call, "")
 
     def _name_all(self, calls: list[Call]) -> None:
@@ -52,27 +55,28 @@ class Subjects:
             step = call.node.step
             self._calls[step.label].append(call)
             self._steps[step.label].add(step)
-            for number, _ in facts[call][1]:
-                self._counts[number] += 1
+            for prefix_hash, _ in facts[call][1]:
+                self._counts[prefix_hash] += 1
         for label in dict.fromkeys(call.node.step.label for call in calls):
-            # It had no sibling when it was named.
-            if self._subjects.get(first := self._calls[label][0]) == "":
+            # The label's first call may have been named when it had no sibling to differ from.
+            first = self._calls[label][0]
+            if self._subjects.get(first) == "":
                 self._name(first, *self._facts(first))
         for call in calls:
             self._name(call, *facts[call])
 
-    def _name(self, call: Call, inherited: list[_Parts], capabilities: list[_Trait]) -> None:
+    def _name(self, call: Call, inherited: list[_Parts], traits: list[_Trait]) -> None:
         step = call.node.step
         has_siblings = len(self._calls[step.label]) > 1
         parts = []
         if inherited and (has_siblings or len(inherited) == 1):
             parts = list(dict.fromkeys(part for each in inherited for part in each))
-            del parts[_MAX_INHERITED:]
-        alike = self._counts[capabilities[0][0]]
-        for number, value in capabilities[1:]:
-            if self._counts[number] < alike:
+            del parts[_MAX_INHERITED_PARTS:]
+        alike = self._counts[traits[0][0]]
+        for prefix_hash, value in traits[1:]:
+            if self._counts[prefix_hash] < alike:
                 parts += [part for part in self._describe(value) if part not in parts]
-            alike = self._counts[number]
+            alike = self._counts[prefix_hash]
         self._parts[call] = tuple(parts)
         if len(self._steps[step.label]) > 1:
             parts.append(f"line {step.line}")
@@ -83,9 +87,14 @@ class Subjects:
         self._subjects[call] = ", ".join(parts)
 
     def _facts(self, call: Call) -> tuple[list[_Parts], list[_Trait]]:
-        """Return the distinct subjects of the other steps' execs that made its inputs, and what
-        else may set it apart, starting with what a reader would find most telling."""
-        step, given, made = call.node.step, [], []
+        """Return the subjects that a call inherits, and the values that may set it apart.
+
+        It inherits from the execs of other steps that made its inputs. The values that a reader
+        would find most telling come first.
+        """
+        step = call.node.step
+        given: list[Value] = []
+        made: list[Value] = []
         inherited: dict[_Parts, None] = {}
         for value in _values_of(call):
             if not (maker := self._maker(value)):
@@ -94,12 +103,12 @@ class Subjects:
             made.append(value)
             if maker.node.step is not step and (parts := self._parts.get(maker)):
                 inherited[parts] = None
-        number = hash((step, *inherited))
-        capabilities: list[_Trait] = [(number, None)]
+        prefix_hash = hash((step, *inherited))
+        traits: list[_Trait] = [(prefix_hash, None)]
         for value in given + made:
-            number = hash((number, self._fingerprint(value)))
-            capabilities.append((number, value))
-        return list(inherited), capabilities
+            prefix_hash = hash((prefix_hash, self._fingerprint(value)))
+            traits.append((prefix_hash, value))
+        return list(inherited), traits
 
     def _fingerprint(self, value: Value) -> Hashable:
         if isinstance(value, File | Dir):
@@ -116,7 +125,7 @@ class Subjects:
             if origin and origin[2]:
                 return (_shortened(self._show(origin[2])),)
             if parts := self._parts.get(maker):
-                return parts[:_MAX_INHERITED]
+                return parts[:_MAX_INHERITED_PARTS]
         if isinstance(value, Dir) and value.files and not self._show(value):
             return self._describe(next(iter(value.files.values())))
         return (text,) if (text := _shortened(self._show(value))) else ()
@@ -138,5 +147,5 @@ def _values_of(call: Call) -> list[Value]:
 def _shortened(text: str) -> str:
     """Keep both ends of a long text, since paths tend to differ at the end."""
     line = " ".join(text.split())
-    tail = _MAX_WIDTH // 2
-    return line if len(line) <= _MAX_WIDTH else f"{line[: tail - 3]}...{line[-tail:]}"
+    tail = _MAX_PART_CHARACTERS // 2
+    return line if len(line) <= _MAX_PART_CHARACTERS else f"{line[: tail - 3]}...{line[-tail:]}"
