@@ -85,7 +85,7 @@ def test_a_kill_on_the_host_is_noticed_and_a_neighbour_is_not_blamed(little_memo
 def test_a_brief_peak_is_seen_though_a_larger_program_started_the_run(cli):
     """It is what shows a victim that no sample saw."""
     write({"main.rf": one_exec(f"{hog(70)} > {{{{out}}}}")})
-    no_samples = "from dataspace_evaluator.sandbox import usage; usage._TICK = 600"
+    no_samples = "from dataspace_evaluator.sandbox import usage; usage._TICK_SECONDS = 600"
     run = [sys.executable, "-c", f"{no_samples}; import dataspace.__main__", "run", "main.rf"]
     large = "import subprocess, sys; held = b'x' * (300 << 20); subprocess.check_call(sys.argv[1:])"
     subprocess.run([sys.executable, "-c", large, *run], check=True)

@@ -16,7 +16,7 @@ def test_a_script_that_succeeds_and_prints_the_error(
     cli, monkeypatch, no_pauses, message, command, is_tight, fails
 ):
     monkeypatch.setattr(usage, "may_have_quota", lambda _: is_tight)
-    monkeypatch.setattr(usage, "_LITTLE_ROOM", 1 << 60 if is_tight else 0)
+    monkeypatch.setattr(usage, "_LOW_DISK_BYTES", 1 << 60 if is_tight else 0)
     monkeypatch.setattr(usage, "_FEW_INODES", 0)
     monkeypatch.setattr(usage.UsageMonitor, "_missed_full_disk", lambda *_: False)
     script = command.replace("MESSAGE", message) + "; echo done > {{out}}"

@@ -85,7 +85,7 @@ def test_logs_hide_a_secrets_escaped_forms(tmp_path, secret, locale):
     forms += [lambda s: json.dumps(json.dumps(s, ensure_ascii=False).replace("/", "\\/"))]
     printed += "\n".join(form(secret) for form in forms).encode()
     basic = base64.b64encode(f"user:{secret}".encode())
-    log = logs.Log(os.fsencode(tmp_path / "spool"), [secret.encode()])
+    log = logs.ScriptLog(os.fsencode(tmp_path / "spool"), [secret.encode()])
     for start in range(0, len(printed), 97):
         log.write(printed[start : start + 97])
     log.write(basic)
@@ -97,7 +97,7 @@ def test_logs_hide_a_secrets_escaped_forms(tmp_path, secret, locale):
 
 
 def test_a_live_log_shows_each_whole_line_at_once(tmp_path):
-    log = logs.Log(os.fsencode(tmp_path / "spool"), [b"a long secret value"])
+    log = logs.ScriptLog(os.fsencode(tmp_path / "spool"), [b"a long secret value"])
     log.write(b"one\na long sec")
     assert (tmp_path / "spool").read_bytes() == b"one\n"
 
@@ -108,7 +108,7 @@ def test_a_live_log_shows_each_whole_line_at_once(tmp_path):
 )
 def test_masking_does_not_depend_on_how_the_log_arrives(tmp_path, chunks, secrets):
     def masked(chunks):
-        log = logs.Log(os.fsencode(tmp_path / "spool"), secrets)
+        log = logs.ScriptLog(os.fsencode(tmp_path / "spool"), secrets)
         for chunk in chunks:
             log.write(chunk)
         log.close()
@@ -122,9 +122,9 @@ def test_masking_does_not_depend_on_how_the_log_arrives(tmp_path, chunks, secret
     ("lines", "is_whole"), [(10, True), (9000, True), (14000, True), (40000, False)]
 )
 def test_a_log_past_the_limit_keeps_its_start_and_end(home, tmp_path, monkeypatch, lines, is_whole):
-    monkeypatch.setattr(logs, "MAX_LOG_SIZE", 64 << 10)
+    monkeypatch.setattr(logs, "MAX_LOG_BYTES", 64 << 10)
     log, store = (
-        logs.Log(os.fsencode(tmp_path / "spool"), []),
+        logs.ScriptLog(os.fsencode(tmp_path / "spool"), []),
         open_storage(Database(str(home))).blobs,
     )
     written = [b"%05d\n" % number for number in range(lines)]

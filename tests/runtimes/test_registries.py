@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from dataspace_evaluator.core.errors import DataspaceError, NotFoundError
 from dataspace_evaluator.runtimes.oci import registry_client
-from dataspace_evaluator.runtimes.oci.manifest_cache import ListingCache
+from dataspace_evaluator.runtimes.oci.manifest_cache import ManifestCache
 from dataspace_evaluator.runtimes.oci.references import Reference, this_platform
 from support import write
 from support.registry import (  # noqa: F401
@@ -121,7 +121,7 @@ def test_a_name_is_refused_or_its_locator_names_the_same_repository(name):
     ],
 )
 def test_plain_http_stays_on_loopback(url, host, allowed):
-    assert registry_client.may_ask(url, host) is allowed
+    assert registry_client.is_secure_enough(url, host) is allowed
 
 
 def test_an_index_gives_each_platform_its_own_image(repository):
@@ -261,7 +261,7 @@ def test_an_altered_document(registry_files, repository, part):  # noqa: F811
     ids=range(8),
 )
 def test_a_server_that_misbehaves(status, headers, body, message, monkeypatch):
-    monkeypatch.setattr(registry_client, "MAX_DOCUMENT", 1000)
+    monkeypatch.setattr(registry_client, "MAX_DOCUMENT_BYTES", 1000)
     with serve_http(lambda _: (status, headers, body)) as host:
         assert message in refusal(f"{host}/a")
 
@@ -288,7 +288,7 @@ def test_a_login_does_not_follow_a_redirect():
 
 
 def test_a_server_that_never_answers(monkeypatch):
-    monkeypatch.setattr(registry_client, "TIMEOUT", 0.1)
+    monkeypatch.setattr(registry_client, "TIMEOUT_SECONDS", 0.1)
     with socket.create_server(("127.0.0.1", 0)) as server:
         assert "no answer in 0.1 s" in refusal(f"127.0.0.1:{server.getsockname()[1]}/a")
 
@@ -305,7 +305,7 @@ def test_a_known_tag_costs_one_head_and_a_passing_failure_is_retried(tmp_path):
 
     def digest():
         asked.clear()
-        cache = ListingCache(str(tmp_path / "listings"))
+        cache = ManifestCache(str(tmp_path / "listings"))
         return registry_client.look_up(
             Reference.parse(f"{host}/a"), "linux/amd64", cache=cache
         ).digest

@@ -19,7 +19,7 @@ class ToyRuntime(Runtime):
         return (("toy version", os.environ.get("TOY_VERSION", "1")),)
 
     def run(self, sandbox, variables, memory_limit, script_log, monitor):
-        args = [*sandbox.supervisor, *sandbox.spec.shell_flags, sandbox.script_path]
+        args = [*sandbox.supervisor_args, *sandbox.spec.shell_flags, sandbox.script_path]
         done = _bash(sandbox, variables, args, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
         script_log.write(done.stdout)
         return Exit(done.returncode)

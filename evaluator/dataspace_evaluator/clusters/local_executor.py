@@ -50,7 +50,7 @@ MAX_RUNNING = 1024
 
 
 class _Pool(NamedTuple):
-    """What is needed only once something has to run."""
+    """The runner and the threads, which are created only once something has to run."""
 
     runner: ExecRunner
     threads: ThreadPoolExecutor
@@ -210,6 +210,7 @@ class LocalExecutor:
         is_closed.wait()
 
     def _runtime(self, info: RuntimeInfo) -> Runtime:
+        """Return this run's instance of a runtime, creating it on first use."""
         if info.name not in self._runtimes:
             create = load_runtime(info)
             with self._lock:

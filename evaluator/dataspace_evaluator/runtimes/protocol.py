@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from ..model.artifacts import ArtifactRef
     from ..sandbox.exit_status import Exit
     from ..sandbox.layout import Sandbox
-    from ..sandbox.logs import Log
+    from ..sandbox.logs import ScriptLog
     from ..sandbox.usage import UsageMonitor
     from ..storage.sources.stat_cache import StatCache
 
@@ -25,7 +25,7 @@ Variables = dict[bytes, bytes]
 
 
 class RuntimeContext(Struct, frozen=True, kw_only=True):
-    """What every runtime of one run is constructed with."""
+    """The settings and services that the constructor of every runtime is given."""
 
     home: str
     """The store's directory, in which a runtime may keep a cache."""
@@ -42,10 +42,10 @@ class RuntimeContext(Struct, frozen=True, kw_only=True):
 
 
 class Runtime(Protocol):
-    """One run's means of running scripts. Every method may be called from any thread.
+    """Runs the scripts of one run. Every method may be called from any thread.
 
-    A runtime's guarantees are in its `RuntimeInfo`. A class that inherits from this protocol has
-    to write only `run` and `shell`.
+    A runtime's guarantees are in its `RuntimeInfo`. A class that inherits from this protocol has to
+    write only `run` and `shell`, and `resolve` if it runs images.
     """
 
     def __init__(self, context: RuntimeContext) -> None:
@@ -74,7 +74,7 @@ class Runtime(Protocol):
         sandbox: Sandbox,
         variables: Variables,
         memory_limit: int,
-        log: Log,
+        script_log: ScriptLog,
         monitor: UsageMonitor,
     ) -> Exit:
         """Prepare the sandbox and run its script, leaving nothing that could change the outputs.

@@ -13,7 +13,7 @@ from ..model.execs import ExecSpec, Outcome, Usage
 from ..sandbox.exit_status import Exit
 from ..sandbox.failures import Failure, diagnose
 from ..sandbox.layout import Sandbox
-from ..sandbox.logs import Log
+from ..sandbox.logs import ScriptLog
 from ..sandbox.scratch import Scratch, scratch_parent
 from ..sandbox.usage import UsageSampler
 from ..sandbox.workspace import WorkspaceCache
@@ -56,7 +56,7 @@ class ExecRunner:
         memory_limit: int,
     ) -> Outcome:
         """Run a sandbox's script, store its outputs and its log, and close the sandbox."""
-        script_log = Log(current_activity().spool, secrets)
+        script_log = ScriptLog(current_activity().spool, secrets)
         started = time.monotonic()
         exit = Exit()
         outputs: tuple[ArtifactRef, ...] = ()

@@ -11,7 +11,7 @@ KILLED = 137
 
 
 class Exit(Struct):
-    """What a runtime knows of how a script ended."""
+    """A runtime's report of how a script ended."""
 
     status: int = 0
     """The status as a shell gives it, which is 128 plus its number for a signal."""

@@ -6,7 +6,7 @@ from ..core.diagnostics import show_duration
 from ..core.errors import DataspaceError, ExecError
 from ..model.execs import ExecSpec, RetryReason
 from .exit_status import KILLED, TEMPORARY_FAILURE, Exit
-from .logs import NO_QUOTA, NO_SPACE, Log
+from .logs import NO_QUOTA, NO_SPACE, ScriptLog
 from .usage import UsageMonitor
 
 _HINTS = {
@@ -21,7 +21,9 @@ class Failure(Struct, frozen=True):
     retry_reason: RetryReason | None = None
 
 
-def diagnose(spec: ExecSpec, exit: Exit, log: Log, monitor: UsageMonitor) -> Failure | None:
+def diagnose(
+    spec: ExecSpec, exit: Exit, script_log: ScriptLog, monitor: UsageMonitor
+) -> Failure | None:
     """Return why a script failed, or None if its outputs can be trusted.
 
     A status of 0 is not enough, since a script may ignore a kill or a full disk.
@@ -36,7 +38,7 @@ def diagnose(spec: ExecSpec, exit: Exit, log: Log, monitor: UsageMonitor) -> Fai
         retry_reason = "memory"
         cause = "the script was killed for lack of memory"
         remedy = ""
-    elif _ran_out_of_disk(spec, exit, log, monitor):
+    elif _ran_out_of_disk(spec, exit, script_log, monitor):
         retry_reason = "disk"
         cause = "the disk was full while the script ran"
         remedy = "free some space, as with `dataspace gc`"
@@ -46,15 +48,17 @@ def diagnose(spec: ExecSpec, exit: Exit, log: Log, monitor: UsageMonitor) -> Fai
         retry_reason = "temporary"
     elif not exit.status:
         return None
-    elif b"Argument list too long" in log.tail:
+    elif b"Argument list too long" in script_log.tail:
         cause = "the script gave a program more arguments than it can take"
         remedy = "pass the files as one dir, made with `dirs.Make`, and go through it with `find`"
     if not spec.network and not remedy:
         remedy = "it had no network, since its name lacks the grant `network`"
-    return Failure(ExecError(cause, remedy, detail=log.excerpt()), retry_reason)
+    return Failure(ExecError(cause, remedy, detail=script_log.excerpt()), retry_reason)
 
 
-def _ran_out_of_disk(spec: ExecSpec, exit: Exit, log: Log, monitor: UsageMonitor) -> bool:
+def _ran_out_of_disk(
+    spec: ExecSpec, exit: Exit, script_log: ScriptLog, monitor: UsageMonitor
+) -> bool:
     """Return whether the disk was full.
 
     A script may only be quoting an error, so its log counts only with other evidence.
@@ -64,13 +68,13 @@ def _ran_out_of_disk(spec: ExecSpec, exit: Exit, log: Log, monitor: UsageMonitor
         return any(isinstance(part, bytes) and message in part for part in spec.script)
 
     if (
-        log.says_no_space
+        script_log.says_no_space
         and not is_in_script(NO_SPACE)
-        and (exit.status or monitor.saw_little_room)
+        and (exit.status or monitor.saw_low_disk)
     ):
         return True
     if (
-        log.says_no_quota
+        script_log.says_no_quota
         and not is_in_script(NO_QUOTA)
         and (exit.status or monitor.may_have_quota())
     ):

@@ -18,7 +18,7 @@ from ..model.artifacts import PackedAttributes
 
 _TICK_NANOSECONDS = 10_000_000
 """The kernel may give one time to writes that are this far apart, so their order is chance."""
-_MAX_UNPACKED_SIZE = 1 << 30
+_MAX_UNPACKED_BYTES = 1 << 30
 
 
 class Attributes(Struct, frozen=True, array_like=True, gc=False):
@@ -28,7 +28,7 @@ class Attributes(Struct, frozen=True, array_like=True, gc=False):
     """This includes the entry's type."""
     mtime: int
     rank: int | None = 0
-    """The place of `mtime` among the clock's times, or None if a command chose the time."""
+    """The position of `mtime` among the clock's times, or None if a command chose the time."""
     linked_to: bytes = b""
     """The first path of the same file, if this is another hard link to it."""
 
@@ -80,10 +80,11 @@ def before_now(attributes: dict[bytes, Attributes], now: int) -> dict[bytes, Att
 
 
 def pack(attributes: Mapping[bytes, Attributes]) -> PackedAttributes:
+    """Encode attributes, with a digest in which the clock's times count only by their order."""
     ranks = sorted({each.rank for each in attributes.values() if each.rank is not None})
-    places = {rank: place for place, rank in enumerate(ranks)}
+    positions = {rank: position for position, rank in enumerate(ranks)}
     keyed = {
-        path: each if each.rank is None else replace(each, mtime=0, rank=places[each.rank])
+        path: each if each.rank is None else replace(each, mtime=0, rank=positions[each.rank])
         for path, each in attributes.items()
     }
     data = zlib.compress(msgpack.encode(attributes), 1)
@@ -92,7 +93,7 @@ def pack(attributes: Mapping[bytes, Attributes]) -> PackedAttributes:
 
 def unpack(packed: PackedAttributes) -> dict[bytes, Attributes]:
     try:
-        data = zlib.decompressobj().decompress(packed.data, _MAX_UNPACKED_SIZE)
+        data = zlib.decompressobj().decompress(packed.data, _MAX_UNPACKED_BYTES)
         return msgpack.decode(data, type=dict[bytes, Attributes])
     except (zlib.error, DecodeError):
         cause = "the record of the workspace's times and modes is damaged"

@@ -5,7 +5,7 @@
 A file with a suffix is at `arg/I/N.SUFFIX` or `return/K.SUFFIX`, and one with a whole name is at
 `arg/I/N/NAME` or `return/K/NAME`.
 
-A script sees it at its real path on the host, or piece by piece at `/` in a container.
+A script sees the directory at its real path or, if its runtime can mount, piece by piece at `/`.
 """
 
 import os
@@ -37,6 +37,8 @@ _WORK = b"/work"
 
 
 class Sandbox:
+    """One exec's directory. A runtime prepares it, runs its script, and collects its outputs."""
+
     def __init__(
         self,
         spec: ExecSpec,
@@ -48,8 +50,8 @@ class Sandbox:
         self.spec = spec
         self.root = scratch.new_path()
         self.overlay: Overlay | None = None
-        """Set if it has to be mounted for the script to see all its inputs."""
-        self.supervisor: list[str] = []
+        """An overlay that the runtime has to mount for the script to see all its inputs."""
+        self.supervisor_args: list[str] = []
         """Arguments for bash that go before all others, if the script has to be supervised."""
         self.input_size = self.disk_used = 0
         self.is_reusable = False
@@ -113,7 +115,7 @@ class Sandbox:
         current_activity().begin("getting inputs", self.input_size)
         self._blobs.prefetch(files)
         self.scratch.make(self.root, self._shape)
-        for number, (_, kind) in enumerate(self._returned):
+        for number, (_, kind) in enumerate(self._returned_outputs):
             if number in self._names:
                 self._make_name_directory(b"/return/%d" % number)
             if kind == "dir":
@@ -153,28 +155,36 @@ class Sandbox:
         guard_path = self._prefix + _GUARD
         if guarded := guard(script, self.spec.shell_flags, guard_path, outputs):
             script = guarded.text
-            self.supervisor = ["-p", os.fsdecode(guard_path)]
+            self.supervisor_args = ["-p", os.fsdecode(guard_path)]
             with create(self.root + _GUARD) as out:
                 out.write(guarded.library)
         with create(self.root + _SCRIPT) as out:
             out.write(script)
 
     def replace_overlay_with_copies(self) -> None:
-        """For when the overlay cannot be mounted after all."""
+        """Copy the overlay's files into the sandbox, when it cannot be mounted after all."""
         assert self.overlay
         self.disk_used += self.overlay.copy_files(self._blobs)
 
     def open_to_all(self) -> None:
-        """For a script that turns into another user, as `apt` does. `root` keeps others out."""
-        dirs = [self._output_path(n) for n, (_, kind) in enumerate(self._returned) if kind == "dir"]
+        """Let any user write the directories, since a script may switch users, as `apt` does.
+
+        The mode of `root` still keeps the machine's other users out.
+        """
+        outputs = enumerate(self._returned_outputs)
+        dirs = [self._output_path(number) for number, (_, kind) in outputs if kind == "dir"]
         for directory in (*self._shape, *self._name_directories, *dirs):
             os.chmod(self.root + directory, 0o1777 if directory == b"/tmp" else 0o777)
 
-    def has_started(self) -> None:
+    def tidy_scratch(self) -> None:
+        """Empty earlier execs' sandboxes. Call this when the thread would otherwise be idle."""
         self.scratch.tidy()
 
     def close(self) -> None:
-        """Only one that is known to be small is left for later: the next may need the room."""
+        """Remove the sandbox, or recycle it if it is known to be small.
+
+        A large one is removed at once, since the next exec may need the space.
+        """
         if self.overlay:
             self.overlay.close()
             remove_tree(self.overlay.path)
@@ -184,11 +194,16 @@ class Sandbox:
             remove_tree(self.root)
 
     @property
-    def _returned(self) -> tuple[tuple[str, Kind], ...]:
+    def _returned_outputs(self) -> tuple[tuple[str, Kind], ...]:
+        """Return the outputs that are under `return`, which are all but a workspace."""
         return self.spec.outputs[:-1] if self._workspace else self.spec.outputs
 
     def _write_to_workspace(self, file: File, path: bytes, mtime: int | None) -> int | None:
-        """Lend all that can be lent to a large workspace, since most commands read little of it."""
+        """Write a file of the workspace, and return its inode if it went into the overlay.
+
+        A large workspace is cloned or linked wherever possible, since most commands read little of
+        it.
+        """
         mode = 0o600
         if file.size > PACKED_SIZE and self.input_size >= 4 * LARGE_SIZE:
             if self._linker.clone(file, path, mode):
@@ -200,7 +215,7 @@ class Sandbox:
         return None
 
     def _write_inputs(self, inputs: Inputs, occurrence: int) -> list[bytes]:
-        """Return what stands for each artifact in the script: its path less a whole name."""
+        """Write artifacts, and return the path of each less any whole name, for the script."""
         prefixes = []
         for index, artifact in enumerate(inputs.artifacts):
             prefix, name = b"/arg/%d/%d" % (occurrence, index), b""
@@ -225,6 +240,7 @@ class Sandbox:
         return self._output_prefix(number) + os.fsencode(self._names.get(number, ""))
 
     def _named_output(self, number: int, file: File) -> File:
+        """Return an output with its whole name, or else with the suffix of its type."""
         if number in self._names:
             return file.with_name(self._names[number])
         refinement = dict(self.spec.refinements).get(number)
@@ -239,17 +255,17 @@ class Sandbox:
         transfer.lay_out(self._blobs, artifact, self.root + path, self._write_file)
 
     def _write_file(self, file: File, path: bytes, mode: int) -> None:
-        if file.size < LARGE_SIZE or not self._lend(file, path, mode):
+        if file.size < LARGE_SIZE or not self._clone_or_link(file, path, mode):
             transfer.write_file(self._blobs, file, path, mode)
             self.disk_used += file.size
 
-    def _lend(self, file: File, path: bytes, mode: int) -> bool:
+    def _clone_or_link(self, file: File, path: bytes, mode: int) -> bool:
         if self._linker.clone(file, path, mode):
             return True
         return not mode & stat.S_IXUSR and self._link(file, path) is not None
 
     def _link(self, file: File, path: bytes, mtime: int | None = None) -> Overlay | None:
-        """Add the file to the overlay and return that, or return None if it has to be copied."""
+        """Add the file to the overlay and return the overlay, or None if it has to be copied."""
         if not self._may_overlay:
             return None
         self.overlay = self.overlay or Overlay(self.root, self._linker)
@@ -277,7 +293,7 @@ class Sandbox:
             raise ExecError(cause, "end it with `chmod -R u+rX` on its outputs") from None
 
     def _collect(self, resolve: Resolver) -> tuple[ArtifactRef, ...]:
-        outputs = [(n, k, self._output_path(i)) for i, (n, k) in enumerate(self._returned)]
+        outputs = [(n, k, self._output_path(i)) for i, (n, k) in enumerate(self._returned_outputs)]
         # A script may have replaced `return` itself, and nothing must be moved out of its target.
         parents = b"/return", *(b"/return/%d" % number for number in self._names)
         if any(os.path.islink(self.root + parent) for parent in parents):
@@ -287,7 +303,7 @@ class Sandbox:
         output_size = sum(entry.status.st_size for entry in entries.values())
         self.disk_used += output_size
         current_activity().begin("storing outputs", output_size)
-        # Copy what links lead to before anything is moved from under them.
+        # The targets of links are copied first, since storing another file may move a target.
         ordered = sorted(entries.values(), key=lambda entry: not entry.is_linked)
         files = {id(entry): self._store(entry) for entry in ordered}
         stored = []
@@ -303,11 +319,11 @@ class Sandbox:
             left = self._workspace.collect(resolve)
             listing = transfer.shorten(self._blobs, left)
             stored.append(replace(listing, attributes=left.attributes))
-            self._workspace.shelve()
+            self._workspace.keep_for_reuse()
         return tuple(stored)
 
     def _list(self, name: str, kind: Kind, path: bytes, resolve: Resolver) -> Tree:
-        """A file counts as a tree with the single path `.`, and a deleted dir as an empty one."""
+        """List an output. A file is a tree with the one path `.`, and a deleted dir is empty."""
         try:
             entry = examine(path, name.encode(), resolve)
             if not stat.S_ISDIR(entry.status.st_mode):
@@ -324,6 +340,7 @@ class Sandbox:
         raise ExecError(f"the output `{name}` is a directory", f"declare it as `{name} dir`")
 
     def _store(self, entry: Entry) -> File:
+        """Move a file into the store, or copy it if another name or user could still change it."""
         if entry.is_linked or entry.status.st_nlink > 1 or entry.status.st_uid != os.geteuid():
             with open(entry.path, "rb", buffering=0) as stream:
                 return self._blobs.put(stream)
@@ -331,8 +348,11 @@ class Sandbox:
 
 
 def _shape_of(spec: ExecSpec) -> Shape:
-    """The directories that `prepare` expects. `work` is not among them, and so is never reused:
-    a daemon that a script left behind would still be in it."""
+    """Return the directories that `prepare` expects to exist.
+
+    `work` is not among them, and so is never reused, because a daemon that a script left behind
+    would still be in it.
+    """
     mentions = enumerate(part for part in spec.script if not isinstance(part, bytes))
     inputs = [b"/arg/%d" % number for number, part in mentions if isinstance(part, Inputs)]
     return b"/arg", b"/return", b"/tmp", *inputs

@@ -1,6 +1,7 @@
 """Hiding secrets in a stream of output, however programs have escaped them."""
 
 import base64
+import math
 import re
 from collections.abc import Collection, Iterator
 from functools import lru_cache
@@ -8,11 +9,11 @@ from typing import Any
 
 MASK = b"***"
 
-_TELLING_SIZE = 8
+_MIN_PART_BYTES = 8
 """A part of a secret that is shorter than this is hidden only along with the rest."""
-_PIECE_SIZE = 200
+_PIECE_CHARACTERS = 200
 """A long secret is matched in pieces of this many characters, to keep the patterns small."""
-_LONGEST_ESCAPE = 32
+_MAX_ESCAPE_BYTES = 32
 """The most bytes that one character is written with."""
 _NAMED_ESCAPES = dict(zip("\a\b\x1b\f\n\r\t\v", "a b [eE] f n r t v".split(), strict=True))
 _ENTITIES = {"&": "amp", "<": "lt", ">": "gt", '"': "quot", "'": "apos"}
@@ -22,24 +23,29 @@ class Masker:
     """Replaces each secret with `MASK`. The result does not depend on how the stream is cut."""
 
     def __init__(self, secrets: Collection[bytes]) -> None:
-        self._pattern, self._most_bytes, self._most_newlines = _compile(frozenset(secrets))
+        self._pattern, self._max_match_bytes, self._max_match_newlines = _compile(
+            frozenset(secrets)
+        )
         self._undecided = b""
 
     def feed(self, chunk: bytes) -> bytes:
         """Return the masked text, except for an end that may be the start of a secret."""
         text = self._undecided + chunk
         line_start = len(text)
-        for _ in range(self._most_newlines + 1):
+        for _ in range(self._max_match_newlines + 1):
             line_start = text.rfind(b"\n", 0, max(line_start, 0))
-        return self._mask(text, max(len(text) - self._most_bytes, line_start + 1))
+        return self._mask(text, max(len(text) - self._max_match_bytes, line_start + 1))
 
     def finish(self) -> bytes:
+        """Return the rest of the masked text, once the stream has ended."""
         return self._mask(self._undecided, len(self._undecided))
 
     def _mask(self, text: bytes, decided: int) -> bytes:
+        """Return the text up to the offset `decided`, masked, and hold back the rest."""
         pieces: list[bytes] = []
         position = 0
-        for match in self._pattern.finditer(text) if self._pattern else ():
+        matches = self._pattern.finditer(text) if self._pattern else ()
+        for match in matches:
             if match.start() >= decided:
                 break
             pieces += (text[position : match.start()], MASK)
@@ -63,16 +69,16 @@ def _compile(secrets: frozenset[bytes]) -> tuple[Any, int, int]:
     options.max_mem = 1 << 30
     pattern = re2.compile("|".join(map(_pattern_of, pieces)).encode(), options)
     newlines = max(piece.count("\n") for piece in pieces)
-    return pattern, _LONGEST_ESCAPE * max(map(len, pieces)), newlines
+    return pattern, _MAX_ESCAPE_BYTES * max(map(len, pieces)), newlines
 
 
 def _pieces(secret: bytes) -> Iterator[str]:
     """Yield the secret, its lines and its forms in base64, each cut to a bounded size."""
     whole = secret.strip()
     parts = [*map(bytes.strip, whole.splitlines()), *_in_base64(whole)]
-    for part in {whole, *(part for part in parts if len(part) >= _TELLING_SIZE)} - {b""}:
+    for part in {whole, *(part for part in parts if len(part) >= _MIN_PART_BYTES)} - {b""}:
         text = part.decode(errors="surrogateescape")
-        count = -(-len(text) // _PIECE_SIZE)
+        count = math.ceil(len(text) / _PIECE_CHARACTERS)
         cuts = (text[len(text) * i // count : len(text) * (i + 1) // count] for i in range(count))
         yield from filter(None, (cut.strip(" \t\r\n") for cut in cuts))
 
@@ -101,6 +107,7 @@ def _forms(unit: str) -> str:
 
 
 def _escapes(character: str) -> str:
+    """Return a pattern for one character, as shells, URLs, JSON and HTML write it."""
     data = character.encode(errors="surrogateescape")
     units = character.encode("utf-16-be", "surrogatepass").hex(" ", 2).split()
     backslashes = r"\\{1,3}"  # Text may have been escaped twice.

@@ -1,5 +1,6 @@
-"""Whether a kill for lack of memory struck a script on the host, rather than one beside it."""
+"""Detecting whether an out-of-memory kill struck a host script, and not a process beside it."""
 
+import logging
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
@@ -7,54 +8,63 @@ from contextlib import suppress
 from ..core import platform
 from .exit_status import KILLED, Exit
 
-_SMALLEST_VICTIM = 32 << 20
+log = logging.getLogger(__name__)
 
-_Census = dict[int, int]
-"""By process, the page faults of the children that it has outlived, which samples may not see."""
+_MIN_VICTIM_BYTES = 32 << 20
+
+_Snapshot = dict[int, int]
+"""The page faults of each process's reaped children, which reveal children that samples missed."""
 
 
 class OomDetector:
-    """The kernel counts kills without saying whose, but it picks the largest process.
+    """Infers from samples whether the kernel killed one of a script's processes.
 
-    So a script is clear if it never had a large one, or if none of its processes began or ended
-    between a sample that was wholly before the kill and one that was wholly after.
+    The kernel counts kills without naming the victims, but it picks the largest process. So a
+    script was not hit if it never had a large process, or if none of its processes began or ended
+    between a sample wholly before the kill and a sample wholly after it.
     """
 
     def __init__(self, count_kills: Callable[[], int]) -> None:
         self._count_kills = count_kills
-        self._at_start = count_kills()
-        self._counted = self._cleared = self._at_start
-        """The kills by the end of the last sample, and those that it is known to have outlasted."""
-        self._before: _Census = {}
-        self._largest = 0
+        self._kills_at_start = count_kills()
+        self._kills = self._kills_survived = self._kills_at_start
+        """The kernel's count at the last sample, and the count that the script has survived."""
+        self._snapshot_before_kills: _Snapshot = {}
+        self._largest_process_bytes = 0
         self._lock = threading.Lock()
 
     def observe(self, sizes: Mapping[int, int]) -> None:
-        """Takes the resident memory of each of the script's processes, by id."""
-        with self._lock, suppress(OSError):  # The run has just ended.
-            self._largest = max([self._largest, *sizes.values()])
-            census = _census_of(sizes)
-            if census and census == self._before:
-                self._cleared = self._counted
-            self._counted = self._count_kills()
-            if self._counted == self._cleared:
-                self._before = census
+        """Take a sample, given the resident bytes of each of the script's processes, by id."""
+        with self._lock, suppress(OSError):  # The counter closes when the run ends.
+            self._largest_process_bytes = max([self._largest_process_bytes, *sizes.values()])
+            snapshot = _snapshot_of(sizes)
+            if snapshot and snapshot == self._snapshot_before_kills:
+                self._kills_survived = self._kills
+            self._kills = self._count_kills()
+            if self._kills == self._kills_survived:
+                self._snapshot_before_kills = snapshot
 
     def was_oom_killed(self, exit: Exit) -> bool:
+        """Return whether a script that has ended may have lost a process for lack of memory."""
         self.observe({})
-        # One that failed while memory was short deserves another try, whoever the victim was.
-        if self._counted == (self._at_start if exit.status else self._cleared):
+        # A script that failed while memory was short is retried, whichever process was killed.
+        if self._kills == (self._kills_at_start if exit.status else self._kills_survived):
             return False
-        return exit.status == KILLED or max(exit.mem, self._largest) >= _SMALLEST_VICTIM
+        peak = max(exit.mem, self._largest_process_bytes)
+        log.debug("the kernel killed a process while a script ran that peaked at %d bytes", peak)
+        return exit.status == KILLED or peak >= _MIN_VICTIM_BYTES
 
 
-def _census_of(pids: Iterable[int]) -> _Census:
-    """Empty if one is gone, or going: a kill is counted while its victim is still there."""
-    census = {}
+def _snapshot_of(pids: Iterable[int]) -> _Snapshot:
+    """Return a snapshot of these processes, which is empty if one of them is gone or dying.
+
+    The kernel counts a kill while its victim still exists.
+    """
+    snapshot = {}
     with suppress(OSError):
         for pid in pids:
             if platform.is_being_killed(pid):
                 return {}
-            census[pid] = platform.page_faults_of_children(pid)
-        return census
+            snapshot[pid] = platform.page_faults_of_children(pid)
+        return snapshot
     return {}

@@ -1,9 +1,10 @@
-"""The directories that sandboxes are made in.
+"""The scratch directory of a run, in which its sandboxes are made.
 
-Making and removing a directory costs about a tenth of a short exec, and a sandbox has several.
-So a finished one is emptied and handed, under a new name, to the next exec of the same shape.
+Making and removing a directory costs about a tenth of a short exec, and a sandbox has several. So a
+finished sandbox is emptied and handed, under a new name, to the next exec of the same shape.
 """
 
+import logging
 import os
 import re
 import stat
@@ -12,6 +13,8 @@ from itertools import count
 
 from ..storage.file_modes import is_shared
 from ..storage.locks import Locks
+
+log = logging.getLogger(__name__)
 
 PREFIX = b"dataspace-"
 COPIES_PREFIX = PREFIX + b"copies-"
@@ -22,7 +25,7 @@ CONTAINERS = b"/containers"
 """A file that exists for as long as the run may have containers, and names their runtime."""
 
 _MAX_SPARE = 64
-_MAX_RELATIVE_PATH = 1024
+_MAX_RELATIVE_PATH_BYTES = 1024
 """A deeper directory is moved up before it is removed, since the kernel refuses a long path."""
 
 Shape = tuple[bytes, ...]
@@ -30,18 +33,24 @@ Shape = tuple[bytes, ...]
 
 
 def scratch_parent(preferred: str) -> bytes:
-    """Scripts write `> {{out}}` without quotes, so its path must need none."""
+    """Return the directory in which to make a scratch directory.
+
+    Scripts write `> {{out}}` without quotes, so a path that would need them is not used.
+    """
     path = os.path.realpath(os.fsencode(preferred))
-    return path if re.fullmatch(rb"[\w./-]+", path) else os.path.realpath(b"/var/tmp")
+    if re.fullmatch(rb"[\w./-]+", path):
+        return path
+    log.info("the path %r needs quoting, so sandboxes are made in /var/tmp", preferred)
+    return os.path.realpath(b"/var/tmp")
 
 
 class Scratch:
-    """One run's."""
+    """One run's scratch directory, which is locked for as long as the run lives."""
 
     def __init__(self, parent: bytes) -> None:
         self.path = b"%s/%s%d-%s" % (parent, PREFIX, os.getpid(), os.urandom(4).hex().encode())
         os.mkdir(self.path, 0o700)
-        # It gets its name once it is locked, lest another run take this one for dead.
+        # The file is locked before it gets its name, or another run could take this one for dead.
         self._owner = Locks(self.path + b"/new")
         self._owner.acquire()
         os.rename(self.path + b"/new", self.path + OWNER)
@@ -54,14 +63,17 @@ class Scratch:
         self._used: list[tuple[bytes, Shape]] = []
 
     def new_path(self) -> bytes:
+        """Return an unused path in the directory."""
         return b"%s/%d" % (self.path, next(self._numbers))
 
     def note_containers(self, runtime: str) -> None:
         """Record that this runtime has to clean up if the run is killed."""
+        # On a full disk the file stays empty, which the reaper takes for the default runtime.
         with open(self.path + CONTAINERS, "wb", buffering=0) as file, suppress(OSError):
             file.write(runtime.encode())
 
     def make(self, root: bytes, shape: Shape) -> None:
+        """Create `root` with these subdirectories, by renaming a spare sandbox if there is one."""
         try:
             os.rename(self._spare.get(shape, []).pop(), root)
         except IndexError:
@@ -69,11 +81,11 @@ class Scratch:
                 os.mkdir(root + name, 0o700)
 
     def recycle(self, root: bytes, shape: Shape) -> None:
-        """It is emptied by the next `tidy`."""
+        """Queue a finished sandbox for the next `tidy`."""
         self._used.append((root, shape))
 
     def tidy(self) -> None:
-        """Best called by a thread that would otherwise be waiting for its script."""
+        """Empty the finished sandboxes, and keep them as spares or remove them."""
         with suppress(IndexError):
             while True:
                 root, shape = self._used.pop()
@@ -88,7 +100,7 @@ class Scratch:
         self._owner.close()
 
     def _empty(self, root: bytes, shape: Shape) -> bool:
-        """Remove all but the shape. False if that fails, or the script has tampered with it."""
+        """Remove all but the shape. Return False if that fails, or if a mode was changed."""
         try:
             for directory in (b"", *shape):
                 if os.lstat(root + directory).st_mode != self._mode:
@@ -111,7 +123,10 @@ def runtime_of_containers(scratch: bytes) -> str | None:
 
 
 def remove_scratch(path: bytes) -> None:
-    """If Docker was out of reach, enough stays for a later run to remove the containers."""
+    """Remove a scratch directory, but keep its marker files while containers may remain.
+
+    If the container engine was out of reach, those files let a later run remove the containers.
+    """
     if not os.path.exists(path + CONTAINERS):
         remove_tree(path)
         return
@@ -120,9 +135,16 @@ def remove_scratch(path: bytes) -> None:
 
 
 def remove_tree(path: bytes) -> None:
-    """Unlike `shutil.rmtree`, gets past the read-only directories that build tools leave."""
-    with suppress(OSError):
+    """Remove as much of a tree as possible.
+
+    Unlike `shutil.rmtree`, this gets past the read-only directories that build tools leave.
+    """
+    try:
         _remove(path)
+    except FileNotFoundError:
+        pass
+    except OSError as error:
+        log.debug("cannot remove all of %s: %s", os.fsdecode(path), error)
 
 
 def _remove(top: bytes) -> None:
@@ -138,10 +160,10 @@ def _remove(top: bytes) -> None:
                 if path in listed:
                     raise
                 os.chmod(path, 0o700)
-                if len(path) - len(top) > _MAX_RELATIVE_PATH:
+                if len(path) - len(top) > _MAX_RELATIVE_PATH_BYTES:
                     deep, path = path, b"%s/%s" % (top, os.urandom(8).hex().encode())
                     os.rename(deep, path)
                 listed.add(path)
-                # A directory that cannot be removed in full keeps its owner's file for another try.
-                names = sorted(os.listdir(path), key=OWNER[1:].__ne__)
+                # The owner's file goes last, so that a later run can retry a failed removal.
+                names = sorted(os.listdir(path), key=lambda name: b"/" + name != OWNER)
                 pending += [path, *(path + b"/" + name for name in names)]

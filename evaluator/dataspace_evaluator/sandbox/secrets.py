@@ -1,6 +1,7 @@
 """The secrets and AWS credentials that execs ask for, from the environment of whoever runs them."""
 
 import hmac
+import logging
 import os
 from contextlib import suppress
 from functools import cached_property
@@ -9,17 +10,22 @@ from ..core.digests import digest_of
 from ..core.errors import RefusedError, RunError
 from ..model.execs import ExecSpec
 
+log = logging.getLogger(__name__)
+
 _KEY_ID, _KEY, _TOKEN = b"AWS_ACCESS_KEY_ID", b"AWS_SECRET_ACCESS_KEY", b"AWS_SESSION_TOKEN"
 _SETTINGS = b"AWS_REGION", b"AWS_DEFAULT_REGION", b"AWS_ENDPOINT_URL", b"AWS_ENDPOINT_URL_S3"
-_HASH_KEY_SIZE = 32
+_HASH_KEY_BYTES = 32
 
 
 class Secrets:
+    """Reads the secrets and AWS credentials of one run."""
+
     def __init__(self, *, allow_aws: bool) -> None:
         self._allow_aws = allow_aws
         self._values: dict[str, bytes] = {}
 
     def of(self, spec: ExecSpec) -> dict[bytes, bytes]:
+        """Return the exec's secret variables, whose values must be masked in its log."""
         found = self._credentials() if spec.aws else {}
         return found | {name.encode(): self._value(name) for name in spec.secrets}
 
@@ -37,7 +43,7 @@ class Secrets:
         return facts
 
     def _value(self, name: str) -> bytes:
-        """Read it once, so that a script gets the value that is in its key."""
+        """Return a secret. It is read once, so that a script gets the value that is in its key."""
         if name not in self._values:
             if name not in os.environ:
                 cause = f"it needs the secret `{name}`, which is not set"
@@ -47,29 +53,38 @@ class Secrets:
 
     @cached_property
     def _hash_key(self) -> bytes:
-        """It is kept outside the store, whose readers could otherwise test guesses of a secret.
+        """Return the HMAC key with which secrets are hashed.
 
+        The key is kept outside the store, whose readers could otherwise test guesses of a secret.
         Where it cannot be kept private it lasts for one run, which costs only cache hits.
         """
         state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
-        path, new_key = os.path.join(state, "dataspace", "hash-key"), os.urandom(_HASH_KEY_SIZE)
-        with suppress(OSError):
+        path, new_key = os.path.join(state, "dataspace", "hash-key"), os.urandom(_HASH_KEY_BYTES)
+        try:
             if not os.path.exists(path):
                 _create_private_file(path, new_key)
             with open(path, "rb") as file:
                 status, key = os.fstat(file.fileno()), file.read()
-            is_private = status.st_uid == os.geteuid() and not status.st_mode & 0o077
-            if is_private and len(key) == _HASH_KEY_SIZE:
-                return key
+        except OSError as error:
+            log.info("execs with secrets are cached only within this run: %s", error)
+            return new_key
+        is_private = status.st_uid == os.geteuid() and not status.st_mode & 0o077
+        if is_private and len(key) == _HASH_KEY_BYTES:
+            return key
+        log.info("execs with secrets are cached only within this run: %s is no private key", path)
         return new_key
 
     def settings(self, spec: ExecSpec) -> dict[bytes, bytes]:
-        """Where the credentials are good. They are no secret, so logs show them."""
+        """Return the exec's AWS region and endpoint. They are not secret, so logs show them."""
         return {n: os.environb[n] for n in _SETTINGS if n in os.environb} if spec.aws else {}
 
     @cached_property
     def _aws_identity(self) -> str:
-        """Whose they are. Temporary ones from a profile or a role have a new id every hour."""
+        """Return an id of the owner of the AWS credentials.
+
+        The key id serves, except that temporary credentials from a profile or a role have a new one
+        every hour.
+        """
         found = self._credentials()
         if _KEY_ID in os.environb or _TOKEN not in found:
             return found[_KEY_ID].decode()
@@ -94,7 +109,7 @@ class Secrets:
 
 
 def _create_private_file(path: str, content: bytes) -> None:
-    """Create it whole, unless another process does so first."""
+    """Create a file atomically, unless another process does so first."""
     from tempfile import NamedTemporaryFile
 
     os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)

@@ -1,7 +1,7 @@
 # Makes a script fail if a command fails in one of its substitutions, and waits for its output.
 #
 # This file is run as a program to supervise the script, and the script also sources it for the
-# functions that `guard.py` has added calls to. It needs bash 4.1 or later. Every process of the
+# functions that `strict_bash.py` has added calls to. It needs bash 4.1 or later. Every process of the
 # script inherits descriptor 187, a pipe on which it reports to the supervisor.
 #
 # These variables are set above:

@@ -51,6 +51,8 @@ _Insertion = tuple[int, bytes]
 
 
 class GuardedScript(NamedTuple):
+    """A script with the checks inserted, and the bash functions that those call."""
+
     text: bytes
     library: bytes
     """The content of the file that the script sources, and that is run to supervise it."""
@@ -59,9 +61,9 @@ class GuardedScript(NamedTuple):
 def guard(
     script: bytes, shell_flags: Sequence[str], library_path: bytes, outputs: Sequence[bytes]
 ) -> GuardedScript | None:
-    """Return None for a script that needs no checks.
+    """Return the script with checks added, or None if it needs none.
 
-    `outputs` are the directories that hold its outputs. Any but the first is a workspace.
+    `outputs` are the directories that hold the script's outputs. Any but the first is a workspace.
     """
     if not _MAY_NEED_GUARD.search(script):
         return None
@@ -95,11 +97,12 @@ def _library() -> bytes:
 
 
 def _quietly(commands: bytes) -> bytes:
-    """Keep the commands out of the output of `set -x`."""
+    """Wrap commands so that `set -x` does not print them."""
     return b"{ %s; } 2>/dev/null" % commands
 
 
 def _call(*words: bytes) -> bytes:
+    """Return a call to one of the library's functions."""
     return b" ".join([b'"${_ds-:}"', *words])
 
 
@@ -120,17 +123,17 @@ class _Rewriter:
         for command in self._commands:
             if command.keyword == b"function" and command.words:
                 self._functions[command.words[0].text] = command
-        self._counted = self._lines_before = 0
+        self._last_offset = self._lines_before = 0
         self._untrapped: set[Pipeline] = set()
-        """These are in substitutions before `&&`, where bash runs no ERR trap."""
+        """The pipelines in substitutions before `&&`, where bash runs no ERR trap."""
         self._after_documents: list[tuple[int, int]] = []
-        """These spans go from a here-document to the end of a substitution that it is in."""
+        """The spans from each here-document to the end of a substitution that contains it."""
         self._has_jobs = False
         self.first_line = 1
         self.makes_fifos = any(command.name == b"mkfifo" for command in self._commands)
 
     def insertions(self, mode: _Mode, *, in_substitution: bool = False) -> Iterator[_Insertion]:
-        """Yield offsets with the text to put there. At one offset, their order is that of text."""
+        """Yield offsets with the text to insert there. Texts at one offset come in order."""
         self._require_closed_documents()
         for pipeline in self._pipelines:
             # An insertion into what bash takes for quoted text would change the result.
@@ -172,7 +175,7 @@ class _Rewriter:
         if before or after:
             yield pipeline.start, b"{ %s " % before
         is_alone = len(commands) == 1
-        may_add_braces = is_checked and not is_alone and not self._is_fragile(pipeline)
+        may_add_braces = is_checked and not is_alone and not self._follows_here_document(pipeline)
         for command in commands:
             # In braces, the command has an ERR trap of its own, which can look at its pipe.
             needs_braces = may_add_braces and _catches_sigpipe(command)
@@ -206,17 +209,17 @@ class _Rewriter:
             may_answer = self._is_condition if pipeline.is_chained else self._may_answer
             answers = (b"y" if may_answer(command) else b"n" for command in commands)
             before.append(b"_ds_answers=" + b"".join(answers))
-        is_fragile = self._is_fragile(pipeline)
-        if _reads_statuses(text) or (is_fragile and _STATUS.search(text)):
+        follows_document = self._follows_here_document(pipeline)
+        if _reads_statuses(text) or (follows_document and _STATUS.search(text)):
             return b"", b""
         may_fail = may_be_checked or any(command.substitutions for command in commands)
-        if may_fail and mode != "ignore" and not is_fragile and self._is_handled(pipeline):
+        if may_fail and mode != "ignore" and not follows_document and self._is_handled(pipeline):
             before.append(b"_ds_handled+=y")
             after.append(b"_ds_handled=${_ds_handled%y}")
-        if self._can_await(pipeline) and not is_fragile:
+        if self._can_await(pipeline) and not follows_document:
             before.append(_call(b"begin", b"%d" % pipeline.start))
             after.append(_call(b"await", b"%d" % pipeline.start))
-        may_check_eval = mode == "report" and not (is_fragile or self._is_in_backquotes)
+        may_check_eval = mode == "report" and not (follows_document or self._is_in_backquotes)
         if may_check_eval and (code := _evaluated_code(pipeline)):
             self.needs_supervisor = True
             line = b"%d" % self._line(pipeline.start)
@@ -225,11 +228,11 @@ class _Rewriter:
         if after:
             restore = (b'(exit "${_ds_statuses[%d]}")' % index for index in range(len(commands)))
             after = [b'_ds_statuses=("${PIPESTATUS[@]}")', *after, b" | ".join(restore)]
-        elif before and pipeline in self._untrapped and not is_fragile:
+        elif before and pipeline in self._untrapped and not follows_document:
             after.append(_call(b"check", b'"$?" "${PIPESTATUS[@]}"'))
         if not before:
             return b"", b""
-        opening = _keeping_status(b"; ".join(before), text) + (b" &&" if is_fragile else b";")
+        opening = _keeping_status(b"; ".join(before), text) + (b" &&" if follows_document else b";")
         return opening, b"; " + _quietly(b"; ".join(after)) if after else b""
 
     def _job_control(self, command: Command, mode: _Mode) -> bytes:
@@ -248,15 +251,18 @@ class _Rewriter:
         return _call(b"forget") if command.name in (b"pkill", b"killall", b"disown") else b""
 
     def _is_handled(self, pipeline: Pipeline) -> bool:
-        """Whether the next command reads its status, as in `cmd; if [ $? -ne 0 ]`."""
+        """Return whether the next command reads the status, as in `cmd; if [ $? -ne 0 ]`."""
         if any(command.name in _JUMPS or command.body for command in pipeline.commands):
             return False
         return _NEXT_READS_STATUS.match(self._script, pipeline.end) is not None
 
     def _input_checks(self, pipeline: Pipeline) -> bytes:
-        """Fail for a missing file after `<`, since bash's status 1 would look like an answer."""
+        """Return commands that fail if a file after `<` is missing.
+
+        Bash's own status for that is 1, which would look like the answer "no".
+        """
         text = self._text(pipeline)
-        if _STATUS.search(text) or _reads_statuses(text) or self._is_fragile(pipeline):
+        if _STATUS.search(text) or _reads_statuses(text) or self._follows_here_document(pipeline):
             return b""
         paths = [
             path.text
@@ -270,8 +276,11 @@ class _Rewriter:
             if not re.search(rb"/dev/|\(|\n", path)
         )
 
-    def _is_fragile(self, pipeline: Pipeline) -> bool:
-        """Bash 5.2 loses a `;` that follows a here-document in a substitution."""
+    def _follows_here_document(self, pipeline: Pipeline) -> bool:
+        """Return whether the pipeline follows a here-document in a substitution.
+
+        Bash 5.2 loses a `;` there.
+        """
         return any(start < pipeline.end <= end for start, end in self._after_documents)
 
     def _command(
@@ -295,7 +304,9 @@ class _Rewriter:
     def _substitution(self, substitution: Substitution, mode: _Mode) -> Iterator[_Insertion]:
         text, role = self._text(substitution), _ROLES.get(substitution.opener, b"")
         line = self._line(substitution.start)
-        if mode == "chained" and any(f.start < substitution.start < f.end for f in self._tested):
+        if mode == "chained" and any(
+            f.start < substitution.start < f.end for f in self._tested_functions
+        ):
             mode = "report"  # Only bash can tell whether this call of the function is tested.
         if text.strip() and (role or mode != "ignore") and not _reads_statuses(text):
             self.needs_supervisor = True
@@ -305,7 +316,8 @@ class _Rewriter:
         if substitution.opener == b"`":
             yield from self._backquotes(substitution, inner_mode, line)
             return
-        yield from self._file_contents(pipelines := parse(substitution.tokens), mode)
+        pipelines = parse(substitution.tokens)
+        yield from self._file_contents(pipelines, mode)
         for document in self._scanner.documents:
             if substitution.start <= document.word.start < substitution.end:
                 self._after_documents.append((document.word.start, substitution.end))
@@ -343,13 +355,15 @@ class _Rewriter:
     def _indirect_greps(self, pipelines: list[Pipeline], mode: _Mode) -> Iterator[_Insertion]:
         """Keep `xargs` and `find` from failing because the `grep` that they run found nothing."""
         for pipeline in pipelines:
-            is_asked = pipeline.is_tested or pipeline.is_chained or self._is_handled(pipeline)
-            for command in pipeline.commands if mode == "report" and not is_asked else ():
+            is_status_used = pipeline.is_tested or pipeline.is_chained or self._is_handled(pipeline)
+            if mode != "report" or is_status_used:
+                continue
+            for command in pipeline.commands:
                 if match := _BEFORE_GREP.match(self._script, command.start, command.end):
                     yield match.end(), b'${_ds_allow_1+"${_ds_allow_1[@]}"} '
 
     def _is_condition(self, command: Command) -> bool:
-        """Whether status 1 means "no" before `&&`, as in `$paired && echo -p`."""
+        """Return whether status 1 means "no" before `&&`, as in `$paired && echo -p`."""
         if function := self._functions.get(command.name):
             inner = (b" ".join(w.text for w in c.arguments) for c in walk(function.body))
             if not {b"return 1", b"false"}.isdisjoint(inner):
@@ -357,7 +371,7 @@ class _Rewriter:
         return self._may_answer(command) or _BOOLEAN.fullmatch(self._text(command)) is not None
 
     def _ends_with_answer(self, body: list[Pipeline], depth: int = 0) -> bool:
-        """Whether status 1 may be the answer of a job's last command, and so no failure."""
+        """Return whether a job's last command may give status 1 as an answer, not a failure."""
         chain = [*body[-1:], *takewhile(lambda each: each.is_chained, reversed(body[:-1]))]
         for pipeline in chain:
             for command in pipeline.commands:
@@ -370,7 +384,10 @@ class _Rewriter:
         return False
 
     def _may_answer(self, command: Command, calling: frozenset[bytes] = frozenset()) -> bool:
-        """Whether its status 1 is no failure. A failure inside a compound has another status."""
+        """Return whether a command's status 1 means "no", as `grep`'s does, and is no failure.
+
+        A failure inside a compound command has another status.
+        """
         if command.name in self._functions.keys() - calling:
             return self._may_answer(self._functions[command.name], calling | {command.name})
         if not command.body:
@@ -383,7 +400,7 @@ class _Rewriter:
         return any(self._may_answer(each, calling) for each in inner if not each.body)
 
     def _can_await(self, pipeline: Pipeline) -> bool:
-        """Whether it has a `>(...)` that the next command should wait for."""
+        """Return whether the pipeline has a `>(...)` that the next command should wait for."""
         commands = [command for command in pipeline.commands if command.name != b"exec"]
         if not any(s.opener == b">(" for command in commands for s in command.substitutions):
             return False
@@ -391,12 +408,12 @@ class _Rewriter:
         return not re.match(rb"(?:[^&]|&&|[<>]&|&>)*?\$\{?!(?!\w)", self._script[pipeline.end :])
 
     def _may_write_output(self, job: Pipeline) -> bool:
+        """Return whether a background job may write to one of the script's outputs."""
         commands = list(walk([job]))
         if self._mentions_output(self._text(job), self._output_names):
             return True
-        commands += [
-            c for j in commands if (f := self._functions.get(j.name)) for c in walk(f.body)
-        ]
+        called = [self._functions[each.name] for each in commands if each.name in self._functions]
+        commands += [command for function in called for command in walk(function.body)]
         targets = [t.text for c in commands for op, t in c.redirections if op.text.endswith(b">")]
         is_relative = any(
             not re.match(rb"""["']?(/|\$\{?(tmp|TMPDIR|HOME)\b)""", t) for t in targets
@@ -404,8 +421,8 @@ class _Rewriter:
         return is_relative and self._works_in_output
 
     @cached_property
-    def _tested(self) -> set[Command]:
-        """The functions that are somewhere called under `if` or `||`, directly or not."""
+    def _tested_functions(self) -> set[Command]:
+        """Return the functions that are somewhere called under `if` or `||`, directly or not."""
         pipelines = [*self._pipelines, *(p for command in self._commands for p in command.body)]
         unvisited = [pipeline for pipeline in pipelines if pipeline.is_tested]
         found: set[Command] = set()
@@ -418,7 +435,7 @@ class _Rewriter:
 
     @cached_property
     def _handles_any_job(self) -> bool:
-        """Whether the script deals with failed jobs itself, as in `wait -n || failed=1`."""
+        """Return whether the script handles failed jobs itself, as in `wait -n || failed=1`."""
         pipelines = [*self._pipelines, *(p for command in self._commands for p in command.body)]
         return any(
             self._text(pipeline).startswith(b"wait -n")
@@ -428,20 +445,23 @@ class _Rewriter:
 
     @cached_property
     def _works_in_output(self) -> bool:
+        """Return whether the script's working directory may be one of its outputs."""
         moves = (self._text(c) for c in self._commands if c.name in (b"cd", b"pushd"))
         names = self._output_names
         return len(self._outputs) > 1 or any(self._mentions_output(move, names) for move in moves)
 
     @cached_property
     def _output_names(self) -> set[bytes]:
-        """The variables and functions that lead to an output's path."""
+        """Return the names of the variables and functions that lead to an output's path."""
         definitions = [(name, self._text(function)) for name, function in self._functions.items()]
         words = (word.text for command in self._commands for word in command.words)
         definitions += [(match[1], word) for word in words if (match := ASSIGNMENT.match(word))]
         names: set[bytes] = set()
-        while more := {n for n, text in definitions if self._mentions_output(text, names)} - names:
-            names |= more
-        return names
+        while True:
+            found = {name for name, text in definitions if self._mentions_output(text, names)}
+            if found <= names:
+                return names
+            names |= found
 
     def _mentions_output(self, text: bytes, names: set[bytes]) -> bool:
         variables = re.findall(rb"\$\{?(\w+)", text)
@@ -452,16 +472,16 @@ class _Rewriter:
         return self._script[part.start : part.end]
 
     def _line(self, offset: int) -> int:
-        """Count from the last offset asked for, which is usually near."""
-        low, high = sorted((self._counted, offset))
+        """Return an offset's line number, counting from the last offset, which is usually near."""
+        low, high = sorted((self._last_offset, offset))
         lines = self._script.count(b"\n", low, high)
-        self._lines_before += lines if offset > self._counted else -lines
-        self._counted = offset
+        self._lines_before += lines if offset > self._last_offset else -lines
+        self._last_offset = offset
         return self.first_line + self._lines_before
 
 
 def _needs_answers(pipeline: Pipeline, mode: _Mode) -> bool:
-    """Whether the traps would be unable to tell which commands it has."""
+    """Return whether the traps must be told which of the pipeline's commands may answer "no"."""
     first = pipeline.commands[0]
     if first.name in (b"exit", b"return"):
         return first.name == b"exit" and len(first.arguments) > 1
@@ -469,7 +489,7 @@ def _needs_answers(pipeline: Pipeline, mode: _Mode) -> bool:
 
 
 def _evaluated_code(pipeline: Pipeline) -> bytes:
-    """Return a word, on one line, that expands to the code of the `eval` that starts it, if any.
+    """Return a one-line word that expands to the code of a pipeline's leading `eval`, if any.
 
     Code that a program prints, as in `eval "$(conda shell.bash hook)"`, is left out. A subshell
     keeps the errors and side effects of this extra expansion from the script.
@@ -487,7 +507,7 @@ def _catches_sigpipe(command: Command) -> bool:
 
 
 def _reads_statuses(commands: bytes) -> bool:
-    """Whether they start by reading PIPESTATUS or `$_`, which a command before them would reset."""
+    """Return whether commands start by reading PIPESTATUS or `$_`, which an insertion resets."""
     return bool(re.match(rb"[^|;&\n'\\]*?\$\{?(PIPESTATUS|_\b)", commands))
 
 

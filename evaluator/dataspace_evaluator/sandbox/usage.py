@@ -1,4 +1,4 @@
-"""Measuring scripts while they run. One thread samples their use, and another the disk's room."""
+"""Measuring scripts as they run. One thread samples their usage, and another free disk space."""
 
 import math
 import os
@@ -11,80 +11,89 @@ from importlib import import_module
 from ..core import platform
 from ..storage.sources.filesystems import may_have_quota
 
-_TICK = 0.1
-_MAX_INTERVAL = 2.0
-_SHARE_OF_TIME, _SHARE_FOR_ALL = 0.02, 0.1
-_NO_ROOM = 256 << 10
-_NO_ROOM_FOR_ROOT = 32 << 20
-"""Root may use the blocks that are kept from others, but ext4 calls 16 MiB free that nobody can."""
-_LITTLE_ROOM, _FEW_INODES = 1 << 30, 20_000
-_FASTEST_FILL, _FASTEST_CREATION = 8 << 30, 200_000
-"""Bytes and files in a second. The disk is looked at again before this pace could fill it."""
-_MIN_PAUSE = 0.0002
+_TICK_SECONDS = 0.1
+_MAX_INTERVAL_SECONDS = 2.0
+_CPU_SHARE_PER_EXEC, _CPU_SHARE_IN_ALL = 0.02, 0.1
+_FULL_DISK_BYTES = 256 << 10
+_UNUSABLE_BYTES = 32 << 20
+"""Root may use the reserved blocks, but ext4 counts as free 16 MiB that nobody can use."""
+_LOW_DISK_BYTES, _FEW_INODES = 1 << 30, 20_000
+_MAX_BYTES_PER_SECOND, _MAX_FILES_PER_SECOND = 8 << 30, 200_000
+"""The disk is checked again before a script that writes this fast could fill it."""
+_MIN_PAUSE_SECONDS = 0.0002
 
 
 class UsageMonitor:
-    """The peaks of one exec."""
+    """Records the peak memory and disk of one exec, and whether the disk filled up meanwhile."""
 
     def __init__(self, root: bytes) -> None:
         self.mem = self.disk = 0
-        self.saw_full_disk = self.saw_little_room = False
+        self.saw_full_disk = self.saw_low_disk = False
         self.find_process: Callable[[], int | None] = lambda: None
-        """The ancestor of the script's processes."""
+        """Returns the id of the ancestor of the script's processes, if that is known."""
         self.on_sample: Callable[[dict[int, int]], None] = lambda _: None
-        """Is told the resident memory of each of them, by id."""
+        """Is called with the resident bytes of each of the script's processes, by id."""
         self._root = root
         self._started = time.monotonic()
-        self._last_room: tuple[float, float, float] = self._started, 0, 0
-        """When the disk was last seen, its room, and the bytes that it was losing in a second."""
-        self._memory_due, self._disk_due = self._started + _TICK, self._started + 1
+        self._last_check: tuple[float, float, float] = self._started, 0, 0
+        """The time of the last check, the free bytes then, and the bytes lost per second."""
+        self._memory_due, self._disk_due = self._started + _TICK_SECONDS, self._started + 1
 
-    def sample(self, share_of_time: float) -> None:
+    def sample(self, cpu_share: float) -> None:
+        """Measure whatever is due, using at most this share of one core on average."""
         if time.monotonic() >= self._memory_due:
-            import_module("psutil")  # Counted as the first sample's cost, it would delay the next.
-            self._memory_due = self._timed(self._sample_memory, share_of_time)
+            # If this import counted as the first sample's cost, it would delay the next sample.
+            import_module("psutil")
+            self._memory_due = self._timed(self._sample_memory, cpu_share)
         if time.monotonic() >= self._disk_due:
-            self._disk_due = self._timed(self._sample_disk, share_of_time)
+            self._disk_due = self._timed(self._sample_disk, cpu_share)
 
-    def check_room(self) -> float:
-        """Return the seconds until the disk should be looked at again."""
+    def check_free_space(self) -> float:
+        """Note whether the disk is full or low, and return the seconds until the next check."""
         try:
             # The exec's own directory may not have been made yet.
             disk = os.statvfs(os.path.dirname(self._root))
         except OSError:
-            return _TICK
-        room = disk.f_bavail * disk.f_frsize if disk.f_blocks else math.inf
-        if not os.geteuid():
-            room = max(room, disk.f_bfree * disk.f_frsize - _NO_ROOM_FOR_ROOT)
+            return _TICK_SECONDS
+        free = disk.f_bavail * disk.f_frsize if disk.f_blocks else math.inf
+        if os.geteuid() == 0:
+            free = max(free, disk.f_bfree * disk.f_frsize - _UNUSABLE_BYTES)
         inodes = disk.f_favail if disk.f_files else math.inf
-        self.saw_full_disk |= room < _NO_ROOM or not inodes or self._missed_full_disk(room)
-        self.saw_little_room |= room < _LITTLE_ROOM or inodes < _FEW_INODES
+        self.saw_full_disk |= free < _FULL_DISK_BYTES or not inodes or self._missed_full_disk(free)
+        self.saw_low_disk |= free < _LOW_DISK_BYTES or inodes < _FEW_INODES
         if self.saw_full_disk:
-            return _TICK
-        return max(min(room / _FASTEST_FILL, inodes / _FASTEST_CREATION, _TICK), _MIN_PAUSE)
+            return _TICK_SECONDS
+        return max(
+            min(free / _MAX_BYTES_PER_SECOND, inodes / _MAX_FILES_PER_SECOND, _TICK_SECONDS),
+            _MIN_PAUSE_SECONDS,
+        )
 
     def may_have_quota(self) -> bool:
         return may_have_quota(os.path.dirname(self._root))
 
-    def _missed_full_disk(self, room: float) -> bool:
-        """Whether room was freed during a late sample, after it was due to run out."""
-        now, (then, earlier_room, pace) = time.monotonic(), self._last_room
-        if room >= _LITTLE_ROOM:
-            self._last_room = now, 0, 0
+    def _missed_full_disk(self, free: float) -> bool:
+        """Return whether the disk probably filled up and was freed again between two checks."""
+        now, (then, earlier_free, fill_rate) = time.monotonic(), self._last_check
+        if free >= _LOW_DISK_BYTES:
+            self._last_check = now, 0, 0
             return False
-        elapsed = max(now - then, _MIN_PAUSE)
-        self._last_room = now, room, min((earlier_room - room) / elapsed, _FASTEST_FILL)
-        return room > earlier_room and pace * elapsed > earlier_room
+        elapsed = max(now - then, _MIN_PAUSE_SECONDS)
+        self._last_check = now, free, min((earlier_free - free) / elapsed, _MAX_BYTES_PER_SECOND)
+        return free > earlier_free and fill_rate * elapsed > earlier_free
 
-    def _timed(self, sample: Callable[[], None], share_of_time: float) -> float:
-        """Returns when it is next due: less often as the script ages, or if it is costly."""
+    def _timed(self, sample: Callable[[], None], cpu_share: float) -> float:
+        """Take a sample, and return when the next is due.
+
+        Samples become rarer as the script ages, and when they are costly.
+        """
         start = time.thread_time()
         sample()
         now, cost = time.monotonic(), time.thread_time() - start
-        return now + max(min((now - self._started) / 10, _MAX_INTERVAL), cost / share_of_time)
+        return now + max(min((now - self._started) / 10, _MAX_INTERVAL_SECONDS), cost / cpu_share)
 
     def _sample_memory(self) -> None:
-        sizes = _memory_below(pid) if (pid := self.find_process()) else {}
+        pid = self.find_process()
+        sizes = _memory_of_process_tree(pid) if pid else {}
         self.mem = max(self.mem, sum(private for _, private in sizes.values()))
         self.on_sample({id: resident for id, (resident, _) in sizes.items()})
 
@@ -97,12 +106,12 @@ class UsageMonitor:
         self.disk = max(self.disk, blocks * 512)
 
 
-def _memory_below(pid: int) -> dict[int, tuple[int, int]]:
-    """For each process, all its resident memory and the part that no file backs."""
+def _memory_of_process_tree(pid: int) -> dict[int, tuple[int, int]]:
+    """Return the resident and the private bytes of a process and each descendant, by id."""
     import psutil
 
     sizes = {}
-    with suppress(psutil.Error):
+    with suppress(psutil.Error):  # A process may exit at any moment.
         ancestor = psutil.Process(pid)
         for process in (ancestor, *ancestor.children(recursive=True)):
             with suppress(psutil.Error):
@@ -112,37 +121,40 @@ def _memory_below(pid: int) -> dict[int, tuple[int, int]]:
 
 
 class UsageSampler:
+    """Runs the two threads that update the monitors of all of a run's execs."""
+
     def __init__(self) -> None:
-        self._sampler: set[UsageMonitor] = set()
+        self._monitors: set[UsageMonitor] = set()
         self._closed = threading.Event()
-        threading.Thread(target=self._sample, name="gauges", daemon=True).start()
-        self._is_room_short = threading.Event()
-        threading.Thread(target=self._check_room, name="disk", daemon=True).start()
+        threading.Thread(target=self._sample, name="usage", daemon=True).start()
+        self._is_disk_low = threading.Event()
+        threading.Thread(target=self._watch_free_space, name="disk", daemon=True).start()
 
     @contextmanager
     def watching(self, root: bytes) -> Iterator[UsageMonitor]:
+        """Yield a monitor for the sandbox at `root`, and update it until the block ends."""
         monitor = UsageMonitor(root)
-        self._sampler.add(monitor)
-        if monitor.check_room() < _TICK:
-            self._is_room_short.set()
+        self._monitors.add(monitor)
+        if monitor.check_free_space() < _TICK_SECONDS:
+            self._is_disk_low.set()
         try:
             yield monitor
         finally:
-            self._sampler.remove(monitor)
-            monitor.check_room()
+            self._monitors.remove(monitor)
+            monitor.check_free_space()
 
     def close(self) -> None:
         self._closed.set()
 
-    def _check_room(self) -> None:
-        """Look more often as the disk fills, since a program that fills it may clear up at once."""
+    def _watch_free_space(self) -> None:
+        """Check more often as the disk fills, since whatever fills it may clean up at once."""
         while not self._closed.is_set():
-            self._is_room_short.clear()
-            pauses = [monitor.check_room() for monitor in list(self._sampler)]
-            self._is_room_short.wait(min(pauses, default=_TICK))
+            self._is_disk_low.clear()
+            pauses = [monitor.check_free_space() for monitor in list(self._monitors)]
+            self._is_disk_low.wait(min(pauses, default=_TICK_SECONDS))
 
     def _sample(self) -> None:
-        while not self._closed.wait(_TICK):
-            sampler = list(self._sampler)
-            for monitor in sampler:
-                monitor.sample(min(_SHARE_OF_TIME, _SHARE_FOR_ALL / len(sampler)))
+        while not self._closed.wait(_TICK_SECONDS):
+            monitors = list(self._monitors)
+            for monitor in monitors:
+                monitor.sample(min(_CPU_SHARE_PER_EXEC, _CPU_SHARE_IN_ALL / len(monitors)))

@@ -1,12 +1,15 @@
-"""The directory that a script works in and passes on.
+"""The workspace, a directory that a script works in and passes on to the next.
 
-A file that the script leaves alone is known by its stamp, and is not read again. The directory
-is kept for the exec that takes it next, so a chain of commands copies its inputs once.
+A file that the script leaves alone is recognised by its stamp (inode, size and times), and is not
+read again. The directory is kept for the exec that takes it next, so a chain of commands copies its
+inputs once.
 
-A dir cannot hold links, so they are listed in a file of it, and made again for the next script.
+A dir cannot hold symbolic links, so they are listed in one of its files, and made again for the
+next script.
 """
 
 import io
+import logging
 import mmap
 import os
 import re
@@ -31,44 +34,53 @@ from ..storage.streams import hashed
 from . import file_attributes
 from .file_attributes import Attributes
 from .scratch import remove_tree
-from .zero_copy import LENT_MODE
+from .zero_copy import LINKED_MODE
+
+log = logging.getLogger(__name__)
 
 LINKS = b".dataspace-links"
-"""Each link's path and target, with a NUL after each."""
+"""The file that lists each symbolic link's path and target, with a NUL after each."""
+PATH_VARIABLE = b"REANA_WORKSPACE"
+"""The variable that holds the workspace's path. Converted workflows expect this name."""
 
 _MAX_KEPT = 4
-_MAX_LINKS_SIZE = 64 << 20
+_MAX_LINKS_BYTES = 64 << 20
 _INPUT_AGE_NANOSECONDS = 2 * 10**9
 """Inputs are older than what a command writes, even to a tool that compares whole seconds."""
 
 _Stamp = tuple[int, int, int, int]
 _Key = tuple[Digest, PackedAttributes | None]
 _Write = Callable[[File, bytes, int | None], int | None]
-"""Writes a file at a path, or lends it if it is given a time. Returns a lent file's inode."""
+"""Writes a file at a path. Given a time, it may link the file instead, and returns its inode."""
 
 
 class _Listing(Struct):
+    """The entries of a directory tree, by type."""
+
     files: dict[bytes, os.stat_result] = {}
     links: dict[bytes, bytes] = {}
     directories: list[bytes] = []
     others: list[bytes] = []
     statuses: dict[bytes, os.stat_result] = {}
-    """Those of the entries that carry over, whatever their type."""
+    """The status of each entry that is passed on, whatever its type."""
 
     def stamps(self) -> dict[bytes, _Stamp]:
         return {path: _stamp(status) for path, status in self.files.items()}
 
 
 class WorkspaceCache:
-    """The directories that one run's scripts have left, by what is in them."""
+    """Keeps the workspaces that one run's scripts have left, by their contents."""
 
     def __init__(self, new_path: Callable[[], bytes]) -> None:
         self._new_path = new_path
         self._kept: dict[_Key, tuple[bytes, dict[bytes, _Stamp], list[bytes]]] = {}
 
     @cached_property
-    def has_true_stamps(self) -> bool:
-        """On tmpfs, for one, a write through a memory map can leave a file's times as they were."""
+    def has_reliable_stamps(self) -> bool:
+        """Return whether every write changes a file's stamp on this file system.
+
+        On tmpfs, for one, a write through a memory map can leave a file's times as they were.
+        """
         with open(self._new_path(), "x+b", buffering=0) as probe:
             probe.write(b"0")
             os.utime(probe.fileno(), (0, 0))
@@ -77,23 +89,28 @@ class WorkspaceCache:
             return bool(os.fstat(probe.fileno()).st_mtime)
 
     def keep(self, key: _Key, path: bytes, listing: _Listing) -> None:
-        with suppress(OSError):
-            os.rename(path, place := self._new_path())
-            entry = place, listing.stamps(), sorted(listing.directories)
-            self._kept.setdefault(key, entry)
+        """Move a workspace into the cache, and evict the oldest ones."""
+        kept_path = self._new_path()
+        os.rename(path, kept_path)
+        self._kept.setdefault(key, (kept_path, listing.stamps(), sorted(listing.directories)))
         for old in list(self._kept)[:-_MAX_KEPT]:
             if evicted := self._kept.pop(old, None):
                 remove_tree(evicted[0])
 
     def take(self, key: _Key, path: bytes) -> dict[bytes, _Stamp]:
-        """Move it to `path`, unless it has been touched since. Returns the files that are there."""
+        """Move a cached workspace to `path`, and return the stamps of its files.
+
+        Return no stamps if there is no such workspace, or if it has changed since it was kept.
+        """
         if entry := self._kept.pop(key, None):
-            found = _list(place := entry[0])
+            kept_path, stamps, directories = entry
+            found = _list(kept_path)
             is_plain = not (found.links or found.others)
-            if is_plain and (place, found.stamps(), sorted(found.directories)) == entry:
-                os.rename(place, path)
-                return entry[1]
-            remove_tree(place)
+            if is_plain and found.stamps() == stamps and sorted(found.directories) == directories:
+                os.rename(kept_path, path)
+                return stamps
+            log.debug("a cached workspace has changed, so it is written again")
+            remove_tree(kept_path)
         return {}
 
 
@@ -106,22 +123,22 @@ class Workspace:
         assert spec.workspace is not None
         self.roots = [os.fsencode(name) for name in spec.roots]
         """The directories of the workspace that the script also finds at `/NAME`."""
-        self._given = spec.workspace
+        self._input = spec.workspace
         self._packed = spec.attributes
         self._workdir = os.fsencode(spec.workdir)
         self._path = path
         self._blobs = blobs
         self._workspace_cache = workspace_cache
         self._stamps: dict[bytes, _Stamp] = {}
-        self._lent: dict[bytes, int] = {}
-        """Inodes, of files that are only in an overlay while the script runs."""
+        self._linked_inodes: dict[bytes, int] = {}
+        """The inodes of the files that are only in an overlay while the script runs."""
 
     def variables(self, visible_path: bytes) -> dict[bytes, bytes]:
         """Return the variables of a script that sees the workspace at this path."""
-        return {b"REANA_WORKSPACE": visible_path}
+        return {PATH_VARIABLE: visible_path}
 
     def rewrite_roots(self, text: bytes) -> bytes:
-        """Replace each `/NAME` in a script by the root's real path, for lack of mounts."""
+        """Replace each `/NAME` in a script by the root's real path, if it cannot be mounted."""
         if not self.roots:
             return text
         names = b"|".join(map(re.escape, self.roots))
@@ -130,29 +147,32 @@ class Workspace:
     def lay_out(self, write: _Write) -> None:
         """Make the workspace as the last command left it, with its roots and working directory."""
         needed = [path for path in (*self.roots, self._workdir) if path]
-        given, links = transfer.without_remote_files(self._blobs, self._given), self._links()
+        given, links = transfer.without_remote_files(self._blobs, self._input), self._links()
         assert isinstance(given, Dir)
         self._stamps = self._workspace_cache.take((given.identity, self._packed), self._path)
         os.makedirs(self._path, exist_ok=True)
         files = {p: f for p, f in given.files.items() if p != LINKS and not _is_under(p, links)}
-        self._known = {_normal(path): file for path, file in files.items()}
+        self._known = {_normalized(path): file for path, file in files.items()}
         now = self._read_clock()
-        self._wanted = self._attributes(given, now)
+        self._expected = self._attributes(given, now)
         hard_links = {
             path: each.linked_to
-            for path, each in self._wanted.items()
+            for path, each in self._expected.items()
             if path in self._known and self._known[path] == self._known.get(each.linked_to)
         }
         originals = set(hard_links.values())
 
         def write_one(file: File, path: bytes, _: int) -> None:
-            wanted = self._wanted[name := path[len(self._path) + 1 :]]
-            may_lend = stat.S_IMODE(wanted.mode) == LENT_MODE and name not in originals
-            if inode := write(file, path, wanted.mtime if may_lend else None):
-                self._lent[name] = inode
+            name = path[len(self._path) + 1 :]
+            expected = self._expected[name]
+            may_link = stat.S_IMODE(expected.mode) == LINKED_MODE and name not in originals
+            if inode := write(file, path, expected.mtime if may_link else None):
+                self._linked_inodes[name] = inode
 
         absent = {p: f for p, f in files.items() if p not in self._stamps and p not in hard_links}
-        pipes = [_normal(path) for path, each in self._wanted.items() if stat.S_ISFIFO(each.mode)]
+        pipes = [
+            _normalized(path) for path, each in self._expected.items() if stat.S_ISFIFO(each.mode)
+        ]
         # Nothing is made through a link, which could lead a write or a mount elsewhere.
         specials = [p for p in (*hard_links, *pipes, *links) if not _is_under(dirname(p), links)]
         empty = [path for path in (*given.empty, *map(dirname, specials), *needed) if path]
@@ -168,9 +188,10 @@ class Workspace:
                 else:
                     os.mkfifo(self._at(path))
         self._apply_attributes(now)
-        self._let_clock_pass(now)
+        self._wait_for_next_tick(now)
 
     def collect(self, resolve: Resolver) -> Dir:
+        """Store what the script left in the workspace, and return it as a dir."""
         if os.path.islink(self._path) or not os.path.isdir(self._path):
             raise ExecError("the script removed its workspace")
         found, files = _list(self._path), {}
@@ -191,26 +212,34 @@ class Workspace:
         executable = {path for path, s in found.files.items() if s.st_mode & stat.S_IXUSR}
         if found.links:
             self._add_links(found.links, resolve, files, executable)
-        self._found, self._left = found, Dir(files, executable, found.directories)
+        self._listing, self._output = found, Dir(files, executable, found.directories)
         left = file_attributes.observe(
-            found.statuses, self._wanted, self._started, self._read_clock()
+            found.statuses, self._expected, self._started, self._read_clock()
         )
-        self._left.attributes = file_attributes.pack(left)
-        return self._left
+        self._output.attributes = file_attributes.pack(left)
+        return self._output
 
-    def shelve(self) -> None:
-        """Once nothing else needs it. No name of a blob may stay, as a script could write."""
-        found = self._found
-        lent = [p for p, status in found.files.items() if self._lent.get(p) == status.st_ino]
-        with suppress(OSError):
-            for path in (*lent, *found.links):
+    def keep_for_reuse(self) -> None:
+        """Move the collected workspace into the cache.
+
+        Links to the store's blobs are removed first, since the next script could write through
+        them.
+        """
+        found = self._listing
+        linked = [
+            p for p, status in found.files.items() if self._linked_inodes.get(p) == status.st_ino
+        ]
+        try:
+            for path in (*linked, *found.links):
                 os.unlink(self._path + b"/" + path)
                 found.files.pop(path, None)
             # A file may have another name outside the workspace, through which it could change.
             if all(status.st_nlink == 1 for status in found.files.values()):
                 self._workspace_cache.keep(
-                    (self._left.identity, self._left.attributes), self._path, found
+                    (self._output.identity, self._output.attributes), self._path, found
                 )
+        except OSError as error:
+            log.debug("cannot keep a workspace for the next exec: %s", error)
 
     def _at(self, path: bytes) -> bytes:
         return self._path + b"/" + path
@@ -224,37 +253,38 @@ class Workspace:
         """Return the recorded attributes, and those of an input for each file that has none."""
         packed, time = self._packed, now - _INPUT_AGE_NANOSECONDS
         recorded = file_attributes.before_now(file_attributes.unpack(packed), now) if packed else {}
-        executable = set(map(_normal, given.executable))
+        executable = set(map(_normalized, given.executable))
         plain, program = (Attributes(stat.S_IFREG | mode, time) for mode in (0o644, 0o755))
         return {path: program if path in executable else plain for path in self._known} | recorded
 
     def _apply_attributes(self, now: int) -> None:
         """Set the mode and time of everything that has been laid out, and note files' stamps."""
         directory = Attributes(stat.S_IFDIR | 0o755, now - _INPUT_AGE_NANOSECONDS)
-        # Going by what is there, and upwards, follows no link and closes no directory too soon.
+        # A listing follows no link, and in reverse no directory is locked before its entries.
         for name, status in reversed(_list(self._path).statuses.items()):
-            path, wanted = self._at(name), self._wanted.setdefault(name, directory)
-            if status.st_mode != wanted.mode and not stat.S_ISLNK(status.st_mode):
-                os.chmod(path, stat.S_IMODE(wanted.mode))
-            if (status.st_mode, status.st_mtime_ns) != (wanted.mode, wanted.mtime):
-                os.utime(path, ns=(wanted.mtime, wanted.mtime), follow_symlinks=False)
+            path, expected = self._at(name), self._expected.setdefault(name, directory)
+            if status.st_mode != expected.mode and not stat.S_ISLNK(status.st_mode):
+                os.chmod(path, stat.S_IMODE(expected.mode))
+            if (status.st_mode, status.st_mtime_ns) != (expected.mode, expected.mtime):
+                os.utime(path, ns=(expected.mtime, expected.mtime), follow_symlinks=False)
                 status = os.lstat(path)
             if name in self._known:
                 self._stamps[name] = _stamp(status)
 
     def _is_untouched(self, path: bytes, status: os.stat_result) -> bool:
         if self._stamps.get(path) != _stamp(status):
-            return self._lent.get(path) == status.st_ino
-        if self._workspace_cache.has_true_stamps:
+            return self._linked_inodes.get(path) == status.st_ino
+        if self._workspace_cache.has_reliable_stamps:
             return True
         with open(self._path + b"/" + path, "rb", buffering=0) as stream:
             return hashed(stream).has_bytes_of(self._known[path])
 
     def _links(self) -> dict[bytes, bytes]:
-        if not (listed := self._given.files.get(LINKS)):
+        """Return the targets of the symbolic links that the input lists, by path."""
+        if not (listed := self._input.files.get(LINKS)):
             return {}
         text = io.BytesIO()
-        if listed.size <= _MAX_LINKS_SIZE:
+        if listed.size <= _MAX_LINKS_BYTES:
             transfer.copy_file(self._blobs, listed, text.write)
         words = text.getvalue().split(b"\0")[:-1]
         if not words or len(words) % 2 or not all(words):
@@ -262,7 +292,7 @@ class Workspace:
                 f"the workspace's `{LINKS.decode()}` is not a list of links", "remove it"
             )
         pairs = zip(words[::2], words[1::2], strict=True)
-        return {_normal(path): target for path, target in pairs}
+        return {_normalized(path): target for path, target in pairs}
 
     def _add_links(
         self,
@@ -271,25 +301,36 @@ class Workspace:
         files: dict[bytes, File],
         executable: set[bytes],
     ) -> None:
-        """One that leads into the workspace is also there as its target, for other readers."""
+        """Add the list of symbolic links to `files`.
+
+        A link that leads into the workspace is also added as a copy of its target, for readers that
+        do not know the list.
+        """
         listed, inside = [], self._path + b"/"
         real = sorted(files)
         for path, target in sorted(links.items()):
             if (target + b"/").startswith(inside):  # The next script on this host has another path.
                 target = os.path.relpath(target, os.path.dirname(inside + path))
             listed += [path, target]
-            with suppress(OSError):
-                if not (reached := resolve(inside + path)).startswith(inside):
+            with suppress(OSError):  # A dangling link is only listed.
+                reached = resolve(inside + path)
+                if not reached.startswith(inside):
                     continue
                 name = reached.removeprefix(inside)
                 within = slice(bisect_left(real, name + b"/"), bisect_left(real, name + b"0"))
-                for original in [name] if name in files else real[within]:
-                    files[copy := path + original[len(name) :]] = files[original]
-                    executable.update([copy] * (original in executable))
+                originals = [name] if name in files else real[within]
+                for original in originals:
+                    copy = path + original[len(name) :]
+                    files[copy] = files[original]
+                    if original in executable:
+                        executable.add(copy)
         files[LINKS] = self._blobs.put(io.BytesIO(b"\0".join([*listed, b""])))
 
-    def _let_clock_pass(self, now: int) -> None:
-        """A write in the same tick of the file system's clock could leave a stamp as it is."""
+    def _wait_for_next_tick(self, now: int) -> None:
+        """Wait for the file system's clock to advance, or else discard the stamps.
+
+        A write in the same tick could leave a stamp as it is.
+        """
         latest = max([now, *(stamp[2] for stamp in self._stamps.values())])
         for _ in range(20):
             self._started = self._read_clock()
@@ -299,7 +340,7 @@ class Workspace:
         self._stamps = {}
 
 
-def _normal(path: bytes) -> bytes:
+def _normalized(path: bytes) -> bytes:
     return b"/".join(path_segments(path))
 
 
@@ -308,14 +349,14 @@ def _stamp(status: os.stat_result) -> _Stamp:
 
 
 def _is_under(path: bytes, links: dict[bytes, bytes]) -> bool:
-    """Or is one of them."""
+    """Return whether a path is one of the links, or is below one."""
     while links and path and path not in links:
         path = path.rpartition(b"/")[0]
     return bool(links and path)
 
 
 def _list(root: bytes) -> _Listing:
-    """List a tree, parents first. What its owner may not read is listed, and then made readable."""
+    """List a tree, parents first. An entry that its owner cannot read is then made readable."""
     found, waiting = _Listing(), [b""]
     for prefix in waiting:
         with os.scandir(root + b"/" + prefix) as entries:

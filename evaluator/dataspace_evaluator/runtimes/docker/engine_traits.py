@@ -7,13 +7,15 @@ from msgspec import Struct
 
 
 class EngineTraits(Struct, frozen=True):
+    """The features of an engine that change how a container has to be created."""
+
     is_podman: bool
     is_rootless: bool
     remaps_users: bool
-    """Whether it gives containers a user namespace of their own, as with `--userns-remap`."""
+    """True if the engine gives containers their own user namespace, as with `--userns-remap`."""
     uses_selinux: bool
     accounts_memory: bool
-    """Whether a container gets its own control group, which limits and counts its memory."""
+    """True if a container gets its own control group, which limits and counts its memory."""
 
     @classmethod
     def of(cls, info: dict[str, Any]) -> Self:
@@ -32,17 +34,17 @@ class EngineTraits(Struct, frozen=True):
 
     @property
     def user(self) -> str:
-        """The ids that this process's user has inside a container."""
+        """Return the ids that this process's user has inside a container."""
         return "0:0" if self.is_rootless else f"{os.geteuid()}:{os.getegid()}"
 
     @property
     def userns_mode(self) -> str | None:
-        """The mode that turns off any further mapping of ids, so that `user` holds."""
+        """Return the mode that turns off any further mapping of ids, so that `user` is right."""
         return "host" if self.is_rootless or self.remaps_users else None
 
     @property
     def mounts_overlays(self) -> bool:
-        """Whether an overlay volume works as a plain directory does.
+        """Return whether an overlay volume works as a plain directory does.
 
         Podman drops a volume's options. A rootless engine cannot mark a directory as replaced.
         SELinux would deny the files of the lower layer, which are the store's own.

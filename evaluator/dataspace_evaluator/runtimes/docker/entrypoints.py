@@ -1,8 +1,9 @@
 """Giving a script the environment that its image's `ENTRYPOINT` sets up.
 
-Some entrypoints activate an environment and then run their arguments, as micromamba's does. Others
-are tools, and must not be run. One of the first kind is asked to print its variables and is not
-left to start the script, so it can neither skip the script nor change its directory.
+Some entrypoints are wrappers, which activate an environment and then run their arguments, as
+micromamba's does. Others are tools, and must not be run. A wrapper is only asked to print its
+variables, and does not start the script, so it can neither skip the script nor change its
+directory.
 """
 
 import posixpath
@@ -24,7 +25,7 @@ for _ds_word in {words}; do
 done 2>/dev/null
 """
 # The variables come between two NULs, since a wrapper may print a banner or leave a daemon behind.
-_TAKE_VARIABLES = r"""if ((${#_ds_wrapper[@]})); then
+_IMPORT_VARIABLES = r"""if ((${#_ds_wrapper[@]})); then
     if { read -r -d '' _ds_text && read -r -d '' _ds_text; } < <(
         "${_ds_wrapper[@]}" /bin/bash -pc 'printf "\0%s\0" "$(export -p)"' 2>&1 </dev/null
     ); then
@@ -40,13 +41,13 @@ def activation(entrypoint: Sequence[str]) -> str:
     """Return bash commands that export what this entrypoint would, if it wraps a command."""
     if not entrypoint:
         return ""
-    if wrapper := _evident_wrapper(entrypoint):
-        return f"_ds_wrapper=({shlex.join(wrapper)})\n{_TAKE_VARIABLES}"
+    if wrapper := _known_wrapper(entrypoint):
+        return f"_ds_wrapper=({shlex.join(wrapper)})\n{_IMPORT_VARIABLES}"
     pattern, words = shlex.quote(_RUNS_ITS_ARGUMENTS), shlex.join(entrypoint)
-    return _FIND_WRAPPER.format(pattern=pattern, words=words) + _TAKE_VARIABLES
+    return _FIND_WRAPPER.format(pattern=pattern, words=words) + _IMPORT_VARIABLES
 
 
-def _evident_wrapper(words: Sequence[str]) -> Sequence[str]:
+def _known_wrapper(words: Sequence[str]) -> Sequence[str]:
     """Return the words that wrap a command, if that shows without reading the image's files."""
     for index, word in enumerate(words[:-1]):
         if index and words[index - 1].endswith("c") and re.search(_RUNS_ITS_ARGUMENTS, word):

@@ -1,9 +1,10 @@
-"""Keeping a published name to public images, and to those that its `image:` grants cover.
+"""Restricting a published name to public images, and to those that its `image:` grants cover.
 
-A bundle can claim anything of an image, and an engine can hold one under any name. So what counts
-is where the image with that very id came from.
+A bundle can claim anything about an image, and an engine can hold one under any name. So what
+counts is where the image with that exact id came from.
 """
 
+import logging
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -15,6 +16,8 @@ from ..oci.registry_client import NotPublicError
 from ..oci.registry_logins import is_private_host
 from .images import Images, NoEngineError, is_pinned, references
 
+log = logging.getLogger(__name__)
+
 
 def resolve_for(
     images: Images, name: str, frozen: Image | None, grantees: Iterable[Grantee]
@@ -25,8 +28,8 @@ def resolve_for(
     if frozen and frozen.locator:
         claimed.append(Reference.parse(frozen.locator))
     for grantee in grantees:
-        for each in (each for each in claimed if not grantee.covers_image(each.repository)):
-            if _is_private(each):
+        for each in claimed:
+            if not grantee.covers_image(each.repository) and _is_private(each):
                 raise grantee.lacks_image(each.repository, "its registry has a private address")
     if not image:
         lacking = [each for each in grantees if not each.covers_image(reference.repository)]
@@ -35,11 +38,12 @@ def resolve_for(
         except NotPublicError as error:
             raise lacking[0].lacks_image(reference.repository, error.diagnostics[0].cause) from None
     for grantee in grantees:
-        _require(images, image, grantee)
+        _require_allowed(images, image, grantee)
     return image
 
 
-def _require(images: Images, image: Image, grantee: Grantee) -> None:
+def _require_allowed(images: Images, image: Image, grantee: Grantee) -> None:
+    """Raise `DeniedError` unless the image is public, built here, or covered by a grant."""
     named, found = Reference.parse(image.name), None
     with suppress(NoEngineError):
         found = images.find(image)
@@ -55,14 +59,15 @@ def _require(images: Images, image: Image, grantee: Grantee) -> None:
     for source in dict.fromkeys((*references([image.locator]), *(pulled or tags))):
         is_public = not grantee.covers_image(source.repository)
         try:
-            listing = images.look_up(source, image.platform, is_public=is_public)
+            summary = images.look_up(source, image.platform, is_public=is_public)
         except DataspaceError as error:
             if not is_public:
                 raise
+            log.debug("cannot look up %s without a login: %s", source.repository, error)
             if isinstance(error, DeniedError | NotFoundError | UnavailableError):
                 why = error.diagnostics[0].cause
             continue
-        if listing.id == image.id or (is_pinned(image) and image.locator.endswith(listing.digest)):
+        if summary.id == image.id or (is_pinned(image) and image.locator.endswith(summary.digest)):
             return
     if grantee.covers_image(named.repository):
         cause = f"the image that `{image.name}` stands for here is not from {named.repository}"
@@ -75,7 +80,7 @@ def _is_private(reference: Reference) -> bool:
 
 
 def _may_be_built_here(images: Images, tag: Reference) -> bool:
-    """Whether an image that was never pulled has a name that no private image could have."""
+    """Return whether an image that was never pulled has a name that no private image could have."""
     if tag.repository.startswith(f"{DOCKER_HUB}/library/"):
         return True
     return not (_is_private(tag) or images.logins(tag.registry))

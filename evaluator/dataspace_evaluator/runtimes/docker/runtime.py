@@ -33,7 +33,7 @@ from .images import Images, LocalImage
 
 if TYPE_CHECKING:
     from ...sandbox.layout import Sandbox
-    from ...sandbox.logs import Log
+    from ...sandbox.logs import ScriptLog
     from ...sandbox.usage import UsageMonitor
 
 log = logging.getLogger(__name__)
@@ -91,7 +91,7 @@ class DockerRuntime(Runtime):
         sandbox: Sandbox,
         variables: Variables,
         memory_limit: int,
-        log: Log,
+        script_log: ScriptLog,
         monitor: UsageMonitor,
     ) -> Exit:
         spec = sandbox.spec
@@ -99,14 +99,15 @@ class DockerRuntime(Runtime):
         with self._prepared(sandbox, may_overlay=self._may_overlay):
             while True:
                 text = _overlay_check(sandbox) + self._activation(spec) + _FIRST_PROCESS
-                command = ["-pc", text, "bash", *sandbox.supervisor, *args]
+                command = ["-pc", text, "bash", *sandbox.supervisor_args, *args]
                 with self._container(sandbox, command, variables, memory_limit) as container:
                     try:
-                        return self._start_and_wait(container, spec, log, monitor)
+                        return self._start_and_wait(container, spec, script_log, monitor)
                     except _NotStartedError:
                         if not (sandbox.overlay and sandbox.overlay.files):
                             raise
-                        self._give_up_overlays()
+                        log.info("cannot mount an overlay, so inputs are copied", exc_info=True)
+                self._may_overlay = False
                 sandbox.replace_overlay_with_copies()
 
     def shell(self, sandbox: Sandbox, variables: Variables, args: Sequence[str]) -> int:
@@ -145,10 +146,6 @@ class DockerRuntime(Runtime):
     def _activation(self, spec: ExecSpec) -> str:
         return activation(self._image_of(spec).entrypoint)
 
-    def _give_up_overlays(self) -> None:
-        log.info("the engine mounts no overlays, so large inputs are copied", exc_info=True)
-        self._may_overlay = False
-
     @contextmanager
     def _prepared(self, sandbox: Sandbox, *, may_overlay: bool) -> Iterator[None]:
         """Prepare a sandbox for a container, and afterwards make its files this user's again."""
@@ -159,7 +156,7 @@ class DockerRuntime(Runtime):
                 self._scratch = sandbox.scratch.path
         sandbox.prepare(may_overlay=may_overlay and self._images.traits().mounts_overlays)
         sandbox.open_to_all()
-        sandbox.has_started()
+        sandbox.tidy_scratch()
         try:
             yield
         finally:
@@ -251,7 +248,7 @@ class DockerRuntime(Runtime):
         return engine.create_host_config(userns_mode=traits.userns_mode, **options)
 
     def _start_and_wait(
-        self, container: str, spec: ExecSpec, log: Log, monitor: UsageMonitor
+        self, container: str, spec: ExecSpec, script_log: ScriptLog, monitor: UsageMonitor
     ) -> Exit:
         exit = Exit()
         report = b""
@@ -270,7 +267,7 @@ class DockerRuntime(Runtime):
             monitor.find_process = cache(partial(self._first_pid, container))
             with deadline(spec.timeout, exit, partial(self._kill, container)):
                 for stdout, stderr in output:
-                    log.write(stdout or b"")
+                    script_log.write(stdout or b"")
                     report = (report + (stderr or b""))[-_MAX_REPORT_BYTES:]
                 exit.status = engine.wait(container)["StatusCode"]
             if report.endswith(_LACKS_INPUT.encode()):
@@ -283,7 +280,9 @@ class DockerRuntime(Runtime):
                 exit.out_of_memory = engine.inspect_container(container)["State"]["OOMKilled"]
         times = re.findall(rb"(\d+)m(\d+\.\d+)s", report)
         if not times:
-            log.write(report)  # The first process did not get as far as `times`, and may say why.
+            script_log.write(
+                report
+            )  # The first process did not get as far as `times`, and may say why.
         exit.cpu_seconds = sum(60 * int(minutes) + float(seconds) for minutes, seconds in times)
         # The kernel's peak also counts the files that were read and written, so samples are better.
         if not monitor.mem and (peak := re.search(rb"^\d+$", counts, re.MULTILINE)):
@@ -345,8 +344,8 @@ def _overlay_check(sandbox: Sandbox) -> str:
         if any(path.startswith(source + b"/") for path in linked)
     ]
     is_empty = "(shopt -s dotglob nullglob; set -- {}/*; (($# == 0)))"
-    leave = f"{{ printf '{_LACKS_INPUT}' >&2; exit 1; }}"
-    return "".join(f"{is_empty.format(volume)} && {leave}\n" for volume in volumes)
+    fail = f"{{ printf '{_LACKS_INPUT}' >&2; exit 1; }}"
+    return "".join(f"{is_empty.format(volume)} && {fail}\n" for volume in volumes)
 
 
 def _mount(sandbox: Sandbox, target: bytes, source: bytes) -> Mount:

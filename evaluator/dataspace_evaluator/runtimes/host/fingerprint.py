@@ -1,4 +1,4 @@
-"""What a host exec's key holds in place of an image: the software that its script can reach."""
+"""Fingerprinting the software that a host script can reach, which stands in for an image."""
 
 import os
 import re
@@ -25,7 +25,7 @@ class _Program(Struct):
 
 
 class _Software(Struct, frozen=True):
-    """What one script may use of the host."""
+    """The programs and packages that one script may use."""
 
     facts: Facts
     programs: list[_Program]
@@ -63,7 +63,7 @@ class HostPrograms:
         return self._for_script(_text_of(spec), spec.env).facts
 
     def require_unchanged(self, spec: ExecSpec) -> None:
-        """Raise if a program is no longer the one in the key, which would get another's result."""
+        """Raise if a program has changed since the key was made, so the key no longer fits."""
         for program in self._for_script(_text_of(spec), spec.env).programs:
             if not is_untouched(program.place, os.stat(program.place.path)):
                 # A new hard link, such as package managers make, changes the stamp alone.

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from subprocess import Popen
 
     from ...sandbox.layout import Sandbox
-    from ...sandbox.logs import Log
+    from ...sandbox.logs import ScriptLog
     from ...sandbox.usage import UsageMonitor
 
 log = logging.getLogger(__name__)
@@ -45,7 +45,7 @@ class HostRuntime(Runtime):
 
     def __init__(self, context: RuntimeContext) -> None:
         self._programs = HostPrograms(context.stat_cache, context.search_path)
-        self._oom_kills = OomKillCounter()
+        self._oom_kills: OomKillCounter | None = None
         self._lock = threading.Lock()
         self._running: dict[int, Sandbox] = {}
         """The sandbox of each script that is running, by the id of its process group."""
@@ -63,19 +63,21 @@ class HostRuntime(Runtime):
         sandbox: Sandbox,
         variables: Variables,
         memory_limit: int,
-        log: Log,
+        script_log: ScriptLog,
         monitor: UsageMonitor,
     ) -> Exit:
         from subprocess import DEVNULL
 
+        with self._lock:
+            oom_kills = self._oom_kills = self._oom_kills or OomKillCounter()
         read_end, write_end = os.pipe()
         try:
             try:
-                oom_detector = OomDetector(self._oom_kills.read)
+                oom_detector = OomDetector(oom_kills.read)
                 sandbox.prepare(may_overlay=self._may_overlay)
                 process = self._start(
                     sandbox,
-                    [*sandbox.supervisor, *sandbox.spec.shell_flags, sandbox.script_path],
+                    [*sandbox.supervisor_args, *sandbox.spec.shell_flags, sandbox.script_path],
                     variables,
                     stdin=DEVNULL,
                     stdout=write_end,
@@ -86,7 +88,7 @@ class HostRuntime(Runtime):
                 os.close(write_end)
             monitor.find_process = lambda: process.pid
             monitor.on_sample = oom_detector.observe
-            exit = self._wait(process, sandbox, read_end, log)
+            exit = self._wait(process, sandbox, read_end, script_log)
         finally:
             os.close(read_end)
         exit.out_of_memory = oom_detector.was_oom_killed(exit)
@@ -111,7 +113,8 @@ class HostRuntime(Runtime):
                 _kill_group(group)
 
     def close(self) -> None:
-        self._oom_kills.close()
+        if self._oom_kills:
+            self._oom_kills.close()
 
     def _start(
         self, sandbox: Sandbox, args: Sequence[str | bytes], variables: Variables, **options: Any
@@ -134,7 +137,9 @@ class HostRuntime(Runtime):
             sandbox.replace_overlay_with_copies()
         return start()
 
-    def _wait(self, process: Popen[bytes], sandbox: Sandbox, pipe: int, log: Log) -> Exit:
+    def _wait(
+        self, process: Popen[bytes], sandbox: Sandbox, pipe: int, script_log: ScriptLog
+    ) -> Exit:
         """Copy a script's output to its log until it exits, and kill whatever it left running."""
 
         def kill() -> None:
@@ -148,9 +153,9 @@ class HostRuntime(Runtime):
             if self._is_stopped:
                 _kill_group(process.pid)
         exit = Exit()
-        sandbox.has_started()
+        sandbox.tidy_scratch()
         with deadline(sandbox.spec.timeout, exit, kill):
-            is_closed = _drain(pipe, log, lambda: platform.has_exited(process.pid))
+            is_closed = _drain(pipe, script_log, lambda: platform.has_exited(process.pid))
             _, status, usage = os.wait4(process.pid, 0)
         with self._lock:
             del self._running[process.pid]
@@ -158,7 +163,7 @@ class HostRuntime(Runtime):
             _kill_group(process.pid)
         if not is_closed:
             kill_processes_under(sandbox.root)
-            _drain(pipe, log, lambda: True)
+            _drain(pipe, script_log, lambda: True)
         process.returncode = exit.status = _shell_status(os.waitstatus_to_exitcode(status))
         exit.cpu_seconds = usage.ru_utime + usage.ru_stime
         # A child's peak starts out as that of its parent.
@@ -183,7 +188,7 @@ def _start_in_overlay(
         return thread.submit(mount_and_start).result()
 
 
-def _drain(pipe: int, log: Log, may_stop: Callable[[], bool]) -> bool:
+def _drain(pipe: int, script_log: ScriptLog, may_stop: Callable[[], bool]) -> bool:
     """Copy from the pipe to the log, and return whether every writer has closed the pipe.
 
     A background job may hold the pipe past the script's end, so `may_stop` can end this sooner.
@@ -199,7 +204,7 @@ def _drain(pipe: int, log: Log, may_stop: Callable[[], bool]) -> bool:
             return False
         is_last_turn = may_stop()
         if events:
-            log.write(os.read(pipe, _READ_BYTES))
+            script_log.write(os.read(pipe, _READ_BYTES))
 
 
 def _shell_status(code: int) -> int:

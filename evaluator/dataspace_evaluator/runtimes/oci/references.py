@@ -22,7 +22,7 @@ _REFERENCE = re.compile(
     rf"{_PART}(?:/{_PART})*)(?::(?P<tag>\w[\w.-]{{0,127}}))?(?:@(?P<digest>sha256:[0-9a-f]{{64}}))?",
     re.ASCII,
 )
-_MAX_NAME = 512
+_MAX_NAME_CHARACTERS = 512
 _ARCHITECTURES = {
     "x86_64": "amd64",
     "i686": "386",
@@ -37,6 +37,8 @@ _SETTINGS = "Cmd Entrypoint Env Labels User Volumes WorkingDir".split()
 
 
 class Reference(Struct, frozen=True):
+    """A parsed image name, such as `docker.io/library/debian:12`."""
+
     registry: str
     path: str
     tag: str = "latest"
@@ -44,7 +46,8 @@ class Reference(Struct, frozen=True):
 
     @classmethod
     def parse(cls, name: str) -> Self:
-        if not (match := len(name) <= _MAX_NAME and _REFERENCE.fullmatch(name)):
+        match = _REFERENCE.fullmatch(name) if len(name) <= _MAX_NAME_CHARACTERS else None
+        if not match:
             remedy = "write `repository:tag` or `repository@sha256:DIGEST`, the repository in "
             raise NotFoundError(f"{name!r} is not the name of an image", remedy + "lower case")
         registry, path = resolve_repository_name(match["repository"])
@@ -61,6 +64,7 @@ class Reference(Struct, frozen=True):
         return f"{self.registry}/{self.path}"
 
     def at(self, digest: str) -> str:
+        """Return the name of this repository's image with that digest."""
         return f"{self.repository}@{digest}"
 
 
@@ -73,7 +77,7 @@ def is_loopback(url: str) -> bool:
 
 
 def platform_name(system: str, architecture: str, variant: str | None = None) -> str:
-    """One spelling for each platform: `linux/arm64/v8` is `linux/arm64`."""
+    """Return a platform's canonical name, so that `linux/arm64/v8` is `linux/arm64`."""
     implied = not variant or variant == _USUAL_VARIANTS.get(architecture)
     return f"{system}/{architecture}" + ("" if implied else f"/{variant}")
 
@@ -84,16 +88,16 @@ def this_platform() -> str:
 
 
 def platforms_for(platform: str) -> list[str]:
-    """Those whose images it runs, best first."""
+    """Return the platforms whose images this platform can run, best first."""
     arms = ["linux/arm", "linux/arm/v6", "linux/arm/v5"]
     return arms[arms.index(platform) :] if platform in arms else [platform]
 
 
 def content_id(platform: str, layers: list[str], settings: dict[str, Any] | None) -> str:
-    """A digest of what a registry and every engine report alike.
+    """Return an id for an image, made of what a registry and every engine report alike.
 
-    An engine's own id will not do. It is the digest of the configuration in Docker's classic
-    store, and of the manifest or the whole index in containerd's, which hides the former.
+    An engine's own id will not do. It is the digest of the configuration in Docker's classic store,
+    and of the manifest or the whole index in containerd's, which hides the former.
     """
     given = {name: value for name in _SETTINGS if (value := (settings or {}).get(name))}
     encoded = msgspec.json.encode(["image/1", platform, layers, given], order="sorted")

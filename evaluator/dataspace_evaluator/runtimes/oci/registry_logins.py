@@ -3,13 +3,13 @@
 import base64
 import ipaddress
 import json
+import logging
 import os
 import re
 import shutil
 import socket
 import ssl
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -18,15 +18,17 @@ import docker.errors
 
 from ...core.errors import DeniedError, RefusedError
 
+log = logging.getLogger(__name__)
+
 Logins = Callable[[str], dict[str, str]]
 
 _ECR = re.compile(r"\d{12}\.dkr\.ecr(?:-fips)?\.([a-z0-9-]+)\.amazonaws\.com(?:\.cn)?")
 
 
 def login_for(registry: str) -> dict[str, str]:
-    """`username` and `password`, or `identitytoken`, or nothing.
+    """Return a registry's `username` and `password`, or its `identitytoken`, or nothing.
 
-    For ECR, AWS credentials come first: what `docker login` keeps for it lasts only 12 hours.
+    For ECR, AWS credentials come first, since what `docker login` keeps lasts only 12 hours.
     """
     ecr = _ECR.fullmatch(registry)
     return (ecr and _ecr_login(ecr[1])) or _docker_login(registry)
@@ -35,26 +37,29 @@ def login_for(registry: str) -> dict[str, str]:
 def _ecr_login(region: str) -> dict[str, str]:
     from ...core import aws
 
-    with suppress(DeniedError), aws.explained(f"log in to ECR in {region}"):
-        answer = aws.connect().client("ecr", region).get_authorization_token()
-        token = base64.b64decode(answer["authorizationData"][0]["authorizationToken"]).decode()
-        return dict(zip(("username", "password"), token.split(":", 1), strict=True))
-    return {}
+    try:
+        with aws.explained(f"log in to ECR in {region}"):
+            answer = aws.connect().client("ecr", region).get_authorization_token()
+    except DeniedError as error:
+        log.info("AWS gives no login for ECR, so Docker's own is tried: %s", error)
+        return {}
+    token = base64.b64decode(answer["authorizationData"][0]["authorizationToken"]).decode()
+    return dict(zip(("username", "password"), token.split(":", 1), strict=True))
 
 
 def _docker_login(registry: str) -> dict[str, str]:
     path = config_path()
-    # No message quotes its cause, which may quote a password.
+    # These errors are neither quoted nor logged, since they may contain a password.
     try:
         settings = json.loads(path.read_bytes().strip() or "{}")
         logins = docker.auth.load_config(config_dict={"auths": {}} | settings)
     except FileNotFoundError:
         return {}
     except (OSError, ValueError, TypeError, AttributeError, docker.errors.DockerException):
-        remedy = "mend the file, or remove it and `docker login` again"
+        remedy = "repair the file, or remove it and `docker login` again"
         raise RefusedError(f"cannot read Docker's settings in {path}", remedy) from None
     store = logins.get_credential_store(registry)
-    helper, remedy = f"docker-credential-{store}", f"mend it, or take it out of {path}"
+    helper, remedy = f"docker-credential-{store}", f"repair it, or take it out of {path}"
     if store and not shutil.which(helper):
         raise RefusedError(f"the credential helper `{helper}` is not on the PATH", remedy)
     try:
@@ -65,14 +70,14 @@ def _docker_login(registry: str) -> dict[str, str]:
 
 
 def is_private_host(url: str) -> bool:
-    """Whether the URL's host has an address that the internet cannot reach, such as loopback."""
+    """Return whether the URL's host has an address that is not global, such as loopback."""
     try:
         host = (urlsplit(url).hostname or "").rstrip(".")
         if f".{host}".endswith(".localhost"):
             return True
         found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
     except socket.gaierror:
-        return False  # Only a proxy could reach it.
+        return False  # Only a proxy could reach a name that does not resolve.
     except ValueError:
         return True
     addresses = [ipaddress.ip_address(entry[4][0]) for entry in found]
@@ -80,6 +85,7 @@ def is_private_host(url: str) -> bool:
 
 
 def tls_for(registry: str, *, is_anonymous: bool = False) -> ssl.SSLContext:
+    """Return TLS settings with the registry's certificates from Docker's `certs.d` directories."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.load_default_certs()
     rootless = Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"), "docker")
@@ -98,4 +104,5 @@ def tls_for(registry: str, *, is_anonymous: bool = False) -> ssl.SSLContext:
 
 
 def config_path() -> Path:
+    """Return the path of Docker's `config.json`."""
     return Path(os.environ.get("DOCKER_CONFIG") or os.path.expanduser("~/.docker"), "config.json")
