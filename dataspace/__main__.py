@@ -1,4 +1,4 @@
-"""`python -m dataspace`."""
+"""Runs the command line for `python -m dataspace`."""
 
 from .cli.main import main
 

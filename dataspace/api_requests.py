@@ -17,7 +17,10 @@ VERBATIM = "verbatim"
 """This marks text that the server neither limits nor cleans, since it is stored only as JSON."""
 
 _Names = Annotated[tuple[str, ...], Meta(max_length=100)]
-_Through = Annotated[_Names, Meta(description="Refs that hold what is cited and was not uploaded.")]
+_Through = Annotated[
+    _Names,
+    Meta(description="Versions that hold the blobs that the request uses but did not upload."),
+]
 
 
 class RequestBody(Struct, frozen=True):
@@ -39,11 +42,12 @@ class PublishBody(BundleBody, frozen=True):
     message: str = ""
     dry_run: bool = False
     job: Annotated[
-        str, Meta(description="From `/candidates`. Without it, one is started if it is needed.")
+        str,
+        Meta(description="The id of a job from `/candidates`. The server starts one if needed."),
     ] = ""
     results: Annotated[
         tuple[Result, ...],
-        Meta(description="They are used only if the server cannot compute them."),
+        Meta(description="The publisher's results, used only if the server cannot compute them."),
     ] = ()
     assumptions: tuple[Assumption, ...] = ()
 
@@ -52,7 +56,7 @@ class CandidateBody(BundleBody, frozen=True):
     members: tuple[str, ...] = ()
     cached_only: bool = False
     is_probe: Annotated[
-        bool, Meta(description="Run no exec, but also check that its images can be had.")
+        bool, Meta(description="Run no exec, and also check that the server can get the images.")
     ] = False
 
 
@@ -91,11 +95,15 @@ class SupplyBody(RequestBody, frozen=True):
 class MissingBody(RequestBody, frozen=True):
     digests: Annotated[tuple[Digest, ...], Meta(max_length=100_000)]
     through: _Through = ()
-    name: Annotated[str, Meta(description="That they are to be published as.")] | None = None
+    name: (
+        Annotated[str, Meta(description="The name that the blobs will be published under.")] | None
+    ) = None
 
 
 class JobBody(RequestBody, frozen=True):
-    ref: Annotated[str, Meta(description="It may end with `:Member/SELECTOR`.")]
+    ref: Annotated[
+        str, Meta(description="The name to evaluate. It may end with `:Member/SELECTOR`.")
+    ]
     member: str = ""
     selectors: Annotated[tuple[Annotated[str, VERBATIM], ...], Meta(max_length=200)] = ()
     params: Annotated[
@@ -108,14 +116,18 @@ class JobBody(RequestBody, frozen=True):
     command: Literal["get", "run"] = "get"
     through: _Through = ()
     cached_only: bool = False
-    frozen: Annotated[bool, Meta(description="As DATASPACE_FROZEN.")] = False
+    frozen: Annotated[bool, Meta(description="Refuse open inputs, as DATASPACE_FROZEN does.")] = (
+        False
+    )
 
 
 class TokenBody(RequestBody, frozen=True, kw_only=True):
     label: Annotated[str, Meta(max_length=200)] = ""
     role: Role
     prefixes: _Names = ()
-    lifetime: Annotated[float, Meta(ge=0, description="In seconds.")] | None = None
+    lifetime: (
+        Annotated[float, Meta(ge=0, description="Seconds until the token expires.")] | None
+    ) = None
 
 
 class PurgeBody(RequestBody, frozen=True):
@@ -125,9 +137,11 @@ class PurgeBody(RequestBody, frozen=True):
     confirmed: (
         Annotated[
             list[str],
-            Meta(description="The `versions` of a report. Without them, nothing is done."),
+            Meta(
+                description="The `versions` of an earlier report. Without them, nothing is deleted."
+            ),
         ]
         | None
     ) = None
     allow: bool = False
-    """If true, the data is let back in, and nothing is deleted."""
+    """If true, the ban on the data is lifted, and nothing is deleted."""

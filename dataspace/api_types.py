@@ -20,12 +20,16 @@ from .catalog.protocol import Claim, LineageEdge, State, Version
 Item = TypeVar("Item")
 
 PROTOCOL = 2
-"""This is raised whenever a client or a server could misread what a newer one sends."""
+"""This number goes up whenever a client or a server could misread what a newer one sends."""
 PROTOCOL_HEADER = "Dataspace-Protocol"
 
 
 def dumps(value: object) -> str:
-    """The standard library, as msgspec cannot write the escapes that stand for non-UTF-8 bytes."""
+    """Encode a value as JSON.
+
+    msgspec cannot write the escapes that stand for non-UTF-8 bytes, so the standard library does
+    it.
+    """
     return json.dumps(msgspec.to_builtins(value))
 
 
@@ -105,7 +109,7 @@ class Documentation(Struct):
 class Described(VersionInfo):
     documentation: Documentation
     interface: Any
-    """The same, with types as trees."""
+    """The information in `documentation`, with types as trees instead of text."""
 
 
 class Published(Struct):
@@ -116,7 +120,7 @@ class Published(Struct):
 
 class Supplied(Struct):
     has_results: bool
-    """Whether there are results for these params, and the caller has the files among them."""
+    """True if there are results for these params, and the caller has the files among the params."""
 
 
 class Lineage(Struct):
@@ -128,17 +132,16 @@ class Lineage(Struct):
 class Overview(Struct):
     names: int
     namespaces: dict[str, int]
-    """The largest, with how many names each has."""
+    """The largest namespaces, with the number of names in each."""
     recent: list[VersionInfo]
 
 
-SIGNED_FOR = 300
-"""Seconds."""
+SIGNED_URL_SECONDS = 300
 
 
 class Signed(Struct):
     url: str | None
-    """Signed for five minutes. Null if the blob is not in a bucket."""
+    """A URL that is signed for five minutes, or null if the blob is not in a bucket."""
 
 
 class Digests(Struct):
@@ -155,7 +158,7 @@ class NewToken(Struct):
 
 class PurgeReport(Struct):
     versions: list[str]
-    """Those that are withdrawn."""
+    """The versions that are withdrawn."""
     removes: list[str]
     leaves: list[str]
     cannot_reach: list[str]

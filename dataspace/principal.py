@@ -1,4 +1,4 @@
-"""The principal: who is asking, with the role and the names that bound what they may do."""
+"""The principal: the caller, with the role and the prefixes that limit what it may do."""
 
 from typing import Literal, get_args
 
@@ -48,8 +48,8 @@ class Principal(Struct, frozen=True):
                 f"this needs the role `{role}`, and {has}", "ask the server's operator"
             )
         if name is not None and not self.may_see(name):
-            wanted = f"`{name}` is not" if name else "this concerns every name, and not only those"
-            raise DeniedError(f"{wanted} under this token's prefix, {' or '.join(self.prefixes)}")
+            subject = f"`{name}` is not" if name else "this concerns every name, and not only those"
+            raise DeniedError(f"{subject} under this token's prefix, {' or '.join(self.prefixes)}")
 
 
 def owner() -> Principal:

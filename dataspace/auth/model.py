@@ -1,4 +1,4 @@
-"""Who may do what: tokens bound people, and grants bound their modules."""
+"""Tokens, which limit what people may do, and grants, which limit what their modules may do."""
 
 import hashlib
 import hmac
@@ -33,23 +33,26 @@ def parse_grant(text: str) -> str:
 
 
 def token_id(token: str) -> str:
-    """Return the part of a token that is not secret, which is empty if it is not a token."""
+    """Return the part of a token that is not secret, or "" if the text is not a token."""
     _, _, id = token.rpartition("_")[0].partition("_")
     return id if id.isalnum() else ""
 
 
 def token_hash(token: str) -> str:
-    """A token is too random to guess, so its hash need not be slow."""
+    """Return the hash that the server stores. A token is too random to need a slow hash."""
     return hashlib.sha256(token.encode(errors="replace")).hexdigest()
 
 
 def issuer_proof(hash: str, nonce: str) -> str:
-    """Only a token's holder, and the server that keeps its hash, can compute this."""
+    """Return the proof that a server issued a token.
+
+    Only the token's holder, and the server that keeps its hash, can compute the proof.
+    """
     return hmac.new(hash.encode(), f"issuer {nonce}".encode(), "sha256").hexdigest()
 
 
 class Token(Struct, frozen=True):
-    """Its secret is shown once, and only a hash of it is kept."""
+    """A token's public description. Its secret is shown once, and only a hash of that is kept."""
 
     id: str
     label: str
@@ -61,17 +64,19 @@ class Token(Struct, frozen=True):
 
 
 class Grant(Struct, frozen=True, order=True):
+    """A permission that the modules under a prefix have when the server runs them."""
+
     prefix: str
     grant: str
 
 
 class Access(Protocol):
-    """An operator's side of the catalog."""
+    """The tokens, grants and audit log that an operator manages."""
 
     def create_token(
         self, label: str, role: Role, prefixes: tuple[str, ...], lifetime: float | None
     ) -> str:
-        """Returns the whole token. `lifetime` is in seconds."""
+        """Create a token, and return it with its secret. `lifetime` is in seconds."""
 
     def tokens(self) -> list[Token]: ...
 
@@ -82,4 +87,4 @@ class Access(Protocol):
     def set_grant(self, grant: Grant, *, is_given: bool) -> None: ...
 
     def audit(self, prefix: str = "") -> list[Event]:
-        """Oldest first."""
+        """Return the events of the names under the prefix, oldest first."""

@@ -20,16 +20,19 @@ from ..catalog.sql.tables import events, grants, tokens, uploads
 from ..principal import Principal, Role, is_under
 from .model import Grant, Token, issuer_proof, parse_grant, token_hash, token_id
 
-UPLOADS_LAST = 24 * 3600.0
-"""Seconds for which an upload is kept, and can be cited, before anything else holds it."""
-MAX_LIFETIME = 100 * 365 * 86400.0
+UPLOAD_RETENTION_SECONDS = 24 * 3600.0
+"""How long an upload is kept, and its uploader may refer to it, if nothing else holds it."""
+MAX_LIFETIME_SECONDS = 100 * 365 * 86400.0
 
 _BY_ID = select(tokens).where(tokens.c.id == bindparam("id"))
-_BATCH = 500
+_BATCH_SIZE = 500
 
 
 class SqlAccess(SqlClient):
+    """The `Access` of one principal, which also authenticates tokens and tracks uploads."""
+
     def authenticate(self, text: str) -> Principal | None:
+        """Return the token's principal, or None if the token is unknown, revoked or expired."""
         id = token_id(text)
         with self._rows() as rows:
             row = rows.execute(_BY_ID, {"id": id}).first() if id else None
@@ -41,7 +44,10 @@ class SqlAccess(SqlClient):
         return Principal(name, row.role, tuple(row.prefixes), id, expires=row.expires)
 
     def prove_issuer(self, id: str, nonce: str) -> str:
-        """The proof for an unknown id is random, so that it does not show which ids exist."""
+        """Return the proof that this server issued the token with this id.
+
+        The proof for an unknown id is random, so that it does not show which ids exist.
+        """
         with self._rows() as rows:
             row = rows.execute(_BY_ID, {"id": id}).first()
         return issuer_proof(row.hash if row else secrets.token_hex(32), nonce)
@@ -51,10 +57,12 @@ class SqlAccess(SqlClient):
     ) -> str:
         for prefix in prefixes or ("",):
             self._principal.require("admin", prefix)
-        text = f"ds_{(id := secrets.token_hex(4))}_{secrets.token_hex(24)}"
-        end = datetime.now(UTC) + timedelta(seconds=min(lifetime or 0, MAX_LIFETIME))
+        id = secrets.token_hex(4)
+        text = f"ds_{id}_{secrets.token_hex(24)}"
+        end = datetime.now(UTC) + timedelta(seconds=min(lifetime or 0, MAX_LIFETIME_SECONDS))
         expires = None if lifetime is None else end.isoformat(timespec="seconds")
-        if (own_end := self._principal.expires) and (not expires or expires > own_end):
+        own_end = self._principal.expires
+        if own_end and (not expires or expires > own_end):
             cause = f"this token expires at {own_end}, and cannot create one that outlasts it"
             raise DeniedError(cause, "give the new one an earlier expiry")
         row = {"id": id, "hash": token_hash(text), "label": printable(label), "role": role}
@@ -88,7 +96,11 @@ class SqlAccess(SqlClient):
         return frozenset(each.grant for each in self.grants() if is_under(name, each.prefix))
 
     def set_grant(self, grant: Grant, *, is_given: bool) -> None:
-        """A grant lets a module act as the server, so no admin of a mere prefix can give one."""
+        """Give or revoke a grant.
+
+        A grant lets a module act as the server, so an admin who is limited to a prefix cannot do
+        this.
+        """
         row = {"prefix": grant.prefix, "grant": parse_grant(grant.grant)}
         with self._rows("admin", "") as rows:
             was_given = rows.execute(grants.delete().filter_by(**row)).rowcount
@@ -108,26 +120,28 @@ class SqlAccess(SqlClient):
                 limit=limit,
             )
 
-    def note_uploads(self, digests: Collection[Digest]) -> None:
+    def record_uploads(self, digests: Collection[Digest]) -> None:
         mine = uploads.c.token == self._principal.token
         with self._rows("run") as rows:
-            for batch in batched(set(digests), _BATCH):
+            for batch in batched(set(digests), _BATCH_SIZE):
                 rows.execute(uploads.delete().where(mine, uploads.c.digest.in_(batch)))
                 row = {"token": self._principal.token, "time": time.time()}
                 rows.execute(uploads.insert(), [row | {"digest": digest} for digest in batch])
 
     def uploaded(self, digests: Collection[Digest]) -> set[Digest]:
-        """Those of them that this token has uploaded lately."""
+        """Return the digests, among those given, that this token has uploaded recently."""
         query = select(uploads.c.digest).where(uploads.c.token == self._principal.token)
         with self._rows() as rows:
             found = (
                 rows.execute(query.where(uploads.c.digest.in_(b)))
-                for b in batched(set(digests), _BATCH)
+                for b in batched(set(digests), _BATCH_SIZE)
             )
             return {digest for result in found for digest in result.scalars()}
 
     def recent_uploads(self) -> set[Digest]:
-        """Anyone's. Older ones are forgotten."""
+        """Return the recent uploads of all tokens, and forget the older ones."""
         with self._rows("admin", "") as rows:
-            rows.execute(uploads.delete().where(uploads.c.time < time.time() - UPLOADS_LAST))
+            rows.execute(
+                uploads.delete().where(uploads.c.time < time.time() - UPLOAD_RETENTION_SECONDS)
+            )
             return set(rows.execute(select(uploads.c.digest)).scalars())

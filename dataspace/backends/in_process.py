@@ -48,7 +48,10 @@ def evaluate_in_process(
 
 
 def _stored_plain_data(stores: Stores, request: Request) -> tuple[Value, Type] | None:
-    """Leave remote files to the engine, which checks that they are allowed and unchanged."""
+    """Return the request's value if it is plain data in the store, or else None.
+
+    Remote files are left to the engine, which checks that they are allowed and unchanged.
+    """
     version = request.program.version
     if not (version and version.content) or version.content.has_remote_files:
         return None

@@ -137,16 +137,16 @@ class LocalBackend:
             blobs = set(submission.blobs(self.stores.blobs))
             as_owner.preserve(blobs)
             published = self.catalog.publish(submission)
-            if is_first:  # Only now has the catalog an identity under which to keep them.
+            if is_first:  # The catalog had no identity to keep them under until now.
                 as_owner.preserve(blobs)
-        as_owner.catalog_cache.catch_up()  # The store notes whose data it holds, for `gc`.
+        as_owner.catalog_cache.catch_up()  # The store records whose data it holds, for `gc`.
         return published
 
-    def purge(self, order: PurgeBody) -> PurgeReport:
+    def purge(self, body: PurgeBody) -> PurgeReport:
         """Trace the data through all names as the owner, and delete what the principal may."""
         from ..maintenance.purge.execute import purge
 
-        return purge(self._owner_stores, self.catalog, self.principal, order)
+        return purge(self._owner_stores, self.catalog, self.principal, body)
 
     def grants_as_owner(self, name: str) -> frozenset[str]:
         """Return the grants that a name's modules have, which only an admin may list."""
@@ -176,7 +176,10 @@ class LocalBackend:
 
     @cached_property
     def _owner_stores(self) -> OwnerStores:
-        """Each backend has its own, so that what it holds against `gc` is let go when it closes."""
+        """The stores with the owner's authority.
+
+        Each backend has its own, so that its garbage-collection leases are released when it closes.
+        """
         stores = new_owner_stores(self._databases, self._notify, self._warn)
         stores.storage.tombstones.scope = self.principal.prefixes
         return stores

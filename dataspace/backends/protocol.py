@@ -1,4 +1,4 @@
-"""The protocol by which the command line and Python reach the place where names live."""
+"""The protocol through which the command line, Python and the routes reach a catalog."""
 
 from __future__ import annotations
 
@@ -102,8 +102,8 @@ class Backend(Protocol):
     def publish(self, request: PublishRequest, progress: Progress) -> Publication:
         """Freeze a program or data, run its checks, and make it a version."""
 
-    def purge(self, order: PurgeBody) -> PurgeReport:
-        """Delete data and all that came of it, or only report that unless it is confirmed."""
+    def purge(self, body: PurgeBody) -> PurgeReport:
+        """Report what purging data would delete, and delete it if the body confirms the report."""
 
     def recent_jobs(self, limit: int) -> list[Job]:
         """Return the newest jobs that the caller may see."""
@@ -112,7 +112,11 @@ class Backend(Protocol):
         """Return whether the text could name a job, as opposed to a run or an exec."""
 
     def export_offers(self, digests: Iterable[Digest]) -> dict[Digest, str]:
-        """Return the version through which another process can download each of these blobs."""
+        """Return the offers of these blobs: the version through which each can be downloaded.
+
+        A server hands out a blob only through a version that holds it, so another process needs
+        these.
+        """
 
     def import_offers(self, offers: Mapping[Digest, str]) -> None:
         """Take over what `export_offers` returned in another process."""

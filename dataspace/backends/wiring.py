@@ -1,5 +1,6 @@
 """Builds a backend from the settings. No other code asks whether there is a server."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
@@ -10,6 +11,8 @@ from ..stores import Databases, Notify
 from .local import LocalBackend, new_owner_stores
 from .protocol import Backend
 
+log = logging.getLogger(__name__)
+
 
 def open_backend(settings: Settings, notify: Notify, warn: Notify) -> Backend:
     """Return the backend that the settings choose, which the caller must close.
@@ -19,7 +22,9 @@ def open_backend(settings: Settings, notify: Notify, warn: Notify) -> Backend:
     if settings.url:
         from .http.backend import HttpBackend
 
+        log.debug("using the server at %s, with the store in %s", settings.url, settings.home)
         return HttpBackend(settings, notify, warn)
+    log.debug("using this machine's catalog, with the store in %s", settings.home)
     return LocalBackend(Databases(settings), owner(), notify, warn, closes_databases=True)
 
 

@@ -21,8 +21,10 @@ from ..backends.wiring import open_backend
 from ..config.settings import read_settings
 from ..util.error_boundary import guarded
 from ..util.log_output import logging_to_stderr
-from ..util.signals import on_ending
+from ..util.signals import on_termination
 from .output import notify
+
+log = logging.getLogger(__name__)
 
 FAILURE, WRONG_USAGE, INTERRUPTED = 1, 2, 130
 
@@ -58,6 +60,14 @@ class _Group(click.Group):
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
         return super().resolve_command(ctx, [*args[1:], "--help"] if args[0] == "help" else args)
+
+    def invoke(self, ctx: click.Context) -> object:
+        """Run the command, and log the traceback of a failure while `--verbose` still applies."""
+        try:
+            return super().invoke(ctx)
+        except (DataspaceError, OSError, RecursionError, MemoryError):
+            log.debug("the command failed", exc_info=True)
+            raise
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
@@ -158,7 +168,7 @@ def main() -> None:
     gc.freeze()
     gc.set_threshold(3_000_000, 20, 20)
     sys.set_int_max_str_digits(0)
-    on_ending(_interrupt)
+    on_termination(_interrupt)
     status = invoke(sys.argv[1:])
     gc.freeze()  # This spares the collector from taking the graph apart at exit.
     sys.exit(status)

@@ -20,8 +20,11 @@ class SqlEffects(SqlClient):
         return self._select(*self._active_jobs())
 
     def write(self, job: Job, effect: Effect) -> None:
-        """A worker that has lost the job may still say that it finished an effect, but may not
-        begin one."""
+        """Record that the job has begun or finished an effect.
+
+        A worker that has lost the job may still record that it finished an effect, but may not
+        begin one.
+        """
         is_held = jobs.c.id == job.id, jobs.c.attempts == job.attempts, jobs.c.state == "running"
         with self._rows("admin") as rows:
             if effect.outputs is None and not rows.execute(select(jobs.c.id).where(*is_held)).all():

@@ -1,4 +1,4 @@
-"""A job: one evaluation that a server does for whoever asks."""
+"""A job, which is one evaluation that a server does for its callers."""
 
 import re
 import time
@@ -20,11 +20,11 @@ class Candidate(Struct, frozen=True):
     bundle: Digest
     checks: tuple[str, ...]
     members: tuple[str, ...]
-    """Those to compute for the default params, and to record with the version."""
+    """The members to compute for the default params, and to record with the version."""
     imports: tuple[str, ...]
-    """The versions that it imports, through any number of others."""
+    """The versions that the bundle imports, directly or indirectly."""
     grants: Digest
-    """A digest of its grants and theirs, since a failure says nothing once those have changed."""
+    """A digest of the grants of its name and imports. A failure proves nothing once they change."""
     is_probe: bool = False
     """A probe runs no exec, and also fails if the server has no way to get one of the bundle's
     images, or may not run its host execs. The default params may not need those, so a probe
@@ -32,22 +32,22 @@ class Candidate(Struct, frozen=True):
 
 
 class JobRequest(Struct, frozen=True):
-    """Equal questions share one job."""
+    """What a job is to evaluate. Equal requests share one job."""
 
     version: str
     member: str
     selectors: tuple[str, ...] = ()
     params: dict[str, Any] = {}
-    """As JSON, with each file or dir as `{"digest": ...}`."""
+    """The params as JSON, with each file or dir as `{"digest": ...}`."""
     command: Literal["get", "run"] = "get"
     frozen: bool = False
-    """Whether an open input that the caller did not pass is an error."""
+    """If true, an open input that the caller did not pass is an error."""
     candidate: Candidate | None = None
     """If set, `version` is the one that the candidate is about to get."""
 
     @property
     def is_public(self) -> bool:
-        """Whether it holds nothing of its caller's, so that any reader might have asked it."""
+        """Return whether the request holds nothing of its caller's, so any reader may see it."""
         return not (self.params or self.selectors or self.candidate)
 
     def __str__(self) -> str:
@@ -63,26 +63,29 @@ class ActivityStatus(Struct, frozen=True):
 
 
 class Status(Struct, frozen=True):
-    """What a job's process last said of itself."""
+    """The progress that a job's process last reported."""
 
     counts: Counts | None = None
     backlog: Backlog = Backlog()
     activities: tuple[ActivityStatus, ...] = ()
     lines: tuple[str, ...] = ()
-    """The latest that a run on the command line would have printed."""
+    """The latest lines that the same run would have printed on the command line."""
     lines_before: int = 0
+    """The number of earlier lines that were dropped from `lines`."""
     run: int = 0
-    """In the history of the server's store, which has its execs' logs."""
+    """The number of the run in the server's history, which has the execs' logs."""
     computed: tuple[str, ...] = ()
-    """These are the members and checks that it did compute, of a candidate that it failed on."""
+    """The members and checks of a candidate that the job computed before it failed."""
 
 
 class Job(Struct, frozen=True):
+    """A request with its state, as one caller may see it."""
+
     id: str
     question: JobRequest
     state: JobState
     user: str
-    """Its first submitter, for an admin. Any other caller is told only its own name."""
+    """The first submitter's name, for an admin. Any other caller sees only its own name."""
     submitted: float
     cached_only: bool = False
     inputs: tuple[ArtifactRef, ...] = ()
@@ -91,7 +94,7 @@ class Job(Struct, frozen=True):
     status: Status = Status()
     problem: ErrorInfo | None = None
     answer: Digest | None = None
-    """The blob that holds its value, or the results of what it computed of a candidate."""
+    """The blob that holds the job's value, or the results that it computed for a candidate."""
 
     @property
     def is_active(self) -> bool:
@@ -103,7 +106,7 @@ class Job(Struct, frozen=True):
 
     @property
     def is_beyond_server(self) -> bool:
-        """Whether it failed for want of a grant, an image or an engine, not by its own fault."""
+        """Return whether the job failed because the server lacks a grant, an image or an engine."""
         kinds = "Denied", "NotFound", "Unavailable"
         return self.problem is not None and self.problem.kind in kinds
 

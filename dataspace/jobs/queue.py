@@ -26,11 +26,10 @@ from ..catalog.sql.visibility import listed_jobs, readable_jobs, sees_everything
 from ..principal import Principal
 from .model import Job, JobRequest, JobState, Status
 
-LEASE = 10.0
-"""Seconds."""
+LEASE_SECONDS = 10.0
 MAX_ATTEMPTS = 5
 MAX_QUEUED = 1000
-"""Of each kind: those that may compute, and those that only look."""
+"""The limit applies separately to the jobs that may compute and to the cache-only jobs."""
 
 _JOBS = select(
     *(jobs.c[field] for field in Job.__struct_fields__), submitters.c.has_cancelled
@@ -42,26 +41,37 @@ _IS_ACTIVE = jobs.c.state.in_(("queued", "running"))
 
 
 class SqlJobs(SqlClient):
+    """The job queue, as one principal may see and change it."""
+
     def submit(
         self, question: JobRequest, inputs: Collection[ArtifactRef], *, cached_only: bool
     ) -> Job:
-        """An equal job that is under way, or whose answer can never change, is returned instead."""
-        only_looks = cached_only and question.command == "get"  # A `run` may still `Copy`.
-        self._principal.require("read" if only_looks else "run", question.version)
+        """Queue a job, or return an equal one that is active or whose result can never change."""
+        is_read_only = cached_only and question.command == "get"  # A `run` may still `Copy`.
+        self._principal.require("read" if is_read_only else "run", question.version)
         key = key_of(question)
         is_shared = jobs.c.is_final | (_IS_ACTIVE & (jobs.c.cached_only == cached_only))
         shared = jobs.c.key == key, is_shared
         with self._rows() as rows:  # Only a new job or a new submitter waits for the lock.
-            for row in _rows_of(rows, *shared, limit=1):
-                is_for_all = question.is_public and row.state == "done"
-                if row.has_cancelled is False or (is_for_all and row.has_cancelled is None):
+            if found := _rows_of(rows, *shared, limit=1):
+                row = found[0]
+                is_open_to_all = question.is_public and row.state == "done"
+                if row.has_cancelled is False or (is_open_to_all and row.has_cancelled is None):
                     return _as_seen_by(self._principal, row)
         with self._rows("read") as rows:
             if found := _rows_of(rows, *shared, limit=1):
                 id = found[0].id
             else:
                 id, user = secrets.token_hex(6), self._principal.name
-                job = Job(id, question, "queued", user, time.time(), cached_only, tuple(inputs))
+                job = Job(
+                    id=id,
+                    question=question,
+                    state="queued",
+                    user=user,
+                    submitted=time.time(),
+                    cached_only=cached_only,
+                    inputs=tuple(inputs),
+                )
                 _insert(rows, job, key)
             _set_submitter(rows, id, has_cancelled=False)
             return _select(rows, jobs.c.id == id)[0]
@@ -75,7 +85,7 @@ class SqlJobs(SqlClient):
         return found[0]
 
     def recent(self, limit: int, offset: int = 0) -> list[Job]:
-        """Return the newest first, without those that only looked in the cache."""
+        """Return the listed jobs, newest first, without the cache-only ones."""
         with self._rows() as rows:
             listed = listed_jobs(self._principal), ~jobs.c.cached_only
             return _select(rows, *listed, limit=limit, offset=offset)
@@ -91,8 +101,10 @@ class SqlJobs(SqlClient):
             return _select(rows, *done, seen, limit=limit)
 
     def cancel(self, id: str) -> Job:
-        """Cancel a job for the caller. It goes on if another submitter still waits for it, unless
-        the caller is an admin."""
+        """Cancel a job for the caller.
+
+        The job goes on if another submitter still waits for it, unless the caller is an admin.
+        """
         principal, is_admin = self._principal, self._principal.may("admin")
         with self._rows("run") as rows:
             seen = rows.visible(jobs.c.name) if is_admin else readable_jobs(principal)
@@ -109,7 +121,7 @@ class SqlJobs(SqlClient):
         question = JobRequest(job.question.version, job.question.member)
         return Job(id, question, "cancelled" if job.is_active else job.state, "", job.submitted)
 
-    def census(self) -> dict[str, int]:
+    def count_by_state(self) -> dict[str, int]:
         with self._rows() as rows:
             counted = rows.execute(
                 select(jobs.c.state, func.count())
@@ -118,10 +130,10 @@ class SqlJobs(SqlClient):
             )
             return dict(counted.all())
 
-    # For workers, and for `gc` and `purge`
+    # The methods below are for workers, `gc` and `purge`.
 
     def claim(self, *, cached_only: bool) -> Job | None:
-        """Its `attempts` tells this claim from any later one."""
+        """Lease the oldest free job, or return None. Its `attempts` identifies this lease."""
         is_free = _IS_ACTIVE, jobs.c.cached_only == cached_only, jobs.c.leased_until < time.time()
         oldest = (
             select(jobs.c.id, jobs.c.attempts).where(*is_free).order_by(jobs.c.submitted).limit(1)
@@ -132,7 +144,7 @@ class SqlJobs(SqlClient):
         with self._rows("admin") as rows:
             if not (row := rows.execute(oldest).first()):
                 return None
-            changes = {"attempts": row.attempts + 1, "leased_until": time.time() + LEASE}
+            changes = {"attempts": row.attempts + 1, "leased_until": time.time() + LEASE_SECONDS}
             _update(rows, jobs.c.id == row.id, state="running", **changes)
             [job] = _select(rows, jobs.c.id == row.id)
         if job.attempts - self._hand_backs(job) <= MAX_ATTEMPTS:
@@ -142,20 +154,22 @@ class SqlJobs(SqlClient):
         return None
 
     def is_held(self, job: Job) -> bool:
+        """Return whether the lease that `claim` returned as `job` is still the current one."""
         with self._rows() as rows:
             return rows.execute(select(jobs.c.id).where(*_held(job))).first() is not None
 
     def renew(self, job: Job) -> None:
-        self._change(job, leased_until=time.time() + LEASE)
+        self._change(job, leased_until=time.time() + LEASE_SECONDS)
 
     def report(self, job: Job, status: Status) -> None:
         self._change(job, status=status)
 
     def hand_back(self, job: Job) -> None:
-        """For a worker that is being stopped, which is not the job's fault."""
+        """Requeue a job because its worker is being stopped. This does not count as an attempt."""
         self._change(job, state="queued", leased_until=0, hand_backs=jobs.c.hand_backs + 1)
 
     def abandon(self, job: Job) -> None:
+        """Requeue a job whose process died. Do nothing if the job has ended."""
         self._change(job, state="queued", leased_until=0)
 
     def finish(
@@ -167,7 +181,11 @@ class SqlJobs(SqlClient):
         params: Digest | None = None,
         partial_answer: Digest | None = None,
     ) -> None:
-        """`params` is that of the results that it read, which its submitters may now see."""
+        """Record a job's value or error.
+
+        `params` is the params digest of the results that the job read, which its submitters may now
+        see.
+        """
         if isinstance(result, ErrorInfo):
             failure = {"problem": result, "answer": partial_answer}
             self._change(job, state="failed", ended=time.time(), **failure)
@@ -176,6 +194,8 @@ class SqlJobs(SqlClient):
             self._change(job, state="done", ended=time.time(), **outcome)
 
     def all(self) -> list[Job]:
+        """Return every caller's jobs, which only an admin of all names may see."""
+        self._principal.require("admin", "")
         with self._rows() as rows:
             return _select(rows)
 
@@ -267,7 +287,7 @@ def _insert(rows: Rows, job: Job, key: Digest) -> None:
     if rows.execute(select(func.count()).where(*is_alike)).scalar_one() >= MAX_QUEUED:
         raise UnavailableError(f"{MAX_QUEUED:,} jobs are already waiting", "try again later")
     version = job.question.version
-    filed = {"key": key, "name": version.partition("@")[0], "version": version}
+    indexed = {"key": key, "name": version.partition("@")[0], "version": version}
     public = {"is_public": job.question.is_public}
     unleased = {"is_final": False, "leased_until": 0, "hand_backs": 0}
-    rows.execute(jobs.insert(), msgspec.to_builtins(job) | filed | public | unleased)
+    rows.execute(jobs.insert(), msgspec.to_builtins(job) | indexed | public | unleased)

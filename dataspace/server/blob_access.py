@@ -1,7 +1,7 @@
-"""Which blobs a version holds. A caller can read a blob only through a version that does.
+"""Tracks which blobs a version holds. A caller can read a blob only through such a version.
 
-Those of its imports are not among them: they are read through their own names. Nor are those
-that it has served to others, for their own params.
+A version does not hold the blobs of its imports, which are read through their own names. The blobs
+that it has served for a caller's own params are held only for that caller.
 """
 
 import threading
@@ -23,16 +23,18 @@ from ..jobs.model import Job
 from ..jobs.queue import SqlJobs
 from ..principal import Principal
 
-MAX_REMEMBERED = 1_000_000
-"""Digests, over all versions."""
+MAX_CACHED_DIGESTS = 1_000_000
+"""The limit is for all versions together."""
 LATEST_JOBS = 16
 
 
 class BlobAccessIndex:
+    """A cache of the blobs that each version holds, for everyone and for each caller."""
+
     def __init__(self) -> None:
-        # A version that exceeds the whole budget is still remembered, by itself.
+        # A version that exceeds the whole limit is still cached, alone.
         self._known: LRUCache[str, set[Digest]] = LRUCache(
-            MAX_REMEMBERED, getsizeof=lambda known: min(len(known), MAX_REMEMBERED)
+            MAX_CACHED_DIGESTS, getsizeof=lambda known: min(len(known), MAX_CACHED_DIGESTS)
         )
         self._lock = threading.Lock()
 
@@ -45,23 +47,27 @@ class BlobAccessIndex:
         version: Version,
         digests: Collection[Digest],
     ) -> set[Digest]:
-        """Those of the digests that it holds. It may have served more since it was last asked."""
+        """Return the digests, among those given, that the version holds for this caller.
+
+        A digest that is not in the cache is looked up again, since the version may have served
+        more.
+        """
         public_key = f"{version} {version.bundle}"
         own_key = f"{public_key} {principal.token}"
         with self._lock:
             public = self._known.get(public_key, set())
             own = self._known.get(own_key, set())
-        if wanted := set(digests) - public - own:
+        if unknown := set(digests) - public - own:
             # Nearly always, the caller is reading what a job has just given.
             latest = jobs.answered(str(version), LATEST_JOBS) if public else []
             own = own.union(_served(store, latest))
-            if not own.issuperset(wanted):
+            if not own.issuperset(unknown):
                 public, own = _blobs_of(store, catalog, jobs, version)
-                self._remember(public_key, public)
-            self._remember(own_key, own)
+                self._cache(public_key, public)
+            self._cache(own_key, own)
         return {digest for digest in digests if digest in public or digest in own}
 
-    def _remember(self, key: str, known: set[Digest]) -> None:
+    def _cache(self, key: str, known: set[Digest]) -> None:
         with self._lock:
             self._known.pop(key, None)
             if known:
@@ -71,7 +77,7 @@ class BlobAccessIndex:
 def _blobs_of(
     store: BlobStore, catalog: SqlCatalog, jobs: SqlJobs, version: Version
 ) -> tuple[set[Digest], set[Digest]]:
-    """Return those that every reader may read, and those that only this caller may."""
+    """Return the blobs that every reader may read, and the blobs that only this caller may."""
     public: set[Digest] = set()
     with suppress(NotFoundError, DamagedError):
         public.update(own_blobs(store, version.bundle, str(version)))
@@ -90,6 +96,7 @@ def _blobs_of(
 def _served(
     store: BlobStore, jobs: Iterable[Job], results: Iterable[Result] = ()
 ) -> Iterator[Digest]:
+    """Yield the blobs of the jobs' values and of the results, skipping any that cannot be read."""
     artifacts = {stored for result in results for stored in result.artifacts}
     for answer in filter(None, (job.answer for job in jobs)):
         yield answer

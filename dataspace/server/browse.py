@@ -1,4 +1,4 @@
-"""Finding a part of a value to show, without evaluating anything and without loading a dir."""
+"""Finds the part of a value that a page shows, without evaluating it or loading a whole dir."""
 
 import io
 import time
@@ -25,81 +25,95 @@ from ..jobs.model import Job
 from .context import RequestContext
 from .jobs import redacted_job, submit_job
 
-PATIENCE = 5.0
-"""Seconds to wait for a worker to look a value up."""
+LOOKUP_TIMEOUT_SECONDS = 5.0
+"""How long a request waits for a worker to find a value in the cache."""
 
 
-class Place(Struct, frozen=True):
-    """A file is a `File`. A dir is its `ArtifactRef` listing, or a `Dir` if it holds references."""
+class ValuePart(Struct, frozen=True):
+    """A part of a value, with its type.
+
+    A file is a `File`. A dir is the `ArtifactRef` of its listing, or a `Dir` if it has remote
+    files.
+    """
 
     value: Value
     type: Type
     directory: bytes = b""
-    """Within a dir; if it is not empty, it ends with a slash."""
+    """The path within a dir. It is empty or ends with a slash."""
 
 
 class Root(Struct, frozen=True):
+    """The whole value that a target names, with the version and the job that it came from."""
+
     version: Version
     job: Job | None
-    """None for plain data."""
-    place: Place | None
-    """None while the job has no value."""
+    """This is None for plain data."""
+    part: ValuePart | None
+    """This is None while the job has no value."""
 
 
 def root_of(context: RequestContext, target: Target, job_id: str | None = None) -> Root:
-    """The value of that job, or else of the target with its default params, if it is cached."""
+    """Return the value of the given job, or else the target's cached value for default params."""
     version = context.catalog.resolve(target.ref()).available()
     if not job_id and (main := plain_main(context.stores, version, target.member)):
         content, type = main
-        whole = Place(_light(context, content), type)
+        whole = ValuePart(_load_lazily(context, content), type)
         return Root(version, None, descend(context, whole, target.selectors))
     if version.format and target.member == "Raw" and not job_id:
         raw = context.stores.manifest(version.bundle).data[1:]
         if raw and not raw[0].content.is_index:
-            whole = Place(_light(context, raw[0].content), FILE)
+            whole = ValuePart(_load_lazily(context, raw[0].content), FILE)
             return Root(version, None, descend(context, whole, target.selectors))
     job = context.jobs.get(job_id) if job_id else submit_job(context, target, {}, cached_only=True)
     if job.question.version != str(version):
-        raise NotFoundError(f"job {job.id} is not of {version}")
-    deadline = time.monotonic() + PATIENCE
+        raise NotFoundError(f"job {job.id} evaluated {job.question.version}, not {version}")
+    deadline = time.monotonic() + LOOKUP_TIMEOUT_SECONDS
     while job.is_active and job.cached_only and time.monotonic() < deadline:
         time.sleep(0.03)
         job = context.jobs.get(job.id)
-    return Root(version, redacted_job(context, job), place_of(context, job))
+    return Root(version, redacted_job(context, job), part_of_job(context, job))
 
 
-def place_of(context: RequestContext, job: Job) -> Place | None:
+def part_of_job(context: RequestContext, job: Job) -> ValuePart | None:
     if not job.answer:
         return None
     answer = read_job_result(context.stores.blobs, job.answer)
-    return Place(answer.value(partial(_light, context)), answer.type)
+    return ValuePart(answer.value(partial(_load_lazily, context)), answer.type)
 
 
-def required(root: Root) -> Place:
-    if root.place:
-        return root.place
+def required_part(root: Root) -> ValuePart:
+    """Return the root's value, or raise an error that says why it has none."""
+    if root.part:
+        return root.part
     assert root.job
     if root.job.problem:
         raise root.job.problem.error()
     kind = UnavailableError if root.job.cached_only and root.job.is_active else RunError
-    raise kind(f"job {root.job.id} is {root.job.state}", "ask again later" * root.job.is_active)
+    remedy = "ask again later" if root.job.is_active else ""
+    raise kind(f"job {root.job.id} is {root.job.state}", remedy)
 
 
-def descend(context: RequestContext, place: Place, steps: Sequence[str]) -> Place:
+def descend(context: RequestContext, part: ValuePart, steps: Sequence[str]) -> ValuePart:
+    """Return the part that the steps lead to.
+
+    Unlike a selector, a step names exactly one member, even if it has slashes, and may enter a
+    variant.
+    """
     for index, step in enumerate(steps):
-        if kind_of(place.type) in ("dir", "fileset"):
-            return _in_dir(context, place, encode_text("/".join(steps[index:])))
-        if step not in (members := members_in(place) or {}):
-            raise NotFoundError(f"there is no `{step}` in this {kind_of(place.type)}")
-        place = Place(*members[step])
-    return place
+        if kind_of(part.type) in ("dir", "fileset"):
+            return _in_dir(context, part, encode_text("/".join(steps[index:])))
+        members = members_in(part) or {}
+        if step not in members:
+            raise NotFoundError(f"there is no `{step}` in this {kind_of(part.type)}")
+        part = ValuePart(*members[step])
+    return part
 
 
-def members_in(place: Place) -> dict[str, tuple[Value, Type]] | None:
-    """A variant's one member is what it holds, under its tag."""
-    if isinstance(place.type, SumType) and (held := place.type.tags[place.value.tag]):
-        return {f"#{place.value.tag}": (place.value.value, held)}
-    return named_members(place.value, place.type)
+def members_in(part: ValuePart) -> dict[str, tuple[Value, Type]] | None:
+    """Return a collection's members by name. A variant has one member, named by its tag."""
+    if isinstance(part.type, SumType) and (held := part.type.tags[part.value.tag]):
+        return {f"#{part.value.tag}": (part.value.value, held)}
+    return named_members(part.value, part.type)
 
 
 def open_listing(context: RequestContext, stored: ArtifactRef | Dir) -> ListingReader:
@@ -113,18 +127,19 @@ def open_listing(context: RequestContext, stored: ArtifactRef | Dir) -> ListingR
         raise DamagedError("this dir's listing is damaged") from None
 
 
-def _in_dir(context: RequestContext, place: Place, path: bytes) -> Place:
-    listing, path = open_listing(context, place.value), place.directory + path
+def _in_dir(context: RequestContext, part: ValuePart, path: bytes) -> ValuePart:
+    listing, path = open_listing(context, part.value), part.directory + path
     if (entry := listing.find(path)) and entry.mark != EMPTY_DIRECTORY:
-        is_loaded = isinstance(place.value, Dir)
-        file = place.value.files[path] if is_loaded else File(entry.size, entry.digest)
-        return Place(file.with_suffix(suffix_of(path)), FILE)
+        is_loaded = isinstance(part.value, Dir)
+        file = part.value.files[path] if is_loaded else File(entry.size, entry.digest)
+        return ValuePart(file.with_suffix(suffix_of(path)), FILE)
     below = next(listing.entries(path + b"/"), None)
     if not (entry or (below and below.path.startswith(path + b"/"))):
         raise NotFoundError(f"there is no `{path.decode(errors='replace')}` in this dir")
-    return Place(place.value, place.type, path + b"/")
+    return ValuePart(part.value, part.type, path + b"/")
 
 
-def _light(context: RequestContext, stored: ArtifactRef) -> Artifact | ArtifactRef:
+def _load_lazily(context: RequestContext, stored: ArtifactRef) -> Artifact | ArtifactRef:
+    """Load an artifact, unless it is a dir whose listing can be searched where it is stored."""
     is_listing = stored.kind == "dir" and not stored.has_remote_files
     return stored if is_listing else transfer.load(context.stores.blobs, stored)

@@ -1,4 +1,4 @@
-"""Evaluating a bundle on the server before it becomes a version.
+"""Evaluates a bundle on the server before it becomes a version.
 
 The server records as computed only what such a job gave. It takes a member or a check from the
 publisher only if the job has shown that it cannot compute it, and then marks it as a claim.
@@ -10,11 +10,7 @@ from msgspec import msgpack
 from msgspec.structs import replace
 
 from dataspace_evaluator.core.digests import digest_of
-from dataspace_evaluator.core.errors import (
-    RefusedError,
-    UnavailableError,
-    UsageError,
-)
+from dataspace_evaluator.core.errors import RefusedError, UnavailableError, UsageError
 from dataspace_evaluator.model.artifacts import ArtifactRef
 
 from ..catalog.protocol import NO_PARAMS, Claim, Result, Submission, Version
@@ -25,8 +21,8 @@ from ..publishing.candidates import data_of, require_bool_exports
 from .context import RequestContext
 from .jobs import redacted_job
 
-PATIENCE = 60.0
-"""Seconds for which a request to publish waits for a job that it had to start itself."""
+JOB_TIMEOUT_SECONDS = 60.0
+"""How long a request to publish waits for a job that it had to start itself."""
 
 
 def submit(
@@ -41,8 +37,8 @@ def submit(
     version = _next_version(context, submission)
     program = Program.described(Target(version.name), version, submission.interface)
     require_bool_exports(program, submission.checks)
-    for member in set(members) - data_of(submission.interface).fields.keys():
-        raise UsageError(f"{version.name} exports no data as {member!r}")
+    if unknown := set(members) - data_of(submission.interface).fields.keys():
+        raise UsageError(f"{version.name} exports no data as {min(unknown)!r}")
     candidate = replace(_candidate(context, submission, members), is_probe=is_probe)
     question = JobRequest(str(version), "", candidate=candidate)
     inputs = [ArtifactRef("file", submission.bundle, 0)]
@@ -51,10 +47,10 @@ def submit(
     )
 
 
-def settled(context: RequestContext, submission: Submission) -> Submission:
+def with_verified_results(context: RequestContext, submission: Submission) -> Submission:
     """Return the submission with the server's own results, and the rest marked as a claim."""
-    wants_job = not submission.dry_run and (submission.checks or submission.results)
-    if not (submission.job or wants_job):
+    needs_job = not submission.dry_run and (submission.checks or submission.results)
+    if not (submission.job or needs_job):
         return replace(submission, results=(), assumptions=())
     job = _named_job(context, submission) if submission.job else _awaited_job(context, submission)
     if job.is_active:
@@ -83,7 +79,7 @@ def _with_claim(
     server other bytes, the claim has to cover the server's members and checks too.
     """
     offered, members, checks = submission.results, _members_offered(submission), submission.checks
-    if _rest_on_same_outputs(own, offered):
+    if _have_same_exec_outputs(own, offered):
         members = tuple(member for member in members if member not in computed)
         parts = {result.part for result in own}
         results = (*(r for r in offered if r.member in members and r.part not in parts), *own)
@@ -97,7 +93,7 @@ def _with_claim(
     return replace(submission, results=results, claim=claim)
 
 
-def _rest_on_same_outputs(own: tuple[Result, ...], offered: tuple[Result, ...]) -> bool:
+def _have_same_exec_outputs(own: tuple[Result, ...], offered: tuple[Result, ...]) -> bool:
     known = {each.id: each for result in own for each in result.executions or ()}
     theirs = (each for result in offered for each in result.executions or ())
     return all(known.get(each.id, each).gave(each.outputs) for each in theirs)
@@ -108,7 +104,10 @@ def _next_version(context: RequestContext, submission: Submission) -> Version:
 
 
 def _members_offered(submission: Submission) -> tuple[str, ...]:
-    """Whoever offers any result offers all the members, since they have to fit together."""
+    """Return the members that the publisher claims.
+
+    Offering any result claims all the members, since their values must be consistent.
+    """
     return tuple(data_of(submission.interface).fields) if submission.results else ()
 
 
@@ -120,7 +119,11 @@ def _candidate(
     grants = [sorted(context.backend.grants_as_owner(name)) for name in names]
     fingerprint = digest_of(msgpack.encode(grants))
     return Candidate(
-        submission.bundle, submission.checks, tuple(sorted(members)), imports, fingerprint
+        bundle=submission.bundle,
+        checks=submission.checks,
+        members=tuple(sorted(members)),
+        imports=imports,
+        grants=fingerprint,
     )
 
 
@@ -136,7 +139,7 @@ def _named_job(context: RequestContext, submission: Submission) -> Job:
 
 
 def _awaited_job(context: RequestContext, submission: Submission) -> Job:
-    deadline, members = time.monotonic() + PATIENCE, _members_offered(submission)
+    deadline, members = time.monotonic() + JOB_TIMEOUT_SECONDS, _members_offered(submission)
     for cached_only in (True, False):
         job = submit(context, submission, members, cached_only=cached_only)
         while job.is_active and time.monotonic() < deadline:

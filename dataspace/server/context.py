@@ -1,4 +1,4 @@
-"""A server's process, and one request's view of it."""
+"""The state that a server's requests share, and the context of one request."""
 
 import logging
 from contextlib import ExitStack

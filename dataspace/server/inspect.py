@@ -1,4 +1,4 @@
-"""What is inside versions: their sources, and how they differ."""
+"""Reads the sources of versions, and compares versions."""
 
 from dataspace_evaluator.language.syntax.lexer import decode_text
 from dataspace_evaluator.storage.blobs import transfer
@@ -9,7 +9,7 @@ from .context import RequestContext
 
 
 def sources(context: RequestContext, ref: str) -> dict[str, str]:
-    """By path, the entry point first."""
+    """Return the text of a version's modules by path, with the entry point first."""
     stores, version = context.stores, context.catalog.resolve(parse_ref(ref)).available()
     modules = reversed(stores.manifest(version.bundle).modules)
     return {m.path: decode_text(transfer.read_blob(stores.blobs, m.source.digest)) for m in modules}

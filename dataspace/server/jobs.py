@@ -1,4 +1,4 @@
-"""Turning a caller's request into a job, and showing a job to a caller."""
+"""Turns a caller's request into a job, and redacts a job for a caller."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -20,11 +20,11 @@ from ..catalog.refs import parse_ref
 from ..evaluation.job_results import digest_in, named_as_in, params_as_json, read_job_result
 from ..evaluation.targets import Program, Target
 from ..jobs.model import ExecLog, Job, JobRequest, Status
-from .blobs import require_artifacts, require_citable
+from .blobs import require_accessible, require_artifacts
 from .context import RequestContext
 
 MAX_LOGS = 50
-LOG_TAIL = 16 << 10
+LOG_TAIL_BYTES = 16 << 10
 
 
 def submit_job(
@@ -37,24 +37,25 @@ def submit_job(
     cached_only: bool = False,
     frozen: bool = False,
 ) -> Job:
-    """A caller who may not run anything can still have what needs no computing."""
+    """Check a request and submit its job. A caller who may only read gets a cache-only job."""
     version = context.catalog.resolve(target.ref()).available()
     program = Program.described(target, version, context.catalog.interface(version.ref))
     program.member_type()
     program.require_params(params)
-    cited: list[tuple[Kind, Digest]] = []
+    referenced: list[tuple[Kind, Digest]] = []
 
-    def cite(data: Any, kind: Kind) -> Artifact | None:
+    def reference(data: Any, kind: Kind) -> Artifact | None:
         if not (digest := digest_in(data)):
             return None
-        cited.append((kind, digest))
+        referenced.append((kind, digest))
         return named_as_in(data, File(0, digest)) if kind == "file" else File(0, digest)
 
-    values = {n: from_python(v, program.param_type(n), n, cite) for n, v in params.items()}
-    inputs = _inputs(context, cited, through)
+    values = {n: from_python(v, program.param_type(n), n, reference) for n, v in params.items()}
+    inputs = _inputs(context, referenced, through)
     plain = params_as_json(values, program.loaded.interface, lambda artifact: artifact.identity)
     question = JobRequest(str(version), program.member, target.selectors, plain, command, frozen)
-    cached_only |= command == "get" and not context.principal.may("run")
+    if command == "get" and not context.principal.may("run"):
+        cached_only = True
     job = context.jobs.submit(question, inputs, cached_only=cached_only)
     if job.answer and _has_lost_bytes(context.stores.blobs, job.answer):
         context.jobs.delete([job.id])
@@ -71,11 +72,11 @@ def supply_params(
 ) -> bool:
     """Let a caller see the results for params that it has, as if it had submitted a job.
 
-    Returns whether there are any. A caller asks first without `encoded`, so that it never sends
+    Return whether there are any. A caller asks first without `encoded`, so that it never sends
     params that the server does not have already.
     """
     inputs = context.catalog.inputs_of_results(version, params)
-    # Anyone can write down a reference, which shows nothing of being able to read it.
+    # Anyone can name a remote file, so naming one does not show that the caller can read it.
     if inputs is None or any(stored.has_remote_files for stored in inputs):
         return False
     try:
@@ -88,7 +89,10 @@ def supply_params(
 
 
 def redacted_job(context: RequestContext, job: Job) -> Job:
-    """What a job prints may quote the sources and data of all that its version imports."""
+    """Return a job without the server's paths, and without details that the caller may not see.
+
+    A job's output may quote the sources and data of everything that its version imports.
+    """
     if not job.problem and job.status == Status():
         return job
     if _may_see_inside(context, job):
@@ -104,7 +108,7 @@ def redacted_job(context: RequestContext, job: Job) -> Job:
 
 
 def job_logs(context: RequestContext, job: Job) -> list[ExecLog]:
-    """The ends of its execs' logs: those that failed or are running, and then the latest."""
+    """Return the ends of the execs' logs: failed and running execs first, and then the latest."""
     if not (job.status.run and _may_see_inside(context, job)):
         return []
     history = context.stores.history
@@ -129,14 +133,17 @@ def _has_lost_bytes(store: TieredStore, answer: Digest) -> bool:
 
 
 def _inputs(
-    context: RequestContext, cited: list[tuple[Kind, Digest]], through: Sequence[str]
+    context: RequestContext, referenced: list[tuple[Kind, Digest]], through: Sequence[str]
 ) -> list[ArtifactRef]:
-    if not cited:
+    if not referenced:
         return []
-    # Before their sizes are looked at, which would show whether the store has them.
-    require_citable(context, digests := {digest for _, digest in cited}, through)
+    digests = {digest for _, digest in referenced}
+    # Access is checked first, because a size would show whether the store has the blob.
+    require_accessible(context, digests, through)
     sizes = context.stores.blobs.sizes(digests)
-    inputs = [ArtifactRef(kind, digest, sizes[digest]) for kind, digest in dict.fromkeys(cited)]
+    inputs = [
+        ArtifactRef(kind, digest, sizes[digest]) for kind, digest in dict.fromkeys(referenced)
+    ]
     require_artifacts(context, inputs, through)
     return inputs
 
@@ -155,8 +162,10 @@ def _tail(context: RequestContext, attempt: Attempt) -> str:
         suppress(NotFoundError, FileNotFoundError),
         store.open_blob_ranged(log) if log else open(attempt.spool or os.devnull, "rb") as stream,
     ):
-        # It is cut after it is redacted, so that the cut leaves no part of a path.
-        stream.seek(max(stream.seek(0, os.SEEK_END) - 2 * LOG_TAIL, 0))
-        text = context.service.redactor.text(stream.read(2 * LOG_TAIL).decode(errors="replace"))
-        return printable(text.encode()[-LOG_TAIL:].decode(errors="ignore"))
+        # The text is cut after it is redacted, so that the cut leaves no part of a path.
+        stream.seek(max(stream.seek(0, os.SEEK_END) - 2 * LOG_TAIL_BYTES, 0))
+        text = context.service.redactor.text(
+            stream.read(2 * LOG_TAIL_BYTES).decode(errors="replace")
+        )
+        return printable(text.encode()[-LOG_TAIL_BYTES:].decode(errors="ignore"))
     return ""

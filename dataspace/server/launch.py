@@ -1,4 +1,4 @@
-"""Running gunicorn, and a worker beside it, until told to stop."""
+"""Runs gunicorn, and a worker beside it, until the process is told to stop."""
 
 import logging
 import socket
@@ -13,7 +13,7 @@ from dataspace_evaluator.core.platform import die_with_parent
 log = logging.getLogger(__name__)
 
 THREADS = 8
-"""In each of gunicorn's processes. A download holds one for as long as it takes."""
+"""Each of gunicorn's processes has this many threads. A download holds one until it ends."""
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -33,6 +33,7 @@ def serve(
     *,
     public_read: bool,
 ) -> None:
+    """Serve requests until gunicorn ends, restarting the worker whenever it dies."""
     python = sys.executable, "-P", "-m"
     gunicorn = [
         *(*python, "gunicorn", "--config", "python:dataspace_web.gunicorn_settings"),
@@ -46,13 +47,16 @@ def serve(
         ),
         f"dataspace_web.app:create_app(public_read={public_read})",
     ]
+    verbose = ["--verbose"] if log.isEnabledFor(logging.DEBUG) else []
+    if verbose:
+        gunicorn += ["--log-level", "info"]
     with ExitStack() as stack:
 
         def start(command: list[str], *descriptors: int) -> subprocess.Popen[bytes]:
             process = subprocess.Popen(
                 command, pass_fds=descriptors, preexec_fn=die_with_parent, start_new_session=True
             )
-            # As a context, it would not wait after Ctrl-C, and the port would still be in use.
+            # Popen's own context manager does not wait after Ctrl-C, which leaves the port in use.
             stack.callback(process.wait)
             stack.callback(process.terminate)
             return process
@@ -62,6 +66,6 @@ def serve(
             if jobs and (not worker or worker.poll() is not None):
                 if worker:
                     log.warning("the worker has died, so another is starting")
-                worker = start([*python, "dataspace", "worker", "--jobs", str(jobs)])
+                worker = start([*python, "dataspace", *verbose, "worker", "--jobs", str(jobs)])
             time.sleep(1)
     raise UnavailableError(f"gunicorn ended with status {web.returncode}")

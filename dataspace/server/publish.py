@@ -1,4 +1,4 @@
-"""Publishing for a caller. The server works out for itself all that it can."""
+"""Publishes a caller's upload. The server derives all that it can, and trusts little."""
 
 import re
 from collections.abc import Sequence
@@ -14,18 +14,20 @@ from ..catalog.refs import parse_ref
 from ..publishing.data import checked_content
 from ..publishing.publish import catalog_imports
 from . import candidates
-from .blobs import require_artifacts, require_citable
+from .blobs import require_accessible, require_artifacts
 from .context import RequestContext
 from .typecheck_process import interface_within_limits
 
-MAX_MANIFEST_SIZE = 16 << 20
-MAX_NESTED = 100
+MAX_MANIFEST_BYTES = 16 << 20
+MAX_NESTED_BUNDLES = 100
 
 
 def publish_upload(
     context: RequestContext, claimed: Submission, through: Sequence[str]
 ) -> Publication:
-    submission = candidates.settled(context, checked_submission(context, claimed, through))
+    submission = candidates.with_verified_results(
+        context, checked_submission(context, claimed, through)
+    )
     return context.backend.commit(submission)
 
 
@@ -39,10 +41,14 @@ def checked_submission(
         raise UsageError("a result's `params` and `part` must be digests, and its `member` a name")
     manifests = _own_manifests(context, claimed.bundle, through)
     artifacts = [
-        t for m in manifests for t in (*m.inputs(), *(module.source for module in m.modules))
+        artifact
+        for m in manifests
+        for artifact in (*m.inputs(), *(module.source for module in m.modules))
     ]
     require_artifacts(
-        context, artifacts + [t for result in claimed.results for t in result.artifacts], through
+        context,
+        artifacts + [artifact for result in claimed.results for artifact in result.artifacts],
+        through,
     )
     content = checked_content(stores, manifests[0])
     if content and not any(manifests[0].bundle_imports()):
@@ -87,23 +93,28 @@ def _is_well_formed(result: Result) -> bool:
 def _own_manifests(
     context: RequestContext, bundle: Digest, through: Sequence[str]
 ) -> list[Manifest]:
-    """Its own, then those of the `.dsb` files that it imports. None is read unless citable."""
+    """Return the bundle's manifest, and then the manifests of the `.dsb` files that it imports.
+
+    A manifest is read only if the caller may use it.
+    """
     found: list[Manifest] = []
-    for digest in (waiting := [bundle]):
-        require_citable(context, [digest], through)
+    waiting = [bundle]
+    for digest in waiting:  # The list grows as the loop finds nested bundles.
+        require_accessible(context, [digest], through)
         if (
-            context.stores.blobs.sizes([digest])[digest] > MAX_MANIFEST_SIZE
-            or len(waiting) > MAX_NESTED
+            context.stores.blobs.sizes([digest])[digest] > MAX_MANIFEST_BYTES
+            or len(waiting) > MAX_NESTED_BUNDLES
         ):
-            limits = f"{MAX_MANIFEST_SIZE >> 20} MiB, and nest {MAX_NESTED} others"
+            limits = f"{MAX_MANIFEST_BYTES >> 20} MiB, and nest {MAX_NESTED_BUNDLES} others"
             raise RefusedError(f"a bundle's manifest may be {limits}, at most")
         found.append(context.stores.manifest(digest))
         for _, entry in found[-1].bundle_imports():
             if not entry.version:
-                waiting += [entry.bundle] * (entry.bundle not in waiting)
+                if entry.bundle not in waiting:
+                    waiting.append(entry.bundle)
                 continue
             version = context.catalog.resolve(parse_ref(entry.version)).available()
             if (str(version), version.bundle) != (entry.version, entry.bundle):
-                cause = f"it imports a {entry.version} that is not this catalog's"
+                cause = f"the bundle imports a {entry.version} that is not this catalog's"
                 raise RefusedError(cause, "publish it from its sources")
     return found

@@ -1,4 +1,4 @@
-"""Taking the paths of the server's machine out of what its callers are told."""
+"""Removes the paths of the server's machine from what is sent to callers."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""The summary of a table, which is worked out once. A large table's is not waited for."""
+"""Computes and caches the summaries of tables. A large table is summarised in the background."""
 
 import io
 import logging
@@ -22,22 +22,25 @@ from .context import RequestContext
 
 log = logging.getLogger(__name__)
 
-QUICK_SIZE = 4 << 20
+MAX_FOREGROUND_BYTES = 4 << 20
 
-_ONE_AT_A_TIME = threading.Lock()
+_BACKGROUND_SLOT = threading.Lock()
 
 
 def summary_of(
     context: RequestContext, file: File, refinement: Refinement, names: list[str] | None
 ) -> Summary | None:
-    """Of those columns or all, which is always the same for one table. None until it is ready."""
+    """Return the summary of the named columns or of all, or None until it is ready.
+
+    `names` is not part of the cache key, so it must always be the same for one table.
+    """
     storage, key = context.stores.storage, Derived.of(SUMMARY, refinement, file)
     if not derived.look_up(storage, [key])[0]:
-        if file.size <= QUICK_SIZE:
-            _make(storage, key, file, refinement, names)
-        elif _ONE_AT_A_TIME.acquire(blocking=False):
+        if file.size <= MAX_FOREGROUND_BYTES:
+            _summarise(storage, key, file, refinement, names)
+        elif _BACKGROUND_SLOT.acquire(blocking=False):
             own = RequestContext(context.service, context.principal)
-            work = partial(_make_alone, own, key, file, refinement, names)
+            work = partial(_summarise_in_background, own, key, file, refinement, names)
             threading.Thread(target=work, name="summary", daemon=True).start()
     with suppress(NotFoundError, DamagedError):
         if found := derived.look_up(storage, [key])[0]:
@@ -45,26 +48,26 @@ def summary_of(
     return None
 
 
-def _make_alone(
+def _summarise_in_background(
     context: RequestContext,
     key: Derived,
     file: File,
     refinement: Refinement,
     names: list[str] | None,
 ) -> None:
-    """Unless another of the server's processes is at it."""
+    """Summarise a table, unless another of the server's processes is already doing so."""
     try:
         with closing(context), closing(LocalClaims(context.service.settings.home)) as claims:
             storage = context.stores.storage
             if claims.claim(key.key) and not derived.look_up(storage, [key])[0]:
-                _make(storage, key, file, refinement, names)
+                _summarise(storage, key, file, refinement, names)
     except (DataspaceError, OSError) as error:
         log.warning("cannot summarise a table: %s", error)
     finally:
-        _ONE_AT_A_TIME.release()
+        _BACKGROUND_SLOT.release()
 
 
-def _make(
+def _summarise(
     storage: Storage, key: Derived, file: File, refinement: Refinement, names: list[str] | None
 ) -> None:
     from dataspace_evaluator.formats.summaries import summarise

@@ -1,5 +1,6 @@
-"""Type-checking someone's bundle in a process of its own, whose time and memory are limited."""
+"""Type-checks a caller's bundle in a separate process, with limited time and memory."""
 
+import logging
 import resource
 import subprocess
 import sys
@@ -18,17 +19,22 @@ from .. import api_types
 from ..config.settings import Settings
 from ..util.error_boundary import guarded
 
-MAX_CPU_SECONDS = 30
-MAX_MEMORY = 1 << 30
-MAX_INTERFACE_SIZE = 1 << 20
+log = logging.getLogger(__name__)
 
-_TURNS = threading.Semaphore(2)
+MAX_CPU_SECONDS = 30
+MAX_MEMORY_BYTES = 1 << 30
+MAX_INTERFACE_BYTES = 1 << 20
+
+_SLOTS = threading.Semaphore(2)
 
 
 @lru_cache(16)
 def interface_within_limits(settings: Settings, bundle: Digest, name: str) -> Interface:
-    """It is remembered, since one publish may send its bundle in several requests."""
-    limits = map(str, (MAX_CPU_SECONDS, MAX_MEMORY))
+    """Type-check a bundle, and return its interface.
+
+    The result is cached, since one publish may send its bundle in several requests.
+    """
+    limits = map(str, (MAX_CPU_SECONDS, MAX_MEMORY_BYTES))
     command = [
         sys.executable,
         "-P",
@@ -40,12 +46,14 @@ def interface_within_limits(settings: Settings, bundle: Digest, name: str) -> In
         name,
         *limits,
     ]
-    with _TURNS:
+    with _SLOTS:
         done = subprocess.run(command, capture_output=True)
-    if done.returncode or len(done.stdout) > MAX_INTERFACE_SIZE:
-        allowed = f"{MAX_CPU_SECONDS} seconds and {MAX_MEMORY >> 20} MiB"
+    if done.returncode or len(done.stdout) > MAX_INTERFACE_BYTES:
+        last_line = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        log.info("checking %s ended with status %d: %s", name, done.returncode, last_line)
+        allowed = f"{MAX_CPU_SECONDS} seconds and {MAX_MEMORY_BYTES >> 20} MiB"
         remedy = (
-            f"a check may take {allowed}, and give an interface of {MAX_INTERFACE_SIZE >> 20} MiB"
+            f"a check may take {allowed}, and give an interface of {MAX_INTERFACE_BYTES >> 20} MiB"
         )
         raise RefusedError("the bundle is too costly for this server to check", remedy)
     problem, interface = api_types.loads(done.stdout, tuple[ErrorInfo | None, Interface | None])
@@ -65,7 +73,7 @@ def _check(home: str, url: str, bundle: Digest, name: str, seconds: int, memory:
                 loader = Loader(open_storage(Database(home), url).blobs, _no_names)
                 print(api_types.dumps((None, loader.load_bundle(bundle, name).interface)))
             except MemoryError:
-                sys.exit(1)  # So that the caller is told the limit.
+                sys.exit(1)  # The parent then reports the limit.
     except DataspaceError as error:
         print(api_types.dumps((ErrorInfo.of(error), None)))
 

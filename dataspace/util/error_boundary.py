@@ -9,11 +9,14 @@ from types import TracebackType
 from dataspace_evaluator.core.errors import RunError, explain
 
 RECURSION_LIMIT = 20_000
-"""Room for the deepest nesting that the parser allows, and well short of the C stack's end."""
+"""This allows the deepest nesting that the parser accepts, and stays well within the C stack."""
 
 
-class _Guard(ContextDecorator):
-    """The recursion limit belongs to the whole process, so it is put back when we are done."""
+class _ErrorBoundary(ContextDecorator):
+    """Raises the recursion limit, and converts system errors to `DataspaceError`.
+
+    The limit belongs to the whole process, so it is restored when the last thread leaves.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -22,7 +25,7 @@ class _Guard(ContextDecorator):
         os.register_at_fork(after_in_child=self._reset_lock)
 
     def _reset_lock(self) -> None:
-        """The thread that held it, if any, does not exist in a fork."""
+        """Replace the lock in a fork, where the thread that may have held it does not exist."""
         self._lock = threading.Lock()
 
     def __enter__(self) -> None:
@@ -48,4 +51,4 @@ class _Guard(ContextDecorator):
             raise RunError("the program's values do not fit in memory") from None
 
 
-guarded = _Guard()
+guarded = _ErrorBoundary()

@@ -1,6 +1,7 @@
 """Sends Dataspace's own log to stderr, for `--verbose` and for a server's processes."""
 
 import logging
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -10,10 +11,18 @@ from dataspace_evaluator.core.diagnostics import printable
 _PACKAGES = ("dataspace", "dataspace_bundler", "dataspace_evaluator", "dataspace_web")
 
 
+_SECRETS = re.compile(
+    r"(\bds_[0-9a-f]{8}_)[0-9a-f]+"  # The secret part of a token.
+    r"|(://[^\s/:@]*:)[^\s/]+(?=@)"  # The password in a URL.
+    r"|(\?)[\w.%-]+=[^\s'\"]*"  # A URL's query, which may hold a signature.
+)
+"""The secrets that a library's exception may quote. Dataspace's own records hold none."""
+
+
 class _Formatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        """Escape control characters, so that a user's text cannot drive the terminal."""
-        return printable(super().format(record))
+        """Hide secrets, and escape control characters so that no text can drive the terminal."""
+        return printable(_SECRETS.sub(r"\1\2\3<hidden>", super().format(record)))
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""How a run is going, in words, for a terminal and for a notebook."""
+"""Describes a run's progress in words, for a terminal and for a notebook."""
 
 import time
 

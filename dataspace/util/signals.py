@@ -5,7 +5,8 @@ from collections.abc import Callable
 from types import FrameType
 
 
-def on_ending(handler: Callable[[int, FrameType | None], object]) -> None:
-    for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(ending) is not signal.SIG_IGN:  # As under `nohup`.
-            signal.signal(ending, handler)
+def on_termination(handler: Callable[[int, FrameType | None], object]) -> None:
+    """Handle SIGINT, SIGTERM and SIGHUP, except for any that the process was told to ignore."""
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN:  # `nohup` ignores SIGHUP, for example.
+            signal.signal(number, handler)

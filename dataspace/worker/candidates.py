@@ -8,10 +8,7 @@ from msgspec import Raw, msgpack
 from msgspec.structs import replace
 
 from dataspace_evaluator.core.digests import Digest
-from dataspace_evaluator.core.errors import (
-    DataspaceError,
-    NotCachedError,
-)
+from dataspace_evaluator.core.errors import DataspaceError, NotCachedError
 from dataspace_evaluator.language.eval.permissions import Permissions
 from dataspace_evaluator.language.types.model import UNIT
 
@@ -36,7 +33,7 @@ class PartlyComputed(Exception):
         self.answer = answer
 
 
-def perform(stores: OwnerStores, job: Job, start: Callable[[Request], Evaluation]) -> Digest:
+def run_candidate(stores: OwnerStores, job: Job, start: Callable[[Request], Evaluation]) -> Digest:
     """Evaluate a candidate, and return an answer that holds its results in place of a value."""
     version, candidate = job.question.version, job.question.candidate
     assert candidate
@@ -59,7 +56,8 @@ def perform(stores: OwnerStores, job: Job, start: Callable[[Request], Evaluation
     try:
         return _store_answer(stores, evaluate(candidate.checks, candidate.members))
     except OBSTACLES as obstacle:
-        if len(exports := dict.fromkeys([*candidate.checks, *candidate.members])) == 1:
+        exports = dict.fromkeys([*candidate.checks, *candidate.members])
+        if len(exports) == 1:
             raise
         computed = []
         for export in exports:
@@ -73,7 +71,7 @@ def perform(stores: OwnerStores, job: Job, start: Callable[[Request], Evaluation
         checks = tuple(check for check in candidate.checks if check in computed)
         answer = _store_answer(stores, evaluate(checks, members))
         stores.blobs.sync()
-        raise PartlyComputed(obstacle, tuple(computed), answer) from None
+        raise PartlyComputed(obstacle, tuple(computed), answer) from obstacle
 
 
 def _store_answer(stores: OwnerStores, results: tuple[Result, ...]) -> Digest:

@@ -1,4 +1,4 @@
-"""Keeping a job's effects in the catalog, so that no later attempt at the job repeats one."""
+"""Records a job's effects in the catalog, so that no later attempt at the job repeats one."""
 
 from dataspace_evaluator.core.digests import Digest
 from dataspace_evaluator.model.executions import Effect
@@ -9,6 +9,8 @@ from ..maintenance.owner import OwnerStores
 
 
 class JobEffects:
+    """The effect log of one job."""
+
     def __init__(self, stores: OwnerStores, job: Job) -> None:
         self._stores = stores
         self._job = job

@@ -1,4 +1,4 @@
-"""Telling, without running any exec, that the server could not compute a bundle."""
+"""Finds out, without running any exec, whether the server is unable to compute a bundle."""
 
 from collections.abc import Iterator
 
@@ -19,15 +19,15 @@ from ..maintenance.owner import OwnerStores
 
 
 def require_runnable(stores: OwnerStores, candidate: Loaded, permissions: Permissions) -> None:
-    """Raise if it has a host exec or an image that the server could not use, or an import has.
+    """Raise if the candidate or an import has a host exec or image that the server cannot use.
 
-    An import is passed over if it is given no params and has served results, which need no grant.
+    An import is skipped if it is given no params and has served results, which need no grant.
     """
     assert candidate.bundle
     runs_on_host = stores.manifest(candidate.bundle).runs_on_host
     seen: set[tuple[Module, frozenset[str]]] = set()
 
-    def context(loaded: Loaded, permissions: Permissions) -> None:
+    def check_module(loaded: Loaded, permissions: Permissions) -> None:
         permissions = permissions.within(loaded.version, 0) if loaded.version else permissions
         module, names = loaded.module, frozenset(each.name for each in permissions.chain)
         if not isinstance(module, Module) or (module, names) in seen:
@@ -36,15 +36,15 @@ def require_runnable(stores: OwnerStores, candidate: Loaded, permissions: Permis
         if loaded.bundle:
             _require_images(stores, loaded.bundle, permissions)
         nodes = list(_nodes(module.syntax.declarations))
-        if runs_on_host and (any(map(_is_host_exec, nodes)) or _is_alone_on_host(stores, loaded)):
+        if runs_on_host and (any(map(_is_host_exec, nodes)) or _has_own_host_exec(stores, loaded)):
             permissions.require("host")
         for node in nodes:
             if isinstance(node, tree.Make):
                 imported = module.imports[node.path]
                 if node.args or not _has_served(stores, imported):
-                    context(imported, permissions)
+                    check_module(imported, permissions)
 
-    context(candidate, permissions)
+    check_module(candidate, permissions)
 
 
 def _require_images(stores: OwnerStores, bundle: Digest, permissions: Permissions) -> None:
@@ -66,8 +66,11 @@ def _is_host_exec(node: tree.Node) -> bool:
     return any(isinstance(each, tree.Literal) and each.value == HOST.encode() for each in values)
 
 
-def _is_alone_on_host(stores: OwnerStores, loaded: Loaded) -> bool:
-    """Find a host exec however its image is written. A manifest counts its imports' execs too."""
+def _has_own_host_exec(stores: OwnerStores, loaded: Loaded) -> bool:
+    """Return whether the manifests show a host exec in the module itself, not in its imports.
+
+    This finds one however its image is written. A manifest counts its imports' execs too.
+    """
     if not loaded.bundle:
         return False
     own, *imported = manifests_of(stores.blobs, loaded.bundle, loaded.bundle).values()
@@ -75,7 +78,8 @@ def _is_alone_on_host(stores: OwnerStores, loaded: Loaded) -> bool:
 
 
 def _nodes(syntax: object) -> Iterator[tree.Node]:
-    for each in (waiting := [syntax]):
+    waiting = [syntax]
+    for each in waiting:  # The list grows as the loop finds children.
         if isinstance(each, tree.Node):
             yield each
             waiting += astuple(each)

@@ -1,10 +1,10 @@
-"""Doing one job, in a process that does nothing else."""
+"""Runs one job, in a process that does nothing else."""
 
+import logging
 import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 from msgspec.structs import replace
@@ -33,8 +33,12 @@ from ..util.error_boundary import guarded
 from . import candidates
 from .effects import JobEffects
 
-_REPORT_INTERVAL = 0.4
-_MAX_LINES, _MAX_LINE, _MAX_ACTIVITIES = 200, 2000, 20
+log = logging.getLogger(__name__)
+
+_REPORT_INTERVAL_SECONDS = 0.4
+_MAX_LINES = 200
+_MAX_LINE_LENGTH = 2000
+_MAX_ACTIVITIES = 20
 
 
 class _Reporter:
@@ -48,7 +52,7 @@ class _Reporter:
         self._line_count = 0
 
     def notify(self, line: str) -> None:
-        self._lines.append(printable(line[:_MAX_LINE]))
+        self._lines.append(printable(line[:_MAX_LINE_LENGTH]))
         self._line_count += 1
 
     def status(self) -> Status:
@@ -58,19 +62,32 @@ class _Reporter:
         run = self.evaluation.run.id if self.evaluation else 0
         before = max(self._line_count - len(lines), 0)
         counts = replace(progress.counts)
-        return Status(counts, progress.backlog(), activities, lines, before, run, self.computed)
+        return Status(
+            counts=counts,
+            backlog=progress.backlog(),
+            activities=activities,
+            lines=lines,
+            lines_before=before,
+            run=run,
+            computed=self.computed,
+        )
 
     def keep_reporting(self, stores: OwnerStores, job: Job, done: threading.Event) -> None:
         last = None
-        while not done.wait(_REPORT_INTERVAL):
-            if (status := self.status()) != last:
-                with suppress(UnavailableError):
-                    stores.jobs.report(job, last := status)
+        while not done.wait(_REPORT_INTERVAL_SECONDS):
+            status = self.status()
+            if status != last:
+                last = status
+                try:
+                    stores.jobs.report(job, status)
+                except UnavailableError as error:
+                    log.debug("cannot report the status of job %s: %s", job.id, error)
 
 
-def perform(
+def run_job(
     settings: Settings, job: Job, before_finishing: Callable[[], None] = lambda: None
 ) -> None:
+    """Evaluate a job, reporting its status as it goes, and record its value or error."""
     reporter, done = _Reporter(), threading.Event()
     settings = replace(settings, is_frozen=job.question.frozen)
     with open_owner_stores(settings, reporter.notify) as stores:
@@ -81,12 +98,13 @@ def perform(
         is_final, params, partial_answer = False, None, None
         try:
             with guarded:
-                outcome, is_final, params = _answer(stores, job, reporter)
+                outcome, is_final, params = _evaluate(stores, job, reporter)
                 stores.blobs.sync()
         except candidates.PartlyComputed as partly:
             outcome, partial_answer = ErrorInfo.of(partly.obstacle), partly.answer
             reporter.computed = partly.computed
         except DataspaceError as error:
+            log.debug("job %s failed", job.id, exc_info=True)
             outcome, is_final, params = ErrorInfo.of(error), False, None
         finally:
             done.set()
@@ -96,7 +114,7 @@ def perform(
         jobs.finish(job, outcome, is_final=is_final, params=params, partial_answer=partial_answer)
 
 
-def _answer(
+def _evaluate(
     stores: OwnerStores, job: Job, reporter: _Reporter
 ) -> tuple[Digest, bool, Digest | None]:
     """Return the answer, whether it can never change, and the params of the results behind it."""
@@ -107,7 +125,7 @@ def _answer(
 
     _apply_bans(stores, job)
     if job.question.candidate:
-        return candidates.perform(stores, job, start), False, None
+        return candidates.run_candidate(stores, job, start), False, None
     evaluation = start(_request(stores, job))
     answer = store_job_result(stores.blobs, stores.sources(), *evaluation.evaluate())
     return answer, evaluation.is_final and job.question.command == "get", evaluation.params_digest
@@ -134,8 +152,9 @@ def _request(stores: OwnerStores, job: Job) -> Request:
         return named_as_in(data, sources.load(inputs[kind, digest])) if digest else None
 
     params = {n: from_python(v, program.param_type(n), n, load) for n, v in question.params.items()}
-    # A module can read any text at all out of a caller's file.
-    given = [*params.values(), bytes(range(256)) * bool(job.inputs)]
+    given = list(params.values())
+    if job.inputs:
+        given.append(bytes(range(256)))  # A module can read any text out of a caller's file.
     permissions = Permissions(stores.access.grants_of, GRANT_REMEDY, caller_bytes(given))
     options = RunOptions(allow_aws=True, cached_only=job.cached_only)
     return Request(

@@ -37,7 +37,7 @@ def stores(request, home, tmp_path, monkeypatch):
                 settings, database=request.getfixturevalue("new_postgres_database")()
             )
         if request.param == "http":
-            monkeypatch.setattr(connection, "_PAGE", 2)
+            monkeypatch.setattr(connection, "_PAGE_SIZE", 2)
             app = stack.enter_context(App(tmp_path / "server"))
             url = stack.enter_context(app.listening())
             settings = replace(settings, url=url, token=app.token())

@@ -238,7 +238,7 @@ def test_a_caller_without_a_token_may_send_little(tmp_path):
 
 @pytest.mark.slow
 @on_sqlite
-@pytest.mark.parametrize("limit", ["MAX_CPU_SECONDS", "MAX_MEMORY", "MAX_INTERFACE_SIZE"])
+@pytest.mark.parametrize("limit", ["MAX_CPU_SECONDS", "MAX_MEMORY_BYTES", "MAX_INTERFACE_BYTES"])
 def test_a_check_that_costs_too_much_is_refused(app, monkeypatch, limit):
     monkeypatch.setattr(typecheck_process, limit, 0 if limit == "MAX_CPU_SECONDS" else 1)
     source = f"val Main = [{', '.join(map(str, range(20_000)))}]"

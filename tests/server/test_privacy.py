@@ -14,7 +14,7 @@ from dataspace.auth.model import Grant
 from dataspace.catalog.sql.database import CatalogDatabase
 from dataspace.jobs.queue import SqlJobs
 from dataspace.principal import Principal
-from dataspace.worker.runner import perform
+from dataspace.worker.runner import run_job
 from dataspace_evaluator.core.digests import digest_of
 from support import write
 from support.engine import one_exec
@@ -48,7 +48,7 @@ def compute(app, token, ref="tools/x", **params):
     id = submit(app, token, ref, **params)["id"]
     for cached_only in (False, True):
         if job := app.operator.jobs.claim(cached_only=cached_only):
-            perform(app.operator.settings, job)
+            run_job(app.operator.settings, job)
     return app.call(f"GET jobs/{id}", token).json
 
 

@@ -15,7 +15,7 @@ from dataspace.catalog.refs import parse_ref
 from dataspace.evaluation.options import RunOptions
 from dataspace.publishing import publish
 from dataspace.publishing.data import checked_content
-from dataspace.worker.runner import perform
+from dataspace.worker.runner import run_job
 from dataspace_web.app import create_app
 
 
@@ -79,7 +79,7 @@ class App:
     def compute(self, ref, token):
         """Submits a job, does it as a worker would, and returns it as its caller sees it."""
         id = self.call("POST jobs", token, json={"ref": ref}).json["id"]
-        perform(self.operator.settings, self.operator.jobs.claim(cached_only=False))
+        run_job(self.operator.settings, self.operator.jobs.claim(cached_only=False))
         return self.call(f"GET jobs/{id}", token).json
 
     @contextmanager
@@ -91,7 +91,7 @@ class App:
             while not done.wait(0.02):
                 for cached_only in (True, False):
                     if job := self.operator.jobs.claim(cached_only=cached_only):
-                        perform(self.operator.settings, job)
+                        run_job(self.operator.settings, job)
 
         (thread := threading.Thread(target=work)).start()
         try:

@@ -26,10 +26,11 @@ def free_port():
 
 
 class Server:
-    def __init__(self, directory, *args, database=""):
+    def __init__(self, directory, *args, database="", is_verbose=False):
         directory.mkdir(exist_ok=True)
         self.home, self.log, self.database = directory / "store", directory / "log", database
         self._port, self._args = free_port(), args
+        self._global_options = ["--verbose"] if is_verbose else []
         self.url = f"http://127.0.0.1:{self._port}"
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("DATASPACE_")}
         self.environment = inherited | {
@@ -52,6 +53,7 @@ class Server:
             sys.executable,
             "-m",
             "dataspace",
+            *self._global_options,
             "serve",
             "--port",
             str(self._port),

@@ -19,9 +19,10 @@ REQUESTS_PER_CONNECTION = 100
 _logging = ExitStack()
 
 
-def on_starting(_: object) -> None:
+def on_starting(server: Any) -> None:
     """Print Dataspace's log for as long as gunicorn and the workers that it forks live."""
-    _logging.enter_context(logging_to_stderr(logging.INFO))
+    is_verbose = server.cfg.loglevel != loglevel  # `dataspace --verbose serve` overrides it.
+    _logging.enter_context(logging_to_stderr(logging.DEBUG if is_verbose else logging.INFO))
 
 
 def pre_request(_: object, request: Any) -> None:

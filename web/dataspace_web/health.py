@@ -21,7 +21,7 @@ def healthz() -> dict[str, str]:
 @routes.get("/metrics")
 def metrics() -> Response:
     """Of the names and jobs that the token can see."""
-    jobs = context().jobs.census()
+    jobs = context().jobs.count_by_state()
     lines = [
         "# TYPE dataspace_names gauge",
         f"dataspace_names {sum(context().catalog.overview()[0].values())}",

@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from dataspace.server.blobs import open_file
-from dataspace.server.browse import Place, members_in, open_listing
+from dataspace.server.browse import ValuePart, members_in, open_listing
 from dataspace.server.context import RequestContext
 from dataspace_evaluator.core.diagnostics import counted, printable, show_size
 from dataspace_evaluator.core.digests import with_algorithm
@@ -61,19 +61,19 @@ def path_of(steps: Sequence[str]) -> str:
 def view_of(
     context: RequestContext,
     name: str,
-    place: Place,
+    part: ValuePart,
     offset: int = 0,
     cursor: str = "",
     size: int = WINDOW,
 ) -> View:
     """`name` is that of the version which the value is of."""
-    value, type = place.value, str(place.type)
+    value, type = part.value, str(part.type)
     if isinstance(value, File):
-        return _file(context, name, place, offset, size)
+        return _file(context, name, part, offset, size)
     if isinstance(value, ArtifactRef | Dir):
-        return _dir(context, place, cursor)
-    if (members := members_in(place)) is None:
-        text = decode_text(value) if isinstance(value, bytes) else _scalar(value, place.type)
+        return _dir(context, part, cursor)
+    if (members := members_in(part)) is None:
+        text = decode_text(value) if isinstance(value, bytes) else _scalar(value, part.type)
         return View(
             type,
             text=text[offset : offset + size],
@@ -86,12 +86,12 @@ def view_of(
     return View(type, counted(len(members), "member"), parts=parts, next_offset=following)
 
 
-def _file(context: RequestContext, name: str, place: Place, offset: int, size: int) -> View:
-    file: File = place.value
+def _file(context: RequestContext, name: str, part: ValuePart, offset: int, size: int) -> View:
+    file: File = part.value
     about = show_size(file.size) + (f", at {printable(file.remote.url)}" if file.remote else "")
     digest = None if file.remote else with_algorithm(file.identity)
-    view = View(str(place.type), about, digest, file.size)
-    if (refinement := refinement_of(place.type)) and refinement.is_table:
+    view = View(str(part.type), about, digest, file.size)
+    if (refinement := refinement_of(part.type)) and refinement.is_table:
         table, following = table_view(context, name, file, refinement, offset)
         return replace(view, next_offset=following, table=table)
     with open_file(context, name, file) as stream:
@@ -99,9 +99,9 @@ def _file(context: RequestContext, name: str, place: Place, offset: int, size: i
     return replace(view, next_offset=shown.end if shown.has_more else None, window=shown)
 
 
-def _dir(context: RequestContext, place: Place, cursor: str) -> View:
-    listing = open_listing(context, place.value)
-    entries, following = children(listing, place.directory, encode_text("/".join(steps_of(cursor))))
+def _dir(context: RequestContext, part: ValuePart, cursor: str) -> View:
+    listing = open_listing(context, part.value)
+    entries, following = children(listing, part.directory, encode_text("/".join(steps_of(cursor))))
     parts = [
         Part(decode_text(e.path[:-1]), "dir", "", True)
         if e.path.endswith(b"/")
@@ -109,13 +109,13 @@ def _dir(context: RequestContext, place: Place, cursor: str) -> View:
         for e in entries
     ]
     next_cursor = path_of([decode_text(following)]) if following else None
-    if place.directory:
+    if part.directory:
         return View("dir", parts=parts, next_cursor=next_cursor)
     about = f"{counted(listing.files, 'file')}, {show_size(listing.size)}"
     return View(
         "dir",
         about,
-        with_algorithm(place.value.digest) if isinstance(place.value, ArtifactRef) else None,
+        with_algorithm(part.value.digest) if isinstance(part.value, ArtifactRef) else None,
         listing.size,
         parts,
         next_cursor=next_cursor,
@@ -125,7 +125,7 @@ def _dir(context: RequestContext, place: Place, cursor: str) -> View:
 def _part(name: str, value: Value, type: Type) -> Part:
     if isinstance(value, File | Dir | ArtifactRef):
         return Part(name, str(type), show_size(value.size) if isinstance(value, File) else "", True)
-    if (members := members_in(Place(value, type))) is None:
+    if (members := members_in(ValuePart(value, type))) is None:
         text = _scalar(value[: _BRIEF + 1] if isinstance(value, bytes) else value, type)
         return Part(name, str(type), abbreviate(text, _BRIEF), len(text) > _BRIEF)
     if kind_of(type) in ("list", "map"):

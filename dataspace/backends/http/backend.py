@@ -65,7 +65,7 @@ class HttpBackend:
             storage=storage,
             open_catalog=lambda: self.catalog,
             catalog_cache=PassThroughCatalogCache(database, self.catalog, credentials.url),
-            preserve=lambda _: None,  # The server keeps what its catalog cites.
+            preserve=lambda _: None,  # The server keeps what its catalog refers to.
             module_grants=_MODULE_GRANTS,
             notify=notify,
             warn=warn,
@@ -76,7 +76,10 @@ class HttpBackend:
         return self.stores.resolver.resolve(ref, even_if_gone=even_if_gone)
 
     def describe(self, target: Target, version: Version | None = None) -> Program:
-        """Fetch only the interface of what the server computes, since imports may be hidden."""
+        """Return the target's program.
+
+        If the server computes it, only the interface is fetched, since its imports may be hidden.
+        """
         if target.is_published:
             version = version or self.resolve(target.ref())
             if _is_computed_by_server(version):
@@ -92,7 +95,7 @@ class HttpBackend:
         check_bytes: int = 0,
     ) -> Evaluated:
         version = request.program.version
-        # A job gives a member, so a function is always called on this machine.
+        # A job returns only a member, so a function is always called on this machine.
         if version and _is_computed_by_server(version) and request.arguments is None:
             if not request.options.is_here:
                 job = self.jobs.submit(request)
@@ -118,8 +121,8 @@ class HttpBackend:
         add_results = partial(with_server_results, Server(self.stores, self.catalog, self.jobs))
         return publish(self.stores, request, progress, add_results=add_results, commit=commit)
 
-    def purge(self, order: PurgeBody) -> PurgeReport:
-        report = self._connection.call("POST", "purges", PurgeReport, order)
+    def purge(self, body: PurgeBody) -> PurgeReport:
+        report = self._connection.call("POST", "purges", PurgeReport, body)
         report.cannot_reach.append("the stores of the server's users, this machine's included")
         return report
 
@@ -146,5 +149,8 @@ class HttpBackend:
 
 
 def _is_computed_by_server(version: Version) -> bool:
-    """Plain data is quickest to read here, and a pin that was fetched needs no server."""
+    """Return whether the server evaluates a version.
+
+    Plain data is quicker to read on this machine, and a pin that was fetched needs no server.
+    """
     return bool(version.published) and not version.content

@@ -35,7 +35,7 @@ from dataspace_evaluator.storage.blobs.tiered import TieredStore
 from dataspace_evaluator.storage.sources.http import body_of, range_of
 from dataspace_evaluator.storage.sources.schemes import RemoteReaders
 
-from ...api_types import SIGNED_FOR, Digests, Signed
+from ...api_types import SIGNED_URL_SECONDS, Digests, Signed
 from ...catalog.protocol import Submission, Version
 from .connection import Connection
 
@@ -263,7 +263,7 @@ class _RangeReader:
         if time.monotonic() > self._url_expires:
             signed = self._server.call("GET", f"{self._path}/link", Signed, through=self._through)
             self._url = signed.url
-            self._url_expires = time.monotonic() + SIGNED_FOR / 2
+            self._url_expires = time.monotonic() + SIGNED_URL_SECONDS / 2
         return self._url
 
 

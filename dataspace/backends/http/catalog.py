@@ -43,6 +43,8 @@ from .connection import Connection
 
 
 class HttpCatalog:
+    """The `Catalog` of a server."""
+
     def __init__(self, server: Connection, blobs: ServerBlobs) -> None:
         self._server = server
         self._blobs = blobs
@@ -50,12 +52,16 @@ class HttpCatalog:
 
     def resolve(self, ref: Ref) -> Version:
         self._last = described = self._server.call("GET", f"names/{ref}", Described)
-        self._blobs.offer_version(version := described.to_version())
+        version = described.to_version()
+        self._blobs.offer_version(version)
         return version
 
     def interface(self, ref: Ref) -> Interface:
-        """It is nearly always that of the version that has just been resolved."""
-        if not ((last := self._last) and last.to_version().ref == ref):
+        """Return a version's interface, reusing the last reply if that version was just
+        resolved.
+        """
+        last = self._last
+        if not last or last.to_version().ref != ref:
             last = self._server.call("GET", f"names/{ref}", Described)
         return msgspec.convert(last.interface, Interface)
 
@@ -72,7 +78,7 @@ class HttpCatalog:
         return self._server.pages(f"history/{name}", Event)
 
     def publish(self, submission: Submission) -> Publication:
-        """The server works out the interface and the imports for itself."""
+        """Upload and publish a bundle. The server derives the interface and imports itself."""
         body = PublishBody(
             **asdict(self._upload(submission)),
             message=submission.message,
@@ -138,12 +144,14 @@ class HttpCatalog:
         path = f"results/{version}"
         found = self._server.pages(path, Result, params=params)
         if not found and encoded and params and params != NO_PARAMS:
-            # Someone else may have asked. The params are sent only if the server has them already.
+            # Another caller may have computed these results. The params are sent only if the server
+            # already has them.
             body = SupplyBody(params, through=tuple(self._blobs.versions_on_offer()))
             if self._server.call("POST", path, Supplied, body).has_results:
                 self._server.call("POST", path, Supplied, replace(body, encoded=encoded))
                 found = self._server.pages(path, Result, params=params)
-        for result in (found := [result for result in found if result.bundle == bundle]):
+        found = [result for result in found if result.bundle == bundle]
+        for result in found:
             self._blobs.offer(result.artifacts, version)
         return found
 
@@ -172,6 +180,8 @@ class HttpCatalog:
 
 
 class HttpAccess:
+    """The `Access` of a server."""
+
     def __init__(self, server: Connection) -> None:
         self._server = server
 

@@ -1,7 +1,7 @@
-"""Having a server evaluate what is being published, or claiming the results if it cannot.
+"""Has a server evaluate what is being published, or claims the results if it cannot.
 
-A claim is computed on the publisher's machine. Whatever it needs of its imports is first computed
-by the server, so that it rests on what those imports serve.
+A claim is a result that was computed on the publisher's machine. Whatever it needs from its imports
+is first computed by the server, so that it is based on the values that those imports serve.
 """
 
 from collections import defaultdict
@@ -32,7 +32,7 @@ from .catalog import HttpCatalog
 from .jobs import HttpJobs, required_answer
 
 _MAX_JOBS = 32
-"""If more parts than this are wanted of one member, the server is asked for all of the member."""
+"""If more parts of one member are needed, the server is asked for the whole member."""
 
 
 class Server(NamedTuple):
@@ -48,8 +48,8 @@ def evaluate_on_server(
 ) -> Job:
     """Return the job once it has succeeded, or has shown that the server cannot compute this.
 
-    The server first tries without running an exec. That needs no place in its queue, and often
-    shows that a grant is lacking.
+    The server first tries without running an exec. That needs no slot in its queue, and often
+    shows that a grant is missing.
     """
     counts = progress.counts
     for cached_only in (True, False):
@@ -97,7 +97,7 @@ def claim(
     request: Request,
     progress: Progress,
 ) -> Submission:
-    """Return the submission with what this machine computes, given the job that failed to.
+    """Return the submission with this machine's results for what the server's job could not do.
 
     `evaluate_here` takes the checks and the members to evaluate.
     """
@@ -110,27 +110,30 @@ def claim(
         outcome = evaluate_here(checks, claimed)
         new = [part for part in outcome.imported if part.result.key not in asked]
         asked.update(part.result.key for part in new)
-        if _have_served(server, new):
-            # It may have lacked only what its imports have now served.
+        if _serve_imported_parts(server, new):
+            # The server may have lacked only the parts that the imports have now served.
             job = evaluate_on_server(server, submission, members, progress)
             if not job.is_beyond_server:
                 return replace(submission, job=job.id)
             continue
         assumptions = tuple(map(_assumption, outcome.imported))
-        results = outcome.results if members else ()  # To offer any is to claim every member.
+        results = outcome.results if members else ()  # Offering any result claims every member.
         offer = replace(submission, results=results, assumptions=assumptions, job=job.id)
         if claimed == members or not _must_claim_more(server, offer, claimed):
             _require_repeatable(server, outcome.imported, request.options, progress)
             exports = submission.interface.exports.fields
             types = RecordType({name: exports[name] for name in (*claimed, *checks)})
-            if unsettled := _unsettled_executions(server, submission, outcome):
-                _require_same_again(server, replace(request, members=types), unsettled, progress)
+            if unrecorded := _unrecorded_executions(server, submission, outcome):
+                _require_same_again(server, replace(request, members=types), unrecorded, progress)
             return offer
         is_whole = True
 
 
 def _must_claim_more(server: Server, offer: Submission, claimed: tuple[str, ...]) -> bool:
-    """Ask whether these results share an exec with the server's that gave it other bytes."""
+    """Return whether an exec behind these results gave the server different bytes.
+
+    The server then extends the claim to the members that it computed from that exec.
+    """
     version = server.catalog.publish(replace(offer, dry_run=True)).version
     return any(set(claim.members) - set(claimed) for claim in version.claims)
 
@@ -152,22 +155,22 @@ def _require_repeatable(
                 )
 
 
-def _unsettled_executions(
+def _unrecorded_executions(
     server: Server, submission: Submission, outcome: Outcome
 ) -> list[Execution]:
     """Return the executions of imports that the server has no record of.
 
-    An import's function may use one of the import's values, and then no result stands between.
+    An import's function may use one of the import's values directly, without any recorded result.
     """
     results = (*outcome.results, *(part.result for part in outcome.imported))
-    behind = [each for result in results for each in result.executions or ()]
-    unsettled: list[Execution] = []
+    executions = [each for result in results for each in result.executions or ()]
+    unrecorded: list[Execution] = []
     for version, bundle in sorted({(each.version, each.bundle) for each in submission.imports}):
-        own = {each.id: each for each in behind if each.version == version}
+        own = {each.id: each for each in executions if each.version == version}
         if own and not is_data(server.catalog.interface(parse_ref(version)).exports):
             recorded = {each.id for each in server.catalog.executions(version, bundle, own)}
-            unsettled += (each for id, each in own.items() if id not in recorded)
-    return unsettled
+            unrecorded += (each for id, each in own.items() if id not in recorded)
+    return unrecorded
 
 
 def _require_same_again(
@@ -202,7 +205,7 @@ def _by_member(parts: Iterable[ImportedPart]) -> Iterable[list[ImportedPart]]:
     return members.values()
 
 
-def _have_served(server: Server, parts: list[ImportedPart]) -> bool:
+def _serve_imported_parts(server: Server, parts: list[ImportedPart]) -> bool:
     """Have the server compute these parts of imports, and return whether it could for any."""
     has_served = False
     for group in _by_member(parts):
@@ -228,7 +231,7 @@ def _requests(server: Server, parts: list[ImportedPart]) -> Iterator[Request]:
 
 
 def _selectors(type: Type, path: Path) -> Iterator[str]:
-    """Yield a selector for each step of the path, for as long as one names it exactly."""
+    """Yield a selector for each step of the path, until a step has no exact selector."""
     for step in path:
         if isinstance(type, RecordType):
             type = type.fields[step]

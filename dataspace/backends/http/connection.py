@@ -1,5 +1,6 @@
-"""Requests to a server. Its errors are raised as the ones that it met."""
+"""Sends requests to a server, and raises the errors that the server reports."""
 
+import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,26 +16,30 @@ from dataspace_evaluator.core.errors import DeniedError, RefusedError, Unavailab
 from ... import api_types
 from .credentials import Credentials
 
+log = logging.getLogger(__name__)
+
 Item = TypeVar("Item")
 
-_TIMEOUTS = 5, 600
-"""Seconds to connect, and to wait for the next byte."""
-_PAGE = 1000
+_TIMEOUT_SECONDS = 5, 600
+"""The timeouts for connecting and for waiting for the next byte."""
+_PAGE_SIZE = 1000
 
 
 class Connection:
+    """An authenticated HTTP connection to one server's API."""
+
     def __init__(self, credentials: Credentials) -> None:
         self.url = credentials.url
         self._credentials = credentials
         self._token: str | None = None
-        """The one to send, once that has been decided."""
+        """The token to send, or None until it has been chosen."""
         self._is_confirmed = False
-        """Whether the server has answered a request with the token, in this client's protocol."""
+        """True once the server has accepted a request with the token, in this client's protocol."""
         self._clients: dict[int, requests.Session] = {}
 
     @property
     def _http(self) -> requests.Session:
-        """This process's client. A fork that used its parent's sockets would get its replies."""
+        """Return this process's session. A fork must not read from its parent's sockets."""
         if not (client := self._clients.get(os.getpid())):
             client = requests.Session()
             # Without this, `requests` would send whatever ~/.netrc has for the host.
@@ -49,6 +54,7 @@ class Connection:
     def call(
         self, method: str, path: str, answer: type[Item], body: object = None, **query: Any
     ) -> Item:
+        """Send a JSON body, and decode the reply as the type `answer`."""
         data = None if body is None else api_types.dumps(body)
         with self.stream(method, path, data, "application/json", **query) as response:
             return api_types.loads(response.content or b"null", answer)
@@ -56,12 +62,14 @@ class Connection:
     def pages(
         self, path: str, item: type[Item], limit: int | None = None, **query: Any
     ) -> list[Item]:
+        """Return the items of a paged listing, up to `limit` of them."""
         found: list[Item] = []
         cursor: str | None = ""
         while cursor is not None and (limit is None or len(found) < limit):
-            size = min(limit - len(found), _PAGE) if limit else _PAGE
+            size = min(limit - len(found), _PAGE_SIZE) if limit else _PAGE_SIZE
             page = self.call("GET", path, api_types.Page[item], cursor=cursor, limit=size, **query)  # type: ignore[valid-type]
-            found, cursor = found + page.items, page.next
+            found += page.items
+            cursor = page.next
         return found
 
     @contextmanager
@@ -74,6 +82,7 @@ class Connection:
         headers: dict[str, str] | None = None,
         **query: Any,
     ) -> Iterator[requests.Response]:
+        """Send a request with the token, and yield the response before its body is read."""
         if self._token is None:
             self._token = self._credentials.choose(self._challenge)
         if method != "GET" and not self._is_confirmed:
@@ -84,7 +93,7 @@ class Connection:
             headers["Authorization"] = f"Bearer {self._token}"
         with self._request(method, path, data, headers, query) as response:
             if not self._is_confirmed and self._token and self._token == self._credentials.token:
-                self._credentials.note_accepted()
+                self._credentials.record_accepted()
             self._is_confirmed = True
             yield response
 
@@ -105,15 +114,18 @@ class Connection:
                 query,
                 data,
                 headers,
-                timeout=_TIMEOUTS,
+                timeout=_TIMEOUT_SECONDS,
                 stream=True,
                 allow_redirects=False,
             ) as response:
+                log.debug("%s %s: status %d", method, url, response.status_code)
                 self._require_success(response)
                 yield response
         except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
+            log.debug("%s %s failed", method, url, exc_info=True)
             raise self._unreachable(error) from None
         except (ValueError, msgspec.ValidationError):
+            log.debug("cannot decode the reply to %s %s", method, url, exc_info=True)
             cause = (
                 f"{self.url} answered with status {response.status_code}, and not as Dataspace does"
             )
@@ -122,7 +134,7 @@ class Connection:
             ) from None
 
     def _require_success(self, response: requests.Response) -> None:
-        # Every answer of the first protocol has this policy, and none of them names a protocol.
+        # A server of the first protocol sends no protocol header, but always sends this policy.
         policy = response.headers.get("Content-Security-Policy", "")
         if api_types.PROTOCOL_HEADER not in response.headers and "default-src 'none'" in policy:
             cause = f"{self.url} runs an older Dataspace than this client"

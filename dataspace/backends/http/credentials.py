@@ -1,4 +1,4 @@
-"""Deciding which token a server may be sent.
+"""Decides which token a server may be sent.
 
 Any project's `dataspace.toml` can name a server. So a token that was not set together with that
 address goes there only if it was accepted there before. A token that has never been used goes to
@@ -6,6 +6,7 @@ a server that can prove that it issued it.
 """
 
 import hmac
+import logging
 import os
 import re
 import secrets
@@ -18,19 +19,23 @@ from dataspace_evaluator.core.errors import UsageError
 
 from ...auth.model import issuer_proof, token_hash, token_id
 
+log = logging.getLogger(__name__)
+
 Challenge = Callable[[str, str], str]
-"""Asks the server for its proof, given a token's id and a nonce."""
+"""A function that asks the server for its proof, given a token's id and a nonce."""
 
 
 class Credentials(Struct, frozen=True):
+    """A server's address, and the tokens that might be sent to it."""
+
     url: str
     token: str
     is_bound: bool
-    """Whether the token was set together with this address."""
+    """True if the token was set together with this address."""
     fallback: str
     """The token that the project's file gives for its own server."""
     directory: str
-    """Where the servers that have accepted each token are remembered."""
+    """The directory that records which servers have accepted each token."""
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[!-~]*", self.token + self.fallback):
@@ -44,21 +49,24 @@ class Credentials(Struct, frozen=True):
         if known := self._known_urls():
             return self.token if self.url in known else self.fallback
         if id := token_id(self.token):
-            expected = issuer_proof(token_hash(self.token), nonce := secrets.token_hex(16))
-            if hmac.compare_digest(
-                challenge(id, nonce).encode(errors="replace"), expected.encode()
-            ):
+            nonce = secrets.token_hex(16)
+            expected = issuer_proof(token_hash(self.token), nonce)
+            proof = challenge(id, nonce)
+            if hmac.compare_digest(proof.encode(errors="replace"), expected.encode()):
                 return self.token
         return self.fallback
 
-    def note_accepted(self) -> None:
+    def record_accepted(self) -> None:
         """Remember that this server has accepted the token, if the disk allows it."""
-        if self.url not in self._known_urls():
-            with suppress(OSError):
-                os.makedirs(os.path.dirname(self.directory), mode=0o700, exist_ok=True)
-                os.makedirs(self.directory, exist_ok=True)
-                with open(self._path(), "a", encoding="utf-8") as file:
-                    file.write(f"{self.url}\n")
+        if self.url in self._known_urls():
+            return
+        try:
+            os.makedirs(os.path.dirname(self.directory), mode=0o700, exist_ok=True)
+            os.makedirs(self.directory, exist_ok=True)
+            with open(self._path(), "a", encoding="utf-8") as file:
+                file.write(f"{self.url}\n")
+        except OSError as error:
+            log.debug("cannot record that %s accepted the token: %s", self.url, error)
 
     def why_withheld(self) -> str:
         if known := self._known_urls():
@@ -71,7 +79,10 @@ class Credentials(Struct, frozen=True):
         return []
 
     def _path(self) -> str:
-        """Its name reveals neither the token nor the hash that the server proves itself with."""
+        """Return the file that lists the servers that have accepted the token.
+
+        Its name reveals neither the token nor the hash from which the server computes its proof.
+        """
         name = hmac.new(self.token.encode(), b"servers", "sha256").hexdigest()
         return os.path.join(self.directory, name[:32])
 

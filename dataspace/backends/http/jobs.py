@@ -61,7 +61,8 @@ class HttpJobs:
             frozen=self._stores.settings.is_frozen,
         )
         job = self._post(question, through, cached_only=cached_only)
-        if job.state == "done" and (counts := job.status.counts):  # It was someone else's work.
+        # An earlier job did the work, so this caller ran nothing.
+        if job.state == "done" and (counts := job.status.counts):
             return replace(job, status=Status(Counts(cached=counts.executed + counts.cached)))
         return job
 
@@ -76,11 +77,11 @@ class HttpJobs:
 
     def follow(self, job: Job, progress: Progress) -> Job:
         """Poll a job until it ends, and return it. Interrupting this leaves the job running."""
-        watcher = _Watcher(progress, self._stores.notify)
+        mirror = _StatusMirror(progress, self._stores.notify)
         pause_seconds = 0.01
         last_answer = time.monotonic()
         while job.is_active:
-            watcher.show(job)
+            mirror.show(job)
             pause_seconds = min(pause_seconds * 1.3, 1)
             time.sleep(pause_seconds)
             try:
@@ -89,8 +90,8 @@ class HttpJobs:
             except UnavailableError as error:
                 if time.monotonic() - last_answer > _UNREACHABLE_SECONDS:
                     raise
-                watcher.say_once(f"{error.diagnostics[0].cause}; still waiting for job {job.id}")
-        watcher.show(job)
+                mirror.notify_once(f"{error.diagnostics[0].cause}; still waiting for job {job.id}")
+        mirror.show(job)
         return job
 
     def result(self, job: Job, progress: Progress) -> Evaluated:
@@ -170,31 +171,32 @@ def required_answer(job: Job) -> Digest:
     return job.answer
 
 
-class _Watcher:
+class _StatusMirror:
     """Copies a job's status to a `Progress`, so that it is shown like a local run."""
 
     def __init__(self, progress: Progress, notify: Callable[[str], None]) -> None:
         self._progress = progress
         self._notify = notify
-        self._said: set[str] = set()
+        self._notified: set[str] = set()
         self._lines_seen = 0
 
     def show(self, job: Job) -> None:
         status, progress = job.status, self._progress
         if job.state == "queued" and time.time() - job.submitted > 5:
-            self.say_once(f"job {job.id} is waiting for a worker")
+            self.notify_once(f"job {job.id} is waiting for a worker")
         if status.lines_before + len(status.lines) < self._lines_seen:
-            self._lines_seen = 0  # Another worker has taken it over.
+            self._lines_seen = 0  # Another worker has taken the job over.
         for line in status.lines[max(self._lines_seen - status.lines_before, 0) :]:
             self._notify(line)
         self._lines_seen = status.lines_before + len(status.lines)
-        progress.counts, progress.backlog = status.counts or Counts(), lambda: status.backlog
+        progress.counts = status.counts or Counts()
+        progress.backlog = lambda: status.backlog
         activities = [Activity(each.name, each.doing) for each in status.activities]
         for activity, each in zip(activities, status.activities, strict=True):
             activity.started -= each.seconds
         progress.activities = dict.fromkeys(activities if job.is_active else ())
 
-    def say_once(self, line: str) -> None:
-        if line not in self._said:
-            self._said.add(line)
+    def notify_once(self, line: str) -> None:
+        if line not in self._notified:
+            self._notified.add(line)
             self._notify(line)

@@ -45,11 +45,11 @@ def with_server_results(
         # A check that passes here says nothing of what the server's own executions would give.
         return with_server_results(server, submission, request, True, progress)
     assert job.problem
-    lacking = dict.fromkeys(
+    uncomputed = dict.fromkeys(
         e for e in (*members, *submission.checks) if e not in job.status.computed
     )
     server.stores.notify(
-        f"note: the server cannot compute {', '.join(lacking)}, so this machine does: "
+        f"note: the server cannot compute {', '.join(uncomputed)}, so this machine does: "
         f"{job.problem.message}"
     )
     here = partial(evaluate_here, server.stores, submission, request, progress)
@@ -74,15 +74,15 @@ def _must_materialize(
         return True
     if not submission.based_on:
         return False
-    # A refresh replaces a version that is in use, and its user did not choose what is in it.
+    # A refresh replaces a version that is in use, with contents that the user did not choose.
     claimed = _claimed_members(server, submission.ref)
     if claimed and not is_forbidden:
         return True
     members = tuple(data_of(submission.interface).fields)
-    wanted = tuple(m for m in members if m in ("Main", *claimed)) if "Main" in members else members
-    obstacle = claims.obstacle_on_server(server, submission, wanted)
-    if claimed and not obstacle:  # What stopped the server before may be behind an exec.
-        obstacle = claims.obstacle_when_run(server, submission, wanted, progress)
+    needed = tuple(m for m in members if m in ("Main", *claimed)) if "Main" in members else members
+    obstacle = claims.obstacle_on_server(server, submission, needed)
+    if claimed and not obstacle:  # The earlier obstacle may show only after an exec has run.
+        obstacle = claims.obstacle_when_run(server, submission, needed, progress)
     if obstacle and is_forbidden:
         cause = f"nobody could read this version unless it is materialized: {obstacle}"
         raise RefusedError(cause, "leave out `--no-materialize`")

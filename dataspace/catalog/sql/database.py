@@ -17,6 +17,8 @@ from dataspace_evaluator.storage.file_modes import make_file
 
 from .tables import SCHEMA_REVISION
 
+log = logging.getLogger(__name__)
+
 _MIGRATING = threading.Lock()
 """Alembic keeps its context in module globals."""
 _WRITE_LOCK = {
@@ -108,6 +110,8 @@ class CatalogDatabase:
             with self._engine.connect() as connection:
                 yield connection
         except (DBAPIError, PoolTimeoutError) as error:
+            # Only the driver's error is logged, since SQLAlchemy's quotes the statement's values.
+            log.debug("cannot use the catalog", exc_info=getattr(error, "orig", error))
             why = str(getattr(error, "orig", error)).partition("\n")[0]
             raise CatalogDownError(f"cannot use the catalog {self._name}: {why}") from None
 
@@ -120,6 +124,7 @@ class CatalogDatabase:
         connection.exec_driver_sql(_WRITE_LOCK[connection.dialect.name])
         if (found := _schema_revision(connection)) > SCHEMA_REVISION:
             raise newer_format(f"the catalog {self._name}", found)
+        log.debug("migrating the catalog from revision %r to %r", found, SCHEMA_REVISION)
         with _MIGRATING:
             command.upgrade(config, "head")
         connection.commit()

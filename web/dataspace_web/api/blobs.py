@@ -71,7 +71,7 @@ def small_blobs(through: str) -> Response:
 def missing(body: MissingBody) -> Digests:
     """Which of these blobs the caller has to upload before citing them"""
     context().principal.require("publish" if body.name else "run", body.name)
-    return Digests(sorted(blobs.not_citable(context(), body.digests, body.through)))
+    return Digests(sorted(blobs.inaccessible(context(), body.digests, body.through)))
 
 
 @routes.add("PUT /uploads/<digest>", NoneType, body=_BYTES)

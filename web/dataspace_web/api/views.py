@@ -9,7 +9,7 @@ from dataspace.api_types import Overview, VersionInfo
 from dataspace.evaluation.targets import parse_name
 from dataspace.server import inspect
 from dataspace.server.blobs import open_file
-from dataspace.server.browse import descend, required, root_of
+from dataspace.server.browse import descend, required_part, root_of
 from dataspace_evaluator.core.errors import UsageError
 from dataspace_evaluator.model.artifacts import File
 
@@ -74,7 +74,7 @@ def value(target: str, job: str | None, at: str, **where: Any) -> View:
     """One page of a value: of a collection's members, a dir's entries, or a file's text"""
     root = root_of(context(), parse_name(target), job)
     return view_of(
-        context(), root.version.name, descend(context(), required(root), steps_of(at)), **where
+        context(), root.version.name, descend(context(), required_part(root), steps_of(at)), **where
     )
 
 
@@ -83,8 +83,10 @@ def file(target: str, job: str | None, at: str) -> Response:
     """A file in a value, or the `Range` of it"""
     parsed, steps = parse_name(target), steps_of(at)
     root = root_of(context(), parsed, job)
-    if not isinstance(found := (place := descend(context(), required(root), steps)).value, File):
-        raise UsageError(f"this is {place.type}, and not a file", "select one, as in `:Main/PATH`")
+    part = descend(context(), required_part(root), steps)
+    found = part.value
+    if not isinstance(found, File):
+        raise UsageError(f"this is {part.type}, and not a file", "select one, as in `:Main/PATH`")
     names = root.version.name, parsed.member, *parsed.selectors, *steps
     name = [each for each in names if each not in ("", "Main")][-1].rpartition("/")[2]
     name = found.name or name.removesuffix(found.suffix) + found.suffix

@@ -11,7 +11,7 @@ from dataspace.catalog.refs import parse_ref
 from dataspace.evaluation.encoding import is_data
 from dataspace.evaluation.targets import Target, parse_name
 from dataspace.server import blobs
-from dataspace.server.browse import descend, place_of, root_of
+from dataspace.server.browse import descend, part_of_job, root_of
 from dataspace.server.jobs import job_logs, submit_job
 from dataspace_evaluator.core.digests import with_algorithm
 from dataspace_evaluator.core.errors import ErrorInfo, UsageError
@@ -68,8 +68,8 @@ def job(id: str) -> str:
         logs = job_logs(context(), found)
         return render_tab("job.html", version, job=found, logs=logs, view=None)
     version = context().catalog.resolve(ref)
-    place = None if version.is_gone else place_of(context(), found)
-    view = place and view_of(context(), version.name, place)
+    part = None if version.is_gone else part_of_job(context(), found)
+    view = part and view_of(context(), version.name, part)
     return render_tab("job.html", version, job=found, logs=job_logs(context(), found), view=view)
 
 
@@ -82,10 +82,10 @@ def cancel(id: str) -> ResponseReturnValue:
 def value(target: str) -> str:
     query, parsed = query_of(ValueQuery), parse_name(target)
     root, steps = root_of(context(), parsed, query["job"]), steps_of(query["at"])
-    view = root.place and view_of(
+    view = root.part and view_of(
         context(),
         root.version.name,
-        descend(context(), root.place, steps),
+        descend(context(), root.part, steps),
         query["offset"],
         query["cursor"],
     )

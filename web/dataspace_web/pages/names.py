@@ -12,7 +12,7 @@ from dataspace.catalog.refs import parse_ref
 from dataspace.evaluation.encoding import is_data
 from dataspace.evaluation.targets import Target
 from dataspace.server import inspect
-from dataspace.server.browse import required, root_of
+from dataspace.server.browse import required_part, root_of
 from dataspace_bundler.modules.loader import CATALOG_SCHEME
 from dataspace_evaluator.core.errors import DataspaceError, NotFoundError
 from dataspace_evaluator.language.types.model import kind_of, refinement_of
@@ -61,7 +61,7 @@ def overview(ref: str) -> ResponseReturnValue:
             preview = view_of(
                 context(),
                 version.name,
-                required(root_of(context(), Target.of(version))),
+                required_part(root_of(context(), Target.of(version))),
                 size=_PREVIEW,
             )
     members = [name for name, type in interface.exports.fields.items() if is_data(type)]
