@@ -114,7 +114,7 @@ class LocalBackend:
         published = publish(
             self.stores, request, progress, add_results=add_results, commit=self.commit
         )
-        if not request.how.dry_run:
+        if not request.options.dry_run:
             # The name is cached now, so that its first reader need not open the catalog.
             self.stores.catalog_cache.resolve(Ref(request.ref.name))
         return published

@@ -1,7 +1,8 @@
-"""What the local store remembers of a catalog: resolved names, and served results."""
+"""The local store's cache of a catalog: resolved names, and served results."""
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
@@ -19,24 +20,28 @@ from .refs import Ref
 if TYPE_CHECKING:
     from .sql.catalog import SqlCatalog
 
+log = logging.getLogger(__name__)
+
 _REVISION = ""
-"""The row of `names` that holds the catalog's revision as of which all the others are right."""
-_REMEMBER = """REPLACE INTO names SELECT ?, ?, ?
+"""The row of `names` with this key holds the catalog's revision at which the other rows are
+valid.
+"""
+_CACHE_NAME = """REPLACE INTO names SELECT ?, ?, ?
 WHERE EXISTS (SELECT 1 FROM names WHERE ref = '' AND version = ?)"""
 _KEEP = "REPLACE INTO served VALUES (?, ?, ?, ?, ?, ?)"
 _FIND = "SELECT result FROM served WHERE server = ? AND version = ? AND bundle = ? AND params = ?"
 _DROP_UNFETCHED = "DELETE FROM served WHERE bundle NOT IN (SELECT bundle FROM fetched)"
 
 _EXECUTIONS = "executions"
-"""The rows of `served` that have this for their params hold the executions of fetched bundles."""
+"""The rows of `served` with this in their `params` hold the executions of fetched bundles."""
 
 _decode_execution = msgpack.Decoder(Execution).decode
 _decode_version = msgpack.Decoder(Version).decode
 _decode_result = msgpack.Decoder(Result).decode
 
 
-class _Shelf:
-    """The results that the store has of one catalog. `server` is empty for its own."""
+class _StoredResults:
+    """The results that the store holds for one catalog. `server` is empty for the local one."""
 
     def __init__(self, database: Database, server: str) -> None:
         self._database = database
@@ -50,7 +55,10 @@ class _Shelf:
             self._database.write(_KEEP, map(self._row, results))
 
     def _keep_if_first(self, results: list[Result]) -> bool:
-        """For what a fetched pin serves with no catalog to tell."""
+        """Store results that a fetched pin served while its catalog was out of reach.
+
+        Return False, and store nothing, if another value or other exec outputs were stored first.
+        """
         if not results:
             return True
         with self._database.transaction() as connection:
@@ -59,13 +67,13 @@ class _Shelf:
             first = {r.key: r for scope in scopes for r in self._stored(*scope)}
             if not all(result.agrees_with(first.get(result.key, result)) for result in results):
                 return False
-            behind = [each for result in results for each in result.executions or ()]
-            versions = {(each.version, each.bundle) for each in behind}
+            executions = [each for result in results for each in result.executions or ()]
+            versions = {(each.version, each.bundle) for each in executions}
             bound = {(e.version, e.id): e for v in versions for e in self._stored_executions(*v)}
-            if not all(bound.get((e.version, e.id), e).gave(e.outputs) for e in behind):
+            if not all(bound.get((e.version, e.id), e).gave(e.outputs) for e in executions):
                 return False
             connection.executemany(_KEEP, map(self._row, results))
-            connection.executemany(_KEEP, map(self._execution_row, behind))
+            connection.executemany(_KEEP, map(self._execution_row, executions))
         return True
 
     def _stored_executions(self, version: str, bundle: Digest) -> list[Execution]:
@@ -92,12 +100,16 @@ class _Shelf:
 
     @contextmanager
     def _unless_offline(self, *bundles: Digest) -> Iterator[None]:
-        """What was fetched works with no catalog in reach, as does all that it imports."""
+        """Suppress the error of an unreachable catalog if these bundles have all been fetched.
+
+        A fetched bundle works with no catalog, and so does everything that it imports.
+        """
         try:
             yield
-        except UnavailableError:
+        except UnavailableError as error:
             if self._fetched(bundles) != set(bundles):
                 raise
+            log.debug("using what `pin --fetch` stored, without the catalog: %s", error)
 
     def _row(self, r: Result) -> tuple[object, ...]:
         return (
@@ -110,9 +122,12 @@ class _Shelf:
         )
 
 
-class SqlCatalogCache(_Shelf):
-    """Opening a catalog takes longer than all the rest of a cached fetch. So a name is remembered
-    until the catalog's log says that it may have changed, and a result until its version goes."""
+class SqlCatalogCache(_StoredResults):
+    """The cache for this machine's own catalog.
+
+    Opening a catalog takes longer than all the rest of a cached fetch. So a name is cached until
+    the catalog's log says that it may have changed, and a result until its version is gone.
+    """
 
     def __init__(
         self,
@@ -125,7 +140,7 @@ class SqlCatalogCache(_Shelf):
         self._revision = revision
 
     def resolve(self, ref: Ref) -> Version:
-        # Read first: an answer may be newer than the revision it is filed under, but never older.
+        # The revision is read first, so that an entry is never older than its recorded revision.
         if not (revision := self._revision()):
             return self._catalog().resolve(ref)
         asked, sql = str(ref), "SELECT ref, version FROM names WHERE ref IN ('', ?)"
@@ -137,18 +152,20 @@ class SqlCatalogCache(_Shelf):
                 return _decode_version(rows[asked])
         version = self._catalog().resolve(ref)
         with suppress(UnavailableError), self._database.transaction(durable=False) as connection:
-            connection.execute(_REMEMBER, (asked, ref.name, msgpack.encode(version), revision))
+            connection.execute(_CACHE_NAME, (asked, ref.name, msgpack.encode(version), revision))
         return version
 
     def results(self, version: str, bundle: Digest, params: Digest) -> list[Result]:
-        """Those that can be had without asking. The catalog may have more."""
+        """Return the cached results, without opening the catalog. The catalog may have more."""
         return self._stored(version, bundle, params)
 
     def fetch_results(
         self, version: str, bundle: Digest, params: Digest | None = None, encoded: bytes = b""
     ) -> list[Result]:
+        """Return the catalog's results, and cache them."""
         with self._unless_offline(bundle):
-            self._keep(found := self._catalog().results(version, bundle, params))
+            found = self._catalog().results(version, bundle, params)
+            self._keep(found)
             if self._fetched([bundle]):
                 self._keep_executions(self._catalog().executions(version, bundle))
             return found
@@ -158,7 +175,7 @@ class SqlCatalogCache(_Shelf):
         return bool(self._fetched([bundle])) or self._catalog().has_executions(version)
 
     def executions(self, version: str, bundle: Digest, ids: Collection[Digest]) -> list[Execution]:
-        """Return those with these ids. The catalog's come last, since they take precedence."""
+        """Return the executions with these ids. The catalog's come last, and take precedence."""
         found = self._stored_among(version, ids, bundle) if self._fetched([bundle]) else []
         with self._unless_offline(bundle):
             found += self._catalog().executions(version, bundle, ids)
@@ -170,22 +187,25 @@ class SqlCatalogCache(_Shelf):
         return []
 
     def record(self, results: Sequence[Result]) -> bool:
-        """False if another writer was first with another value."""
-        left = {result.key: result for result in results}
+        """Record results, and return False if another writer was first with another value."""
+        unrecorded = {result.key: result for result in results}
         with self._unless_offline(*{result.bundle for result in results}):
-            if (recorded := self._catalog().record(results) if results else []) is None:
+            recorded = self._catalog().record(results) if results else []
+            if recorded is None:
                 return False
             self._keep(recorded)
-            behind = [each for r in recorded for each in left[r.key].executions or ()]
-            fetched = self._fetched({each.bundle for each in behind})
-            self._keep_executions(each for each in behind if each.bundle in fetched)
+            executions = [each for r in recorded for each in unrecorded[r.key].executions or ()]
+            fetched = self._fetched({each.bundle for each in executions})
+            self._keep_executions(each for each in executions if each.bundle in fetched)
             for result in recorded:
-                del left[result.key]
-        fetched = self._fetched({result.bundle for result in left.values()})
-        return self._keep_if_first([result for result in left.values() if result.bundle in fetched])
+                del unrecorded[result.key]
+        fetched = self._fetched({result.bundle for result in unrecorded.values()})
+        return self._keep_if_first(
+            [result for result in unrecorded.values() if result.bundle in fetched]
+        )
 
     def record_executions(self, executions: Sequence[Execution]) -> bool:
-        """Record some that no result comes with. Return False if another writer was first."""
+        """Record executions that have no result, and return False if another writer was first."""
         with self._unless_offline(*{each.bundle for each in executions}):
             if self._catalog().record((), executions) is None:
                 return False
@@ -194,19 +214,20 @@ class SqlCatalogCache(_Shelf):
         return True
 
     def catch_up(self) -> None:
+        """Drop the entries that the catalog's recent changes have made stale."""
         if self._revision():
             rows = self._database.query("SELECT version FROM names WHERE ref = ''")
             self._catch_up(rows[0][0] if rows else "")
 
     def catalogs(self) -> set[str]:
-        """The identities of those whose data the store has held."""
+        """Return the identities of the catalogs whose data the store has held."""
         return {identity for (identity,) in self._database.scan("catalogs", "identity")}
 
     def forget_catalogs(self) -> None:
         self._database.write("DELETE FROM catalogs", [()])
 
     def all_results(self) -> list[Result]:
-        """Those that were fetched from servers too."""
+        """Return every stored result, including those that were fetched from servers."""
         sql = "SELECT result FROM served WHERE params != ?"
         return _decoded(self._database.query(sql, _EXECUTIONS))
 
@@ -237,7 +258,7 @@ class SqlCatalogCache(_Shelf):
         return changes.revision
 
 
-class PassThroughCatalogCache(_Shelf):
+class PassThroughCatalogCache(_StoredResults):
     """The cache for a catalog that the caller does not own, such as a server's.
 
     The catalog is asked every time, and records nothing that its callers compute. What
@@ -262,8 +283,8 @@ class PassThroughCatalogCache(_Shelf):
         with self._unless_offline(bundle):
             found = self._catalog.results(version, bundle, params, encoded)
             self._offline.discard(bundle)
-            self._keep(found if params is None else [])  # Only `pin --fetch` gets their bytes too.
-            if params is None:
+            if params is None:  # This is `pin --fetch`, which alone fetches their bytes too.
+                self._keep(found)
                 self._keep_executions(self._catalog.executions(version, bundle))
             return found
         self._offline.add(bundle)
@@ -283,14 +304,14 @@ class PassThroughCatalogCache(_Shelf):
         return self._stored_among(version, ids, bundle)
 
     def untraced_results(self, version: str, bundle: Digest) -> list[Result]:
-        """Return none, since the records that would lead back from them are the server's."""
+        """Return no results, since only the server has the records that could trace them."""
         return []
 
     def record(self, results: Sequence[Result]) -> bool:
         return self._keep_if_first([result for result in results if result.bundle in self._offline])
 
     def record_executions(self, executions: Sequence[Execution]) -> bool:
-        """A server records only its own."""
+        """Record nothing, since a server records only its own executions."""
         return True
 
 
@@ -300,6 +321,8 @@ CatalogCache = SqlCatalogCache | PassThroughCatalogCache
 def _decoded(rows: list[tuple[bytes]]) -> list[Result]:
     found = []
     for (data,) in rows:
-        with suppress(DecodeError, UnicodeDecodeError):
+        try:
             found.append(_decode_result(data))
+        except (DecodeError, UnicodeDecodeError) as error:
+            log.debug("skipping a damaged cached result: %s", error)
     return found

@@ -1,4 +1,4 @@
-"""Whether a new interface can take the place of an old one."""
+"""Decides whether a new interface can replace an old one."""
 
 from collections.abc import Iterator
 
@@ -8,7 +8,7 @@ from dataspace_evaluator.language.types.subtyping import mismatches
 
 
 def breaks(old: Interface, new: Interface) -> Iterator[str]:
-    """Each way in which a program that used `old` might not check against `new`."""
+    """Yield each way in which a program that used `old` might not type-check against `new`."""
     for found in mismatches(new.exports, old.exports, aliases=True):
         yield _describe(found.path.replace(".", "", 1), found.wanted, found.found)
     for name, param in old.params.items():
@@ -23,7 +23,7 @@ def breaks(old: Interface, new: Interface) -> Iterator[str]:
 
 
 def changed_defaults(old: Interface, new: Interface) -> Iterator[str]:
-    """These break no program, but may change its result."""
+    """Yield each changed default. Such a change breaks no program, but may change its result."""
     for name, param in new.params.items():
         was = old.params.get(name)
         if not (was and was.default and param.default):

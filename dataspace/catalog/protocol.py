@@ -1,4 +1,4 @@
-"""The catalog's contract. The command line and the Python client know it by this alone."""
+"""The `Catalog` protocol and its records, which the command line and Python client depend on."""
 
 from collections.abc import Collection, Iterator, Mapping
 from typing import Annotated, Literal, Protocol
@@ -31,13 +31,15 @@ NO_PARAMS = digest_of(msgpack.encode(("params/1", [])))
 
 
 class Claim(Struct, frozen=True):
-    """What a server accepted from a version's publisher, because it could not compute it."""
+    """The results and checks that a server accepted from a publisher, unable to compute them."""
 
     version: str
-    """Empty for an import that the caller may not read."""
+    """The version that the claim is about. It is empty for an import that the caller may not
+    read.
+    """
     user: str = ""
     members: tuple[str, ...] = ()
-    """Those whose results for the default params came from the publisher."""
+    """The members whose results for the default params came from the publisher."""
     checks: tuple[str, ...] = ()
 
     def subject(self) -> str:
@@ -50,7 +52,7 @@ class Claim(Struct, frozen=True):
 
 
 class Version(Struct, frozen=True):
-    """What it stands for never changes. Only its state does."""
+    """A published bundle under a name and a number. The bundle never changes, but the state may."""
 
     name: str
     major: int
@@ -60,20 +62,20 @@ class Version(Struct, frozen=True):
     """The first paragraph of its documentation."""
     message: str = ""
     published: str = ""
-    """In ISO 8601, UTC."""
+    """The time of publication, in ISO 8601 and UTC."""
     state: State = ""
     reason: str = ""
-    """For its state."""
+    """The reason that was given for the state."""
     checks: tuple[str, ...] = ()
-    """The members that had to be true for it to be published, and so must for the next."""
+    """The members that had to be true to publish this version, and must be for the next."""
     content: ArtifactRef | None = None
-    """`Main`, if it is plain data."""
+    """The artifact of `Main`, if the version is plain data."""
     format: str = ""
-    """That of `content`, such as `csv`, if it has a refined type."""
+    """The format of `content`, such as `csv`, if it has a refined type."""
     warnings: tuple[str, ...] = ()
-    """For its readers: it, or something that it imports, is deprecated. Set by `resolve`."""
+    """Warnings that the version or one of its imports is deprecated. `resolve` sets them."""
     claims: tuple[Claim, ...] = ()
-    """Its own, if it has one. `resolve` adds those of the versions that it imports."""
+    """The version's own claim, if any. `resolve` adds the claims of its imports."""
 
     @property
     def number(self) -> str:
@@ -92,7 +94,8 @@ class Version(Struct, frozen=True):
 
     def status(self) -> str:
         verb = "was" if self.is_gone else "is"
-        return f"{self} {verb} {self.state}" + f": {self.reason}" * bool(self.reason)
+        status = f"{self} {verb} {self.state}"
+        return f"{status}: {self.reason}" if self.reason else status
 
     def claim_notes(self) -> Iterator[str]:
         """Yield a sentence for the version's readers about each claim."""
@@ -104,12 +107,14 @@ class Version(Struct, frozen=True):
                 yield f"{self} imports {claim.version or 'a version'}, whose results {meaning}"
 
     def available(self) -> "Version":
+        """Return the version, or raise NotFoundError if it has been retired or withdrawn."""
         if self.is_gone:
             raise NotFoundError(self.status(), f"`dataspace history {self.name}` lists the others")
         return self
 
 
 def late_claim(version: Version) -> RefusedError:
+    """Return the error for a claim about a version that has already been published."""
     return RefusedError(
         f"the server cannot compute {version}, and takes a publisher's results and checks only "
         "when a version is first published",
@@ -121,7 +126,7 @@ class CatalogImport(Struct, frozen=True, order=True):
     version: str
     bundle: Digest
     asked: str
-    """The reference as the module wrote it. Empty if only another import does."""
+    """The reference as the module wrote it. It is empty for an indirect import."""
 
 
 class Result(Struct, frozen=True):
@@ -134,16 +139,17 @@ class Result(Struct, frozen=True):
     member: str
     value: bytes
     artifacts: tuple[ArtifactRef, ...] = field(name="tokens")
-    """Those that `value` cites."""
+    """The files and dirs that `value` refers to."""
     inputs: tuple[ArtifactRef, ...] = ()
     """The files and dirs among the params, for `purge` to follow. Only listings are kept."""
     maker: str = ""
-    """Equal for the parts that one exec gave, which count as one exec that was cached."""
+    """This is equal for all the parts that one exec gave, which count as one cached exec."""
     text_sources: TextSources | None = None
     """The data from which an importer may have taken the params, for `purge` to follow."""
     executions: tuple[Execution, ...] | None = None
-    """These are to be recorded with it, and are kept apart once they are. It is None for a result
-    of release 0.1, which recorded none."""
+    """The executions to record with the result, which are then stored separately. This is None for
+    a result of release 0.1, which recorded none.
+    """
 
     @property
     def key(self) -> tuple[str, Digest]:
@@ -162,11 +168,14 @@ class Result(Struct, frozen=True):
 
     @property
     def fingerprint(self) -> Digest:
-        """A digest of its value and of the bytes that the value cites."""
+        """A digest of the value and of the bytes that the value refers to."""
         return digest_of(msgpack.encode((self.value, [stored.digest for stored in self.artifacts])))
 
     def agrees_with(self, other: "Result") -> bool:
-        """Files are compared by their bytes, since the records of release 0.1 have no suffixes."""
+        """Return whether two results have the same value.
+
+        Files are compared by their bytes alone, since the records of release 0.1 have no suffixes.
+        """
         ours, theirs = ([stored.unnamed for stored in each.artifacts] for each in (self, other))
         return self.value == other.value and ours == theirs
 
@@ -180,8 +189,10 @@ class Assumption(Struct, frozen=True):
 
 
 class Submission(Struct, frozen=True):
+    """A bundle that is offered as the next version of a name."""
+
     ref: Ref
-    """With a major, the version joins that major rather than the newest."""
+    """The name. If this has a major, the version joins that major instead of the newest."""
     bundle: Digest
     interface: Interface
     imports: tuple[CatalogImport, ...] = ()
@@ -191,24 +202,25 @@ class Submission(Struct, frozen=True):
     checks: tuple[str, ...] = ()
     content: ArtifactRef | None = None
     based_on: Digest | None = None
-    """If set, it is refused unless that is the bundle of the version that it would follow."""
+    """If set, the submission is refused unless the version that it would follow has this bundle."""
     results: tuple[Result, ...] = ()
-    """What the publisher computed, for the version to serve."""
+    """The results that the publisher computed, for the version to serve."""
     claim: Claim | None = None
     """A server sets this if it takes the results or the checks on the publisher's word."""
     assumptions: tuple[Assumption, ...] = ()
     job: str = ""
     """The job in which a server has evaluated the bundle, or has failed to."""
     dropped_checks: tuple[str, ...] = ()
-    """The name's checks that are to apply no longer. All its others must be among `checks`."""
+    """The name's checks that no longer apply. All its other checks must be in `checks`."""
 
     @property
     def format(self) -> str:
         main = self.interface.exports.fields.get("Main")
-        return found.format if self.content and main and (found := refinement_of(main)) else ""
+        refinement = refinement_of(main) if self.content and main else None
+        return refinement.format if refinement else ""
 
     def blobs(self, store: BlobStore) -> Iterator[Digest]:
-        """All that it brings, which leaves out the versions that it imports."""
+        """Yield the blobs of the bundle and its results, without those of imported versions."""
         yield from own_blobs(store, self.bundle, str(self.ref))
         for stored in (stored for result in self.results for stored in result.artifacts):
             yield from transfer.blobs_in(store, stored)
@@ -221,12 +233,14 @@ class Publication(Struct, frozen=True):
 
 
 class Event(Struct, frozen=True):
+    """An entry in the catalog's log of changes."""
+
     name: str
     time: str
     user: str
     action: Action
     version: str
-    """Its number. Empty for an operator's act, whose `name` is a prefix."""
+    """The version's number. It is empty for an operator's action, whose `name` is a prefix."""
     tag: str = ""
     text: str = ""
 
@@ -248,7 +262,7 @@ class Event(Struct, frozen=True):
             "claim": "accepted as the publisher's claim",
             "cancel": "cancelled",
         }.get(self.action, self.action)
-        return what + f": {abbreviate(self.text, 100)}" * bool(self.text)
+        return f"{what}: {abbreviate(self.text, 100)}" if self.text else what
 
 
 class LineageEdge(Struct, frozen=True, order=True):
@@ -261,46 +275,54 @@ class LineageEdge(Struct, frozen=True, order=True):
 
 class Pin(Struct, frozen=True, order=True):
     holder: str
-    """`USER@MACHINE:PATH` of a lock file."""
+    """The lock file that holds the pin, as `USER@MACHINE:PATH`."""
     asked: str
     version: str
 
 
 class Changes(Struct, frozen=True):
+    """The changes to a catalog since some revision, for a cache to catch up with."""
+
     identity: str | None
     revision: str
     names: set[str] | None
-    """Those that may resolve differently; None if any may."""
+    """The names that may now resolve differently, or None if any name may."""
     released: set[str] | None
-    """The versions whose results may have been dropped; None if any may."""
+    """The versions whose results may have been dropped, or None if any version's may."""
 
 
 class Catalog(Protocol):
-    """Every change is all or nothing, and one that would break a promise raises RefusedError."""
+    """A map from names to versions.
+
+    Every change is atomic. A change that would break a promise to readers raises RefusedError.
+    """
 
     def resolve(self, ref: Ref) -> Version:
-        """Raises NotFoundError. A version that is gone is returned only to say so: the newest is
-        never a retired one, but it may be a withdrawn one."""
+        """Return the version that a reference means, or raise NotFoundError.
+
+        A version that is gone is returned so that the caller can say so. The newest version is
+        never a retired one, but it may be a withdrawn one.
+        """
 
     def interface(self, ref: Ref) -> Interface: ...
 
     def newest(self, prefix: str = "") -> list[Version]:
-        """The newest version of each name that starts with these whole segments, by name."""
+        """Return the newest version of each name under the prefix, sorted by name."""
 
     def search(self, text: str) -> list[Version]:
-        """The newest versions whose name, members or docs have each of its words; best first."""
+        """Return the newest versions whose name, members or docs have every word, best first."""
 
     def versions(self, name: str) -> list[Version]:
-        """Oldest first."""
+        """Return a name's versions, oldest first."""
 
     def history(self, name: str) -> list[Event]:
-        """Oldest first. Raises NotFoundError."""
+        """Return a name's events, oldest first, or raise NotFoundError."""
 
     def publish(self, submission: Submission) -> Publication:
-        """The bundle's blobs must already be durable."""
+        """Make a submission a version. The bundle's blobs must already be durable."""
 
     def tags(self, name: str) -> dict[str, str]:
-        """The number of the version that each stands for."""
+        """Return a name's tags, each with the number of its version."""
 
     def tag(self, ref: Ref, tag: str, *, breaking: bool) -> Version: ...
 
@@ -310,23 +332,26 @@ class Catalog(Protocol):
     def untag(self, name: str, tag: str) -> None: ...
 
     def deprecate(self, ref: Ref, reason: str | None) -> Version:
-        """None takes the mark off."""
+        """Mark a version as deprecated, or remove the mark if `reason` is None."""
 
     def retire(self, ref: Ref, reason: str) -> Version: ...
 
     def lineage(self, ref: Ref) -> tuple[list[LineageEdge], list[LineageEdge]]:
-        """The imports that lead from the version, and those that lead to it."""
+        """Return the imports that lead from the version, and the imports that lead to it."""
 
     def pins(self, name: str = "") -> list[Pin]: ...
 
     def set_pins(self, holder: str, pins: Mapping[str, Version]) -> None:
-        """By reference as it was asked for. They replace all that the holder had."""
+        """Replace all of a holder's pins. The keys are the references as they were written."""
 
     def results(
         self, version: str, bundle: Digest, params: Digest | None = None, encoded: bytes = b""
     ) -> list[Result]:
-        """Return those that the caller may see. `encoded` is what `params` is the digest of, by
-        which the caller shows a server that it has those params."""
+        """Return the version's results that the caller may see.
+
+        `params` is the digest of `encoded`, with which a caller proves to a server that it has the
+        params.
+        """
 
     def executions(
         self, version: str, bundle: Digest, ids: Collection[Digest] | None = None

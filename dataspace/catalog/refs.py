@@ -1,4 +1,4 @@
-"""References: `NAME[@MAJOR[.MINOR] or @TAG]`."""
+"""Parses references, which have the form `NAME[@MAJOR[.MINOR] or @TAG]`."""
 
 import re
 
@@ -16,7 +16,7 @@ _TAG_RULE = "a tag starts with a letter, and has up to 64 of a-z, 0-9, `_` and `
 
 
 class Ref(Struct, frozen=True):
-    """What is left out means the newest."""
+    """A reference to a version. A number that is left out means the newest."""
 
     name: str
     major: int | None = None
@@ -24,7 +24,7 @@ class Ref(Struct, frozen=True):
     tag: str = ""
 
     def covers(self, major: int, minor: int) -> bool:
-        """Whether it could ever mean the version of its name that has this number."""
+        """Return whether the reference could ever mean the version with this number."""
         return self.major in (None, major) and self.minor in (None, minor)
 
     def __str__(self) -> str:
@@ -57,7 +57,8 @@ def parse_tag(text: str) -> str:
 
 
 def parse_prefix(text: str) -> str:
-    """Whole segments of a name. The empty prefix covers every name."""
+    """Parse a prefix, which is whole segments of a name. The empty prefix covers every name."""
     if "@" in text:
         raise UsageError(f"{text!r} is not a prefix", "leave the version out")
-    return (prefix := text.rstrip("/")) and parse_ref(prefix).name
+    prefix = text.rstrip("/")
+    return parse_ref(prefix).name if prefix else ""

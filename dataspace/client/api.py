@@ -1,4 +1,4 @@
-"""`Client`, whose methods are the package's functions too."""
+"""The `Client` class. The package's functions are the methods of a default client."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 
 class Entry(NamedTuple):
-    """The newest version of a name."""
+    """A name in a listing, with the number and summary of its newest version."""
 
     name: str
     version: str
@@ -36,11 +36,14 @@ class Entry(NamedTuple):
 
 
 class Client:
-    """What is not given is read from the environment, at each call.
+    """Fetches and publishes data, on this machine or through a server.
 
-    With a server, `here` computes on this machine, and `trust` also lets the server's modules do
-    all that your own may. `cached_only` raises `NotCachedError` rather than run an exec. The rest
-    are as on the command line.
+    `url`, `token` and `home` default to the environment and `dataspace.toml`, which are read at
+    each call.
+
+    With a server, `here` computes on this machine instead. `trust` does the same, and also lets the
+    server's modules do all that your own may. `cached_only` raises `NotCachedError` instead of
+    running an exec. `runtime`, `jobs` and `allow_aws` mean the same as the command line's options.
     """
 
     def __init__(
@@ -70,13 +73,20 @@ class Client:
 
     @guarded
     def get(self, ref: str, /, **params: Any) -> Any:
-        """The value of `NAME[@VERSION][:Member[/SELECTOR...]]`, computed unless it is cached."""
+        """Return the value of a published name, computing only what is not cached.
+
+        `ref` is `NAME[@VERSION][:Member[/SELECTOR...]]`, and the keywords set the module's params.
+        A file is returned as a `File` or a `Table`, and a dir as a `Dir`.
+        """
         target, backend = parse_target(os.fspath(ref)), self._backend()
         return fetch(backend, backend.resolve(target.ref()), target, params, self._options)
 
     @guarded
     def run(self, target: StrPath, /, **params: Any) -> Any:
-        """Like `get`, but the target may also be a `.rf` or `.dsb` file, and may `Copy`."""
+        """Evaluate a target, and return its value.
+
+        This is like `get`, but the target may also be a `.rf` or `.dsb` file, and may use `Copy`.
+        """
         backend = self._backend()
         program = backend.describe(parse_target(os.fspath(target)))
         return evaluate(
@@ -86,7 +96,10 @@ class Client:
 
     @guarded
     def open(self, ref: StrPath, /, **params: Any) -> Handle:
-        """A module whose attributes are its exports. Each is computed when it is read."""
+        """Return a handle on a module or a published name, whose attributes are its exports.
+
+        An export is computed when it is read. The keywords set the module's params.
+        """
         from .handles import Opened, handle_for
 
         target, backend = parse_target(os.fspath(ref)), self._backend()
@@ -102,17 +115,20 @@ class Client:
 
     @guarded
     def search(self, text: str) -> list[Entry]:
-        """The names that have every word in their name, docs, members or columns; best first."""
+        """Return the names that have every word in their name, docs, members or columns.
+
+        The best match is first.
+        """
         return list(map(_entry, self._backend().catalog.search(text)))
 
     @guarded
     def ls(self, prefix: str = "") -> list[Entry]:
-        """The names that start with these whole segments, in order."""
+        """Return the published names under a prefix of whole segments, sorted by name."""
         return list(map(_entry, self._backend().catalog.newest(prefix.strip("/").lower())))
 
     @guarded
     def submit(self, ref: str, /, **params: Any) -> Job:
-        """Like `get`, but return at once, and leave the server to compute it."""
+        """Ask the server to compute what `get` would return, and return the `Job` at once."""
         backend = self._backend()
         program = backend.describe(parse_target(os.fspath(ref)).published())
         request = Request("get", program, as_params(backend.stores, program, params), self._options)
@@ -120,7 +136,7 @@ class Client:
 
     @guarded
     def job(self, id: str) -> Job:
-        """One that was submitted earlier, from anywhere."""
+        """Return the job with this id, which may have been submitted from another machine."""
         backend = self._backend()
         return Job(backend.stores.settings, backend.jobs.get(id).id)
 
@@ -140,13 +156,17 @@ class Client:
         copy_sources: bool = False,
         **table: Any,
     ) -> str:
-        """Publish a data frame, or the module, bundle, file or directory at a path or URL, and
-        return its `NAME@VERSION`.
+        """Publish data or a program under a name, and return the `NAME@VERSION` that it got.
 
-        `params` are frozen as the module's defaults. `breaking` starts the next major version. It
-        is refused unless each member in `check` is true, and so is every later version until one
-        names that member in `drop_check`. `materialize` computes its exports now.
-        `copy_sources` keeps the bytes of what is in S3 or on the web, and not only references.
+        `data` is a data frame, or the path or URL of a module, a bundle, a file or a directory.
+
+        `params` are frozen as the module's defaults. `message` describes the version. `breaking`
+        starts the next major version. `materialize` computes the exports now. `copy_sources` stores
+        the bytes of inputs in S3 or on the web, and not only references to them.
+
+        The version is refused unless each member in `check` is true. Later versions must pass the
+        same checks, until one of them names the member in `drop_check`.
+
         The other keywords say how to read a table, as the command line's options do: `schema`,
         `raw`, `encoding`, `sheet`, `dates` and so on.
         """
@@ -158,11 +178,17 @@ class Client:
             raise UsageError(cause, 'write `publish("penguins/raw", data)`')
         checks = (check,) if isinstance(check, str) else tuple(check)
         dropped = (drop_check,) if isinstance(drop_check, str) else tuple(drop_check)
-        how = PublishOptions(
-            message, breaking, checks=checks, dropped_checks=dropped, materialize=materialize
+        options = PublishOptions(
+            message=message,
+            breaking=breaking,
+            checks=checks,
+            dropped_checks=dropped,
+            materialize=materialize,
         )
-        what = data, params or {}, table, copy_sources
-        return publish(self._backend(), parse_ref(name), *what, how, self._options)
+        backend, ref = self._backend(), parse_ref(name)
+        return publish(
+            backend, ref, data, params or {}, table, copy_sources, options, self._options
+        )
 
     def _backend(self) -> Backend:
         return backend_for(read_settings(*self._given))

@@ -1,4 +1,4 @@
-"""Values to and from Python's."""
+"""Converts between Dataspace's values and Python's."""
 
 import os
 from collections.abc import Mapping
@@ -24,9 +24,12 @@ _NOT_PARAMS = {
         for option in ("url", "token", "here", "trust", "cached_only", "runtime", "jobs")
     },
 }
+"""Hints for the keywords that users often pass where a param is expected."""
 
 
 def as_python(stores: Stores, value: Value, type: Type) -> Any:
+    """Convert a value to Python's, with each file or dir as a `File`, `Table` or `Dir`."""
+
     def wrap(artifact: artifacts.Artifact, type: Type) -> Content:
         # A result must not change with a local file that the program only passed along.
         if any(file.places and not file.remote for file in artifacts.files_of(artifact)):
@@ -44,21 +47,24 @@ def as_python(stores: Stores, value: Value, type: Type) -> Any:
 
 
 def as_params(stores: Stores, program: Program, params: Mapping[str, Any]) -> dict[str, Value]:
-    for name in (params.keys() & _NOT_PARAMS.keys()) - program.loaded.interface.params.keys():
+    misplaced = (params.keys() & _NOT_PARAMS.keys()) - program.loaded.interface.params.keys()
+    if misplaced:
+        name = min(misplaced)
         raise UsageError(f"{program.name} has no param `{name}`", _NOT_PARAMS[name])
     return {name: as_value(stores, v, program.param_type(name), name) for name, v in params.items()}
 
 
 def as_value(stores: Stores, data: Any, type: Type, name: str) -> Value:
-    if is_frame(data) and (wanted := refinement_of(type)) and wanted.format in ("csv", "parquet"):
+    refinement = refinement_of(type) if is_frame(data) else None
+    if refinement and refinement.format in ("csv", "parquet"):
         from .frames import store_frame
 
-        return store_frame(stores.blobs, data, wanted, name)
+        return store_frame(stores.blobs, data, refinement, name)
     return from_python(data, type, name, partial(_artifact, stores))
 
 
 def is_frame(data: Any) -> bool:
-    """Older pandas lacks the Arrow stream interface."""
+    """Return whether an object is a data frame. Older pandas lacks the Arrow stream interface."""
     is_pandas = data.__class__.__module__.startswith("pandas.") and hasattr(data, "reset_index")
     return is_pandas or (hasattr(data, "__arrow_c_stream__") and not isinstance(data, Content))
 

@@ -1,4 +1,4 @@
-"""Paths for libraries that want one. They lead to copies: a path to a blob could be written to.
+"""Makes private copies for libraries that need a path, since a blob's own path could be written to.
 
 A process and its forks share one directory of copies, in the store's `tmp`. Each holds a shared
 lock on the directory's `owner` file while it lives. The last to exit removes the directory. If
@@ -22,12 +22,12 @@ from dataspace_evaluator.storage.sources.stat_cache import inode_and_stamp
 
 from ..stores import Stores
 
-_LONG_AGO = 946_684_800
-_MOST_UNWATCHED = 32
+_OLD_MTIME = 946_684_800
+_MAX_UNWATCHED_ENTRIES = 32
 """A copy with up to this many entries is checked by looking at each."""
 _COPIES_PREFIX = PREFIX + b"copies-"
 _DIRECTORY_NAME = _COPIES_PREFIX + os.urandom(8).hex().encode()
-"""Chosen on import, so that forks inherit it."""
+"""The name is chosen on import, so that forks inherit it."""
 
 _owners: dict[bytes, Locks] = {}
 """The lock that this process holds on each directory of copies."""
@@ -49,7 +49,9 @@ class Copy:
         return digest_of(msgpack.encode([self._entries, self._stamps])).encode()
 
     def is_untouched(self) -> bool:
-        """Tell whether no entry has changed. Unless the kernel saw a write, none is looked at."""
+        """Return whether no entry has changed. Entries are checked only if there may be a
+        change.
+        """
         if (mark := self._change_mark()) == self._mark:
             return _stamp(self.path) == self._stamps[0]
         if list(map(_stamp, self._entries)) != self._stamps:
@@ -58,7 +60,7 @@ class Copy:
         return True
 
     def _change_mark(self) -> Hashable:
-        if len(self._entries) <= _MOST_UNWATCHED:
+        if len(self._entries) <= _MAX_UNWATCHED_ENTRIES:
             return object()
         from .file_watch import change_mark
 
@@ -85,7 +87,7 @@ def private_copy(stores: Stores, artifact: Artifact) -> Copy:
             raise
         for entry in _entries(path):
             # With a time long past, any write shows, however coarse the clock.
-            os.utime(entry, (_LONG_AGO, _LONG_AGO))
+            os.utime(entry, (_OLD_MTIME, _OLD_MTIME))
         copy = Copy(path)
         with open(index, "wb") as out:
             out.write(copy.state + b" " + path)
@@ -148,7 +150,7 @@ def _stamp(path: bytes) -> object:
 
 
 def _reset_after_fork() -> None:
-    """The thread that held the lock, if any, does not exist in the child."""
+    """Replace the lock in a fork, where the thread that may have held it does not exist."""
     global _owners_lock
     _owners_lock = threading.Lock()
 

@@ -1,4 +1,4 @@
-"""Getting a value for Python, by the quickest way that gives the right one."""
+"""Gets a value for Python: from plain data, from the result cache, or by evaluating it."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -28,7 +28,7 @@ def fetch(
     """Return a published target's value for Python, without loading its module if possible."""
     stores = backend.stores
     answer = None if params else read_plain_data(stores, version, target)
-    answer = answer or result_cache.recall(stores, version, target, params)
+    answer = answer or result_cache.get(stores, version, target, params)
     if not answer:
         program = backend.describe(target, version)
         request = Request("get", program, as_params(stores, program, params), options)
@@ -36,7 +36,7 @@ def fetch(
         answer = found.value, found.type
         has_paths = any(kind_of(program.param_type(name)) in ("file", "dir") for name in params)
         if found.is_final and not has_paths:
-            result_cache.remember(stores, version, target, params, answer)
+            result_cache.put(stores, version, target, params, answer)
     return as_python(stores, *answer)
 
 

@@ -1,4 +1,4 @@
-"""Asking the kernel whether a directory tree has changed, which costs the same at any size."""
+"""Asks the kernel whether a directory tree has changed, at the same cost for any size."""
 
 import os
 import threading
@@ -35,7 +35,7 @@ class _Watcher:
 
 @cache
 def _watcher(process: int) -> _Watcher:
-    """A fork needs its own, since an event is read only once."""
+    """Return a process's watcher. A fork needs its own, since an event can be read only once."""
     return _Watcher()
 
 

@@ -1,4 +1,4 @@
-"""`dataspace://REF`, for pandas, Dask, DuckDB and whatever else speaks fsspec."""
+"""The `dataspace://REF` file system, for pandas, Dask, DuckDB and other users of fsspec."""
 
 import os
 import threading
@@ -17,7 +17,7 @@ from .values import Dir, File
 
 
 class MissingPathError(NotFoundError, FileNotFoundError):
-    pass
+    """A path does not exist. fsspec expects a `FileNotFoundError`."""
 
 
 class OpenFile(AbstractBufferedFile):  # type: ignore[misc]
@@ -37,7 +37,7 @@ class OpenFile(AbstractBufferedFile):  # type: ignore[misc]
             return self._stream.read(max(min(end, self.size) - start, 0))
 
     def readline(self, size: int | None = -1) -> bytes:
-        """fsspec's own would read a whole block for each line."""
+        """Read one line. fsspec's own method would read a whole block for each line."""
         with self._lock:
             self._stream.seek(self.tell())
             line = self._stream.readline(-1 if size is None else size)
@@ -53,10 +53,11 @@ class OpenFile(AbstractBufferedFile):  # type: ignore[misc]
 
 
 class DataspaceFileSystem(AbstractFileSystem):  # type: ignore[misc]
-    """A path is a reference. A dir, a record, a map and a list are all directories.
+    """A read-only file system whose paths are references to published names.
 
-    `params` are for the module, and the other options are those of `Client`. One object goes on
-    seeing a dir as it first found it, so that its listing is read once.
+    A dir, a record, a map and a list all appear as directories. `params` sets the module's params,
+    and the other options are those of `Client`. An instance keeps each dir as it first found it, so
+    that the listing is read only once.
     """
 
     protocol = "dataspace"
@@ -69,17 +70,21 @@ class DataspaceFileSystem(AbstractFileSystem):  # type: ignore[misc]
 
     @classmethod
     def _strip_protocol(cls, path: Any) -> Any:
-        """A name alone is its `Main`, so that a directory's path starts those of its files."""
+        """Normalise a path. A bare name gets `:Main`, so that it is a prefix of its files'
+        paths.
+        """
         if isinstance(path, list):
             return list(map(cls._strip_protocol, path))
         path = super()._strip_protocol(path)
         return f"{path}:Main" if path and ":" not in path else path
 
     def info(self, path: str, **_: Any) -> dict[str, Any]:
-        return _entry(path := self._strip_protocol(path), self._value(path))
+        path = self._strip_protocol(path)
+        return _entry(path, self._value(path))
 
     def ls(self, path: str, detail: bool = True, **_: Any) -> list[Any]:
-        value = self._value(path := self._strip_protocol(path))
+        path = self._strip_protocol(path)
+        value = self._value(path)
         if isinstance(value, File):
             entries = [_entry(path, value)]
         else:
@@ -87,7 +92,9 @@ class DataspaceFileSystem(AbstractFileSystem):  # type: ignore[misc]
         return entries if detail else [entry["name"] for entry in entries]
 
     def modified(self, path: str) -> datetime:
-        """Now: a name can move to any version, so a time must not vouch for a cached copy."""
+        """Return the present time. A name can move to any version, so no time proves a copy
+        fresh.
+        """
         self._value(self._strip_protocol(path))
         return datetime.now(UTC)
 
@@ -104,13 +111,15 @@ class DataspaceFileSystem(AbstractFileSystem):  # type: ignore[misc]
     def cat_file(
         self, path: str, start: int | None = None, end: int | None = None, **_: Any
     ) -> bytes:
-        wanted = range((file := self._file(path)).size)[start:end]
+        file = self._file(path)
+        span = range(file.size)[start:end]
         with file.open() as stream:
-            stream.seek(wanted.start)
-            return stream.read(len(wanted))
+            stream.seek(span.start)
+            return stream.read(len(span))
 
     def _file(self, path: str) -> File:
-        if not isinstance(value := self._value(self._strip_protocol(path)), File):
+        value = self._value(self._strip_protocol(path))
+        if not isinstance(value, File):
             raise UsageError(f"{path} is not a file", "select one, as in `NAME:Main/PATH`")
         return value
 
@@ -133,19 +142,15 @@ def _members(value: Any) -> Mapping[str, Any]:
     if isinstance(value, Dir):
         names = (path.partition("/") for path in value)
         return {name: {} if slash else value[name] for name, slash, _ in names}
-    pairs = (
-        enumerate(value)
-        if isinstance(value, list | tuple)
-        else value.items()
-        if isinstance(value, dict)
-        else ()
-    )
+    if isinstance(value, list | tuple):
+        value = dict(enumerate(value))
+    pairs = value.items() if isinstance(value, dict) else ()
     kinds = File, Dir, dict, list, tuple
     return {str(key): member for key, member in pairs if isinstance(member, kinds)}
 
 
 def _entry(path: str, value: Any) -> dict[str, Any]:
-    """fsspec's `ukey` and `checksum`, by which Dask and others cache, are hashes of this."""
+    """Return a path's details. Dask and others cache by `ukey` and `checksum`, which hash them."""
     if not isinstance(value, File):
         return {"name": path, "type": "directory", "size": 0}
     artifact = value._artifact

@@ -28,11 +28,11 @@ from .fetch import evaluate, fetch
 
 
 class NoSuchExportError(NotFoundError, AttributeError):
-    pass
+    """A handle's module has no export of this name."""
 
 
 class Opened(Struct, frozen=True):
-    """All that a handle needs, in a form that can be pickled."""
+    """An opened module with its params: all that a handle needs, in a form that can be pickled."""
 
     settings: Settings
     options: RunOptions
@@ -44,36 +44,40 @@ class Opened(Struct, frozen=True):
     @guarded
     def get(self, path: tuple[str, ...]) -> Any:
         backend, target = backend_for(self.settings), Target(self.module, path[0], path[1:])
-        if version := self._still_there():
+        if version := self._available_version():
             return fetch(backend, version, target, self.params, self.options)
         return evaluate(backend, self._request(load_program(backend.stores, target)))
 
     @guarded
     def call(self, path: tuple[str, ...], type: FuncType, args: Mapping[str, Any]) -> Any:
-        """On this machine, since a server's jobs are of members."""
+        """Call an exported function on this machine, since a server's job can only get a member."""
         backend, target = backend_for(self.settings), Target(self.module, path[0], path[1:])
         pairs = zip(args.items(), type.params, strict=True)
-        values = {name: as_value(backend.stores, arg, its, name) for (name, arg), its in pairs}
-        request = self._request(load_program(backend.stores, target, self._still_there()))
+        values = {
+            name: as_value(backend.stores, arg, member_type, name)
+            for (name, arg), member_type in pairs
+        }
+        request = self._request(load_program(backend.stores, target, self._available_version()))
         return evaluate(backend, replace(request, arguments=values))
 
     def _request(self, program: Program) -> Request:
         params = as_params(backend_for(self.settings).stores, program, self.params)
         return Request("get", program, params, self.options)
 
-    def _still_there(self) -> Version | None:
+    def _available_version(self) -> Version | None:
+        """Return the opened version, if there is one, or raise if it is gone by now."""
         return self.version and backend_for(self.settings).stores.resolver.again(self.version)
 
 
 class Handle:
-    """Nothing is computed until an attribute is read, and then only that export."""
+    """An opened module. Reading an attribute computes that export, and no other."""
 
     def __init__(self, opened: Opened, path: tuple[str, ...], type: ModuleType) -> None:
         self._opened, self._path, self._type = opened, path, type
 
     @property
     def version(self) -> str | None:
-        """The `NAME@MAJOR.MINOR` that it was opened at, and stays at."""
+        """The `NAME@MAJOR.MINOR` that the handle was opened at. It never moves to a newer one."""
         return str(self._opened.version) if self._opened.version else None
 
     def __getattr__(self, name: str) -> Any:
@@ -95,7 +99,8 @@ class Handle:
 
         opened, docs = self._opened, _docs(self._opened, self._path)
         rows = [(name, str(type), docs.get(name, "")) for name, type in self._type.fields.items()]
-        for name, param in () if self._path else opened.interface.params.items():
+        params = {} if self._path else opened.interface.params
+        for name, param in params.items():
             value = repr(opened.params[name]) if name in opened.params else param.default
             rows.append((f"param {name}", f"{param.type} = {value or '(required)'}", param.doc))
         caption = f"{self._title}\n{'' if self._path else opened.interface.doc}".strip()
@@ -107,13 +112,14 @@ class Handle:
 
 
 def handle_for(opened: Opened, path: tuple[str, ...], type_: ModuleType) -> Handle:
-    """Of a class of its own, so that `help` and completion see each export without computing it."""
+    """Return a handle of a new class, so that `help` and completion see uncomputed exports."""
     docs, about = _docs(opened, path), [] if path else [opened.interface.doc]
     members = {
-        name: _member(opened, (*path, name), its, docs.get(name, ""))
-        for name, its in type_.fields.items()
+        name: _member(opened, (*path, name), member_type, docs.get(name, ""))
+        for name, member_type in type_.fields.items()
     }
-    for name, param in () if path else opened.interface.params.items():
+    params = {} if path else opened.interface.params
+    for name, param in params.items():
         about.append(
             f"param {name} {param.type} = {param.default or '(required)'}\n    {param.doc}"
         )
@@ -138,7 +144,7 @@ def _member(opened: Opened, path: tuple[str, ...], type: Type, doc: str) -> obje
 def _function(
     opened: Opened, path: tuple[str, ...], type: FuncType, doc: str
 ) -> Callable[..., Any]:
-    names = [name + "_" * keyword.iskeyword(name) for name in type.names]
+    names = [f"{name}_" if keyword.iskeyword(name) else name for name in type.names]
     if len(set(names)) < len(type.params) or not all(map(str.isidentifier, names)):
         names = [f"argument{number + 1}" for number in range(len(type.params))]
     parameter = partial(inspect.Parameter, kind=inspect.Parameter.POSITIONAL_OR_KEYWORD)

@@ -10,7 +10,7 @@ from .notebooks import watched
 
 
 class Job:
-    """It goes on whether or not anything waits for it."""
+    """A computation on a server. It goes on whether or not anything waits for it."""
 
     def __init__(self, settings: Settings, id: str) -> None:
         self._settings = settings
@@ -19,12 +19,12 @@ class Job:
     @property
     @guarded
     def state(self) -> str:
-        """`queued`, `running`, `done`, `failed` or `cancelled`, as of now."""
+        """The current state: `queued`, `running`, `done`, `failed` or `cancelled`."""
         return backend_for(self._settings).jobs.get(self.id).state
 
     @guarded
     def result(self) -> Any:
-        """Wait for it to end, and return its value or raise its error."""
+        """Wait for the job to end, and return its value or raise its error."""
         backend = backend_for(self._settings)
         with watched() as progress:
             found = backend.jobs.result(backend.jobs.get(self.id), progress)
@@ -32,12 +32,14 @@ class Job:
 
     @guarded
     def logs(self) -> str:
-        """The ends of what its execs have printed so far."""
+        """Return the end of what each of the job's execs has printed so far."""
         return "".join(log.tail for log in backend_for(self._settings).jobs.logs(self.id))
 
     @guarded
     def cancel(self) -> None:
-        """Stop it, unless another caller is still waiting for it. An admin stops it for all."""
+        """Stop the job, unless another caller still waits for it. An admin stops it for
+        everyone.
+        """
         backend_for(self._settings).jobs.cancel(self.id)
 
     def __repr__(self) -> str:

@@ -1,4 +1,4 @@
-"""Showing a call's progress in the notebook cell that made it."""
+"""Shows a call's progress in the notebook cell that made the call."""
 
 import sys
 import threading
@@ -11,13 +11,14 @@ from dataspace_evaluator.engine.progress import Progress
 
 from ..util.progress_text import phase_of, status_of
 
-_INTERVAL = 0.5
-"""A call that is over by then shows nothing."""
+_INTERVAL_SECONDS = 0.5
+"""A call that ends within the first interval shows nothing."""
 _MAX_ROWS = 8
 
 
 @contextmanager
 def watched() -> Iterator[Progress]:
+    """Yield a `Progress`, which is shown in the current cell if this is a notebook."""
     progress, ipython = Progress(), sys.modules.get("IPython")
     if not (ipython and hasattr(ipython.get_ipython(), "kernel")):
         yield progress
@@ -36,7 +37,7 @@ def watched() -> Iterator[Progress]:
 def _show(progress: Progress, done: threading.Event) -> None:
     started, handle = time.monotonic(), sys.modules["IPython"].display.DisplayHandle()
     show = handle.display
-    while not done.wait(_INTERVAL):
+    while not done.wait(_INTERVAL_SECONDS):
         rows = (f"  {a.name}  {phase_of(a)}" for a in list(progress.activities)[:_MAX_ROWS])
         show({"text/plain": "\n".join([status_of(progress, started), *rows])}, raw=True)
         show = handle.update

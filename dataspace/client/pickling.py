@@ -1,4 +1,4 @@
-"""Settings in a pickle, which people save and share, and which so must hold no credential.
+"""Pickles settings without exposing credentials, since people save and share pickles.
 
 The credentials are masked with a one-time pad. The pad is among this process's private temporary
 files, so only the same user can unmask them, and only while this process lives. Any other reader
@@ -23,12 +23,16 @@ _Masked = tuple[bytes, bytes]
 _PASSWORD = r"(?<=://)([^:/@]*):.*(?=@)|(?<=[?&])\w*password=[^&]*"
 
 _masked: dict[Settings, _Masked] = {}
-"""It includes what was unpickled here, so that a worker's reply outlasts the worker."""
+"""The masked credentials of each settings object. Unpickled settings are included, so that a
+worker's reply stays usable after the worker has ended.
+"""
 
 
 def reduce_settings(settings: Settings) -> tuple[Any, ...]:
     """Tell `pickle` how to make these settings again."""
-    public = replace(settings, token="", project_token="", database=_public(settings.database))
+    public = replace(
+        settings, token="", project_token="", database=_without_password(settings.database)
+    )
     if public != settings and settings not in _masked:
         _masked[settings] = _mask(settings)
     return restore_settings, (asdict(public), _masked.get(settings))
@@ -53,23 +57,26 @@ def _mask(settings: Settings) -> _Masked:
     credentials = msgpack.encode([settings.token, settings.project_token, settings.database])
     descriptor, path = tempfile.mkstemp(dir=private_directory(backend_for(settings).stores))
     with open(descriptor, "wb") as out:
-        out.write(pad := os.urandom(len(credentials)))
+        pad = os.urandom(len(credentials))
+        out.write(pad)
     return path, _xor(credentials, pad)
 
 
 def _with_own_credentials(public: Settings) -> Settings:
-    own = read_settings(url=public.url)  # It has a token only if that is for this server.
+    own = read_settings(url=public.url)  # These have a token only if it is for this server.
     return replace(
         public,
         token=own.token,
         project_token=own.project_token,
         is_token_bound=own.is_token_bound,
         own_home=own.own_home,
-        database=own.database if _public(own.database) == public.database else public.database,
+        database=own.database
+        if _without_password(own.database) == public.database
+        else public.database,
     )
 
 
-def _public(database: str) -> str:
+def _without_password(database: str) -> str:
     return re.sub(_PASSWORD, r"\1", database)
 
 

@@ -1,4 +1,4 @@
-"""Publishing what a Python caller has: a path, a result or a data frame."""
+"""Publishes what a Python caller has: a path, a result or a data frame."""
 
 import os
 from collections.abc import Mapping
@@ -33,25 +33,27 @@ def publish(
     params: Mapping[str, Any],
     table: dict[str, Any],
     copy_sources: bool,
-    how: PublishOptions,
-    options: RunOptions,
+    options: PublishOptions,
+    run_options: RunOptions,
 ) -> str:
     if isinstance(data, Table) and not table and data._refinement.format == "parquet":
-        table = {"schema": str(data._refinement)}  # It keeps the type that it has.
+        table = {"schema": str(data._refinement)}  # The table keeps its present type.
 
     def freeze(bundler: DataBundler) -> Digest:
         is_path = isinstance(data, str | os.PathLike)
-        what = None
+        source = None
         if is_path:  # A result is data, even if its suffix is that of a module.
             path = os.fspath(data)
-            what = path if isinstance(data, File) else load_publishable(backend.stores, path)
-        if params and (what is None or isinstance(what, str)):
+            source = path if isinstance(data, File) else load_publishable(backend.stores, path)
+        if params and (source is None or isinstance(source, str)):
             raise UsageError("plain data has no params")
         if isinstance(data, File) and not table:
-            return _as_it_is(backend, data)
-        if what is not None:
-            values = {} if isinstance(what, str) else as_params(backend.stores, what, params)
-            return bundle(backend.stores, what, values, options, bundler, copy_sources=copy_sources)
+            return _freeze_unchanged(backend, data)
+        if source is not None:
+            values = {} if isinstance(source, str) else as_params(backend.stores, source, params)
+            return bundle(
+                backend.stores, source, values, run_options, bundler, copy_sources=copy_sources
+            )
         if not is_frame(data):
             cause = f"`publish` takes a path or a data frame, not a {type(data).__name__}"
             remedy = "save it, or make it a data frame; `compute` or `collect` one that is lazy"
@@ -59,13 +61,16 @@ def publish(
         return bundler.frame(data)
 
     report = partial(_report, backend)
-    request = PublishRequest(ref, freeze, how, options, _table_options(table), report)
+    request = PublishRequest(ref, freeze, options, run_options, _table_options(table), report)
     with watched() as progress:
         return str(backend.publish(request, progress).version)
 
 
-def _as_it_is(backend: Backend, file: File) -> Digest:
-    """Reading it as an untidy file would change its values: `NA` is a string here."""
+def _freeze_unchanged(backend: Backend, file: File) -> Digest:
+    """Freeze a result with its present bytes and type.
+
+    Importing it like a user's file could change its values. For example, `NA` is a string here.
+    """
     sources = backend.stores.sources()
     content = sources.store(sources.look_up("file", os.fsencode(file)))
     if not isinstance(file, Table):
@@ -75,7 +80,8 @@ def _as_it_is(backend: Backend, file: File) -> Digest:
 
 
 def _table_options(given: dict[str, Any]) -> TableOptions:
-    for name in given.keys() - set(TableOptions.__struct_fields__):
+    if unknown := given.keys() - set(TableOptions.__struct_fields__):
+        name = min(unknown)
         remedy = choose_from(name, TableOptions.__struct_fields__, "options for a table")
         raise UsageError(f"`publish` has no option `{name}`", remedy)
     if isinstance(missing := given.get("missing"), str):

@@ -1,4 +1,4 @@
-"""Remembers small results that never change, so that `get` need not load their modules."""
+"""Caches small results that never change, so that `get` need not load their modules."""
 
 import threading
 from collections.abc import Hashable, Mapping
@@ -16,18 +16,18 @@ from ..stores import Stores
 
 Answer = tuple[Value, Type]
 
-MAX_REMEMBERED = 1024
+MAX_ENTRIES = 1024
 
-_remembered: FIFOCache[Hashable, Answer] = FIFOCache(MAX_REMEMBERED)
+_cache: FIFOCache[Hashable, Answer] = FIFOCache(MAX_ENTRIES)
 _lock = threading.Lock()
 
 
-def recall(
+def get(
     stores: Stores, version: Version, target: Target, params: Mapping[str, Any]
 ) -> Answer | None:
-    """Return what was remembered for this request, unless its file has been lost since."""
+    """Return the cached result of this request, unless its file has been lost since."""
     try:
-        answer = _remembered[_key(stores, version, target, params)]
+        answer = _cache[_key(stores, version, target, params)]
     except KeyError:
         return None
     value = answer[0]
@@ -36,7 +36,7 @@ def recall(
     return answer
 
 
-def remember(
+def put(
     stores: Stores, version: Version, target: Target, params: Mapping[str, Any], answer: Answer
 ) -> None:
     """Keep a result that will never change, unless it is a collection, which may be large."""
@@ -45,7 +45,7 @@ def remember(
         return
     if _lock.acquire(blocking=False):  # A fork may inherit a held lock, so nothing waits for it.
         try:
-            _remembered[key] = answer
+            _cache[key] = answer
         finally:
             _lock.release()
 

@@ -27,7 +27,9 @@ _ODD_OFFSET = re.compile(r"[+-]\d\d:?(?!00)\d\d")
 
 
 class Table(File):
-    """Its type, and not a guess, decides what each column is read as."""
+    """A file with typed columns. Its type decides how each column is read, and nothing is
+    guessed.
+    """
 
     def __init__(
         self, settings: Settings, artifact: artifacts.File, refinement: Refinement
@@ -37,16 +39,22 @@ class Table(File):
 
     @property
     def columns(self) -> dict[str, str]:
-        """Those that its type names, such as `{"id": "int", "score": "float?"}`."""
+        """The columns that the table's type names, such as `{"id": "int", "score": "float?"}`."""
         return {column.name: column.type_text for column in self._refinement.columns}
 
     @guarded
     def to_arrow(self, columns: Iterable[str] | None = None) -> pyarrow.Table:
-        """Those columns, or all. Of a Parquet file that is elsewhere, only they are fetched."""
+        """Read the given columns, or all of them, as a pyarrow table.
+
+        If the table is a Parquet file on another machine, only those columns are fetched.
+        """
         return self._stored.read(_names(columns))
 
     def to_polars(self, columns: Iterable[str] | None = None) -> polars.DataFrame:
-        """Polars has no zone such as `+05:30`, so those times come in UTC."""
+        """Read the given columns, or all of them, as a Polars data frame.
+
+        Polars has no time zone such as `+05:30`, so times in such a zone are converted to UTC.
+        """
         library, table = _library("polars"), self.to_arrow(columns)
         frame: polars.DataFrame = library.from_arrow(_without_odd_offsets(table))
         return frame
@@ -55,9 +63,10 @@ class Table(File):
     def to_pandas(
         self, columns: Iterable[str] | None = None, *, original: bool = False
     ) -> pandas.DataFrame:
-        """An int or bool column with a gap becomes `Int64` or `boolean`, and so stays exact.
+        """Read the given columns, or all of them, as a pandas data frame.
 
-        `original` gives a published frame its index, its labels and its Python objects again.
+        An int or bool column with missing values becomes `Int64` or `boolean`, and so stays exact.
+        `original` restores the index, the labels and the Python objects of a published frame.
         """
         _library("pandas")
         from dataspace_bundler.importers.tables.frames.pandas_frames import from_arrow
@@ -65,7 +74,7 @@ class Table(File):
         table = self._stored.read(_names(columns), with_metadata=True)
         return from_arrow(table, is_original=original, is_whole=columns is None)
 
-    if not TYPE_CHECKING:  # Or a type checker would accept any attribute.
+    if not TYPE_CHECKING:  # A type checker would otherwise accept any attribute.
 
         def __getattr__(self, name: str) -> Any:
             remedy = "for a data frame, call `to_pandas()` or `to_polars()`"
@@ -91,12 +100,15 @@ class Table(File):
             page = read_page(stream, self._refinement, 0, SHOWN_ROWS, SHOWN_COLUMNS)
         types = self.columns
         caption = f"Table of {counted(page.width, 'column')}, {show_size(self.size)}"
-        caption += f"; the first {len(page.rows)} rows" * (page.following is not None)
+        if page.following is not None:
+            caption += f"; the first {len(page.rows)} rows"
         return html_table(caption, [f"{n}\n{types.get(n, '')}" for n in page.names], page.rows)
 
 
 def _names(columns: Iterable[str] | None) -> list[str] | None:
-    return [columns] if isinstance(columns, str) else None if columns is None else list(columns)
+    if columns is None:
+        return None
+    return [columns] if isinstance(columns, str) else list(columns)
 
 
 def _without_odd_offsets(table: pyarrow.Table) -> pyarrow.Table:
@@ -105,13 +117,15 @@ def _without_odd_offsets(table: pyarrow.Table) -> pyarrow.Table:
 
     from dataspace_evaluator.formats.arrow_types import cast_leaves, types_within
 
-    for place, field in enumerate(table.schema):
+    for position, field in enumerate(table.schema):
         if replacements := {
             type: pyarrow.timestamp(type.unit, "UTC")
             for type in types_within(field.type)
             if pyarrow.types.is_timestamp(type) and _ODD_OFFSET.fullmatch(type.tz or "")
         }:
-            table = table.set_column(place, field.name, cast_leaves(table[place], replacements))
+            table = table.set_column(
+                position, field.name, cast_leaves(table[position], replacements)
+            )
     return table
 
 

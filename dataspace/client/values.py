@@ -27,7 +27,7 @@ copyreg.pickle(Settings, reduce_settings)  # For handles and jobs too.
 
 
 class Content:
-    """What files and dirs share. Two are equal if their digests are."""
+    """The base class of files and dirs. Two of a kind are equal if their digests are equal."""
 
     _copy: Copy | None = None
 
@@ -37,7 +37,7 @@ class Content:
 
     @property
     def _storage(self) -> Storage:
-        """Looked up on each use, so that the value can be pickled for another process."""
+        """The storage, which is looked up on each use so that the value can be pickled."""
         return backend_for(self._settings).stores.storage
 
     @property
@@ -47,7 +47,10 @@ class Content:
     @property
     @guarded
     def digest(self) -> str:
-        """`sha256:` and 64 hex digits. A source that nobody has read yet is read for it."""
+        """The content's digest: `sha256:` and 64 hex digits.
+
+        A remote source that nobody has read yet is read in order to compute it.
+        """
         if references := artifacts.remote_files_in(self._artifact):
             self._store.remote.fill_known_digests(references)
             self._store.prefetch([file for file in references if not file.digest])
@@ -56,27 +59,30 @@ class Content:
 
     @property
     def size(self) -> int:
-        """In bytes."""
+        """The size in bytes. For a dir, this is the total of its files."""
         return sum(file.size for file in artifacts.files_of(self._artifact))
 
     @guarded
     def save(self, path: StrPath) -> None:
-        """Write a copy, as `-o` does. Files of an earlier save that this lacks are removed."""
+        """Write a copy to a path, as `-o` does on the command line.
+
+        Files that an earlier save wrote there, and that this content lacks, are removed.
+        """
         backend = backend_for(self._settings)
         for note in backend.stores.sources().save(self._artifact, os.fsencode(path)):
             backend.stores.notify(f"note: {note}")
 
     @guarded
     def __fspath__(self) -> str:
-        """The path of a private copy, which lasts until this process ends."""
+        """Return the path of a private copy, which lasts until this process ends."""
         if not (self._copy and self._copy.is_untouched()):
-            _ = self.digest
+            _ = self.digest  # A copy is named by its digest, so remote files need theirs.
             self._copy = private_copy(backend_for(self._settings).stores, self._artifact)
         return os.fsdecode(self._copy.path)
 
     @guarded
     def __getstate__(self) -> dict[str, Any]:
-        """A pickle holds no bytes. It names the version through which a server gives each file."""
+        """Return the state to pickle: no bytes, only the version that serves each file."""
         state = {name: value for name, value in vars(self).items() if name != "_copy"}
         files = artifacts.files_of(self._artifact)
         stored = (file.identity for file in files if not file.remote)
@@ -99,7 +105,10 @@ class Content:
 
 
 class File(Content):
-    """Immutable content. As a path, it ends with its suffix or its whole name."""
+    """An immutable file.
+
+    It can be used wherever a path can. That path ends with the file's suffix, or its whole name.
+    """
 
     _artifact: artifacts.File
 
@@ -110,36 +119,41 @@ class File(Content):
 
     @property
     def url(self) -> str | None:
-        """Where its bytes are, if it is a reference to a source."""
+        """The URL of the file's remote source, or None if the file is not a reference to one."""
         return self._artifact.remote.url if self._artifact.remote else None
 
     @guarded
     def open(self) -> BinaryIO:
-        """A seekable stream of the bytes. Of a large file elsewhere, it fetches what is read."""
+        """Open a seekable binary stream. Only the parts that are read of a large file are
+        fetched.
+        """
         return self._store.open_ranged(self._artifact)
 
     @guarded
     def read_bytes(self) -> bytes:
+        """Return the file's bytes."""
         if self._artifact.remote or self._artifact.size > PART_SIZE:
             transfer.fetch(self._store, [self._artifact])
         return transfer.read_blob(self._store, self._artifact.identity)
 
     def read_text(self, encoding: str = "utf-8", errors: str = "strict") -> str:
-        """As `Path.read_text` would read it."""
+        """Return the file's text, as `Path.read_text` would."""
         return io.TextIOWrapper(io.BytesIO(self.read_bytes()), encoding, errors).read()
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.url or self.digest[:15]}, {self.size:,} bytes>"
 
     def _repr_mimebundle_(self, **_: object) -> dict[str, bytes]:
-        """A notebook shows a picture as a picture."""
-        with self.open() if self.size < PART_SIZE and not self.url else io.BytesIO() as stream:
+        """Let a notebook show a PNG or JPEG file as a picture."""
+        if self.size >= PART_SIZE or self.url:
+            return {}
+        with self.open() as stream:
             kind = {b"\x89PN": "image/png", b"\xff\xd8\xff": "image/jpeg"}.get(stream.read(3))
         return {kind: self.read_bytes()} if kind else {}
 
 
 class Dir(Content, Mapping[str, File]):
-    """Files by relative path, in order."""
+    """An immutable directory, which maps relative paths to files in sorted order."""
 
     _artifact: artifacts.Dir
 

@@ -1,4 +1,4 @@
-"""`dataspace.lock`: the version and bundle that each reference stands for in one project."""
+"""Reads and writes `dataspace.lock`, which pins a project's references to versions."""
 
 import fcntl
 import os
@@ -23,7 +23,7 @@ from ..config.settings import parse_toml
 
 FILE_NAME = "dataspace.lock"
 FORMAT = 1
-MAX_SIZE = 16 << 20
+MAX_FILE_BYTES = 16 << 20
 
 _HEADER = f"""\
 # What each reference means in this project. Commit it, and change it with `dataspace pin`.
@@ -44,10 +44,11 @@ class _Document(Struct, forbid_unknown_fields=True):
 class Lock(Struct, frozen=True):
     path: str
     pins: Mapping[str, Version]
-    """By reference, as it is asked for."""
+    """The pinned versions, by reference as it is written."""
 
 
 def find_lock() -> Lock | None:
+    """Return the nearest lock file from the working directory upward, or None."""
     if not (path := nearest(FILE_NAME)):
         return None
     # Anyone can leave a file in /tmp, and it would choose the versions of every project below.
@@ -61,8 +62,12 @@ def find_lock() -> Lock | None:
 
 @contextmanager
 def editing_lock() -> Iterator[tuple[str, dict[str, Version]]]:
-    """The nearest lock file, or a new one here. It is written if all goes well and it changed."""
-    path = found.path if (found := find_lock()) else os.path.abspath(FILE_NAME)
+    """Yield the path and the pins of the nearest lock file, or of a new one, for editing.
+
+    The file is written if the block succeeds and the pins have changed.
+    """
+    found = find_lock()
+    path = found.path if found else os.path.abspath(FILE_NAME)
     directory = os.open(os.path.dirname(path), os.O_RDONLY)
     try:
         fcntl.flock(directory, fcntl.LOCK_EX)
@@ -77,7 +82,7 @@ def editing_lock() -> Iterator[tuple[str, dict[str, Version]]]:
 
 
 def render(pins: Mapping[str, Version]) -> str:
-    """In order, with no times or places, so that a change to one pin is a change to two lines."""
+    """Return a lock file's text. It is sorted and has no times or paths, to keep diffs small."""
     entries = (
         f'\n[pins."{asked}"]\nversion = "{v.number}"\nbundle = "{with_algorithm(v.bundle)}"\n'
         for asked, v in sorted(pins.items())
@@ -87,14 +92,14 @@ def render(pins: Mapping[str, Version]) -> str:
 
 def _read(path: str) -> Lock:
     with open(path, "rb") as stream:
-        return _parse(path, stream.read(min(os.fstat(stream.fileno()).st_size, MAX_SIZE) + 1))
+        return _parse(path, stream.read(min(os.fstat(stream.fileno()).st_size, MAX_FILE_BYTES) + 1))
 
 
 @lru_cache(4)
 def _parse(path: str, data: bytes) -> Lock:
     remedy = "restore it from version control, or delete it and pin again"
-    if len(data) > MAX_SIZE:
-        raise DamagedError(f"{path} is larger than {MAX_SIZE >> 20} MiB", remedy)
+    if len(data) > MAX_FILE_BYTES:
+        raise DamagedError(f"{path} is larger than {MAX_FILE_BYTES >> 20} MiB", remedy)
     if conflict := re.search(rb"^<{7} ", data, re.MULTILINE):
         line = data.count(b"\n", 0, conflict.start()) + 1
         raise DamagedError(f"{path}:{line} has a merge conflict", "keep one side of it")
@@ -114,7 +119,8 @@ def _parse(path: str, data: bytes) -> Lock:
 
 
 def _pin(asked: str, entry: _Entry) -> tuple[str, Version]:
-    ref, (major, minor) = parse_ref(asked), map(int, entry.version.split("."))
+    ref = parse_ref(asked)
+    major, minor = map(int, entry.version.split("."))
     if not ref.covers(major, minor):
         raise ValueError(f"{asked} cannot mean version {entry.version}")
     return str(ref), Version(ref.name, major, minor, Digest(entry.bundle.removeprefix("sha256:")))

@@ -1,5 +1,6 @@
-"""Names to versions. Every way of reading a name comes through here, and so obeys the lock file."""
+"""Resolves names to versions. Every reader of a name uses this, and so obeys the lock file."""
 
+import logging
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -12,6 +13,8 @@ from ..catalog.cache import CatalogCache
 from ..catalog.protocol import Version
 from ..catalog.refs import Ref
 from .lockfile import FILE_NAME, find_lock
+
+log = logging.getLogger(__name__)
 
 
 class Resolver:
@@ -33,6 +36,7 @@ class Resolver:
     def resolve(self, ref: Ref, *, even_if_gone: bool = False) -> Version:
         lock = find_lock()
         if lock and (pin := lock.pins.get(str(ref))):
+            log.debug("%s pins `%s` to %s", lock.path, ref, pin)
             version = self._pinned(pin, lock.path)
         elif self._is_frozen:
             where = f"in {lock.path}" if lock else f"(there is no {FILE_NAME} here or above)"
@@ -40,6 +44,7 @@ class Resolver:
             raise RefusedError(cause, f"run `dataspace pin {ref}`")
         else:
             version = self._catalog_cache.resolve(ref)
+            log.debug("`%s` means %s", ref, version)
         for warning in version.warnings:
             self._warn(warning)
         for note in version.claim_notes():
@@ -47,14 +52,18 @@ class Resolver:
         return version if even_if_gone else version.available()
 
     def again(self, version: Version) -> Version:
-        """A version that was resolved earlier, unless it has gone since."""
+        """Return the current state of a version that was resolved earlier, or raise if it is
+        gone.
+        """
         with suppress(NotFoundError, UnavailableError):  # A fetched pin needs no catalog.
             if (listed := self._catalog_cache.resolve(version.ref)).bundle == version.bundle:
                 version = listed
         return version.available()
 
     def _pinned(self, pin: Version, path: str) -> Version:
-        """The bundle is what counts. The catalog is asked only what has become of it."""
+        """Return the version of a pin. The pinned bundle decides, and the catalog adds its
+        state.
+        """
         try:
             listed = self._catalog_cache.resolve(pin.ref)
             if listed.bundle == pin.bundle:
@@ -68,4 +77,5 @@ class Resolver:
             )
             remedy = "use the catalog that it was pinned in, or run `dataspace pin --update`"
             raise NotFoundError(cause, remedy)
+        log.debug("using the stored bundle of %s, since %s", pin, why)
         return pin

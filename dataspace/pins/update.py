@@ -1,4 +1,4 @@
-"""Changing and checking the lock file, and telling the catalog what it holds."""
+"""Changes and checks the lock file, and registers its pins with the catalog."""
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -6,12 +6,7 @@ from contextlib import contextmanager, suppress
 
 from dataspace_bundler.bundle.manifest import manifests_of, read_manifest
 from dataspace_evaluator.core.diagnostics import choose_from, printable
-from dataspace_evaluator.core.errors import (
-    DataspaceError,
-    DeniedError,
-    NotFoundError,
-    UsageError,
-)
+from dataspace_evaluator.core.errors import DataspaceError, DeniedError, NotFoundError, UsageError
 from dataspace_evaluator.model.artifacts import files_of
 from dataspace_evaluator.storage.blobs import transfer
 from dataspace_evaluator.storage.blobs.tiered import TieredStore
@@ -76,7 +71,8 @@ class Pinner:
 
     def release(self, holder: str) -> None:
         """Drop the pins of a lock file that no longer exists."""
-        if holder not in (holders := {pin.holder for pin in self._catalog().pins()}):
+        holders = {pin.holder for pin in self._catalog().pins()}
+        if holder not in holders:
             raise NotFoundError(
                 f"{holder} holds no pin", choose_from(holder, sorted(holders), "holders")
             )
@@ -86,11 +82,11 @@ class Pinner:
     def fetch(self, refs: Sequence[Ref]) -> Pins:
         """Keep the bundles, and what they have served, in the local store."""
         lock, store = required_lock(), self._store
-        wanted = {
+        versions = {
             asked: self._resolver.resolve(parse_ref(asked)) for asked in chosen(lock.pins, refs)
         }
         self._register(_holder(lock.path), lock.pins)
-        for version in wanted.values():
+        for version in versions.values():
             manifests = manifests_of(store, version.bundle, str(version))
             entries = (entry for m in manifests.values() for _, entry in m.bundle_imports())
             named = {
@@ -98,23 +94,23 @@ class Pinner:
                 *((e.version, e.bundle) for e in entries if e.version),
             }
             artifacts = {
-                t for m in manifests.values() for t in (*m.inputs(), *(x.source for x in m.modules))
+                artifact
+                for m in manifests.values()
+                for artifact in (*m.inputs(), *(module.source for module in m.modules))
             }
             rows = [(_holder(lock.path), version.bundle, bundle) for bundle in manifests]
             self._database.write("INSERT OR IGNORE INTO fetched VALUES (?, ?, ?)", rows)
-            artifacts.update(
-                t
-                for pair in named
-                for r in self._catalog_cache.fetch_results(*pair)
-                for t in r.artifacts
-            )
+            for name, bundle in named:
+                for result in self._catalog_cache.fetch_results(name, bundle):
+                    artifacts.update(result.artifacts)
             files = [
                 file for stored in artifacts for file in files_of(transfer.load(store, stored))
             ]
             transfer.fetch(store, files)
-        return wanted
+        return versions
 
     def problems_with(self, pin: Version) -> list[str]:
+        """Return the reasons to move a pin, such as that its version is deprecated or gone."""
         try:
             listed = self._catalog().resolve(pin.ref).available()
         except DataspaceError as error:
@@ -124,9 +120,9 @@ class Pinner:
         return list(listed.warnings)
 
     def what_could_change(self, version: Version) -> Iterator[str]:
-        manifests = {
-            version.bundle: (own := read_manifest(self._store, version.bundle, version.bundle))
-        }
+        """Yield a note for each thing about a version that pinning it does not fix."""
+        own = read_manifest(self._store, version.bundle, version.bundle)
+        manifests = {version.bundle: own}
         with suppress(DeniedError):  # A token may read a name, and not what it imports.
             manifests = manifests_of(self._store, version.bundle, str(version))
         yield from (f"open input: {each}" for each in own.open_input_lines())
@@ -143,13 +139,14 @@ class Pinner:
         """Yield the pins to edit. The catalog is told first, since a spare pin does no harm."""
         with editing_lock() as (path, pins):
             yield pins
-            self._register(holder := _holder(path), pins)
+            holder = _holder(path)
+            self._register(holder, pins)
             rows = self._database.query(
                 "SELECT holder, pinned FROM fetched WHERE holder = ?", holder
             )
             bundles = {pin.bundle for pin in pins.values()}
-            unwanted = [row for row in rows if row[1] not in bundles]
-            self._database.write("DELETE FROM fetched WHERE holder = ? AND pinned = ?", unwanted)
+            unpinned = [row for row in rows if row[1] not in bundles]
+            self._database.write("DELETE FROM fetched WHERE holder = ? AND pinned = ?", unpinned)
 
     def _register(self, holder: str, pins: Mapping[str, Version]) -> None:
         try:
@@ -161,7 +158,10 @@ class Pinner:
 
 
 def chosen(pins: Mapping[str, Version], refs: Sequence[Ref]) -> list[str]:
-    """All if there are no refs. A bare name that is not itself pinned means each pin of it."""
+    """Return the keys of the pins that the refs name, or of all pins if there are no refs.
+
+    A bare name that is not itself pinned stands for every pin of that name.
+    """
     by_name: dict[Ref, list[str]] = {}
     for asked, pin in pins.items():
         by_name.setdefault(Ref(pin.name), []).append(asked)

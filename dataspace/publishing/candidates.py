@@ -1,4 +1,4 @@
-"""Evaluating a bundle's checks and exports before it becomes a version."""
+"""Evaluates a bundle's checks and exports before it becomes a version."""
 
 from collections.abc import Callable
 
@@ -27,13 +27,13 @@ OBSTACLES = DeniedError, NotFoundError, UnavailableError
 
 class Outcome(Struct, frozen=True):
     results: tuple[Result, ...]
-    """What the version is to serve."""
+    """The results that the version will serve."""
     imported: tuple[ImportedPart, ...]
     """The parts of its imports that had not been served, and were evaluated for it."""
 
 
 def data_of(interface: Interface) -> RecordType:
-    """Return every export that is data. A unit is there only to `Copy`."""
+    """Return the exports that are data. A unit is left out, since it exists only to `Copy`."""
     exports = interface.exports.fields
     return RecordType(
         {name: t for name, t in exports.items() if is_data(t) and kind_of(t) != "unit"}

@@ -1,4 +1,4 @@
-"""Bundles of plain data: a file, a directory, a URL or a data frame."""
+"""Makes bundles of plain data: a file, a directory, a URL or a data frame."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -38,7 +38,7 @@ from .unlisted_columns import with_all_columns
 _MAX_NAMED = 20
 
 Report = Callable[[Refinement, int | None, list[str]], None]
-"""Hears of the type that was found, the number of rows, and what was done to get them."""
+"""A function that receives a table's type, its number of rows, and notes on how it was read."""
 
 
 class _Previous(NamedTuple):
@@ -49,7 +49,11 @@ class _Previous(NamedTuple):
 
 
 class DataBundler:
-    """Of a local file's name only the suffix is kept, so renaming it makes no other bundle."""
+    """Freezes plain data, and infers the type of a table.
+
+    A table is read against the columns of the version `follows`. Only the suffix of a local file's
+    name is kept, so renaming the file does not change the bundle.
+    """
 
     def __init__(
         self,
@@ -58,7 +62,6 @@ class DataBundler:
         follows: Ref | None = None,
         report: Report = lambda *_: None,
     ) -> None:
-        """A table is read against the columns of the version that it follows."""
         options.validate()
         self._stores, self.options, self._follows, self._report = stores, options, follows, report
 
@@ -152,12 +155,12 @@ def note_ignored(stores: Stores, sources: AllSources) -> None:
 
 
 def refuse_table_options(options: TableOptions, what: str) -> None:
-    for option in (option for option in options.given() if option != "--raw"):
-        raise UsageError(f"`{option}` is for a local file, and this is {what}")
+    if given := [option for option in options.given() if option != "--raw"]:
+        raise UsageError(f"`{given[0]}` is for a local file, and this is {what}")
 
 
 def _at_url(sources: Sources, url: str) -> Artifact:
-    """In S3, what is no object may be a prefix."""
+    """Return the file at a URL. In S3, a URL that names no object is tried as a prefix."""
     plain, is_s3 = trimmed(os.fsencode(url)), url.startswith("s3:")
     if not (is_s3 and url.endswith("/")):
         try:
@@ -165,13 +168,17 @@ def _at_url(sources: Sources, url: str) -> Artifact:
         except (NotFoundError, RunError):
             if not is_s3:
                 raise
-    if not files_of(listed := sources.look_up("dir", plain)):
+    listed = sources.look_up("dir", plain)
+    if not files_of(listed):
         raise NotFoundError(f"there is nothing at {url}")
     return listed
 
 
 def checked_content(stores: Stores, manifest: Manifest) -> ArtifactRef | None:
-    """`Main`, if the bundle is plain data. It is served with no cast, so its type must hold."""
+    """Return the artifact of `Main` if the bundle is plain data, or else None.
+
+    Plain data is served without a cast, so its content is checked against its type here.
+    """
     if (data := plain_data(manifest)) and data.refinement:
         if data.content.is_index:
             raise RefusedError("only a file that is in the store can be published with a type")

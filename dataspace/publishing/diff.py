@@ -1,4 +1,4 @@
-"""How two bundles differ."""
+"""Compares two bundles."""
 
 import difflib
 from collections.abc import Callable, Iterator, Mapping
@@ -24,8 +24,8 @@ from ..stores import Stores
 Entry = TypeVar("Entry")
 
 
-MAX_COMPARED = 3000
-"""Lines that differ between two texts. Matching them up takes quadratic time."""
+MAX_DIFFERING_LINES = 3000
+"""Matching up the lines that differ between two texts takes quadratic time."""
 
 
 class Side(Struct, frozen=True):
@@ -35,7 +35,7 @@ class Side(Struct, frozen=True):
 
 
 def compare(stores: Stores, old: Side, new: Side) -> dict[str, list[str]]:
-    """Lines by topic."""
+    """Return the differences between two bundles, as lines of text by topic."""
     store, was, now = stores.blobs, old.interface, new.interface
     before, after = stores.manifest(old.bundle), stores.manifest(new.bundle)
     found = {
@@ -59,13 +59,13 @@ def _changes(
     for name in sorted({*old, *new}):
         if name not in old or name not in new:
             how, entry = ("added", new[name]) if name in new else ("removed", old[name])
-            yield f"{name}: {how}" + f" ({show(entry)})" * bool(entry)
+            yield f"{name}: {how} ({show(entry)})" if entry else f"{name}: {how}"
         elif old[name] != new[name]:
             yield f"{name}: was {show(old[name])}, now {show(new[name])}"
 
 
 def _additions(was: Interface, now: Interface) -> Iterator[str]:
-    """What going back would break is what is new."""
+    """Yield the compatible changes to an interface, found as what going back would break."""
     broken = {found.path for found in mismatches(now.exports, was.exports, aliases=True)}
     for found in mismatches(was.exports, now.exports, aliases=True):
         if found.path not in broken:
@@ -110,12 +110,11 @@ def _imports(manifest: Manifest) -> dict[str, str]:
 
 
 def _data(manifest: Manifest) -> dict[str, ArtifactRef]:
-    params = manifest.modules[-1].params.items()
-    given = {
-        f"param {name}" + f"[{n}]" * (len(p.artifacts) > 1): t
-        for name, p in params
-        for n, t in enumerate(p.artifacts)
-    }
+    given = {}
+    for name, param in manifest.modules[-1].params.items():
+        for index, artifact in enumerate(param.artifacts):
+            suffix = f"[{index}]" if len(param.artifacts) > 1 else ""
+            given[f"param {name}{suffix}"] = artifact
     return {data.url: data.content for data in manifest.data} | given
 
 
@@ -143,7 +142,9 @@ def _inputs(
 
 def _source(store: BlobStore, before: Manifest, after: Manifest, *names: str) -> Iterator[str]:
     def texts(manifest: Manifest) -> dict[str, tuple[str, list[str]]]:
-        """The entry points are compared with each other, whatever they are called."""
+        """Return each module's path and lines. The entry point has the key "", whatever its
+        name.
+        """
         keys = [*(module.path for module in manifest.modules[:-1]), ""]
         read = (decode_text(transfer.read_blob(store, m.source.digest)) for m in manifest.modules)
         return {
@@ -163,7 +164,10 @@ def _source(store: BlobStore, before: Manifest, after: Manifest, *names: str) ->
 def _unified(
     old: list[str], new: list[str], old_name: str = "", new_name: str = "", context: int = 3
 ) -> Iterator[str]:
-    if len(set(old) ^ set(new)) > MAX_COMPARED or max(len(old), len(new)) > 10 * MAX_COMPARED:
+    if (
+        len(set(old) ^ set(new)) > MAX_DIFFERING_LINES
+        or max(len(old), len(new)) > 10 * MAX_DIFFERING_LINES
+    ):
         if old != new:
             yield from (f"--- {old_name}", f"+++ {new_name}", "(too long to compare by line)")
     else:

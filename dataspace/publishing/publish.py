@@ -50,8 +50,8 @@ class PublishRequest(Struct, frozen=True):
     ref: Ref
     freeze: Callable[[DataBundler], Digest]
     """A function that puts the bundle in the store. It uses the bundler for plain data."""
-    how: PublishOptions = PublishOptions()
-    options: RunOptions = RunOptions()
+    options: PublishOptions = PublishOptions()
+    run_options: RunOptions = RunOptions()
     table: TableOptions = DEFAULTS
     report_table: Report | None = None
 
@@ -69,7 +69,7 @@ def load_publishable(stores: Stores, path: str) -> Program | str:
 
 def bundle(
     stores: Stores,
-    what: Program | str,
+    source: Program | str,
     params: Mapping[str, Value],
     options: RunOptions,
     data: DataBundler | None = None,
@@ -80,16 +80,16 @@ def bundle(
     store, sources = stores.blobs, stores.sources()
     data = data or DataBundler(stores)
     with local_executor(stores, options) as executor:
-        if isinstance(what, str):
-            return data.path(what, copy_sources=copy_sources)
+        if isinstance(source, str):
+            return data.path(source, copy_sources=copy_sources)
         refuse_table_options(data.options, "a module")
-        if what.target.member or not isinstance(what.loaded.module, Module):
+        if source.target.member or not isinstance(source.loaded.module, Module):
             raise UsageError("only a whole module of your own can be bundled")
-        values = Evaluation(stores, Request("get", what, params), Progress()).complete_params()
+        values = Evaluation(stores, Request("get", source, params), Progress()).complete_params()
         urls = {n: v.name for n, v in params.items() if isinstance(v, Import) and is_remote(v.url)}
         resolve = executor.resolve if executor.runtime.runs_images else None
         digest = freeze(
-            what.loaded,
+            source.loaded,
             values,
             store,
             sources,
@@ -114,8 +114,8 @@ def publish(
 
     Whatever is quick to refuse is refused before anything is computed.
     """
-    ref, how = request.ref, request.how
-    follows = None if how.breaking else ref
+    ref, options = request.ref, request.options
+    follows = None if options.breaking else ref
     data = DataBundler(stores, request.table, follows, request.report_table or (lambda *_: None))
     digest = progress.perform(Activity(str(ref), "freezing"), partial(request.freeze, data))
     program = Program(Target(ref.name), stores.loader().load_bundle(digest, ref.name))
@@ -124,25 +124,27 @@ def publish(
         bundle=digest,
         interface=program.loaded.interface,
         imports=catalog_imports(stores, digest),
-        message=how.message,
-        breaking=how.breaking,
-        dry_run=how.dry_run,
-        checks=how.checks,
+        message=options.message,
+        breaking=options.breaking,
+        dry_run=options.dry_run,
+        checks=options.checks,
         content=checked_content(stores, stores.manifest(digest)),
-        based_on=how.based_on,
-        dropped_checks=how.dropped_checks,
+        based_on=options.based_on,
+        dropped_checks=options.dropped_checks,
     )
     # A dry run of `refresh` evaluates nothing, since its imports may not have been published.
-    if not (how.dry_run and how.based_on):
+    if not (options.dry_run and options.based_on):
         submission = replace(submission, checks=_checks_to_run(stores.catalog, submission))
     # A refresh runs someone's published module, and not the user's own files.
-    permissions = permissions_here(stores, request.options, "" if how.based_on else ref.name)
+    permissions = permissions_here(
+        stores, request.run_options, "" if options.based_on else ref.name
+    )
     require_bool_exports(program, submission.checks)
     stores.blobs.sync()
     candidate = Request(
-        "get", program, options=request.options, permissions=permissions, is_unpublished=True
+        "get", program, options=request.run_options, permissions=permissions, is_unpublished=True
     )
-    submission = add_results(submission, candidate, how.materialize, progress)
+    submission = add_results(submission, candidate, options.materialize, progress)
     return progress.perform(Activity(str(ref), "publishing"), partial(commit, submission))
 
 

@@ -1,4 +1,4 @@
-"""Publishing versions again, on what their imports, sources and images mean now."""
+"""Publishes versions again, with their imports, sources and images as they are now."""
 
 from collections.abc import Callable, Iterator
 
@@ -30,9 +30,11 @@ from .publish import PublishOptions, PublishRequest, bundle
 
 
 class Refreshed(Struct):
+    """The outcome of refreshing one version."""
+
     before: Version
     after: Version | None = None
-    """None if there was nothing to do, or it failed."""
+    """The new version, or None if nothing changed or the refresh failed."""
     changes: list[str] = []
     notes: list[str] = []
     plan: Plan | None = None
@@ -40,27 +42,31 @@ class Refreshed(Struct):
 
 
 class Refresher:
+    """Refreshes versions. If `only` names imports or sources, the others stay as they are."""
+
     def __init__(
         self,
         stores: Stores,
         publish: Callable[[PublishRequest, Progress], Publication],
         only: tuple[str, ...],
-        how: PublishOptions,
-        options: RunOptions,
+        options: PublishOptions,
+        run_options: RunOptions,
         progress: Progress,
     ) -> None:
-        """With `only`, other imports and sources stay as they are."""
         self._stores = stores
         self._only = set(map(_name_or_url, only))
         self._publish = publish
-        self._how = how
         self._options = options
+        self._run_options = run_options
         self._progress = progress
         self._unpublished: dict[str, Version] = {}
         self._loader = stores.loader()
 
     def refresh(self, ref: Ref, *, downstream: bool) -> Iterator[Refreshed]:
-        """In dependency order. One that fails holds back none that can do without it."""
+        """Refresh a name, and optionally its importers, in dependency order.
+
+        A version that fails does not stop the versions that can do without it.
+        """
         if ref.tag or ref.minor is not None:
             raise UsageError("a version never changes", "refresh `NAME`, or `NAME@MAJOR`")
         first = self._stores.catalog.resolve(ref)
@@ -77,19 +83,25 @@ class Refresher:
             yield outcome
 
     def _downstream(self, first: Version) -> list[Version]:
-        """The newest version of each name that imports any version of this one, or of another that
-        is listed, since that may get a new version too."""
+        """Return the versions to refresh after `first`, in dependency order.
+
+        They are the newest versions that import any version of its name, or of another name in the
+        list, since that name may get a new version too.
+        """
         import networkx
 
         catalog, newest = self._stores.catalog, {first.name: first}
         graph: networkx.DiGraph[str] = networkx.DiGraph()
         graph.add_node(first.name)
-        for name in (waiting := [first.name]):
+        waiting = [first.name]
+        for name in waiting:  # The list grows as the loop finds importers.
             for importer in sorted(self._importers(name)):
-                if (ref := parse_ref(importer)).name not in newest:
+                ref = parse_ref(importer)
+                if ref.name not in newest:
                     newest[ref.name] = catalog.resolve(Ref(ref.name))
                 if newest[ref.name].ref == ref:
-                    waiting += [] if ref.name in graph else [ref.name]
+                    if ref.name not in graph:
+                        waiting.append(ref.name)
                     graph.add_edge(name, ref.name)
         graph.remove_node(first.name)
         if not networkx.is_directed_acyclic_graph(graph):
@@ -125,18 +137,20 @@ class Refresher:
     def _refresh(self, outcome: Refreshed) -> None:
         stores, version = self._stores, outcome.before
         if version.is_gone and stores.blobs.missing([version.bundle]):
-            version.available()
+            version.available()  # This raises the error that says why the version is gone.
         manifest = self._updated(stores.manifest(version.bundle), outcome)
         if not outcome.changes:
             return
         program = Program(Target(version.name), self._loader.thaw(manifest, str(version)))
-        digest = bundle(stores, program, {}, self._options, copy_sources=manifest.copies_sources)
-        message = self._how.message or f"refresh: {'; '.join(outcome.changes)}"
-        how = replace(self._how, message=message, based_on=version.bundle)
+        digest = bundle(
+            stores, program, {}, self._run_options, copy_sources=manifest.copies_sources
+        )
+        message = self._options.message or f"refresh: {'; '.join(outcome.changes)}"
+        options = replace(self._options, message=message, based_on=version.bundle)
         ref = Ref(version.name, version.major)
-        publishing = PublishRequest(ref, lambda _: digest, how, self._options)
+        publishing = PublishRequest(ref, lambda _: digest, options, self._run_options)
         outcome.after = self._publish(publishing, self._progress).version
-        if how.dry_run:
+        if options.dry_run:
             self._unpublished[str(version)] = outcome.after
             program = replace(program, loaded=self._loader.load_bundle(digest, str(outcome.after)))
             if not program.required_params():
@@ -144,7 +158,7 @@ class Refresher:
                     "plan",
                     program,
                     {},
-                    replace(self._options, trust=True),
+                    replace(self._run_options, trust=True),
                     data_of(program.loaded.interface),
                 )
                 outcome.plan, _ = Evaluation(stores, request, Progress()).plan()
@@ -217,7 +231,7 @@ class Refresher:
         return found
 
     def _is_same_file(self, old: ArtifactRef, new: ArtifactRef) -> bool:
-        """A file that was frozen before its ETag was reliable has not changed by gaining one."""
+        """Return whether a web file is unchanged. Gaining a reliable ETag is not a change."""
         sources = self._stores.sources()
         before, after = sources.load(old), sources.load(new)
         if not (isinstance(before, File) and isinstance(after, File) and after.remote):
@@ -233,7 +247,11 @@ class Refresher:
         return before.digest == after.digest
 
     def _import(self, text: str, entry: BundleImport, outcome: Refreshed) -> BundleImport:
-        """It keeps the interface that it was written against, so no minor can break it."""
+        """Return an import moved to the version that its reference means now.
+
+        It keeps the interface that its module was written against, so no minor version can break
+        it.
+        """
         asked, current = parse_ref(text.removeprefix(CATALOG_SCHEME)), parse_ref(entry.version)
         if self._only and asked.name not in self._only:
             return entry
@@ -250,23 +268,23 @@ class Refresher:
         interface = self._loader.load_bundle(found.bundle, str(found)).interface
         if broken := list(breaks(entry.interface, interface)):
             cause = f"{found} would break {outcome.before}, which imports it as `{asked}`"
-            remedy = f"mend its sources, and publish {outcome.before.name} from them"
+            remedy = f"fix its sources, and publish {outcome.before.name} from them"
             raise RefusedError(cause, remedy, detail="\n".join(broken))
         outcome.changes.append(f"{entry.version} -> {found.number}")
         return replace(entry, bundle=found.bundle, version=str(found))
 
     def _resolve(self, asked: Ref) -> Version:
-        """A dry run sees the versions that it would have published."""
+        """Resolve a reference. A dry run also sees the versions that it would have published."""
         found = self._stores.resolver.resolve(asked, even_if_gone=True)
         moves = not (asked.tag or asked.minor is not None or _is_pinned(asked))
         return (self._unpublished.get(str(found), found) if moves else found).available()
 
     def _image(self, image: Image, outcome: Refreshed) -> Image:
-        if not self._options.pull:
+        if not self._run_options.pull:
             return image
-        # One that no registry has can have moved only in the local engine.
+        # An image that no registry has can have changed only in the local engine.
         with local_executor(
-            self._stores, replace(self._options, pull=bool(image.locator))
+            self._stores, replace(self._run_options, pull=bool(image.locator))
         ) as executor:
             found = executor.resolve(image.name)
         if found.id == image.id:

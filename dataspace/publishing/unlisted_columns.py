@@ -1,7 +1,7 @@
-"""Columns that a version's Parquet file has and its type does not list.
+"""Checks the columns that a version's Parquet file has but its type does not list.
 
-The first release had no type for lists, decimals and the like, and left those columns out. They
-are read from the file itself, so that dropping or retyping one is a break all the same.
+The first release had no types for lists, decimals and the like, and left those columns out. They
+are read from the file itself, so that dropping or retyping one still counts as a break.
 """
 
 from collections.abc import Mapping

@@ -34,7 +34,8 @@ _LATEST = select(events.c.revision).order_by(events.c.id.desc()).limit(1)
 _FIRST_PUBLISH = (
     select(events.c.revision).filter_by(action="publish").order_by(events.c.id).limit(1)
 )
-_ENDS = _IMPORTER, _IMPORTED = versions.alias(), versions.alias()
+_IMPORTER, _IMPORTED = versions.alias(), versions.alias()
+_ENDS = _IMPORTER, _IMPORTED
 _LINKS = (
     select(
         *(end.c[field] for end in _ENDS for field in ("name", "major", "minor")), imports.c.asked
@@ -46,6 +47,8 @@ _LINKS = (
 
 
 class SqlCatalog(SqlClient):
+    """The `Catalog` in a database, which checks every call against its principal."""
+
     def resolve(self, ref: Ref) -> Version:
         with self._rows() as rows:
             return lifecycle.with_warnings(rows, *rows.require(ref))
@@ -54,7 +57,7 @@ class SqlCatalog(SqlClient):
         return msgspec.convert(self.describe(ref)[1], Interface)
 
     def describe(self, ref: Ref) -> tuple[Version, Any]:
-        """With its interface, as JSON."""
+        """Return a version with its interface as JSON."""
         with self._rows() as rows:
             id, version = rows.require(ref)
             return lifecycle.with_warnings(rows, id, version), rows.interface_data(id)
@@ -68,7 +71,9 @@ class SqlCatalog(SqlClient):
             return search.search(rows, printable(text), offset, limit)
 
     def overview(self) -> tuple[dict[str, int], list[Version]]:
-        """The namespaces, and the names that were published last."""
+        """Return the number of names in each namespace, and the most recently published
+        versions.
+        """
         with self._rows() as rows:
             return search.namespaces(rows), search.recent(rows)
 
@@ -171,14 +176,16 @@ class SqlCatalog(SqlClient):
                 found = executions.for_params(rows, version, NO_PARAMS)
             else:
                 found = executions.find(rows, version, ids, only_readable=True)
-        # A digest lets a guess be checked, and these outputs may be made of an import's data.
+        # A digest can confirm a guess, and these outputs may come from a hidden import's data.
         if found and self._principal.prefixes and not self.sees_all_imports(parse_ref(version)):
             return []
         return [each for each in found if each.bundle == bundle]
 
     def inputs_of_results(self, version: str, params: Digest) -> tuple[ArtifactRef, ...] | None:
-        """Return the files and dirs among these params, or None if they have no results. This
-        is for the server to decide who has supplied them, and not to be shown."""
+        """Return the files and dirs among these params, or None if the params have no results.
+
+        The server uses this to decide who has supplied the params. It must not be shown to callers.
+        """
         self._principal.require("read", version)
         with self._rows() as rows:
             found = recording.find(rows, version, params, limit=1)
@@ -193,7 +200,7 @@ class SqlCatalog(SqlClient):
         with self._rows() as rows:
             return recording.members(rows, version, params)
 
-    # For whoever keeps the store: no client of a server does these.
+    # The methods below are for the owner of the store. No client of a server calls them.
 
     def all_results(self) -> list[Result]:
         self._principal.require("admin", "")
@@ -218,14 +225,17 @@ class SqlCatalog(SqlClient):
     def record(
         self, results: Sequence[Result], others: Sequence[Execution] = ()
     ) -> list[Result] | None:
-        """The first writer wins: None, and nothing is recorded, if a part has another value or
-        an exec has other outputs. `others` are executions that come with no result.
-        Otherwise those that are on record, which leaves out versions that this catalog lacks."""
+        """Record results, and return the ones that are now on record.
+
+        The first writer wins: if a part has another value, or an exec has other outputs, nothing is
+        recorded and None is returned. Results of versions that this catalog lacks are left out.
+        `others` are executions that come with no result.
+        """
         with self._rows("admin", "") as rows:
             return recording.record(rows, results, others)
 
     def withdraw(self, refs: Collection[Ref], results: Collection[Result], reason: str) -> None:
-        """Whatever depends on them. Their results go, and so do these others."""
+        """Withdraw versions even if they are in use, and delete their results and `results`."""
         with self._rows("admin") as rows:
             for ref in refs:
                 lifecycle.withdraw(rows, ref, reason)
@@ -238,7 +248,9 @@ class SqlCatalog(SqlClient):
             return rows.execute(_LATEST).scalar()
 
     def identity(self) -> str | None:
-        """The same wherever the catalog is moved. None until something is published."""
+        """Return an id that stays the same if the catalog moves, or None before the first
+        publish.
+        """
         with self._rows() as rows:
             return rows.execute(_FIRST_PUBLISH).scalar()
 

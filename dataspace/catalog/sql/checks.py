@@ -45,7 +45,9 @@ def updated_checks(inherited: Iterable[str], submission: Submission) -> tuple[st
 def require_checked(checks: Iterable[str], submission: Submission) -> None:
     """Refuse a new version for which one of these checks was not, or could not be, evaluated."""
     name, exported = submission.ref.name, bool_exports(submission.interface)
-    for check in (check for check in checks if check not in submission.checks):
+    for check in checks:
+        if check in submission.checks:
+            continue
         if check not in exported:
             cause = f"{name} has the check `{check}`, and this version exports no such bool"
             raise RefusedError(cause, f"export it, or remove the check with `--drop-check {check}`")

@@ -1,4 +1,4 @@
-"""What a server has taken on a publisher's word, and what those claims assume of their imports."""
+"""Records the claims that a server has accepted, and what they assume about their imports."""
 
 from collections.abc import Sequence
 
@@ -28,7 +28,8 @@ def record(rows: Rows, version: Version, submission: Submission) -> None:
     imported = {each.version for each in submission.imports}
     for each in {(each.version, each.part): each for each in submission.assumptions}.values():
         if each.version not in imported:
-            raise RefusedError(f"it assumes a result of {each.version}, which it does not import")
+            cause = f"the claim assumes a result of {each.version}, which it does not import"
+            raise RefusedError(cause)
         key = {"version": each.version, "part": each.part}
         served = rows.execute(select(results.c.result).filter_by(**key)).scalar()
         if served and msgpack.decode(served, type=Result).fingerprint != each.fingerprint:
@@ -48,7 +49,8 @@ def deprecate_contradicted(rows: Rows, new: Sequence[Result]) -> None:
     for row in rows.execute(select(assumptions).where(assumptions.c.version.in_(versions))).all():
         result = fresh.get((row.version, row.part))
         if result and result.fingerprint != row.fingerprint:
-            found = rows.find(ref := parse_ref(row.importer))
+            ref = parse_ref(row.importer)
+            found = rows.find(ref)
             if found and not found[1].state:
                 reason = f"its publisher's claim rests on another result than {row.version} serves"
                 lifecycle.deprecate(rows, ref, reason)

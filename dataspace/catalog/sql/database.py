@@ -1,4 +1,4 @@
-"""Transactions on the catalog's database, whose schema is brought up to date on the way."""
+"""Opens transactions on the catalog's database, and migrates its schema when necessary."""
 
 import logging
 import os
@@ -25,12 +25,13 @@ _WRITE_LOCK = {
     "sqlite": "BEGIN IMMEDIATE",
     "postgresql": "SELECT pg_advisory_xact_lock(1684108385)",
 }
-"""Writers take turns, so nothing changes between one's checks and its commit, and the log of
-changes is in order."""
+"""Writers take turns, so that nothing changes between a writer's checks and its commit, and the log
+of changes stays in order.
+"""
 
 
 class CatalogDownError(UnavailableError):
-    """Its message says where the database is, which is not for a server's callers."""
+    """The database cannot be used. The message names it, so a server must not pass it on."""
 
 
 def sqlite_url(path: str) -> URL:
@@ -38,8 +39,12 @@ def sqlite_url(path: str) -> URL:
 
 
 class CatalogDatabase:
+    """The connections to one catalog's database.
+
+    Unless they are pooled, no connection outlives a transaction, so a SQLite file can be moved.
+    """
+
     def __init__(self, url: str | URL, *, is_pooled: bool = False) -> None:
-        """Unless it is pooled, no connection outlives a transaction, so the file can be moved."""
         self._url = _parsed(url)
         self.is_sqlite = self._url.get_backend_name() == "sqlite"
         # Printing a URL hides its password, but not one among its options.
@@ -61,7 +66,7 @@ class CatalogDatabase:
         except ImportError as error:
             remedy = "install it with `pip install 'dataspace[postgres]'`"
             raise UnavailableError(f"the catalog {self._name} needs {error.name}", remedy) from None
-        # It would print a traceback for a Ctrl-C that strikes while a connection is being closed.
+        # The pool would log a traceback for a Ctrl-C that strikes while it closes a connection.
         cast(logging.Logger, self._engine.pool.logger).disabled = True
 
     @contextmanager
@@ -76,7 +81,7 @@ class CatalogDatabase:
             connection.commit()
 
     def location(self) -> str:
-        """Return a digest that differs for a copy of the catalog, once it is in another place."""
+        """Return a digest of where the database is, which tells a copy from the original."""
         url = self._url
         where: list[object] = [url.host or url.query.get("host"), url.port, url.database]
         if self.is_sqlite:
@@ -85,7 +90,7 @@ class CatalogDatabase:
         return digest_of(repr(where).encode())
 
     def erase_deleted(self) -> None:
-        """The bytes of deleted rows stay in a database's files until they are rewritten."""
+        """Rewrite the database's files, which otherwise keep the bytes of deleted rows."""
         with self._connected() as connection:
             if self.is_sqlite:
                 connection.exec_driver_sql("INSERT INTO names_text (names_text) VALUES ('rebuild')")

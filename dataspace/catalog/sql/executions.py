@@ -1,4 +1,4 @@
-"""The executions that versions' results rest on. As with results, the first writer wins."""
+"""Records the executions behind versions' results. As with results, the first writer wins."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
@@ -15,7 +15,7 @@ from .rows import Rows
 from .tables import executions
 from .visibility import readable_params
 
-_BATCH = 500
+_BATCH_SIZE = 500
 _decode = msgpack.Decoder(Execution).decode
 
 
@@ -27,11 +27,13 @@ def select_where(rows: Rows, *conditions: ColumnElement[bool]) -> list[Execution
 def find(
     rows: Rows, version: str, ids: Collection[Digest], *, only_readable: bool = False
 ) -> list[Execution]:
-    is_its = executions.c.version == version
-    if only_readable:  # An id can be worked out from the digests of someone else's files.
-        is_its &= readable_params(rows.principal, version, executions.c.params)
-    batches = batched(list(ids), _BATCH)
-    return [e for batch in batches for e in select_where(rows, is_its, executions.c.id.in_(batch))]
+    condition = executions.c.version == version
+    if only_readable:  # An id can be derived from the digests of another caller's files.
+        condition &= readable_params(rows.principal, version, executions.c.params)
+    batches = batched(list(ids), _BATCH_SIZE)
+    return [
+        e for batch in batches for e in select_where(rows, condition, executions.c.id.in_(batch))
+    ]
 
 
 def for_params(rows: Rows, version: str, params: Digest) -> list[Execution]:
@@ -43,22 +45,22 @@ def exist(rows: Rows, version: str) -> bool:
 
 
 def record(rows: Rows, offered: Iterable[Execution]) -> bool:
-    """Record them all, unless a version is bound to other outputs of one of their execs."""
+    """Record executions, or return False if a version already has other outputs for one's exec."""
     by_version: dict[str, dict[Digest, Execution]] = defaultdict(dict)
     for execution in offered:
         by_version[execution.version][execution.id] = execution
     new: list[Execution] = []
     changed = []
-    for version, wanted in by_version.items():
-        for first in find(rows, version, wanted):
-            again = wanted.pop(first.id)
+    for version, unrecorded in by_version.items():
+        for first in find(rows, version, unrecorded):
+            again = unrecorded.pop(first.id)
             if not first.gave(again.outputs):
                 return False
             if first.is_shared or first.params != again.params:
                 again = replace(again, is_shared=True)
             if again != first:
                 changed.append(again)
-        new += wanted.values()
+        new += unrecorded.values()
     _update(rows, changed)
     if new:
         values = [{"version": e.version, "id": e.id} | _columns(e) for e in new]
@@ -67,18 +69,18 @@ def record(rows: Rows, offered: Iterable[Execution]) -> bool:
 
 
 def drop(rows: Rows, version: str, params: Digest) -> None:
-    """Delete the executions for these params, but for those that other results rest on."""
+    """Delete the executions for these params, except those that other results depend on."""
     own = [each.id for each in for_params(rows, version, params) if not each.is_shared]
-    for batch in batched(own, _BATCH):
-        is_its = executions.c.version == version, executions.c.id.in_(batch)
-        rows.execute(executions.delete().where(*is_its))
+    for batch in batched(own, _BATCH_SIZE):
+        condition = executions.c.version == version, executions.c.id.in_(batch)
+        rows.execute(executions.delete().where(*condition))
 
 
 def _update(rows: Rows, changed: list[Execution]) -> None:
     if changed:
-        is_it = executions.c.version == bindparam("of"), executions.c.id == bindparam("its_id")
+        condition = executions.c.version == bindparam("of"), executions.c.id == bindparam("its_id")
         values = [{"of": e.version, "its_id": e.id} | _columns(e) for e in changed]
-        rows.execute(executions.update().where(*is_it), values)
+        rows.execute(executions.update().where(*condition), values)
 
 
 def _columns(execution: Execution) -> dict[str, object]:

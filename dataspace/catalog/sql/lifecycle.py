@@ -1,4 +1,4 @@
-"""What can become of a version: pinned, deprecated, retired or withdrawn."""
+"""Pins, deprecates, retires and withdraws versions."""
 
 from collections.abc import Mapping
 
@@ -16,8 +16,8 @@ from ..refs import Ref
 from .rows import NEWEST_FIRST, VERSIONS, Rows, version_of
 from .tables import askers, assumptions, executions, imports, pins, results, versions
 
-MAX_HOLDER_SIZE = 2000
-"""Bytes. PostgreSQL cannot index much more."""
+MAX_HOLDER_BYTES = 2000
+"""PostgreSQL cannot index a much longer value."""
 
 NO_INTERFACE = Interface(ModuleType({}))
 
@@ -29,7 +29,7 @@ _NOTABLE_IMPORTS = VERSIONS.where(
 
 
 def with_warnings(rows: Rows, id: int, version: Version) -> Version:
-    """Add what its readers should know: the deprecations and claims that it is built on."""
+    """Return the version with the deprecations and claims of itself and its imports."""
     warnings = [version.status()] if version.state == "deprecated" else []
     claims = list(version.claims)
     for each in map(version_of, rows.execute(_NOTABLE_IMPORTS, {"id": id})):
@@ -42,13 +42,15 @@ def with_warnings(rows: Rows, id: int, version: Version) -> Version:
 
 
 def set_pins(rows: Rows, holder: str, pinned: Mapping[str, Version]) -> None:
-    """A lock file may also name versions that this catalog lacks, or that this token cannot read.
-    Anyone can claim to be any holder, so only an admin replaces what another token pinned."""
+    """Replace a holder's pins, skipping versions that are unknown or hidden from this token.
+
+    Anyone can claim to be any holder, so only an admin replaces what another token pinned.
+    """
     principal, holder = rows.principal, printable(holder)
     if principal.is_anonymous:
         raise DeniedError("registering a pin needs a token")
-    if len(holder.encode()) > MAX_HOLDER_SIZE:
-        remedy = f"with its user and machine, it may have {MAX_HOLDER_SIZE:,} bytes"
+    if len(holder.encode()) > MAX_HOLDER_BYTES:
+        remedy = f"with its user and machine, it may have {MAX_HOLDER_BYTES:,} bytes"
         raise UsageError("the lock file's path is too long", remedy)
     readable = select(versions.c.id).where(rows.visible(versions.c.name))
     held = pins.delete().where(pins.c.holder == holder, pins.c.version.in_(readable))
@@ -64,9 +66,11 @@ def deprecate(rows: Rows, ref: Ref, reason: str | None) -> Version:
     id, version = rows.require(ref)
     if reason is None:
         return (
-            _mark(rows, id, version.available(), "reinstate", "", "") if version.state else version
+            _set_state(rows, id, version.available(), "reinstate", "", "")
+            if version.state
+            else version
         )
-    return _mark(rows, id, version.available(), "deprecate", "deprecated", reason)
+    return _set_state(rows, id, version.available(), "deprecate", "deprecated", reason)
 
 
 def retire(rows: Rows, ref: Ref, reason: str) -> Version:
@@ -76,13 +80,13 @@ def retire(rows: Rows, ref: Ref, reason: str) -> Version:
     if held := rows.dependents(versions.c.id == id):
         remedy = "first retire its importers, move its pins, and move or delete its tags"
         raise RefusedError(f"{version} is in use", remedy, detail="\n".join(held))
-    return _mark(rows, id, version, "retire", "retired", reason or version.reason)
+    return _set_state(rows, id, version, "retire", "retired", reason or version.reason)
 
 
 def withdraw(rows: Rows, ref: Ref, reason: str) -> None:
     id, version = rows.require(ref)
     if version.state != "withdrawn":
-        _mark(rows, id, version, "withdraw", "withdrawn", reason)
+        _set_state(rows, id, version, "withdraw", "withdrawn", reason)
     redact_withdrawn(rows, ref.name)
 
 
@@ -91,9 +95,14 @@ def redact_withdrawn(rows: Rows, name: str) -> None:
 
     A version keeps its types while an update of a major that is in use would be compared with it.
     """
-    every = rows.execute(VERSIONS.where(versions.c.name == name).order_by(*NEWEST_FIRST)).all()
-    in_use = {every[0].major, *(row.major for row in every if row.state != "withdrawn")}
-    for row in every:
+    all_versions = rows.execute(
+        VERSIONS.where(versions.c.name == name).order_by(*NEWEST_FIRST)
+    ).all()
+    in_use = {
+        all_versions[0].major,
+        *(row.major for row in all_versions if row.state != "withdrawn"),
+    }
+    for row in all_versions:
         is_compared = row.major in in_use
         if row.state != "retired":
             in_use.discard(row.major)
@@ -108,7 +117,7 @@ def _only_types(interface: Interface) -> Interface:
     return Interface(interface.exports, params)
 
 
-def _mark(
+def _set_state(
     rows: Rows, id: int, version: Version, action: Action, state: State, reason: str
 ) -> Version:
     version = replace(version, state=state, reason=printable(reason))

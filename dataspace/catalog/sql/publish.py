@@ -36,16 +36,17 @@ def publish(rows: Rows, submission: Submission) -> Publication:
     checks = updated_checks(inherited_checks(_last_versions(rows, ref), submission), submission)
     require_checked(checks, submission)
     if previous and not submission.breaking:
-        number = previous.major, _highest(rows, ref.name, previous.major)[1] + 1
+        major, minor = previous.major, _highest(rows, ref.name, previous.major)[1] + 1
     else:
-        number = _highest(rows, ref.name)[0] + 1, 0
+        major, minor = _highest(rows, ref.name)[0] + 1, 0
     version = Version(
-        ref.name,
-        *number,
-        submission.bundle,
-        _summary(submission.interface) or _inherited_summary(previous, submission),
-        printable(submission.message),
-        now(),
+        name=ref.name,
+        major=major,
+        minor=minor,
+        bundle=submission.bundle,
+        summary=_summary(submission.interface) or _inherited_summary(previous, submission),
+        message=printable(submission.message),
+        published=now(),
         checks=checks,
         content=submission.content,
         format=submission.format,
@@ -72,7 +73,7 @@ def _last_versions(rows: Rows, ref: Ref) -> list[Version]:
 
 
 def _with_checks_updated(rows: Rows, id: int, version: Version, submission: Submission) -> Version:
-    """Publishing the newest bundle again can change nothing but its checks."""
+    """Update the checks of a version whose bundle is published again. Nothing else can change."""
     checks = updated_checks(version.checks, submission)
     if checks != version.checks and not submission.dry_run:
         rows.execute(versions.update().where(versions.c.id == id), {"checks": checks})
@@ -86,14 +87,17 @@ def _log_dropped_checks(rows: Rows, version: Version, submission: Submission) ->
 
 
 def _inherited_summary(previous: Version | None, submission: Submission) -> str:
-    """Plain data is described only by a message, which an update need not give again."""
+    """Return the previous summary for plain data that is updated with no message.
+
+    Plain data is described only by a message, which an update need not repeat.
+    """
     if submission.message or not (submission.content and previous) or previous.is_gone:
         return ""
     return previous.summary or previous.message
 
 
 def _highest(rows: Rows, name: str, major: int | None = None) -> tuple[int, int]:
-    """The highest major and the highest minor, counting versions that are gone."""
+    """Return the highest major and the highest minor, counting versions that are gone."""
     query = select(func.max(versions.c.major), func.max(versions.c.minor))
     query = query.where(versions.c.name == name)
     found = rows.execute(query if major is None else query.where(versions.c.major == major)).one()
@@ -101,36 +105,43 @@ def _highest(rows: Rows, name: str, major: int | None = None) -> tuple[int, int]
 
 
 def _compare(rows: Rows, previous: Version, old: Interface, submission: Submission) -> list[str]:
-    """Returns notes for the publisher."""
+    """Refuse an undeclared break, and return notes about the new interface for the publisher."""
     has_defaults = previous.state != "withdrawn"
     notes = list(changed_defaults(old, submission.interface)) if has_defaults else []
     broken = list(breaks(old, submission.interface))
     if not (broken or submission.breaking):
         return notes
-    hurt = rows.dependents(versions.c.name == previous.name, versions.c.major == previous.major)
+    dependents = rows.dependents(
+        versions.c.name == previous.name, versions.c.major == previous.major
+    )
     if not submission.breaking:
         remedy = "keep the old interface, or start the next major version with `--breaking`"
-        raise RefusedError(f"this would break {previous}", remedy, detail="\n".join(broken + hurt))
-    left = [f"{previous.name}@{previous.major} is still {line}" for line in hurt]
-    return [*(f"breaks {line}" for line in broken), *notes, *left]
+        raise RefusedError(
+            f"this would break {previous}", remedy, detail="\n".join(broken + dependents)
+        )
+    still_used = [f"{previous.name}@{previous.major} is still {line}" for line in dependents]
+    return [*(f"breaks {line}" for line in broken), *notes, *still_used]
 
 
 def _imported(rows: Rows, submission: Submission) -> set[tuple[int, str]]:
-    """A bundle from elsewhere may cite versions that this catalog does not have."""
+    """Return the row id and the reference of each import, refusing a cycle or a withdrawn one.
+
+    A bundle from elsewhere may import versions that this catalog lacks, and those are skipped.
+    """
     name, found = submission.ref.name, set()
     for each in submission.imports:
         ref = parse_ref(each.version)
         if ref.name == name:
-            through = [other.version for other in submission.imports if other.asked]
-            how = f"it imports {each.version}" + f", through {', '.join(through)}" * (
-                not each.asked
-            )
+            how = f"it imports {each.version}"
+            if not each.asked:
+                direct = [other.version for other in submission.imports if other.asked]
+                how += f", through {', '.join(direct)}"
             raise RefusedError(
                 f"a name cannot depend on itself: {how}", "publish under another name"
             )
         if (match := rows.find(ref)) and match[1].bundle == each.bundle:
             if match[1].state == "withdrawn":
-                raise RefusedError(f"it imports {each.version}, which was withdrawn")
+                raise RefusedError(f"the bundle imports {each.version}, which was withdrawn")
             found.add((match[0], each.asked))
     return found
 

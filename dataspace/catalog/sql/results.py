@@ -1,6 +1,7 @@
-"""The results that versions have served. The first writer wins.
+"""Records the results that versions have served. The first writer wins.
 
-They belong to a version and not to its bundle, which anyone might publish under a name of theirs.
+A result belongs to a version and not to its bundle, since anyone can publish that bundle under
+their own name.
 """
 
 from collections.abc import Collection, Sequence
@@ -74,8 +75,8 @@ def record(
     accepted = {r.key: r for r in offered if is_served(r.version, r.bundle)}
     if not all(result.agrees_with(known.get(key, result)) for key, result in accepted.items()):
         return None
-    behind = [*others, *(each for result in offered for each in result.executions or ())]
-    if not executions.record(rows, (e for e in behind if is_served(e.version, e.bundle))):
+    all_executions = [*others, *(each for result in offered for each in result.executions or ())]
+    if not executions.record(rows, (e for e in all_executions if is_served(e.version, e.bundle))):
         return None
     accepted = {key: result.without_executions() for key, result in accepted.items()}
     if new := [result for key, result in accepted.items() if key not in known]:
@@ -91,7 +92,7 @@ def record(
 
 
 def drop(rows: Rows, dropped: Collection[Result]) -> None:
-    """With all the other parts that were served for the same params."""
+    """Delete results, with all the other parts that were served for the same params."""
     for version, params in {(result.version, result.params) for result in dropped}:
         rows.execute(results.delete().filter_by(version=version, params=params))
         rows.execute(askers.delete().filter_by(version=version, params=params))

@@ -1,4 +1,4 @@
-"""Whether the embedded catalog has changed, asked without the cost of importing SQLAlchemy."""
+"""Reads the embedded catalog's revision without the cost of importing SQLAlchemy."""
 
 import os
 import sqlite3
@@ -16,7 +16,10 @@ class RevisionReader:
         _readers.add(self)
 
     def read(self) -> str | None:
-        """Never the same again after a change. None if the catalog is absent or out of order."""
+        """Return the revision, or None if the catalog is absent or unreadable.
+
+        No revision ever recurs after a change.
+        """
         with self._lock:
             try:
                 inode = os.stat(self._path).st_ino
@@ -41,7 +44,7 @@ _held_for_fork = ExitStack()
 
 
 def _close_for_fork() -> None:
-    """A child that inherits a connection believes that it holds its locks on the catalog."""
+    """Close every connection, since a child that inherits one believes that it holds its locks."""
     for reader in list(_readers):
         _held_for_fork.enter_context(reader._lock)
         reader.close()

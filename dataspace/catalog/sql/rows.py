@@ -1,4 +1,4 @@
-"""Reading and writing the rows that every part of the catalog uses, within one transaction."""
+"""The queries that every part of the catalog shares, within one transaction."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -39,18 +39,18 @@ def version_of(row: Any) -> Version:
 
 
 def under(name: ColumnElement[str], prefix: str) -> ColumnElement[bool]:
-    """By whole segments. The character after a slash is a zero."""
+    """Select the names under a prefix, as a range. In ASCII, `0` comes right after `/`."""
     return or_(name == prefix, and_(name > f"{prefix}/", name < f"{prefix}0")) if prefix else true()
 
 
 def under_any(name: ColumnElement[str], prefixes: Sequence[str]) -> ColumnElement[bool]:
-    """With none, every name is."""
+    """Select the names under any of the prefixes, or every name if there are none."""
     return or_(*(under(name, prefix) for prefix in prefixes or ("",)))
 
 
 @cache
-def _finding(has_tag: bool, has_major: bool, has_minor: bool) -> Select[Any]:
-    """Built once, since building a statement takes longer than running it."""
+def _find_statement(has_tag: bool, has_major: bool, has_minor: bool) -> Select[Any]:
+    """Return the statement for a kind of reference. Building it takes longer than running it."""
     query = VERSIONS.where(versions.c.name == bindparam("name"))
     if has_tag:
         query = query.join(tags).where(
@@ -65,6 +65,8 @@ def _finding(has_tag: bool, has_major: bool, has_minor: bool) -> Select[Any]:
 
 
 class Rows:
+    """One transaction on the catalog, on behalf of one principal."""
+
     def __init__(self, connection: Connection, principal: Principal) -> None:
         self.execute = connection.execute
         self.principal = principal
@@ -77,12 +79,13 @@ class Rows:
         return [version_of(row) for row in self.execute(query, values)]
 
     def find(self, ref: Ref) -> tuple[int, Version] | None:
-        """With its row's id. Unlike `require`, this does not ask who is looking."""
-        query = _finding(bool(ref.tag), ref.major is not None, ref.minor is not None)
+        """Return a version with its row's id, or None. Unlike `require`, this checks no access."""
+        query = _find_statement(bool(ref.tag), ref.major is not None, ref.minor is not None)
         row = self.execute(query, msgspec.structs.asdict(ref)).first()
         return (row.id, version_of(row)) if row else None
 
     def require(self, ref: Ref) -> tuple[int, Version]:
+        """Return a version that the principal may read, with its row's id, or raise."""
         self.principal.require("read", ref.name)
         if found := self.find(ref):
             return found
@@ -96,7 +99,7 @@ class Rows:
     def unknown_name(self, name: str) -> NotFoundError:
         if self.execute(VERSIONS.where(versions.c.name == name).limit(1)).first():
             return NotFoundError(f"every version of {name} was retired")
-        # Of a great many names, only the alphabetical neighbours are tried.
+        # There may be a great many names, so only the alphabetical neighbours are tried.
         seen = select(names.c.name).where(self.visible(names.c.name)).limit(_NEIGHBOURS)
         before = seen.where(names.c.name < name).order_by(names.c.name.desc())
         after = seen.where(names.c.name > name).order_by(names.c.name)
@@ -122,18 +125,17 @@ class Rows:
         return sorted({Pin(r.holder, r.asked, str(version_of(r))) for r in self.execute(query)})
 
     def dependents(self, *conditions: ColumnElement[bool]) -> list[str]:
-        """A line for each kind of thing that relies on the versions that these select."""
+        """Return a line each for the importers, pins and tags of the selected versions."""
         chosen = select(versions.c.id).where(*conditions)
         importing = select(imports.c.importer).where(imports.c.imported.in_(chosen))
         query = VERSIONS.where(versions.c.id.in_(importing), versions.c.state.not_in(GONE))
         importers = self.versions(query.order_by(versions.c.name, *NEWEST_FIRST))
         tagged = select(tags.c.tag).where(tags.c.version.in_(chosen)).order_by(tags.c.tag)
         seen = [str(each) for each in importers if self.principal.may_see(each.name)]
+        if len(seen) < len(importers):
+            seen.append("names that this token cannot read")
         found = {
-            "imported by": [
-                *seen,
-                *["names that this token cannot read"] * (len(seen) < len(importers)),
-            ],
+            "imported by": seen,
             "pinned by": list(dict.fromkeys(pin.holder for pin in self.pins(*conditions))),
             "tagged": list(self.execute(tagged).scalars()),
         }
@@ -178,13 +180,15 @@ class Rows:
 
 
 class SqlClient:
+    """The base of the classes that use the catalog's database on behalf of one principal."""
+
     def __init__(self, database: CatalogDatabase, principal: Principal) -> None:
         self._database = database
         self._principal = principal
 
     @contextmanager
     def _rows(self, writer: Role | None = None, name: str | None = None) -> Iterator[Rows]:
-        """A transaction that writes says what role that takes, and over which name."""
+        """Open a transaction. To write, give the role that is required, and the name it is for."""
         if writer:
             self._principal.require(writer, name)
         with self._database.transaction(writes=bool(writer)) as connection:

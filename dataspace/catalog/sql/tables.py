@@ -1,4 +1,4 @@
-"""The catalog's tables. A change here needs a migration, and a test sees that it has one."""
+"""The catalog's tables. A change here needs a migration, and a test checks that it has one."""
 
 from sqlalchemy import (
     JSON,
@@ -19,7 +19,7 @@ from sqlalchemy import (
 SCHEMA_REVISION = "0002"
 
 _NAME = String(255).with_variant(String(255, collation="C"), "postgresql")
-"""In the order of its bytes, so that a prefix is a range."""
+"""Names sort by their bytes, so that a prefix is a range."""
 
 metadata = MetaData()
 
@@ -53,8 +53,9 @@ names = Table(
     Column("newest", ForeignKey("versions.id", name="fk_names_newest"), nullable=False, index=True),
     Column("words", Text, nullable=False),
 )
-"""Those that have a version which is not retired. `words` is what a search looks through, and in
-SQLite `names_text` indexes it."""
+"""The names that have a version that is not retired. A search looks through `words`, which the
+table `names_text` indexes in SQLite.
+"""
 
 imports = Table(
     "imports",
@@ -68,7 +69,7 @@ imports = Table(
     ),
     Column("asked", String(320), primary_key=True),
 )
-"""Through any number of others. `asked` is empty for an import that is not direct."""
+"""Both direct and indirect imports. `asked` is empty for an indirect one."""
 
 tags = Table(
     "tags",
@@ -99,7 +100,7 @@ results = Table(
     Column("result", LargeBinary, nullable=False),
     Column("is_traced", Boolean, nullable=False, server_default=false()),
 )
-"""A result is traced if the executions behind it are on record, as none were in release 0.1."""
+"""A result is traced if its executions are on record. Release 0.1 recorded none."""
 
 executions = Table(
     "executions",
@@ -127,7 +128,7 @@ assumptions = Table(
     Column("importer", String(280), primary_key=True),
     Column("fingerprint", String(64), nullable=False),
 )
-"""What claims took the results of their imports to be, where those were not on record."""
+"""The values that claims assumed for those results of their imports that were not on record."""
 
 roots = Table(
     "roots",
@@ -150,8 +151,9 @@ events = Table(
     Column("tag", String(64), nullable=False),
     Column("text", Text, nullable=False),
 )
-"""Whatever changed what a reference means. `revision` is random, so a catalog that has been
-restored from a backup never repeats one."""
+"""The log of changes, including every change to what a reference means. `revision` is random, so
+that a catalog that was restored from a backup never repeats one.
+"""
 
 tokens = Table(
     "tokens",
@@ -205,7 +207,7 @@ jobs = Table(
     Column("is_public", Boolean, nullable=False, server_default=false()),
     Column("params", String(64)),
 )
-"""A public job holds nothing of its caller's. `params` is that of the results that a job read."""
+"""A public job holds nothing of its caller's. `params` identifies the results that a job read."""
 
 submitters = Table(
     "submitters",

@@ -1,4 +1,4 @@
-"""Tags: they move, and each move can be undone."""
+"""Moves and deletes tags. Each move can be undone."""
 
 from dataspace_evaluator.core.errors import NotFoundError, RefusedError
 
@@ -24,17 +24,18 @@ def move(rows: Rows, ref: Ref, tag: str, *, breaking: bool, action: Action = "ta
 
 
 def move_back(rows: Rows, name: str, tag: str, *, breaking: bool) -> Version:
-    places: list[str] = []
+    """Undo the tag's last move, by replaying its log. An empty number stands for a deletion."""
+    numbers: list[str] = []
     for event in rows.events(events.c.name == name, events.c.tag == tag):
         if event.action == "tag back":
-            places.pop()
-            while not places[-1]:
-                places.pop()
+            numbers.pop()
+            while not numbers[-1]:
+                numbers.pop()
         else:
-            places.append(event.version if event.action == "tag" else "")
-    if not (earlier := [place for place in places[:-1] if place]):
+            numbers.append(event.version if event.action == "tag" else "")
+    if not (earlier := [number for number in numbers[:-1] if number]):
         rows.require(Ref(name, tag=tag))
-        raise NotFoundError(f"`{tag}` has been nowhere before {name}@{places[-1]}")
+        raise NotFoundError(f"`{tag}` has been nowhere before {name}@{numbers[-1]}")
     return move(rows, parse_ref(f"{name}@{earlier[-1]}"), tag, breaking=breaking, action="tag back")
 
 

@@ -1,7 +1,7 @@
-"""Which jobs and results a principal may see, as conditions for queries.
+"""Conditions for queries that select the jobs and results that a principal may see.
 
-What a version gives for its default params is for all its readers. Anything else may hold or
-reveal a caller's params, so it is for those who asked, and for admins of the whole server.
+All of a version's readers may see its results for the default params. Any other result may reveal a
+caller's params, so only the callers who asked for it, and admins of the whole server, may see it.
 """
 
 from sqlalchemy import ColumnElement, Text, and_, cast, exists, or_, select, true
@@ -30,7 +30,7 @@ _IMPORTS_OF_JOB = (
 
 
 def readable_jobs(principal: Principal) -> ColumnElement[bool]:
-    """Select the jobs that it may read, given their ids."""
+    """Select the jobs that the principal may read if it knows their ids."""
     if sees_everything(principal):
         return true()
     allowed = jobs.c.is_public | _was_submitted_by(principal)
@@ -38,8 +38,11 @@ def readable_jobs(principal: Principal) -> ColumnElement[bool]:
 
 
 def listed_jobs(principal: Principal) -> ColumnElement[bool]:
-    """Select the jobs that it is told of. Callers with no token cannot be told apart, so none of
-    them is told what another has asked."""
+    """Select the jobs that are listed for the principal.
+
+    Callers with no token cannot be told apart, so none of them is shown the jobs that they
+    submitted.
+    """
     if sees_everything(principal):
         return true()
     allowed: list[ColumnElement[bool]] = [jobs.c.is_public & _sees_imports(principal)]
@@ -51,7 +54,7 @@ def listed_jobs(principal: Principal) -> ColumnElement[bool]:
 def readable_params(
     principal: Principal, version: str, params: ColumnElement[str]
 ) -> ColumnElement[bool]:
-    """Select the params for which it may read a version's results and executions."""
+    """Select the params for which the principal may read a version's results and executions."""
     if sees_everything(principal):
         return true()
     supplied = select(askers.c.params).filter_by(version=version, token=principal.token)

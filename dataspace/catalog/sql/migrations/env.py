@@ -1,4 +1,4 @@
-"""Alembic runs this, inside the transaction that the catalog has opened."""
+"""Alembic runs this module inside the transaction that the catalog has opened."""
 
 from alembic import context
 
