@@ -73,10 +73,10 @@ def setup(
     dataspace cluster setup --dry-run
     dataspace cluster setup --source s3://lab-data --max-dollars-per-hour 25
     """
-    from dataspace_evaluator.clusters.ec2.setup import Setup, usual_repository
+    from dataspace_evaluator.clusters.ec2.setup import Setup, default_repository
 
     settings = backend.stores.settings
-    url = check_setting("repository", repository or settings.repository or usual_repository())
+    url = check_setting("repository", repository or settings.repository or default_repository())
     assoc = table and check_setting("assoc", f"dynamodb://{table.removeprefix('dynamodb://')}")
     plan = Setup(
         url,
@@ -157,9 +157,9 @@ def down(backend: Backend) -> None:
     \b
     dataspace cluster down
     """
-    from dataspace_evaluator.clusters.ec2.admin import take_down
+    from dataspace_evaluator.clusters.ec2.admin import terminate_cluster
 
-    notify(f"ended {counted(take_down(_repository_url(backend)), 'machine')}")
+    notify(f"ended {counted(terminate_cluster(_repository_url(backend)), 'machine')}")
 
 
 def _repository_url(backend: Backend) -> str:

@@ -1,6 +1,8 @@
 """Execs on Dask's workers, which are real processes behind mutual TLS."""
 
+import logging
 import os
+import re
 import signal
 import subprocess
 import time
@@ -11,7 +13,9 @@ from pathlib import Path
 import psutil
 import pytest
 
+from dataspace.util.log_output import logging_to_stderr
 from dataspace_evaluator.clusters.agent.cache import WorkerCache
+from dataspace_evaluator.clusters.dask.log_forwarding import forward_dask_log
 from dataspace_evaluator.clusters.dask.tls import new_pem
 from dataspace_evaluator.engine.retries import MAX_LOSSES
 from support import cloud, write
@@ -217,7 +221,7 @@ def test_what_cannot_work_says_why(cli, dask, moto, monkeypatch, tmp_path):
     monkeypatch.setattr("dataspace_evaluator.clusters.software.digest", lambda: "another")
     assert "another version of Dataspace" in cli.fails(*run)
 
-    monkeypatch.setattr("dataspace_evaluator.clusters.dask.connection.CONNECT_TIMEOUT", 1)
+    monkeypatch.setattr("dataspace_evaluator.clusters.dask.connection.CONNECT_TIMEOUT_SECONDS", 1)
     write({"other.pem": new_pem(), "empty.pem": ""})
     for name, value, message in [
         ("DATASPACE_CLUSTER_KEY", "other.pem", "the same certificate"),
@@ -235,14 +239,32 @@ def test_what_cannot_work_says_why(cli, dask, moto, monkeypatch, tmp_path):
 def test_a_frozen_worker_holds_nothing_up(cli, dask, monkeypatch):
     [worker] = with_workers(dask, 1)
     worker.send_signal(signal.SIGSTOP)
-    monkeypatch.setattr("dataspace_evaluator.clusters.dask.connection._GREETING_TIME", 0.2)
+    monkeypatch.setattr(
+        "dataspace_evaluator.clusters.dask.connection._REGISTRATION_GRACE_SECONDS", 0.2
+    )
     write(
         {"main.rf": one_exec("echo $PPID > {{out}}"), "any.rf": one_exec(": {{out}}", image="any")}
     )
     assert cli.ok("run", "main.rf", "-o", "-") == str(os.getpid())
-    monkeypatch.setattr("dataspace_evaluator.clusters.dask.connection.LAPSE", 2)
+    monkeypatch.setattr("dataspace_evaluator.clusters.dask.connection.SILENCE_TIMEOUT_SECONDS", 2)
     said = cli.fails("run", "any.rf", "--runtime", "host")
     assert "no worker can be used: it does not answer" in said
+
+
+def test_verbose_shows_what_ended_a_workers_connection(cli, dask):
+    [worker] = with_workers(dask, 1)
+    module(f'sh("kill -9 {dask.scheduler.pid} {worker.pid}; sleep 600")')
+    said = cli.fails("--verbose", "run", "main.rf")
+    assert re.search(r"the connection to the (worker|scheduler) .* ended\nTraceback", said), said
+
+
+def test_dasks_log_is_shown_only_with_verbose(capsys):
+    forward_dask_log()
+    logging.getLogger("distributed.client").error("unseen")
+    with logging_to_stderr(logging.DEBUG):
+        logging.getLogger("distributed.client").error("seen by %s", "few")
+    [line] = capsys.readouterr().err.splitlines()
+    assert line.endswith("distributed.client ERROR: seen by few")
 
 
 def test_losing_the_scheduler_ends_the_run(cli, dask):
@@ -254,6 +276,6 @@ def test_losing_the_scheduler_ends_the_run(cli, dask):
 def test_a_workers_cache_drops_the_oldest_that_is_not_in_use(mount):
     with closing(WorkerCache(str(mount("-t", "tmpfs", "-o", "size=40m", "tmpfs")), "")) as cache:
         blobs = [cache.store.put(BytesIO(bytes([n]) * (8 << 20))).digest for n in range(4)]
-        cache.note(blobs)
+        cache.touch(blobs)
         with cache.using(blobs[:1], disk=10 << 20):
             assert cache.store.missing(blobs) == {blobs[1]}

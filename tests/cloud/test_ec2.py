@@ -16,10 +16,10 @@ from urllib.parse import parse_qsl
 
 import pytest
 
-from dataspace_evaluator.clusters.ec2 import access, pricing
-from dataspace_evaluator.clusters.ec2.deployment import Deployment, name_of, read_deployment
+from dataspace_evaluator.clusters.ec2 import iam, pricing, security_group
+from dataspace_evaluator.clusters.ec2.deployment import Deployment, cluster_name, read_deployment
 from dataspace_evaluator.clusters.ec2.machines import Machines
-from dataspace_evaluator.clusters.ec2.startup import script_for
+from dataspace_evaluator.clusters.ec2.startup import startup_script
 from dataspace_evaluator.core import aws as connection
 from dataspace_evaluator.runtimes.oci.registry_logins import login_for
 from dataspace_evaluator.storage.s3.bucket import Bucket
@@ -40,7 +40,7 @@ def setup(cli, aws, s3, home):
     def setup(*options):
         url = s3.url("store")
         cli.ok("cluster", "setup", "--repository", url, "--allow", "127.0.0.0/8", *options)
-        return name_of(Bucket(url))
+        return cluster_name(Bucket(url))
 
     yield setup
     _prices.update(
@@ -224,7 +224,7 @@ def test_the_start_up_script_tries_dnf_again(s3, tmp_path):
         path.chmod(0o755)
     for name in ("bash", "mkdir", "timeout"):
         Path("bin", name).symlink_to(shutil.which(name))
-    script = script_for(Bucket(s3.url("store")), Deployment(), "")
+    script = startup_script(Bucket(s3.url("store")), Deployment(), "")
     env = {"PATH": os.path.abspath("bin"), "DATASPACE_HOME": os.getcwd()}
     said = subprocess.run(["bin/bash", "-c", script], env=env, capture_output=True).stderr
     assert (Path("tries").read_text(), b"python3" in said, Path("off").exists()) == (
@@ -368,7 +368,7 @@ def test_launches_are_encrypted_hold_no_secret_and_stay_under_the_cap(cli, api, 
             given["MetadataOptions.HttpTokens"],
         ) == ("terminate", "required")
     assert len(templates) == len(api.asked("DeleteLaunchTemplate")) >= 2
-    prices = pricing.find_offers(connection.connect(), "../home/prices").by_name
+    prices = pricing.load_price_list(connection.connect(), "../home/prices").by_name
     most = 0
     for asked in api.asked("CreateFleet"):
         types, zones = (
@@ -469,7 +469,7 @@ def test_setup_shows_what_it_makes_and_makes_it_once(cli, aws, s3, moto, monkeyp
         "frozen": False, "repository": url, "assoc": f"dynamodb://{s3.name}", "cluster": "ec2"
     }  # fmt: skip
 
-    name = name_of(Bucket(url))
+    name = cluster_name(Bucket(url))
     statements = aws("iam").get_role_policy(RoleName=name, PolicyName="dataspace")[
         "PolicyDocument"
     ]["Statement"]
@@ -492,8 +492,8 @@ def test_setup_shows_what_it_makes_and_makes_it_once(cli, aws, s3, moto, monkeyp
 
     assert networks() == []
     with serve_http(lambda _: (200, {}, b"198.51.100.7\n")) as host:
-        monkeypatch.setattr(access, "OWN_ADDRESS_URL", f"http://{host}")
-        access.admit_this_machine(connection.connect(), read_deployment(Bucket(url)))
+        monkeypatch.setattr(security_group, "OWN_ADDRESS_URL", f"http://{host}")
+        security_group.authorize_this_machine(connection.connect(), read_deployment(Bucket(url)))
     assert (cli.ok("cluster", "setup"), networks()) == ("", ["198.51.100.7/32"])
     cli.ok("cluster", "down")
     assert networks() == []
@@ -542,7 +542,7 @@ def test_prices_come_from_the_price_list(api, tmp_path):
     api.spoil = lambda e: (
         (200, json.dumps(next(pages)).encode()) if b"ServiceCode" in e.body else None
     )
-    found = pricing.find_offers(connection.connect(), str(tmp_path)).by_name
+    found = pricing.load_price_list(connection.connect(), str(tmp_path)).by_name
     assert (
         found["c5.large"].price,
         found["c5.large"].is_price_known,
@@ -570,7 +570,7 @@ def test_an_organizations_denial_is_not_taken_for_the_roles(cli, api, setup, aws
 
     api.spoil = spoil
     setup("--role", s3.name)
-    access.check_source(connection.connect(), read_deployment(Bucket(s3.url("store"))), s3.url("a"))
+    iam.check_source(connection.connect(), read_deployment(Bucket(s3.url("store"))), s3.url("a"))
     asked = api.asked("SimulatePrincipalPolicy")
     assert {a["ContextEntries.member.1.ContextKeyValues.member.1"] for a in asked} == {"us-east-1"}
 
@@ -586,7 +586,7 @@ def test_the_role_may_use_the_keys_of_its_buckets(cli, aws, s3, moto, monkeypatc
         aws("s3").put_bucket_encryption(Bucket=bucket, ServerSideEncryptionConfiguration=rules)
     cli.ok("cluster", "setup", "--repository", s3.url("store"), "--source", f"{source}/reads/")
     assert cli.ok("cluster", "setup") == ""
-    name = name_of(Bucket(s3.url("store")))
+    name = cluster_name(Bucket(s3.url("store")))
     policy = aws("iam").get_role_policy(RoleName=name, PolicyName="dataspace")["PolicyDocument"]
     allowed = {" ".join(each["Action"]): each["Resource"] for each in policy["Statement"]}
     assert allowed["kms:Decrypt kms:GenerateDataKey"] == [keys[s3.name]]
@@ -633,10 +633,10 @@ def test_setup_warns_of_a_launch_that_would_be_refused(cli, api, setup, status, 
 def test_the_oldest_client_makes_room_in_the_security_group(cli, aws, s3, monkeypatch):
     cli.ok("cluster", "setup", "--repository", s3.url("store"))
     deployment, addresses = read_deployment(Bucket(s3.url("store"))), iter([1, 2, 3, 3, 4])
-    monkeypatch.setattr(access, "MAX_CLIENT_RULES", 3)
+    monkeypatch.setattr(security_group, "MAX_CLIENT_RULES", 3)
     with serve_http(lambda _: (200, {}, b"198.51.100.%d" % next(addresses))) as host:
-        monkeypatch.setattr(access, "OWN_ADDRESS_URL", f"http://{host}")
+        monkeypatch.setattr(security_group, "OWN_ADDRESS_URL", f"http://{host}")
         for _ in range(5):
-            access.admit_this_machine(connection.connect(), deployment)
-    admitted = access.admitted(connection.connect(), deployment.security_group)
+            security_group.authorize_this_machine(connection.connect(), deployment)
+    admitted = security_group.authorized_networks(connection.connect(), deployment.security_group)
     assert sorted(admitted) == [f"198.51.100.{n}/32" for n in (2, 3, 4)]

@@ -15,19 +15,23 @@ from support.engine import one_exec
 TOY = """
 from dataspace_evaluator.model.execs import Resources
 
+
 class ToyCluster:
+    '''Like a batch system, it is one executor, whose jobs each ask for their own resources.'''
+
+    capacity = Resources(1000, 1 << 50, 1 << 50)
+
     def __init__(self, context):
         self.context = context
 
     def open(self, listener):
-        self.context.notify(f"opened {self.context.setting}")
-        listener.on_executor_joined(self.context.local, frozenset({"here"}), 1)
+        listener.on_executor_joined(self, frozenset({"here"}), 100)
 
     def admit(self, spec, losses):
         return "here"
 
     def fit(self, need, size, input_size):
-        return Resources(1)
+        return size
 
     def ceiling(self, need, had):
         return had
@@ -37,6 +41,13 @@ class ToyCluster:
 
     def close(self):
         self.context.local.close()
+
+    def submit(self, spec, size, memory_limit, activity):
+        self.context.notify(f"{self.context.setting} has a job for {size.cpu:g} cores")
+        return self.context.local.submit(spec, size, memory_limit, activity)
+
+    def read(self, files, activity):
+        return self.context.local.read(files, activity)
 """
 
 
@@ -55,7 +66,7 @@ def test_the_registry_decides_which_settings_are_valid(toy):
 
 
 def test_no_cluster_is_imported_before_it_is_chosen():
-    script = "import sys, dataspace.session; print(*sys.modules)"
+    script = "import sys, dataspace.evaluation.executors; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert registry.__name__ in loaded
     assert not {registry.__package__ + kind.module for kind in registry.KINDS} & set(loaded)
@@ -63,6 +74,6 @@ def test_no_cluster_is_imported_before_it_is_chosen():
 
 def test_a_run_uses_the_registered_cluster(toy, cli, shared, monkeypatch):
     monkeypatch.setenv("DATASPACE_CLUSTER", "toy:box")
-    write({"main.rf": one_exec("echo made > {{out}}")})
-    assert "opened toy:box" in cli("run", "main.rf", "-o", "out").err
+    write({"main.rf": one_exec("echo made > {{out}}", options="cpu := 500")})
+    assert "toy:box has a job for 500 cores" in cli("run", "main.rf", "-o", "out").err
     assert Path("out").read_text() == "made\n"

@@ -159,7 +159,10 @@ class Region:
     def _process(self, instance, home, env):
         exported = shlex.split(re.search(r"^export (.*)", instance.script, re.MULTILINE)[1])
         env |= dict(word.split("=", 1) for word in exported) | {"PATH": os.environ["PATH"]}
-        impatient = "from dataspace_evaluator.clusters.agent import messages; messages.LAPSE = 12"
+        impatient = (
+            "from dataspace_evaluator.clusters.agent import messages\n"
+            "messages.SILENCE_TIMEOUT_SECONDS = 12"
+        )
         run = (
             f"import runpy; runpy.run_module({instance.script.split()[-1]!r}, run_name='__main__')"
         )

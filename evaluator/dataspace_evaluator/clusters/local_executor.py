@@ -33,11 +33,11 @@ from ..runtimes.protocol import Runtime, RuntimeContext, Variables
 from ..runtimes.registry import DEFAULT_RUNTIME, load_runtime
 from ..sandbox.cgroups import memory_capacity
 from ..sandbox.secrets import Secrets
-from ..storage.blobs import transfer
 from ..storage.blobs.tiered import TieredStore
 from ..storage.contents.inspect import check_file
 from ..storage.database import Database
 from ..storage.sources.stat_cache import StatCache
+from .outputs import upload_outputs
 
 if TYPE_CHECKING:
     from concurrent.futures import Future, ThreadPoolExecutor
@@ -267,8 +267,5 @@ class LocalExecutor:
 
     def _share_outputs(self, spec: ExecSpec, outcome: Outcome) -> None:
         """Upload the outputs of an exec whose cache entry will be shared."""
-        store = self._blobs
-        if spec.runtime.is_shareable and store.shared:
-            blobs = [blob for ref in outcome.outputs for blob in transfer.blobs_in(store, ref)]
-            current_activity().begin("uploading outputs")
-            store.share(blobs)
+        if spec.runtime.is_shareable and self._blobs.shared:
+            upload_outputs(self._blobs, outcome, is_worker=False)

@@ -8,7 +8,7 @@ from pathlib import Path
 from ..core.digests import Digest, digest_of
 
 _PACKAGE = Path(__file__).parents[1]
-_NEEDED = (
+_LIBRARIES = (
     "botocore cryptography distributed docker duckdb google-re2 ijson inotify-simple msgspec "
     "obstore pathspec psutil pyarrow pysam requests s3transfer xxhash"
 ).split()
@@ -16,7 +16,7 @@ _NEEDED = (
 
 @cache
 def archive() -> bytes:
-    """This package as a ZIP, the same byte for byte wherever it is installed."""
+    """Return this package as a ZIP, which is the same byte for byte wherever it is installed."""
     data = io.BytesIO()
     with zipfile.ZipFile(data, "w") as files:
         for path in sorted([*_PACKAGE.rglob("*.py"), *_PACKAGE.rglob("*.bash")]):
@@ -27,19 +27,24 @@ def archive() -> bytes:
 
 @cache
 def digest() -> Digest:
+    """Return the digest by which a client and a worker tell that they have the same code."""
     return digest_of(archive())
 
 
 def requirements() -> list[str]:
-    """The libraries that it needs, and theirs, at the versions that are installed here."""
+    """Return pins for the libraries that a worker needs, and theirs, as they are installed here."""
     from importlib.metadata import distribution
 
     from packaging.requirements import Requirement
 
     pinned: dict[str, str] = {}
-    for name in (waiting := list(_NEEDED)):
-        if (found := distribution(name)).name not in pinned:
-            pinned[found.name] = f"{found.name}=={found.version}"
-            needs = map(Requirement, found.requires or ())
-            waiting += [n.name for n in needs if not n.marker or n.marker.evaluate({"extra": ""})]
+    pending = list(_LIBRARIES)
+    while pending:
+        library = distribution(pending.pop())
+        if library.name in pinned:
+            continue
+        pinned[library.name] = f"{library.name}=={library.version}"
+        for requirement in map(Requirement, library.requires or ()):
+            if not requirement.marker or requirement.marker.evaluate({"extra": ""}):
+                pending.append(requirement.name)
     return sorted(pinned.values())

@@ -1,66 +1,75 @@
-"""What a client and a worker say to each other. Both run the same code, so none has a version."""
+"""The messages between a client and a worker agent.
+
+Both sides run the very same code, so no message has a version.
+"""
 
 import io
+import logging
 import os
 import pickle
 from collections.abc import Callable
-from contextlib import suppress
-from typing import Any
+from typing import Any, Self
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ...core import platform
 from ...core.digests import Digest
-from ...core.errors import DataspaceError, kind_name, kind_named
+from ...core.errors import DataspaceError, ErrorInfo
 from ...model.artifacts import Artifact, ArtifactRef, Dir, File
 from ...model.execs import Facts, Outcome, Resources, RetryReason, Usage
 
-OPERATION = "dataspace"
-LAPSE = 60.0
-"""Seconds of silence after which each side gives the other up."""
+log = logging.getLogger(__name__)
+
+SILENCE_TIMEOUT_SECONDS = 60.0
+"""How long each side may be silent before the other takes it for dead."""
 
 
-class ErrorInfo(Struct):
-    kind: str
-    cause: str
-    remedy: str
-    detail: str
-    blob: str
+class AgentError(ErrorInfo, frozen=True):
+    """An error on a worker, which the client's engine may repair or give a position."""
+
+    blob: str = ""
+    """The digest of the blob that is absent or damaged, if that is the cause."""
 
     @classmethod
-    def of(cls, error: DataspaceError) -> "ErrorInfo":
-        first = error.diagnostics[0]
-        return cls(kind_name(error), first.cause, first.remedy, first.detail, first.blob)
+    def of(cls, error: DataspaceError) -> Self:
+        # Text that was rendered here would hide the position that the engine adds.
+        return replace(super().of(error), text="", blob=error.diagnostics[0].blob)
 
     def error(self) -> DataspaceError:
-        error = kind_named(self.kind)(self.cause, self.remedy, detail=self.detail)
-        return error.about_blob(self.blob)
+        return super().error().about_blob(self.blob)
 
 
-class RegisterRequest(Struct, tag=True):
-    run: str
-    repository: str
+class RegisterRequest(Struct, tag=True, kw_only=True):
+    """A client's first message, which opens a run on the agent."""
+
+    run_id: str
+    store_url: str
     store_id: str
-    path: bytes
+    search_path: bytes
     """The client's `PATH`."""
 
 
-class RegisterReply(Struct):
+class WorkerInfo(Struct, kw_only=True):
+    """What an agent says of its machine when a run registers."""
+
     capacity: Resources
     slots: int
-    view: str
-    machine: str
-    """Its id on EC2, if it is there."""
+    host_identity: str
+    instance_id: str
+    """The cloud's id for the machine, if it is a rented one."""
     is_spot: bool
 
 
-class Start(Struct):
+class JobRequest(Struct, kw_only=True):
+    """A job for an agent: an exec to run, or remote objects to read."""
+
     id: int
-    packed: bytes
-    """An `ExecSpec` to run, or a list of references to read."""
-    blobs: list[bytes]
-    """Small inputs, which are quicker to send than to share."""
     size: Resources
+    packed: bytes = b""
+    """An `ExecSpec` or a list of remote files, from `pack`."""
+    blobs: list[bytes] = []
+    """Small inputs, which are quicker to send here than through the shared store."""
     memory_limit: int = 0
     machine_facts: Facts = ()
     """The facts about the client's machine that are in the exec's key."""
@@ -69,71 +78,95 @@ class Start(Struct):
     logins: dict[str, dict[str, str]] = {}
 
 
-class PollRequest(Struct, tag=True):
-    run: str
-    starts: list[Start]
-    offsets: dict[int, int] | None = None
-    """How much of each job's log the client has. With None, it wants no news."""
-    wait: float = 0.0
-    is_last: bool = False
-    is_sending: bool = False
-    """Whether the inputs of a job that is yet to come are being uploaded."""
+class PollRequest(Struct, tag=True, kw_only=True):
+    """Every later message of a client. It submits jobs, and may ask about earlier ones."""
+
+    run_id: str
+    jobs: list[JobRequest] = []
+    log_offsets: dict[int, int] | None = None
+    """How much of each job's log the client has. If this is None, the reply reports on no job."""
+    wait_seconds: float = 0.0
+    """How long the agent may hold the reply back while no job ends."""
+    ends_run: bool = False
+    is_staging: bool = False
+    """Whether the client is uploading the inputs of a job that is yet to come."""
 
 
-class ActivityStatus(Struct):
+class JobProgress(Struct, kw_only=True):
+    """The activity of a job that has not ended, and the next part of its log."""
+
     doing: str
     done: int
     total: int
     log: bytes
 
 
-class Ended(Struct):
+class JobResult(Struct, kw_only=True):
+    """An `Outcome` in a form that can be sent."""
+
     outputs: tuple[ArtifactRef, ...] = ()
-    problem: ErrorInfo | None = None
+    error: AgentError | None = None
     retry_reason: RetryReason | None = None
     usage: Usage = Usage()
     log: Digest | None = None
     digests: list[Digest] = []
-    """Of the references that it read."""
+    """The digests of the remote files that the job read, in order."""
 
     @classmethod
-    def of(cls, outcome: Outcome) -> "Ended":
-        problem = ErrorInfo.of(outcome.error) if outcome.error else None
-        return cls(outcome.outputs, problem, outcome.retry_reason, outcome.usage, outcome.log)
+    def of(cls, outcome: Outcome) -> Self:
+        return cls(
+            outputs=outcome.outputs,
+            error=AgentError.of(outcome.error) if outcome.error else None,
+            retry_reason=outcome.retry_reason,
+            usage=outcome.usage,
+            log=outcome.log,
+        )
 
     def outcome(self) -> Outcome:
-        error = self.problem.error() if self.problem else None
-        return Outcome(self.outputs, error, self.retry_reason, self.usage, self.log)
+        return Outcome(
+            outputs=self.outputs,
+            error=self.error.error() if self.error else None,
+            retry_reason=self.retry_reason,
+            usage=self.usage,
+            log=self.log,
+        )
 
 
-class PollReply(Struct, omit_defaults=True):
-    problem: ErrorInfo | None = None
-    welcome: RegisterReply | None = None
-    doing: dict[int, ActivityStatus] = {}
-    ended: dict[int, Ended] = {}
-    leaving: str = ""
-    """Why it takes no more, if it does not."""
+class Reply(Struct, omit_defaults=True, kw_only=True):
+    """An agent's answer to either kind of request."""
+
+    error: AgentError | None = None
+    info: WorkerInfo | None = None
+    progress: dict[int, JobProgress] = {}
+    results: dict[int, JobResult] = {}
+    drain_reason: str = ""
+    """Why the agent wants no more jobs. It is empty while the agent still takes them."""
 
 
-def view_of_machine() -> str:
-    """Equal for two processes that are one user's, and see one disk."""
-    with suppress(OSError):
+def host_identity() -> str:
+    """Return a text that is equal for two processes that have one user and see the same files."""
+    try:
         return f"{platform.boot_id()} {platform.mount_namespace_id()} {os.geteuid()}"
-    return os.urandom(8).hex()
+    except OSError:
+        log.debug("cannot identify this machine, so no other process matches it", exc_info=True)
+        return os.urandom(8).hex()
 
 
 def pack(value: object, shorten: Callable[[Artifact], ArtifactRef]) -> bytes:
-    """Its artifacts go in their short form."""
+    """Pickle a value, with a reference in place of each artifact in it."""
 
     class Packer(pickle.Pickler):
         def persistent_id(self, obj: object) -> ArtifactRef | None:
             return shorten(obj) if isinstance(obj, File | Dir) else None
 
-    Packer(data := io.BytesIO(), 5).dump(value)
+    data = io.BytesIO()
+    Packer(data, protocol=5).dump(value)
     return data.getvalue()
 
 
 def unpack(data: bytes, load: Callable[[ArtifactRef], Artifact]) -> Any:
+    """Return the value that `pack` pickled, with its artifacts loaded."""
+
     class Unpacker(pickle.Unpickler):
         def persistent_load(self, pid: ArtifactRef) -> Artifact:
             return load(pid)

@@ -1,192 +1,236 @@
-"""Our part of a Dask worker. It answers clients, and shares the machine out between their runs.
-
-All of it runs on the worker's event loop, and each job on a thread.
-"""
+"""The worker agent, which answers clients and shares its machine between their runs."""
 
 import asyncio
+import logging
 import os
 import time
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
-from typing import Any
 
-from distributed import WorkerPlugin
-from msgspec import Struct, msgpack
+from msgspec import Struct, field, msgpack
 from msgspec.structs import replace
 
 from ...core import platform
 from ...core.activity import Activity
 from ...core.errors import DataspaceError, RefusedError, UnavailableError, explain
+from ...model.capacity import ResourcePool
 from ...model.execs import Resources
 from ...sandbox.cgroups import memory_capacity
-from .. import software
 from ..local_executor import MAX_RUNNING
 from .cache import WorkerCache
-from .executor import Job, RunExecutor
+from .executor import RunExecutor
 from .messages import (
-    LAPSE,
-    OPERATION,
-    Ended,
-    ErrorInfo,
-    PollReply,
+    SILENCE_TIMEOUT_SECONDS,
+    AgentError,
+    JobProgress,
+    JobRequest,
+    JobResult,
     PollRequest,
-    RegisterReply,
     RegisterRequest,
-    view_of_machine,
+    Reply,
+    WorkerInfo,
+    host_identity,
 )
 
-_decode = msgpack.Decoder(RegisterRequest | PollRequest).decode
+log = logging.getLogger(__name__)
+
+_MAX_LOG_BYTES_PER_POLL = 256 << 10
+_decode_request = msgpack.Decoder(RegisterRequest | PollRequest).decode
 
 
-async def install(dask_worker: Any) -> str:
-    """Run on a worker by the first client to meet it. Returns which code it has."""
-    if OPERATION not in dask_worker.plugins:
-        await dask_worker.plugin_add(WorkerAgent(), OPERATION, catch_errors=False)
-    return software.digest()
+class _Job(Struct, eq=False):
+    request: JobRequest
+    activity: Activity
+    result: JobResult | None = None
+
+    @property
+    def reservation(self) -> Resources:
+        """What the job takes from the pool. The cache makes disk space for it by eviction."""
+        return replace(self.request.size, disk=0)
+
+    def progress(self, log_offset: int) -> JobProgress:
+        activity = self.activity
+        text = b""
+        # There is no spool before the script starts, or after it ends.
+        with suppress(OSError), open(activity.spool, "rb") as spool:
+            spool.seek(log_offset)
+            text = spool.read(_MAX_LOG_BYTES_PER_POLL)
+        return JobProgress(doing=activity.doing, done=activity.done, total=activity.total, log=text)
 
 
 class _Run(Struct, eq=False):
-    run_executor: RunExecutor
-    heard: float
-    news: asyncio.Event
-    jobs: dict[int, Job] = {}
-    is_sending: bool = False
+    executor: RunExecutor
+    last_heard: float = field(default_factory=time.monotonic)
+    has_news: asyncio.Event = field(default_factory=asyncio.Event)
+    jobs: dict[int, _Job] = {}
+    """The jobs whose results the client does not have yet."""
+    is_staging: bool = False
 
 
-class WorkerAgent(WorkerPlugin):
-    name = OPERATION
+class WorkerAgent:
+    """Runs the jobs of any number of clients on this machine, within its capacity.
 
-    def __init__(self, machine: str = "", *, is_spot: bool = False, network: str = "host") -> None:
-        self._last_busy = time.monotonic()
-        self._machine, self._is_spot, self._network = machine, is_spot, network
-        self._leaving = ""
+    A transport passes each request to `handle`. Create the agent and call its methods on one event
+    loop. Each job has a thread of its own.
+    """
+
+    def __init__(
+        self,
+        directory: str,
+        *,
+        slots: int,
+        memory_limit: int | None = None,
+        instance_id: str = "",
+        is_spot: bool = False,
+        network: str = "host",
+    ) -> None:
+        """Start an agent that keeps its caches in `directory`, and runs `slots` jobs at most."""
+        self._directory = directory
+        self._instance_id = instance_id
+        self._is_spot = is_spot
+        self._network = network
+        memory = memory_capacity()
+        capacity = Resources(
+            cpu=min(slots, platform.usable_cpu_count()), mem=min(memory_limit or memory, memory)
+        )
+        self._pool = ResourcePool(capacity=capacity, slots=slots, free=capacity)
         self._caches: dict[tuple[str, str], WorkerCache] = {}
         self._runs: dict[str, _Run] = {}
-        self._queued: deque[tuple[_Run, Job]] = deque()
-        self._running: set[Job] = set()
-
-    def setup(self, worker: Any) -> None:
-        self._worker, self._last_busy = worker, time.monotonic()
+        self._queued: deque[tuple[_Run, _Job]] = deque()
+        self._running: set[_Job] = set()
+        self._drain_reason = ""
+        self._last_busy = time.monotonic()
         self._threads = ThreadPoolExecutor(MAX_RUNNING, "job")
-        self._watch = asyncio.ensure_future(self._drop_the_silent())
-        worker.handlers[OPERATION] = self._answer
+        self._watchdog = asyncio.create_task(self._end_silent_runs())
 
-    async def teardown(self, worker: Any) -> None:
-        self._watch.cancel()
-        await asyncio.gather(*map(self._end, list(self._runs)))
-        for cache in self._caches.values():
-            cache.close()
+    async def handle(self, data: bytes) -> bytes:
+        """Return the encoded reply to an encoded request."""
+        request = _decode_request(data)
+        try:
+            if isinstance(request, RegisterRequest):
+                reply = await self._register(request)
+            else:
+                reply = await self._poll(request)
+        except (DataspaceError, OSError) as error:
+            log.debug("refusing a request of the run %s", request.run_id, exc_info=True)
+            reply = Reply(error=AgentError.of(explain(error)))
+        reply.drain_reason = self._drain_reason
+        return msgpack.encode(reply)
 
     def idle_seconds(self) -> float:
-        """A job of a run that has ended does not count: it may be stuck for good."""
+        """Return the time since any run had work here. An ended run's stuck job does not count."""
         now = time.monotonic()
-        if any(run.jobs or run.is_sending for run in self._runs.values()):
+        if any(run.jobs or run.is_staging for run in self._runs.values()):
             self._last_busy = now
         return now - self._last_busy
 
-    def leave(self, why: str) -> None:
-        """Tell every client to start nothing more here."""
-        self._leaving = self._leaving or why
+    def drain(self, reason: str) -> None:
+        """Tell every client to send no more jobs. `reason` completes "the machine ..."."""
+        self._drain_reason = self._drain_reason or reason
         for run in self._runs.values():
-            run.news.set()
+            run.has_news.set()
 
-    async def _answer(self, data: bytes) -> bytes:
-        try:
-            message = _decode(data)
-            reply = await (
-                self._greet(message)
-                if isinstance(message, RegisterRequest)
-                else self._serve(message)
-            )
-        except (DataspaceError, OSError) as error:
-            reply = PollReply(ErrorInfo.of(explain(error)))
-        reply.leaving = self._leaving
-        return msgpack.encode(reply)
+    async def close(self) -> None:
+        """End every run, with its scripts."""
+        self._watchdog.cancel()
+        await asyncio.gather(*map(self._end_run, list(self._runs)))
+        self._threads.shutdown(wait=False)
+        for cache in self._caches.values():
+            cache.close()
 
-    async def _greet(self, hello: RegisterRequest) -> PollReply:
+    async def _register(self, request: RegisterRequest) -> Reply:
         self._last_busy = time.monotonic()
-        if not (cache := self._caches.get(key := (hello.store_id, hello.repository))):
-            home = os.path.join(self._worker.local_directory, f"dataspace-{len(self._caches)}")
-            cache = self._caches[key] = WorkerCache(home, hello.repository)
-        shared = cache.store.shared
-        assert shared
-        if await asyncio.to_thread(shared.existing_id) != hello.store_id:
-            cause = f"its {hello.repository} is not the store that this machine has there"
+        cache = self._cache_for(request)
+        assert cache.store.shared
+        if await asyncio.to_thread(cache.store.shared.existing_id) != request.store_id:
+            cause = f"its {request.store_url} is not the store that this machine has there"
             raise RefusedError(cause, "give it the same AWS_ENDPOINT_URL")
-        threads, limit = self._worker.state.nthreads, self._worker.memory_manager.memory_limit
-        self._capacity = Resources(
-            min(threads, platform.usable_cpu_count()),
-            min(limit or 1 << 62, memory_capacity()),
-            await asyncio.to_thread(cache.room),
+        disk = await asyncio.to_thread(cache.available_bytes)
+        self._runs[request.run_id] = _Run(RunExecutor(cache, request.search_path, self._network))
+        info = WorkerInfo(
+            capacity=replace(self._pool.capacity, disk=disk),
+            slots=self._pool.slots,
+            host_identity=host_identity(),
+            instance_id=self._instance_id,
+            is_spot=self._is_spot,
         )
-        run_executor = RunExecutor(cache, hello.path, self._network)
-        self._runs[hello.run] = _Run(run_executor, time.monotonic(), asyncio.Event())
-        welcome = RegisterReply(
-            self._capacity, threads, view_of_machine(), self._machine, self._is_spot
-        )
-        return PollReply(welcome=welcome)
+        return Reply(info=info)
 
-    async def _serve(self, ask: PollRequest) -> PollReply:
-        if not (run := self._runs.get(ask.run)):
-            raise UnavailableError("it has given this run up for dead")
-        run.heard = time.monotonic()
-        for start in ask.starts:
-            run.jobs[start.id] = job = Job(start, Activity("", "waiting for another run"))
+    def _cache_for(self, request: RegisterRequest) -> WorkerCache:
+        key = request.store_id, request.store_url
+        if key not in self._caches:
+            home = os.path.join(self._directory, f"dataspace-{len(self._caches)}")
+            self._caches[key] = WorkerCache(home, request.store_url)
+        return self._caches[key]
+
+    async def _poll(self, request: PollRequest) -> Reply:
+        if not (run := self._runs.get(request.run_id)):
+            raise UnavailableError("the worker has ended this run, which had fallen silent")
+        run.last_heard = time.monotonic()
+        for job_request in request.jobs:
+            job = _Job(job_request, Activity("", "waiting for another run"))
+            run.jobs[job_request.id] = job
             self._queued.append((run, job))
-        self._start_what_fits()
-        if ask.is_last:
-            await self._end(ask.run)
-        if ask.offsets is None:
-            return PollReply()
-        run.is_sending = ask.is_sending
+        self._start_queued_jobs()
+        if request.ends_run:
+            await self._end_run(request.run_id)
+        if request.log_offsets is None:
+            return Reply()
+        run.is_staging = request.is_staging
         with suppress(TimeoutError):
-            await asyncio.wait_for(run.news.wait(), ask.wait)
-        run.news.clear()
-        ended = {id: job.ended for id, job in run.jobs.items() if job.ended}
-        run.jobs = {id: job for id, job in run.jobs.items() if id not in ended}
-        doing = {id: job.doing(ask.offsets.get(id, 0)) for id, job in run.jobs.items()}
-        return PollReply(doing=doing, ended=ended)
+            await asyncio.wait_for(run.has_news.wait(), request.wait_seconds)
+        run.has_news.clear()
+        results = {id: job.result for id, job in run.jobs.items() if job.result}
+        run.jobs = {id: job for id, job in run.jobs.items() if id not in results}
+        offsets = request.log_offsets
+        progress = {id: job.progress(offsets.get(id, 0)) for id, job in run.jobs.items()}
+        return Reply(progress=progress, results=results)
 
-    def _start_what_fits(self) -> None:
-        """Each client keeps within the capacity, but several together would not."""
+    def _start_queued_jobs(self) -> None:
+        """Start jobs in order while they fit. One client keeps within capacity; several may not."""
         while self._queued:
             run, job = self._queued[0]
-            taken = sum((other.start.size for other in self._running), job.start.size)
-            has_slot = len(self._running) < self._worker.state.nthreads
-            if self._running and not (has_slot and replace(taken, disk=0).fits(self._capacity)):
+            if self._running and not self._pool.has_room_for(job.reservation):
                 return
             self._queued.popleft()
             self._running.add(job)
-            future = asyncio.wrap_future(self._threads.submit(run.run_executor.perform, job))
-            future.add_done_callback(partial(self._finished, run, job))
+            self._pool.reserve(job.reservation)
+            future = self._threads.submit(run.executor.run_job, job.request, job.activity)
+            asyncio.wrap_future(future).add_done_callback(partial(self._finish_job, run, job))
 
-    def _finished(self, run: _Run, job: Job, future: asyncio.Future[Ended]) -> None:
+    def _finish_job(self, run: _Run, job: _Job, future: asyncio.Future[JobResult]) -> None:
         if error := future.exception():
-            job.ended = Ended(problem=ErrorInfo.of(UnavailableError(f"a worker failed: {error!r}")))
+            log.error("a job failed unexpectedly", exc_info=error)
+            failure = UnavailableError(f"a worker failed: {error!r}")
+            job.result = JobResult(error=AgentError.of(failure))
         else:
-            job.ended = future.result()
+            job.result = future.result()
         self._running.remove(job)
+        self._pool.release(job.reservation)
         self._last_busy = time.monotonic()
-        run.news.set()
-        self._start_what_fits()
+        run.has_news.set()
+        self._start_queued_jobs()
 
-    async def _end(self, name: str) -> None:
-        if not (run := self._runs.pop(name, None)):
+    async def _end_run(self, run_id: str) -> None:
+        """Drop the run's queued jobs, stop its running ones, and wait for their results."""
+        if not (run := self._runs.pop(run_id, None)):
             return
-        self._queued = deque(each for each in self._queued if each[0] is not run)
+        self._queued = deque((other, job) for other, job in self._queued if other is not run)
         for job in run.jobs.values():
             job.activity.is_cancelled = True
-        await asyncio.to_thread(run.run_executor.close)
+        await asyncio.to_thread(run.executor.close)
         while not self._running.isdisjoint(run.jobs.values()):
             await asyncio.sleep(0.01)
-        run.news.set()
+        run.has_news.set()
 
-    async def _drop_the_silent(self) -> None:
+    async def _end_silent_runs(self) -> None:
         while True:
             await asyncio.sleep(1)
-            now = time.monotonic()
-            silent = [name for name, run in self._runs.items() if now - run.heard > LAPSE]
-            if silent:  # One that will not end must not keep the next alive.
-                await asyncio.wait([asyncio.create_task(self._end(n)) for n in silent], timeout=1)
+            cutoff = time.monotonic() - SILENCE_TIMEOUT_SECONDS
+            if silent := [id for id, run in self._runs.items() if run.last_heard < cutoff]:
+                log.info("ending the runs whose clients are silent: %s", ", ".join(silent))
+                # The wait is limited, so that a run that will not end keeps no later one alive.
+                endings = [asyncio.create_task(self._end_run(id)) for id in silent]
+                await asyncio.wait(endings, timeout=1)

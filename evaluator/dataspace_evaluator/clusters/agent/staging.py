@@ -9,63 +9,64 @@ from ...model.execs import Outcome
 from ...storage.blobs import transfer
 from ...storage.blobs.disk import PACKED_SIZE
 from ...storage.blobs.tiered import TieredStore
-from .messages import Ended, pack
+from .messages import JobResult, pack
 
-MAX_SENT = 1 << 20
-"""Bytes of small inputs that go with a job."""
+MAX_INLINE_BYTES = 1 << 20
+"""The limit on the total size of the small inputs that go inside a job's request."""
 
 
 class InputStager:
-    """Safe to use from any thread."""
+    """Makes inputs available to workers, and records what they return. It is thread-safe."""
 
     def __init__(self, store: TieredStore) -> None:
         assert store.shared
         self.shared = store.shared
         self._store = store
-        self._dirs: dict[int, tuple[Dir, ArtifactRef]] = {}
+        self._dir_refs: dict[int, tuple[Dir, ArtifactRef]] = {}
+        """The references made so far, by `id()`. Holding each dir keeps its id from reuse."""
 
-    def send(self, work: object, artifacts: Sequence[Artifact]) -> tuple[bytes, list[bytes]]:
-        """The work, packed, and the blobs that go with it. Whatever else it needs is shared."""
-        short = {id(artifact): self._shorten(artifact) for artifact in artifacts}
-        files = {
-            f.identity: f for artifact in artifacts for f in files_of(artifact) if not f.remote
-        }
-        indexes = (s for s in short.values() if s.is_index)
-        here = {f.identity: f for f in files.values() if f.places}
-        here |= {stored.digest: File(stored.size, stored.digest) for stored in indexes}
-        small = {digest: file for digest, file in here.items() if file.size <= PACKED_SIZE}
-        if sum(file.size for file in small.values()) > MAX_SENT:
-            small = {}
-        self._store.share_files([f for d, f in (files | here).items() if d not in small])
-        return pack(work, lambda artifact: short[id(artifact)]), list(
-            map(self._read, small.values())
-        )
+    def stage(self, work: object, artifacts: Sequence[Artifact]) -> tuple[bytes, list[bytes]]:
+        """Return the packed work and the small blobs to send with it. Upload its other inputs."""
+        refs = {id(artifact): self._ref(artifact) for artifact in artifacts}
+        files = (file for artifact in artifacts for file in files_of(artifact))
+        needed = {file.identity: file for file in files if not file.remote}
+        listings = {ref.digest: File(ref.size, ref.digest) for ref in refs.values() if ref.is_index}
+        # Other blobs may be only in the shared store, and are not fetched just to be sent.
+        local = {digest: file for digest, file in needed.items() if file.places} | listings
+        inline = {digest: file for digest, file in local.items() if file.size <= PACKED_SIZE}
+        if sum(file.size for file in inline.values()) > MAX_INLINE_BYTES:
+            inline = {}
+        needed |= listings
+        self._store.share_files([file for digest, file in needed.items() if digest not in inline])
+        packed = pack(work, lambda artifact: refs[id(artifact)])
+        return packed, [self._read(file) for file in inline.values()]
 
-    def receive(self, ended: Ended) -> Outcome:
-        outcome = ended.outcome()
+    def record_outputs(self, result: JobResult) -> Outcome:
+        """Return an exec's outcome, and record that its outputs are in the shared store."""
+        outcome = result.outcome()
         if isinstance(outcome.error, NotFoundError | DamagedError):
             self.shared.forget_sizes()
-        for stored in outcome.outputs:
-            self.shared.note_uploaded([File(stored.size, stored.digest)])
-            self.shared.note_uploaded(files_of(transfer.load(self._store, stored)))
+        for ref in outcome.outputs:
+            self.shared.note_uploaded([File(ref.size, ref.digest)])
+            self.shared.note_uploaded(files_of(transfer.load(self._store, ref)))
         return outcome
 
-    def learn(self, files: Sequence[File], ended: Ended) -> Outcome:
-        for file, digest in zip(files, ended.digests, strict=not ended.problem):
+    def record_digests(self, files: Sequence[File], result: JobResult) -> Outcome:
+        """Return the outcome of reading remote files, and record the digests that they have."""
+        for file, digest in zip(files, result.digests, strict=not result.error):
             self._store.remote.record_digest(file, digest)
-        return ended.outcome()
+        return result.outcome()
 
-    def _shorten(self, artifact: Artifact) -> ArtifactRef:
-        """With references' digests, so that the worker uses no other bytes than are in the key."""
+    def _ref(self, artifact: Artifact) -> ArtifactRef:
+        """Return a reference with remote files' digests, so a worker uses only the key's bytes."""
         if isinstance(artifact, File):
             return transfer.shorten(self._store, artifact, with_digests=True)
-        if id(artifact) not in self._dirs:
-            self._dirs[id(artifact)] = (
-                artifact,
-                transfer.shorten(self._store, artifact, with_digests=True),
-            )
-        return self._dirs[id(artifact)][1]
+        if id(artifact) not in self._dir_refs:
+            ref = transfer.shorten(self._store, artifact, with_digests=True)
+            self._dir_refs[id(artifact)] = artifact, ref
+        return self._dir_refs[id(artifact)][1]
 
     def _read(self, file: File) -> bytes:
-        transfer.copy_file(self._store, file, (data := io.BytesIO()).write)
+        data = io.BytesIO()
+        transfer.copy_file(self._store, file, data.write)
         return data.getvalue()

@@ -1,5 +1,6 @@
 """Dask's workers as executors.
 
-Dask finds the workers and carries our messages to them. Execs are not its tasks: we place them, a
-lost one must not be rerun behind our back, and a task can neither be killed nor show its log.
+Dask only finds the workers, and carries messages to the agent on each. Execs are not Dask tasks,
+for three reasons: the engine places them, Dask would rerun a lost task without telling the engine,
+and a task can neither be killed nor show its log.
 """

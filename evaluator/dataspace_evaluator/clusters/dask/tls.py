@@ -2,17 +2,37 @@
 
 import re
 from datetime import UTC, datetime, timedelta
+from typing import Any, cast
 
 from distributed import Security
 
 from ...core.errors import UsageError
+from ...runtimes.oci.references import is_loopback
 
 _PEM = r"-----BEGIN ({0})-----.*?-----END \1-----"
 _LIFETIME = timedelta(days=3650)
+_MAX_PEM_BYTES = 1 << 20
+
+
+def client_security(address: str, key_path: str) -> Security:
+    """Return the settings with which to reach a scheduler. Only loopback may go without TLS."""
+    if not address.startswith("tls://"):
+        if not is_loopback(address):
+            remedy = "start the cluster with TLS, and use `tls://HOST:PORT`"
+            raise UsageError("scripts and secrets would cross the network in the clear", remedy)
+        return Security(require_encryption=False)  # type: ignore[no-untyped-call]
+    if key_path:
+        with open(key_path, errors="replace") as pem:
+            return security_of(pem.read(_MAX_PEM_BYTES), key_path)
+    security: Any = Security(require_encryption=True)  # type: ignore[no-untyped-call]
+    if not (security.tls_ca_file and security.tls_client_cert):
+        remedy = "set DATASPACE_CLUSTER_KEY, or Dask's own settings for TLS"
+        raise UsageError(f"there is no certificate for {address}", remedy)
+    return cast(Security, security)
 
 
 def security_of(pem: str, name: str) -> Security:
-    """From a certificate and its key, in one text."""
+    """Return Dask's settings for a certificate and its key. `name` says where the text is from."""
     kinds = "CERTIFICATE", "(?:[A-Z]+ )?PRIVATE KEY"
     certificate, key = (re.search(_PEM.format(kind), pem, re.DOTALL) for kind in kinds)
     if not (certificate and key):
@@ -24,11 +44,13 @@ def security_of(pem: str, name: str) -> Security:
 
 
 def new_pem() -> str:
+    """Return a new self-signed certificate and its private key, in one PEM text."""
     from cryptography import x509
     from cryptography.hazmat.primitives import hashes, serialization
     from cryptography.hazmat.primitives.asymmetric import ec
 
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
+    key = ec.generate_private_key(ec.SECP256R1())
+    now = datetime.now(UTC)
     name = x509.Name.from_rfc4514_string("CN=dataspace")
     certificate = (
         x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number())

@@ -1,1 +1,1 @@
-"""Renting machines from EC2, as a Dask cluster that ends itself."""
+"""A Dask cluster of machines rented from EC2, each of which terminates itself when it is idle."""

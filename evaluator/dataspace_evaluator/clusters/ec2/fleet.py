@@ -1,278 +1,317 @@
-"""Keeping enough machines running for one run's waiting execs, from a thread of its own."""
+"""Keeps enough machines running for one run's waiting execs."""
 
 import ipaddress
+import logging
 import threading
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import partial
 from queue import SimpleQueue
+from typing import NamedTuple
 
 from ...core.diagnostics import show_duration, show_size
 from ...core.errors import DataspaceError, UnavailableError
 from ...model.execs import Capability, Resources
-from ...storage.blobs.tiered import TieredStore
-from ...storage.s3.bucket import Bucket, bucket_of
+from ...storage.s3.bucket import Bucket
 from .. import software
-from ..agent.messages import LAPSE
+from ..agent.client import RemoteExecutor
+from ..agent.messages import SILENCE_TIMEOUT_SECONDS
+from ..context import ClusterContext
 from ..dask.connection import SchedulerConnection
-from ..dask.executor import DaskExecutor
-from ..local_executor import LocalExecutor
+from ..dask.tls import security_of
 from ..protocol import ClusterListener, Demand
-from . import access
-from .certificate import cluster_security
-from .deployment import IDLE, PORT, Deployment, read_note
-from .instance_selection import Room
+from .deployment import IDLE, SCHEDULER_PORT, Deployment, read_status, read_tls_pem, tls_parameter
+from .instance_selection import WorkerCapacity
 from .inventory import Inventory
 from .launcher import Launcher
 from .machines import Machine, Machines
-from .pricing import Offers
+from .pricing import PriceList
+from .security_group import authorize_this_machine
 from .startup import upload_software
 
-MAX_STRIKES = 3
-"""Failed starts and broken connections, less good starts, after which a run gives up."""
+log = logging.getLogger(__name__)
 
-_TICK = 0.5
-_LIST_INTERVAL = 3.0
+MAX_NET_FAILURES = 3
+"""The failed starts and broken connections, less the good starts, at which a run gives up."""
+
+_TICK_SECONDS = 0.5
+_LIST_INTERVAL_SECONDS = 3.0
+
+
+class _DemandReport(NamedTuple):
+    """What the engine last said is waiting."""
+
+    serial: int
+    """How many reports there have been."""
+    demands: Sequence[Demand]
 
 
 class Fleet:
-    """It is its link's `Listener`. What it hears is acted on by its own thread."""
+    """Launches machines as execs wait for them, and reports their workers as executors.
+
+    It is the `ConnectionListener` of its connection to the scheduler. Those methods only queue
+    work for the fleet's own thread, which alone talks to EC2.
+    """
 
     def __init__(
         self,
-        local: LocalExecutor,
-        store: TieredStore,
+        context: ClusterContext,
+        bucket: Bucket,
         deployment: Deployment,
-        offers: Offers,
-        watcher: ClusterListener,
-        notify: Callable[[str], None],
+        prices: PriceList,
+        listener: ClusterListener,
     ) -> None:
-        assert store.shared
-        self._local, self._store, self._deployment = local, store, deployment
-        self._offers, self._watcher, self._notify = offers, watcher, notify
-        self._bucket: Bucket = bucket_of(store.shared)
-        self._machines = Machines(self._bucket, deployment)
-        self._roster = Inventory(offers, time.time())
-        self._supply = Launcher(self._machines, self._roster, deployment, offers, notify)
-        self._news: SimpleQueue[Callable[[], None]] = SimpleQueue()
-        self._wants: tuple[int, Sequence[Demand]] = 0, ()
-        """The latest, and how many reports there have been."""
+        self._context = context
+        self._bucket = bucket
+        self._deployment = deployment
+        self._prices = prices
+        self._listener = listener
+        self._machines = Machines(bucket, deployment)
+        self._inventory = Inventory(prices, time.time())
+        self._launcher = Launcher(
+            self._machines, self._inventory, deployment, prices, context.notify
+        )
+        self._events: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self._report = _DemandReport(0, ())
         self._joined: dict[str, int] = {}
-        """By machine, how many reports there had been when it did."""
-        self._capacities: dict[str, Resources] = {}
-        """By machine, what it said that it has."""
-        self._parted: set[str] = set()
+        """The serial of the report that was current when each machine joined."""
+        self._reported_capacities: dict[str, Resources] = {}
+        """What each machine said that it has, which may be less than its type promises."""
+        self._left: set[str] = set()
         self._scheduler = ""
-        self._link: SchedulerConnection | None = None
-        self._links: list[SchedulerConnection] = []
-        self._strikes, self._listed = 0, 0.0
+        """The id of the scheduler's machine, once there is one."""
+        self._connection: SchedulerConnection | None = None
+        self._connections_to_close: list[SchedulerConnection] = []
+        self._net_failures = 0
+        self._listed_at = 0.0
         self._closed = threading.Event()
-        self._thread = threading.Thread(target=self._keep, name="fleet", daemon=True)
+        self._thread = threading.Thread(target=self._run, name="fleet", daemon=True)
         self._thread.start()
 
-    def want(self, wants: Sequence[Demand]) -> None:
-        self._wants = self._wants[0] + 1, wants
+    def set_demand(self, demands: Sequence[Demand]) -> None:
+        self._report = _DemandReport(self._report.serial + 1, demands)
 
     def close(self) -> float:
-        """Returns what the run cost. Its machines stay for a while, in case there is another."""
+        """Return the run's cost in dollars. Its machines stay a while, in case of another run."""
         self._closed.set()
         self._thread.join()
-        for link in self._links:
-            link.close()
-        return self._roster.dollars(time.time(), self._deployment.idle_seconds)
+        for connection in self._connections_to_close:
+            connection.close()
+        return self._inventory.total_cost(time.time(), self._deployment.idle_seconds)
 
-    # What the link tells
+    # These are called on the connection's thread.
 
-    def met(self, executor: DaskExecutor) -> None:
-        capabilities: set[Capability] = (
-            {"container"} if executor.welcome.is_spot else {"container", "steady"}
-        )
-        self._watcher.on_executor_joined(executor, frozenset(capabilities), executor.welcome.slots)
-        self._news.put(partial(self._note_joined, executor, self._wants[0]))
+    def on_worker_joined(self, executor: RemoteExecutor) -> None:
+        capabilities: set[Capability] = {"container"}
+        if not executor.info.is_spot:
+            capabilities.add("steady")
+        self._listener.on_executor_joined(executor, frozenset(capabilities), executor.info.slots)
+        self._events.put(partial(self._handle_joined, executor, self._report.serial))
 
-    def parted(self, executor: DaskExecutor, why: str) -> None:
-        self._watcher.on_executor_left(executor)
-        self._news.put(partial(self._note_parted, executor, why))
+    def on_worker_left(self, executor: RemoteExecutor, reason: str) -> None:
+        self._listener.on_executor_left(executor)
+        self._events.put(partial(self._handle_left, executor, reason))
 
-    def refused(self, worker: str, error: DataspaceError) -> None:
+    def on_worker_refused(self, address: str, error: DataspaceError) -> None:
         first = error.diagnostics[0]
         refusal = UnavailableError(f"a machine cannot work: {first.cause}", first.remedy)
-        self._news.put(partial(self._strike, refusal))
+        self._events.put(partial(self._count_failure, refusal))
 
-    def counted(self, workers: int) -> None:
-        pass
+    def on_workers_polled(self, number: int) -> None:
+        """Do nothing, since the fleet learns from EC2 which machines to expect."""
 
-    def broke(self, error: DataspaceError) -> None:
-        self._news.put(partial(self._note_broken, error))
+    def on_disconnect(self, error: DataspaceError) -> None:
+        self._events.put(partial(self._handle_disconnect, error))
 
-    # Its own thread
+    # The rest run on the fleet's thread.
 
-    def _keep(self) -> None:
+    def _run(self) -> None:
         try:
             while not self._closed.is_set():
-                while not self._news.empty():
-                    self._news.get()()
-                reports, wants = self._wants
-                if wants or self._starting():
-                    self._step(reports, wants)
-                self._closed.wait(_TICK)
+                while not self._events.empty():
+                    handle = self._events.get()
+                    handle()
+                report = self._report
+                if report.demands or self._booting():
+                    self._scale_up(report)
+                self._closed.wait(_TICK_SECONDS)
         except Exception as error:
-            with suppress(DataspaceError):
-                self._supply.terminate(self._starting())
+            log.debug("giving up on the cluster", exc_info=True)
+            try:
+                self._launcher.terminate(self._booting())
+            except DataspaceError:
+                log.debug("cannot terminate the machines that are booting", exc_info=True)
             if not isinstance(error, DataspaceError):
                 error = UnavailableError(f"cannot manage the cluster: {error!r}")
-            self._watcher.on_cluster_failed(error)
+            self._listener.on_cluster_failed(error)
 
-    def _step(self, reports: int, wants: Sequence[Demand]) -> None:
-        if time.monotonic() - self._listed > _LIST_INTERVAL:
-            self._look()
-        if not self._scheduler and not (wants and self._find_scheduler()):
+    def _scale_up(self, report: _DemandReport) -> None:
+        """Launch whatever the waiting execs still lack: a scheduler first, and then workers."""
+        demands = report.demands
+        if time.monotonic() - self._listed_at > _LIST_INTERVAL_SECONDS:
+            self._refresh_inventory()
+        if demands and not self._scheduler:
+            self._find_or_launch_scheduler()
+        if not self._scheduler:
             return
-        if not self._link:
+        if not self._connection:
             self._connect()
-        self._require_room(wants)
-        busy, coming = list[Room](), list[Room]()
+        self._fail_if_undersized(demands)
+        busy: list[WorkerCapacity] = []
+        starting: list[WorkerCapacity] = []
         for machine in self._workers():
-            # A report that was made before the scheduler heard of a machine still asks for it.
-            is_busy = reports > self._joined.get(machine.id, reports) + 1
-            (busy if is_busy else coming).append(self._room(machine))
-        for order in self._supply.worker_orders(wants, busy, coming):
+            # A report that was made before the engine heard of a machine still asks for it.
+            is_busy = report.serial > self._joined.get(machine.id, report.serial) + 1
+            group = busy if is_busy else starting
+            group.append(self._expected_capacity(machine))
+        for request in self._launcher.plan_workers(demands, busy, starting):
             if not self._closed.is_set():
-                self._supply.launch(order, self._scheduler)
-        self._supply.mind_stall(is_stuck=bool(wants) and not any(map(self._may_serve, wants)))
+                self._launcher.launch(request, self._scheduler)
+        is_stalled = bool(demands) and not any(map(self._has_worker_for, demands))
+        self._launcher.check_stall(is_stalled=is_stalled)
 
-    def _look(self) -> None:
-        starting, now = self._starting(), time.time()
-        self._roster.update(self._machines.all(), now)
-        self._listed = time.monotonic()
-        past = self._roster.past(self._deployment.max_dollars_per_hour)
-        self._supply.terminate([m for m in past if m.id in self._roster.own - self._joined.keys()])
-        for machine in (self._roster.machines[m.id] for m in starting if m not in past):
+    def _refresh_inventory(self) -> None:
+        """List the machines, and deal with those that are over the cap, late or gone."""
+        were_booting = self._booting()
+        now = time.time()
+        self._inventory.update(self._machines.list_all(), now)
+        self._listed_at = time.monotonic()
+        over_cap = self._inventory.over_cap(self._deployment.max_dollars_per_hour)
+        self._launcher.terminate([machine for machine in over_cap if self._is_awaited(machine)])
+        for machine in (self._inventory.machines[m.id] for m in were_booting if m not in over_cap):
             is_late = now - machine.launched > self._deployment.boot_seconds
             if is_late or not machine.is_alive:
-                self._note_failed(machine)
-        if self._scheduler not in {machine.id for machine in self._roster.alive()}:
-            self._scheduler, self._link = "", None
-        elif not self._link:
-            self._find_scheduler()
+                self._handle_failed_boot(machine)
+        if self._scheduler not in {machine.id for machine in self._inventory.alive()}:
+            self._scheduler = ""
+            self._connection = None
+        elif not self._connection:
+            self._find_or_launch_scheduler()
 
-    def _find_scheduler(self) -> bool:
-        """Of two that were launched at once, everyone takes the older."""
-        own = software.digest()
-        if not (
-            found := [m for m in self._roster.alive() if m.software == own and not m.scheduler]
-        ):
+    def _find_or_launch_scheduler(self) -> None:
+        """Choose the oldest scheduler with this code, so that clients who launch at once agree."""
+        code = software.digest()
+        found = [m for m in self._inventory.alive() if m.software == code and not m.scheduler]
+        if not found:
             upload_software(self._bucket)
-            if (order := self._supply.scheduler_order()) and not self._closed.is_set():
-                found = self._supply.launch(order, "")
-            self._supply.mind_stall(is_stuck=not found)
+            request = self._launcher.plan_scheduler()
+            if request and not self._closed.is_set():
+                found = self._launcher.launch(request, scheduler="")
+            self._launcher.check_stall(is_stalled=not found)
         self._scheduler = found[0].id if found else ""
-        ours = [m for m in self._starting() if self._scheduler not in (m.id, m.scheduler)]
-        self._supply.terminate(ours)
-        return bool(found)
+        superseded = [m for m in self._booting() if self._scheduler not in (m.id, m.scheduler)]
+        self._launcher.terminate(superseded)
 
     def _connect(self) -> None:
-        if not (note := read_note(self._bucket, self._scheduler)).address:
+        """Connect to the scheduler, if it has written its address yet."""
+        status = read_status(self._bucket, self._scheduler)
+        if not status.address:
             return
         networks = list(map(ipaddress.ip_network, self._deployment.allow))
-        is_inside = networks and all(network.is_private for network in networks)
         if not networks:
-            if not note.public_address:
+            if not status.public_address:
                 remedy = "name your network, with `dataspace cluster setup --allow CIDR`"
                 raise UnavailableError("the cluster's subnets give no public addresses", remedy)
-            access.admit_this_machine(self._bucket.aws, self._deployment)
-        address = (
-            f"tls://{note.address if is_inside else note.public_address or note.address}:{PORT}"
+            authorize_this_machine(self._bucket.aws, self._deployment)
+        is_inside_vpc = networks and all(network.is_private for network in networks)
+        host = status.address if is_inside_vpc else (status.public_address or status.address)
+        security = security_of(read_tls_pem(self._bucket), tls_parameter(self._bucket))
+        self._connection = SchedulerConnection(
+            f"tls://{host}:{SCHEDULER_PORT}", security, self._context, listener=self
         )
-        self._link = SchedulerConnection(
-            address, cluster_security(self._bucket), self._local, self._store, self
-        )
-        self._links.append(self._link)
+        self._connections_to_close.append(self._connection)
         self._joined[self._scheduler] = 0
-        self._roster.used.add(self._scheduler)
+        self._inventory.used.add(self._scheduler)
 
-    def _note_joined(self, executor: DaskExecutor, reports: int) -> None:
+    def _handle_joined(self, executor: RemoteExecutor, report_serial: int) -> None:
         id = executor.name
-        self._strikes -= id not in self._joined  # In a large fleet, a few always fail.
-        self._capacities.setdefault(id, executor.capacity)
-        self._joined[id] = reports
-        self._parted.discard(id)
-        self._roster.used.add(id)
+        if id not in self._joined:
+            self._net_failures -= 1  # In a large fleet, a few machines always fail.
+        self._reported_capacities.setdefault(id, executor.capacity)
+        self._joined[id] = report_serial
+        self._left.discard(id)
+        self._inventory.used.add(id)
 
-    def _note_parted(self, executor: DaskExecutor, why: str) -> None:
-        self._parted.add(executor.name)
-        self._listed = 0.0
-        if why != IDLE:
-            self._notify(f"the machine {executor.name} {why}")
-            if executor.welcome.is_spot:
-                self._supply.count_spot_loss()
+    def _handle_left(self, executor: RemoteExecutor, reason: str) -> None:
+        self._left.add(executor.name)
+        self._listed_at = 0.0
+        if reason != IDLE:
+            self._context.notify(f"the machine {executor.name} {reason}")
+            if executor.info.is_spot:
+                self._launcher.count_spot_loss()
 
-    def _note_failed(self, machine: Machine) -> None:
-        if "Server.Spot" in machine.reason:
-            self._supply.count_spot_loss()
+    def _handle_failed_boot(self, machine: Machine) -> None:
+        if "Server.Spot" in machine.state_reason:
+            log.info("EC2 took %s back before it was ready", machine.id)
+            self._launcher.count_spot_loss()
             return
         waited = show_duration(self._deployment.boot_seconds)
         how = f"did not answer within {waited}" if machine.is_alive else "ended before it was ready"
         remedy = "its subnet must reach S3, Parameter Store, and the packages of dnf and pip"
-        detail = self._machines.last_words(machine)
-        self._supply.terminate([machine])
+        detail = self._machines.explain_failed_boot(machine)
+        self._launcher.terminate([machine])
         error = UnavailableError(f"the machine {machine.id} {how}", remedy, detail=detail)
-        self._strike(error, may_be_chance=not (machine.is_alive or self._strikes))
+        self._count_failure(error, may_be_transient=not (machine.is_alive or self._net_failures))
 
-    def _note_broken(self, error: DataspaceError) -> None:
-        """A scheduler may have ended for being idle, just as this run came to it."""
-        self._link, self._listed = None, 0.0
-        self._strikes += 1
-        if self._strikes >= MAX_STRIKES:
+    def _handle_disconnect(self, error: DataspaceError) -> None:
+        """Look for a scheduler again. One may have ended for being idle just as this run came."""
+        self._connection = None
+        self._listed_at = 0.0
+        self._net_failures += 1
+        if self._net_failures >= MAX_NET_FAILURES:
             remedy = "`dataspace cluster setup --allow CIDR` says which networks may reach it"
             raise UnavailableError(error.diagnostics[0].cause, remedy)
 
-    def _strike(self, error: DataspaceError, *, may_be_chance: bool = False) -> None:
-        """If no machine has ever worked, the next would most likely fail the same way."""
-        self._strikes += 1
-        has_hope = may_be_chance or self._joined.keys() - {self._scheduler}
-        if self._strikes >= MAX_STRIKES or not has_hope:
+    def _count_failure(self, error: DataspaceError, *, may_be_transient: bool = False) -> None:
+        """Tell the user of a machine's failure, or raise it if the next would most likely fail."""
+        self._net_failures += 1
+        has_any_worked = bool(self._joined.keys() - {self._scheduler})
+        if self._net_failures >= MAX_NET_FAILURES or not (may_be_transient or has_any_worked):
             raise error
-        self._notify(error.diagnostics[0].cause)
+        self._context.notify(error.diagnostics[0].cause)
 
-    def _starting(self) -> list[Machine]:
-        """Those that this run has launched, and is yet to hear from."""
-        return [m for m in self._roster.alive() if m.id in self._roster.own - self._joined.keys()]
+    def _is_awaited(self, machine: Machine) -> bool:
+        """Return whether this run launched the machine, and is yet to hear from it."""
+        return machine.id in self._inventory.launched and machine.id not in self._joined
+
+    def _booting(self) -> list[Machine]:
+        return [machine for machine in self._inventory.alive() if self._is_awaited(machine)]
 
     def _workers(self) -> list[Machine]:
-        """Another run's machine that should have joined long ago is not waited for."""
-        settled = self._roster.used and time.time() - self._roster.started > LAPSE
-        overdue = time.time() - self._deployment.boot_seconds if settled else 0
+        """Return the workers that have joined, or may yet. One that is long overdue is left out."""
+        now = time.time()
+        has_had_time = now - self._inventory.started > SILENCE_TIMEOUT_SECONDS
+        is_settled = self._inventory.used and has_had_time
+        launched_after = now - self._deployment.boot_seconds if is_settled else 0
         return [
             machine
-            for machine in self._roster.alive()
+            for machine in self._inventory.alive()
             if machine.scheduler == self._scheduler
-            and machine.id not in self._parted
-            and (machine.id in self._joined or machine.launched > overdue)
+            and machine.id not in self._left
+            and (machine.id in self._joined or machine.launched > launched_after)
         ]
 
-    def _require_room(self, wants: Sequence[Demand]) -> None:
-        """If a new machine is smaller than it should be, so would each next one be."""
-        joined = [machine for machine in self._workers() if machine.id in self._capacities]
-        for size in {want.size for want in wants}:
-            if any(size.fits(self._capacities[machine.id]) for machine in joined):
+    def _fail_if_undersized(self, demands: Sequence[Demand]) -> None:
+        """Raise if a new machine has less than its type promises, as each next one would too."""
+        reported = self._reported_capacities
+        joined = [machine for machine in self._workers() if machine.id in reported]
+        for size in {demand.size for demand in demands}:
+            if any(size.fits(reported[machine.id]) for machine in joined):
                 continue
-            for machine in (m for m in joined if m.id in self._roster.own):
-                if size.fits(self._room(machine).capacity):
-                    has = self._capacities[machine.id]
+            for machine in joined:
+                is_new = machine.id in self._inventory.launched
+                if is_new and size.fits(self._expected_capacity(machine).resources):
+                    actual = reported[machine.id]
                     cause = (
-                        f"a new {machine.type} has too little for an exec: {has.cpu:g} cores, "
-                        f"{show_size(has.mem)} of memory and {show_size(has.disk)} of disk"
+                        f"a new {machine.type} has too little for an exec: {actual.cpu:g} cores, "
+                        f"{show_size(actual.mem)} of memory and {show_size(actual.disk)} of disk"
                     )
                     raise UnavailableError(cause, "use a base image that takes less room")
 
-    def _may_serve(self, want: Demand) -> bool:
-        rooms = map(self._room, self._workers())
-        return any(
-            want.size.fits(r.capacity) and not (r.is_spot and want.need == "steady") for r in rooms
-        )
+    def _has_worker_for(self, demand: Demand) -> bool:
+        return any(self._expected_capacity(worker).can_run(demand) for worker in self._workers())
 
-    def _room(self, machine: Machine) -> Room:
-        offer = self._offers.by_name.get(machine.type)
-        return Room(offer.capacity(machine.disk) if offer else Resources(0), machine.is_spot)
+    def _expected_capacity(self, machine: Machine) -> WorkerCapacity:
+        instance_type = self._prices.by_name.get(machine.type)
+        resources = instance_type.capacity(machine.disk) if instance_type else Resources(0)
+        return WorkerCapacity(resources, machine.is_spot)

@@ -1,4 +1,4 @@
-"""Which machines to rent for the execs that are waiting. No I/O is done here."""
+"""Chooses which machines to rent for the execs that are waiting. No I/O is done here."""
 
 from collections.abc import Sequence
 from math import ceil
@@ -8,130 +8,188 @@ from msgspec.structs import replace
 
 from ...model.execs import Resources
 from ..protocol import Demand
-from .pricing import DISK_PRICE, MAX_DISK, SYSTEM_DISK, USABLE_DISK, GiB, Offer, Offers
+from .pricing import (
+    DISK_PRICE,
+    MAX_DISK_BYTES,
+    SYSTEM_DISK_BYTES,
+    USABLE_DISK_FRACTION,
+    GiB,
+    InstanceType,
+    PriceList,
+)
 
-WORTH_A_MACHINE = 120.0
-"""Seconds of work for each place that is rented. A machine takes about as long to start."""
-MIN_DISK = 100 * GiB
+MIN_WORK_PER_SLOT_SECONDS = 120.0
+"""The work that justifies renting room for one more exec. A machine takes as long to start."""
+MIN_DISK_BYTES = 100 * GiB
 SLOTS_PER_CPU = 4
 MAX_ALTERNATIVES = 8
 
-_DEAREST_ALTERNATIVE = 1.35
+_MAX_ALTERNATIVE_COST_RATIO = 1.35
 _MAX_CPUS = 64
-"""Unless an exec needs more. A larger machine is no cheaper, and more is lost with it."""
+"""The limit unless one exec needs more. A larger machine is no cheaper, and is a larger loss."""
 
 
-class Room(Struct, frozen=True):
-    """A machine that is running, or will be."""
+class WorkerCapacity(Struct, frozen=True):
+    """What execs can use on a machine that is running, or will be."""
 
-    capacity: Resources
+    resources: Resources
     is_spot: bool
 
+    def can_run(self, demand: Demand) -> bool:
+        return demand.size.fits(self.resources) and _allows_market(demand, self)
 
-class Order(Struct, frozen=True):
-    offers: list[Offer]
-    """Any of them will do. The first is the cheapest."""
+
+class LaunchRequest(Struct, frozen=True):
+    """A request to EC2 for a number of like machines."""
+
+    instance_types: list[InstanceType]
+    """The types that will do. The first is the best value."""
     disk: int
     is_spot: bool
     number: int = 1
 
     @property
-    def most(self) -> float:
-        """Dollars an hour for each. Spot prices move, but never past the price on demand."""
-        return max(offer.rate(self.disk) for offer in self.offers)
+    def max_hourly_cost(self) -> float:
+        """The most that each machine costs. Spot prices never pass the price on demand."""
+        return max(each.hourly_cost(self.disk) for each in self.instance_types)
 
 
-def choose(
-    wants: Sequence[Demand],
-    busy: Sequence[Room],
-    coming: Sequence[Room],
-    offers: Sequence[Offer],
+class _Candidate(Struct, frozen=True, kw_only=True):
+    """One machine, filled with as many of the waiting execs as it holds."""
+
+    rank: tuple[bool, float, float]
+    """The lowest is the best."""
+    instance_type: InstanceType
+    disk: int
+    used: Resources
+    remaining: list[Demand]
+
+
+def plan_launches(
+    demands: Sequence[Demand],
+    busy: Sequence[WorkerCapacity],
+    starting: Sequence[WorkerCapacity],
+    instance_types: Sequence[InstanceType],
     budget: float,
     *,
     use_spot: bool,
-) -> list[Order]:
-    """`coming` are machines that have no exec yet, and `budget` is in dollars an hour."""
-    left = [_worth_renting(want, busy) for want in wants]
-    left.sort(key=lambda want: (want.need == "steady", _weight(want.size)), reverse=True)
-    for room in coming:
-        left, _ = _pack(left, room)
-    orders: list[Order] = []
-    while left := [want for want in left if want.number > 0]:
-        is_spot = use_spot and left[0].need != "steady"
-        if not (found := _best(left, offers, budget, is_spot)):
-            left = left[1:]
+) -> list[LaunchRequest]:
+    """Return the workers to launch for the waiting execs, within `budget` dollars an hour.
+
+    `busy` are the machines that already run execs, and `starting` those that have none yet.
+    """
+    remaining = [_worth_renting_for(demand, busy) for demand in demands]
+    remaining.sort(key=lambda demand: (demand.need == "steady", _weight(demand.size)), reverse=True)
+    for worker in starting:
+        remaining, _ = _pack(remaining, worker)
+    requests: list[LaunchRequest] = []
+    while remaining := [demand for demand in remaining if demand.number > 0]:
+        is_spot = use_spot and remaining[0].need != "steady"
+        best = _best_machine(remaining, instance_types, budget, is_spot=is_spot)
+        if not best:
+            remaining = remaining[1:]
             continue
-        order, left = found
-        budget -= order.most
-        if orders and replace(orders[-1], number=1) == order:
-            order = replace(order, number=orders.pop().number + 1)
-        orders.append(order)
-    return orders
+        request = _with_alternatives(best, instance_types, budget, is_spot=is_spot)
+        remaining = best.remaining
+        budget -= request.max_hourly_cost
+        if requests and replace(requests[-1], number=1) == request:
+            request = replace(request, number=requests.pop().number + 1)
+        requests.append(request)
+    return requests
 
 
-def largest_under(cap: float, offers: Sequence[Offer], region: Offers) -> list[Resources]:
-    """The capacity of each type with the largest disk that the cap allows, beside a scheduler."""
-    cap -= Order(region.for_schedulers(), SYSTEM_DISK, is_spot=False).most
-    disks = {offer: _largest_disk(offer, cap - 0.001) for offer in offers}
-    return list({offer.capacity(disk) for offer, disk in disks.items() if disk >= MIN_DISK})
+def scheduler_request(prices: PriceList) -> LaunchRequest:
+    """Return the request for the machine that runs Dask's scheduler."""
+    return LaunchRequest(prices.for_schedulers(), SYSTEM_DISK_BYTES, is_spot=False)
 
 
-def _worth_renting(want: Demand, busy: Sequence[Room]) -> Demand:
-    """Brief execs are done sooner by the machines that there are than by new ones."""
-    if want.seconds is None:
-        return want
-    places = sum(_how_many(want, room, room.capacity) for room in busy)
-    more = ceil(want.number * want.seconds / WORTH_A_MACHINE) - places
-    return want._replace(number=min(want.number, max(more, 0 if places else 1)))
+def largest_capacities(
+    cap: float, instance_types: Sequence[InstanceType], prices: PriceList
+) -> list[Resources]:
+    """Return each type's capacity with the largest disk that the cap allows beside a scheduler."""
+    budget = cap - scheduler_request(prices).max_hourly_cost - 0.001
+    disks = {each: _largest_disk(each, budget) for each in instance_types}
+    return list({each.capacity(disk) for each, disk in disks.items() if disk >= MIN_DISK_BYTES})
 
 
-def _best(
-    wants: list[Demand], offers: Sequence[Offer], budget: float, is_spot: bool
-) -> tuple[Order, list[Demand]] | None:
-    """The machine for the first want that does most for its price, and what still waits."""
-    options = []
-    for offer in offers:
-        if wants[0].size.fits(capacity := offer.capacity(_largest_disk(offer, budget))):
-            left, used = _pack(wants, Room(capacity, is_spot))
-            disk = max(ceil((used.disk + SYSTEM_DISK) / USABLE_DISK / GiB) * GiB, MIN_DISK)
-            if offer.rate(disk) <= budget:
-                # The few cents for a faster disk are no reason to rent many small machines.
-                cost = (offer.rate(disk, is_spot=is_spot) - offer.disk_speed_price) / _weight(used)
-                is_huge = offer.cpus > _MAX_CPUS and used != wants[0].size
-                options.append(((is_huge, cost, offer.price), offer, left, used, disk))
-    if not options:
-        return None
-    _, best, left, used, disk = min(options, key=lambda option: option[0])
-    dearest = min(_DEAREST_ALTERNATIVE * best.rate(disk), budget)
+def _worth_renting_for(demand: Demand, busy: Sequence[WorkerCapacity]) -> Demand:
+    """Leave out the brief execs that the busy machines would finish before new ones started."""
+    if demand.seconds is None:
+        return demand
+    slots = sum(_how_many_fit(demand, worker, worker.resources) for worker in busy)
+    lacking = ceil(demand.number * demand.seconds / MIN_WORK_PER_SLOT_SECONDS) - slots
+    return demand._replace(number=min(demand.number, max(lacking, 0 if slots else 1)))
+
+
+def _best_machine(
+    demands: list[Demand], instance_types: Sequence[InstanceType], budget: float, *, is_spot: bool
+) -> _Candidate | None:
+    """Return the machine that holds the first demand and does the most work for its price."""
+    candidates = []
+    for each in instance_types:
+        capacity = each.capacity(_largest_disk(each, budget))
+        if not demands[0].size.fits(capacity):
+            continue
+        remaining, used = _pack(demands, WorkerCapacity(capacity, is_spot))
+        disk_gib = ceil((used.disk + SYSTEM_DISK_BYTES) / USABLE_DISK_FRACTION / GiB)
+        disk = max(disk_gib * GiB, MIN_DISK_BYTES)
+        if each.hourly_cost(disk) > budget:
+            continue
+        # The few cents for a faster disk are no reason to rent many small machines.
+        cost = each.hourly_cost(disk, is_spot=is_spot) - each.disk_speed_price
+        is_needlessly_large = each.cpus > _MAX_CPUS and used != demands[0].size
+        rank = is_needlessly_large, cost / _weight(used), each.price
+        candidates.append(
+            _Candidate(rank=rank, instance_type=each, disk=disk, used=used, remaining=remaining)
+        )
+    return min(candidates, key=lambda candidate: candidate.rank, default=None)
+
+
+def _with_alternatives(
+    best: _Candidate, instance_types: Sequence[InstanceType], budget: float, *, is_spot: bool
+) -> LaunchRequest:
+    """Return a request for this machine, or any that holds as much and costs little more."""
+    disk = best.disk
+    max_cost = min(_MAX_ALTERNATIVE_COST_RATIO * best.instance_type.hourly_cost(disk), budget)
     others = [
-        o for o in offers if o != best and used.fits(o.capacity()) and o.rate(disk) <= dearest
+        each
+        for each in instance_types
+        if each != best.instance_type
+        and best.used.fits(each.capacity())
+        and each.hourly_cost(disk) <= max_cost
     ]
-    others.sort(key=lambda offer: offer.rate(disk, is_spot=is_spot))
-    return Order([best, *others][:MAX_ALTERNATIVES], disk, is_spot), left
+    others.sort(key=lambda each: each.hourly_cost(disk, is_spot=is_spot))
+    return LaunchRequest([best.instance_type, *others][:MAX_ALTERNATIVES], disk, is_spot)
 
 
-def _largest_disk(offer: Offer, budget: float) -> int:
-    return min(int((budget - offer.rate(0)) / DISK_PRICE) * GiB, MAX_DISK)
+def _largest_disk(instance_type: InstanceType, budget: float) -> int:
+    return min(int((budget - instance_type.hourly_cost(0)) / DISK_PRICE) * GiB, MAX_DISK_BYTES)
 
 
-def _pack(wants: list[Demand], room: Room) -> tuple[list[Demand], Resources]:
-    """What is left once the machine is full, and what it holds."""
-    left, used = [], Resources(0)
-    for want in wants:
-        number = max(min(want.number, _how_many(want, room, room.capacity - used)), 0)
-        used += Resources(number * want.size.cpu, number * want.size.mem, number * want.size.disk)
-        left.append(want._replace(number=want.number - number))
-    return left, used
+def _pack(demands: list[Demand], worker: WorkerCapacity) -> tuple[list[Demand], Resources]:
+    """Fill a machine with execs. Return those that remain, and the resources that are used."""
+    remaining = []
+    used = Resources(0)
+    for demand in demands:
+        number = max(min(demand.number, _how_many_fit(demand, worker, worker.resources - used)), 0)
+        size = demand.size
+        used += Resources(number * size.cpu, number * size.mem, number * size.disk)
+        remaining.append(demand._replace(number=demand.number - number))
+    return remaining, used
 
 
-def _how_many(want: Demand, room: Room, free: Resources) -> int:
-    if room.is_spot and want.need == "steady":
+def _how_many_fit(demand: Demand, worker: WorkerCapacity, free: Resources) -> int:
+    if not _allows_market(demand, worker):
         return 0
-    cpu = max(want.size.cpu, 1 / SLOTS_PER_CPU)
-    pairs = (free.cpu + 1e-6, cpu), (free.mem, want.size.mem), (free.disk, want.size.disk)
-    return min(int(has // needs) for has, needs in pairs if needs)
+    cpu = max(demand.size.cpu, 1 / SLOTS_PER_CPU)
+    pairs = (free.cpu + 1e-6, cpu), (free.mem, demand.size.mem), (free.disk, demand.size.disk)
+    return min(int(available // needed) for available, needed in pairs if needed)
+
+
+def _allows_market(demand: Demand, worker: WorkerCapacity) -> bool:
+    return not (worker.is_spot and demand.need == "steady")
 
 
 def _weight(size: Resources) -> float:
-    """A core costs about as much as 8 GiB."""
+    """Return a size as a number of cores. A core costs about as much as 8 GiB of memory."""
     return size.cpu + size.mem / (8 * GiB)

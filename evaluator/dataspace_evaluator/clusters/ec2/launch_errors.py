@@ -1,20 +1,20 @@
 """Why EC2 launched fewer machines than it was asked for, and whether asking again can help."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, get_args
 
 from msgspec import Struct
 
 from ...core.errors import UnavailableError
 
-FREE_PLAN = (
+FREE_PLAN_REMEDY = (
     "on AWS's free plan, run `dataspace cluster setup --instance-type m7i-flex.large`, "
     "or upgrade the plan"
 )
 
-_SPOT_ROLE = "run `aws iam create-service-linked-role --aws-service-name spot.amazonaws.com`"
-_QUOTA = {"InstanceLimitExceeded", "MaxSpotInstanceCountExceeded", "VcpuLimitExceeded"}
-_CAPACITY = {
+_SPOT_ROLE_REMEDY = "run `aws iam create-service-linked-role --aws-service-name spot.amazonaws.com`"
+_QUOTA_CODES = {"InstanceLimitExceeded", "MaxSpotInstanceCountExceeded", "VcpuLimitExceeded"}
+_CAPACITY_CODES = {
     "InsufficientCapacity",
     "InsufficientFreeAddressesInSubnet",
     "InsufficientInstanceCapacity",
@@ -26,14 +26,15 @@ _CAPACITY = {
     "UnfulfillableCapacity",
     "VolumeLimitExceeded",
 }
-_NOT_OFFERED = {"InvalidFleetConfiguration", "Unsupported"}
+_NOT_OFFERED_CODES = {"InvalidFleetConfiguration", "Unsupported"}
 
-Reason = Literal["too new", "capacity", "quota", "lasting", "not offered"]
-"""Of the reasons that a fleet's pools give, the earliest of these stands for the fleet."""
-_ORDER: tuple[Reason, ...] = ("too new", "capacity", "quota", "lasting", "not offered")
+Reason = Literal["propagating", "capacity", "quota", "permanent", "not offered"]
+"""Why a launch failed. If its pools give several reasons, the earliest here stands for all."""
 
 
-class Refusal(Struct, frozen=True):
+class LaunchFailure(Struct, frozen=True):
+    """An error that EC2 gave for a request, or for one of its pools: a type in a subnet."""
+
     code: str
     message: str
 
@@ -46,23 +47,24 @@ class Refusal(Struct, frozen=True):
         # EC2 takes a while to know a new template or profile, and has no code for the latter.
         is_new_template = code.startswith("InvalidLaunchTemplate") and "NotFound" in code
         if is_new_template or "instance profile" in self.message.lower():
-            return "too new"
-        if code in _QUOTA:
+            return "propagating"
+        if code in _QUOTA_CODES:
             return "quota"
-        if code in _NOT_OFFERED:
+        if code in _NOT_OFFERED_CODES:
             return "not offered"
-        return "capacity" if code in _CAPACITY else "lasting"
+        return "capacity" if code in _CAPACITY_CODES else "permanent"
 
     def as_error(self) -> UnavailableError:
         remedy = "check your permissions, and the options of `dataspace cluster setup`"
         if "ServiceLinkedRole" in self.code:
-            remedy = _SPOT_ROLE
+            remedy = _SPOT_ROLE_REMEDY
         elif self.code == "InvalidParameterCombination":
-            remedy = FREE_PLAN
+            remedy = FREE_PLAN_REMEDY
         return UnavailableError(f"cannot launch machines: {self}", remedy)
 
 
-def chief(refusals: Sequence[Refusal]) -> Refusal:
-    """Return the refusal that stands for a fleet. It is lasting only if no pool could do better."""
-    unsaid = Refusal("InsufficientCapacity", "it gave no reason")
-    return min(refusals, key=lambda refusal: _ORDER.index(refusal.reason), default=unsaid)
+def main_failure(failures: Sequence[LaunchFailure]) -> LaunchFailure:
+    """Return the failure that stands for all pools. It is permanent only if none may do better."""
+    if not failures:
+        return LaunchFailure("InsufficientCapacity", "it gave no reason")
+    return min(failures, key=lambda failure: get_args(Reason).index(failure.reason))

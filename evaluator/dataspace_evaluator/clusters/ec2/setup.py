@@ -1,4 +1,4 @@
-"""Making what a cluster needs in an AWS account. Doing it again changes only what differs."""
+"""Creates what a cluster needs in an AWS account. A second time, it changes only what differs."""
 
 import ipaddress
 import json
@@ -13,24 +13,24 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ...core.aws import AwsError, AwsNotFoundError, connect, explained, tolerating
+from ...core.aws import AwsNotFoundError, best_effort, connect, explained, tolerating
 from ...core.errors import RefusedError, UsageError
 from ...storage.action_cache import dynamodb
 from ...storage.blobs.shared import SharedBlobStore
 from ...storage.s3.bucket import Bucket
 from ...storage.s3.operations import split_url
 from ..dask.tls import new_pem
-from . import access
-from .deployment import SETTINGS, Deployment, find_deployment, key_parameter, name_of
+from . import iam, security_group
+from .deployment import SETTINGS_KEY, Deployment, cluster_name, find_deployment, tls_parameter
 from .machines import Machines
-from .pricing import find_offers
+from .pricing import load_price_list
 
-WIDEST_NETWORK = 8
-"""Bits."""
+MIN_PREFIX_BITS = 8
+"""The shortest prefix, and so the widest network, that may reach the scheduler."""
 NEWEST_PYTHON = 3, 14
-"""That Amazon Linux 2023 is known to have a package of."""
+"""The newest Python of which Amazon Linux 2023 is known to have a package."""
 
-_TRUST = {
+_TRUST_POLICY = {
     "Version": "2012-10-17",
     "Statement": [
         {
@@ -42,103 +42,130 @@ _TRUST = {
 }
 
 
-def usual_repository() -> str:
+def default_repository() -> str:
+    """Return the URL of a bucket that is named for the account and the region."""
     aws = connect()
     account = aws.call("sts.get_caller_identity", "tell which account this is")["Account"]
     return f"s3://dataspace-{account}-{aws.region}"
 
 
 class Change(Struct, frozen=True):
+    """One step of setting up: its description, and the function that performs it."""
+
     text: str
     make: Callable[[], object]
 
 
 class Setup:
-    """Finding the changes makes none."""
+    """Plans the `changes` that an account needs. Nothing is changed until the caller makes them."""
 
-    def __init__(self, url: str, table: str, chosen: dict[str, Any], cache_directory: str) -> None:
-        """`chosen` are fields of the deployment. The others stay as they were."""
-        self._bucket, self._table = Bucket(url), table.removeprefix(dynamodb.SCHEME)
-        self._aws, self._name = self._bucket.aws, name_of(self._bucket)
+    def __init__(self, url: str, table: str, options: dict[str, Any], cache_directory: str) -> None:
+        """Plan a deployment that has the fields in `options`, and otherwise the stored ones."""
+        self._bucket = Bucket(url)
+        self._table = table.removeprefix(dynamodb.SCHEME)
+        self._aws = self._bucket.aws
+        self._name = cluster_name(self._bucket)
         if not self._aws.region:
             raise UsageError("no AWS region is set", "set AWS_REGION")
         self._caller = self._call("sts.get_caller_identity", "tell which account this is")["Arn"]
-        self._has_bucket = self._exists("s3.head_bucket", url, Bucket=self._bucket.name)
-        self._before = find_deployment(self._bucket) if self._has_bucket else None
-        self.deployment = replace(self._before or Deployment(), **chosen)
-        self._settle()
+        self._has_bucket = self._find("s3.head_bucket", url, Bucket=self._bucket.name)
+        self._stored = find_deployment(self._bucket) if self._has_bucket else None
+        self.deployment = replace(self._stored or Deployment(), **options)
+        self._complete_deployment()
+        # Unknown types and an unfit image raise here, before anything has been made.
         if types := self.deployment.instance_types:
-            find_offers(self._aws, cache_directory).for_workers(types)
+            load_price_list(self._aws, cache_directory).for_workers(types)
         _ = Machines(self._bucket, self.deployment).image
         self.changes = [
-            *self._for_bucket(),
-            *self._for_table(),
-            *self._for_role(),
-            *self._for_group(),
-            *self._for_key(),
+            *self._bucket_changes(),
+            *self._table_changes(),
+            *self._role_changes(),
+            *self._security_group_changes(),
+            *self._tls_key_changes(),
         ]
-        if self.changes or self.deployment != self._before:
-            self.changes.append(Change(f"write {url}/{SETTINGS}", self._write_settings))
+        if self.changes or self.deployment != self._stored:
+            self.changes.append(Change(f"write {url}/{SETTINGS_KEY}", self._write_settings))
 
     def check(self) -> list[str]:
-        """Return warnings, once the changes are made. Raises if a lab's own role is not enough."""
-        chosen, warnings = self.deployment, []
-        if chosen.role and not access.check_role(self._aws, chosen, self._policy):
+        """Return warnings, once the changes are made. Raise if the user's role is not enough."""
+        deployment = self.deployment
+        warnings = []
+        if deployment.role and not iam.check_role(self._aws, deployment, self._policy):
             warnings.append("IAM would not say what the role may do, so that was not checked")
-        if problem := Machines(self._bucket, chosen).try_launch():
+        if problem := Machines(self._bucket, deployment).dry_run_launch():
             warnings.append(problem)
-        if not chosen.image_id and sys.version_info[:2] > NEWEST_PYTHON:
+        if not deployment.image_id and sys.version_info[:2] > NEWEST_PYTHON:
             warnings.append(
                 f"machines install Python 3.{sys.version_info.minor}, which Amazon Linux 2023 may "
                 "lack; if they fail to start, use an older Python, or an `--image-id` that has it"
             )
         return warnings
 
-    def _settle(self) -> None:
-        """Check what was chosen, and fill in the rest."""
-        chosen = self.deployment
-        chosen.region = region = chosen.region or self._aws.region
-        chosen.require_region(self._aws.region)
-        if not (chosen.max_dollars_per_hour > 0 and chosen.boot_seconds > 0):
+    def _complete_deployment(self) -> None:
+        """Validate the user's options, and fill in the rest from the account."""
+        deployment = self.deployment
+        deployment.region = deployment.region or self._aws.region
+        deployment.require_region(self._aws.region)
+        if not (deployment.max_dollars_per_hour > 0 and deployment.boot_seconds > 0):
             raise UsageError("`--max-dollars-per-hour` and `--boot` must be more than 0")
-        chosen.allow = list(map(_network, chosen.allow))
-        chosen.sources = [
-            (url if "://" in url else f"s3://{url}").rstrip("/") for url in chosen.sources
+        deployment.allow = list(map(_parse_network, deployment.allow))
+        self._resolve_sources()
+        self._resolve_kms_keys()
+        self._resolve_subnets()
+        self._policy = iam.policy_for(self._bucket, deployment, self._caller)
+
+    def _resolve_sources(self) -> None:
+        """Write each source as a URL, and raise unless the user can list it."""
+        deployment = self.deployment
+        deployment.sources = [
+            (url if "://" in url else f"s3://{url}").rstrip("/") for url in deployment.sources
         ]
-        for name, key in map(split_url, chosen.sources):
+        for name, key in map(split_url, deployment.sources):
             if not set("*?$").isdisjoint(key):
                 raise UsageError("a source is a bucket or a prefix, with no wildcard")
             where = {"Bucket": name, "Prefix": key, "MaxKeys": 1}
             self._call("s3.list_objects_v2", f"read s3://{name}", **where)
-        chosen.kms_key = chosen.kms_key and self._key_arn(chosen.kms_key)
-        chosen.source_keys = list(map(self._key_arn, chosen.source_keys))
-        store_key = self._key_of(self._bucket.name) if self._has_bucket else ""
-        chosen.store_key = "" if store_key == chosen.kms_key else store_key
-        keys = {self._key_of(split_url(url)[0]) for url in chosen.sources}
-        chosen.source_bucket_keys = sorted(keys - {""})
-        default = {"Filters": [{"Name": "default-for-az", "Values": ["true"]}]}
-        which = {"SubnetIds": chosen.subnets} if chosen.subnets else default
-        subnets = list(
-            self._aws.each("ec2.describe_subnets", "find the subnets", "Subnets", **which)
-        )
-        if len(networks := {subnet["VpcId"] for subnet in subnets}) != 1:
-            cause = "the subnets are in several VPCs" if subnets else f"{region} has no default VPC"
-            raise UsageError(cause, "name subnets of one VPC, each with `--subnet`")
+
+    def _resolve_kms_keys(self) -> None:
+        """Write each key as an ARN, and find the keys with which the buckets encrypt."""
+        deployment = self.deployment
+        deployment.kms_key = deployment.kms_key and self._key_arn(deployment.kms_key)
+        deployment.source_keys = list(map(self._key_arn, deployment.source_keys))
+        store_key = self._bucket_key(self._bucket.name) if self._has_bucket else ""
+        deployment.store_key = "" if store_key == deployment.kms_key else store_key
+        keys = {self._bucket_key(split_url(url)[0]) for url in deployment.sources}
+        deployment.source_bucket_keys = sorted(keys - {""})
+
+    def _resolve_subnets(self) -> None:
+        """Find the subnets, which are by default those of the default VPC, and their VPC."""
+        deployment = self.deployment
+        query: dict[str, Any] = {"Filters": [{"Name": "default-for-az", "Values": ["true"]}]}
+        if deployment.subnets:
+            query = {"SubnetIds": deployment.subnets}
+        found = self._aws.each("ec2.describe_subnets", "find the subnets", "Subnets", **query)
+        subnets = list(found)
+        remedy = "name subnets of one VPC, each with `--subnet`"
+        if not subnets:
+            raise UsageError(f"{deployment.region} has no default VPC", remedy)
+        if len({subnet["VpcId"] for subnet in subnets}) > 1:
+            raise UsageError("the subnets are in several VPCs", remedy)
         [(zone, most)] = Counter(subnet["AvailabilityZone"] for subnet in subnets).most_common(1)
         if most > 1:
             raise UsageError(f"{most} of the subnets are in {zone}", "EC2 takes one in each zone")
-        chosen.subnets, [self._vpc] = sorted(subnet["SubnetId"] for subnet in subnets), networks
-        self._policy = access.policy_for(self._bucket, chosen, self._caller)
+        deployment.subnets = sorted(subnet["SubnetId"] for subnet in subnets)
+        self._vpc = subnets[0]["VpcId"]
 
-    def _for_bucket(self) -> list[Change]:
-        name, region, key = self._bucket.name, self.deployment.region, self.deployment.kms_key
+    def _bucket_changes(self) -> list[Change]:
+        name = self._bucket.name
+        region = self.deployment.region
+        key = self.deployment.kms_key
 
         def make() -> None:
             what = f"make the bucket {name}"
-            where = {"CreateBucketConfiguration": {"LocationConstraint": region}}
-            self._call(
-                "s3.create_bucket", what, Bucket=name, **{} if region == "us-east-1" else where
-            )
+            location = {}
+            if region != "us-east-1":  # S3 refuses to be told its default region.
+                location["CreateBucketConfiguration"] = {"LocationConstraint": region}
+            self._call("s3.create_bucket", what, Bucket=name, **location)
             if key:
                 default = {"SSEAlgorithm": "aws:kms", "KMSMasterKeyID": key}
                 rules = [{"ApplyServerSideEncryptionByDefault": default, "BucketKeyEnabled": True}]
@@ -153,11 +180,18 @@ class Setup:
 
         return [] if self._has_bucket else [Change(f"make the private bucket {name}", make)]
 
-    def _for_table(self) -> list[Change]:
-        name, key = self._table, self.deployment.kms_key
+    def _table_changes(self) -> list[Change]:
+        name = self._table
+        key = self.deployment.kms_key
 
         def make() -> None:
-            encryption = {"Enabled": True, "SSEType": "KMS", "KMSMasterKeyId": key}
+            extra = {}
+            if key:
+                extra["SSESpecification"] = {
+                    "Enabled": True,
+                    "SSEType": "KMS",
+                    "KMSMasterKeyId": key,
+                }
             self._call(
                 "dynamodb.create_table",
                 f"make the table {name}",
@@ -165,24 +199,27 @@ class Setup:
                 AttributeDefinitions=[{"AttributeName": "key", "AttributeType": "S"}],
                 KeySchema=[{"AttributeName": "key", "KeyType": "HASH"}],
                 BillingMode="PAY_PER_REQUEST",
-                **{"SSESpecification": encryption} if key else {},
+                **extra,
             )
             with explained(f"make the table {name}"):
                 waiter = self._aws.client("dynamodb").get_waiter("table_exists")
                 waiter.wait(TableName=name, WaiterConfig={"Delay": 2, "MaxAttempts": 90})
 
-        is_settled = not name or self._exists("dynamodb.describe_table", name, TableName=name)
-        return [] if is_settled else [Change(f"make the DynamoDB table {name}", make)]
+        if not name or self._find("dynamodb.describe_table", name, TableName=name):
+            return []
+        return [Change(f"make the DynamoDB table {name}", make)]
 
-    def _for_role(self) -> list[Change]:
-        chosen, changes = self.deployment, []
-        name = chosen.role.rpartition("/")[2] or self._name
-        role, what = {"RoleName": name}, f"set up the role {name}"
+    def _role_changes(self) -> list[Change]:
+        deployment = self.deployment
+        changes = []
+        name = deployment.role.rpartition("/")[2] or self._name
+        role = {"RoleName": name}
+        what = f"set up the role {name}"
 
         def make_role() -> None:
-            trust = json.dumps(_TRUST)
+            trust = json.dumps(_TRUST_POLICY)
             made = self._call("iam.create_role", what, **role, AssumeRolePolicyDocument=trust)
-            chosen.role_arn = made["Role"]["Arn"]
+            deployment.role_arn = made["Role"]["Arn"]
 
         def put_policy() -> None:
             policy = {"PolicyName": "dataspace", "PolicyDocument": json.dumps(self._policy)}
@@ -194,93 +231,102 @@ class Setup:
                 self._call("iam.create_instance_profile", what, **profile)
             self._call("iam.add_role_to_instance_profile", what, **profile, **role)
             found = self._call("iam.get_instance_profile", what, **profile)
-            chosen.profile_arn = found["InstanceProfile"]["Arn"]
+            deployment.profile_arn = found["InstanceProfile"]["Arn"]
 
-        if found := self._exists("iam.get_role", name, **role):
-            chosen.role_arn = found["Role"]["Arn"]
-        elif chosen.role:
+        if found := self._find("iam.get_role", name, **role):
+            deployment.role_arn = found["Role"]["Arn"]
+        elif deployment.role:
             raise UsageError(f"this account has no role {name}")
         else:
             changes.append(Change(f"make the role {name}", make_role))
-        if not chosen.role:
-            policy = found and self._exists(
+        if not deployment.role:
+            policy = found and self._find(
                 "iam.get_role_policy", name, **role, PolicyName="dataspace"
             )
             if not (policy and policy["PolicyDocument"] == self._policy):
-                reads = "".join(f", and read {url}" for url in chosen.sources)
+                reads = "".join(f", and read {url}" for url in deployment.sources)
                 changes.append(
                     Change(f"let it use the blobs in {self._bucket.url}{reads}", put_policy)
                 )
         profiles = found and self._call("iam.list_instance_profiles_for_role", what, **role)
         if profiles and profiles["InstanceProfiles"]:
-            chosen.profile_arn = profiles["InstanceProfiles"][0]["Arn"]
+            deployment.profile_arn = profiles["InstanceProfiles"][0]["Arn"]
         else:
             changes.append(Change(f"make the instance profile {name}", make_profile))
         return changes
 
-    def _for_group(self) -> list[Change]:
-        chosen, aws, what = self.deployment, self._aws, f"set up the security group {self._name}"
+    def _security_group_changes(self) -> list[Change]:
+        deployment = self.deployment
+        aws = self._aws
+        what = f"set up the security group {self._name}"
 
+        # Each of these reads the group's id only when it runs, since `make` may have to set it.
         def make() -> None:
-            about = {
-                "GroupName": self._name,
-                "Description": "Dataspace machines",
-                "VpcId": self._vpc,
-            }
-            chosen.security_group = self._call("ec2.create_security_group", what, **about)[
-                "GroupId"
-            ]
-            with explained(what):  # For a moment, EC2 may not know it.
+            made = self._call(
+                "ec2.create_security_group",
+                what,
+                GroupName=self._name,
+                Description="Dataspace machines",
+                VpcId=self._vpc,
+            )
+            deployment.security_group = made["GroupId"]
+            with explained(what):  # For a moment, EC2 may not know the new group.
                 waiter = aws.client("ec2").get_waiter("security_group_exists")
-                waiter.wait(GroupIds=[chosen.security_group])
+                waiter.wait(GroupIds=[deployment.security_group])
 
-        def join() -> None:
-            own = [{"GroupId": chosen.security_group}]
-            rule = {"IpProtocol": "tcp", "FromPort": 0, "ToPort": 65535, "UserIdGroupPairs": own}
-            access.allow(aws, chosen.security_group, rule)
+        def authorize_members() -> None:
+            security_group.authorize_members(aws, deployment.security_group)
 
-        def admit(network: str) -> None:
-            access.allow(aws, chosen.security_group, access.rule_for(network, "clients"))
+        def authorize(network: str) -> None:
+            security_group.authorize(aws, deployment.security_group, network, "clients")
+
+        def revoke(network: str, description: str) -> None:
+            security_group.revoke(aws, deployment.security_group, network, description)
 
         terms = {"group-name": self._name, "vpc-id": self._vpc}
         filters = [{"Name": name, "Values": [value]} for name, value in terms.items()]
         groups = list(
             aws.each("ec2.describe_security_groups", what, "SecurityGroups", Filters=filters)
         )
-        changes, admitted = [], {}
+        changes = []
+        authorized = {}
         if groups:
-            chosen.security_group = groups[0]["GroupId"]
-            admitted = access.admitted(aws, chosen.security_group)
+            deployment.security_group = groups[0]["GroupId"]
+            authorized = security_group.authorized_networks(aws, deployment.security_group)
         else:
             changes.append(Change(f"make the security group {self._name} in {self._vpc}", make))
         if not any(rule.get("UserIdGroupPairs") for g in groups for rule in g["IpPermissions"]):
-            changes.append(Change("let its machines reach each other", join))
-        for network in (network for network in chosen.allow if network not in admitted):
-            changes.append(Change(f"let {network} reach the scheduler", partial(admit, network)))
-        for network, about in admitted.items():
-            if network not in chosen.allow and (chosen.allow or not access.is_clients(about)):
-                close = partial(access.shut_out, aws, chosen.security_group, network, about)
-                changes.append(Change(f"stop {network} from reaching the scheduler", close))
+            changes.append(Change("let its machines reach each other", authorize_members))
+        for network in deployment.allow:
+            if network not in authorized:
+                text = f"let {network} reach the scheduler"
+                changes.append(Change(text, partial(authorize, network)))
+        for network, description in authorized.items():
+            # Clients add rules for themselves only while the user names no networks.
+            is_kept_for_client = not deployment.allow and security_group.is_client_rule(description)
+            if network not in deployment.allow and not is_kept_for_client:
+                text = f"stop {network} from reaching the scheduler"
+                changes.append(Change(text, partial(revoke, network, description)))
         return changes
 
-    def _for_key(self) -> list[Change]:
-        name = key_parameter(self._bucket)
+    def _tls_key_changes(self) -> list[Change]:
+        name = tls_parameter(self._bucket)
 
         def make() -> None:
             with tolerating("ParameterAlreadyExists"):
                 secret = {"Name": name, "Type": "SecureString", "Value": new_pem()}
                 self._call("ssm.put_parameter", f"write {name}", **secret)
 
-        exists = self._exists("ssm.get_parameter", name, Name=name)
+        exists = self._find("ssm.get_parameter", name, Name=name)
         return [] if exists else [Change(f"make a TLS key, as the secure parameter {name}", make)]
 
     def _write_settings(self) -> None:
         bucket = SharedBlobStore(self._bucket.url).objects
-        bucket.write(SETTINGS, msgspec.json.format(msgspec.json.encode(self.deployment)))
+        bucket.write(SETTINGS_KEY, msgspec.json.format(msgspec.json.encode(self.deployment)))
 
-    def _key_of(self, bucket: str) -> str:
+    def _bucket_key(self, bucket: str) -> str:
         """Return the customer's KMS key with which a bucket encrypts, if it has one and says so."""
-        with suppress(AwsError), explained(""):
+        with best_effort(f"read the encryption settings of s3://{bucket}"):
             answer = self._aws.client("s3", is_optional=True).get_bucket_encryption(Bucket=bucket)
             for rule in answer["ServerSideEncryptionConfiguration"]["Rules"]:
                 key = rule.get("ApplyServerSideEncryptionByDefault", {}).get("KMSMasterKeyID", "")
@@ -294,7 +340,8 @@ class Setup:
             raise UsageError(f"the key {key} is disabled")
         return str(found["Arn"])
 
-    def _exists(self, action: str, name: str, /, **params: Any) -> Any:
+    def _find(self, action: str, name: str, /, **params: Any) -> Any:
+        """Return AWS's answer about a resource, or None if the resource does not exist."""
         with suppress(AwsNotFoundError):
             return self._call(action, f"look for {name}", **params)
         return None
@@ -303,13 +350,12 @@ class Setup:
         return self._aws.call(action, what, **params)
 
 
-def _network(text: str) -> str:
+def _parse_network(text: str) -> str:
     try:
         network = ipaddress.IPv4Network(text, strict=False)
     except ValueError:
-        raise UsageError(
-            f"{text!r} is not a network", "write one such as `203.0.113.0/24`"
-        ) from None
-    if network.prefixlen < WIDEST_NETWORK:
+        remedy = "write one such as `203.0.113.0/24`"
+        raise UsageError(f"{text!r} is not a network", remedy) from None
+    if network.prefixlen < MIN_PREFIX_BITS:
         raise RefusedError(f"{network} is much of the world", "name your own network")
     return str(network)

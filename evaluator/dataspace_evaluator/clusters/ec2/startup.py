@@ -1,4 +1,4 @@
-"""The script with which a machine starts. Many can read it, so it holds no secret."""
+"""The script with which a machine starts. Many can read user data, so it holds no secret."""
 
 import shlex
 import sys
@@ -7,15 +7,15 @@ from msgspec import Struct, json
 
 from ...storage.s3.bucket import Bucket
 from .. import software
-from .deployment import SOFTWARE, Deployment
+from .deployment import SOFTWARE_PREFIX, Deployment
 
-MAX_SIZE = 16 << 10
+MAX_SCRIPT_BYTES = 16 << 10
 
 _SCRIPT = """#!/bin/bash
 # However this ends, so does the machine: it was launched to be terminated when it shuts down.
 trap poweroff EXIT
 set -eu
-export AWS_REGION={region} AWS_DEFAULT_REGION={region} DATASPACE_ORDERS={orders}
+export AWS_REGION={region} AWS_DEFAULT_REGION={region} DATASPACE_BOOT_SETTINGS={settings}
 mkdir -p "${{DATASPACE_HOME:=/var/lib/dataspace}}"
 cd "$DATASPACE_HOME"
 timeout {seconds} bash -eu <<'INSTALL'
@@ -44,31 +44,39 @@ PYTHONPATH="$PWD/software" venv/bin/python -m dataspace_evaluator.clusters.ec2.i
 """
 
 
-class Orders(Struct, frozen=True):
+class BootSettings(Struct, frozen=True):
+    """What the script passes to the program in `instance`."""
+
     repository: str
     scheduler: str
-    """The id of its machine. Empty for that machine itself."""
+    """The id of the scheduler's machine. It is empty on that machine itself."""
     idle_seconds: float
     boot_seconds: float
 
 
 def upload_software(bucket: Bucket) -> None:
-    if bucket.size(name := f"{SOFTWARE}{software.digest()}.zip") is None:
-        bucket.write(name, software.archive())
+    """Put this package in the bucket for machines to fetch, unless it is there already."""
+    if bucket.size(_software_key()) is None:
+        bucket.write(_software_key(), software.archive())
 
 
-def script_for(bucket: Bucket, deployment: Deployment, scheduler: str) -> str:
-    orders = Orders(bucket.url, scheduler, deployment.idle_seconds, deployment.boot_seconds)
+def startup_script(bucket: Bucket, deployment: Deployment, scheduler: str) -> str:
+    """Return the script for a worker of this scheduler, or for a scheduler if that is empty."""
+    settings = BootSettings(bucket.url, scheduler, deployment.idle_seconds, deployment.boot_seconds)
     script = _SCRIPT.format(
         region=shlex.quote(deployment.region),
-        orders=shlex.quote(json.encode(orders).decode()),
+        settings=shlex.quote(json.encode(settings).decode()),
         seconds=int(deployment.boot_seconds) + 1,
         python=f"python3.{sys.version_info.minor}",
         needs_docker="true" if scheduler else "false",
         requirements=shlex.join(software.requirements()),
         bucket=shlex.quote(bucket.name),
-        key=shlex.quote(f"{bucket.prefix}{SOFTWARE}{software.digest()}.zip"),
+        key=shlex.quote(bucket.prefix + _software_key()),
         digest=software.digest(),
     )
-    assert len(script.encode()) < MAX_SIZE
+    assert len(script.encode()) < MAX_SCRIPT_BYTES
     return script
+
+
+def _software_key() -> str:
+    return f"{SOFTWARE_PREFIX}{software.digest()}.zip"

@@ -7,18 +7,21 @@ import pytest
 
 from dataspace_evaluator.clusters.ec2 import launcher
 from dataspace_evaluator.clusters.ec2.deployment import Deployment
-from dataspace_evaluator.clusters.ec2.instance_selection import Room
+from dataspace_evaluator.clusters.ec2.instance_selection import WorkerCapacity
 from dataspace_evaluator.clusters.ec2.inventory import Inventory
-from dataspace_evaluator.clusters.ec2.launch_errors import Refusal, chief
+from dataspace_evaluator.clusters.ec2.launch_errors import LaunchFailure, main_failure
 from dataspace_evaluator.clusters.ec2.machines import Machine
-from dataspace_evaluator.clusters.ec2.pricing import GiB, Offer, Offers, disk_speed
+from dataspace_evaluator.clusters.ec2.pricing import GiB, InstanceType, PriceList, disk_speed
 from dataspace_evaluator.clusters.protocol import Demand
 from dataspace_evaluator.core.errors import UnavailableError
 from dataspace_evaluator.model.execs import Resources
 
 SIZES = {"large": 2, "xlarge": 4, "2xlarge": 8, "4xlarge": 16, "8xlarge": 32, "16xlarge": 64}
-OFFERS = Offers(
-    {f"m5.{s}": Offer(f"m5.{s}", n, 4 * n * GiB, n / 20, n / 50, True) for s, n in SIZES.items()}
+PRICES = PriceList(
+    {
+        f"m5.{s}": InstanceType(f"m5.{s}", n, 4 * n * GiB, n / 20, n / 50, True)
+        for s, n in SIZES.items()
+    }
 )
 
 
@@ -29,28 +32,44 @@ class Account:
         self.now, self.fleets, self.said, self.started = 1.0, 0, [], []
         self._left, self._ready_at, self._ids = {False: on_demand, True: spot}, ready_at, count()
         monkeypatch.setattr(launcher, "time", SimpleNamespace(monotonic=lambda: self.now))
-        roster = Inventory(OFFERS, 0)
-        self._supply = launcher.Launcher(self, roster, Deployment(), OFFERS, self.said.append)
+        inventory = Inventory(PRICES, 0)
+        self._launcher = launcher.Launcher(self, inventory, Deployment(), PRICES, self.said.append)
 
-    def launch(self, order, scheduler):
+    def launch(self, request, scheduler):
         self.fleets += 1
         if self.now < self._ready_at:
-            return [], Refusal("InvalidParameterValue", "Invalid IAM Instance Profile ARN")
-        offer = min(order.offers, key=lambda offer: offer.cpus)
-        number = min(order.number, self._left[order.is_spot] // offer.cpus)
-        self._left[order.is_spot] -= number * offer.cpus
+            return [], LaunchFailure("InvalidParameterValue", "Invalid IAM Instance Profile ARN")
+        smallest = min(request.instance_types, key=lambda each: each.cpus)
+        number = min(request.number, self._left[request.is_spot] // smallest.cpus)
+        self._left[request.is_spot] -= number * smallest.cpus
         ids = (str(next(self._ids)) for _ in range(number))
-        started = [Machine(i, offer.name, order.is_spot, 0, order.disk, "", "s") for i in ids]
+        started = [
+            Machine(
+                id=id,
+                type=smallest.name,
+                is_spot=request.is_spot,
+                launched=0,
+                disk=request.disk,
+                software="",
+                scheduler="s",
+            )
+            for id in ids
+        ]
         self.started += started
-        return started, Refusal("VcpuLimitExceeded", "over") if number < order.number else None
+        return started, LaunchFailure(
+            "VcpuLimitExceeded", "over"
+        ) if number < request.number else None
 
     def run(self, cpus, number, seconds):
-        wants = [Demand("container", Resources(cpus, GiB), number, None)]
+        demands = [Demand("container", Resources(cpus, GiB), number, None)]
         while self.now < seconds:
-            rooms = [Room(OFFERS.by_name[m.type].capacity(m.disk), m.is_spot) for m in self.started]
-            for order in self._supply.worker_orders(wants, [], rooms):
-                self._supply.launch(order, "s")
-            self._supply.mind_stall(is_stuck=not self.started)
+            workers = [
+                WorkerCapacity(PRICES.by_name[m.type].capacity(m.disk), m.is_spot)
+                for m in self.started
+            ]
+            for request in self._launcher.plan_workers(demands, [], workers):
+                self._launcher.launch(request, "s")
+            self._launcher.check_stall(is_stalled=not self.started)
             self.now += 0.5
 
 
@@ -84,16 +103,18 @@ def test_a_profile_that_ec2_does_not_know_yet_costs_seconds(monkeypatch):
         ("InsufficientVolumeCapacity ServiceUnavailable", "capacity"),
         ("NeverHeardOf InsufficientInstanceCapacity", "capacity"),
         ("Unsupported VcpuLimitExceeded", "quota"),
-        ("Unsupported InvalidParameterCombination", "lasting"),
+        ("Unsupported InvalidParameterCombination", "permanent"),
         ("Unsupported", "not offered"),
     ],
 )
 def test_a_fleet_is_given_up_only_if_no_pool_could_do_better(codes, reason):
-    assert chief([Refusal(code, "") for code in codes.split()]).reason == reason
+    assert main_failure([LaunchFailure(code, "") for code in codes.split()]).reason == reason
 
 
 def test_a_disks_speed_grows_with_the_cores_and_is_paid_for():
     speeds = [disk_speed(cpus) for cpus in (2, 4, 16, 64, 192)]
     assert speeds == [(125, 3000), (125, 3000), (500, 4000), (1000, 16000), (1000, 16000)]
-    extras = [OFFERS.by_name[name].rate(0) - OFFERS.by_name[name].price for name in OFFERS.by_name]
+    extras = [
+        PRICES.by_name[name].hourly_cost(0) - PRICES.by_name[name].price for name in PRICES.by_name
+    ]
     assert (extras[0], round(extras[-1], 2)) == (0, 0.17)
