@@ -13,7 +13,7 @@ from dataspace_bundler.modules import registry
 from dataspace_bundler.modules.protocol import Language
 from dataspace_evaluator.core.diagnostics import SourceText, Span
 from dataspace_evaluator.language.types.checker import check
-from dataspace_web.markup import code
+from dataspace_web.markup import highlight_code
 from support import write
 
 TOTAL = "# sum\n40\n./two.rf\n"
@@ -80,8 +80,8 @@ def test_errors_suggest_a_new_kind(cli):
 
 
 def test_a_new_kind_chooses_its_highlighting():
-    assert "# sum</span>" in code(TOTAL, "total.sum")
-    assert "# sum</span>" not in code(TOTAL, "total.rf")
+    assert "# sum</span>" in highlight_code(TOTAL, "total.sum")
+    assert "# sum</span>" not in highlight_code(TOTAL, "total.rf")
 
 
 def test_a_suffix_is_recognized_without_importing_its_kind():

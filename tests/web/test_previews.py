@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from dataspace_evaluator.model import listings
 from dataspace_web import previews
 from dataspace_web.app import create_app
-from dataspace_web.previews import WINDOW, children, window
+from dataspace_web.previews import WINDOW_BYTES, list_directory, read_window
 
 LINE = b"Query= contig_17  Length=1204  Score = 98.6 bits (244), Expect = 2e-21\n"
 
@@ -35,8 +35,8 @@ class Endless(io.RawIOBase):
 @pytest.mark.parametrize("offset", [0, 12345, 5 << 30])
 @pytest.mark.parametrize("pattern", [LINE, b"ACGT", b"\0\1"])
 def test_a_window_reads_little_of_a_huge_file(pattern, offset):
-    found = window(stream := Endless(pattern), offset)
-    assert stream.count < 2 * WINDOW
+    found = read_window(stream := Endless(pattern), offset)
+    assert stream.count < 2 * WINDOW_BYTES
     assert found.has_more
     assert found.start == offset
     assert pattern != LINE or set(found.text.splitlines(True)[1:]) == {LINE.decode()}
@@ -49,7 +49,7 @@ def test_a_window_reads_little_of_a_huge_file(pattern, offset):
 def test_successive_windows_show_all_of_a_text_once(text, is_gzipped):
     data, pieces = gzip.compress(text.encode()) if is_gzipped else text.encode(), []
     while not pieces or pieces[-1].has_more:
-        pieces.append(window(io.BytesIO(data), pieces[-1].end if pieces else 0, 64))
+        pieces.append(read_window(io.BytesIO(data), pieces[-1].end if pieces else 0, 64))
     assert "".join(piece.text for piece in pieces) == text
 
 
@@ -69,9 +69,9 @@ def test_pages_of_a_dir_list_each_child_once(paths, draw):
     )
     seen, start = [], b""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(previews, "PAGE", 2)
+        patch.setattr(previews, "PAGE_SIZE", 2)
         while start is not None:
-            entries, start = children(listing, b"", start)
+            entries, start = list_directory(listing, b"", start)
             seen += [entry.path.decode() for entry in entries]
     wanted = {
         p.partition("/")[0] + "/" * ("/" in p or m != listings.FILE) for p, m in marks.items()

@@ -1,1 +1,1 @@
-"""The server's pages and HTTP API. It is started by name, and never imported."""
+"""The server's pages and HTTP API. gunicorn loads this package, and no other one imports it."""

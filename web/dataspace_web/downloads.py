@@ -1,4 +1,4 @@
-"""Sending stored bytes, whole or by range, so that they can never run as a page of ours."""
+"""Sends stored bytes, whole or by range, in a way that never lets them run as one of our pages."""
 
 import errno
 import logging
@@ -10,9 +10,11 @@ from werkzeug.wsgi import FileWrapper
 
 from dataspace_evaluator.core.errors import DataspaceError
 
-from .previews import media_type
+from .previews import image_media_type
 
-_CHUNK = 256 << 10
+log = logging.getLogger(__name__)
+
+_CHUNK_BYTES = 256 << 10
 
 
 class _Body(FileWrapper):
@@ -22,20 +24,26 @@ class _Body(FileWrapper):
         try:
             return super().__next__()
         except DataspaceError as error:
-            logging.getLogger(__name__).error("a download was cut short: %s", error)
+            log.error("a download was cut short: %s", error)
             raise ConnectionResetError(errno.ECONNRESET, "the download was cut short") from error
 
 
 def download(stream: BinaryIO, etag: str, name: str) -> Response:
-    """An image is shown, and anything else is saved."""
-    kind, size = media_type(stream.read(1024)), stream.seek(0, os.SEEK_END)
+    """Return a response that closes the stream. A browser shows an image, and saves all else."""
+    image_type = image_media_type(stream.read(1024))
+    size = stream.seek(0, os.SEEK_END)
     stream.seek(0)
     name = "".join(c if c.isprintable() else "_" for c in name)
     response = send_file(
-        stream, kind or "application/octet-stream", not kind, name, conditional=False, etag=etag
+        stream,
+        mimetype=image_type or "application/octet-stream",
+        as_attachment=not image_type,
+        download_name=name,
+        conditional=False,
+        etag=etag,
     )
-    # gunicorn's own wrapper cannot seek, and its `sendfile` would pass by a stream's check.
-    response.response = _Body(stream, _CHUNK)
+    # gunicorn's own wrapper cannot seek, and its `sendfile` would skip the stream's checksums.
+    response.response = _Body(stream, _CHUNK_BYTES)
     response.content_length = size
     response.headers["Content-Security-Policy"] = (
         "sandbox; default-src 'none'; style-src 'unsafe-inline'"

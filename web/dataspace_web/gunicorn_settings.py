@@ -1,4 +1,4 @@
-"""gunicorn reads these by name."""
+"""The settings and hooks of gunicorn, which reads them by name."""
 
 import logging
 from contextlib import ExitStack
@@ -26,6 +26,9 @@ def on_starting(server: Any) -> None:
 
 
 def pre_request(_: object, request: Any) -> None:
-    """One worker can accept a whole burst of connections. Made anew, they go to an idle one."""
+    """Close a much-used connection, so that the client's next one can go to an idle worker.
+
+    Otherwise one worker that accepted a whole burst of connections would keep them all.
+    """
     if request.req_number >= REQUESTS_PER_CONNECTION:
         request.force_close()

@@ -1,26 +1,27 @@
-"""For load balancers and for Prometheus."""
+"""The routes that load balancers and Prometheus call."""
 
 from typing import get_args
 
-from flask import Blueprint, Response, current_app
+from flask import Blueprint, Response
 
 from dataspace.jobs.model import JobState
 from dataspace.server.context import ANONYMOUS, RequestContext
 
-from .auth import context
+from .request_state import context, service
 
 routes = Blueprint("health", __name__)
 
 
 @routes.get("/healthz")
 def healthz() -> dict[str, str]:
-    RequestContext(current_app.extensions["dataspace"], ANONYMOUS).catalog.revision()
+    """Succeed if the catalog's database answers."""
+    RequestContext(service(), ANONYMOUS).catalog.revision()
     return {"status": "ok"}
 
 
 @routes.get("/metrics")
 def metrics() -> Response:
-    """Of the names and jobs that the token can see."""
+    """Count the names and jobs that the caller can see, in Prometheus's text format."""
     jobs = context().jobs.count_by_state()
     lines = [
         "# TYPE dataspace_names gauge",

@@ -1,4 +1,4 @@
-"""Users' docs and sources as HTML in which they can run nothing and load nothing."""
+"""Renders users' docs and sources as HTML, in which they can run nothing and load nothing."""
 
 from typing import ClassVar
 
@@ -14,8 +14,9 @@ from dataspace_bundler.modules.registry import frozen_language
 from dataspace_evaluator.core.diagnostics import printable
 from dataspace_evaluator.language.syntax.lexer import KEYWORDS
 
-MAX_MARKED_UP = 256 << 10
-"""Anything longer is shown as it is."""
+MAX_HIGHLIGHTED_LENGTH = 256 << 10
+MAX_MARKDOWN_LENGTH = 32 << 10
+"""Text that is longer than its limit is shown as it is."""
 
 _MARKDOWN = (
     MarkdownIt("commonmark", {"html": False})
@@ -28,6 +29,8 @@ _TYPES = "int float string bool file dir".split()
 
 
 class _Lexer(RegexLexer):
+    """Highlights Dataspace's own language."""
+
     tokens: ClassVar = {
         "root": [
             (r"//[^\n]*", Comment),
@@ -49,15 +52,16 @@ class _Lexer(RegexLexer):
     }
 
 
-def prose(text: str) -> Markup:
-    if len(text) > MAX_MARKED_UP // 8:
+def render_markdown(text: str) -> Markup:
+    """Return the HTML of a doc comment, with no raw HTML, image or heading."""
+    if len(text) > MAX_MARKDOWN_LENGTH:
         return Markup("<pre>%s</pre>") % printable(text)
     return Markup(_MARKDOWN.render(printable(text)))
 
 
-def code(text: str, path: str = "") -> Markup:
+def highlight_code(text: str, path: str = "") -> Markup:
     """Return a line of highlighted HTML for each line. `path` tells a module's language."""
-    if len(text) > MAX_MARKED_UP:
+    if len(text) > MAX_HIGHLIGHTED_LENGTH:
         return escape(printable(text))
     options = {"stripnl": False, "ensurenl": False}
     name = frozen_language(path).pygments_lexer
@@ -65,6 +69,6 @@ def code(text: str, path: str = "") -> Markup:
     return Markup(highlight(printable(text), lexer, _FORMATTER).removesuffix("\n"))
 
 
-def line(text: str) -> Markup:
-    """For a summary or a message, where only `code` is marked."""
+def render_inline(text: str) -> Markup:
+    """Return the HTML of a summary or a message, in which only backticks are markup."""
     return Markup(_INLINE.renderInline(printable(text[:1000])))

@@ -19,10 +19,11 @@ class _Api(Api):  # type: ignore[misc]
     DEFAULT_ERROR_RESPONSE_NAME = None
 
     def _register_error_handlers(self) -> None:
-        """The application's own gives every error one shape."""
+        """Do nothing, since the application's own handler gives every error one shape."""
 
 
 def install(app: Flask) -> None:
+    """Add the API's routes to the application, with `/openapi.json` to describe them."""
     app.config.update(
         API_TITLE="Dataspace",
         API_VERSION=__version__,

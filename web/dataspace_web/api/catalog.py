@@ -1,4 +1,4 @@
-"""Names, versions, tags and pins."""
+"""Find, publish, tag and pin the versions of datasets."""
 
 from types import NoneType
 
@@ -43,7 +43,7 @@ from dataspace_evaluator.core.errors import UsageError
 from dataspace_evaluator.language.types.model import ModuleType
 from dataspace_evaluator.language.types.modules import Interface
 
-from ..auth import context
+from ..request_state import context
 from .routing import Paging, Routes, page_from, page_of
 from .schemas import Text, digest_field
 
@@ -56,11 +56,10 @@ class NamesQuery(Paging):
 
 @routes.add("GET /names", Page[VersionInfo], query=NamesQuery)
 def names(prefix: str, cursor: str, limit: int) -> Page[VersionInfo]:
-    """The newest version of each name"""
+    """List the newest version of each name."""
     found = context().catalog.newest(parse_prefix(prefix), cursor, limit + 1)
-    return Page(
-        list(map(VersionInfo.of, found[:limit])), found[limit - 1].name if found[limit:] else None
-    )
+    next_cursor = found[limit - 1].name if len(found) > limit else None
+    return Page(list(map(VersionInfo.of, found[:limit])), next_cursor)
 
 
 class SearchQuery(Paging):
@@ -69,14 +68,17 @@ class SearchQuery(Paging):
 
 @routes.add("GET /search", Page[VersionInfo], query=SearchQuery)
 def search(q: str, cursor: str, limit: int) -> Page[VersionInfo]:
-    """The names whose newest version has every word in its name, members, types or docs"""
+    """Search for names.
+
+    A name matches if its newest version has every word of `q` in its name, members, types or docs.
+    """
     find = context().catalog.search
     return page_from(lambda *window: list(map(VersionInfo.of, find(q, *window))), cursor, limit)
 
 
 @routes.add("GET /names/<path:ref>", Described)
 def resolve(ref: str) -> Described:
-    """The version that a ref means now, with its interface"""
+    """Get the version that a ref means now, with its interface."""
     version, interface = context().catalog.describe(parse_ref(ref))
     documentation = Documentation.of(msgspec.convert(interface, Interface))
     info = msgspec.structs.asdict(VersionInfo.of(version))
@@ -85,14 +87,17 @@ def resolve(ref: str) -> Described:
 
 @routes.add("POST /names/<path:ref>", Published, body=PublishBody)
 def publish(body: PublishBody, ref: str) -> Published:
-    """Publish a bundle whose blobs have been uploaded"""
+    """Publish a bundle whose blobs have been uploaded."""
     found = publish_upload(context(), _submission(ref, body), body.through)
     return Published(VersionInfo.of(found.version), found.is_new, found.notes)
 
 
 @routes.add("POST /candidates/<path:ref>", Job, body=CandidateBody)
 def evaluate(body: CandidateBody, ref: str) -> Job:
-    """Start a job that evaluates a bundle's checks and members, to publish it with afterwards"""
+    """Evaluate a bundle before publishing it.
+
+    This starts a job that evaluates the bundle's checks and members. Publish with that job's id.
+    """
     submission = checked_submission(context(), _submission(ref, body), body.through)
     return candidates.submit(
         context(), submission, body.members, cached_only=body.cached_only, is_probe=body.is_probe
@@ -109,7 +114,7 @@ def _submission(ref: str, body: BundleBody) -> Submission:
 
 @routes.add("GET /versions/<path:name>", Page[VersionInfo], query=Paging)
 def versions(name: str, cursor: str, limit: int) -> Page[VersionInfo]:
-    """A name's versions, oldest first"""
+    """List a name's versions, oldest first."""
     return page_of(
         list(map(VersionInfo.of, context().catalog.versions(parse_ref(name).name))), cursor, limit
     )
@@ -117,13 +122,13 @@ def versions(name: str, cursor: str, limit: int) -> Page[VersionInfo]:
 
 @routes.add("GET /history/<path:name>", Page[Event], query=Paging)
 def history(name: str, cursor: str, limit: int) -> Page[Event]:
-    """What has happened to a name, oldest first"""
+    """List the changes to a name, oldest first."""
     return page_of(context().catalog.history(parse_ref(name).name), cursor, limit)
 
 
 @routes.add("GET /tags/<path:ref>", dict[str, str])
 def tags(ref: str) -> dict[str, str]:
-    """The version that each of a name's tags stands for"""
+    """Get the version that each of a name's tags points to."""
     return context().catalog.tags(parse_ref(ref).name)
 
 
@@ -133,7 +138,7 @@ class TagQuery(Schema):
 
 @routes.add("PUT /tags/<path:ref>", VersionInfo, body=TagBody)
 def move_tag(body: TagBody, ref: str) -> VersionInfo:
-    """Move a tag to a version, or undo its last move"""
+    """Move a tag to a version, or undo its last move."""
     catalog = context().catalog
     parsed = parse_ref(ref)
     tag = parse_tag(body.tag)
@@ -144,31 +149,31 @@ def move_tag(body: TagBody, ref: str) -> VersionInfo:
 
 @routes.add("DELETE /tags/<path:ref>", NoneType, query=TagQuery)
 def untag(ref: str, tag: str) -> None:
-    """Delete a tag"""
+    """Delete a tag."""
     context().catalog.untag(parse_ref(ref).name, parse_tag(tag))
 
 
 @routes.add("PUT /deprecations/<path:ref>", VersionInfo, body=ReasonBody)
 def deprecate(body: ReasonBody, ref: str) -> VersionInfo:
-    """Mark a version as wrong"""
+    """Deprecate a version, so that its readers are warned."""
     return VersionInfo.of(context().catalog.deprecate(parse_ref(ref), body.reason))
 
 
 @routes.add("DELETE /deprecations/<path:ref>", VersionInfo)
 def reinstate(ref: str) -> VersionInfo:
-    """Take that mark off"""
+    """Undo a version's deprecation."""
     return VersionInfo.of(context().catalog.deprecate(parse_ref(ref), None))
 
 
 @routes.add("PUT /retirements/<path:ref>", VersionInfo, body=ReasonBody)
 def retire(body: ReasonBody, ref: str) -> VersionInfo:
-    """Stop serving a version that nothing uses"""
+    """Retire a version that nothing uses, so that it is no longer served."""
     return VersionInfo.of(context().catalog.retire(parse_ref(ref), body.reason))
 
 
 @routes.add("GET /lineage/<path:ref>", Lineage)
 def lineage(ref: str) -> Lineage:
-    """The imports that lead from a version, and those that lead to it"""
+    """Get a version's lineage: what it is built from, and what is built from it."""
     version = context().catalog.resolve(parse_ref(ref))
     return Lineage(str(version), *context().catalog.lineage(version.ref))
 
@@ -179,16 +184,17 @@ class PinsQuery(Paging):
 
 @routes.add("GET /pins", Page[Pin], query=PinsQuery)
 def pins(name: str, cursor: str, limit: int) -> Page[Pin]:
-    """Which lock files pin which versions"""
+    """List the versions that lock files pin."""
     return page_of(context().catalog.pins(name and parse_ref(name).name), cursor, limit)
 
 
 @routes.add("PUT /pins", NoneType, body=PinsBody)
 def set_pins(body: PinsBody) -> None:
-    """Replace the pins of one lock file"""
+    """Replace the pins of one lock file."""
 
     def version_of(pin: PinBody) -> Version:
-        if (ref := parse_ref(pin.version)).major is None or ref.minor is None:
+        ref = parse_ref(pin.version)
+        if ref.major is None or ref.minor is None:
             raise UsageError(f"`{ref}` is not one version", "write NAME@MAJOR.MINOR")
         return Version(ref.name, ref.major, ref.minor, pin.bundle)
 
@@ -203,26 +209,34 @@ class ResultsQuery(Paging):
 
 @routes.add("GET /results/<path:ref>", Page[Result], query=ResultsQuery)
 def results(ref: str, params: Digest | None, cursor: str, limit: int) -> Page[Result]:
-    """The records of what a version has served, for its default params and for the caller's"""
-    catalog, parsed = context().catalog, parse_ref(ref)
+    """List the results that a version has served.
+
+    The list has the results for its default params, and for params that the caller has supplied.
+    """
+    catalog = context().catalog
+    parsed = parse_ref(ref)
     version = catalog.resolve(parsed) if parsed.minor is None else parsed
-    if context().principal.is_anonymous:  # Such callers cannot be told apart.
+    if context().principal.is_anonymous:  # Anonymous callers cannot be told apart.
         params = params or NO_PARAMS
     found = catalog.results_after(str(version), params, cursor, limit + 1)
-    # What came of a caller's files is of no use to a pin, which is what asks for all the results.
-    # Where an importer took the params from is the importer's secret.
+    # Only a pin asks for all results, and it has no use for those made from a caller's files.
+    # `text_sources` is left out, since it would reveal where an importer took its params from.
     shown = [
         msgspec.structs.replace(result, text_sources=None)
         for result in found[:limit]
         if params or not result.inputs
     ]
-    return Page(shown, found[limit - 1].part if found[limit:] else None)
+    return Page(shown, found[limit - 1].part if len(found) > limit else None)
 
 
 @routes.add("POST /executions/<path:ref>", Executions, body=ExecutionsBody)
 def executions(body: ExecutionsBody, ref: str) -> Executions:
-    """The digests of what these execs gave to a version, for a client that evaluates it"""
-    catalog, parsed = context().catalog, parse_ref(ref)
+    """Get the output digests that a version has recorded for these execs.
+
+    This is for a client that evaluates the version itself.
+    """
+    catalog = context().catalog
+    parsed = parse_ref(ref)
     version = catalog.resolve(parsed) if parsed.minor is None else parsed
     found = catalog.executions(str(version), body.bundle, body.ids)
     # The params that an exec first ran for may be someone else's.
@@ -231,7 +245,10 @@ def executions(body: ExecutionsBody, ref: str) -> Executions:
 
 @routes.add("POST /results/<path:ref>", Supplied, body=SupplyBody)
 def supply(body: SupplyBody, ref: str) -> Supplied:
-    """Show that the caller has these params, by what they are the digest of, to see the results"""
+    """Supply params, in order to see their results.
+
+    The caller proves that it has the params by sending the encoding that their digest is of.
+    """
     version = context().catalog.resolve(parse_ref(ref))
     return Supplied(
         jobs.supply_params(context(), str(version), body.params, body.encoded, body.through)

@@ -1,4 +1,4 @@
-"""What every route is made with. marshmallow reads requests, and answers are msgspec structs."""
+"""The plumbing of routes: marshmallow reads each request, and msgspec writes each answer."""
 
 from collections.abc import Callable, Sequence
 from functools import partial, wraps
@@ -20,15 +20,16 @@ from .schemas import Text, body_schema, schema_of
 Item = TypeVar("Item")
 View = Callable[..., Any]
 
-MAX_PAGE = 1000
+MAX_PAGE_SIZE = 1000
 
 
 class Paging(Schema):
     cursor = Text(load_default="")
-    limit = fields.Integer(load_default=100, validate=validate.Range(1, MAX_PAGE))
+    limit = fields.Integer(load_default=100, validate=validate.Range(1, MAX_PAGE_SIZE))
 
 
 def offset_of(cursor: str) -> int:
+    """Return the offset that a cursor from `page_from` stands for."""
     if cursor and not (cursor.isascii() and cursor.isdecimal() and len(cursor) < 10):
         raise UsageError("`cursor` is not one that this list gave")
     return int(cursor or 0)
@@ -37,16 +38,19 @@ def offset_of(cursor: str) -> int:
 def page_from(
     find: Callable[[int, int], Sequence[Item]], cursor: str, limit: int
 ) -> api_types.Page[Item]:
-    """`find` takes an offset and a limit."""
-    found = find(start := offset_of(cursor), limit + 1)
+    """Return one page of a list that `find` reads, given an offset and a limit."""
+    start = offset_of(cursor)
+    found = find(start, limit + 1)
     return api_types.Page(list(found[:limit]), str(start + limit) if len(found) > limit else None)
 
 
 def page_of(items: Sequence[Item], cursor: str, limit: int) -> api_types.Page[Item]:
+    """Return one page of a list that is already in memory."""
     return page_from(lambda start, count: items[start : start + count], cursor, limit)
 
 
 def whole_body(request: Request) -> bytes:
+    """Return the request's body. Raise if it is over the limit, even if it came in chunks."""
     data = request.get_data()
     if request.content_length is None:
         # Werkzeug cuts a chunked body off at the limit, and objects only to a further read.
@@ -55,6 +59,8 @@ def whole_body(request: Request) -> bytes:
 
 
 class _Parser(FlaskParser):
+    """Reads JSON as the client writes it, and reports a bad request as a `UsageError`."""
+
     def _raw_load_json(self, req: Request) -> Any:
         try:
             return api_types.loads(whole_body(req) or b"{}", dict[str, Any])
@@ -72,7 +78,10 @@ class _Parser(FlaskParser):
 
 
 class Routes:
-    """A flask-smorest blueprint, with one decorator for all that is said of a route."""
+    """A flask-smorest blueprint, with one decorator that registers and documents a route.
+
+    A view's docstring is published in the OpenAPI document, so write it for users of the API.
+    """
 
     def __init__(self, name: str, about: str) -> None:
         self.blueprint = flask_smorest.Blueprint(name, __name__, description=about)
@@ -92,27 +101,28 @@ class Routes:
         becomes the view's first argument. The path's and the query's fields are keywords.
         """
         method, path = route.split()
-        responses = {"204" if answer is NoneType else "200": _documented("Success", answer)}
+        responses = {"204" if answer is NoneType else "200": _openapi_body("Success", answer)}
         documented = {
-            "responses": responses | {"default": _documented("Failure", api_types.Failure)}
+            "responses": responses | {"default": _openapi_body("Failure", api_types.Failure)}
         }
         if isinstance(body, str):
-            documented["requestBody"] = _documented("", body)
+            documented["requestBody"] = _openapi_body("", body)
 
         def register(function: View) -> View:
             @wraps(function)
             def view(*loaded_body: RequestBody, **given: Any) -> Response:
                 found = function(*loaded_body, **given)
-                if found is None or isinstance(found, Response):
-                    return found or Response(status=204)
+                if found is None:
+                    return Response(status=204)
+                if isinstance(found, Response):
+                    return found
                 return Response(api_types.dumps(found), mimetype="application/json")
 
             wrapped: View = self.blueprint.doc(**documented)(view)
             arguments = partial(self.blueprint.arguments, error_status_code=400)
             if query:
-                wrapped = arguments(query(unknown=EXCLUDE), location="query", as_kwargs=True)(
-                    wrapped
-                )
+                with_query = arguments(query(unknown=EXCLUDE), location="query", as_kwargs=True)
+                wrapped = with_query(wrapped)
             if isinstance(body, type):
                 wrapped = arguments(body_schema(body)(), location="json")(wrapped)
             self.blueprint.route(path, methods=[method])(wrapped)
@@ -121,7 +131,8 @@ class Routes:
         return register
 
 
-def _documented(description: str, type: Any) -> dict[str, Any]:
+def _openapi_body(description: str, type: Any) -> dict[str, Any]:
+    """Return OpenAPI's description of a body of this type, or of this media type."""
     if type is NoneType:
         return {"description": description}
     if isinstance(type, str):
@@ -136,5 +147,5 @@ def _documented(description: str, type: Any) -> dict[str, Any]:
 
 
 def query_of(schema: type[Schema]) -> dict[str, Any]:
-    """For a page, which takes what its twin does."""
+    """Return the parsed query string, for a page that takes the same one as an API route."""
     return dict(_Parser().parse(schema(), location="query"))

@@ -11,11 +11,9 @@ from marshmallow import Schema, ValidationError, fields, post_load, validate
 from dataspace.api_requests import VERBATIM, RequestBody
 from dataspace_evaluator.core.digests import Digest
 
-MAX_TEXT = 10_000
-
+MAX_TEXT_LENGTH = 10_000
 
 _UNSTORABLE = re.compile(r"[\0\ud800-\udfff]")
-
 
 COMPONENTS: dict[str, Any] = {}
 """The JSON Schema of each struct that a route mentions."""
@@ -24,8 +22,8 @@ COMPONENTS: dict[str, Any] = {}
 class Text(fields.String):
     """A string whose length and characters any database can hold."""
 
-    def __init__(self, most: int = MAX_TEXT, **options: Any) -> None:
-        super().__init__(validate=validate.Length(max=most), **options)
+    def __init__(self, max_length: int = MAX_TEXT_LENGTH, **options: Any) -> None:
+        super().__init__(validate=validate.Length(max=max_length), **options)
 
     def _deserialize(self, *args: Any, **kwargs: Any) -> str:
         return _UNSTORABLE.sub("\ufffd", super()._deserialize(*args, **kwargs))
@@ -80,6 +78,7 @@ class _Tuple(fields.List[Any]):
 
 
 def _presence(field: msgspec.structs.FieldInfo) -> dict[str, Any]:
+    """Return the options that make a marshmallow field required, or give it its default."""
     if field.required:
         return {"required": True}
     if field.default is msgspec.NODEFAULT:
@@ -108,7 +107,7 @@ def _field(annotation: Any, **options: Any) -> fields.Field[Any]:
     if type_ is str and VERBATIM in marks:
         return fields.String(**options)
     if type_ is str:
-        return Text(meta("max_length") or MAX_TEXT, **options)
+        return Text(meta("max_length") or MAX_TEXT_LENGTH, **options)
     if type_ is bool:
         return fields.Boolean(**options)
     if type_ is float:

@@ -1,4 +1,4 @@
-"""Asking for a value, watching its job, and browsing it."""
+"""The pages on which a user asks for a value, watches its job, and browses the result."""
 
 from typing import Any, BinaryIO, cast
 
@@ -24,11 +24,11 @@ from dataspace_evaluator.model.filenames import suffix_of
 from ..api import jobs as jobs_api
 from ..api.routing import Paging, query_of
 from ..api.views import ValueQuery
-from ..auth import context
-from ..values import steps_of, view_of
+from ..request_state import context
+from ..values import split_path, view_of
 from .names import render_tab
 
-_PAGE = 50
+_PAGE_SIZE = 50
 
 routes = Blueprint("evaluate", __name__)
 
@@ -36,27 +36,33 @@ routes = Blueprint("evaluate", __name__)
 @routes.get("/evaluate/<path:target>")
 def form(target: str) -> str:
     parsed = parse_name(target)
-    return _form(context().catalog.resolve(parsed.ref()).available(), parsed.member or "Main")
+    return _render_form(
+        context().catalog.resolve(parsed.ref()).available(), parsed.member or "Main"
+    )
 
 
 @routes.post("/evaluate/<path:target>")
 def submit(target: str) -> ResponseReturnValue:
     version = context().catalog.resolve(parse_name(target).ref()).available()
-    member, declared = (
-        request.form.get("member", ""),
-        context().catalog.interface(version.ref).params,
-    )
+    member = request.form.get("member", "")
+    declared = context().catalog.interface(version.ref).params
     try:
-        params = {name: value for name, param in declared.items() for value in _given(name, param)}
+        params = {
+            name: _param_from_form(name, param)
+            for name, param in declared.items()
+            if _is_filled_in(name, param)
+        }
         job = submit_job(context(), Target.of(version, member), params)
     except UsageError as error:
-        return _form(version, member, ErrorInfo.of(error)), 400
+        return _render_form(version, member, ErrorInfo.of(error)), 400
     return redirect(url_for(".job", id=job.id), 303)
 
 
 @routes.get("/jobs")
 def jobs() -> str:
-    return render_template("jobs.html", page=jobs_api.recent(query_of(Paging)["cursor"], _PAGE))
+    return render_template(
+        "jobs.html", page=jobs_api.recent(query_of(Paging)["cursor"], _PAGE_SIZE)
+    )
 
 
 @routes.get("/jobs/<id>")
@@ -80,15 +86,14 @@ def cancel(id: str) -> ResponseReturnValue:
 
 @routes.get("/values/<path:target>")
 def value(target: str) -> str:
-    query, parsed = query_of(ValueQuery), parse_name(target)
-    root, steps = root_of(context(), parsed, query["job"]), steps_of(query["at"])
-    view = root.part and view_of(
-        context(),
-        root.version.name,
-        descend(context(), root.part, steps),
-        query["offset"],
-        query["cursor"],
-    )
+    query = query_of(ValueQuery)
+    parsed = parse_name(target)
+    root = root_of(context(), parsed, query["job"])
+    steps = split_path(query["at"])
+    view = None
+    if root.part:
+        part = descend(context(), root.part, steps)
+        view = view_of(context(), root.version.name, part, query["offset"], query["cursor"])
     member = root.job.question.member if root.job else parsed.member or "Main"
     selection = "/".join([member, *(root.job.question.selectors if root.job else parsed.selectors)])
     return render_tab(
@@ -103,7 +108,7 @@ def value(target: str) -> str:
     )
 
 
-def _form(version: Version, member: str, problem: ErrorInfo | None = None) -> str:
+def _render_form(version: Version, member: str, problem: ErrorInfo | None = None) -> str:
     interface = context().catalog.interface(version.ref)
     members = {name: type for name, type in interface.exports.fields.items() if is_data(type)}
     inputs = {
@@ -116,31 +121,38 @@ def _form(version: Version, member: str, problem: ErrorInfo | None = None) -> st
 
 
 def _choices(param: Param) -> list[str]:
+    """Return the values to offer in a menu, if the param's type has only a few."""
     if isinstance(param.type, SumType) and not any(param.type.tags.values()):
         return list(param.type.tags)
     return ["true", "false"] if kind_of(param.type) == "bool" else []
 
 
-def _given(name: str, param: Param) -> list[Any]:
-    """Its value as JSON, or nothing if it was left empty."""
-    kind, text = kind_of(param.type), request.form.get(f"param.{name}", "")
+def _is_filled_in(name: str, param: Param) -> bool:
+    """Return whether the form gives a param a value. An empty field gives a required string one."""
+    kind = kind_of(param.type)
+    text = request.form.get(f"param.{name}", "")
+    if kind == "string":
+        return bool(text) or param.default is None
+    return bool(text.strip() or (kind == "file" and request.files.get(f"param.{name}")))
+
+
+def _param_from_form(name: str, param: Param) -> Any:
+    """Return a param's value as JSON data. A file that was uploaded is stored."""
+    kind = kind_of(param.type)
     if kind == "file" and (upload := request.files.get(f"param.{name}")):
         [digest] = blobs.receive(context(), [cast(BinaryIO, upload.stream)])
         suffix = suffix_of((upload.filename or "").encode(errors="replace"))
-        return [{"digest": with_algorithm(digest), "suffix": suffix}]
+        return {"digest": with_algorithm(digest), "suffix": suffix}
+    text = request.form.get(f"param.{name}", "")
     if kind == "string":
-        return [text] if text or param.default is None else []
-    if not (text := text.strip()):
-        return []
+        return text
+    text = text.strip()
     if kind in ("int", "float", "bool"):
-        return [
-            to_python(parse_flag(name, param, text), param.type, collect_into([]), for_json=True)
-        ]
+        return to_python(parse_flag(name, param, text), param.type, collect_into([]), for_json=True)
     if _choices(param):
-        return [{"tag": text}]
+        return {"tag": text}
     try:
-        return [api_types.loads(text.encode(), object)]
+        return api_types.loads(text.encode(), object)
     except (ValueError, OverflowError) as error:
-        raise UsageError(
-            f"`{name}` is not JSON: {error}", f"write a {param.type} as JSON"
-        ) from None
+        remedy = f"write a {param.type} as JSON"
+        raise UsageError(f"`{name}` is not JSON: {error}", remedy) from None
