@@ -159,6 +159,7 @@ class Region:
     def _process(self, instance, home, env):
         exported = shlex.split(re.search(r"^export (.*)", instance.script, re.MULTILINE)[1])
         env |= dict(word.split("=", 1) for word in exported) | {"PATH": os.environ["PATH"]}
+        env["PYTHONPATH"] = str(ROOT / "evaluator")  # Another checkout may be the installed one.
         impatient = (
             "from dataspace_evaluator.clusters.agent import messages\n"
             "messages.SILENCE_TIMEOUT_SECONDS = 12"
