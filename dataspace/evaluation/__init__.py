@@ -1,1 +1,1 @@
-"""Evaluating a module or a name, and recording what a version has served."""
+"""Evaluates a module or a published name, and records what a version has served."""

@@ -1,7 +1,7 @@
-"""Encoding as much of a value as is known, with a hole for each pending member or function.
+"""Encodes as much of a value as is known, with a hole for each pending member or function.
 
-Unlike plain data, this keeps all that a program could tell: which text is from outside, and ints
-of any size. It follows the static type, so hidden fields are left out.
+Unlike JSON, the encoding keeps all that a program could tell: which text is untrusted, and ints of
+any size. It follows the static type, so hidden fields are left out.
 """
 
 from collections.abc import Callable, Iterator
@@ -32,17 +32,21 @@ from dataspace_evaluator.language.types.model import (
 from dataspace_evaluator.model.artifacts import Artifact
 
 Path = tuple[Value, ...]
-"""Fields, indexes, keys and tags."""
+"""The fields, indexes, keys and tags that lead to a member of a value."""
 
 
 def is_data(type: Type) -> bool:
+    """Return whether a type has no function in it."""
     return not isinstance(type, FuncType) and all(map(is_data, parts_of(type)))
 
 
 def encode(
-    value: Value, type: Type, cite: Callable[[Artifact], Any], *, as_key: bool = False
+    value: Value, type: Type, encode_artifact: Callable[[Artifact], Any], *, as_key: bool = False
 ) -> Any:
-    """In a key, untrusted text that no script would quote is the same as any other text."""
+    """Return a value as data that MessagePack can hold.
+
+    With `as_key`, untrusted text that no script would quote is encoded like any other text.
+    """
 
     def each(value: Value, type: Type) -> Any:
         if isinstance(value, Pending) or isinstance(type, FuncType):
@@ -69,7 +73,7 @@ def encode(
             case "int":
                 return hex(value)
             case "file" | "dir" | "fileset":
-                return cite(value)
+                return encode_artifact(value)
         return value
 
     return each(value, type)
@@ -82,7 +86,7 @@ def decode(
     fill: Callable[[Path, Type], Value],
     path: Path = (),
 ) -> Value:
-    """`fill` gives the value of the hole at a path."""
+    """Return the value that `encode` gave `data` for. `fill` gives the value of each hole."""
     if data is None:
         return fill(path, type)
 
@@ -109,4 +113,5 @@ def decode(
 
 
 def _marked(pieces: list[bytes]) -> Iterator[bytes]:
+    """Mark every second piece of a string as untrusted, starting with the second."""
     return (UntrustedText(piece) if index % 2 else piece for index, piece in enumerate(pieces))

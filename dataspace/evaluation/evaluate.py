@@ -1,4 +1,4 @@
-"""Evaluating, planning and verifying what a target selects."""
+"""Evaluates, plans or verifies what a target selects."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
@@ -18,12 +18,12 @@ from dataspace_evaluator.engine.restarts import Restart, RestartReason, run_with
 from dataspace_evaluator.language.eval.casts import checked
 from dataspace_evaluator.language.eval.delayed import when
 from dataspace_evaluator.language.eval.forcing import complete, files_in
-from dataspace_evaluator.language.eval.interpreter import Interpreter, Serve
+from dataspace_evaluator.language.eval.interpreter import Defaults, Interpreter, Serve
 from dataspace_evaluator.language.eval.permissions import Permissions
 from dataspace_evaluator.language.eval.selectors import select
-from dataspace_evaluator.language.eval.values import Function, Site, Value
+from dataspace_evaluator.language.eval.values import Function, Origin, Site, Value
 from dataspace_evaluator.language.types.model import FuncType, RecordType, Type
-from dataspace_evaluator.language.types.modules import Module
+from dataspace_evaluator.language.types.modules import Loaded, Module
 
 from ..catalog.protocol import Result
 from ..runs.journal import Run, RunJournal
@@ -40,22 +40,24 @@ from .targets import Program
 
 
 class Request(Struct, frozen=True):
+    """What one run is asked to do."""
+
     command: Literal["run", "get", "plan", "verify"]
     program: Program
     params: Mapping[str, Value] = {}
     options: RunOptions = RunOptions()
     members: RecordType | None = None
-    """Several exports at once, in place of what the program's target selects."""
+    """The type of several exports to evaluate, in place of what the program's target selects."""
     permissions: Permissions | None = None
-    """Of the published versions in it. By default they depend on whose catalog is in use."""
+    """What the published versions in it may do. The default depends on whose catalog is in use."""
     is_unpublished: bool = False
-    """The program has the version that it is about to get, and its results are to go with it."""
+    """True if the program is about to be published, so that its results are to go with it."""
     arguments: Mapping[str, Value] | None = None
-    """If the target selects a function, what to call it with, in order."""
+    """The arguments, in order, with which to call the function that the target selects."""
     effect_log: EffectLog | None = None
-    """If it is a job, this has the effects that earlier attempts at the job began."""
+    """For a job, the effects that earlier attempts at the job began."""
     observe: Callable[[Value], None] | None = None
-    """This is given what the target selects, which may be pending, each time that it is built."""
+    """A function that gets what the target selects, perhaps pending, each time that it is built."""
 
 
 def permissions_here(stores: Stores, options: RunOptions, own_name: str = "") -> Permissions | None:
@@ -68,6 +70,8 @@ def permissions_here(stores: Stores, options: RunOptions, own_name: str = "") ->
 
 
 class Evaluation:
+    """One run of a request, with its journal and its view of published versions."""
+
     def __init__(self, stores: Stores, request: Request, progress: Progress) -> None:
         program = request.program
         self._stores = stores
@@ -96,7 +100,7 @@ class Evaluation:
             unpublished=program.name if request.is_unpublished else "",
         )
         self._journal = RunJournal(
-            stores.database, program.run(request.command, request.params, progress.counts)
+            stores.database, program.new_run(request.command, request.params, progress.counts)
         )
 
     @property
@@ -105,7 +109,7 @@ class Evaluation:
 
     @property
     def offered(self) -> list[Result]:
-        """What an unpublished program would serve."""
+        """The results that an unpublished program would serve."""
         return self._recorder.offered
 
     @property
@@ -120,7 +124,7 @@ class Evaluation:
 
     @property
     def is_final(self) -> bool:
-        """Whether a published name that has been evaluated is sure to give the same again."""
+        """True if the published name that was evaluated is sure to give the same value again."""
         return self._reader.is_final
 
     def evaluate(
@@ -128,16 +132,17 @@ class Evaluation:
         deliver: Callable[[Value, Type], None] = lambda *_: None,
         ask_server: Callable[[WantedPart], bool] | None = None,
     ) -> tuple[Value, Type]:
-        """The complete value. `deliver` is called again if it finds a file damaged.
+        """Evaluate the target completely, pass its value and type to `deliver`, and return them.
 
-        `ask_server` is called for each part that cannot be made here to fit what a server has
-        served. It returns whether the server has recorded the part.
+        `deliver` is called again if it finds a file damaged. `ask_server` is called for each part
+        that cannot be made here to agree with what a server has served. It returns whether the
+        server has recorded the part.
         """
         asked: list[WantedPart] = []
         reader, recorder = self._reader, self._recorder
         build = self._builder(reader.serve)
 
-        def with_what_is_served() -> Value:
+        def build_with_results() -> Value:
             return when(Site(), (build(),), lambda found: (*found, recorder.artifacts_to_record()))
 
         def commit_and_deliver(found: tuple[Value, Type, object]) -> None:
@@ -146,7 +151,7 @@ class Evaluation:
 
         def run(engine: Engine) -> tuple[Value, Type]:
             try:
-                value, type, _ = engine.evaluate(with_what_is_served, commit_and_deliver)
+                value, type, _ = engine.evaluate(build_with_results, commit_and_deliver)
             except (NotFoundError, DamagedError):
                 engine.close()
                 reader.restart_if_bytes_lost()
@@ -169,36 +174,39 @@ class Evaluation:
         return value, type
 
     def plan(self) -> tuple[Plan, Run]:
-        """With the run that it would be."""
+        """Return what evaluating the target would do, and the record that its run would have."""
         with self._engine() as engine:
             return engine.plan(self._builder(self._reader.serve)), self._journal.run
 
     def verify(self) -> list[Comparison]:
-        """The target's own execs run, even if its results are on record. Its imports' do not."""
-        serve = self._reader.serve
-        build = self._builder(
-            lambda loaded, o, *rest: serve(loaded, o, *rest) if o.depth else rest[1]
-        )
+        """Run the target's own execs again, even if its results are recorded, but not imports'."""
+
+        def serve_imports(
+            loaded: Loaded, origin: Origin, defaults: Defaults, exports: dict[str, Value]
+        ) -> dict[str, Value]:
+            if not origin.depth:
+                return exports
+            return self._reader.serve(loaded, origin, defaults, exports)
+
+        build = self._builder(serve_imports)
         with self._journal:
             return run_with_restarts(self._engine, lambda engine: engine.verify(build))
 
     def complete_params(self) -> dict[str, Value]:
+        """Return the params with every file and dir in them looked up."""
         program, params = self._request.program, dict(self._request.params)
         types = RecordType({name: program.param_type(name) for name in params})
         build = partial(complete, Site(), params, types)
         return dict(run_with_restarts(self._engine, lambda engine: engine.evaluate(build)))
 
     def _builder(self, serve: Serve) -> Callable[[], Value]:
+        """Check the params, and return a function that builds the target's value afresh."""
         stores, request = self._stores, self._request
-        program, params, members = (
-            request.program,
-            request.params,
-            request.members,
-        )
+        program, params, members = request.program, request.params, request.members
         type = members or program.member_type()
         program.require_params(params)
         if isinstance(module := program.loaded.module, Module) and module.syntax.source.origins:
-            for warning in module.warnings:  # They say what of a workflow is not done.
+            for warning in module.warnings:  # These name what a converted workflow leaves out.
                 stores.notify(str(warning))
         permissions = request.permissions or permissions_here(stores, request.options)
         interpreter = Interpreter(stores.notify, serve=serve, permissions=permissions)
@@ -244,5 +252,8 @@ class Evaluation:
 
 def _call(function: Function, type: FuncType, arguments: Mapping[str, Value]) -> Value:
     given = zip(arguments.items(), type.params, strict=True)
-    args = [checked(Site(), value, its, f"the argument `{name}`") for (name, value), its in given]
+    args = [
+        checked(Site(), value, param_type, f"the argument `{name}`")
+        for (name, value), param_type in given
+    ]
     return select(function.call(Site(), args), type.result, ())

@@ -1,4 +1,4 @@
-"""All of a version's results come from the same executions.
+"""Makes sure that all of a version's results come from the same executions.
 
 With each result, a version records what every exec behind it gave. From then on those execs give
 the version the same outputs, whatever the cache holds. Outputs that `gc` has removed are rebuilt,
@@ -32,18 +32,18 @@ SPARE_BYTES = 64 << 20
 
 
 class Owner(Struct, eq=False):
-    """This is an instance of a version whose results are recorded."""
+    """An instance of a version whose results are recorded."""
 
     version: str
     bundle: Digest
     depth: int
     has_endless_results: bool
     params: str = ""
-    """This is the digest of its params, once they are known."""
+    """The digest of its params, once they are known."""
 
 
 class Executions:
-    """This binds the execs of one run to what the versions in it have recorded."""
+    """The bindings of one run's execs to the executions that its versions have recorded."""
 
     def __init__(self, catalog_cache: CatalogCache, first_release: FirstRelease) -> None:
         self._catalog_cache = catalog_cache
@@ -54,9 +54,9 @@ class Executions:
     def begin(self) -> None:
         """Forget what was looked up, for a new evaluation of the program."""
         self.replaying: set[str] = set()
-        """These versions are repeating what release 0.1 served, to find the execs behind it."""
+        """The versions that are replaying what release 0.1 served, to find the execs behind it."""
         self.unrepeatable = ""
-        """This is a version with an execution that could not be repeated, if there is one."""
+        """A version with an execution that could not be repeated, if there is one."""
         self._owners: dict[Origin, Owner] = {}
         self._ids: dict[Exec, Digest] = {}
         self._found: dict[tuple[str, Digest], Execution | None] = {}
@@ -74,6 +74,7 @@ class Executions:
             owner.params = NO_PARAMS
 
     def executions_for(self, nodes: Sequence[Exec]) -> dict[Exec, Execution]:
+        """Return the recorded execution that each node has to use, for those that have one."""
         owners = {node: found for node in nodes if (found := self._owners_of(node))}
         wanted: dict[tuple[str, Digest], dict[Digest, Exec]] = defaultdict(dict)
         for node, candidates in owners.items():
@@ -91,6 +92,7 @@ class Executions:
         }
 
     def mismatch(self, node: Exec, execution: Execution) -> DataspaceError:
+        """Return the error for an exec that no longer gives its recorded outputs."""
         self.unrepeatable = execution.version
         return RunError(
             f"{execution.version} has served results that rest on an output of {node.step.label}. "
@@ -99,20 +101,25 @@ class Executions:
             "or publish a new version with `--materialize`",
         )
 
-    def require_traced(self, fresh: Iterable[Delayed], unrepeated: dict[Delayed, str]) -> None:
-        """Refuse new results that share an exec with one that release 0.1 served, if evaluating
-        that one again gave another value. `unrepeated` has the reference of each such result."""
-        doubts = {
+    def require_traced(self, results: Iterable[Delayed], unrepeated: dict[Delayed, str]) -> None:
+        """Refuse new results that share an exec with an old result that now comes out different.
+
+        `unrepeated` has each such result of release 0.1, with its `VERSION:MEMBER`.
+        """
+        suspects = {
             key: unrepeated[result]
             for node, result in execs_behind(unrepeated)
             if (key := self._key_of(node)) and (key in self._guessed or not self._found[key])
         }
-        for node, _ in execs_behind(fresh) if doubts else ():
-            if (key := self._key_of(node)) in doubts:
+        if not suspects:
+            return
+        for node, _ in execs_behind(results):
+            if (key := self._key_of(node)) in suspects:
                 self.unrepeatable = key[0]
                 raise RunError(
-                    f"{doubts[key]} was served by an earlier release and now comes out different. "
-                    f"It shares {node.step.label} with this result, so the two might not match",
+                    f"{suspects[key]} was served by an earlier release and now comes out "
+                    f"different. It shares {node.step.label} with this result, "
+                    "so the two might not match",
                     "publish a new version",
                 )
 
@@ -138,15 +145,11 @@ class Executions:
         """
         nodes = [node for node, _ in execs_behind(results)]
         members: dict[Owner, set[str]] = defaultdict(set)
-        values: list[Value] = []
+        parts: list[Value] = []
         for owner, member, part in unserved:
             members[owner].add(member)
-            values.append(part)
-        for instance in {node.instance for node in nodes}:
-            if instance and (its_owner := self._owners.get(instance.origin)):
-                values += values_for_later_results(instance, members.get(its_owner, ()))
-        awaited = artifacts_awaiting_use(values)
-        needed = {file.digest for artifact in awaited for file in files_of(artifact)}
+            parts.append(part)
+        needed = self._digests_needed_later(nodes, members, parts)
         unfinished = {owner.version for owner in members}
         executions: dict[tuple[str, Digest], Execution] = {}
         spare: dict[tuple[str, Digest], int] = {}
@@ -168,20 +171,32 @@ class Executions:
                     spare[key] = sum(file.size for file in files)
             params = known.params if known and owner.params != NO_PARAMS else ""
             executions[key] = Execution(
-                owner.version,
-                owner.bundle,
-                self._ids[node],
-                node.key,
-                short_forms(node.value),
-                params or owner.params,
-                is_kept,
+                version=owner.version,
+                bundle=owner.bundle,
+                id=self._ids[node],
+                key=node.key,
+                outputs=short_forms(node.value),
+                params=params or owner.params,
+                is_kept=is_kept,
                 is_shared=bool(known and (known.is_shared or known.params != owner.params)),
             )
         room = SPARE_BYTES
         for key in sorted(spare, key=spare.__getitem__):
-            if (room := room - spare[key]) >= 0:
+            room -= spare[key]
+            if room >= 0:
                 executions[key] = replace(executions[key], is_kept=True)
         return list(executions.values())
+
+    def _digests_needed_later(
+        self, nodes: list[Exec], members: dict[Owner, set[str]], parts: list[Value]
+    ) -> set[Digest | None]:
+        """Return the digests of the files that unserved parts and later results will use."""
+        values = list(parts)
+        for instance in {node.instance for node in nodes}:
+            if instance and (owner := self._owners.get(instance.origin)):
+                values += values_for_later_results(instance, members.get(owner, ()))
+        awaited = artifacts_awaiting_use(values)
+        return {file.digest for artifact in awaited for file in files_of(artifact)}
 
     def _owners_of(self, node: Exec) -> list[Owner]:
         """Return the version that records the exec, and then those inside it that may have.
@@ -216,8 +231,9 @@ class Executions:
             self._found[version, id] = execution
 
     def _old_execution(self, version: str, bundle: Digest, node: Exec) -> OldExecution | None:
-        """Find the execution of release 0.1 that the version's results rest on, or may."""
-        if not (results := self._untraced(version, bundle)) and version not in self.replaying:
+        """Find the execution of release 0.1 that the version's results depend on, or may."""
+        results = self._untraced(version, bundle)
+        if not results and version not in self.replaying:
             return None
         id = execution_id(node.spec, as_first_release=True)
         trace = self._first_release.trace(version, results)

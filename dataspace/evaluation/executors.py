@@ -48,9 +48,15 @@ def engine_services(
         closing(LocalClaims(stores.settings.home)) as claims,
         closing(_cluster(stores, executor, options, counts)) as cluster,
     ):
-        store, sources = stores.blobs, stores.sources()
         yield EngineServices(
-            store, stores.action_cache, claims, journal, sources, executor, cluster, stores.contents
+            blobs=stores.blobs,
+            action_cache=stores.action_cache,
+            claims=claims,
+            journal=journal,
+            sources=stores.sources(),
+            environments=executor,
+            cluster=cluster,
+            contents=stores.contents,
         )
 
 

@@ -1,8 +1,8 @@
-"""Finding the executions behind results that release 0.1 served, since it did not record them."""
+"""Finds the executions behind the results that release 0.1 served, which it did not record."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
@@ -16,7 +16,9 @@ from dataspace_evaluator.storage.wiring import Storage
 
 from ..catalog.protocol import Result
 
-_SMALL_OUTPUT = 1 << 20
+log = logging.getLogger(__name__)
+
+_SMALL_OUTPUT_BYTES = 1 << 20
 
 
 class OldExecution(NamedTuple):
@@ -29,11 +31,11 @@ class OldExecution(NamedTuple):
 class Trace(NamedTuple):
     executions: dict[Digest, OldExecution]
     is_complete: bool
-    """This is false if a result that came of an exec could not be followed to one."""
+    """False if a result that an exec made could not be traced to that exec."""
 
 
 class FirstRelease:
-    """This reads the store's old records and runs, but only once it is asked about them."""
+    """The store's old cache entries and runs, which are read only when they are needed."""
 
     def __init__(self, storage: Storage) -> None:
         self._storage = storage
@@ -55,13 +57,17 @@ class FirstRelease:
     def guess(self, id: Digest, spec: ExecSpec) -> OldExecution | None:
         """Return the last execution of an exec, which in a shared store may be anyone's."""
         if id not in self._latest and spec.runtime.is_hermetic:
-            for record in self._storage.action_cache.get([first_release_key(spec)]).values():
-                return OldExecution(id, record.key, record.key_inputs, record.outputs)
+            key = first_release_key(spec)
+            if entry := self._storage.action_cache.get([key]).get(key):
+                return OldExecution(id, entry.key, entry.key_inputs, entry.outputs)
         return self._latest.get(id)
 
     def outputs_to_keep(self, results: list[Result]) -> Iterator[ArtifactRef]:
-        """Yield what their versions' other members may need: every output of the execs that made
-        these results, and the small outputs of the execs behind those."""
+        """Yield the outputs that other members of these results' versions may need.
+
+        They are every output of the execs that made the results, and the small outputs of the execs
+        behind those.
+        """
         served: dict[str, list[ArtifactRef]] = defaultdict(list)
         for result in results:
             served[result.version] += result.artifacts
@@ -73,17 +79,20 @@ class FirstRelease:
         for execution in self._behind(served).values():
             is_served = not digests.isdisjoint(self._blobs(execution.outputs))
             for stored in execution.outputs:
-                if is_served or self._size(stored) <= _SMALL_OUTPUT:
+                if is_served or self._size(stored) <= _SMALL_OUTPUT_BYTES:
                     yield stored
 
     def _size(self, stored: ArtifactRef) -> int:
-        with suppress(NotFoundError, DamagedError):
+        try:
             return sum(file.size for file in files_of(load(self._store, stored)))
-        return 0
+        except (NotFoundError, DamagedError):
+            log.debug("the size of the old output %s is unknown", stored.digest, exc_info=True)
+            return 0
 
     def _behind(self, artifacts: Iterable[ArtifactRef]) -> dict[Digest, OldExecution]:
         digests = set(self._blobs(artifacts))
-        waiting, reached = list(digests), dict[OldExecution, None]()
+        waiting = list(digests)
+        reached: dict[OldExecution, None] = {}
         while waiting:
             for maker in self._makers.get(waiting.pop(), ()):
                 if maker not in reached:
@@ -100,16 +109,16 @@ class FirstRelease:
 
     @cached_property
     def _all(self) -> list[OldExecution]:
-        """A run's attempts outlast a record that was forgotten or replaced."""
+        """Every old execution. Attempts count too, since they outlast a removed cache entry."""
         from ..runs.history import History
 
         attempts = (
             a for a in History(self._storage.database).all_attempts() if a.purpose != "verify"
         )
-        records = (record for _, record in self._storage.local_action_cache.scan() if record)
+        entries = (entry for _, entry in self._storage.local_action_cache.scan() if entry)
         return [
             OldExecution(id, each.key, each.key_inputs, each.outputs)
-            for source in (attempts, records)
+            for source in (attempts, entries)
             for each in source
             if each.outputs and (id := first_release_id(each.key_inputs))
         ]
@@ -128,5 +137,7 @@ class FirstRelease:
 
     def _blobs(self, artifacts: Iterable[ArtifactRef]) -> Iterator[Digest]:
         for stored in artifacts:
-            with suppress(NotFoundError, DamagedError):
+            try:
                 yield from blobs_in(self._store, stored)
+            except (NotFoundError, DamagedError) as error:
+                log.debug("the old dir %s cannot be listed: %s", stored.digest, error)

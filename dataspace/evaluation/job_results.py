@@ -1,8 +1,8 @@
-"""A job's value as a blob, and its params as JSON."""
+"""Stores a job's value as a blob, and converts a job's params to and from JSON."""
 
 import io
+import logging
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from typing import Any
 
 from msgspec import Raw, Struct, ValidationError, convert, msgpack
@@ -22,15 +22,22 @@ from dataspace_evaluator.storage.sources.protocol import Sources
 from ..jobs.model import Job
 from .encoding import decode, encode
 
+log = logging.getLogger(__name__)
+
 
 class JobResult(Struct, frozen=True, array_like=True, tag="answer/1", tag_field="format"):
+    """A job's value, as it is stored in a blob."""
+
     type: Type
     artifacts: list[ArtifactRef]
     encoded: Raw
 
     def value(self, load: Callable[[ArtifactRef], Any]) -> Value:
         return decode(
-            msgpack.decode(self.encoded), self.type, list(map(load, self.artifacts)), _function
+            msgpack.decode(self.encoded),
+            self.type,
+            list(map(load, self.artifacts)),
+            _function_placeholder,
         )
 
 
@@ -40,10 +47,11 @@ class _Naming(Struct):
 
 
 def store_job_result(store: BlobStore, sources: Sources, value: Value, type: Type) -> Digest:
+    """Store a value with its files and dirs, and return the digest of its `JobResult`."""
     artifacts: list[Artifact] = []
     encoded = Raw(msgpack.encode(encode(value, type, collect_into(artifacts))))
-    answer = JobResult(type, list(map(sources.store, artifacts)), encoded)
-    return store.put(io.BytesIO(msgpack.encode(answer))).identity
+    result = JobResult(type, list(map(sources.store, artifacts)), encoded)
+    return store.put(io.BytesIO(msgpack.encode(result))).identity
 
 
 def read_job_result(store: BlobStore, digest: Digest) -> JobResult:
@@ -51,28 +59,33 @@ def read_job_result(store: BlobStore, digest: Digest) -> JobResult:
 
 
 def artifacts_of_job(store: BlobStore, job: Job) -> list[ArtifactRef]:
-    """Its params' and its value's, with the blob that holds the value."""
+    """Return the files and dirs of a job's params and value, and the blob of its value."""
     artifacts = list(job.inputs)
     if job.answer:
         artifacts.append(ArtifactRef("file", job.answer, 0))
-        with suppress(NotFoundError, DamagedError):
+        try:
             artifacts += read_job_result(store, job.answer).artifacts
+        except (NotFoundError, DamagedError):
+            log.debug("the result of job %s cannot be read", job.id, exc_info=True)
     return artifacts
 
 
 def params_as_json(
     params: Mapping[str, Value], interface: Interface, digest_of: Callable[[Artifact], Digest]
 ) -> dict[str, Any]:
-    def cite(artifact: Artifact, _: Type) -> dict[str, str]:
-        cited = {"digest": with_algorithm(digest_of(artifact))}
+    """Return params as JSON data, in which each file or dir is given by its digest."""
+
+    def as_json(artifact: Artifact, _: Type) -> dict[str, str]:
+        data = {"digest": with_algorithm(digest_of(artifact))}
         if isinstance(artifact, File) and artifact.name:
-            cited["name"] = artifact.name
+            data["name"] = artifact.name
         elif isinstance(artifact, File) and artifact.suffix:
-            cited["suffix"] = artifact.suffix
-        return cited
+            data["suffix"] = artifact.suffix
+        return data
 
     return {
-        n: to_python(v, interface.params[n].type, cite, for_json=True) for n, v in params.items()
+        name: to_python(value, interface.params[name].type, as_json, for_json=True)
+        for name, value in params.items()
     }
 
 
@@ -88,12 +101,12 @@ def named_as_in(data: Mapping[str, Any], artifact: Artifact) -> Artifact:
     return artifact.with_name(given.name) if given.name else artifact.with_suffix(given.suffix)
 
 
-def _function(*_: object) -> Value:
-    """The only holes in a complete value are its functions, which print as their types."""
+def _function_placeholder(*_: object) -> Value:
+    """Fill a hole. A complete value has holes only for functions, which print as their types."""
     return ()
 
 
 def digest_in(data: Any) -> Digest | None:
-    """Return the digest that a param's JSON cites, if it is a file or a dir."""
+    """Return the digest that a param's JSON gives, if it is a file or a dir."""
     text = data.get("digest") if isinstance(data, Mapping) else None
     return parse_digest(text) if isinstance(text, str) else None

@@ -1,4 +1,4 @@
-"""The file or dir of a version that is plain data, for readers that do not load its module."""
+"""Reads the file or dir of a version that is plain data, without loading its module."""
 
 from functools import lru_cache
 

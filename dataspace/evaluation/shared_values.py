@@ -1,4 +1,4 @@
-"""Finding the values of a version that its later results may go on from."""
+"""Finds the top-level values of a version that its later results may use."""
 
 from collections.abc import Collection, Iterator
 
@@ -13,16 +13,16 @@ from .encoding import is_data
 
 
 class _Declared(Struct, eq=False):
-    """This is a param, or a name that a module binds at its top level."""
+    """A param, or a name that a module binds at its top level."""
 
     value: Value
     mentions: "list[_Declared]"
     varies: bool
-    """It varies if it is a param or mentions a name that varies."""
+    """True if it is a param, or mentions a name that varies."""
 
 
 def has_endless_results(module: Module) -> bool:
-    """Tell whether it takes params or exports a function, so that there is always more to ask."""
+    """Return whether a module takes params or exports a function, and so has no last result."""
     return bool(module.interface.params) or not is_data(module.interface.exports)
 
 
@@ -60,6 +60,6 @@ def values_for_later_results(
 
 
 def _is_open(value: Value) -> bool:
-    """Tell whether using a value will evaluate more of its declaration."""
+    """Return whether using a value will evaluate more of its declaration."""
     head = value.value if isinstance(value, Delayed) else value
     return head is None or isinstance(head, Function)

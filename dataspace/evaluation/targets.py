@@ -1,4 +1,4 @@
-"""What a command is pointed at: `FILE[:Member[/SELECTOR...]]`, or a name in place of the file."""
+"""Parses and loads a command's target: `FILE[:Member[/SELECTOR...]]`, or a name for the file."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -26,8 +26,10 @@ _NOT_LOADED = SystemModule({})
 
 
 class Target(Struct, frozen=True):
+    """A module or a published name, and the part of its exports that is wanted."""
+
     module: str
-    """As `make` would name it."""
+    """The module's path or name, as it would be given to `make`."""
     member: str = ""
     selectors: tuple[str, ...] = ()
 
@@ -43,6 +45,7 @@ class Target(Struct, frozen=True):
         return parse_ref(self.published().module.removeprefix(CATALOG_SCHEME))
 
     def published(self) -> "Target":
+        """Return this target, or raise UsageError if it is not a published name."""
         if not self.is_published:
             raise UsageError(
                 f"{self.module} is not a published name", "use `run` to evaluate a file"
@@ -51,13 +54,14 @@ class Target(Struct, frozen=True):
 
 
 def parse_name(text: str) -> Target:
-    """Unlike `parse_target`, it never looks at the disk."""
+    """Parse a target that must be a published name, without looking at the disk."""
     ref, _, selection = text.partition(":")
     member, *selectors = selection.rstrip("/").split("/")
     return Target(f"{CATALOG_SCHEME}{parse_ref(ref)}", member, tuple(selectors))
 
 
 def parse_target(text: str) -> Target:
+    """Parse a target, which is a file if it has a module's suffix and otherwise a name."""
     if text.startswith(("http://", "https://")):
         remedy = "set DATASPACE_URL to the server's address, and give the name alone"
         raise UsageError(f"{printable(text)} is an address, and not a name", remedy)
@@ -102,16 +106,24 @@ class Program(Struct, frozen=True):
     def member(self) -> str:
         return self.target.member or "Main"
 
-    def run(self, command: str, params: Mapping[str, Value], counts: Counts) -> Run:
-        """The record of a run of it."""
+    def new_run(self, command: str, params: Mapping[str, Value], counts: Counts) -> Run:
+        """Return the record of a run of this program that has yet to start."""
         target, version = self.target, self.loaded.version
         selection = "/".join([target.member, *target.selectors])
         module = version.partition("@")[0] if version else os.path.realpath(target.module)
         shown = {name: printable(abbreviate(_text(value), 200)) for name, value in params.items()}
         title = f"{self.name}:{selection}".removesuffix(":")
-        return Run(command, printable(title), printable(module), os.getcwdb(), shown, counts)
+        return Run(
+            command=command,
+            target=printable(title),
+            module=printable(module),
+            directory=os.getcwdb(),
+            params=shown,
+            counts=counts,
+        )
 
     def member_type(self) -> Type:
+        """Return the type of the export that the target names, or raise NotFoundError."""
         exports = self.loaded.interface.exports.fields
         if self.member not in exports:
             remedy = choose_from(self.member, exports, "exports")
@@ -133,6 +145,7 @@ class Program(Struct, frozen=True):
         return {name for name, p in self.loaded.interface.params.items() if p.default is None}
 
     def require_params(self, given: Iterable[str]) -> None:
+        """Raise UsageError if a param that has no default is not given."""
         params = self.loaded.interface.params
         if missing := sorted(self.required_params().difference(given)):
             lines = (f"{n} {params[n].type}  {' '.join(params[n].doc.split())}" for n in missing)
@@ -149,15 +162,13 @@ def load_program(stores: Stores, target: Target, version: Version | None = None)
 
 
 def _text(value: Value) -> str:
-    """A param much as it was given, which may be before its files have been looked at."""
+    """Return a param much as it was given, without looking at its files."""
     if isinstance(value, Import):
         return key_text(value.url)
+    if isinstance(value, File) and value.remote:
+        return value.remote.url
     if isinstance(value, File | Dir):
-        return (
-            value.remote.url
-            if isinstance(value, File) and value.remote
-            else value.remote_identity[:8]
-        )
+        return value.remote_identity[:8]
     if isinstance(value, bytes | int | float):
         return key_text(value)
     return " ".join(map(_text, members_of(value)[:100]))

@@ -1,4 +1,4 @@
-"""Running a target's execs again, and comparing its value with what its version has served."""
+"""Runs a target's execs again, and compares its value with what its version has served."""
 
 import json
 from collections.abc import Iterator
@@ -28,15 +28,19 @@ class Verification(Struct, frozen=True):
     not_as_served: list[str] = []
     """The parts of the target that differ from what was served."""
     may_vary: bool = False
-    """Whether the value rests on an exec that is marked nondeterministic."""
+    """True if the value depends on an exec that is marked nondeterministic."""
 
 
 def verify_target(stores: Stores, request: Request, progress: Progress) -> Verification:
-    program, roots = request.program, list[Value]()
+    """Run each of the target's execs once more, and return what came out different."""
+    program = request.program
+    roots: list[Value] = []
     request = replace(request, observe=roots.append)
     comparisons = Evaluation(stores, request, progress).verify()
-    # An effect is not performed, so a value that needs one stays unknown. None is ever recorded.
-    if not (program.loaded.version and (fresh := _settled(root := roots[-1]))):
+    root = roots[-1]
+    # No effect is performed, so a value that needs one stays unknown. No such value is recorded.
+    fresh = _settled(root)
+    if not (program.loaded.version and fresh):
         return Verification(comparisons)
     # A plan reads what was served, and neither runs nor records anything.
     Evaluation(stores, replace(request, command="plan"), Progress()).plan()
@@ -49,7 +53,7 @@ def verify_target(stores: Stores, request: Request, progress: Progress) -> Verif
 
 def varying_execs(stores: Stores, request: Request, progress: Progress) -> set[Digest]:
     """Return the keys of the execs that are not deterministic, after running each once more."""
-    roots = list[Value]()
+    roots: list[Value] = []
     request = replace(request, command="verify", observe=roots.append)
     changed = {
         each.attempt.key
@@ -73,8 +77,8 @@ def _settled(root: Value) -> tuple[Value, Type] | None:
 def _differences(name: str, fresh: Value, served: Value, type: Type) -> Iterator[str]:
     ours, theirs = named_members(fresh, type), named_members(served, type)
     if ours is not None and theirs is not None and ours.keys() == theirs.keys():
-        for step, (member, its_type) in ours.items():
-            yield from _differences(f"{name}/{step}", member, theirs[step][0], its_type)
+        for step, (member, member_type) in ours.items():
+            yield from _differences(f"{name}/{step}", member, theirs[step][0], member_type)
     elif is_data(type) and _as_text(fresh, type) != _as_text(served, type):
         yield printable(name)
 

@@ -1,1 +1,1 @@
-"""What runs did: recorded as they go, and read back to list, explain and revisit them."""
+"""The history of runs: written as they go, and read back to list and explain them."""

@@ -1,10 +1,10 @@
-"""Which key inputs of two execs differ, under the names that the user knows them by."""
+"""Says which key inputs of two execs differ, under the names that the user knows them by."""
 
 import difflib
+import logging
 import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from itertools import zip_longest
 
 from dataspace_evaluator.core.diagnostics import printable
@@ -16,6 +16,8 @@ from dataspace_evaluator.model.artifacts import Dir
 from dataspace_evaluator.model.attempts import Attempt, Hole, Named
 from dataspace_evaluator.storage.blobs import transfer
 from dataspace_evaluator.storage.blobs.protocol import BlobStore
+
+log = logging.getLogger(__name__)
 
 MAX_REASONS = 8
 
@@ -32,7 +34,7 @@ _OTHER_FIELDS = {
 
 
 def without_names(script: str) -> str:
-    """Those in its holes, which no key depends on."""
+    """Return a script without the expressions in its holes, on which no key depends."""
     return _HOLE.sub("{{}}", script)
 
 
@@ -41,6 +43,8 @@ def skeleton(attempt: Attempt) -> str:
 
 
 def compare_dirs(name: str, old: Dir, new: Dir) -> Iterator[str]:
+    """Yield a sentence for each path that differs between two dirs."""
+
     def shown(path: bytes) -> str:
         return printable(f"{name}/{decode_text(path)}")
 
@@ -56,12 +60,13 @@ def compare_dirs(name: str, old: Dir, new: Dir) -> Iterator[str]:
 
 
 def first_reasons(reasons: Sequence[str]) -> list[str]:
+    """Return the first few reasons, and a count of the rest."""
     more = len(reasons) - MAX_REASONS
     return [*reasons[:MAX_REASONS], f"and {more:,} more"] if more > 1 else list(reasons)
 
 
 class Differences:
-    """Between the execs of two runs."""
+    """The differences between the execs of two runs, which had these params."""
 
     def __init__(
         self, store: BlobStore, old_params: Mapping[str, str], params: Mapping[str, str]
@@ -73,6 +78,7 @@ class Differences:
         self._dirs: dict[tuple[str, str, str], list[str]] = {}
 
     def between(self, old: Attempt, new: Attempt) -> list[str]:
+        """Return the reasons that the new attempt's key is not the old one's."""
         was, now = decode_key_inputs(old.key_inputs), decode_key_inputs(new.key_inputs)
         reasons = [*_script(old, new), *self._holes(old, new), *self._env(was, now)]
         reasons += _environment(old, new, dict(was.environment), dict(now.environment))
@@ -141,17 +147,20 @@ class Differences:
             param = self._param_behind(hole.expression, old.name, new.name)
             yield f"{_braced(hole)}{param} was {old.name}, and is now {new.name}"
         elif old.kind == new.kind == "dir":
-            if (key := (name, old.digest, new.digest)) not in self._dirs:
-                self._dirs[key] = [f"{name} changed"]
-                with suppress(NotFoundError, DamagedError):
+            key = name, old.digest, new.digest
+            if key not in self._dirs:
+                try:
                     listings = (transfer.read_blob(self._store, n.digest) for n in (old, new))
                     self._dirs[key] = list(compare_dirs(name, *map(Dir.from_listing, listings)))
+                except (NotFoundError, DamagedError):
+                    log.debug("the listings of %s cannot be compared", name, exc_info=True)
+                    self._dirs[key] = [f"{name} changed"]
             yield from self._dirs[key]
         else:
             yield f"{name} changed"
 
     def _param_behind(self, what: str, old: str, new: str) -> str:
-        """A param that changed between the runs, if the value has its name or its text."""
+        """Return a clause that names a changed param, if the value has its name or its text."""
         names = [name for name in self._params if re.search(rf"\b{re.escape(name)}\b", what)]
         names += [
             name
@@ -174,7 +183,7 @@ def _renamed(was: KeyInputs, now: KeyInputs, attempt: Attempt) -> Iterator[str]:
 
 
 def _times_in(text: str, word: str) -> int:
-    """Not as part of a longer word or number."""
+    """Count a word in a text, but not where it is part of a longer word or number."""
     return len(re.findall(rf"(?<![^\W_]){re.escape(word)}(?![^\W_])", text)) if word else 0
 
 
@@ -184,7 +193,8 @@ def _braced(hole: Hole) -> str:
 
 
 def _title(named: Named) -> str:
-    return (named.name or f"a {named.kind}") + f" for {named.subject}" * bool(named.subject)
+    title = named.name or f"a {named.kind}"
+    return f"{title} for {named.subject}" if named.subject else title
 
 
 def _changed(olds: Sequence[Named], news: Sequence[Named]) -> tuple[list[Named], list[Named]]:
@@ -228,9 +238,11 @@ def _script(old: Attempt, new: Attempt) -> Iterator[str]:
 def _edits(
     old: list[str], new: list[str], old_shown: list[str], new_shown: list[str]
 ) -> Iterator[tuple[int, str]]:
-    """By the number of the new line."""
+    """Yield the number of each new line that changed, with a description of the change."""
     for tag, i, i_end, j, j_end in difflib.SequenceMatcher(None, old, new).get_opcodes():
-        pairs = zip_longest(old_shown[i:i_end], new_shown[j:j_end]) if tag != "equal" else ()
+        if tag == "equal":
+            continue
+        pairs = zip_longest(old_shown[i:i_end], new_shown[j:j_end])
         for number, (was, now) in enumerate(pairs, j + 1):
             if was is None:
                 yield number, f"is new: `{abbreviate(now.strip())}`"
@@ -243,7 +255,7 @@ def _edits(
 
 
 def _was_now(old: str, new: str) -> str:
-    """Long texts are shown from a little before where they part."""
+    """Describe a change of text. Long texts are shown from a little before where they differ."""
     same = next((i for i, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), None)
     skipped = (min(len(old), len(new)) if same is None else same) - 20
     if max(len(old), len(new)) > 60 and skipped > 3:

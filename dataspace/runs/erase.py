@@ -1,16 +1,16 @@
-"""Removing from the history of runs what came of purged data."""
+"""Removes from the history of runs whatever came from purged data."""
 
 from collections import defaultdict
 from collections.abc import Collection, Set
-from contextlib import suppress
 
-from msgspec import DecodeError, msgpack
+from msgspec import msgpack
 from msgspec.structs import replace
 
 from dataspace_evaluator.core.digests import Digest
 from dataspace_evaluator.model.attempts import Attempt, CallRecord
 from dataspace_evaluator.storage.database import Database
 
+from .history import decode_row
 from .journal import Run
 
 RunAttempts = Collection[tuple[Run, Attempt]]
@@ -27,11 +27,9 @@ def erase(database: Database, removed: RunAttempts, unnamed: RunAttempts, runs: 
         for number, wanted in ids.items():
             sql = "SELECT rowid, id, attempt FROM attempts WHERE run = ?"
             for row, id, data in connection.execute(sql, [number]).fetchall():
-                if id in wanted:
-                    with suppress(DecodeError, UnicodeDecodeError):
-                        data = msgpack.encode(_without_names(msgpack.decode(data, type=Attempt)))
-                        sql = "UPDATE attempts SET attempt = ? WHERE rowid = ?"
-                        connection.execute(sql, (data, row))
+                if id in wanted and (named := decode_row(data, Attempt)):
+                    sql = "UPDATE attempts SET attempt = ? WHERE rowid = ?"
+                    connection.execute(sql, (msgpack.encode(_without_names(named)), row))
         encoded = [(msgpack.encode(run), run.id) for run in runs]
         connection.executemany("UPDATE runs SET run = ? WHERE id = ?", encoded)
 
@@ -40,11 +38,10 @@ def erase_calls(database: Database, runs: Set[int], keys: Set[Digest], blobs: Se
     """Remove the calls of these runs and execs, and those that were named after these blobs."""
     gone = []
     for id, run, data in database.scan("calls", "id, run, call"):
-        with suppress(DecodeError, UnicodeDecodeError):
-            call = msgpack.decode(data, type=CallRecord)
-            if run not in runs and call.key not in keys and blobs.isdisjoint(call.read):
-                continue
-        gone.append((id,))
+        call = decode_row(data, CallRecord)
+        # A damaged row goes too, since it may hold anything.
+        if not call or run in runs or call.key in keys or not blobs.isdisjoint(call.read):
+            gone.append((id,))
     database.write("DELETE FROM calls WHERE id = ?", gone)
 
 

@@ -1,4 +1,4 @@
-"""Why each exec of a run had to run: finding the exec that it took the place of."""
+"""Explains why each exec of a run had to run, by finding the earlier exec that it replaced."""
 
 import re
 from collections import Counter, defaultdict
@@ -31,21 +31,22 @@ _SAME_KEY = {
 def explain_run(
     history: History, store: BlobStore, run: Run, attempts: list[Attempt], used: Iterable[str]
 ) -> list[tuple[Attempt, list[str]]]:
-    """The reasons for each exec. `used` has the ids of all that the run ran or found cached."""
+    """Return the reasons that each exec ran. `used` has the ids of all that the run used."""
     execs = {attempt.id: attempt for attempt in attempts}
     reasons = {id: [_BY_PURPOSE[a.purpose]] for id, a in execs.items() if a.purpose != "new"}
     for id, earlier in history.last_attempts(execs.keys() - reasons.keys(), run.id).items():
         reasons[id] = [_SAME_KEY.get(earlier.state, "nothing changed, but it never finished")]
-    used, successors = {*used, *execs}, _Successors()
+    used = {*used, *execs}
+    successors = _Successors()
     for earlier_run, is_same_module in _earlier_runs(history, run):
         if not (unexplained := [a for id, a in execs.items() if id not in reasons]):
             break
         ids = history.ids_used(earlier_run)
         replaced = history.last_attempts([id for id in ids if id not in used], run.id).values()
         if not (is_same_module or used.intersection(ids)):
-            # It may be this project in another place, or one that only shares its names.
-            marks = {mark for attempt in unexplained for mark in _marks(attempt)}
-            if not any(marks.intersection(_marks(attempt)) for attempt in replaced):
+            # The run may be of this project in another directory, or of one with the same names.
+            signatures = {each for attempt in unexplained for each in _signatures(attempt)}
+            if not any(signatures.intersection(_signatures(attempt)) for attempt in replaced):
                 continue
         differences = Differences(store, earlier_run.params, run.params)
         for old, new in list(_shared_predecessors(history, ids, run, unexplained)):
@@ -75,10 +76,13 @@ def _shared_predecessors(
         for call in calls
         if shared[call.key] > 1
     }
-    for new in news if by_names else ():
+    if not by_names:
+        return
+    for new in news:
         names = (named.name for hole in new.holes for named in hole.inputs)
         if call := by_names.get((new.step.label, new.subject, *names)):
-            for old in history.last_attempts([call.key[:ID_LENGTH]], run.id).values():
+            old_id = call.key[:ID_LENGTH]
+            if old := history.last_attempts([old_id], run.id).get(old_id):
                 yield _named_as_in(old, call), new
 
 
@@ -91,11 +95,13 @@ def _named_as_in(attempt: Attempt, call: CallRecord) -> Attempt:
     return replace(attempt, holes=holes, subject=call.subject)
 
 
-def _marks(attempt: Attempt) -> list[str]:
+def _signatures(attempt: Attempt) -> list[str]:
+    """Return an exec's script and input digests, which an unrelated project would not share."""
     return [skeleton(attempt), *(named.digest for hole in attempt.holes for named in hole.inputs)]
 
 
 def _earlier_runs(history: History, run: Run) -> list[tuple[Run, bool]]:
+    """Return earlier runs of the same module with True, or else a few others with False."""
     runs = [
         each for each in islice(history.runs(run.id), MAX_RUNS_SEARCHED) if each.command != "verify"
     ]
@@ -105,11 +111,13 @@ def _earlier_runs(history: History, run: Run) -> list[tuple[Run, bool]]:
 
 
 class _Successors:
+    """The matcher of new execs with the earlier ones that they replaced."""
+
     def __init__(self) -> None:
         self._replaced_outputs: dict[Digest, Digest] = {}
 
     def match(self, olds: list[Attempt], news: list[Attempt]) -> Iterator[tuple[Attempt, Attempt]]:
-        """Pairs execs that alone have some trait, and then the rest of each step in order."""
+        """Pair the execs that alone share some trait, and then the rest of each step in order."""
         owners: dict[Hashable, list[Attempt]] = defaultdict(list)
         for old in olds:
             for trait in self._traits(old):
@@ -140,11 +148,15 @@ class _Successors:
         return old, new
 
     def _traits(self, attempt: Attempt, *, is_new: bool = False) -> list[Hashable]:
-        """A new exec's input also counts as the output that it took the place of."""
+        """Return what may identify an exec across runs.
+
+        A new exec's input also counts as the earlier output that it replaced.
+        """
         traits: list[Hashable] = [("subject", attempt.subject)]
         for hole in attempt.holes:
             traits.append((hole.expression, hole.text))
             for named in hole.inputs:
                 traits += (re.sub(r"@\d+\.\d+", "", named.name), named.digest)
-                traits += [self._replaced_outputs.get(named.digest)] * is_new
+                if is_new:
+                    traits.append(self._replaced_outputs.get(named.digest))
         return [(attempt.step.label, trait) for trait in dict.fromkeys(traits)]

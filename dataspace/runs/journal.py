@@ -1,8 +1,8 @@
 """A run's record, and the journal that writes it to the local store."""
 
+import logging
 import time
 from collections.abc import Collection, Iterable
-from contextlib import suppress
 from sqlite3 import Connection
 from typing import Literal
 
@@ -17,38 +17,43 @@ from dataspace_evaluator.model.execs import Usage
 from dataspace_evaluator.storage.database import Database
 from dataspace_evaluator.storage.locks import RUNS, Locks, store_locks
 
+log = logging.getLogger(__name__)
+
 USAGE_SAMPLES = 50
+"""An exec's needs are estimated from this many earlier execs."""
 
 
 class Run(Struct):
+    """The record of one run."""
+
     command: str
     target: str
     module: str
-    """The same for runs of one program, from whatever directory and at whatever version."""
+    """A text that is equal for runs of one program, from any directory and at any version."""
     directory: bytes
     params: dict[str, str]
     counts: Counts
     id: int = 0
-    """Zero until it is recorded."""
+    """The run's number, which is zero until the run is recorded."""
     state: Literal["running", "done", "failed", "stopped", "killed"] = "running"
     problem: str = ""
     started: float = 0.0
     updated: float = 0.0
     reused: list[Digest] = []
-    """Lists of keys. A list is stored once, however many runs find the same things cached."""
+    """The digests of lists of the keys that were cached. Runs with equal lists share them."""
     results: list[Digest] = []
-    """Lists of the blobs in its value."""
+    """The digests of lists of the blobs in the run's value."""
 
 
 class RunJournal:
-    """Records nothing of a run that involves no exec."""
+    """The engine's `Journal`, in the local database. A run with no exec is not recorded."""
 
     def __init__(self, database: Database, run: Run) -> None:
         self.run = run
         self._database = database
         self._reused = bytearray()
         self.results: Iterable[Digest] = ()
-        """Read only if the run is recorded, and then once."""
+        """The blobs in the run's value. This is read only if the run is recorded, and then once."""
         self._running: dict[int, int] = {}
         self._changed: dict[int, Attempt] = {}
         self._without_subjects: dict[int, tuple[int, Attempt]] = {}
@@ -61,7 +66,7 @@ class RunJournal:
 
     def note(self, attempt: Attempt) -> None:
         number = self._running.pop(id(attempt), None)
-        if id(attempt) in self._without_subjects:  # It is noted again if it is given one.
+        if id(attempt) in self._without_subjects:  # It is noted again once it has a subject.
             number = self._without_subjects[id(attempt)][0]
         if number is None:
             number = self._attempts = self._attempts + 1
@@ -78,10 +83,12 @@ class RunJournal:
         sql = (
             "SELECT usage FROM attempts WHERE profile = ? AND run != ? ORDER BY rowid DESC LIMIT ?"
         )
-        with suppress(DecodeError):
-            rows = self._database.query(sql, profile, self.run.id, USAGE_SAMPLES)
+        rows = self._database.query(sql, profile, self.run.id, USAGE_SAMPLES)
+        try:
             return [msgpack.decode(usage, type=Usage) for (usage,) in rows]
-        return []
+        except DecodeError:
+            log.debug("ignoring the damaged usage of earlier execs", exc_info=True)
+            return []
 
     def commit(self) -> None:
         if self._changed or self._calls:
@@ -96,10 +103,12 @@ class RunJournal:
             run.state, run.problem = "failed", printable(error.diagnostics[0].cause)
         else:
             run.state = "stopped" if error else "done"
-        # A result is worth having even on a disk too full to note that it was fetched.
-        with suppress(UnavailableError, OSError):
+        try:
             if run.id or self._changed or self._reused:
                 self._write()
+        except (UnavailableError, OSError):
+            # A result is worth having even on a disk too full to note that it was fetched.
+            log.info("the end of the run could not be recorded", exc_info=True)
         if self._liveness:
             self._liveness.close()
 
@@ -109,10 +118,12 @@ class RunJournal:
         try:
             with self._database.transaction(durable=False) as connection:
                 run.id = run.id or self._register(connection)
-                run.reused = run.reused + _stored(connection, bytes(self._reused))
-                run.results = _stored(connection, pack_digests(self.results))
+                run.reused = run.reused + _store_digest_list(connection, bytes(self._reused))
+                run.results = _store_digest_list(connection, pack_digests(self.results))
                 connection.execute("REPLACE INTO runs VALUES (?, ?)", (run.id, msgpack.encode(run)))
-                rows = (_row(run.id, number, each) for number, each in self._changed.items())
+                rows = (
+                    _attempt_row(run.id, number, each) for number, each in self._changed.items()
+                )
                 connection.executemany("REPLACE INTO attempts VALUES (?,?,?,?,?,?,?,?)", rows)
                 calls = (_call_row(run.id, call) for call in self._calls)
                 connection.executemany("REPLACE INTO calls VALUES (?,?,?,?,?,?,?)", calls)
@@ -122,7 +133,7 @@ class RunJournal:
         self._reused, self._changed, self._calls = bytearray(), {}, []
 
     def _register(self, connection: Connection) -> int:
-        """A run is alive for as long as the lock with its number is held."""
+        """Give the run a number, and take the lock that shows other processes that it is alive."""
         number = connection.execute("INSERT INTO runs (run) VALUES ('')").lastrowid
         assert number
         if self._liveness:
@@ -132,7 +143,7 @@ class RunJournal:
         return number
 
 
-def _stored(connection: Connection, digests: bytes) -> list[Digest]:
+def _store_digest_list(connection: Connection, digests: bytes) -> list[Digest]:
     if not digests:
         return []
     name = digest_of(digests)
@@ -145,7 +156,7 @@ def _call_row(run: int, call: CallRecord) -> tuple[object, ...]:
     return call.id, run, exec_id, call.label, call.subject, outputs, msgpack.encode(call)
 
 
-def _row(run: int, number: int, attempt: Attempt) -> tuple[object, ...]:
+def _attempt_row(run: int, number: int, attempt: Attempt) -> tuple[object, ...]:
     outputs = "".join(f" {stored.digest}" for stored in attempt.outputs)
     measured = (attempt.step.profile, msgpack.encode(attempt.usage))
     sample = measured if attempt.state == "done" else (None, None)

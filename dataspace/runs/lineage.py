@@ -1,4 +1,4 @@
-"""Following a file back through the execs that made it."""
+"""Follows a file back through the execs that made it."""
 
 from collections import defaultdict
 from functools import cached_property
@@ -14,13 +14,15 @@ from .history import History
 
 
 class Source(Struct, frozen=True):
-    """This is where one input of an exec came from."""
+    """Where one input of an exec came from."""
 
     text: str
     maker: CallRecord | None = None
 
 
 class FileLineage:
+    """The lineage of the files that the runs in one history have made."""
+
     def __init__(self, history: History) -> None:
         self._history = history
 
@@ -36,6 +38,7 @@ class FileLineage:
         return _distinct(self._makers_of(Digest(digests[0])))
 
     def sources(self, call: CallRecord) -> list[Source]:
+        """Return where each of a call's inputs came from, and then each text that it read."""
         feeds = (part for feed in call.feeds for part in feed.parts or [feed])
         files = [source for feed in feeds for source in self._sources_of(feed, call)]
         texts = (source for feed in call.texts for source in self._sources_of(feed, call))
@@ -56,7 +59,10 @@ class FileLineage:
         return [Source(f"{feed.name or 'a ' + feed.kind} ({feed.digest[:8]})")]
 
     def _makers_of(self, digest: Digest) -> list[CallRecord]:
-        """An exec with no call on record, as in release 0.1, is known by its attempt."""
+        """Return the calls that gave a digest.
+
+        An exec with no recorded call, as in release 0.1, is described from its attempt.
+        """
         calls, execs = self._outputs.get(digest, ([], []))
         found = self._history.calls(calls)
         others = set(execs) - {each.key[:ID_LENGTH] for each in found}
@@ -65,7 +71,7 @@ class FileLineage:
 
     @cached_property
     def _outputs(self) -> dict[str, tuple[list[str], list[str]]]:
-        """This has the ids of the calls, and of the attempts, that gave each digest."""
+        """The ids of the calls, and of the attempts, that gave each digest."""
         found: dict[str, tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
         for position, table in enumerate(("calls", "attempts")):
             for id, outputs in self._history.outputs(table):
@@ -75,7 +81,7 @@ class FileLineage:
 
 
 def _distinct(calls: list[CallRecord]) -> list[CallRecord]:
-    """A module makes a file in the same way before and after it is published."""
+    """Drop the calls that differ only in their version, as before and after publishing."""
     ways = {
         (c.key, c.label, *(replace(feed, version="") for feed in (*c.feeds, *c.texts))): c
         for c in calls
@@ -88,5 +94,11 @@ def _record_of(attempt: Attempt) -> CallRecord:
     feeds = [Feed(named.kind, named.digest, named.name) for named in inputs]
     outputs = [stored.digest for stored in attempt.outputs]
     return CallRecord(
-        attempt.key, attempt.key, attempt.step.label, "", feeds, outputs, attempt.subject
+        id=attempt.key,
+        key=attempt.key,
+        label=attempt.step.label,
+        version="",
+        feeds=feeds,
+        outputs=outputs,
+        subject=attempt.subject,
     )

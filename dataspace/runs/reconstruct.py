@@ -1,6 +1,6 @@
-"""Putting an exec back together from its attempt, to open a shell in it."""
+"""Puts an exec back together from its attempt, so that a shell can be opened in it."""
 
-from contextlib import suppress
+import logging
 
 from dataspace_evaluator.core.digests import Digest
 from dataspace_evaluator.core.errors import DataspaceError, NotFoundError
@@ -12,16 +12,18 @@ from dataspace_evaluator.runtimes.registry import default_runtime_for
 from dataspace_evaluator.storage.blobs.protocol import BlobStore
 from dataspace_evaluator.storage.sources.protocol import Sources
 
+log = logging.getLogger(__name__)
+
 
 def spec_of(attempt: Attempt, store: BlobStore, sources: Sources) -> ExecSpec:
-    """`sources` looks for paths where the attempt's run did."""
-    made_of = decode_key_inputs(attempt.key_inputs)
+    """Return the exec that an attempt ran. `sources` must resolve paths as its run did."""
+    key_inputs = decode_key_inputs(attempt.key_inputs)
     inputs = {named.digest: named for hole in attempt.holes for named in hole.inputs}
-    finder = _Finder(store, sources)
+    finder = _InputFinder(store, sources)
     artifacts = {digest: finder.artifact(named, attempt) for digest, named in inputs.items()}
 
     # Two inputs may have the same bytes and other names. A record of release 0.1 has no names.
-    names = iter(made_of.input_names)
+    names = iter(key_inputs.input_names)
 
     def named(artifact: Artifact) -> Artifact:
         if isinstance(artifact, Dir):
@@ -34,32 +36,32 @@ def spec_of(attempt: Attempt, store: BlobStore, sources: Sources) -> ExecSpec:
             return Inputs(tuple(named(artifacts[digest]) for _, digest in encoded))
         return Output(encoded) if isinstance(encoded, int) else encoded
 
-    mounts = [(path, artifacts[digest]) for path, digest in made_of.mounts]
-    workspace = artifacts[made_of.workspace] if made_of.workspace else None
+    mounts = [(path, artifacts[digest]) for path, digest in key_inputs.mounts]
+    workspace = artifacts[key_inputs.workspace] if key_inputs.workspace else None
     environment = attempt.image or Host()
     return ExecSpec(
-        script=tuple(map(part, made_of.script)),  # type: ignore[arg-type]
-        outputs=tuple(zip(attempt.output_names, made_of.outputs, strict=True)),
+        script=tuple(map(part, key_inputs.script)),  # type: ignore[arg-type]
+        outputs=tuple(zip(attempt.output_names, key_inputs.outputs, strict=True)),
         environment=environment,
         runtime=default_runtime_for(environment),
-        env=made_of.env,
-        shell_flags=made_of.shell_flags,
-        login=made_of.login,
-        workdir=made_of.workdir,
+        env=key_inputs.env,
+        shell_flags=key_inputs.shell_flags,
+        login=key_inputs.login,
+        workdir=key_inputs.workdir,
         mounts=tuple((path, mounted) for path, mounted in mounts if isinstance(mounted, Dir)),
         workspace=workspace if isinstance(workspace, Dir) else None,
-        roots=made_of.roots,
+        roots=key_inputs.roots,
         attributes=attempt.workspace_attributes,
         aws=attempt.aws,
-        secrets=made_of.secrets,
-        network=made_of.network,
-        names=made_of.output_names,
-        suffixes=made_of.output_suffixes,
+        secrets=key_inputs.secrets,
+        network=key_inputs.network,
+        names=key_inputs.output_names,
+        suffixes=key_inputs.output_suffixes,
     )
 
 
-class _Finder:
-    """Finds bytes in the store or, if they are still the same, in the user's own files."""
+class _InputFinder:
+    """The finder of inputs in the store or, if they are unchanged, in the user's own files."""
 
     def __init__(self, store: BlobStore, sources: Sources) -> None:
         self._store = store
@@ -70,13 +72,16 @@ class _Finder:
 
     def artifact(self, named: Named, attempt: Attempt) -> Artifact:
         what = named.name or f"a {named.kind}"
-        with suppress(NotFoundError):
+        try:
             artifact = self._sources.load(ArtifactRef(named.kind, named.digest, named.size))
             absent = self._store.missing([file.identity for file in files_of(artifact)])
-            for path in set(named.paths) - self._listed if absent else ():
-                self._list(path)
-            if all(self._place(file) for file in files_of(artifact) if file.identity in absent):
+            if absent:
+                for path in set(named.paths) - self._listed:
+                    self._list(path)
+            if all(self._locate(file) for file in files_of(artifact) if file.identity in absent):
                 return artifact
+        except NotFoundError:
+            log.debug("the input %s cannot be loaded", named.digest, exc_info=True)
         if named.paths:
             remedy = "run the program again, and open a shell in the exec that it makes now"
             raise NotFoundError(f"{what} has changed since this exec ran", remedy)
@@ -86,11 +91,14 @@ class _Finder:
     def _list(self, path: bytes) -> None:
         self._listed.add(path)
         for kind in ("file", "dir"):
-            with suppress(DataspaceError, OSError):
+            try:
                 for file in files_of(self._sources.look_up(kind, path)):
                     self._unread.setdefault(file.size, []).append(file)
+            except (DataspaceError, OSError) as error:
+                log.debug("an input's path cannot be read as a %s: %s", kind, type(error).__name__)
 
-    def _place(self, wanted: File) -> bool:
+    def _locate(self, wanted: File) -> bool:
+        """Point a file at a local one with the same digest, and return whether there is one."""
         candidates = self._unread.pop(wanted.size, [])
         self._sources.fill_known_digests(candidates)
         for file in candidates:

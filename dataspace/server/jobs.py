@@ -113,7 +113,7 @@ def job_logs(context: RequestContext, job: Job) -> list[ExecLog]:
         return []
     history = context.stores.history
     with suppress(NotFoundError):
-        attempts = history.telling_attempts(history.run(job.status.run), MAX_LOGS)
+        attempts = history.notable_attempts(history.run(job.status.run), MAX_LOGS)
         return [ExecLog(a.id, a.title, a.state, _tail(context, a)) for a in attempts]
     return []
 
