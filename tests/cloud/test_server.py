@@ -57,7 +57,7 @@ def test_what_a_grant_covers(grant, url, may):
 
 
 def test_the_server_reads_a_source_only_for_a_name_that_may(
-    cli, served, s3, image, another_machine
+    cli, served, s3, image, another_machine, monkeypatch
 ):
     url = s3.put("lab/d/a", b"reads")
     count = one_exec("cat {{f}} > {{out}}", image=image)
@@ -79,6 +79,9 @@ def test_the_server_reads_a_source_only_for_a_name_that_may(
     for ask in asks:
         assert f"grant lab/{ask[0][4:]} source:s3://{s3.name}" in cli.fails("get", *ask)
     assert fetch(served, "/api/v1/files/lab/plain:Main/a").status_code == 403
+    with monkeypatch.context() as reader:
+        reader.setenv("DATASPACE_TOKEN", served.token("read", "lab"))
+        assert "lacks the grant" in fetch(served, "/api/v1/files/lab/plain:Main/a").text
     assert (
         cli.ok("get", "lab/plain:Main/a", "-o", "-") == "reads"
     )  # With the reader's own credentials.
@@ -92,6 +95,9 @@ def test_the_server_reads_a_source_only_for_a_name_that_may(
         "reads" in fetch(served, page).text
         for page in ("/values/lab/plain?at=a", "/values/lab/frozen")
     )
+    with monkeypatch.context() as reader:  # The name's grant counts, and not the reader's role.
+        reader.setenv("DATASPACE_TOKEN", served.token("read", "lab"))
+        assert fetch(served, "/api/v1/files/lab/plain:Main/a").content == b"reads"
     assert "by reference" in fetch(served, "/search?q=plain").text
     s3.put("lab/d/a", b"changed")
     assert cli.ok("get", *asks[2], "-o", "-") == "changed"
