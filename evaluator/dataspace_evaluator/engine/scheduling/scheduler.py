@@ -17,6 +17,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from msgspec import Struct
 
+from ...model.capacity import ResourcePool
 from ...model.execs import Capability, Resources
 
 Task = TypeVar("Task", bound=Hashable)
@@ -32,15 +33,11 @@ class Placement(NamedTuple, Generic[Executor]):
     size: Resources
 
 
-class _Load(Struct, Generic[Executor], eq=False):
+class _Load(ResourcePool, Generic[Executor], eq=False, kw_only=True):
     """An executor, and how much of it is in use."""
 
     executor: Executor
-    capacity: Resources
     capabilities: frozenset[Capability]
-    slots: int
-    room: Resources
-    running: int = 0
     is_leaving: bool = False
 
 
@@ -85,7 +82,13 @@ class Scheduler(Generic[Task, Executor]):
         slots: int,
     ) -> None:
         """Add an executor that runs at most `slots` tasks at once."""
-        load = self._loads[executor] = _Load(executor, capacity, capabilities, slots, capacity)
+        load = self._loads[executor] = _Load(
+            executor=executor,
+            capabilities=capabilities,
+            capacity=capacity,
+            slots=slots,
+            free=capacity,
+        )
         self._offer(load)
 
     def remove(self, executor: Executor) -> None:
@@ -121,8 +124,7 @@ class Scheduler(Generic[Task, Executor]):
         executor, size = self.running.pop(task)
         self._overtakers.discard(task)
         load = self._loads[executor]
-        load.running -= 1
-        load.room = load.room + size if load.running else load.capacity
+        load.release(size)
         if not load.is_leaving:
             self._offer(load)
         elif not load.running:
@@ -222,7 +224,7 @@ class Scheduler(Generic[Task, Executor]):
         *,
         is_near: bool = False,
     ) -> bool:
-        if capability not in load.capabilities or not size.fits(load.room):
+        if capability not in load.capabilities or not load.has_room_for(size):
             return False
         if self._head and self._head[0] == task:
             self._end_reservation()
@@ -233,9 +235,9 @@ class Scheduler(Generic[Task, Executor]):
         ):
             return False
         self.running[task] = Placement(load.executor, size)
-        load.room, load.running = load.room - size, load.running + 1
+        load.reserve(size)
         self._idle.pop(load, None)
-        if load.running == load.slots or load.room.cpu < 1e-9:
+        if load.running == load.slots or load.free.cpu < 1e-9:
             del self._open[load]
         return True
 
@@ -249,7 +251,7 @@ class Scheduler(Generic[Task, Executor]):
         if not wanted.fits(load.capacity):
             return True
         self._reserved = load
-        room = sum((self.running[other].size for other in self._overtakers), load.room)
+        room = sum((self.running[other].size for other in self._overtakers), load.free)
         if not wanted.fits(room):
             self._overtakers.add(task)
             return True
