@@ -12,7 +12,7 @@ from dataspace_evaluator.engine.engine import EngineServices
 from dataspace_evaluator.engine.progress import Counts
 from dataspace_evaluator.engine.protocols import Journal
 from dataspace_evaluator.runtimes.registry import runtime_named
-from dataspace_evaluator.storage.locks import LocalClaims
+from dataspace_evaluator.storage.locks import LocalExecLocks
 
 from ..stores import Stores
 from .options import RunOptions
@@ -45,13 +45,13 @@ def engine_services(
     """Open all that one engine needs, including the cluster that the settings choose."""
     with (
         local_executor(stores, options) as executor,
-        closing(LocalClaims(stores.settings.home)) as claims,
+        closing(LocalExecLocks(stores.settings.home)) as locks,
         closing(_cluster(stores, executor, options, counts)) as cluster,
     ):
         yield EngineServices(
             blobs=stores.blobs,
             action_cache=stores.action_cache,
-            claims=claims,
+            locks=locks,
             journal=journal,
             sources=stores.sources(),
             environments=executor,

@@ -132,7 +132,7 @@ class SqlJobs(SqlClient):
 
     # The methods below are for workers, `gc` and `purge`.
 
-    def claim(self, *, cached_only: bool) -> Job | None:
+    def lease(self, *, cached_only: bool) -> Job | None:
         """Lease the oldest free job, or return None. Its `attempts` identifies this lease."""
         is_free = _IS_ACTIVE, jobs.c.cached_only == cached_only, jobs.c.leased_until < time.time()
         oldest = (
@@ -154,7 +154,7 @@ class SqlJobs(SqlClient):
         return None
 
     def is_held(self, job: Job) -> bool:
-        """Return whether the lease that `claim` returned as `job` is still the current one."""
+        """Return whether the lease that `job` stands for is still the current one."""
         with self._rows() as rows:
             return rows.execute(select(jobs.c.id).where(*_held(job))).first() is not None
 

@@ -13,7 +13,7 @@ from dataspace_evaluator.engine.keys import KeyInputs, decode_key_inputs
 from dataspace_evaluator.language.syntax.lexer import decode_text
 from dataspace_evaluator.language.types.modules import abbreviate
 from dataspace_evaluator.model.artifacts import Dir
-from dataspace_evaluator.model.attempts import Attempt, Hole, Named
+from dataspace_evaluator.model.attempts import Attempt, Hole, HoleInput
 from dataspace_evaluator.storage.blobs import transfer
 from dataspace_evaluator.storage.blobs.protocol import BlobStore
 
@@ -130,18 +130,18 @@ class Differences:
         gone, come = _changed(olds, news)
         if not (gone or come):
             yield f"{_braced(hole)} is in another order"
-        by_name: dict[str, list[Named]] = {}
-        for named in reversed(gone):
-            by_name.setdefault(_title(named), []).append(named)
-        for named in come:
-            if by_name.get(_title(named)):
-                yield from self._input(hole, by_name[_title(named)].pop(), named)
+        by_name: dict[str, list[HoleInput]] = {}
+        for item in reversed(gone):
+            by_name.setdefault(_title(item), []).append(item)
+        for item in come:
+            if by_name.get(_title(item)):
+                yield from self._input(hole, by_name[_title(item)].pop(), item)
             else:
-                yield f"{_title(named)} was added to {_braced(hole)}"
-        for named in (named for left in by_name.values() for named in left):
-            yield f"{_title(named)} was removed from {_braced(hole)}"
+                yield f"{_title(item)} was added to {_braced(hole)}"
+        for item in (item for left in by_name.values() for item in left):
+            yield f"{_title(item)} was removed from {_braced(hole)}"
 
-    def _input(self, hole: Hole, old: Named, new: Named) -> Iterator[str]:
+    def _input(self, hole: Hole, old: HoleInput, new: HoleInput) -> Iterator[str]:
         name = _title(new) if new.name else _braced(hole)
         if old.name and new.name and old.name != new.name:
             param = self._param_behind(hole.expression, old.name, new.name)
@@ -174,9 +174,9 @@ class Differences:
 def _renamed(was: KeyInputs, now: KeyInputs, attempt: Attempt) -> Iterator[str]:
     """Yield a reason for each input that has the same bytes and another suffix or name."""
     files = [(hole, n) for hole in attempt.holes for n in hole.inputs if n.kind == "file"]
-    for (hole, named), old, new in zip(files, was.input_names, now.input_names, strict=False):
+    for (hole, item), old, new in zip(files, was.input_names, now.input_names, strict=False):
         if old != new:
-            what = _title(named) if named.name else _braced(hole)
+            what = _title(item) if item.name else _braced(hole)
             before, after = (name or suffix or "none" for suffix, name in (old, new))
             changed = "name" if old[1] or new[1] else "suffix"
             yield f"the {changed} of {what} {_was_now(before, after)}"
@@ -192,38 +192,40 @@ def _braced(hole: Hole) -> str:
     return hole.expression if is_mount else f"{{{{{abbreviate(hole.expression)}}}}}"
 
 
-def _title(named: Named) -> str:
-    title = named.name or f"a {named.kind}"
-    return f"{title} for {named.subject}" if named.subject else title
+def _title(item: HoleInput) -> str:
+    title = item.name or f"a {item.kind}"
+    return f"{title} for {item.subject}" if item.subject else title
 
 
-def _changed(olds: Sequence[Named], news: Sequence[Named]) -> tuple[list[Named], list[Named]]:
+def _changed(
+    olds: Sequence[HoleInput], news: Sequence[HoleInput]
+) -> tuple[list[HoleInput], list[HoleInput]]:
     """Return the inputs that are only in the old list, and those that are only in the new.
 
     Names count before digests, since the inputs for several samples may have the same bytes.
     """
 
-    def exactly(named: Named) -> Hashable:
-        return _title(named), named.digest
+    def exactly(item: HoleInput) -> Hashable:
+        return _title(item), item.digest
 
     gone, come = _only_in(olds, news, exactly), _only_in(news, olds, exactly)
-    replaced = {_title(named) for named in gone} & {_title(named) for named in come}
+    replaced = {_title(item) for item in gone} & {_title(item) for item in come}
 
-    def unless_replaced(named: Named) -> Hashable:
-        return exactly(named) if _title(named) in replaced else named.digest
+    def unless_replaced(item: HoleInput) -> Hashable:
+        return exactly(item) if _title(item) in replaced else item.digest
 
     return _only_in(gone, come, unless_replaced), _only_in(come, gone, unless_replaced)
 
 
 def _only_in(
-    these: Sequence[Named], others: Sequence[Named], key: Callable[[Named], Hashable]
-) -> list[Named]:
+    these: Sequence[HoleInput], others: Sequence[HoleInput], key: Callable[[HoleInput], Hashable]
+) -> list[HoleInput]:
     unmatched = Counter(map(key, others))
     found = []
-    for named in these:
-        unmatched[key(named)] -= 1
-        if unmatched[key(named)] < 0:
-            found.append(named)
+    for item in these:
+        unmatched[key(item)] -= 1
+        if unmatched[key(item)] < 0:
+            found.append(item)
     return found
 
 

@@ -72,14 +72,14 @@ def _shared_predecessors(
     calls = history.calls_of_execs(ids)
     shared = Counter(call.key for call in calls)
     by_names = {
-        (call.label, call.subject, *(feed.name for feed in call.feeds)): call
+        (call.label, call.subject, *(item.name for item in call.inputs)): call
         for call in calls
         if shared[call.key] > 1
     }
     if not by_names:
         return
     for new in news:
-        names = (named.name for hole in new.holes for named in hole.inputs)
+        names = (item.name for hole in new.holes for item in hole.inputs)
         if call := by_names.get((new.step.label, new.subject, *names)):
             old_id = call.key[:ID_LENGTH]
             if old := history.last_attempts([old_id], run.id).get(old_id):
@@ -87,7 +87,7 @@ def _shared_predecessors(
 
 
 def _named_as_in(attempt: Attempt, call: CallRecord) -> Attempt:
-    names = (feed.name for feed in call.feeds)
+    names = (item.name for item in call.inputs)
     holes = [
         replace(hole, inputs=tuple(replace(n, name=next(names, n.name)) for n in hole.inputs))
         for hole in attempt.holes
@@ -97,7 +97,7 @@ def _named_as_in(attempt: Attempt, call: CallRecord) -> Attempt:
 
 def _signatures(attempt: Attempt) -> list[str]:
     """Return an exec's script and input digests, which an unrelated project would not share."""
-    return [skeleton(attempt), *(named.digest for hole in attempt.holes for named in hole.inputs)]
+    return [skeleton(attempt), *(item.digest for hole in attempt.holes for item in hole.inputs)]
 
 
 def _earlier_runs(history: History, run: Run) -> list[tuple[Run, bool]]:
@@ -155,8 +155,8 @@ class _Successors:
         traits: list[Hashable] = [("subject", attempt.subject)]
         for hole in attempt.holes:
             traits.append((hole.expression, hole.text))
-            for named in hole.inputs:
-                traits += (re.sub(r"@\d+\.\d+", "", named.name), named.digest)
+            for item in hole.inputs:
+                traits += (re.sub(r"@\d+\.\d+", "", item.name), item.digest)
                 if is_new:
-                    traits.append(self._replaced_outputs.get(named.digest))
+                    traits.append(self._replaced_outputs.get(item.digest))
         return [(attempt.step.label, trait) for trait in dict.fromkeys(traits)]

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from dataspace_evaluator.core.digests import Digest
 from dataspace_evaluator.core.errors import NotFoundError, UsageError
-from dataspace_evaluator.model.attempts import ID_LENGTH, Attempt, CallRecord, Feed
+from dataspace_evaluator.model.attempts import ID_LENGTH, Attempt, CallInput, CallRecord
 
 from .history import History
 
@@ -39,24 +39,24 @@ class FileLineage:
 
     def sources(self, call: CallRecord) -> list[Source]:
         """Return where each of a call's inputs came from, and then each text that it read."""
-        feeds = (part for feed in call.feeds for part in feed.parts or [feed])
-        files = [source for feed in feeds for source in self._sources_of(feed, call)]
-        texts = (source for feed in call.texts for source in self._sources_of(feed, call))
+        inputs = (part for item in call.inputs for part in item.parts or [item])
+        files = [source for item in inputs for source in self._sources_of(item, call)]
+        texts = (source for item in call.texts for source in self._sources_of(item, call))
         return [*files, *(replace(each, text=f"text from {each.text}") for each in texts)]
 
-    def _sources_of(self, feed: Feed, fed: CallRecord) -> list[Source]:
-        makers = self._history.calls([feed.maker]) if feed.maker else []
-        if not makers and (label := feed.name.partition("'s output ")[0]) != feed.name:
-            makers = [each for each in self._makers_of(feed.digest) if each.label == label]
-        elif feed.version:
-            makers = self._makers_of(feed.digest)
-            makers = [each for each in makers if each.version == feed.version] or makers
-        makers = _distinct([each for each in makers if each.key != fed.key])
+    def _sources_of(self, item: CallInput, consumer: CallRecord) -> list[Source]:
+        makers = self._history.calls([item.maker]) if item.maker else []
+        if not makers and (label := item.name.partition("'s output ")[0]) != item.name:
+            makers = [each for each in self._makers_of(item.digest) if each.label == label]
+        elif item.version:
+            makers = self._makers_of(item.digest)
+            makers = [each for each in makers if each.version == item.version] or makers
+        makers = _distinct([each for each in makers if each.key != consumer.key])
         if len(makers) > 1:
             return [Source(f"perhaps {maker.title}", maker) for maker in makers]
         if makers:
             return [Source(makers[0].title, makers[0])]
-        return [Source(f"{feed.name or 'a ' + feed.kind} ({feed.digest[:8]})")]
+        return [Source(f"{item.name or 'a ' + item.kind} ({item.digest[:8]})")]
 
     def _makers_of(self, digest: Digest) -> list[CallRecord]:
         """Return the calls that gave a digest.
@@ -83,22 +83,22 @@ class FileLineage:
 def _distinct(calls: list[CallRecord]) -> list[CallRecord]:
     """Drop the calls that differ only in their version, as before and after publishing."""
     ways = {
-        (c.key, c.label, *(replace(feed, version="") for feed in (*c.feeds, *c.texts))): c
+        (c.key, c.label, *(replace(item, version="") for item in (*c.inputs, *c.texts))): c
         for c in calls
     }
     return list(ways.values())
 
 
 def _record_of(attempt: Attempt) -> CallRecord:
-    inputs = (named for hole in attempt.holes for named in hole.inputs)
-    feeds = [Feed(named.kind, named.digest, named.name) for named in inputs]
+    items = (item for hole in attempt.holes for item in hole.inputs)
+    inputs = [CallInput(item.kind, item.digest, item.name) for item in items]
     outputs = [stored.digest for stored in attempt.outputs]
     return CallRecord(
         id=attempt.key,
         key=attempt.key,
         label=attempt.step.label,
         version="",
-        feeds=feeds,
+        inputs=inputs,
         outputs=outputs,
         subject=attempt.subject,
     )

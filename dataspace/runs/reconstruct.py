@@ -6,7 +6,7 @@ from dataspace_evaluator.core.digests import Digest
 from dataspace_evaluator.core.errors import DataspaceError, NotFoundError
 from dataspace_evaluator.engine.keys import decode_key_inputs
 from dataspace_evaluator.model.artifacts import Artifact, ArtifactRef, Dir, File, files_of
-from dataspace_evaluator.model.attempts import Attempt, Named
+from dataspace_evaluator.model.attempts import Attempt, HoleInput
 from dataspace_evaluator.model.execs import ExecSpec, Host, Inputs, Output
 from dataspace_evaluator.runtimes.registry import default_runtime_for
 from dataspace_evaluator.storage.blobs.protocol import BlobStore
@@ -18,9 +18,9 @@ log = logging.getLogger(__name__)
 def spec_of(attempt: Attempt, store: BlobStore, sources: Sources) -> ExecSpec:
     """Return the exec that an attempt ran. `sources` must resolve paths as its run did."""
     key_inputs = decode_key_inputs(attempt.key_inputs)
-    inputs = {named.digest: named for hole in attempt.holes for named in hole.inputs}
+    inputs = {item.digest: item for hole in attempt.holes for item in hole.inputs}
     finder = _InputFinder(store, sources)
-    artifacts = {digest: finder.artifact(named, attempt) for digest, named in inputs.items()}
+    artifacts = {digest: finder.artifact(item, attempt) for digest, item in inputs.items()}
 
     # Two inputs may have the same bytes and other names. A record of release 0.1 has no names.
     names = iter(key_inputs.input_names)
@@ -70,19 +70,19 @@ class _InputFinder:
         self._listed: set[bytes] = set()
         self._found: dict[Digest, File] = {}
 
-    def artifact(self, named: Named, attempt: Attempt) -> Artifact:
-        what = named.name or f"a {named.kind}"
+    def artifact(self, item: HoleInput, attempt: Attempt) -> Artifact:
+        what = item.name or f"a {item.kind}"
         try:
-            artifact = self._sources.load(ArtifactRef(named.kind, named.digest, named.size))
+            artifact = self._sources.load(ArtifactRef(item.kind, item.digest, item.size))
             absent = self._store.missing([file.identity for file in files_of(artifact)])
             if absent:
-                for path in set(named.paths) - self._listed:
+                for path in set(item.paths) - self._listed:
                     self._list(path)
             if all(self._locate(file) for file in files_of(artifact) if file.identity in absent):
                 return artifact
         except NotFoundError:
-            log.debug("the input %s cannot be loaded", named.digest, exc_info=True)
-        if named.paths:
+            log.debug("the input %s cannot be loaded", item.digest, exc_info=True)
+        if item.paths:
             remedy = "run the program again, and open a shell in the exec that it makes now"
             raise NotFoundError(f"{what} has changed since this exec ran", remedy)
         remedy = f"`dataspace forget {attempt.id}` and another run will rebuild it"

@@ -15,7 +15,7 @@ from dataspace_evaluator.model.refinements import Refinement
 from dataspace_evaluator.storage.action_cache import derived
 from dataspace_evaluator.storage.action_cache.derived import SUMMARY, Derived
 from dataspace_evaluator.storage.blobs import transfer
-from dataspace_evaluator.storage.locks import LocalClaims
+from dataspace_evaluator.storage.locks import LocalExecLocks
 from dataspace_evaluator.storage.wiring import Storage
 
 from .context import RequestContext
@@ -57,9 +57,9 @@ def _summarise_in_background(
 ) -> None:
     """Summarise a table, unless another of the server's processes is already doing so."""
     try:
-        with closing(context), closing(LocalClaims(context.service.settings.home)) as claims:
+        with closing(context), closing(LocalExecLocks(context.service.settings.home)) as locks:
             storage = context.stores.storage
-            if claims.claim(key.key) and not derived.look_up(storage, [key])[0]:
+            if locks.acquire(key.key) and not derived.look_up(storage, [key])[0]:
                 _summarise(storage, key, file, refinement, names)
     except (DataspaceError, OSError) as error:
         log.warning("cannot summarise a table: %s", error)

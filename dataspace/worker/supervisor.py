@@ -1,4 +1,4 @@
-"""The worker, which claims jobs, runs each in a process, and enforces leases and limits."""
+"""The worker, which leases jobs, runs each in a process, and enforces their limits."""
 
 import logging
 import multiprocessing
@@ -55,7 +55,7 @@ class Worker:
 
     def work(self) -> None:
         """Run jobs until the process is told to stop, and then hand the unfinished ones back."""
-        # The handler only sets a flag. An exception could strike between claiming a job and
+        # The handler only sets a flag. An exception could strike between leasing a job and
         # starting its process, or while jobs are being handed back.
         received: list[int] = []
         on_termination(lambda number, _: received.append(number))
@@ -63,7 +63,7 @@ class Worker:
             while not received:
                 try:
                     self._children = [child for child in self._children if self._supervise(child)]
-                    self._claim()
+                    self._lease_jobs()
                     wait(
                         [child.process.sentinel for child in self._children], _POLL_INTERVAL_SECONDS
                     )
@@ -79,10 +79,10 @@ class Worker:
                 with suppress(UnavailableError):
                     self._jobs.hand_back(child.job)
 
-    def _claim(self) -> None:
+    def _lease_jobs(self) -> None:
         for cached_only, slots in self._slots.items():
             taken = sum(child.job.cached_only == cached_only for child in self._children)
-            if taken < slots and (job := self._jobs.claim(cached_only=cached_only)):
+            if taken < slots and (job := self._jobs.lease(cached_only=cached_only)):
                 # A fork has everything imported already, and this process has no other thread.
                 process = multiprocessing.get_context("fork").Process(
                     target=_in_child, args=(self._settings, job)

@@ -26,7 +26,7 @@ events = st.one_of(
 
 
 @given(st.lists(events, max_size=80))
-def test_tasks_go_only_where_they_fit_and_an_idle_alloc_is_never_overlooked(events):
+def test_tasks_go_only_where_they_fit_and_an_idle_executor_is_never_overlooked(events):
     tasks, executors, leaving, started = [], [], set(), []
     scheduler = Scheduler(float("inf"), lambda task: tasks[task][0])
 
@@ -65,7 +65,7 @@ def test_tasks_go_only_where_they_fit_and_an_idle_alloc_is_never_overlooked(even
     assert sorted(started) == list(range(len(tasks)))
 
 
-def test_a_task_for_a_whole_alloc_is_not_starved_by_a_stream_of_small_ones():
+def test_a_task_for_a_whole_executor_is_not_starved_by_a_stream_of_small_ones():
     scheduler = Scheduler(float("inf"), lambda task: WHOLE if task == "large" else Resources(1))
     for executor in range(5):
         scheduler.add(executor, WHOLE, ALL, 99)

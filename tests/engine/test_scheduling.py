@@ -36,10 +36,10 @@ def test_what_is_not_needed_does_not_run(cli, main):
 
 
 def test_independent_execs_finish_after_a_failure_which_is_not_cached(cli):
-    module('(sh("test -e mended") ~> sh(": dependent"), sh(": a") ~> sh(": b"))')
+    module('(sh("test -e fixed") ~> sh(": dependent"), sh(": a") ~> sh(": b"))')
     assert run_counted(cli, "main.rf", "-j", 1, status=1) == (2, 0, 1)
     assert run_counted(cli, "main.rf", status=1) == (0, 2, 1)
-    write({"mended": ""})
+    write({"fixed": ""})
     assert run_counted(cli, "main.rf") == (2, 2, 0)
 
 

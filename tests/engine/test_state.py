@@ -69,11 +69,11 @@ class Run:
 
     def assigned(self, name, cached=None):
         work = self.tasks[name].work
-        self.table.claim_granted(work)
+        self.table.lock_granted(work)
         return self.table.about_to_start(work, cached and outputs(cached))
 
     def refused(self, name):
-        return self.table.claim_refused(self.tasks[name].work, 1)
+        return self.table.lock_refused(self.tasks[name].work, 1)
 
     def succeeded(self, name, text):
         return self.table.succeeded(self.tasks[name].work, outputs(text))
@@ -192,7 +192,7 @@ CASES = {
         "a done x, b building, c building",
         (1, 0, 0),
     ),
-    "another run wins the claim, and records its outputs": (
+    "another run wins the lock, and records its outputs": (
         [
             *started("a")[:2],
             ("refused a", "Requeue a"),
@@ -201,7 +201,7 @@ CASES = {
         "a done x",
         (0, 1, 0),
     ),
-    "another run wins the claim, and fails": (
+    "another run wins the lock, and fails": (
         [*started("a")[:2], ("refused a", "Requeue a"), ("assigned a", "Start a")],
         "a building",
         (0, 0, 0),
@@ -245,7 +245,7 @@ CASES = {
         "a failed",
         (0, 0, 1),
     ),
-    "a retry keeps its claim": (
+    "a retry keeps its lock": (
         [
             *started("a"),
             ("retried a", "Requeue a"),
@@ -256,7 +256,7 @@ CASES = {
         "a done x",
         (1, 0, 0),
     ),
-    "a retry that is dropped releases its claim": (
+    "a retry that is dropped releases its lock": (
         [*started("a"), ("retried a", "Requeue a"), ("halt", "Release a")],
         "a new",
         (0, 0, 0),
@@ -354,7 +354,7 @@ def test_an_illegal_transition_is_refused():
 @pytest.mark.parametrize(
     "damage",
     [
-        lambda run: run.table.claims.clear(),
+        lambda run: run.table.locks.clear(),
         lambda run: run.table.rebuilds.clear(),
         lambda run: setattr(run.tasks["a"], "work", None),
         lambda run: setattr(run.tasks["b"], "outputs", outputs("x")),
@@ -388,7 +388,7 @@ def next_steps(run, chance):
             yield f"check {name} {lost_makers(run, chance, NAMES.index(name))}"
         elif task.work and task.work.state is WorkState.QUEUED:
             yield from [f"assigned {name}", f"assigned {name}", f"assigned {name} {text}"]
-            if not task.work.has_claim:
+            if not task.work.has_lock:
                 yield f"refused {name}"
         elif task.work and task.work.state is WorkState.RUNNING:
             yield from [f"succeeded {name} {text}"] * 6

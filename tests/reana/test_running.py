@@ -161,7 +161,7 @@ def test_only_what_a_command_changes_is_stored(cli, any_image, size, monkeypatch
     cli.ok("fsck")
 
 
-def test_a_damaged_blob_is_not_lent(cli, home):
+def test_a_damaged_blob_is_not_linked_in(cli, home):
     workflow("for n in 1 2 3 4; do yes $$n | head -c 17000000 > $$n; done", "head -qc1 ? > heads")
     cli.ok("run", "reana.yaml:Steps/s1")
     for blob in home.glob("blobs/*/*"):

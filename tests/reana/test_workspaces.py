@@ -1,4 +1,4 @@
-"""A workspace is what its command left, whether it was kept, lent or laid out anew."""
+"""A workspace is what its command left, whether it was kept, linked in or laid out anew."""
 
 import os
 import stat
@@ -18,8 +18,8 @@ READ_THEN_WRITE = "import mmap; f = open('a', 'r+b'); m = mmap.mmap(f.fileno(), 
 
 
 @pytest.fixture
-def lent(monkeypatch):
-    """Inputs that are lent, as if the workspace were large."""
+def large_inputs(monkeypatch):
+    """Return inputs that are linked in, as if the workspace were large."""
     if os.geteuid():
         pytest.skip("needs root, to mount an overlay on the host")
     monkeypatch.setattr(layout, "LARGE_SIZE", 1 << 15)
@@ -37,10 +37,12 @@ def test_a_result_does_not_depend_on_whether_the_last_command_was_cached(cli, is
 
 @pytest.mark.service
 @pytest.mark.parametrize("cached", [None, "s1", "s2", "s3"])
-def test_a_file_is_newer_than_those_that_earlier_commands_wrote(cli, any_image, lent, cached):
+def test_a_file_is_newer_than_those_that_earlier_commands_wrote(
+    cli, any_image, large_inputs, cached
+):
     make = "for f in d/a d/b prog z; do [ $$f -nt prog ] && echo $$f; done > newer; true"
     steps = "echo > z; cp d/a prog", "echo edit >> d/a", "echo > other", make
-    workflow(*steps, image=any_image, inputs=lent)
+    workflow(*steps, image=any_image, inputs=large_inputs)
     if cached:
         cli.ok("run", f"reana.yaml:Steps/{cached}")
     assert run(cli)[0]["newer"] == "d/a\n"
@@ -65,8 +67,8 @@ def test_a_file_is_newer_than_those_that_earlier_commands_wrote(cli, any_image, 
         ("mkfifo -m 640 d/pipe", "stat -c %F:%a d/pipe", "fifo:640"),
     ],
 )
-def test_times_and_modes_carry_over(cli, lent, change, look, seen, is_resumed):
-    workflow(change, "true", f"s=$$({look}); echo $$s > seen", inputs=lent)
+def test_times_and_modes_carry_over(cli, large_inputs, change, look, seen, is_resumed):
+    workflow(change, "true", f"s=$$({look}); echo $$s > seen", inputs=large_inputs)
     if is_resumed:
         cli.ok("run", "reana.yaml:Steps/s2")
     assert run(cli)[0]["seen"] == f"{seen}\n"
@@ -100,17 +102,17 @@ def test_times_from_a_clock_that_is_ahead_are_moved_into_the_past():
 
 
 @pytest.mark.service
-def test_every_command_borrows_its_large_files(cli, lent):
+def test_every_command_links_its_large_files(cli, large_inputs):
     count = "stat -c %h d/a made >> links"
-    workflow("cp d/a made; echo >> made", "true", count, count, inputs=lent)
+    workflow("cp d/a made; echo >> made", "true", count, count, inputs=large_inputs)
     cli.ok("run", "reana.yaml:Steps/s2")
     assert run(cli)[0]["links"].split() == ["2"] * 4
 
 
 @pytest.mark.service
-def test_a_damaged_blob_is_not_lent(cli, home, lent):
+def test_a_damaged_blob_is_not_linked_in(cli, home, large_inputs):
     for version in (1, 2):
-        workflow("tr x y < d/a > made", f"tr -d y < made > rest # {version}", inputs=lent)
+        workflow("tr x y < d/a > made", f"tr -d y < made > rest # {version}", inputs=large_inputs)
         assert run(cli)[0]["rest"] == "a"
         [blob] = (p for p in home.glob("blobs/*/*") if p.read_bytes().startswith(b"ay"))
         rot(blob, 1000)
@@ -143,39 +145,41 @@ def test_a_write_through_a_memory_map_is_seen(cli, mount, monkeypatch):
         ("mkdir -p n/e; echo n > n/e/n; rm -r d/e; mv n/e d/e", "d/a:a d/b:b d/e/n:n"),
     ],
 )
-def test_what_a_command_does_to_lent_files_carries_over(cli, any_image, lent, command, left):
+def test_what_a_command_does_to_linked_files_carries_over(
+    cli, any_image, large_inputs, command, left
+):
     show = "s=$$(for f in $$(find * ! -type d | sort); do echo $$f:$$(head -c1 $$f); done)"
-    workflow(command, "true", f"{show}; echo $$s > seen", image=any_image, inputs=lent)
+    workflow(command, "true", f"{show}; echo $$s > seen", image=any_image, inputs=large_inputs)
     files = run(cli)[0]
     assert files.pop("seen") == f"{left}\n"
     assert " ".join(f"{path}:{text[0]}" for path, text in sorted(files.items())) == left
 
 
 @pytest.mark.service
-def test_a_link_in_place_of_lent_files_is_not_followed(cli, any_image, lent, tmp_path):
+def test_a_link_in_place_of_linked_files_is_not_followed(cli, any_image, large_inputs, tmp_path):
     (outside := tmp_path / "outside").mkdir()
     os.mknod(outside / "a", stat.S_IFCHR, 0)
-    workflow(f"rm -r d; ln -s {outside} d", image=any_image, inputs=lent)
+    workflow(f"rm -r d; ln -s {outside} d", image=any_image, inputs=large_inputs)
     cli.ok("run", "reana.yaml")
     assert os.listdir(outside) == ["a"]
 
 
 @pytest.mark.service
-def test_a_lent_file_that_cannot_be_put_back_is_not_left_out(cli, lent, monkeypatch):
+def test_a_linked_file_that_cannot_be_put_back_is_not_left_out(cli, large_inputs, monkeypatch):
     def link(*paths, dst_dir_fd=None, link=os.link):
         if dst_dir_fd:
             raise OSError(31, "Too many links")
         link(*paths)
 
     monkeypatch.setattr(os, "link", link)
-    workflow("true", inputs=lent)
+    workflow("true", inputs=large_inputs)
     assert "Too many links" in cli.fails("run", "reana.yaml")
 
 
 @pytest.mark.service
-def test_a_retry_starts_from_the_workspace_as_it_was(cli, lent, no_pauses, tmp_path):
+def test_a_retry_starts_from_the_workspace_as_it_was(cli, large_inputs, no_pauses, tmp_path):
     once = f"test -e {tmp_path}/tried || {{ touch {tmp_path}/tried; rm d/b; exit 75; }}"
-    workflow("echo 1 > n", f"echo 2 >> n; echo >> d/a; {once}", inputs=lent)
+    workflow("echo 1 > n", f"echo 2 >> n; echo >> d/a; {once}", inputs=large_inputs)
     files = run(cli)[0]
     assert (files["n"], files["d/a"], files["d/b"]) == ("1\n2\n", f"a{LARGE}\n", f"b{LARGE}")
 

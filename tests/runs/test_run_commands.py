@@ -20,9 +20,9 @@ def test_an_empty_history_gets_a_message(cli, command):
 
 def test_runs_are_listed_with_their_counts(cli):
     write({"pure.rf": "val Main = 1"})
-    module('(sh("echo a"), sh("test -e mended"))')
+    module('(sh("echo a"), sh("test -e fixed"))')
     cli.fails("run", "main.rf")
-    write({"mended": ""})
+    write({"fixed": ""})
     for target in ("main.rf", "pure.rf", "main.rf:Main/0"):
         cli.ok("run", target)
     fields = "id", "target", "state", "executed", "cached", "failed"
@@ -32,7 +32,7 @@ def test_runs_are_listed_with_their_counts(cli):
         (1, "main.rf", "failed", 1, 0, 1),
     ]
     assert len(cli.ok("runs", "-n", 2).splitlines()) == 3
-    assert "main.sh (test -e mended): the script failed with status 1" in cli.ok("runs", 1)
+    assert "main.sh (test -e fixed): the script failed with status 1" in cli.ok("runs", 1)
 
 
 def test_a_log_is_found_by_id_label_output_or_run_even_once_cached(cli):

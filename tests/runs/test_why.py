@@ -151,9 +151,9 @@ def test_a_program_on_the_host(cli, tmp_path):
 
 
 def test_reasons_that_are_no_change(cli):
-    module('sh("test -e mended")')
+    module('sh("test -e fixed")')
     cli.fails("run", "main.rf")
-    write({"mended": ""})
+    write({"fixed": ""})
     for before, reason in [
         (["runs"], "it failed last time"),
         (["forget", "sh"], "forgotten"),

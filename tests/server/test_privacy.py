@@ -47,7 +47,7 @@ def submit(app, token, ref="tools/x", **params):
 def compute(app, token, ref="tools/x", **params):
     id = submit(app, token, ref, **params)["id"]
     for cached_only in (False, True):
-        if job := app.operator.jobs.claim(cached_only=cached_only):
+        if job := app.operator.jobs.lease(cached_only=cached_only):
             run_job(app.operator.settings, job)
     return app.call(f"GET jobs/{id}", token).json
 

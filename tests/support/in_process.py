@@ -79,7 +79,7 @@ class App:
     def compute(self, ref, token):
         """Submits a job, does it as a worker would, and returns it as its caller sees it."""
         id = self.call("POST jobs", token, json={"ref": ref}).json["id"]
-        run_job(self.operator.settings, self.operator.jobs.claim(cached_only=False))
+        run_job(self.operator.settings, self.operator.jobs.lease(cached_only=False))
         return self.call(f"GET jobs/{id}", token).json
 
     @contextmanager
@@ -90,7 +90,7 @@ class App:
         def work():
             while not done.wait(0.02):
                 for cached_only in (True, False):
-                    if job := self.operator.jobs.claim(cached_only=cached_only):
+                    if job := self.operator.jobs.lease(cached_only=cached_only):
                         run_job(self.operator.settings, job)
 
         (thread := threading.Thread(target=work)).start()

@@ -12,7 +12,7 @@ from ..language.eval.strings import join
 from ..language.eval.values import Value
 from ..language.syntax.lexer import decode_text
 from ..model.artifacts import Artifact, Dir, File, Inline, files_of
-from ..model.attempts import Attempt, Hole, Named
+from ..model.attempts import Attempt, Hole, HoleInput
 from ..storage.sources.protocol import Sources
 from .provenance import Origins
 from .read_records import ReadRecorder
@@ -30,7 +30,7 @@ class AttemptBuilder:
         self._origins = origins
         self._sources = sources
         self._reads = ReadRecorder(sources)
-        self._dirs: dict[int, tuple[Dir, Named]] = {}
+        self._dirs: dict[int, tuple[Dir, HoleInput]] = {}
 
     def begin(self) -> None:
         """Start on a new evaluation of the program."""
@@ -91,17 +91,17 @@ class AttemptBuilder:
 
     def _hole(self, expression: str, value: Value) -> Hole:
         if isinstance(value, File | Dir) and not _is_link(value):
-            return Hole(expression, inputs=(self._named(value),))
+            return Hole(expression, inputs=(self._describe(value),))
         if isinstance(value, list) and value and isinstance(value[0], File | Dir):
             inputs = tuple(self._element(each) for each in value if not _is_link(each))
             return Hole(expression, inputs=inputs)
         return Hole(expression, self._text(value))
 
-    def _element(self, artifact: Artifact) -> Named:
-        named, maker = self._named(artifact), self._origins.call(artifact)
-        return replace(named, subject=self.subject(maker)) if maker else named
+    def _element(self, artifact: Artifact) -> HoleInput:
+        item, maker = self._describe(artifact), self._origins.call(artifact)
+        return replace(item, subject=self.subject(maker)) if maker else item
 
-    def _named(self, artifact: Artifact) -> Named:
+    def _describe(self, artifact: Artifact) -> HoleInput:
         """Describe an input, and store its listing or inline bytes for `why` and `shell`.
 
         Those commands could find them nowhere else.
@@ -116,13 +116,13 @@ class AttemptBuilder:
                 assert isinstance(origin[0], Import)
                 paths[origin[0].url] = None
         if isinstance(artifact, File):
-            return Named(
+            return HoleInput(
                 "file", artifact.identity, artifact.size, self.name(artifact), tuple(paths)
             )
         self._sources.store_listing(artifact)
-        named = Named("dir", artifact.identity, 0, self.name(artifact), tuple(paths))
-        self._dirs[id(artifact)] = artifact, named
-        return named
+        item = HoleInput("dir", artifact.identity, 0, self.name(artifact), tuple(paths))
+        self._dirs[id(artifact)] = artifact, item
+        return item
 
     def name(self, artifact: Artifact) -> str:
         """Return the URL, path or output that an artifact came from, or "" if it has no origin."""

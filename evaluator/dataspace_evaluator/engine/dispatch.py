@@ -1,6 +1,6 @@
 """Runs attempts on executors, in the scheduler's order, and shows their progress.
 
-The dispatcher knows nothing of claims or of the states of tasks. `TaskDriver` tells it what to do.
+The dispatcher knows nothing of locks or of the states of tasks. `TaskDriver` tells it what to do.
 """
 
 from __future__ import annotations

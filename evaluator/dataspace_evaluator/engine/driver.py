@@ -1,6 +1,6 @@
 """Reports events to the task state machine, and performs the commands that it returns.
 
-This is the only code that takes or releases a claim.
+This is the only code that takes or releases a lock.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ from .events import Events
 from .failures import Failures
 from .keys import execution_id
 from .policy import Policy
-from .protocols import Claims, Journal
+from .protocols import ExecLocks, Journal
 from .resolver import TaskResolver
 from .restarts import RestartReason
 from .retries import MAX_REPAIRS
@@ -39,7 +39,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _LOOKUP_BATCH_SIZE = 2000
-_CLAIM_POLL_SECONDS = 0.05
+_LOCK_POLL_SECONDS = 0.05
 _COMMIT_RETRY_SECONDS = 1.0
 _HOW_OUTPUTS_CHANGED = {
     RestartReason.REBUILT_DIFFERENTLY: "came out different this time",
@@ -56,7 +56,7 @@ class Comparison(Struct, frozen=True):
 
 
 class TaskDriver:
-    """The link between `TaskTable` and the cache, the claims and the dispatcher."""
+    """The link between `TaskTable` and the cache, the locks and the dispatcher."""
 
     def __init__(
         self,
@@ -65,7 +65,7 @@ class TaskDriver:
         resolver: TaskResolver,
         dispatcher: Dispatcher,
         cache: Cache,
-        claims: Claims,
+        locks: ExecLocks,
         journal: Journal,
         effects: Effects,
         events: Events,
@@ -78,7 +78,7 @@ class TaskDriver:
         self._resolver = resolver
         self._dispatcher = dispatcher
         self._cache = cache
-        self._claims = claims
+        self._locks = locks
         self._journal = journal
         self._effects = effects
         self._events = events
@@ -144,10 +144,10 @@ class TaskDriver:
     def start_what_fits(self) -> None:
         """Start the queued work that has room, unless another run is doing it or has done it."""
         while assigned := self._dispatcher.assign():
-            claimed = [work for work in assigned if self._claim(work)]
-            keys = [work.task.key for work in claimed if work.purpose in ("new", "rebuild")]
+            locked = [work for work in assigned if self._lock(work)]
+            keys = [work.task.key for work in locked if work.purpose in ("new", "rebuild")]
             found = self._cache.look_up(keys)
-            for work in claimed:
+            for work in locked:
                 cached = found.get(work.task.key)
                 if cached and work.purpose == "rebuild" and self._cache.lost(cached):
                     cached = None
@@ -192,7 +192,7 @@ class TaskDriver:
                     case state.Record(work, replace):
                         self._record(work, replace=replace)
                     case state.Release(key):
-                        self._claims.release(key)
+                        self._locks.release(key)
                     case state.Requeue(work, pause_seconds):
                         self._dispatcher.requeue(work, pause_seconds)
                     case state.Resume(request):
@@ -237,15 +237,15 @@ class TaskDriver:
         elif self._policy.mode == "plan":
             start()  # A plan queues the effect to list it, and starts nothing.
 
-    def _claim(self, work: WorkItem) -> bool:
+    def _lock(self, work: WorkItem) -> bool:
         if work.purpose == "verify":
             return True
-        if self._claims.claim(work.task.key):
-            self._table.claim_granted(work)
+        if self._locks.acquire(work.task.key):
+            self._table.lock_granted(work)
             return True
         self._dispatcher.notify_once(f"waiting for another run of {work.task.node.step.label}")
         self._dispatcher.unassign(work)
-        self._perform(self._table.claim_refused(work, _CLAIM_POLL_SECONDS))
+        self._perform(self._table.lock_refused(work, _LOCK_POLL_SECONDS))
         return False
 
     def _start(self, work: WorkItem) -> None:

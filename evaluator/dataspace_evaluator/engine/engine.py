@@ -37,7 +37,7 @@ from .operations import Operations
 from .pending import artifacts_awaiting_use
 from .policy import Policy
 from .progress import Progress
-from .protocols import Claims, Journal, Versions
+from .protocols import ExecLocks, Journal, Versions
 from .resolver import TaskResolver
 from .restarts import Restart, RestartReason
 from .state import TaskTable
@@ -49,7 +49,7 @@ class EngineServices(Struct, frozen=True):
 
     blobs: BlobStore
     action_cache: ActionCache
-    claims: Claims
+    locks: ExecLocks
     journal: Journal
     sources: Sources
     environments: Environments
@@ -129,7 +129,7 @@ class Engine:
             resolver=self._resolver,
             dispatcher=self._dispatcher,
             cache=self._cache,
-            claims=services.claims,
+            locks=services.locks,
             journal=services.journal,
             effects=effects,
             events=self._events,

@@ -8,7 +8,7 @@ from ..core.digests import Digest, digest_of
 from ..language.eval.effects import Import
 from ..language.eval.read_sets import files_read
 from ..model.artifacts import Artifact, Dir
-from ..model.attempts import CallRecord, Feed
+from ..model.attempts import CallInput, CallRecord
 from .attempts import AttemptBuilder, artifacts_in_holes
 from .protocols import Journal
 from .provenance import Origins
@@ -32,7 +32,7 @@ class LineageRecorder:
         self._new: set[Call] = set()
         self._ids: dict[Call, Digest] = {}
         self._makers: dict[int, tuple[Artifact, list[Call]]] = {}
-        self._feeds: dict[int, Feed] = {}
+        self._inputs: dict[int, CallInput] = {}
 
     def settled(self, call: Call) -> None:
         """Record a call that has its outputs, if it is new, after the calls that fed it."""
@@ -86,10 +86,10 @@ class LineageRecorder:
     def _record(self, call: Call) -> None:
         node = call.node
         assert call.outputs is not None
-        feeds = [self._feed(artifact) for artifact in artifacts_in_holes(node)]
+        inputs = [self._describe(artifact) for artifact in artifacts_in_holes(node)]
         outputs = [artifact.identity for artifact in call.outputs]
         version = node.instance.loaded.version if node.instance else ""
-        made = node.key, node.step.label, version, feeds, outputs
+        made = node.key, node.step.label, version, inputs, outputs
         read = tuple(each.digest for each in stored_files(node.reads)) if node.reads else ()
         texts = self._texts(call) if node.reads else ()
         id = self._ids[call] = digest_of(msgpack.encode((made, texts)))
@@ -98,7 +98,7 @@ class LineageRecorder:
             key=node.key,
             label=node.step.label,
             version=version,
-            feeds=feeds,
+            inputs=inputs,
             outputs=outputs,
             subject=self._attempts.subject(call),
             read=read,
@@ -106,21 +106,21 @@ class LineageRecorder:
         )
         self._journal.note_call(record)
 
-    def _texts(self, call: Call) -> tuple[Feed, ...]:
+    def _texts(self, call: Call) -> tuple[CallInput, ...]:
         """Return the files that were read to arrive at the call, but not at a call that fed it."""
         upstream = {maker.node.reads for maker in self._makers_for(call)}
         own = files_read(call.node.reads).difference(*filter(None, upstream))
-        return tuple(sorted((self._feed(each.file) for each in own), key=msgpack.encode))
+        return tuple(sorted((self._describe(each.file) for each in own), key=msgpack.encode))
 
-    def _feed(self, artifact: Artifact) -> Feed:
-        if id(artifact) not in self._feeds:
+    def _describe(self, artifact: Artifact) -> CallInput:
+        if id(artifact) not in self._inputs:
             maker = self._origins.call(artifact)
-            self._feeds[id(artifact)] = Feed(
+            self._inputs[id(artifact)] = CallInput(
                 "dir" if isinstance(artifact, Dir) else "file",
                 artifact.identity,
                 self._attempts.name(artifact),
                 self._ids[maker] if maker else "",
                 self._origins.served(artifact).partition(":")[0],
-                tuple(map(self._feed, self._parts(artifact))),
+                tuple(map(self._describe, self._parts(artifact))),
             )
-        return self._feeds[id(artifact)]
+        return self._inputs[id(artifact)]

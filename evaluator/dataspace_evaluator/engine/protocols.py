@@ -12,14 +12,14 @@ from ..model.execs import Usage
 from ..model.executions import Execution
 
 
-class Claims(Protocol):
+class ExecLocks(Protocol):
     """One run's locks on keys. They end with the run, however it ends."""
 
-    def claim(self, key: Digest) -> bool:
+    def acquire(self, key: Digest) -> bool:
         """Take the lock on a key, or return False if another run has it."""
 
     def release(self, key: Digest) -> None:
-        """Release the lock on a key. Releasing a key that was never claimed does nothing."""
+        """Release the lock on a key. Releasing a key that was never locked does nothing."""
 
 
 class Journal(Protocol):

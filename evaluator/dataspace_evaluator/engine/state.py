@@ -1,4 +1,4 @@
-"""The state machine of a run's tasks, work items and claims. It has no threads, clock or I/O.
+"""The state machine of a run's tasks, work items and locks. It has no threads, clock or I/O.
 
 Each public method of `TaskTable` that returns commands is an event. `TaskDriver` reports the
 events and performs the commands.
@@ -8,7 +8,7 @@ needed. If it then comes out different, the evaluation is *stale* and has to res
 result never mixes the old bytes with the new. If a version's results depend on the old bytes, the
 run fails instead.
 
-A *claim* is a lock on a key, which keeps two runs on one machine from running the same exec.
+A *lock* on a key keeps two runs on one machine from running the same exec.
 """
 
 from collections import Counter
@@ -55,7 +55,7 @@ class Resume(Struct):
 
 
 class Queue(Struct):
-    """Find an executor for the work item, and then try to claim its key."""
+    """Find an executor for the work item, and then try to lock its key."""
 
     work: WorkItem
 
@@ -81,7 +81,7 @@ class Record(Struct):
 
 
 class Release(Struct):
-    """Release the claim on a key."""
+    """Release the lock on a key."""
 
     key: Digest
 
@@ -154,8 +154,8 @@ class TaskTable:
         }
         self.rebuilds: set[WorkItem] = set()
         """The unfinished rebuilds of tasks that the current evaluation has asked for."""
-        self.claims: dict[Digest, int] = {}
-        """For each claimed key, how many work items and uncommitted entries hold the claim."""
+        self.locks: dict[Digest, int] = {}
+        """For each locked key, how many work items and uncommitted entries hold the lock."""
         self._uncommitted: list[Digest] = []
         self._counts = counts
 
@@ -281,23 +281,23 @@ class TaskTable:
 
     # Events of a queued work item that has been assigned to an executor
 
-    def claim_refused(self, work: WorkItem, pause_seconds: float) -> list[Command]:
-        """Wait for the other run that has the claim. It may record the outputs, or fail."""
+    def lock_refused(self, work: WorkItem, pause_seconds: float) -> list[Command]:
+        """Wait for the other run that has the lock. It may record the outputs, or fail."""
         assert work.state is WorkState.QUEUED
-        assert not work.has_claim
+        assert not work.has_lock
         return [Requeue(work, pause_seconds)]
 
-    def claim_granted(self, work: WorkItem) -> list[Command]:
-        """Count the work item among the holders of the claim on its key."""
-        if not work.has_claim:
-            work.has_claim = True
-            self.claims[work.task.key] = self.claims.get(work.task.key, 0) + 1
+    def lock_granted(self, work: WorkItem) -> list[Command]:
+        """Count the work item among the holders of the lock on its key."""
+        if not work.has_lock:
+            work.has_lock = True
+            self.locks[work.task.key] = self.locks.get(work.task.key, 0) + 1
         return []
 
     def about_to_start(self, work: WorkItem, cached: Outputs | None) -> list[Command]:
         """Start the work item, unless its inputs may be stale or another run has done it.
 
-        `cached` is what the cache has for its key, now that this run has the claim. For a rebuild,
+        `cached` is what the cache has for its key, now that this run has the lock. For a rebuild,
         it is None unless the blobs are there too.
         """
         task = work.task
@@ -326,8 +326,8 @@ class TaskTable:
         if work.purpose == "effect" or (task.execution and task.key in self.tasks):
             commands = self._release(work)
         else:
-            # The claim passes to the entry, so that no other run repeats the exec meanwhile.
-            work.has_claim = False
+            # The lock passes to the entry, so that no other run repeats the exec meanwhile.
+            work.has_lock = False
             self._uncommitted.append(task.key)
             commands = [Record(work, replace=work.purpose == "rebuild" and not task.execution)]
         self._counts.executed += 1
@@ -335,7 +335,7 @@ class TaskTable:
         return commands + self._complete(work, outputs)
 
     def retried(self, work: WorkItem, pause_seconds: float) -> list[Command]:
-        """Queue the work item again. It keeps its claim."""
+        """Queue the work item again. It keeps its lock."""
         self._move_work(work, WorkState.QUEUED)
         self._counts.retried += 1
         return [Requeue(work, pause_seconds)]
@@ -356,14 +356,14 @@ class TaskTable:
         return self._release(work)
 
     def committed(self, winners: Mapping[Digest, Outputs]) -> list[Command]:
-        """Release the claims of the recorded entries.
+        """Release the locks of the recorded entries.
 
         `winners` has the outputs that another machine recorded first. Every machine has to use the
         same outputs, so they replace this run's.
         """
         commands: list[Command] = []
         for key in self._uncommitted:
-            commands += self._drop_claim(key)
+            commands += self._drop_lock(key)
         self._uncommitted = []
         for key, outputs in winners.items():
             task = self.tasks.get(key)
@@ -389,8 +389,8 @@ class TaskTable:
         current = {task for task in self.tasks.values() if task.generation == self.generation}
         rebuilding = {task.work for task in current if task.state is TaskState.REBUILDING}
         assert self.rebuilds == rebuilding, "effects wait for every rebuild of a current task"
-        holders = Counter([*self._uncommitted, *(work.task.key for work in live if work.has_claim)])
-        assert self.claims == holders, "each claim is held by work items or uncommitted entries"
+        holders = Counter([*self._uncommitted, *(work.task.key for work in live if work.has_lock)])
+        assert self.locks == holders, "each lock is held by work items or uncommitted entries"
         on_host = sum(task.source == "cache" and not task.hermetic for task in current)
         assert self._counts.cached_on_host == on_host, "each cached task is counted once"
 
@@ -413,13 +413,13 @@ class TaskTable:
     def _validate_work(self, work: WorkItem) -> None:
         if work.purpose == "verify":
             assert work.task.state in _STATES_WITH_OUTPUTS, "there are outputs to compare with"
-            assert not work.has_claim, "verifying claims nothing"
+            assert not work.has_lock, "verifying locks nothing"
         else:
             assert work.task.work is work, "a task has one work item at a time"
             assert work.task.node.spec.effect == (work.purpose == "effect"), "no effect is rebuilt"
-            assert work.has_claim or work.state is not WorkState.RUNNING, "execs run under claims"
+            assert work.has_lock or work.state is not WorkState.RUNNING, "execs run under locks"
         if work.state is WorkState.BLOCKED:
-            assert not work.has_claim, "waiting for inputs under a claim could deadlock two runs"
+            assert not work.has_lock, "waiting for inputs under a lock could deadlock two runs"
         assert work.purpose == "rebuild" or not work.needed_by, "requests wait only for rebuilds"
 
     def _add_work(self, task: Task, purpose: Purpose) -> CheckBlobs:
@@ -484,16 +484,16 @@ class TaskTable:
         return [ReportStale(task, reason)]
 
     def _release(self, work: WorkItem) -> list[Command]:
-        if not work.has_claim:
+        if not work.has_lock:
             return []
-        work.has_claim = False
-        return self._drop_claim(work.task.key)
+        work.has_lock = False
+        return self._drop_lock(work.task.key)
 
-    def _drop_claim(self, key: Digest) -> list[Command]:
-        self.claims[key] -= 1
-        if self.claims[key]:
+    def _drop_lock(self, key: Digest) -> list[Command]:
+        self.locks[key] -= 1
+        if self.locks[key]:
             return []
-        del self.claims[key]
+        del self.locks[key]
         return [Release(key)]
 
     def _set_source(self, task: Task, source: OutputSource) -> None:

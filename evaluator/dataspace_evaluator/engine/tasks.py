@@ -56,7 +56,7 @@ class WorkState(StrEnum):
     BLOCKED = auto()
     """It waits until the blobs of its inputs are known to be in the store."""
     QUEUED = auto()
-    """It waits for an executor, for the claim on its key, or for a pause before a retry."""
+    """It waits for an executor, for the lock on its key, or for a pause before a retry."""
     RUNNING = auto()
     ENDED = auto()
 
@@ -132,7 +132,7 @@ class WorkItem(Struct, eq=False):
     task: Task
     purpose: Purpose
     state: WorkState = WorkState.BLOCKED
-    has_claim: bool = False
+    has_lock: bool = False
     needed_by: list[BlobRequest] = []
     """The requests that wait for this rebuild."""
     retries: WorkRetries = field(default_factory=WorkRetries)

@@ -15,7 +15,7 @@ Purpose = Literal["new", "rebuild", "effect", "verify"]
 State = Literal["running", "done", "retried", "failed", "stopped"]
 
 
-class Named(Struct, frozen=True, array_like=True, gc=False):
+class HoleInput(Struct, frozen=True, array_like=True, gc=False):
     """An input of an exec, and where it came from."""
 
     kind: Kind
@@ -35,10 +35,10 @@ class Hole(Struct, frozen=True, array_like=True):
 
     expression: str
     text: str = ""
-    inputs: tuple[Named, ...] = ()
+    inputs: tuple[HoleInput, ...] = ()
 
 
-class Feed(Struct, frozen=True, array_like=True):
+class CallInput(Struct, frozen=True, array_like=True):
     """One input of a call, and where the call got it."""
 
     kind: Kind
@@ -48,7 +48,7 @@ class Feed(Struct, frozen=True, array_like=True):
     """The id of the call that made the input, if a call in the same run did."""
     version: str = ""
     """The version that served the input, if one did."""
-    parts: "tuple[Feed, ...]" = ()
+    parts: "tuple[CallInput, ...]" = ()
     """The inputs that went into a dir, if the program built it."""
 
 
@@ -62,13 +62,13 @@ class CallRecord(Struct, frozen=True, array_like=True):
     key: Digest
     label: str
     version: str
-    feeds: list[Feed]
+    inputs: list[CallInput]
     """The call's inputs, in the order that they have in the attempt's holes."""
     outputs: list[Digest]
     subject: str
     read: tuple[Digest, ...] = ()
     """The files whose text may be in the subject or the inputs' names. `purge` follows them."""
-    texts: tuple[Feed, ...] = ()
+    texts: tuple[CallInput, ...] = ()
     """The files that the program read to arrive at the exec, but not for an exec before it."""
 
     @property

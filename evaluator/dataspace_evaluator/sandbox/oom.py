@@ -10,7 +10,7 @@ from .exit_status import KILLED, Exit
 
 log = logging.getLogger(__name__)
 
-_MIN_VICTIM_BYTES = 32 << 20
+_MIN_KILLED_BYTES = 32 << 20
 
 _Snapshot = dict[int, int]
 """The page faults of each process's reaped children, which reveal children that samples missed."""
@@ -52,7 +52,7 @@ class OomDetector:
             return False
         peak = max(exit.mem, self._largest_process_bytes)
         log.debug("the kernel killed a process while a script ran that peaked at %d bytes", peak)
-        return exit.status == KILLED or peak >= _MIN_VICTIM_BYTES
+        return exit.status == KILLED or peak >= _MIN_KILLED_BYTES
 
 
 def _snapshot_of(pids: Iterable[int]) -> _Snapshot:

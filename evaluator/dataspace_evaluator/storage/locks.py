@@ -129,14 +129,14 @@ class KeyedLocks:
             return self._locks.setdefault(key, threading.Lock())
 
 
-class LocalClaims:
-    """Claims on cache keys, by which a machine's processes avoid running one exec twice."""
+class LocalExecLocks:
+    """Locks on cache keys, by which a machine's processes avoid running one exec twice."""
 
     def __init__(self, home: str) -> None:
         self._home = home
         self._locks: Locks | None = None
 
-    def claim(self, key: Digest) -> bool:
+    def acquire(self, key: Digest) -> bool:
         self._locks = self._locks or store_locks(self._home)
         return self._locks.acquire(_byte_of(key))
 
