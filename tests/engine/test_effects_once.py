@@ -6,26 +6,7 @@ from pathlib import Path
 import pytest
 
 from support import write
-
-TWO_WAYS = """
-func sh(script string, f file) = exec(image := "host") (out file) {"
-    cd PROJECT; {{script}}; cat {{f}} > {{out}}
-"}
-func load(script string, f file) = exec(image := "host", effect := true) (out file) {"
-    cd PROJECT; {{script}}; cat {{f}} >> loaded; touch {{out}}
-"}
-val drawn = exec(image := "host") (out file) {" DRAW "}
-val Kept = exec(image := "host") (out file) {" echo kept $(< {{drawn}}) > {{out}} "}
-"""
-
-
-def with_drawn_collected(cli, main, draw="echo $SRANDOM > {{out}}"):
-    """`Kept` is stored, and what it was made from is not."""
-    source = f"{TWO_WAYS}val Main = {main}".replace("DRAW", draw)
-    write({"main.rf": source.replace("PROJECT", os.getcwd())})
-    cli.ok("run", "main.rf:Kept")
-    cli.ok("gc", "--results-only")
-
+from support.engine import with_drawn_collected
 
 COPY = 'make("$/files").Copy(Kept, "localfile://loaded")'
 

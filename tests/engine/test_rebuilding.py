@@ -7,7 +7,7 @@ import pytest
 
 from dataspace_evaluator.storage.blobs import damage
 from support import read_tree, write
-from support.engine import as_json, one_exec, run_counted, wait_for
+from support.engine import as_json, one_exec, run_counted, wait_for, with_drawn_collected
 from support.store import sql
 
 MODULE = """
@@ -85,26 +85,6 @@ def test_an_exec_that_writes_what_it_read_is_rebuilt_from_its_source(cli):
     cli.ok("run", "main.rf")
     cli.ok("gc", "--keep", "0")
     assert cli.ok("run", "main.rf", "-o", "-") == "same"
-
-
-TWO_WAYS = """
-func sh(script string, f file) = exec(image := "host") (out file) {"
-    cd PROJECT; {{script}}; cat {{f}} > {{out}}
-"}
-func load(script string, f file) = exec(image := "host", effect := true) (out file) {"
-    cd PROJECT; {{script}}; cat {{f}} >> loaded; touch {{out}}
-"}
-val drawn = exec(image := "host") (out file) {" DRAW "}
-val Kept = exec(image := "host") (out file) {" echo kept $(< {{drawn}}) > {{out}} "}
-"""
-
-
-def with_drawn_collected(cli, main, draw="echo $SRANDOM > {{out}}"):
-    """`Kept` is stored, and what it was made from is not."""
-    source = f"{TWO_WAYS}val Main = {main}".replace("DRAW", draw)
-    write({"main.rf": source.replace("PROJECT", os.getcwd())})
-    cli.ok("run", "main.rf:Kept")
-    cli.ok("gc", "--results-only")
 
 
 def test_nothing_starts_on_inputs_that_are_known_to_be_stale(cli):

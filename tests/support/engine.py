@@ -112,3 +112,23 @@ def started(*args, **options):
             yield process
         finally:
             process.kill()
+
+
+TWO_WAYS = """
+func sh(script string, f file) = exec(image := "host") (out file) {"
+    cd PROJECT; {{script}}; cat {{f}} > {{out}}
+"}
+func load(script string, f file) = exec(image := "host", effect := true) (out file) {"
+    cd PROJECT; {{script}}; cat {{f}} >> loaded; touch {{out}}
+"}
+val drawn = exec(image := "host") (out file) {" DRAW "}
+val Kept = exec(image := "host") (out file) {" echo kept $(< {{drawn}}) > {{out}} "}
+"""
+
+
+def with_drawn_collected(cli, main, draw="echo $SRANDOM > {{out}}"):
+    """Write a module whose `Kept` is stored, while `drawn`, its random input, is collected."""
+    source = f"{TWO_WAYS}val Main = {main}".replace("DRAW", draw)
+    write({"main.rf": source.replace("PROJECT", os.getcwd())})
+    cli.ok("run", "main.rf:Kept")
+    cli.ok("gc", "--results-only")
