@@ -60,7 +60,7 @@ class LocalBackend:
 
     @cached_property
     def stores(self) -> Stores:
-        """The stores of a caller who is not the owner. Most requests never need them."""
+        """Return the stores of a caller who is not the owner. Most requests never need them."""
         return Stores(
             settings=self._databases.settings,
             storage=self._owner_stores.storage,
@@ -176,7 +176,7 @@ class LocalBackend:
 
     @cached_property
     def _owner_stores(self) -> OwnerStores:
-        """The stores with the owner's authority.
+        """Return the stores with the owner's authority.
 
         Each backend has its own, so that its garbage-collection leases are released when it closes.
         """

@@ -64,7 +64,7 @@ class Backend(Protocol):
 
     @property
     def stores(self) -> Stores:
-        """The stores for work that is done on this machine, such as planning and freezing."""
+        """Return the stores for work on this machine, such as planning and freezing."""
 
     @property
     def catalog(self) -> Catalog: ...
@@ -74,7 +74,7 @@ class Backend(Protocol):
 
     @property
     def jobs(self) -> Jobs:
-        """The server's jobs. Reading this raises UsageError if there is no server."""
+        """Return the server's jobs. Reading this raises UsageError if there is no server."""
 
     def resolve(self, ref: Ref, *, even_if_gone: bool = False) -> Version:
         """Return the version that a reference means to a reader, who obeys the lock file."""

@@ -168,7 +168,7 @@ class Result(Struct, frozen=True):
 
     @property
     def fingerprint(self) -> Digest:
-        """A digest of the value and of the bytes that the value refers to."""
+        """Return a digest of the value and of the bytes that the value refers to."""
         return digest_of(msgpack.encode((self.value, [stored.digest for stored in self.artifacts])))
 
     def agrees_with(self, other: "Result") -> bool:

@@ -45,7 +45,7 @@ class Copy:
 
     @property
     def state(self) -> bytes:
-        """A digest that changes if any entry does."""
+        """Return a digest that changes if any entry does."""
         return digest_of(msgpack.encode([self._entries, self._stamps])).encode()
 
     def is_untouched(self) -> bool:

@@ -77,7 +77,7 @@ class Handle:
 
     @property
     def version(self) -> str | None:
-        """The `NAME@MAJOR.MINOR` that the handle was opened at. It never moves to a newer one."""
+        """Return the `NAME@MAJOR.MINOR` that the handle was opened at, which never changes."""
         return str(self._opened.version) if self._opened.version else None
 
     def __getattr__(self, name: str) -> Any:

@@ -19,7 +19,7 @@ class Job:
     @property
     @guarded
     def state(self) -> str:
-        """The current state: `queued`, `running`, `done`, `failed` or `cancelled`."""
+        """Return the current state: `queued`, `running`, `done`, `failed` or `cancelled`."""
         return backend_for(self._settings).jobs.get(self.id).state
 
     @guarded

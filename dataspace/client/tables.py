@@ -39,7 +39,7 @@ class Table(File):
 
     @property
     def columns(self) -> dict[str, str]:
-        """The columns that the table's type names, such as `{"id": "int", "score": "float?"}`."""
+        """Return the columns of the table's type, such as `{"id": "int", "score": "float?"}`."""
         return {column.name: column.type_text for column in self._refinement.columns}
 
     @guarded

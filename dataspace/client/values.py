@@ -37,7 +37,7 @@ class Content:
 
     @property
     def _storage(self) -> Storage:
-        """The storage, which is looked up on each use so that the value can be pickled."""
+        """Return the storage, which is looked up on each use so that the value can be pickled."""
         return backend_for(self._settings).stores.storage
 
     @property
@@ -47,7 +47,7 @@ class Content:
     @property
     @guarded
     def digest(self) -> str:
-        """The content's digest: `sha256:` and 64 hex digits.
+        """Return the content's digest: `sha256:` and 64 hex digits.
 
         A remote source that nobody has read yet is read in order to compute it.
         """
@@ -59,7 +59,7 @@ class Content:
 
     @property
     def size(self) -> int:
-        """The size in bytes. For a dir, this is the total of its files."""
+        """Return the size in bytes. For a dir, this is the total of its files."""
         return sum(file.size for file in artifacts.files_of(self._artifact))
 
     @guarded
@@ -114,12 +114,12 @@ class File(Content):
 
     @property
     def suffix(self) -> str:
-        """The ending that tells its format, such as `.csv.gz`. It is empty if none is known."""
+        """Return the ending that tells its format, such as `.csv.gz`, or an empty string."""
         return self._artifact.suffix
 
     @property
     def url(self) -> str | None:
-        """The URL of the file's remote source, or None if the file is not a reference to one."""
+        """Return the URL of the file's remote source, or None if it is not a remote file."""
         return self._artifact.remote.url if self._artifact.remote else None
 
     @guarded

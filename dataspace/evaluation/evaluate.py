@@ -109,22 +109,22 @@ class Evaluation:
 
     @property
     def offered(self) -> list[Result]:
-        """The results that an unpublished program would serve."""
+        """Return the results that an unpublished program would serve."""
         return self._recorder.offered
 
     @property
     def imported(self) -> list[ImportedPart]:
-        """The parts of an unpublished program's imports that were evaluated in this run."""
+        """Return the parts of an unpublished program's imports that were evaluated in this run."""
         return self._recorder.imported
 
     @property
     def params_digest(self) -> Digest | None:
-        """The digest that the target's results are recorded under, if it has any."""
+        """Return the digest that the target's results are recorded under, if it has any."""
         return self._scopes.params_of(self._request.program.name)
 
     @property
     def is_final(self) -> bool:
-        """True if the published name that was evaluated is sure to give the same value again."""
+        """Return whether the evaluated name is sure to give the same value again."""
         return self._reader.is_final
 
     def evaluate(

@@ -19,5 +19,5 @@ class RunOptions(Struct, frozen=True):
 
     @property
     def is_here(self) -> bool:
-        """True if a server's name is to be evaluated on this machine, and not by the server."""
+        """Return whether a server's name is evaluated on this machine, and not by the server."""
         return self.here or self.trust

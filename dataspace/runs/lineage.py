@@ -71,7 +71,7 @@ class FileLineage:
 
     @cached_property
     def _outputs(self) -> dict[str, tuple[list[str], list[str]]]:
-        """The ids of the calls, and of the attempts, that gave each digest."""
+        """Return the ids of the calls, and of the attempts, that gave each digest."""
         found: dict[str, tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
         for position, table in enumerate(("calls", "attempts")):
             for id, outputs in self._history.outputs(table):

@@ -47,7 +47,7 @@ class Span(Struct, frozen=True, gc=False):
 
     @property
     def as_written(self) -> "Span":
-        """The span in the text that the user wrote, which differs if this text was generated."""
+        """Return the span in the user's own text, which differs if this text was generated."""
         return self.source.origins.get(self.line, self) if self.source.origins else self
 
     def __str__(self) -> str:

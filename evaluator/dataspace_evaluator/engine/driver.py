@@ -88,7 +88,7 @@ class TaskDriver:
 
     @property
     def is_busy(self) -> bool:
-        """True while an exec or a read that the current evaluation may need is yet to end."""
+        """Return whether an exec or a read that the current evaluation may need is yet to end."""
         dispatcher = self._dispatcher
         if dispatcher.waiting or dispatcher.reading:
             return True

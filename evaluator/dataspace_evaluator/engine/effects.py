@@ -41,7 +41,7 @@ class Effects:
 
     @property
     def may_start_more(self) -> bool:
-        """True once the current evaluation has reached every effect that was begun before it."""
+        """Return whether the current evaluation has reached every effect begun before it."""
         return not self._unreached
 
     def begin_evaluation(self) -> None:

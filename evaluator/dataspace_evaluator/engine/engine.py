@@ -161,7 +161,7 @@ class Engine:
 
     @property
     def has_open_inputs(self) -> bool:
-        """True if a bundle has read a URL that it did not freeze."""
+        """Return whether a bundle has read a URL that it did not freeze."""
         return self._operations.has_open_inputs
 
     def evaluate(

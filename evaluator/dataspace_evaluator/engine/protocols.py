@@ -46,7 +46,7 @@ class Versions(Protocol):
 
     @property
     def artifacts_read(self) -> Sequence[tuple[Artifact, str]]:
-        """The artifacts that were read from served results, each with the result's reference."""
+        """Return the artifacts read from served results, each with the result's reference."""
 
     def executions_for(self, nodes: Sequence[Exec]) -> dict[Exec, Execution]:
         """Return the execution that each node has to use, for those that have one."""

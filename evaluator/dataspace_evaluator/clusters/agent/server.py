@@ -47,7 +47,7 @@ class _Job(Struct, eq=False):
 
     @property
     def reservation(self) -> Resources:
-        """What the job takes from the pool. The cache makes disk space for it by eviction."""
+        """Return what the job takes from the pool. The cache evicts blobs to make disk space."""
         return replace(self.request.size, disk=0)
 
     def progress(self, log_offset: int) -> JobProgress:

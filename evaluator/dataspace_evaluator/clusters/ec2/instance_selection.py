@@ -50,7 +50,7 @@ class LaunchRequest(Struct, frozen=True):
 
     @property
     def max_hourly_cost(self) -> float:
-        """The most that each machine costs. Spot prices never pass the price on demand."""
+        """Return the most that each machine costs. Spot prices never pass the price on demand."""
         return max(each.hourly_cost(self.disk) for each in self.instance_types)
 
 
