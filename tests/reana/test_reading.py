@@ -17,6 +17,7 @@ from dataspace_evaluator.language.eval.interpreter import Interpreter
 from dataspace_evaluator.language.stdlib.registry import load_system_module
 from dataspace_evaluator.language.types.checker import check
 from dataspace_evaluator.language.types.modules import Loaded
+from dataspace_evaluator.model.execs import ON_HOST
 from support import write
 
 STEPS = "workflow:\n  type: serial\n  specification:\n    steps:\n"
@@ -168,14 +169,14 @@ def test_steps_may_be_in_a_file_of_their_own(cli):
 
 
 def script_of(text):
-    """Of the last command, with no exec run."""
+    """Return the script of the last command, without running any exec."""
     module = check(
         write_module(read_workflow(SourceText("reana.yaml", text)), "reana.yaml"),
         load_system_module,
     )
     node = Interpreter(print).run(Loaded(module, module.interface), {})["Workspace"]
     if isinstance(image := node.operands[0], Delayed):
-        image.value = False
+        image.value = ON_HOST
     return node.resume().operands[0].spec.script[0].decode()
 
 
