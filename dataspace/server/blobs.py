@@ -41,7 +41,8 @@ def open_file(context: RequestContext, name: str, file: File) -> BinaryIO:
     A remote file is read with the server's credentials, so the name must have a grant for it.
     """
     if file.remote:
-        Permissions(context.access.grants_of, GRANT_REMEDY).within(name, 0).require_sources(file)
+        permissions = Permissions(context.backend.grants_as_owner, GRANT_REMEDY)
+        permissions.within(name, 0).require_sources(file)
     return context.stores.blobs.open_ranged(file)
 
 

@@ -81,7 +81,7 @@ def test_the_server_reads_a_source_only_for_a_name_that_may(
     assert fetch(served, "/api/v1/files/lab/plain:Main/a").status_code == 403
     with monkeypatch.context() as reader:
         reader.setenv("DATASPACE_TOKEN", served.token("read", "lab"))
-        assert "lacks the grant" in fetch(served, "/api/v1/files/lab/plain:Main/a").text
+        assert "lacks a grant" in fetch(served, "/api/v1/files/lab/plain:Main/a").text
     assert (
         cli.ok("get", "lab/plain:Main/a", "-o", "-") == "reads"
     )  # With the reader's own credentials.
