@@ -16,7 +16,7 @@ from ..catalog.protocol import Publication, Submission, Version
 from ..catalog.refs import Ref
 from ..evaluation.evaluate import Request
 from ..evaluation.targets import Program, Target, load_program
-from ..maintenance.owner import OwnerStores
+from ..maintenance.owner_stores import OwnerStores
 from ..principal import Principal, owner
 from ..stores import Databases, Notify, Stores
 from .in_process import evaluate_in_process

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
 from ..config.settings import Settings
-from ..maintenance.owner import OwnerStores
+from ..maintenance.owner_stores import OwnerStores
 from ..principal import owner
 from ..stores import Databases, Notify
 from .local import LocalBackend, new_owner_stores

@@ -8,7 +8,7 @@ from dataspace_evaluator.core.errors import DamagedError
 from dataspace_evaluator.storage.blobs.disk import QUARANTINE
 
 from ..maintenance.fsck import check_store
-from ..maintenance.owner import OwnerStores
+from ..maintenance.owner_stores import OwnerStores
 from . import options
 from .gc import pass_owner_stores
 from .output import emit, emit_json

@@ -10,7 +10,7 @@ from dataspace_evaluator.core.diagnostics import counted, show_size
 
 from ..backends.wiring import open_owner_stores
 from ..maintenance.gc import Collected, GarbageCollector
-from ..maintenance.owner import OwnerStores
+from ..maintenance.owner_stores import OwnerStores
 from . import options
 from .output import emit, emit_json, notify
 

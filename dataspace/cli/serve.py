@@ -7,7 +7,7 @@ import click
 
 from ..backends.protocol import Backend
 from ..backends.wiring import open_owner_stores
-from ..maintenance.owner import OwnerStores
+from ..maintenance.owner_stores import OwnerStores
 from ..util.log_output import logging_to_stderr
 from .output import emit, notify
 

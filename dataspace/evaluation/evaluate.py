@@ -30,7 +30,7 @@ from ..runs.journal import Run, RunJournal
 from ..stores import Stores
 from .executions import Executions
 from .executors import engine_services
-from .first_release import FirstRelease
+from .legacy_executions import LegacyExecutions
 from .options import RunOptions
 from .results.parts import ImportedPart, WantedPart
 from .results.reader import ResultReader
@@ -78,8 +78,8 @@ class Evaluation:
         self._request = request
         self._progress = progress
         self._effects = Effects(request.effect_log)
-        first_release = FirstRelease(stores.storage)
-        self._executions = Executions(stores.catalog_cache, first_release)
+        legacy = LegacyExecutions(stores.storage)
+        self._executions = Executions(stores.catalog_cache, legacy)
         sources = stores.sources()
         self._scopes = Scopes(stores.catalog_cache, sources)
         self._reader = ResultReader(

@@ -24,7 +24,7 @@ from dataspace_evaluator.model.executions import Execution, short_forms
 
 from ..catalog.cache import CatalogCache
 from ..catalog.protocol import NO_PARAMS, Result
-from .first_release import FirstRelease, OldExecution
+from .legacy_executions import LegacyExecutions, OldExecution
 from .shared_values import values_for_later_results
 
 SPARE_BYTES = 64 << 20
@@ -45,9 +45,9 @@ class Owner(Struct, eq=False):
 class Executions:
     """The bindings of one run's execs to the executions that its versions have recorded."""
 
-    def __init__(self, catalog_cache: CatalogCache, first_release: FirstRelease) -> None:
+    def __init__(self, catalog_cache: CatalogCache, legacy: LegacyExecutions) -> None:
         self._catalog_cache = catalog_cache
-        self._first_release = first_release
+        self._legacy = legacy
         self.artifacts_read: list[tuple[Artifact, str]] = []
         self.begin()
 
@@ -236,10 +236,10 @@ class Executions:
         if not results and version not in self.replaying:
             return None
         id = execution_id(node.spec, as_first_release=True)
-        trace = self._first_release.trace(version, results)
+        trace = self._legacy.trace(version, results)
         if id in trace.executions:
             return trace.executions[id]
         if version in self.replaying or not trace.is_complete:
             self._guessed.add((version, self._ids[node]))
-            return self._first_release.guess(id, node.spec)
+            return self._legacy.guess(id, node.spec)
         return None

@@ -15,7 +15,7 @@ from dataspace_evaluator.storage.streams import hashed
 
 from ..catalog.protocol import Result, Version
 from .bundles import Bundles, cited_blobs
-from .owner import OwnerStores
+from .owner_stores import OwnerStores
 
 log = logging.getLogger(__name__)
 

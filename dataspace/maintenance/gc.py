@@ -23,12 +23,12 @@ from dataspace_evaluator.storage.locks import COLLECTING, holding
 from dataspace_evaluator.storage.outputs.records import prune_records
 
 from ..catalog.protocol import Result
-from ..evaluation.first_release import FirstRelease
 from ..evaluation.job_results import artifacts_of_job
+from ..evaluation.legacy_executions import LegacyExecutions
 from ..jobs.model import Job
 from ..runs.journal import Run
 from .bundles import Bundles, cited_blobs
-from .owner import OwnerStores
+from .owner_stores import OwnerStores
 
 log = logging.getLogger(__name__)
 
@@ -198,7 +198,7 @@ class GarbageCollector:
         for effect in stores.effects.of_active_jobs():
             yield from cited_blobs(self._store, effect.outputs or ())
         if untraced := [result for result in results if result.executions is None]:
-            outputs = FirstRelease(self._storage).outputs_to_keep(untraced)
+            outputs = LegacyExecutions(self._storage).outputs_to_keep(untraced)
             yield from cited_blobs(self._store, outputs)
 
     def _copies_of_remote_files(

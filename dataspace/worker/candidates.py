@@ -19,7 +19,7 @@ from ..evaluation.job_results import JobResult
 from ..evaluation.options import RunOptions
 from ..evaluation.targets import Program, Target
 from ..jobs.model import Job
-from ..maintenance.owner import OwnerStores
+from ..maintenance.owner_stores import OwnerStores
 from ..publishing.candidates import OBSTACLES, evaluate_candidate
 from .probe import require_runnable
 

@@ -15,7 +15,7 @@ from dataspace_evaluator.model.grants import IMAGE
 from ..catalog.protocol import NO_PARAMS
 from ..evaluation.executors import local_executor
 from ..evaluation.options import RunOptions
-from ..maintenance.owner import OwnerStores
+from ..maintenance.owner_stores import OwnerStores
 
 
 def require_runnable(stores: OwnerStores, candidate: Loaded, permissions: Permissions) -> None:

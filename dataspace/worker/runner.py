@@ -28,10 +28,10 @@ from ..evaluation.job_results import digest_in, named_as_in, store_job_result
 from ..evaluation.options import RunOptions
 from ..evaluation.targets import Target, load_program
 from ..jobs.model import ActivityStatus, Job, Status
-from ..maintenance.owner import OwnerStores
+from ..maintenance.owner_stores import OwnerStores
 from ..util.error_boundary import guarded
 from . import candidates
-from .effects import JobEffects
+from .effect_log import JobEffects
 
 log = logging.getLogger(__name__)
 

@@ -18,7 +18,7 @@ from dataspace_evaluator.core.errors import ErrorInfo, RefusedError, Unavailable
 from ..config.settings import Settings
 from ..jobs.model import Job
 from ..jobs.queue import LEASE_SECONDS
-from ..maintenance.owner import OwnerStores
+from ..maintenance.owner_stores import OwnerStores
 from ..util.signals import on_termination
 from .runner import run_job
 

@@ -14,7 +14,7 @@ from dataspace.auth.model import Grant
 from dataspace.catalog.refs import Ref
 from dataspace.evaluation.evaluate import Request
 from dataspace.evaluation.targets import parse_name
-from dataspace.maintenance.owner import OwnerStores
+from dataspace.maintenance.owner_stores import OwnerStores
 from dataspace.principal import Principal
 from dataspace.server.context import RequestContext
 from dataspace_evaluator.engine.progress import Progress

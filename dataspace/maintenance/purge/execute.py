@@ -20,7 +20,7 @@ from ...catalog.sql.catalog import SqlCatalog
 from ...principal import Principal
 from ...runs.erase import erase, erase_calls
 from ..gc import GarbageCollector
-from ..owner import OwnerStores
+from ..owner_stores import OwnerStores
 from . import temporary_files
 from .plan import PurgePlan, plan_purge
 

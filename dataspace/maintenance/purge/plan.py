@@ -20,11 +20,11 @@ from ...jobs.model import Job
 from ...principal import Principal
 from ...runs.erase import without_arguments
 from ...runs.journal import Run
-from ..owner import OwnerStores
-from .holdings import Holdings, VersionKey, artifacts_of, key_of
+from ..owner_stores import OwnerStores
 from .provenance import Derivation, DerivationGraph
 from .source_tracing import ModuleSources, mentions
 from .text_tracing import TextTracer, built_inputs
+from .version_contents import VersionContents, VersionKey, artifacts_of, key_of
 
 
 class PurgePlan(Struct):
@@ -107,15 +107,17 @@ class _Planner:
             for result in self._results
             if result.params != NO_PARAMS
         ]
-        self._holdings = holdings = Holdings(stores.blobs, graph, self._versions, self._recorded)
-        # Text is not followed here, since two versions of a table share the execs for common rows.
-        self._derived = holdings.derived_from(files)
-        self._to_withdraw = holdings.to_withdraw(set(map(key_of, named)), files, self._derived)
-        self._independent = holdings.independent_of(self._to_withdraw)
-        self._own = holdings.other_forms(files).union(
-            *(holdings.frozen(version.bundle).own_data for version in named)
+        self._contents = contents = VersionContents(
+            stores.blobs, graph, self._versions, self._recorded
         )
-        self._text = TextTracer(stores.blobs, graph, self._runs, holdings.tables.keys())
+        # Text is not followed here, since two versions of a table share the execs for common rows.
+        self._derived = contents.derived_from(files)
+        self._to_withdraw = contents.to_withdraw(set(map(key_of, named)), files, self._derived)
+        self._independent = contents.independent_of(self._to_withdraw)
+        self._own = contents.other_forms(files).union(
+            *(contents.frozen(version.bundle).own_data for version in named)
+        )
+        self._text = TextTracer(stores.blobs, graph, self._runs, contents.tables.keys())
         self._of_sources = list(self._given_sources())
 
     def plan(self) -> PurgePlan:
@@ -169,7 +171,7 @@ class _Planner:
                 str(version): len(shared)
                 for version in self._versions
                 if key_of(version) in self._independent
-                if (shared := touched & self._holdings.of(key_of(version)))
+                if (shared := touched & self._contents.of(key_of(version)))
             },
         )
 
@@ -190,7 +192,7 @@ class _Planner:
         others = ModuleSources(self._stores, self._independent_modules())
         strings = own.strings() - others.strings()
         names = set(map(str, modules))
-        tools = {name for v in modules for name, _ in self._holdings.frozen(v.bundle).imports}
+        tools = {name for v in modules for name, _ in self._contents.frozen(v.bundle).imports}
         tool_paths = tuple(f"{name}/" for name in tools)
         own_paths = tuple(f"{name}/" for name in names)
         # An exec may first have run from the module's source, or for another version.
@@ -229,10 +231,10 @@ class _Planner:
 
     def _exempt_blobs(self) -> set[Digest]:
         """Return the blobs that stay, whatever else gives the same bytes."""
-        exempt = set(TRIVIAL).union(*map(self._holdings.of, self._independent))
+        exempt = set(TRIVIAL).union(*map(self._contents.of, self._independent))
         # A file that another team passed as a param is theirs, though an admin here has it too.
         imported = {
-            v for _, bundle in self._to_withdraw for v, _ in self._holdings.frozen(bundle).imports
+            v for _, bundle in self._to_withdraw for v, _ in self._contents.frozen(bundle).imports
         }
         ours = imported | {version for version, _ in self._to_withdraw}
 
@@ -281,7 +283,7 @@ class _Planner:
         bundles = {bundle for _, bundle in self._to_withdraw} - exempt
         tainted.update(self._text.readers_of(bundles))
         candidates = [each for each in graph.all if not self._is_of_withdrawn_version(each)]
-        rested_on = (self._holdings.served[key] for key in self._to_withdraw)
+        rested_on = (self._contents.served[key] for key in self._to_withdraw)
         served = self._served_by(self._to_withdraw).union(*rested_on) - exempt
         while True:
             blobs, reached = graph.follow(seeds, tainted, exempt, candidates)
@@ -359,15 +361,15 @@ class _Planner:
 
     def _bans(self, spared: Set[Digest]) -> tuple[set[Digest], set[tuple[Digest, str]]]:
         """Return the bans that hold everywhere, and those that hold under a prefix."""
-        prefixes, holdings = self._principal.prefixes, self._holdings
+        prefixes, contents = self._principal.prefixes, self._contents
         if prefixes:  # What other teams have must make no difference that this one can see.
             seen = (key for key in self._independent if self._principal.may_see(key[0]))
-            spared = set().union(*map(holdings.of, seen))
+            spared = set().union(*map(contents.of, seen))
         files = {digest for digest in self._own if not self._graph.is_listing(digest)}
         banned = {*self._files, *(files - spared)} - TRIVIAL
         trivial = set()
         for version in self._named:
-            own = holdings.frozen(version.bundle).own_data & files
+            own = contents.frozen(version.bundle).own_data & files
             # Plain data has the same bundle for anyone who publishes those bytes.
             if version.bundle not in spared and not (version.content and own):
                 banned.add(version.bundle)

@@ -12,7 +12,7 @@ from dataspace_evaluator.model.attempts import Attempt
 from dataspace_evaluator.storage.blobs.transfer import read_blob
 
 from ...runs.differences import without_names
-from ..owner import OwnerStores
+from ..owner_stores import OwnerStores
 from .word_search import DISTINCTIVE_LENGTH
 
 log = logging.getLogger(__name__)

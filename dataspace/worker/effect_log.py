@@ -5,7 +5,7 @@ from dataspace_evaluator.model.executions import Effect
 from dataspace_evaluator.storage.blobs.transfer import blobs_in
 
 from ..jobs.model import Job
-from ..maintenance.owner import OwnerStores
+from ..maintenance.owner_stores import OwnerStores
 
 
 class JobEffects:

@@ -34,7 +34,7 @@ class Trace(NamedTuple):
     """False if a result that an exec made could not be traced to that exec."""
 
 
-class FirstRelease:
+class LegacyExecutions:
     """The store's old cache entries and runs, which are read only when they are needed."""
 
     def __init__(self, storage: Storage) -> None:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from ..auth.sql import SqlAccess
     from ..catalog.sql.catalog import SqlCatalog
     from ..catalog.sql.roots import SqlRoots
-    from ..jobs.effects import SqlEffects
+    from ..jobs.effect_log import SqlEffects
     from ..jobs.queue import SqlJobs
     from .shared_roots import SharedRoots
 
@@ -78,7 +78,7 @@ class OwnerStores(Stores):
 
     @cached_property
     def effects(self) -> SqlEffects:
-        from ..jobs.effects import SqlEffects
+        from ..jobs.effect_log import SqlEffects
 
         return SqlEffects(self._databases.catalog, owner())
 

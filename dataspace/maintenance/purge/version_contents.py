@@ -38,7 +38,7 @@ class BundleContents(Struct):
     """The bundle's own blobs, and those of all that it imports."""
 
 
-class Holdings:
+class VersionContents:
     """The blobs of every version.
 
     Versions with equal bundles are independent, unless one imports the other.
