@@ -1,7 +1,10 @@
 """Evaluates a request on this machine, which both backends can do."""
 
+from __future__ import annotations
+
 import logging
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from dataspace_evaluator.core.errors import DamagedError, NotFoundError
 from dataspace_evaluator.engine.progress import Progress
@@ -10,11 +13,13 @@ from dataspace_evaluator.language.eval.values import Value
 from dataspace_evaluator.language.types.model import Type
 from dataspace_evaluator.storage.blobs import transfer
 
-from ..evaluation.evaluate import Evaluation, Request
 from ..evaluation.plain_data import read_plain_data
-from ..evaluation.results.parts import WantedPart
+from ..evaluation.request import Request
 from ..stores import Stores
 from .protocol import Deliver, Evaluated
+
+if TYPE_CHECKING:
+    from ..evaluation.results.parts import WantedPart
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +47,8 @@ def evaluate_in_process(
             return Evaluated(*plain)
     except (NotFoundError, DamagedError):
         log.debug("cannot read plain data directly, so the engine will try", exc_info=True)
+    from ..evaluation.evaluate import Evaluation
+
     evaluation = Evaluation(stores, request, progress)
     value, type = evaluation.evaluate(check_and_deliver, ask_server)
     return Evaluated(value, type, evaluation.is_final)

@@ -14,7 +14,7 @@ from dataspace_evaluator.storage.wiring import open_storage
 from ..catalog.cache import PassThroughCatalogCache
 from ..catalog.protocol import Publication, Submission, Version
 from ..catalog.refs import Ref
-from ..evaluation.evaluate import Request
+from ..evaluation.request import Request
 from ..evaluation.targets import Program, Target, load_program
 from ..maintenance.owner_stores import OwnerStores
 from ..principal import Principal, owner

@@ -12,7 +12,7 @@ from dataspace_evaluator.language.types.model import Type
 
 from ..catalog.protocol import Catalog, Publication, Version
 from ..catalog.refs import Ref
-from ..evaluation.evaluate import Request
+from ..evaluation.request import Request
 from ..evaluation.targets import Program, Target
 from ..stores import Stores
 

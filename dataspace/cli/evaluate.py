@@ -23,8 +23,8 @@ from dataspace_evaluator.storage.blobs import transfer
 from dataspace_evaluator.storage.streams import open_target
 
 from ..backends.protocol import Backend, Deliver, Evaluated
-from ..evaluation.evaluate import Request
 from ..evaluation.options import RunOptions
+from ..evaluation.request import Request
 from ..evaluation.targets import Program, parse_target
 from . import options
 from .flags import ModuleCommand

@@ -1,10 +1,7 @@
 """The command group, and the one place where errors become messages and exit statuses."""
 
-import gc
 import logging
 import os
-import signal
-import sys
 from collections.abc import Sequence
 from contextlib import closing
 from functools import cache
@@ -21,7 +18,6 @@ from ..backends.wiring import open_backend
 from ..config.settings import read_settings
 from ..util.error_boundary import guarded
 from ..util.log_output import logging_to_stderr
-from ..util.signals import on_termination
 from .output import notify
 
 log = logging.getLogger(__name__)
@@ -152,23 +148,3 @@ def _show(error: click.ClickException) -> None:
         usage = " ".join([context.command_path, *context.command.collect_usage_pieces(context)])
         remedy = f"write `{usage}`"
     notify(str(UsageError(cause[:1].lower() + cause[1:], remedy)))
-
-
-def _interrupt(*_: object) -> None:
-    """Raise KeyboardInterrupt, and let a second Ctrl-C end the process at once.
-
-    The orphan reaper then cleans up after the execs.
-    """
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-    raise KeyboardInterrupt
-
-
-def main() -> None:
-    # A run builds a large graph with few cycles, which the collector would scan over and over.
-    gc.freeze()
-    gc.set_threshold(3_000_000, 20, 20)
-    sys.set_int_max_str_digits(0)
-    on_termination(_interrupt)
-    status = invoke(sys.argv[1:])
-    gc.freeze()  # This spares the collector from taking the graph apart at exit.
-    sys.exit(status)

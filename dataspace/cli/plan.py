@@ -15,8 +15,9 @@ from dataspace_evaluator.model.artifacts import File
 from dataspace_evaluator.model.attempts import ID_LENGTH
 
 from ..backends.protocol import Backend
-from ..evaluation.evaluate import Evaluation, Request
+from ..evaluation.evaluate import Evaluation
 from ..evaluation.options import RunOptions
+from ..evaluation.request import Request
 from ..evaluation.targets import Program
 from ..runs.explain import explain_run
 from . import options

@@ -18,7 +18,7 @@ from dataspace_evaluator.storage.streams import hashed
 from ..api_requests import PurgeBody
 from ..api_types import PurgeReport
 from ..backends.protocol import Backend
-from ..evaluation.evaluate import Request
+from ..evaluation.request import Request
 from ..evaluation.targets import Target, parse_target
 from . import options
 from .output import emit, notify

@@ -14,8 +14,8 @@ from dataspace_evaluator.language.eval.values import Value
 from dataspace_evaluator.model.artifacts import Dir
 
 from ..backends.protocol import Backend
-from ..evaluation.evaluate import Request
 from ..evaluation.options import RunOptions
+from ..evaluation.request import Request
 from ..evaluation.targets import Program
 from ..evaluation.verify import verify_target
 from ..runs.differences import compare_dirs, first_reasons

@@ -13,8 +13,8 @@ from ..backends.protocol import Backend
 from ..catalog.protocol import Version
 from ..catalog.refs import parse_ref
 from ..config.settings import read_settings
-from ..evaluation.evaluate import Request
 from ..evaluation.options import RunOptions
+from ..evaluation.request import Request
 from ..evaluation.targets import parse_target
 from ..util.error_boundary import guarded
 from .backends import backend_for

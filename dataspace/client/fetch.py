@@ -7,9 +7,9 @@ from dataspace_evaluator.language.types.model import kind_of
 
 from ..backends.protocol import Backend, Evaluated
 from ..catalog.protocol import Version
-from ..evaluation.evaluate import Request
 from ..evaluation.options import RunOptions
 from ..evaluation.plain_data import read_plain_data
+from ..evaluation.request import Request
 from ..evaluation.targets import Target
 from . import result_cache
 from .conversions import as_params, as_python

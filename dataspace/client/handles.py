@@ -18,8 +18,8 @@ from dataspace_evaluator.language.types.modules import Interface
 
 from ..catalog.protocol import Version
 from ..config.settings import Settings
-from ..evaluation.evaluate import Request
 from ..evaluation.options import RunOptions
+from ..evaluation.request import Request
 from ..evaluation.targets import Program, Target, load_program
 from ..util.error_boundary import guarded
 from .backends import backend_for

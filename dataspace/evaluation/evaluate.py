@@ -3,14 +3,11 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from functools import partial
-from typing import Literal
-
-from msgspec import Struct
 
 from dataspace_evaluator.core.digests import Digest
 from dataspace_evaluator.core.errors import DamagedError, NotFoundError, RunError
 from dataspace_evaluator.engine.driver import Comparison
-from dataspace_evaluator.engine.effects import EffectLog, Effects
+from dataspace_evaluator.engine.effects import Effects
 from dataspace_evaluator.engine.engine import Engine, Plan
 from dataspace_evaluator.engine.policy import Policy
 from dataspace_evaluator.engine.progress import Progress
@@ -32,32 +29,11 @@ from .executions import Executions
 from .executors import engine_services
 from .legacy_executions import LegacyExecutions
 from .options import RunOptions
+from .request import Request
 from .results.parts import ImportedPart, WantedPart
 from .results.reader import ResultReader
 from .results.recorder import ResultRecorder
 from .results.scopes import Scopes
-from .targets import Program
-
-
-class Request(Struct, frozen=True):
-    """What one run is asked to do."""
-
-    command: Literal["run", "get", "plan", "verify"]
-    program: Program
-    params: Mapping[str, Value] = {}
-    options: RunOptions = RunOptions()
-    members: RecordType | None = None
-    """The type of several exports to evaluate, in place of what the program's target selects."""
-    permissions: Permissions | None = None
-    """What the published versions in it may do. The default depends on whose catalog is in use."""
-    is_unpublished: bool = False
-    """True if the program is about to be published, so that its results are to go with it."""
-    arguments: Mapping[str, Value] | None = None
-    """The arguments, in order, with which to call the function that the target selects."""
-    effect_log: EffectLog | None = None
-    """For a job, the effects that earlier attempts at the job began."""
-    observe: Callable[[Value], None] | None = None
-    """A function that gets what the target selects, perhaps pending, each time that it is built."""
 
 
 def permissions_here(stores: Stores, options: RunOptions, own_name: str = "") -> Permissions | None:

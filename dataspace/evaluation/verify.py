@@ -20,7 +20,8 @@ from dataspace_evaluator.language.types.model import Type
 
 from ..stores import Stores
 from .encoding import is_data
-from .evaluate import Evaluation, Request
+from .evaluate import Evaluation
+from .request import Request
 
 
 class Verification(Struct, frozen=True):

@@ -17,7 +17,8 @@ from dataspace_evaluator.language.types.modules import Interface
 
 from ..catalog.protocol import Result
 from ..evaluation.encoding import is_data
-from ..evaluation.evaluate import Evaluation, Request
+from ..evaluation.evaluate import Evaluation
+from ..evaluation.request import Request
 from ..evaluation.results.parts import ImportedPart
 from ..evaluation.targets import Program, Target
 

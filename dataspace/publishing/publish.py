@@ -25,9 +25,10 @@ from dataspace_evaluator.storage.gc.tombstones import TRIVIAL, purged
 from ..catalog.protocol import Catalog, CatalogImport, Publication, Submission
 from ..catalog.refs import Ref, parse_ref
 from ..catalog.sql.checks import bool_exports, inherited_checks
-from ..evaluation.evaluate import Evaluation, Request, permissions_here
+from ..evaluation.evaluate import Evaluation, permissions_here
 from ..evaluation.executors import local_executor
 from ..evaluation.options import RunOptions
+from ..evaluation.request import Request
 from ..evaluation.targets import Program, Target, load_program
 from ..stores import Stores
 from .candidates import Outcome, data_of, evaluate_candidate, require_bool_exports

@@ -19,9 +19,10 @@ from dataspace_evaluator.model.execs import Image
 from ..catalog.compatibility import breaks
 from ..catalog.protocol import Publication, Version
 from ..catalog.refs import Ref, parse_ref
-from ..evaluation.evaluate import Evaluation, Request
+from ..evaluation.evaluate import Evaluation
 from ..evaluation.executors import local_executor
 from ..evaluation.options import RunOptions
+from ..evaluation.request import Request
 from ..evaluation.targets import Program, Target
 from ..pins.lockfile import find_lock
 from ..stores import Stores

@@ -14,9 +14,10 @@ from dataspace_evaluator.language.types.model import UNIT
 
 from ..auth.model import GRANT_REMEDY
 from ..catalog.protocol import Result
-from ..evaluation.evaluate import Evaluation, Request
+from ..evaluation.evaluate import Evaluation
 from ..evaluation.job_results import JobResult
 from ..evaluation.options import RunOptions
+from ..evaluation.request import Request
 from ..evaluation.targets import Program, Target
 from ..jobs.model import Job
 from ..maintenance.owner_stores import OwnerStores

@@ -23,9 +23,10 @@ from ..auth.model import GRANT_REMEDY
 from ..backends.wiring import open_owner_stores
 from ..catalog.refs import parse_ref
 from ..config.settings import Settings
-from ..evaluation.evaluate import Evaluation, Request
+from ..evaluation.evaluate import Evaluation
 from ..evaluation.job_results import digest_in, named_as_in, store_job_result
 from ..evaluation.options import RunOptions
+from ..evaluation.request import Request
 from ..evaluation.targets import Target, load_program
 from ..jobs.model import ActivityStatus, Job, Status
 from ..maintenance.owner_stores import OwnerStores

@@ -12,7 +12,7 @@ from dataspace import DeniedError, NotFoundError
 from dataspace.api_requests import PurgeBody
 from dataspace.auth.model import Grant
 from dataspace.catalog.refs import Ref
-from dataspace.evaluation.evaluate import Request
+from dataspace.evaluation.request import Request
 from dataspace.evaluation.targets import parse_name
 from dataspace.maintenance.owner_stores import OwnerStores
 from dataspace.principal import Principal

@@ -8,12 +8,11 @@ from msgspec.structs import replace
 
 from dataspace import NotFoundError, RefusedError, UsageError
 from dataspace.api_requests import PurgeBody
-from dataspace.backends import in_process
 from dataspace.backends.wiring import open_backend
 from dataspace.catalog.refs import Ref, parse_ref
 from dataspace.config.settings import Settings
-from dataspace.evaluation.evaluate import Request
 from dataspace.evaluation.options import RunOptions
+from dataspace.evaluation.request import Request
 from dataspace.evaluation.targets import parse_target
 from dataspace.publishing.publish import PublishOptions, PublishRequest, bundle, load_publishable
 from dataspace_evaluator.engine.progress import Progress
@@ -83,7 +82,7 @@ def test_a_local_module_imports_the_backends_names(backend):
 
 def test_plain_data_is_read_with_no_evaluation(backend, monkeypatch):
     publish(backend, "a/data", "data.txt", "hello")
-    monkeypatch.delattr(in_process, "Evaluation")
+    monkeypatch.delattr("dataspace.evaluation.evaluate.Evaluation")
     file = evaluate(backend, "a/data")
     assert transfer.read_blob(backend.stores.blobs, file.identity) == b"hello"
 

@@ -230,6 +230,16 @@ def test_a_cached_fetch_imports_nothing_heavy(cli):
     assert imported.isdisjoint({"alembic", "docker", "networkx", "sqlalchemy", "subprocess"})
 
 
+def test_fetching_plain_data_imports_neither_the_engine_nor_the_python_interface(cli):
+    write({"rain": "12"})
+    cli.ok("publish", "rain", "rain")
+    command = [sys.executable, "-v", "-m", "dataspace", "get", "rain", "-o", "-"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.stdout, "import 'dataspace.stores'" in done.stderr) == ("12", True)
+    assert "import 'dataspace_evaluator.engine.engine'" not in done.stderr
+    assert "import 'dataspace.client'" not in done.stderr
+
+
 @pytest.mark.parametrize("path", ["M.RF", "at 12:30/m.rf", "a@b/m.rf"])
 def test_a_module_is_known_by_its_suffix(cli, path):
     write({path: 'val Main = ["x.rf": 1]'})

@@ -21,7 +21,7 @@ from ...catalog.cache import PassThroughCatalogCache
 from ...catalog.protocol import Publication, Submission, Version
 from ...catalog.refs import Ref
 from ...config.settings import Settings
-from ...evaluation.evaluate import Request
+from ...evaluation.request import Request
 from ...evaluation.targets import Program, Target, load_program
 from ...jobs.model import Job, is_job_id
 from ...stores import Notify, Stores

@@ -20,8 +20,8 @@ from dataspace_evaluator.model.executions import Execution
 from ...catalog.protocol import NO_PARAMS, Assumption, Submission
 from ...catalog.refs import parse_ref
 from ...evaluation.encoding import Path, is_data
-from ...evaluation.evaluate import Request
 from ...evaluation.options import RunOptions
+from ...evaluation.request import Request
 from ...evaluation.results.parts import ImportedPart
 from ...evaluation.targets import Program, Target, load_program
 from ...evaluation.verify import varying_execs

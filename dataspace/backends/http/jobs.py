@@ -17,9 +17,9 @@ from dataspace_evaluator.storage.blobs import transfer
 
 from ...api_requests import JobBody
 from ...catalog.refs import parse_ref
-from ...evaluation.evaluate import Evaluation, Request
 from ...evaluation.job_results import params_as_json, read_job_result
 from ...evaluation.options import RunOptions
+from ...evaluation.request import Request
 from ...evaluation.results.parts import WantedPart
 from ...jobs.model import ExecLog, Job, JobRequest, Status
 from ...stores import Stores
@@ -136,6 +136,8 @@ class HttpJobs:
         """Return the params as JSON, and the names that hold the files that were not uploaded."""
         if not request.params:
             return {}, []
+        from ...evaluation.evaluate import Evaluation
+
         sources = self._stores.sources()
         blobs: set[Digest] = set()
 

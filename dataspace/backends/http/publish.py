@@ -9,7 +9,7 @@ from dataspace_evaluator.engine.progress import Progress
 
 from ...catalog.protocol import Submission, late_claim
 from ...catalog.refs import Ref
-from ...evaluation.evaluate import Request
+from ...evaluation.request import Request
 from ...publishing.candidates import data_of
 from ...publishing.publish import evaluate_here, members_to_materialize
 from . import claims
