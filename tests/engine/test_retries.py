@@ -86,7 +86,8 @@ def test_a_brief_peak_is_seen_though_a_larger_program_started_the_run(cli):
     """It is what shows a victim that no sample saw."""
     write({"main.rf": one_exec(f"{hog(70)} > {{{{out}}}}")})
     no_samples = "from dataspace_evaluator.sandbox import usage; usage._TICK_SECONDS = 600"
-    run = [sys.executable, "-c", f"{no_samples}; import dataspace.__main__", "run", "main.rf"]
+    main = "from dataspace.__main__ import main; main()"
+    run = [sys.executable, "-c", f"{no_samples}; {main}", "run", "main.rf"]
     large = "import subprocess, sys; held = b'x' * (300 << 20); subprocess.check_call(sys.argv[1:])"
     subprocess.run([sys.executable, "-c", large, *run], check=True)
     [done] = as_json(cli, "runs", as_json(cli, "runs")[0]["id"])["execs"]

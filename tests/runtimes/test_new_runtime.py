@@ -21,7 +21,8 @@ sys.path.append({str(ROOT / "tests")!r})
 from dataspace_evaluator.runtimes.registry import RUNTIMES
 from support.toy_runtime import REGISTRY_LINE
 RUNTIMES.update(REGISTRY_LINE)
-import dataspace.__main__
+from dataspace.__main__ import main
+main()
 """
 
 

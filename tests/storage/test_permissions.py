@@ -12,7 +12,7 @@ import pytest
 
 from dataspace_evaluator.storage.blobs.disk import LARGE_SIZE
 from support import write
-from support.engine import one_exec
+from support.engine import one_exec, wait_for
 
 DOCKER_SOCKET = os.environ.get("DOCKER_HOST", "/var/run/docker.sock").removeprefix("unix://")
 LARGE = "x" * 100_000
@@ -135,7 +135,8 @@ def test_a_member_reads_anothers_live_log_and_is_told_what_a_purge_cannot_search
                 time.sleep(0.1)
             reader = ["setpriv", f"--reuid={MEMBER}", f"--regid={MEMBER}", f"--groups={GROUP}"]
             assert subprocess.check_output([*reader, "cat", logs[0]]) == b"said\n"
-            assert run_as(MEMBER, "logs", "m.Main").stdout == "said\n"
+            # A script starts before its run next writes to the journal.
+            assert wait_for(lambda: run_as(MEMBER, "logs", "m.Main").stdout) == "said\n"
             report = run_as(MEMBER, "purge", "--file", "a", "--dry-run").stdout
             assert f"{logs[0].parent}, which is another user's" in report
         finally:
