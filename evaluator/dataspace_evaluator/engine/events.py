@@ -30,7 +30,8 @@ class Events:
         self._queue.put(call)
 
     def when_done(self, future: Future[Result], call: Callable[[Future[Result]], None]) -> None:
-        future.add_done_callback(lambda _: self._queue.put(partial(call, future)))
+        # Closing over `future` would make a cycle, which keeps every finished exec in memory.
+        future.add_done_callback(lambda done: self._queue.put(partial(call, done)))
 
     def after(self, seconds: float, call: Callable[[], None]) -> None:
         heapq.heappush(self._timers, (time.monotonic() + seconds, next(self._order), call))
