@@ -236,7 +236,8 @@ def test_gc_forgets_a_directory_that_is_gone(cli, save, home, project):
         ]
 
 
-JPEG, GZIP = b"\xff\xd8\xff\xe0 picture", gzip.compress(b"@r\nA\n+\nI\n")
+# These bytes are in test ids, which must be the same in every worker, so they hold no time.
+JPEG, GZIP = b"\xff\xd8\xff\xe0 picture", gzip.compress(b"@r\nA\n+\nI\n", mtime=0)
 
 
 @pytest.mark.parametrize(
