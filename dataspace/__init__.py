@@ -77,7 +77,8 @@ _MODULES = {
     "File": ".client.values",
 }
 
-if not TYPE_CHECKING:  # A type checker would take any misspelt name for one of these.
+# A type checker that saw `__getattr__` would accept any name, even a misspelt one.
+if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
         if name not in _MODULES:

@@ -47,6 +47,7 @@ def evaluate_in_process(
             return Evaluated(*plain)
     except (NotFoundError, DamagedError):
         log.debug("cannot read plain data directly, so the engine will try", exc_info=True)
+    # This is slow to import, and plain data does not need it.
     from ..evaluation.evaluate import Evaluation
 
     evaluation = Evaluation(stores, request, progress)

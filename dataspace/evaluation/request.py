@@ -1,4 +1,7 @@
-"""Describes what one run is asked to do, without importing the engine."""
+"""Describes what one run is asked to do.
+
+This is separate from `evaluate`, which is slow to import and which plain data does not need.
+"""
 
 from collections.abc import Callable, Mapping
 from typing import Literal

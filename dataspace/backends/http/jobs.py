@@ -136,6 +136,7 @@ class HttpJobs:
         """Return the params as JSON, and the names that hold the files that were not uploaded."""
         if not request.params:
             return {}, []
+        # This is slow to import, and a job with no params does not need it.
         from ...evaluation.evaluate import Evaluation
 
         sources = self._stores.sources()
